@@ -1,0 +1,69 @@
+"""What the product says when it refuses or warns, and how it quotes the user's text."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import islice
+
+from app.settings import settings, variable
+
+_LONGEST_QUOTE = 80
+
+
+class Problem(Exception):
+    """A refusal. `detail` names the cause and what to do about it."""
+
+    def __init__(
+        self, code: str, detail: str, status: int = 422, fields: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        self.code, self.detail, self.status, self.fields = code, detail, status, list(fields)
+        super().__init__(code, detail, status, self.fields)
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+@dataclass
+class Notice:
+    """Something about the data or the answer that the caller should know."""
+
+    code: str
+    """A stable name for the situation, such as `rows_dropped`."""
+    message: str
+    """What happened, in words."""
+
+
+def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
+    limit = getattr(settings(), setting)
+    if amount > limit:
+        size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"
+        detail = f"{what}: {size}, and the limit is {limit:,.0f} ({variable(setting)})."
+        raise Problem("body_too_large" if status == 413 else "over_limit", detail, status)
+
+
+def quoted(text: str) -> str:
+    """The user's text, short and on one line, so that a message never echoes the data."""
+    shown = text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+    return f"'{printable(shown)}'"
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listing(names: Collection[str], most: int = 12) -> str:
+    shown = ", ".join(map(quoted, islice(names, most)))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def unknown_name(what: str, name: str, known: Collection[str]) -> Problem:
+    """The refusal of a name that does not exist, with the nearest one that does."""
+    folded = {option[:_LONGEST_QUOTE].casefold(): option for option in islice(known, 2_000)}
+    nearest = get_close_matches(name[:_LONGEST_QUOTE].casefold(), folded, n=1)
+    hint = f" Did you mean {quoted(folded[nearest[0]])}?" if nearest else ""
+    detail = f"There is no {what} {quoted(name)}.{hint} The {what}s are: {listing(known)}."
+    return Problem(f"unknown_{what}", detail)

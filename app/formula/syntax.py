@@ -1,0 +1,106 @@
+"""The syntax tree that formulas, hypotheses and questions share.
+
+Each node carries `text`, its spelling as R would print it, which names it and identifies it.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from app.errors import Problem, printable
+
+BARE_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]|\.))[\w.]*"
+
+_is_bare = re.compile(BARE_NAME).fullmatch
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    text: str
+    position: int
+    children: tuple["Node", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Name(Node):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Node):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Node):
+    value: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Node):
+    """Every other column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Node):
+    """Its child, in parentheses."""
+
+
+@dataclass(frozen=True, eq=False)
+class Signed(Node):
+    sign: str
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Node):
+    """Children joined by operators of one precedence. Flat, so that a long sum is not deep."""
+
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Node):
+    function: str
+    keywords: tuple[str | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Node):
+    """A coefficient's name in a hypothesis, such as `arm[b]`."""
+
+
+def column(name: str, position: int = 0) -> Name:
+    escaped = name.replace("\\", "\\\\").replace("`", "\\`")
+    return Name(name if _is_bare(name) else f"`{escaped}`", position, (), name)
+
+
+def label(node: Node) -> str:
+    """How a variable is named in answers: a bare column carries no backticks."""
+    return node.name if isinstance(node, Name) else node.text
+
+
+def ungrouped(node: Node) -> Node:
+    while isinstance(node, Group):
+        node = node.children[0]
+    return node
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Every node, children before their parent."""
+    for child in node.children:
+        yield from walk(child)
+    yield node
+
+
+class Misplaced(Exception):
+    """A fault at a place in the text. Whoever holds the text turns it into a `Problem`."""
+
+    def __init__(self, position: int, reason: str) -> None:
+        super().__init__(position, reason)
+        self.position, self.reason = position, reason
+
+    def within(self, source: str, what: str) -> Problem:
+        before = source[max(self.position - 25, 0) : self.position]
+        excerpt = printable(f"{before}▸{source[self.position : self.position + 25]}")
+        detail = f"At character {self.position + 1} of the {what} ({excerpt}): {self.reason}"
+        return Problem(f"bad_{what}", detail)

@@ -1,0 +1,44 @@
+"""Log lines as JSON objects, on standard error."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+
+class JsonLines(logging.Formatter):
+    """A record's message is a dictionary of fields, or plain text."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = record.msg if isinstance(record.msg, dict) else {"message": record.getMessage()}
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            **fields,
+        }
+        if record.exc_info and record.exc_info[1]:  # its message is left out, as it may quote data
+            frames = traceback.extract_tb(record.exc_info[2])
+            entry["error"] = type(record.exc_info[1]).__name__
+            entry["stack"] = [
+                f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames
+            ]
+        return orjson.dumps(entry).decode()
+
+
+CONFIGURATION: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonLines}},
+    "handlers": {"json": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "loggers": {
+        "leastwise": {"handlers": ["json"], "level": "INFO"},
+        "uvicorn": {"handlers": ["json"], "level": "INFO", "propagate": False},
+        # Uvicorn's own access log prints the query string, which may hold a formula or a model.
+        "uvicorn.access": {"handlers": [], "propagate": False},
+        # The form parser's complaints quote bytes of the body.
+        "python_multipart": {"level": "CRITICAL"},
+    },
+}

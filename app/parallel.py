@@ -1,0 +1,52 @@
+"""Runs the blocks of one computation on several threads, in order and with bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+from app.budget import checkpoint
+from app.settings import settings
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_BLOCK_CELLS = 2**18
+
+
+def block_rows(width: int) -> int:
+    """Enough rows to outweigh a block's overhead and its triangle, few enough to stay in cache."""
+    return max(_BLOCK_CELLS // width, 3 * width)
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """`count` rows as blocks of equal length, none longer than `size`."""
+    if count <= size:
+        return [slice(0, count)]
+    blocks = -(-count // size)
+    return [slice(count * k // blocks, count * (k + 1) // blocks) for k in range(blocks)]
+
+
+def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
+    if len(items) == 1:
+        yield step(items[0])
+        return
+    pending: deque[Future[T]] = deque()
+    try:
+        for item in items:
+            checkpoint()
+            pending.append(_pool().submit(copy_context().run, step, item))
+            if len(pending) > 2 * settings().threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(settings().threads, thread_name_prefix="block")

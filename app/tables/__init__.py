@@ -1,0 +1,1 @@
+"""Bytes to typed columns: JSON, delimited text, workbooks, Parquet and Arrow."""

@@ -1,0 +1,50 @@
+"""A file of any supported format, as a source of tables."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from app.errors import Problem
+from app.tables.conventions import Conventions
+from app.tables.footprints import arrow, parquet, xlsx
+from app.tables.table import Sheet
+
+# With the byte that follows each, so that a column named PAR1 is still text.
+_PARQUET_MAGIC = parquet.MAGIC + b"\x15"
+_ARROW_MAGICS = (arrow.FILE_MAGIC + b"\0", arrow.CONTINUATION)
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "This is an .xls or password-protected workbook. Save it as xlsx or CSV.",
+    b"\x1f\x8b": "The file is gzipped. Unpack it, or send it with Content-Encoding: gzip.",
+}
+
+
+class File(NamedTuple):
+    """Its first bytes tell its format, since browsers and clients often mislabel it."""
+
+    content: bytes
+    conventions: Conventions
+
+    def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
+        # These load polars, which a service that is sent only JSON never needs.
+        from app.tables import columnar, delimited, workbooks
+
+        content, conventions = self
+        if content.startswith(xlsx.MAGIC):
+            return workbooks.WorkbookSheet(content, conventions, needed, optional)
+        if conventions.sheet is not None:
+            raise Problem("bad_option", "`sheet` applies only to an xlsx workbook.")
+        if is_delimited(content):
+            return delimited.open_delimited(content, conventions, needed, optional)
+        if is_parquet(content):
+            return columnar.open_parquet(content, conventions, needed, optional)
+        if content.startswith(_ARROW_MAGICS):
+            return columnar.open_arrow(content, conventions, needed, optional)
+        detail = next(advice for magic, advice in _NOT_READ.items() if content.startswith(magic))
+        raise Problem("unreadable_file", detail, 400)
+
+
+def is_parquet(start: bytes) -> bool:
+    return start.startswith(_PARQUET_MAGIC)
+
+
+def is_delimited(start: bytes) -> bool:
+    return not start.startswith((xlsx.MAGIC, _PARQUET_MAGIC, *_ARROW_MAGICS, *_NOT_READ))

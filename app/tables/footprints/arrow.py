@@ -1,0 +1,86 @@
+"""Cells and bytes from the messages of an Arrow stream or file, whose heads are FlatBuffers."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from app.budget import checkpoint
+
+FILE_MAGIC = b"ARROW1"
+CONTINUATION = b"\xff\xff\xff\xff"
+
+# Field numbers and kinds of message, from Message.fbs.
+_HEADER_TYPE, _HEADER, _BODY_LENGTH = 1, 2, 3
+_DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
+_DICTIONARY_DATA = 1
+_NODES, _BUFFERS, _COMPRESSION = 1, 2, 3
+
+
+class Footprint(NamedTuple):
+    stream: bytes
+    """The messages that were measured, so that nothing else is read."""
+    cells: int
+    expanded_bytes: int
+
+
+def measure(content: bytes) -> Footprint:
+    start, end = 0, len(content)
+    if content.startswith(FILE_MAGIC):
+        if not content.endswith(FILE_MAGIC):
+            raise ValueError("cut short")
+        start, end = content.index(CONTINUATION), end - 10 - _number("<I", content, end - 10)
+    cells = expanded = 0
+    at = start
+    while at < end:
+        checkpoint()
+        at += 8 if content[at : at + 4] == CONTINUATION else 4
+        if not (length := _number("<I", content, at - 4)):
+            break
+        message, body = _Table(content, at), at + length
+        at = body + message.number(_BODY_LENGTH, "<Q")
+        if at > end:
+            raise ValueError("cut short")
+        if (batch := _batch(message)) is None:
+            continue
+        cells += sum(values for values, _ in batch.pairs(_NODES))
+        for offset, size in batch.pairs(_BUFFERS):
+            # A compressed buffer starts with its full length, or -1 if it was left as it was.
+            compressed = size and batch.place(_COMPRESSION)
+            expanded += max(size, _number("<q", content, body + offset) if compressed else 0)
+    return Footprint(content[start:end], cells, expanded)
+
+
+def _batch(message: "_Table") -> "_Table | None":
+    kind = message.number(_HEADER_TYPE, "<B")
+    if kind == _DICTIONARY_BATCH:
+        return message.table(_HEADER).table(_DICTIONARY_DATA)
+    return message.table(_HEADER) if kind == _RECORD_BATCH else None
+
+
+class _Table:
+    def __init__(self, content: bytes, pointer: int) -> None:
+        self._content, self._at = content, pointer + _number("<I", content, pointer)
+
+    def place(self, field: int) -> int:
+        """Where a field lies, or 0 if it is absent."""
+        index = self._at - _number("<i", self._content, self._at)
+        if 4 + 2 * field >= _number("<H", self._content, index):
+            return 0
+        offset = _number("<H", self._content, index + 4 + 2 * field)
+        return offset and self._at + offset
+
+    def number(self, field: int, form: str) -> int:
+        return (at := self.place(field)) and _number(form, self._content, at)
+
+    def table(self, field: int) -> "_Table":
+        return _Table(self._content, self.place(field))
+
+    def pairs(self, field: int) -> Iterator[tuple[int, ...]]:
+        if pointer := self.place(field):
+            at = pointer + _number("<I", self._content, pointer)
+            items = memoryview(self._content)[at + 4 :][: 16 * _number("<I", self._content, at)]
+            yield from struct.iter_unpack("<QQ", items)
+
+
+def _number(form: str, content: bytes, at: int) -> int:
+    return int(struct.unpack_from(form, content, at)[0])

@@ -1,0 +1,146 @@
+"""JSON text to values, with lists of numbers going straight into arrays.
+
+Parsing is the main cost of a large request, and most of that is making a Python float per cell.
+simdjson makes none. Whatever it declines takes the general path, which gives plain lists.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import orjson
+import simdjson
+
+from app.arrays import Floats, count_byte
+from app.budget import claim
+from app.errors import Problem, quoted
+
+_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
+_EXACT_WHOLES = 2**53
+_MOST_MEMBERS = 4_000
+_SMALL_BYTES = 2**18
+
+# A parse holds the interpreter. Taking turns leaves gaps in which small requests are answered.
+_one_large_parse = Lock()
+
+
+def read_json(body: bytes) -> Any:
+    if len(body) <= _SMALL_BYTES:
+        return _read(body)
+    sample = body[:: len(body) // 50_000]
+    claim(memory=len(body) * (1 + 36 * (sample.count(b",") + sample.count(b"[")) / len(sample)))
+    with _one_large_parse:
+        return _read(body)
+
+
+def _read(body: bytes) -> Any:
+    try:
+        document = simdjson.Parser().parse(body)
+    except (ValueError, RuntimeError):  # it refuses integers past 64 bits, which JavaScript writes
+        return _general(body)
+    if not isinstance(document, simdjson.Object):
+        return _general(body)
+    reader = _Reader(body)
+    try:
+        fields = reader.fields(document)
+    except KeyError:
+        return _general(body)
+    return fields if reader.was_faithful() else _general(body)
+
+
+class _Reader:
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+        self._has_claimed = False
+        self._brackets = 0
+        self._others: list[Any] = []
+
+    def fields(self, document: simdjson.Object) -> dict[str, Any]:
+        fields = {}
+        for name, value in _members(document):
+            if name == "data" and isinstance(value, simdjson.Object):
+                self._others += value.keys()
+                fields[name] = {key: self._value(cells, True) for key, cells in _members(value)}
+            else:
+                fields[name] = self._value(value, name in _ARRAY_FIELDS)
+        return fields
+
+    def was_faithful(self) -> bool:
+        """simdjson flattens over-nested lists in silence, so account for every bracket."""
+        body = self._body
+        if not self._brackets:
+            return True
+        if b"\\" in body and b"\\u005" in body:  # an escaped bracket would upset the count
+            return False
+        try:
+            elsewhere = orjson.dumps(self._others).count(b"[") - 1
+        except orjson.JSONEncodeError:
+            return False
+        return count_byte(body, b"[") == self._brackets + elsewhere
+
+    def _value(self, value: Any, may_be_array: bool) -> Any:
+        if isinstance(value, simdjson.Array):
+            if may_be_array and (array := self._array(value)) is not None:
+                return array
+            self._claim()
+            value = value.as_list()
+        elif isinstance(value, simdjson.Object):
+            self._claim()
+            value = value.as_dict()
+        self._others.append(value)
+        return value
+
+    def _claim(self) -> None:
+        if not self._has_claimed:
+            self._has_claimed = True
+            _claim_objects(self._body)
+
+    def _array(self, source: Any) -> Floats | None:
+        count = len(source)
+        first = source[0] if count else None
+        if not isinstance(first, float | int | simdjson.Array):
+            return None
+        try:
+            array = np.frombuffer(source.as_buffer(of_type="d"))
+            widths = set(map(len, source)) if isinstance(first, simdjson.Array) else None
+        except TypeError:
+            return None
+        if widths is None:
+            if array.size != count or (type(first) is int and abs(array).max() >= _EXACT_WHOLES):
+                return None  # long ids must keep their digits
+            self._brackets += 1
+            return array
+        if len(widths) > 1 or array.size != count * widths.pop() or not array.size:
+            return None
+        self._brackets += count + 1
+        return array.reshape(count, -1)
+
+
+def _members(document: simdjson.Object) -> Iterator[tuple[str, Any]]:
+    if len(document) > _MOST_MEMBERS:
+        raise KeyError  # each lookup is a scan, so many members would take quadratic time
+    seen: set[str] = set()
+    for name in document.keys():  # noqa: SIM118 (simdjson's own iteration copies the values)
+        if name in seen:
+            raise Problem("duplicate_name", f"The name {quoted(name)} appears twice in one object.")
+        seen.add(name)
+        yield name, document[name]
+
+
+def _claim_objects(body: bytes) -> None:
+    """Python's own numbers, lists and objects take several times the room of their text."""
+    if len(body) > _SMALL_BYTES:
+        containers = count_byte(body, b"[") + count_byte(body, b"{")
+        claim(memory=len(body) + 60 * count_byte(body, b",") + 150 * containers)
+
+
+def _general(body: bytes) -> Any:
+    _claim_objects(body)
+    try:
+        return orjson.loads(body.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        detail = f"The body is not JSON: {error.msg} at {place}. Send a missing number as null."
+        raise Problem("bad_json", detail, 400) from None

@@ -1,0 +1,115 @@
+"""The one place that decides a column's kind, for JSON and for files."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats, Mask
+from app.budget import claim
+from app.errors import Problem, quoted
+from app.tables.conventions import Conventions, is_missing_mark, tidied
+from app.tables.labels import BOOLEANS, as_categories, is_plain_number, relabelled
+from app.tables.table import Categories, Column, Kind, Locator, Numbers, Wish, numbers
+
+# Every number and date has a digit that does not follow a plain letter, unlike "b2".
+_may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]").search
+
+
+class Cells(NamedTuple):
+    """One column of one source, with what is needed to read it and to say what is wrong."""
+
+    name: str
+    wish: Wish
+    locate: Locator
+    conventions: Conventions | None = None
+
+    def refusal(self, row: int, reason: str) -> Problem:
+        return Problem("bad_cell", f"Column {quoted(self.name)}, {self.locate(row)}: {reason}")
+
+
+def from_numbers(cells: Cells, column: Numbers) -> Column:
+    """A column that came typed as numbers or dates, as the kind that is wished for."""
+    kind = cells.wish.kind
+    if kind == "category":
+        return as_categories(column)
+    if kind == "numeric" and column.kind == "date":
+        raise cells.refusal(int(np.argmin(column.missing())), "found a date, but need a number.")
+    return column if kind in (None, column.kind) else column._replace(kind="date")
+
+
+def from_labels(cells: Cells, column: Categories) -> Column:
+    """A column that came typed as categories stays so, unless another kind is wished for."""
+    return column if cells.wish.kind in (None, "category") else from_text(cells, column)
+
+
+def from_text(cells: Cells, text: Categories) -> Column:
+    claim(memory=200 * len(text.labels), work=5_000 * len(text.labels))
+    kind, levels, _ = cells.wish
+    if cells.conventions is not None:
+        listed = set(levels)
+        text = relabelled(text, (_label(cell, listed) for cell in map(tidied, text.labels)))
+    if kind == "category":
+        return text if cells.conventions is None else _with_plain_numbers(cells, text)
+    if kind is None and text.labels and not any(map(_may_be_value, text.labels)):
+        return text
+    if kind == "numeric" and all(label.lower() in BOOLEANS for label in text.labels):
+        return _spread(text, np.array([label.lower() == "true" for label in text.labels], float))
+    return _by_majority(cells, text)
+
+
+def _label(cell: str, levels: set[str]) -> str | None:
+    return None if is_missing_mark(cell) and cell not in levels else cell
+
+
+def _by_majority(cells: Cells, text: Categories) -> Column:
+    from app.tables import dates, numerals  # they load polars, which plain JSON never needs
+
+    counts = np.bincount(text.codes + 1, minlength=len(text.labels) + 1)[1:]
+    filled = np.array([label != "" for label in text.labels], bool)
+    wished, total = cells.wish.kind, counts[filled].sum()
+    readers: list[tuple[Kind, Callable[..., Mask], Callable[..., Floats]]] = [
+        ("numeric", numerals.recognised, numerals.values),
+        ("date", dates.recognised, dates.values),
+    ]
+    for kind, recognised, values in readers[: 1 if wished == "numeric" else 2]:
+        fits = recognised(text.labels, cells.conventions)
+        share = counts[fits].sum()
+        if share < total and 2 * share <= total and kind != wished:
+            continue
+        if share == total:
+            try:
+                found = values(text.labels, cells.conventions)
+            except numerals.Doubt as doubt:
+                raise _refuse_label(cells, text, doubt.labels, doubt.reason) from None
+            fits = np.isfinite(found)
+            if (fits == filled).all():
+                return _spread(text, found, wished or kind)
+        reason = f"is not a {'date' if kind == 'date' else 'number'}. Correct it"
+        reason += "." if wished else ", or write factor() around the column to use categories."
+        raise _refuse_label(cells, text, filled & ~fits, reason)
+    return text
+
+
+def _with_plain_numbers(cells: Cells, text: Categories) -> Categories:
+    """Levels such as 0,5 get the names that they would have in a clean file."""
+    listed = set(cells.wish.levels)
+    if all(label in listed or is_plain_number(label) for label in text.labels):
+        return text
+    try:
+        column = _by_majority(cells._replace(wish=Wish("numeric")), text)
+    except Problem:
+        return text
+    plain = as_categories(column)
+    # Labels such as "1,1" and "1,10" are codes rather than numbers, and stay apart.
+    return plain if len(plain.labels) == len(text.labels) else text
+
+
+def _spread(text: Categories, values: Floats, kind: Kind = "numeric") -> Numbers:
+    return numbers(np.append(values, np.nan)[text.codes], kind)
+
+
+def _refuse_label(cells: Cells, text: Categories, at_fault: Mask, reason: str) -> Problem:
+    row = int(np.argmax(np.append(at_fault, False)[text.codes]))
+    return cells.refusal(row, f"{quoted(text.labels[text.codes[row]])} {reason}")

@@ -1,0 +1,87 @@
+"""The labels of categories: how values are spelt as labels, ordered, and matched to levels."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from app.arrays import Integers
+from app.tables.table import Categories, Column
+
+PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+BOOLEANS = ("false", "true")
+
+is_plain_number = re.compile(PLAIN_NUMBER).fullmatch
+_is_whole = re.compile(r"[+-]?[0-9]{1,100}").fullmatch
+
+
+def spell(value: str | float | bool) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return BOOLEANS[value]
+    is_whole = isinstance(value, int) or (abs(value) < 1e16 and value % 1 == 0)
+    return str(int(value)) if is_whole else repr(value)
+
+
+def by_value(label: str) -> str:
+    """One spelling for each number. Whole numbers keep every digit, since they may be ids."""
+    if _is_whole(label):
+        return str(int(label))
+    return spell(float(label)) if is_plain_number(label) else label
+
+
+def folded(text: str) -> str:
+    """Text without regard to case, padding or the way that its accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def as_categories(column: Column) -> Categories:
+    if isinstance(column, Categories):
+        return column
+    values, codes = np.unique(column.values, return_inverse=True)
+    if not column.complete:
+        values, codes = values[~np.isnan(values)], np.where(column.missing(), -1, codes)
+    return Categories(codes, list(map(spell, values.tolist())), column.complete)
+
+
+def relabelled(column: Categories, labels: Iterable[str | None]) -> Categories:
+    """The column under new labels, which may coincide. None makes a label missing."""
+    places: dict[str, int] = {}
+    moves = [-1 if label is None else places.setdefault(label, len(places)) for label in labels]
+    codes = np.array([*moves, -1])[column.codes]
+    return Categories(codes, list(places), column.complete and -1 not in moves)
+
+
+def sorted_levels(labels: Collection[str], from_file: bool) -> tuple[str, ...]:
+    if all(map(is_plain_number, labels)):
+        return tuple(sorted(set(map(by_value, labels)), key=lambda label: (float(label), label)))
+    if all((label.lower() if from_file else label) in BOOLEANS for label in labels):
+        return BOOLEANS
+    return tuple(sorted(labels))
+
+
+def case_twins(levels: Iterable[str]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for level in levels:
+        if (first := seen.setdefault(folded(level), level)) != level:
+            return first, level
+    return None
+
+
+def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) -> Integers:
+    """The place of each label among the levels, or -1. In a file, case may differ."""
+    exact = {level: place for place, level in enumerate(levels)}
+    places = [exact.get(label, -1) for label in labels]
+    for loosen in (by_value, folded) if from_file else (by_value,):
+        if -1 not in places:
+            break
+        loose: dict[str, int] = {}
+        for place, level in enumerate(map(loosen, levels)):
+            loose[level] = -1 if level in loose else place
+        places = [
+            loose.get(loosen(label), -1) if place < 0 else place
+            for label, place in zip(labels, places, strict=True)
+        ]
+    return np.array(places, np.intp)

@@ -1,0 +1,94 @@
+"""Typed columns, and what a source of them must offer."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from app.arrays import Floats, Integers, Mask
+from app.errors import Notice
+
+Kind = Literal["numeric", "date", "category"]
+Selection = slice | Integers
+
+Locator = Callable[[int], str]
+"""Names a row as its author sees it: "row 3" in JSON, "line 7" in a file."""
+
+
+class Numbers(NamedTuple):
+    """Finite values, or NaN where missing. Dates are days since 1970-01-01."""
+
+    values: Floats
+    complete: bool
+    kind: Kind = "numeric"
+
+    def missing(self) -> Mask:
+        return np.isnan(self.values)
+
+    def take(self, rows: Selection) -> "Numbers":
+        return Numbers(self.values[rows], self.complete, self.kind)
+
+
+class Categories(NamedTuple):
+    """Each code is a place in `labels`, or -1 where missing."""
+
+    codes: Integers
+    labels: Sequence[str]
+    complete: bool
+    kind: Kind = "category"
+
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def take(self, rows: Selection) -> "Categories":
+        return Categories(self.codes[rows], self.labels, self.complete)
+
+
+Column = Numbers | Categories
+
+
+class Table(NamedTuple):
+    columns: dict[str, Column]
+    n: int
+    locate: Locator
+    from_file: bool = False
+    notices: tuple[Notice, ...] = ()
+    unreadable: frozenset[str] = frozenset()
+
+
+class Wish(NamedTuple):
+    """What is known of a column before it is read. Without a kind, its cells decide."""
+
+    kind: Kind | None = None
+    levels: tuple[str, ...] = ()
+    tolerant: bool = False
+    """A file's column that cannot be read comes as its text, with a notice."""
+
+
+class Sheet(Protocol):
+    """A table whose names are known, and whose cells are read only when wished for."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def read(self, wishes: Mapping[str, Wish]) -> Table: ...
+
+
+class Source(Protocol):
+    def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
+        """The sheet that holds the needed names, spelt as they are here, or else a `Problem`."""
+        ...
+
+
+def numbers(values: Floats, kind: Kind = "numeric") -> Numbers:
+    return Numbers(values, is_complete(values), kind)
+
+
+def is_complete(values: Floats) -> bool:
+    # A sum of squares is NaN only if a value is, and takes no temporary array.
+    return not math.isnan(np.vdot(values, values))
+
+
+def row_number(index: int) -> str:
+    return f"row {index + 1}"
