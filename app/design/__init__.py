@@ -1,0 +1,1 @@
+"""Terms and columns to blocks of the design matrix."""

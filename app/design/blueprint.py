@@ -1,0 +1,210 @@
+"""The frozen design: everything needed to turn any rows into the same design columns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from app.budget import claim
+from app.cache import cached
+from app.design.evaluation import is_categorical
+from app.design.polynomials import Constants
+from app.errors import Problem, enforce_limit, quoted
+from app.formula.syntax import Name, Node, label, walk
+from app.formula.terms import Terms
+from app.formula.variables import FACTORS, is_call, polynomial, unwrapped
+from app.tables.table import Kind, Wish
+
+INTERCEPT = "(Intercept)"
+LONGEST_NAME = 500
+
+Levels = tuple[str, ...]
+
+
+class Part(NamedTuple):
+    """One variable's share in a term."""
+
+    variable: Node
+    levels: Levels | None
+    first_level: int
+    """1 for contrasts with the reference level, 0 for a column per level."""
+
+
+class TermColumns(NamedTuple):
+    label: str
+    parts: tuple[Part, ...]
+    places: range
+    """In a row of a block, where the constant is 0 and the response is last."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    terms: Terms
+    kinds: Mapping[str, Kind]
+    levels: Mapping[str, Levels]
+    """By the text of each categorical variable."""
+    learned: Mapping[str, Constants]
+    ones: str | None
+    """The name of the column of ones that a textbook design matrix starts with."""
+    layout: tuple[TermColumns, ...]
+    names: tuple[str, ...]
+    width: int
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the predictors are made from."""
+        return tuple(name for name in self.terms.predictor_names if name in self.kinds)
+
+    @cached_property
+    def response_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.terms.response_names if name in self.kinds)
+
+    @cached_property
+    def ranged_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs if self.kinds[name] != "category")
+
+    @cached_property
+    def plain_places(self) -> dict[str, int]:
+        """The inputs that are design columns as they stand, and where."""
+        return {name: term.places[0] for term in self.layout if (name := self._plain(term))}
+
+    @cached_property
+    def derived_terms(self) -> tuple[TermColumns, ...]:
+        return tuple(term for term in self.layout if not self._plain(term))
+
+    @cached_property
+    def column_levels(self) -> dict[str, Levels]:
+        """The levels of the columns that are categorical variables as they stand."""
+        sources = (
+            (source_column(node), self.levels.get(node.text)) for node in self.terms.variables
+        )
+        return {name: levels for name, levels in sources if name and name in self.kinds and levels}
+
+    @cached_property
+    def stated_levels(self) -> dict[str, Levels]:
+        """The `levels` option that gives every factor the levels that it has here."""
+        factors = (node for node in self.terms.variables if node.text in self.levels)
+        return {source_column(node) or node.text: self.levels[node.text] for node in factors}
+
+    @cached_property
+    def matrix_names(self) -> tuple[str, ...]:
+        """What the columns of a matrix of new rows stand for."""
+        return self.inputs if self.ones is None else (self.ones, *self.inputs)
+
+    @cached_property
+    def wishes(self) -> dict[str, Wish]:
+        """How to read new rows: each column as the kind that it was."""
+        levels = self.column_levels
+        return {name: Wish(kind, levels.get(name, ())) for name, kind in self.kinds.items()}
+
+    @cached_property
+    def input_wishes(self) -> dict[str, Wish]:
+        return {name: self.wishes[name] for name in self.inputs}
+
+    @cached_property
+    def row_work(self) -> int:
+        """A bound on the work of making one row of a block."""
+        variables = (self.terms.response, *self.terms.variables)
+        steps = sum(1 for variable in variables for _ in walk(variable))
+        return 50 * (steps + sum(len(term.parts) * len(term.places) for term in self.layout))
+
+    @cached_property
+    def size(self) -> int:
+        """A bound on the bytes that this holds."""
+        names = (*self.names, *(level for levels in self.levels.values() for level in levels))
+        return self.terms.size + sum(300 + 12 * len(name) for name in names)
+
+    def _plain(self, term: TermColumns) -> str | None:
+        variable, levels, _ = term.parts[0]
+        is_plain = len(term.parts) == 1 and levels is None and isinstance(variable, Name)
+        return label(variable) if is_plain and label(variable) in self.kinds else None
+
+
+def source_column(variable: Node) -> str | None:
+    """The column whose values are the variable's levels, if it is a column or factor(column)."""
+    node = unwrapped(variable)
+    if is_call(node, *FACTORS):
+        return source_column(node.children[0])
+    return node.name if isinstance(node, Name) else None
+
+
+@cached(lambda blueprint: blueprint.size)
+def assemble(
+    terms: Terms,
+    kinds: tuple[tuple[str, Kind], ...],
+    levels: tuple[tuple[str, Levels], ...],
+    learned: tuple[tuple[str, Constants], ...],
+    ones: str | None,
+) -> Blueprint:
+    """Its mappings come as pairs, so that a design that is asked for again is found again."""
+    coded = _coded_terms(terms, dict(kinds), dict(levels))
+    sizes = [math.prod(len(_suffixes(part)) for part in parts) for parts in coded]
+    enforce_limit("max_columns", min(sum(sizes) + terms.intercept, 1e18), "Design columns")
+    layout, names, start = [], [INTERCEPT] * terms.intercept, 1
+    for term_label, parts, size in zip(terms.labels, coded, sizes, strict=True):
+        layout.append(TermColumns(term_label, parts, range(start, start + size)))
+        start += size
+        # The first variable's columns vary fastest, as in R.
+        choices = [[label(part.variable) + suffix for suffix in _suffixes(part)] for part in parts]
+        names += [":".join(reversed(choice)) for choice in product(*reversed(choices))]
+    if len(set(names)) < len(names):
+        twice = next(name for index, name in enumerate(names) if name in names[:index])
+        detail = f"Two design columns would be named {quoted(twice)}. Rename a column or a level."
+        raise Problem("duplicate_name", detail)
+    return Blueprint(
+        terms,
+        dict(kinds),
+        dict(levels),
+        dict(learned),
+        ones,
+        tuple(layout),
+        tuple(names),
+        start + 1,
+    )
+
+
+def _coded_terms(
+    terms: Terms, kinds: Mapping[str, Kind], levels: Mapping[str, Levels]
+) -> list[tuple[Part, ...]]:
+    """R's rule: a factor gets contrasts if the rest of its term is empty or in an earlier term."""
+    claim(work=20_000 * len(terms.terms) + (100 * len(terms.terms) ** 2 if levels else 0))
+    for name in kinds:
+        _check_length(name, "A column's name")
+    coded, earlier = [], [0]
+    constant_is_spanned = terms.intercept
+    for term in terms.terms:
+        bits, parts = sum(1 << index for index in term), []
+        for index in term:
+            variable = terms.variables[index]
+            if not is_categorical(variable, kinds):
+                parts.append(Part(variable, None, 0))
+                continue
+            rest = bits ^ 1 << index
+            contrasts = constant_is_spanned and any(rest & other == rest for other in earlier)
+            constant_is_spanned = True
+            parts.append(_factor_part(variable, levels[variable.text], contrasts))
+        coded.append(tuple(parts))
+        earlier.append(bits)
+    return coded
+
+
+def _factor_part(variable: Node, levels: Levels, contrasts: bool) -> Part:
+    _check_length(max(levels, key=len), f"A level of {quoted(label(variable))}")
+    if contrasts and len(levels) == 1:
+        detail = f"{quoted(label(variable))} has only the level {quoted(levels[0])} in these rows."
+        raise Problem("single_level", f"{detail} Leave it out, or list every level in `levels`.")
+    return Part(variable, levels, int(contrasts))
+
+
+def _suffixes(part: Part) -> list[str]:
+    if part.levels is not None:
+        return [f"[{level}]" for level in part.levels[part.first_level :]]
+    degree = polynomial(part.variable)[0] if is_call(part.variable, "poly") else 1
+    return [f"[{power}]" for power in range(1, degree + 1)] if degree > 1 else [""]
+
+
+def _check_length(text: str, what: str) -> None:
+    if len(text) > LONGEST_NAME:
+        raise Problem("over_limit", f"{what}, {quoted(text)}, is over {LONGEST_NAME} characters.")

@@ -1,0 +1,79 @@
+"""Takes simulated values of a transformed response, such as log(y), back to its column."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from app.arrays import Floats
+from app.design import polynomials
+from app.design.evaluation import Learned, numeric
+from app.design.sample import Sample
+from app.errors import Problem, quoted
+from app.formula.syntax import Call, Chain, Name, Node, Signed
+from app.formula.variables import is_comparison, names_in, unwrapped
+
+_INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda values: 10.0**values,
+    "log1p": np.expm1,
+    "exp": np.log,
+    "sqrt": lambda values: np.where(values < 0, np.nan, values**2),
+}
+
+
+def invert(response: Node, name: str, values: Floats, sample: Sample, learned: Learned) -> Floats:
+    """The values of column `name` at which the response takes `values` (rows on the last axis)."""
+    if names_in(response).count(name) != 1:
+        raise _no_inverse(response)
+    node = unwrapped(response)
+    while not isinstance(node, Name):
+        inner = next(child for child in node.children if name in names_in(child))
+        match node:
+            case Signed():
+                values = -values if node.sign == "-" else values
+            case Chain() if not is_comparison(node):
+                values = _undo_chain(node, inner, values, sample, learned)
+            case Call(function=function) if function in _INVERSES:
+                values = _INVERSES[function](values)
+            case Call(function="center" | "scale") if node.text in learned:
+                known = learned[node.text]
+                size = polynomials.deviation(known) if node.function == "scale" else 1
+                values = values * size + known[3] + known[1]
+            case _:
+                raise _no_inverse(response)
+        node = unwrapped(inner)
+    if not (finite := np.isfinite(values)).all():
+        row = int(np.nonzero(~finite)[-1][0])
+        detail = f"No finite {quoted(name)} gives the {quoted(response.text)} that was drawn"
+        raise Problem("out_of_domain", f"{detail} for {sample.place(row)}. Change the parameters.")
+    return values
+
+
+def _undo_chain(
+    chain: Chain, inner: Node, values: Floats, sample: Sample, learned: Learned
+) -> Floats:
+    def known(node: Node) -> Floats:
+        return numeric(node, sample, learned)
+
+    if chain.operators == ("^",):
+        base, exponent = chain.children
+        if inner is exponent:
+            return np.asarray(np.log(values) / np.log(known(base)))
+        power = known(exponent)
+        if (power % 2 == 0).any():
+            raise _no_inverse(chain)
+        signs = np.where((values < 0) & (power % 2 != 1), np.nan, np.sign(values))
+        return np.asarray(signs * np.abs(values) ** (1 / power))
+    is_sum = chain.operators[0] in "+-"
+    operators = dict(zip(chain.children, ("+" if is_sum else "*", *chain.operators), strict=True))
+    undo = {"+": np.subtract, "-": np.add, "*": np.divide, "/": np.multiply}
+    for child, operator in operators.items():
+        if child is not inner:
+            values = undo[operator](values, known(child))
+    return -values if operators[inner] == "-" else 1 / values if operators[inner] == "/" else values
+
+
+def _no_inverse(response: Node) -> Problem:
+    detail = f"The response {quoted(response.text)} has no inverse, so its column cannot be drawn."
+    return Problem("no_inverse", f"{detail} Simulate a plain column instead.")

@@ -1,0 +1,78 @@
+"""The matrix form, which is a table with a trivial design."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.design.blueprint import Blueprint
+from app.errors import Problem, counted, enforce_limit, listing, quoted
+from app.formula.terms import Terms, plain_terms
+from app.tables.json_table import JsonTable, Values
+from app.tables.table import is_complete
+
+
+class MatrixDesign(NamedTuple):
+    terms: Terms
+    names: tuple[str, ...]
+    ones: str | None
+
+
+def matrix_design(matrix: Floats, names: Sequence[str] | None, intercept: bool) -> MatrixDesign:
+    width = matrix.shape[1]
+    enforce_limit("max_columns", width, "Columns in X")
+    names = tuple([f"x{place + 1}" for place in range(width)] if names is None else names)
+    if len(names) != width:
+        detail = f"`names` has {counted(len(names), 'name')}, but X has {counted(width, 'column')}."
+        raise Problem("lengths_differ", detail)
+    if len(set(names)) < width:
+        twice = next(name for place, name in enumerate(names) if name in names[:place])
+        raise Problem("duplicate_name", f"`names` holds {quoted(twice)} twice.")
+    response = "y"
+    while response in names:
+        response += "_"
+    if _starts_with_ones(matrix):
+        return MatrixDesign(plain_terms(response, names[1:], True), names, names[0])
+    return MatrixDesign(plain_terms(response, names, intercept), names, None)
+
+
+def matrix_names(matrix: Floats, blueprint: Blueprint) -> tuple[str, ...]:
+    """What the columns of new rows stand for, once they are seen to suit the blueprint."""
+    names = blueprint.matrix_names
+    if matrix.shape[1] != len(names):
+        detail = f"X has {counted(matrix.shape[1], 'column')}, but the model takes {len(names)}:"
+        raise Problem("wrong_width", f"{detail} {listing(names)}. One row is written [[1, 2]].")
+    if blueprint.ones is not None and (wrong := _not_one(matrix)).any():
+        detail = (
+            f"The first column of X is the intercept, but is not 1 on row {wrong.argmax() + 1}."
+        )
+        raise Problem("bad_intercept", detail)
+    return names
+
+
+def matrix_table(matrix: Floats, names: Sequence[str], others: Mapping[str, Values]) -> JsonTable:
+    columns: dict[str, Values] = dict(zip(names, matrix.T, strict=True))
+    gaps: set[str] = set()
+    if not is_complete(matrix):
+        gaps = {names[place] for place in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist()}
+    for name, values in others.items():
+        if name in columns:
+            raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
+        if len(values) != len(matrix):
+            detail = (
+                f"X has {counted(len(matrix), 'row')}, but {name.strip('()')} has {len(values)}."
+            )
+            raise Problem("lengths_differ", f"{detail} Give one value for each row.")
+        columns[name] = values
+    return JsonTable(columns, gaps=gaps)
+
+
+def _starts_with_ones(matrix: Floats) -> bool:
+    if abs(matrix.item(0) - 1) > 0:
+        return False
+    return not _not_one(matrix).any() and bool((matrix[:, 0] == 1).any())
+
+
+def _not_one(matrix: Floats) -> Floats:
+    return np.asarray(np.abs(matrix[:, 0] - 1) > 0)  # a missing value is no evidence

@@ -1,0 +1,1 @@
+"""Arrays to numbers. Knows no formula and no HTTP."""

@@ -1,0 +1,1 @@
+"""The Bayesian linear model, from the least-squares solution alone."""

@@ -1,0 +1,86 @@
+"""The axes along which both the likelihood and a normal prior are independent.
+
+They are the singular vectors of the design with each column scaled by its prior's width.
+Along them, inference given sigma is one line of algebra for each axis.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr, svd
+
+from app.arrays import Floats
+from app.budget import claim
+from app.regression.solution import Solution, coordinates, departures
+
+
+class Axes(NamedTuple):
+    rotation: Floats
+    """From whitened coordinates."""
+    widths: Floats
+    """The prior's standard deviation along each axis. The likelihood's is sigma."""
+    offsets: Floats
+    """The prior's mean along each axis, measured from the least-squares estimate."""
+    aliased_loadings: Floats
+    """The aliased coefficients along the axes, and then along those that the data do not see."""
+    aliased_base: Floats
+
+
+def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
+    claim(memory=80 * len(mean) ** 2, work=30 * len(mean) ** 3)
+    shifted, constant = solution.projections[:, solution.design], solution.projections[:, 0]
+    centre = solution.centre[solution.design]
+    scaled = (shifted + np.outer(constant, centre)) * width
+    if not np.isfinite(scaled).all():
+        raise OverflowError
+    rotation, widths, back = _graded_svd(scaled)
+    misfit = (
+        shifted @ mean + constant * (centre @ mean - response_centre) - solution.projections[:, -1]
+    )
+    offsets = misfit @ rotation
+    aliased = [place - solution.design.start for place in solution.aliased]
+    loadings = width[aliased, None] * back[aliased]
+    loadings[:, : len(widths)] /= widths
+    base = mean[aliased] - loadings[:, : len(widths)] @ offsets
+    return Axes(rotation, widths, offsets, loadings, base)
+
+
+def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Floats, Floats]:
+    """Combinations of coefficients, as their value at the axes' origin and their loadings."""
+    whitened = coordinates(solution, rows) @ solution.transform
+    base, loadings = -whitened[:, -1], whitened[:, :-1]
+    if axes is None:
+        return base, loadings
+    if not len(axes.aliased_base):
+        return base, loadings @ axes.rotation
+    gaps = departures(solution, rows, loadings)
+    total = gaps @ axes.aliased_loadings
+    total[:, : solution.rank] += loadings @ axes.rotation
+    return base + gaps @ axes.aliased_base, total
+
+
+def given_sigma(axes: Axes, sigmas: Floats) -> tuple[Floats, Floats]:
+    """The posterior's means and variances along the axes, a row for each sigma."""
+    variance, widths = sigmas[:, None] ** 2, axes.widths**2
+    prior_share = variance / (variance + widths)
+    return axes.offsets * prior_share, widths * prior_share
+
+
+def log_sigma_bounds(solution: Solution, axes: Axes) -> tuple[float, float]:
+    """Log sigma if the data decide the coefficients, and at most if the prior does."""
+    least = solution.residual_length / math.sqrt(solution.n) or 1e-9 * axes.widths.min()
+    most = math.hypot(solution.residual_length, least, *axes.offsets.tolist())
+    return float(np.log(least)), float(np.log(most))
+
+
+def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s and V, with small singular values kept accurate beside huge ones.
+
+    Offsets and wide priors scale rows and columns very unequally. Sorting the rows and pivoting
+    the columns first preserves what a plain SVD would round away (Drmač's dgesvdq does the same).
+    """
+    order = np.argsort(-np.abs(matrix).max(axis=1))
+    left, factor, pivots = qr(matrix[order], pivoting=True, check_finite=False)
+    right, values, turn = svd(factor.T, lapack_driver="gesvd", check_finite=False)
+    return (left @ turn.T)[np.argsort(order)], values, right[np.argsort(pivots)]

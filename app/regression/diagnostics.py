@@ -1,0 +1,94 @@
+"""Checks of the model's assumptions, made on the weighted residuals."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from app.arrays import Floats
+from app.regression.solution import Solution, residuals, solve
+from app.regression.triangle import Triangle, Weighting, lengths, merge, reduce_rows
+
+
+@dataclass
+class ChiSquaredTest:
+    """A test whose statistic is chi-squared when the assumption holds."""
+
+    statistic: float | None
+    """The statistic."""
+    df: int
+    """Its degrees of freedom."""
+    p_value: float | None
+    """Small when the data speak against the assumption."""
+
+
+class ResidualSums(NamedTuple):
+    """What the checks need of some consecutive rows."""
+
+    squares_fit: Triangle
+    powers: Floats
+    steps: float
+    first: float
+    last: float
+
+
+def residual_sums(solution: Solution, block: Floats, weighting: Weighting) -> ResidualSums:
+    errors = weighting.whitened(residuals(solution, block.copy("F"))) / solution.sigma
+    block[:, -1] = squares = errors**2
+    powers = [weighting.total(power) for power in (errors, squares, squares * errors, squares**2)]
+    steps = np.diff(errors)
+    squares_fit = reduce_rows(block, Weighting(None, weighting.frequencies))
+    return ResidualSums(squares_fit, np.array(powers), float(steps @ steps), errors[0], errors[-1])
+
+
+def joined(parts: Iterable[ResidualSums]) -> ResidualSums:
+    parts = iter(parts)
+    total = next(parts)
+    for part in parts:
+        steps = total.steps + (part.first - total.last) ** 2 + part.steps
+        squares_fit = merge([total.squares_fit, part.squares_fit])
+        total = ResidualSums(squares_fit, total.powers + part.powers, steps, total.first, part.last)
+    return total
+
+
+def breusch_pagan(sums: ResidualSums) -> ChiSquaredTest:
+    """Koenker's studentized form: n R² of the squared residuals on the design."""
+    fit = solve(sums.squares_fit, intercept=True)
+    spread = fit.spread[-1]
+    if fit.rank == 1 or spread < 1e-10 * math.sqrt(fit.n):
+        return _test(math.nan, fit.rank - 1)
+    return _test(fit.n * float(np.square(fit.projections[1:, -1] / spread).sum()), fit.rank - 1)
+
+
+def jarque_bera(sums: ResidualSums) -> ChiSquaredTest:
+    n = sums.squares_fit.n
+    mean, second, third, fourth = sums.powers / n
+    variance = second - mean**2
+    if variance < 1e-10 * second:
+        return _test(math.nan, 2)
+    skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
+    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
+    return _test(float(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)), 2)
+
+
+def durbin_watson(sums: ResidualSums) -> float:
+    return float(sums.steps / sums.powers[1])
+
+
+def collinearity(triangle: Triangle, solution: Solution) -> tuple[Floats, float]:
+    """Variance inflation of each column after the constant, and the condition number."""
+    centred = solution if solution.intercept else solve(triangle, intercept=True)
+    inverse = centred.loadings[1:-1, 1:-1] * centred.spread[1:-1, None]
+    inflation = lengths(inverse, 1) ** 2
+    inflation[[place - 1 for place in centred.aliased]] = np.nan
+    if not inverse.size:
+        return inflation, math.nan
+    singular_values = np.linalg.svd(inverse, compute_uv=False)
+    return inflation, float(singular_values[0] / singular_values[-1])
+
+
+def _test(statistic: float, df: int) -> ChiSquaredTest:
+    return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))

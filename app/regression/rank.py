@@ -1,0 +1,56 @@
+"""Which columns the earlier ones determine, judged against the rounding of the inputs."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.arrays import Floats
+from app.budget import checkpoint
+from app.regression.triangle import Triangle
+
+EPSILON = float(np.finfo(float).eps)
+
+INPUT_ROUNDING = 16 * EPSILON
+"""Of a value, relative to its size. It covers data saved to 15 digits, as Excel and R save it."""
+
+
+def column_noise(triangle: Triangle, spread: Floats) -> Floats:
+    """For each column, the length of a change that rounding alone could have made to it."""
+    offset = np.abs(triangle.centre)
+    if triangle.whole:
+        offset[list(triangle.whole)] = 0
+    arithmetic = EPSILON * math.sqrt(min(triangle.n, 1e6))
+    root_mass = abs(triangle.factor.item(0))
+    return spread * (INPUT_ROUNDING + arithmetic) + offset * (INPUT_ROUNDING * root_mass)
+
+
+def independent_columns(matrix: Floats, noise: Floats, most: int) -> Sequence[int]:
+    """From left to right, the columns of which the kept ones leave more than noise.
+
+    If a column is a combination of earlier ones, it inherits their noise in the same proportions.
+    `matrix` is triangular, or has one row more at its top, and is overwritten.
+    """
+    rows, width = matrix.shape
+    kept: list[int] = []
+    inverse = np.zeros((width, width))
+    for column in range(width):
+        checkpoint()
+        rank = len(kept)
+        below = matrix[rank : column + 1 + rows - width, column:]
+        leftover = math.hypot(*below[:, 0].tolist())
+        combination = inverse[:rank, :rank] @ matrix[:rank, column]
+        if rank == most or not leftover > noise[column] + noise[kept] @ np.abs(combination):
+            continue
+        if len(below) > 1:
+            _reflect(below, leftover)
+        inverse[: rank + 1, rank] = np.append(-combination, 1) / below[0, 0]
+        kept.append(column)
+    return kept
+
+
+def _reflect(rows: Floats, length: float) -> None:
+    """A Householder reflection that gathers the first column into its first row."""
+    normal = rows[:, 0] / length
+    normal[0] += math.copysign(1, normal[0])
+    rows -= np.outer(normal / abs(normal[0]), normal @ rows)

@@ -1,0 +1,82 @@
+"""A second pass in extended precision, for the fits that would lose digits without it.
+
+The first solution gives a basis in which the design is almost orthonormal and the response is
+almost its own residual. Rows are carried into that basis by a precise product, after which
+ordinary arithmetic loses nothing. Only the residual's cross-products, which all but cancel,
+are summed precisely too.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from app.arrays import Floats
+from app.regression.precise import precise_product, two_sum
+from app.regression.solution import Refinement, Solution
+from app.regression.triangle import (
+    Triangle,
+    Weighting,
+    joint_factor,
+    lengths,
+    positive_diagonal,
+    scaled_rows,
+    upper_factor,
+)
+
+# The most that cancellation may magnify rounding while 12 digits are still safe.
+_COLUMN_GROWTH = 200
+_RESPONSE_GROWTH = 2_000
+
+
+class Rebased(NamedTuple):
+    factor: Floats
+    gradient: Floats
+    gradient_error: Floats
+
+
+def loses_digits(solution: Solution, triangle: Triangle) -> bool:
+    if solution.is_constant or not solution.rank:
+        return False
+    sizes, root_mass = solution.spread, abs(triangle.factor.item(0))
+    if not solution.intercept:
+        sizes = np.hypot(sizes, root_mass * triangle.centre)
+    *column_growth, cancelled = lengths(solution.transform * sizes[:, None]).tolist()
+    # An intercept near zero is the small difference of two large means.
+    scale = max(abs(solution.loadings.item(0, -1)), solution.residual_length / root_mass)
+    return (
+        max(column_growth, default=0) > _COLUMN_GROWTH
+        or cancelled > _RESPONSE_GROWTH * solution.residual_length
+        or abs(solution.centre.item(-1)) > _COLUMN_GROWTH * scale
+    )
+
+
+def rebase(
+    solution: Solution, response_centre: float, block: Floats, weighting: Weighting
+) -> Rebased:
+    mass = weighting.mass()
+    high, low = precise_product(block, solution.loadings)
+    weighted, weighted_low = (
+        part[:, -1:] * (1 if mass is None else mass[:, None]) for part in (high, low)
+    )
+    gradient, error = precise_product(high.T, weighted)
+    error += low.T @ weighted + high.T @ weighted_low
+    block -= np.append(solution.centre[:-1], response_centre)
+    rows = np.vstack([high.T, block.T]).T
+    return Rebased(upper_factor(scaled_rows(rows, mass)), gradient[:-1, 0], error[:-1, 0])
+
+
+def refine(solution: Solution, parts: Iterable[Rebased]) -> Refinement:
+    rank = solution.rank
+    factor, gradient, error = None, np.zeros(rank), np.zeros(rank)
+    for part in parts:
+        factor = joint_factor(factor, part.factor)
+        gradient, lost = two_sum(gradient, part.gradient)
+        error += lost + part.gradient_error
+    assert factor is not None
+    factor = positive_diagonal(factor[: rank + 1])
+    factor[:rank, rank] = solve_triangular(
+        factor[:rank, :rank], gradient + error, trans="T", check_finite=False
+    )
+    return Refinement(solution.loadings, factor)

@@ -1,0 +1,222 @@
+"""The least-squares solution, read from a triangle.
+
+Everything later works in whitened coordinates, in which the kept design columns are orthonormal.
+There a standard error is a length and a test is a projection, whatever the offsets and units.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+
+from app.arrays import Floats, Mask
+from app.cache import cached
+from app.regression.precise import precise_product
+from app.regression.rank import INPUT_ROUNDING, column_noise, independent_columns
+from app.regression.triangle import Triangle, lengths, positive_diagonal, upper_factor
+
+
+class Refinement(NamedTuple):
+    """A better basis for ill-conditioned rows, and their factor in it. See `refinement`."""
+
+    basis: Floats
+    factor: Floats
+
+
+class Solution(NamedTuple):
+    """A row is laid out as a block's is: the constant, the design columns, the response."""
+
+    n: int
+    intercept: bool
+    kept: Sequence[int]
+    """The places in a row of the columns that are not aliased."""
+    centre: Floats
+    transform: Floats
+    """Takes a row's `coordinates` to its whitened coordinates, followed by its residual."""
+    loadings: Floats
+    """The same from the raw row. So row j holds coefficient j's coordinates, and then minus it."""
+    projections: Floats
+    """Each shifted column of the data, the response's last, in whitened coordinates."""
+    residual_length: float
+    spread: Floats
+    noise: Floats
+    residual_noise: float
+    spans_constant: bool
+    refinement: Refinement | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.kept)
+
+    @property
+    def residual_df(self) -> int:
+        return self.n - len(self.kept)
+
+    @property
+    def design(self) -> slice:
+        """The places in a row that have a coefficient."""
+        return slice(0 if self.intercept else 1, len(self.centre) - 1)
+
+    @property
+    def aliased(self) -> list[int]:
+        places = range(len(self.centre))[self.design]
+        return [] if len(places) == len(self.kept) else sorted(set(places) - set(self.kept))
+
+    @property
+    def coefficients(self) -> Floats:
+        """With zero for an aliased column."""
+        return 0.0 - self.loadings[self.design, -1]
+
+    @property
+    def sigma(self) -> float:
+        df = self.n - len(self.kept)
+        return self.residual_length / math.sqrt(df) if df else math.nan
+
+    @property
+    def rss(self) -> float:
+        return self.residual_length * self.residual_length
+
+    @property
+    def is_constant(self) -> bool:
+        return self.spans_constant and self.spread.item(-1) <= self.noise.item(-1)
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are no more than rounding, so that nothing can be tested."""
+        return self.residual_length <= self.residual_noise or self.n == len(self.kept)
+
+
+def solve(triangle: Triangle, intercept: bool, kept: Sequence[int] | None = None) -> Solution:
+    """`kept` replays an earlier judgement of rank."""
+    factor, centre = triangle.factor, triangle.centre
+    width = len(centre)
+    spread = lengths(factor[1:])
+    noise = column_noise(triangle, spread)
+    if intercept and (kept is None or len(kept) == width - 1):
+        transform = _inverse(factor)
+        *column_reach, residual_noise = np.dot(noise, np.abs(transform)).tolist()
+        # The same test as `independent_columns` makes, for every column at once.
+        if kept is not None or (triangle.n >= width - 1 and all(part < 1 for part in column_reach)):
+            residual_length = abs(factor.item(-1)) if triangle.n >= width else 0.0
+            return Solution(
+                triangle.n, True, range(width - 1), centre, transform, _loadings(transform, centre),
+                factor[:-1], residual_length, spread, noise, residual_noise, True,
+            )  # fmt: skip
+    return _solve_selected(triangle, intercept, kept, spread, noise)
+
+
+def _solve_selected(
+    triangle: Triangle, intercept: bool, kept: Sequence[int] | None, spread: Floats, noise: Floats
+) -> Solution:
+    """The general case: some columns are aliased, or the constant is not one of them."""
+    if not np.isfinite(triangle.factor).all():
+        raise OverflowError
+    centre = triangle.centre if intercept else np.zeros_like(triangle.centre)
+    columns = triangle.factor.copy()
+    columns[0] += columns[0, 0] * (triangle.centre - centre)
+    first = 0 if intercept else 1
+    if not intercept:
+        noise = noise + INPUT_ROUNDING * np.abs(columns[0])
+    if kept is None:
+        found = independent_columns(columns[:, first:-1][:-1].copy(), noise[first:], triangle.n)
+        kept = [first + place for place in found]
+        if len(kept) == len(centre) - 1:
+            return solve(triangle, intercept, kept)
+    rank = len(kept)
+    reduced = _triangularised(
+        np.hstack([columns[:, [*kept, -1]], columns[:, :-1], triangle.factor[:, -1:]])
+    )
+    transform = np.zeros((len(centre), rank + 1))
+    transform[[*kept, -1]] = _inverse(reduced[: rank + 1, : rank + 1])
+    projections = reduced[:rank, rank + 1 :]
+    constant_reach = noise[0] + noise @ np.abs(transform[:, :-1] @ projections[:, 0])
+    spans_constant = intercept or math.hypot(*reduced[rank:, rank + 1]) <= constant_reach
+    residual_length = abs(reduced.item(rank, rank)) if triangle.n > rank else 0.0
+    residual_noise = float(noise @ np.abs(transform[:, -1]))
+    return Solution(
+        triangle.n, intercept, kept, centre, transform, _loadings(transform, centre), projections,
+        residual_length, spread, noise, residual_noise, bool(spans_constant),
+    )  # fmt: skip
+
+
+def with_refinement(solution: Solution, refinement: Refinement) -> Solution:
+    rank = solution.rank
+    transform = _inverse(refinement.factor[:, : rank + 1])
+    return solution._replace(
+        transform=transform,
+        loadings=refinement.basis @ transform,
+        projections=refinement.factor[:rank, rank + 1 :],
+        residual_length=abs(refinement.factor.item(rank, rank)) if solution.residual_df else 0.0,
+        refinement=refinement,
+    )
+
+
+def coordinates(solution: Solution, rows: Floats) -> Floats:
+    """Rows, or combinations of coefficients, in the basis that `transform` starts from."""
+    if solution.refinement is not None:
+        return precise_product(rows, solution.refinement.basis)[0]
+    return rows - rows[:, :1] * solution.centre
+
+
+def whiten(solution: Solution, block: Floats) -> Floats:
+    """Observed rows as whitened coordinates and a last column of residuals. Overwrites `block`."""
+    return (solution.transform.T @ _observed(solution, block).T).T
+
+
+def residuals(solution: Solution, block: Floats) -> Floats:
+    """Overwrites `block`."""
+    return np.asarray(np.dot(_observed(solution, block), solution.transform[:, -1]))
+
+
+def estimable(solution: Solution, rows: Floats) -> Mask:
+    """Whether each row keeps the relations that held among the fitted columns."""
+    aliased = solution.aliased
+    if not aliased:
+        return np.ones(len(rows), bool)
+    whitened = coordinates(solution, rows) @ solution.transform[:, :-1]
+    relations = solution.projections[:, aliased]
+    gaps = departures(solution, rows, whitened)
+    noise = solution.noise[aliased] + 1e-10 * solution.spread[aliased]
+    noise += solution.noise @ np.abs(solution.loadings[:, :-1] @ relations)
+    allowed = 4 * np.outer(lengths(whitened, 1), noise) + INPUT_ROUNDING * np.abs(rows[:, aliased])
+    return np.asarray((np.abs(gaps) <= allowed).all(axis=1))
+
+
+def departures(solution: Solution, rows: Floats, whitened: Floats) -> Floats:
+    """How far each aliased column of each row lies from what its kept columns imply."""
+    aliased = solution.aliased
+    shifted = rows[:, aliased] - rows[:, :1] * solution.centre[aliased]
+    return np.asarray(shifted - whitened @ solution.projections[:, aliased])
+
+
+def _observed(solution: Solution, block: Floats) -> Floats:
+    if solution.refinement is not None:
+        return coordinates(solution, block)
+    block -= solution.centre
+    return block
+
+
+def _triangularised(matrix: Floats) -> Floats:
+    return positive_diagonal(upper_factor(matrix, square=False))
+
+
+def _inverse(factor: Floats) -> Floats:
+    """The inverse of the factor with a last pivot of 1. Its last column is (-coefficients, 1)."""
+    pivoted = factor.copy("F")
+    pivoted[-1, -1] = 1
+    inverse: Floats
+    inverse, singular = dtrtrs(pivoted, _identity(len(factor)))
+    return np.full_like(inverse, np.nan) if singular else inverse
+
+
+def _loadings(transform: Floats, centre: Floats) -> Floats:
+    loadings = transform.copy()
+    loadings[0] -= np.dot(centre, transform)
+    return loadings
+
+
+@cached(lambda matrix: matrix.nbytes + 300)
+def _identity(width: int) -> Floats:
+    return np.eye(width, order="F")

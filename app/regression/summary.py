@@ -1,0 +1,133 @@
+"""The statistics of a fit as a whole."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import fdtrc
+
+from app.arrays import Floats
+from app.regression.covariance import Covariance, Estimator
+from app.regression.solution import Solution
+from app.regression.triangle import Triangle
+from app.regression.wald import explained, overall_restriction, wald_statistic
+
+_LOG_2_PI_E = math.log(2 * math.pi) + 1
+
+
+@dataclass
+class Summary:
+    """The fit as a whole."""
+
+    n: int
+    """Rows fitted, counting frequencies and leaving out zero weights."""
+    n_dropped: int
+    """Rows dropped for a missing value."""
+    rank: int
+    """Coefficients estimated: the design columns that are not aliased."""
+    df_residual: int
+    """Residual degrees of freedom: `n - rank`."""
+    sigma: float | None
+    """Residual standard error, of a row of weight 1."""
+    rss: float
+    """Weighted residual sum of squares."""
+    baseline: Literal["mean", "zero"]
+    """What R² and F compare the model with: the mean whenever the design spans a constant."""
+    r_squared: float | None
+    """Share of the variation about the baseline that the model explains."""
+    adj_r_squared: float | None
+    """R² adjusted for the number of coefficients."""
+    f_statistic: float | None
+    """F against the baseline. With a robust covariance, the Wald test under it."""
+    f_df: list[int] | None
+    """Numerator and denominator degrees of freedom of F. Null for a model of the mean alone."""
+    f_p_value: float | None
+    """The p-value of F."""
+    log_likelihood: float | None
+    """Normal log likelihood at its maximum."""
+    aic: float | None
+    """Akaike's criterion, counting sigma as a parameter."""
+    bic: float | None
+    """Schwarz's criterion, counting sigma as a parameter."""
+    residual_quantiles: list[float] | None
+    """Minimum, quartiles and maximum of the weighted residuals."""
+    covariance: Estimator
+    """The estimator behind every standard error."""
+    level: float
+    """The level of the intervals and of `significant`."""
+
+
+def summarise(
+    triangle: Triangle,
+    solution: Solution,
+    covariance: Covariance,
+    n_dropped: int,
+    quantiles: list[float] | None,
+    level: float,
+) -> Summary:
+    n, rank, df = solution.n, solution.rank, solution.residual_df
+    model_df = rank - solution.spans_constant
+    response_centre = triangle.centre.item(-1)
+    explained_length = math.hypot(*explained(solution, response_centre).tolist())
+    total_length = math.hypot(explained_length, solution.residual_length)
+    r_squared = adjusted = f_statistic = log_likelihood = math.nan
+    if total_length and not solution.is_constant:
+        r_squared = (explained_length / total_length) ** 2
+        if df:
+            adjusted = r_squared - (solution.residual_length / total_length) ** 2 * model_df / df
+    if not solution.is_perfect:
+        log_variance = 2 * math.log(solution.residual_length) - math.log(n)
+        log_likelihood = (triangle.log_precision - n * (_LOG_2_PI_E + log_variance)) / 2
+        if model_df and covariance.factor is None:
+            f_statistic = (explained_length / solution.sigma) ** 2 / model_df
+        elif model_df:
+            restriction = overall_restriction(solution, response_centre)
+            f_statistic = wald_statistic(solution, covariance, restriction) / model_df
+    return Summary(
+        n=n,
+        n_dropped=n_dropped,
+        rank=rank,
+        df_residual=df,
+        sigma=solution.sigma,
+        rss=solution.rss,
+        baseline="mean" if solution.spans_constant else "zero",
+        r_squared=r_squared,
+        adj_r_squared=adjusted,
+        f_statistic=f_statistic,
+        f_df=[model_df, covariance.df] if model_df else None,
+        f_p_value=f_tail(f_statistic, model_df, covariance.df),
+        log_likelihood=log_likelihood,
+        aic=2 * (rank + 1) - 2 * log_likelihood,
+        bic=math.log(n) * (rank + 1) - 2 * log_likelihood,
+        residual_quantiles=quantiles,
+        covariance=covariance.estimator,
+        level=level,
+    )
+
+
+def f_tail(statistic: float, numerator_df: int, denominator_df: int) -> float:
+    return float(fdtrc(float(numerator_df), float(denominator_df), statistic))
+
+
+def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:
+    """R's default quantiles of values that come in parts, each with its frequencies."""
+    values = parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts])
+    if parts[0][1] is None:
+        values.sort()
+        last, ranked = len(values) - 1, values.item
+    else:
+        order = values.argsort()
+        ends = np.concatenate([counts for _, counts in parts if counts is not None])[order].cumsum()
+        last = int(ends[-1]) - 1
+
+        def ranked(rank: int) -> float:  # type: ignore[misc]
+            return float(values[order[ends.searchsorted(rank, "right")]])
+
+    quantiles = []
+    for quarter in range(5):
+        rank, rest = divmod(quarter * last, 4)
+        below = ranked(rank)
+        quantiles.append(below + (ranked(rank + 1) - below) * rest / 4 if rest else below)
+    return quantiles

@@ -1,0 +1,144 @@
+"""Rows reduced to a small triangular factor, and factors merged into one.
+
+A block's first column is the constant 1, whether or not the model has an intercept, and its last
+is the response. With the constant in the factor, the other columns can be shifted to their means
+before any rounding happens, and shifted again exactly when factors merge.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrf
+
+from app.arrays import Floats, Mask
+from app.cache import cached
+
+_LARGE_WHOLES = (2.0**32, 2.0**52)
+
+
+class Weighting(NamedTuple):
+    precision: Floats | None = None
+    frequencies: Floats | None = None
+
+    def mass(self) -> Floats | None:
+        """What each row's square counts for in a sum."""
+        if self.precision is None or self.frequencies is None:
+            return self.frequencies if self.precision is None else self.precision
+        return self.precision * self.frequencies
+
+    def count(self, rows: int) -> int:
+        return rows if self.frequencies is None else int(self.frequencies.sum())
+
+    def total(self, values: Floats) -> float:
+        """The sum of one value per row, as if the rows were repeated."""
+        return float(values.sum() if self.frequencies is None else self.frequencies @ values)
+
+    def whitened(self, values: Floats) -> Floats:
+        """Rows or residuals on the scale on which every error has the same variance."""
+        return scaled_rows(values, self.precision)
+
+
+class Triangle(NamedTuple):
+    factor: Floats
+    """R, where R'R is the weighted cross-product of the shifted columns."""
+    centre: Floats
+    """What was taken from each column: 0 from the constant, about the mean from the rest."""
+    n: int
+    log_precision: float = 0.0
+    """The sum of the logs of the precision weights, which the likelihood needs."""
+    whole: frozenset[int] = frozenset()
+    """Columns of large whole numbers, such as timestamps, which carry no rounding."""
+
+
+def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
+    """Overwrites `block`, which has at least one row and is laid out by column."""
+    mass = weighting.mass()
+    sums = np.dot(block[:, 0] if mass is None else mass, block)
+    centre = sums / sums[0]
+    centre[0] = 0
+    whole = _whole_columns(block, centre)
+    block -= centre
+    factor = upper_factor(scaled_rows(block, mass))
+    precision = weighting.precision
+    log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
+    return Triangle(factor, centre, weighting.count(len(block)), log_precision, whole)
+
+
+def merge(triangles: Sequence[Triangle]) -> Triangle:
+    if len(triangles) == 1:
+        return triangles[0]
+    roots = np.array([triangle.factor[0, 0] for triangle in triangles])
+    centres = np.array([triangle.centre for triangle in triangles])
+    shares = (roots / math.hypot(*roots)) ** 2
+    centre = centres[0] + shares @ (centres - centres[0])
+    stack = _stacked([triangle.factor for triangle in triangles])
+    # The constant's row alone changes when a column is shifted.
+    stack[:: len(centre)] += roots[:, None] * (centres - centre)
+    return Triangle(
+        upper_factor(stack),
+        centre,
+        sum(triangle.n for triangle in triangles),
+        math.fsum(triangle.log_precision for triangle in triangles),
+        frozenset.intersection(*(triangle.whole for triangle in triangles)),
+    )
+
+
+def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
+    """The triangle of some columns, the constant first, without reading the rows again."""
+    return triangle._replace(
+        factor=upper_factor(triangle.factor[:, places]),
+        centre=triangle.centre[list(places)],
+        whole=frozenset(new for new, old in enumerate(places) if old in triangle.whole),
+    )
+
+
+def upper_factor(matrix: Floats, square: bool = True) -> Floats:
+    """The R of a Householder QR. Overwrites `matrix`."""
+    rows, width = matrix.shape
+    # Of LAPACK's QR routines, scipy lets other threads run only during this one.
+    packed: Floats = dgeqrf(matrix, 64 * width, True)[0]
+    if rows < width and not square:
+        return np.triu(packed)
+    if rows < width:
+        packed = np.vstack([packed, np.zeros((width - rows, width))])
+    return packed[:width] * upper_mask(width)
+
+
+def joint_factor(first: Floats | None, second: Floats) -> Floats:
+    """The factor of two factors' rows together."""
+    return second if first is None else upper_factor(_stacked([first, second]))
+
+
+def positive_diagonal(factor: Floats) -> Floats:
+    """QR leaves each row's sign to rounding. Fixing it makes the factor the same everywhere."""
+    return factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None]
+
+
+def scaled_rows(values: Floats, mass: Floats | None) -> Floats:
+    return values if mass is None else (values.T * np.sqrt(mass)).T
+
+
+def lengths(matrix: Floats, axis: int = 0) -> Floats:
+    """Euclidean lengths along an axis, which neither overflow nor underflow."""
+    if matrix.size > 1_000:
+        squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
+        if squares.min() > 1e-280 and squares.max() < 1e280:
+            return np.asarray(np.sqrt(squares))
+    return np.asarray(np.hypot.reduce(matrix, axis, initial=0.0))
+
+
+@cached(lambda mask: mask.nbytes + 300)
+def upper_mask(width: int) -> Mask:
+    return np.tri(width, dtype=bool).T
+
+
+def _stacked(factors: Sequence[Floats]) -> Floats:
+    return np.concatenate([factor.T for factor in factors], axis=1).T
+
+
+def _whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
+    low, high = _LARGE_WHOLES
+    large = [index for index, value in enumerate(centre.tolist()) if low < abs(value) < high]
+    return frozenset(index for index in large if not (block[:, index] % 1).any())
