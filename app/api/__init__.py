@@ -1,0 +1,1 @@
+"""HTTP alone: a file per endpoint, and the machinery that they share."""

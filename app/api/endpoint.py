@@ -1,0 +1,57 @@
+"""What an endpoint is: a request, a computation, and the forms in which its result is sent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar
+
+from app.api.fields.base import Answer, Request
+from app.api.fields.rows import FileRequest
+from app.api.http.media import ARROW_STREAM, CSV, JSON
+from app.errors import Notice
+
+
+class Outcome(Protocol):
+    @property
+    def notices(self) -> list[Notice]: ...
+
+
+R = TypeVar("R", bound=Request)
+O = TypeVar("O", bound=Outcome)  # noqa: E741
+
+View = Callable[[R, O], bytes]
+
+
+@dataclass(frozen=True)
+class Endpoint(Generic[R, O]):
+    path: str
+    summary: str
+    request: type[R]
+    compute: Callable[[R, bytes | None], O]
+    """Takes the request and any file. Its docstring describes the endpoint."""
+    answer: Callable[[R, O], Answer]
+    views: Mapping[str, View[R, O]] = field(default_factory=dict)
+    """The other forms of the answer, by media type."""
+    takes_json: bool = True
+
+    @cached_property
+    def takes_files(self) -> bool:
+        return issubclass(self.request, FileRequest)
+
+    @cached_property
+    def offers(self) -> tuple[str, ...]:
+        return (JSON, *self.views)
+
+
+def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[R, O]]:
+    def as_csv(request: R, outcome: O) -> bytes:
+        from app.reports import tabular  # loads polars
+
+        return tabular.as_csv(columns(request, outcome))
+
+    def as_arrow(request: R, outcome: O) -> bytes:
+        from app.reports import tabular
+
+        return tabular.as_arrow(columns(request, outcome))
+
+    return {CSV: as_csv, ARROW_STREAM: as_arrow}

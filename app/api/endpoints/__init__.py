@@ -1,0 +1,1 @@
+"""A file per endpoint: its request, its answer and a thin route."""

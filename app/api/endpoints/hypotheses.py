@@ -1,0 +1,47 @@
+"""POST /test"""
+
+from pydantic import Field
+
+from app.api.endpoint import Endpoint
+from app.api.fields.base import Answer, Level, ModelString, Request, Warnings
+from app.model.codec import decode
+from app.model.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
+from app.regression.student import Alternative
+
+
+class HypothesesRequest(Request):
+    """A model, and claims about its coefficients."""
+
+    model: ModelString
+    hypotheses: list[str] = Field(min_length=1, fail_fast=True)
+    """Linear equations over term names, such as `x = 0.5`, `2*a - b = 0` or `arm[b] = arm[c]`."""
+    alternative: Alternative = "two-sided"
+    """For each t-test: whether the left side differs from the right, is less, or is greater."""
+    level: Level = 0.95
+
+
+class HypothesesAnswer(Answer):
+    """The hypotheses tested singly and together."""
+
+    tests: list[HypothesisTest]
+    """A t-test of each hypothesis, in order."""
+    joint: JointTest
+    """The F test of them all."""
+    warnings: Warnings
+
+
+def compute(request: HypothesesRequest, _: bytes | None) -> Tests:
+    """Tests linear hypotheses about the coefficients, under the model's own covariance.
+
+    Fixing every coefficient gives the residual sum of squares of any line.
+    """
+    return check_hypotheses(
+        decode(request.model), request.hypotheses, request.alternative, request.level
+    )
+
+
+def answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:
+    return HypothesesAnswer(tests=result.tests, joint=result.joint, warnings=result.notices)
+
+
+ENDPOINT = Endpoint("/test", "Test linear hypotheses", HypothesesRequest, compute, answer)

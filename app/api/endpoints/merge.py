@@ -1,0 +1,32 @@
+"""POST /merge"""
+
+from pydantic import Field
+
+from app.api.endpoint import Endpoint
+from app.api.endpoints.fit import ReportRequest, answer, as_text
+from app.api.http.media import TEXT
+from app.model.fitting import Fit, FitOptions
+from app.model.merging import merge_models
+
+
+class MergeRequest(ReportRequest):
+    """Models of one design, each fitted to different rows."""
+
+    models: list[str] = Field(min_length=1, fail_fast=True)
+    """Their `model` strings. Fit the first with `formula`, and the rest with `like`."""
+
+
+def compute(request: MergeRequest, _: bytes | None) -> Fit:
+    """Combines fits of separate rows into the fit of them all, without seeing the rows again.
+
+    Use it to fit more rows than one request holds, or to update a model as rows arrive.
+    """
+    options = FitOptions(
+        request.level, include=request.include or (), anova_type=request.anova_type
+    )
+    return merge_models(request.models, options)
+
+
+ENDPOINT = Endpoint(
+    "/merge", "Merge fits of separate rows", MergeRequest, compute, answer, {TEXT: as_text}
+)

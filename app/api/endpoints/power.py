@@ -1,0 +1,65 @@
+"""POST /power"""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from app.api.endpoint import Endpoint
+from app.api.fields.base import Answer, Level, UsedSeed, Warnings, Whole
+from app.api.fields.scenario import ScenarioRequest
+from app.errors import Notice
+from app.model.power import Power, TermPower, find_power
+
+
+class PowerRequest(ScenarioRequest):
+    """What `/simulate` takes, and the power to reach."""
+
+    replicates: Annotated[int, Field(ge=1, le=2**53), Whole] | None = None
+    """How many responses to draw and refit: 2,000, or as many as the limit allows."""
+    level: Level = 0.95
+    target_power: float = Field(0.8, gt=0, lt=1)
+    """The power for which `n_for_power` is found."""
+
+
+class PowerAnswer(Answer):
+    """What a study with these rows can find."""
+
+    terms: list[TermPower]
+    """One entry for each design column, in order."""
+    n: int
+    """The number of rows."""
+    replicates: int
+    """How many responses were drawn and refitted."""
+    seed: UsedSeed
+    warnings: Warnings
+
+
+class Planned(NamedTuple):
+    power: Power
+    seed: int
+
+    @property
+    def notices(self) -> list[Notice]:
+        return self.power.notices
+
+
+def compute(request: PowerRequest, file: bytes | None) -> Planned:
+    """Gives each coefficient's exact power, and the number of rows that reaches a target.
+
+    It also draws many responses and refits them, which shows how the estimates vary.
+    """
+    scenario, seed, generated = request.setting(file)
+    power = find_power(
+        scenario, request.replicates, request.level, request.target_power, seed, generated
+    )
+    return Planned(power, seed)
+
+
+def answer(_: PowerRequest, result: Planned) -> PowerAnswer:
+    power, seed = result
+    return PowerAnswer(
+        terms=power.terms, n=power.n, replicates=power.replicates, seed=seed, warnings=power.notices
+    )
+
+
+ENDPOINT = Endpoint("/power", "Find power and sample size", PowerRequest, compute, answer)

@@ -1,0 +1,124 @@
+"""POST /simulate"""
+
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from app.api.endpoint import Endpoint, table_views
+from app.api.fields.arrays import ColumnLists, NumberList, NumberRows
+from app.api.fields.base import Answer, UsedSeed, Warnings, Whole
+from app.api.fields.scenario import ScenarioRequest
+from app.errors import Notice
+from app.model.dataset import dataset_columns
+from app.model.simulation import Simulation, simulate
+from app.tables.json_table import Values
+
+
+class SimulateRequest(ScenarioRequest):
+    """Rows, and either `coefficients` with `sigma` or a `model`."""
+
+    replicates: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
+    """How many more response vectors to draw for the same rows."""
+
+
+class Dataset(Answer):
+    """A body that `/fit` takes as it is, in the form that the rows came in."""
+
+    formula: str | None = None
+    """Table form: the formula."""
+    data: ColumnLists | None = None
+    """Table form: the predictors and the drawn response, as columns."""
+    levels: dict[str, list[str]] | None = None
+    """Table form: the levels of each factor, in order."""
+    X: NumberRows | None = None
+    """Matrix form: the predictors, as rows."""
+    y: NumberList | None = None
+    """Matrix form: the drawn response."""
+    names: list[str] | None = None
+    """Matrix form: the names of the columns of `X`."""
+    intercept: bool | None = None
+    """Matrix form: whether there is an intercept."""
+    weights: NumberList | str | None = None
+    """The precision weights, or the name of their column."""
+
+
+class SimulateAnswer(Answer):
+    """Data drawn from a linear model."""
+
+    dataset: Dataset
+    """The rows with their drawn response, ready for `/fit`."""
+    mean: NumberList
+    """The true mean of each row, X b, on the scale of the formula's response."""
+    coefficients: dict[str, float | None]
+    """The coefficients by term name. For a posterior, the centre of each."""
+    sigma: float
+    """The standard deviation of the errors. For a posterior, its median."""
+    seed: UsedSeed
+    replicates: NumberRows | None = None
+    """If asked for: that many more response vectors."""
+    warnings: Warnings
+
+
+class Simulated(NamedTuple):
+    simulation: Simulation
+    seed: int
+
+    @property
+    def notices(self) -> list[Notice]:
+        return self.simulation.notices
+
+
+def compute(request: SimulateRequest, file: bytes | None) -> Simulated:
+    """Draws `y = X b + Normal(error_mean, sigma)`, from stated parameters or from a model.
+
+    A column of `data` may be a generator. With a model from `/posterior`, the parameters are
+    drawn afresh for each replicate. The answer's `dataset` goes into `/fit` unchanged.
+    """
+    scenario, seed, generated = request.setting(file)
+    return Simulated(simulate(scenario, request.replicates, seed, generated), seed)
+
+
+def answer(request: SimulateRequest, result: Simulated) -> SimulateAnswer:
+    simulation = result.simulation
+    names = simulation.scenario.blueprint.names
+    return SimulateAnswer(
+        dataset=Dataset(**_dataset(request, result)),
+        mean=simulation.mean,
+        coefficients=dict(zip(names, simulation.coefficients.tolist(), strict=True)),
+        sigma=simulation.sigma,
+        seed=result.seed,
+        warnings=simulation.notices,
+        **({"replicates": simulation.responses[1:]} if request.replicates else {}),
+    )
+
+
+def _dataset(request: SimulateRequest, result: Simulated) -> dict[str, Any]:
+    blueprint = result.simulation.scenario.blueprint
+    terms = blueprint.terms
+    fields: dict[str, Any] = {} if request.weights is None else {"weights": request.weights}
+    if (
+        request.X is not None
+        and not blueprint.derived_terms
+        and terms.response.text == terms.drawn_name
+    ):
+        names = list(blueprint.matrix_names)
+        return fields | {
+            "X": request.X,
+            "y": result.simulation.responses[0],
+            "names": names,
+            "intercept": terms.intercept,
+        }
+    if levels := blueprint.stated_levels:
+        fields["levels"] = levels
+    if not isinstance(request.weights, str | None):
+        fields["weights"] = "(weights)"
+    return fields | {"formula": terms.text, "data": _columns(request, result)}
+
+
+def _columns(_: SimulateRequest, result: Simulated) -> dict[str, Values]:
+    return dataset_columns(result.simulation)
+
+
+ENDPOINT = Endpoint(
+    "/simulate", "Draw data from a model", SimulateRequest, compute, answer, table_views(_columns)
+)

@@ -1,0 +1,78 @@
+"""POST /ttest"""
+
+from app.api.endpoint import Endpoint
+from app.api.fields.arrays import Vector
+from app.api.fields.base import Answer, Level, Request, Warnings
+from app.errors import Problem
+from app.model.ttest import MeanComparison, Method, compare_means
+from app.regression.student import Alternative
+
+
+class MeansRequest(Request):
+    """One sample, or two."""
+
+    x: Vector
+    """The first sample. Nulls are dropped."""
+    y: Vector | None = None
+    """The second sample, if there is one."""
+    mu: float = 0
+    """The mean of x, less that of y, under the null hypothesis."""
+    paired: bool = False
+    """Whether x and y are measurements of the same units, in the same order."""
+    equal_variance: bool = False
+    """Whether to pool the two variances. Otherwise the test is Welch's."""
+    alternative: Alternative = "two-sided"
+    """Whether the estimate differs from `mu`, is less, or is greater."""
+    level: Level = 0.95
+
+    def method(self) -> Method:
+        if self.y is None and self.paired:
+            raise Problem("bad_option", "`paired` needs a second sample, `y`.")
+        if self.y is None:
+            return "one-sample"
+        return "paired" if self.paired else "pooled" if self.equal_variance else "welch"
+
+
+class MeansAnswer(Answer):
+    """A t-test."""
+
+    method: Method
+    """Which test was made."""
+    estimate: float
+    """The mean of x, less that of y."""
+    std_error: float
+    """Its standard error."""
+    statistic: float
+    """The t statistic."""
+    df: float
+    """Its degrees of freedom."""
+    p_value: float
+    """Under the chosen alternative."""
+    conf_low: float | None
+    """The lower end of the estimate's confidence interval. Null if it is open."""
+    conf_high: float | None
+    """The upper end of that interval. Null if it is open."""
+    cohens_d: float
+    """`estimate - mu` over the sd of x or the differences, or the pooled or mean variance's root."""
+    warnings: Warnings
+
+
+def compute(request: MeansRequest, _: bytes | None) -> MeanComparison:
+    """Tests one mean, or the difference of two: paired, pooled or by Welch's method."""
+    return compare_means(
+        request.method(), request.x, request.y, request.mu, request.alternative, request.level
+    )
+
+
+def answer(_: MeansRequest, result: MeanComparison) -> MeansAnswer:
+    figures = {name: value.item() for name, value in result.test._asdict().items()}
+    return MeansAnswer(
+        method=result.method,
+        df=result.df,
+        cohens_d=result.cohens_d,
+        warnings=result.notices,
+        **figures,
+    )
+
+
+ENDPOINT = Endpoint("/ttest", "Compare means with a t-test", MeansRequest, compute, answer)

@@ -1,0 +1,1 @@
+"""The fields and types that several requests and answers share."""

@@ -1,0 +1,104 @@
+"""Pydantic types for long lists, which take and give numpy arrays whole.
+
+Validating a list cell by cell would cost more than the regression itself.
+"""
+
+from itertools import chain
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import GetPydanticSchema, PlainValidator
+from pydantic_core import core_schema
+
+from app.arrays import Floats
+from app.tables.json_table import Records, Values
+
+Cell = float | str | bool | None
+
+_NUMBER_TYPES = {float, int, type(None)}
+
+
+def _numbers(cells: list[Any], width: int = 0) -> Floats:
+    if not set(map(type, cells)) <= _NUMBER_TYPES:
+        place = next(place for place, cell in enumerate(cells) if type(cell) not in _NUMBER_TYPES)
+        where = (
+            f"row {place // width + 1}, column {place % width + 1}" if width else f"row {place + 1}"
+        )
+        found = {bool: "true or false", str: "text", list: "a list"}.get(
+            type(cells[place]), "an object"
+        )
+        raise ValueError(f"{where} holds {found}, not a number or null")
+    return np.array(cells, float)
+
+
+def _vector(value: Any) -> Floats:
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return value
+    if not isinstance(value, list):
+        raise ValueError("it must be a flat list of numbers")
+    return _numbers(value)
+
+
+def _matrix(value: Any) -> Floats:
+    if isinstance(value, np.ndarray):
+        return value if value.ndim == 2 else value[:, None]
+    if not isinstance(value, list) or not value or value[0] == []:
+        raise ValueError("it must be a list of one or more rows, each with one or more numbers")
+    if not isinstance(value[0], list):
+        return _numbers(value)[:, None]
+    width = len(value[0])
+    for number, row in enumerate(value, 1):
+        if not isinstance(row, list) or len(row) != width:
+            found = f"has {len(row)} values" if isinstance(row, list) else "is not a list"
+            raise ValueError(f"row {number} {found}, but row 1 has {width}")
+    return _numbers(list(chain.from_iterable(value)), width).reshape(-1, width)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def _numbers_or_name(value: Any) -> list[Any] | Floats | str:
+    if isinstance(value, str):
+        return value
+    vector = _vector(value)
+    return vector if isinstance(value, np.ndarray) else list(value)
+
+
+def _labels_or_name(value: Any) -> Values | str:
+    if not (isinstance(value, str) or _is_column(value)):
+        raise ValueError("it must be a column's name, or a flat list with a label for each row")
+    return value  # type: ignore[no-any-return]
+
+
+def check_data(value: Any) -> dict[str, Values] | Records:
+    """The cells are checked when their column is read, since only the used columns count."""
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, list) or set(map(type, value)) - {dict}:
+        raise ValueError("it must be an object of columns, or a list of records (objects)")
+    return value
+
+
+def _sent_as(form: Any) -> GetPydanticSchema:
+    """An answer's array goes to the JSON writer untouched. `form` is what it is written as."""
+    return GetPydanticSchema(
+        lambda _, handler: core_schema.json_or_python_schema(
+            handler.generate_schema(form), core_schema.any_schema()
+        )
+    )
+
+
+Vector = Annotated[Floats, PlainValidator(_vector, list[float | None])]
+Matrix = Annotated[Floats, PlainValidator(_matrix, list[list[float | None]] | list[float | None])]
+NumbersOrName = Annotated[Values | str, PlainValidator(_numbers_or_name, list[float | None] | str)]
+LabelsOrName = Annotated[Values | str, PlainValidator(_labels_or_name, list[Cell] | str)]
+Data = Annotated[
+    dict[str, Values] | Records,
+    PlainValidator(check_data, dict[str, list[Cell]] | list[dict[str, Cell]]),
+]
+
+NumberList = Annotated[Floats, _sent_as(list[float | None])]
+NumberRows = Annotated[Floats, _sent_as(list[list[float | None]])]
+FlagList = Annotated[Any, _sent_as(list[bool | None])]
+ColumnLists = Annotated[dict[str, Values], _sent_as(dict[str, list[Cell]])]

@@ -1,0 +1,1 @@
+"""Bytes in and out: bodies, admission, access, problems and observation."""

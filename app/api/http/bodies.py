@@ -1,0 +1,118 @@
+"""Receives a body within its limits of size and time."""
+
+import asyncio
+import gzip
+import io
+import time
+import zlib
+from contextlib import suppress
+
+from starlette.types import Receive
+
+from app.api.http.admission import ClientLeft, Ticket
+from app.budget import claim
+from app.errors import Problem, enforce_limit
+from app.settings import settings, variable
+
+SMALL_BYTES = 2**18
+
+_MEMORY_PER_BYTE = 4.5  # the body, the parser's copy and index, and the arrays
+_PROMPT_BYTES_PER_SECOND = 2**20
+_GRACE_SECONDS = 1
+_PIECE_BYTES = 2**20
+
+
+class Upload:
+    def __init__(self, receive: Receive, stated_length: bytes | None) -> None:
+        self._receive = receive
+        self._stated = int(stated_length or 0)
+        self.is_complete = False
+
+    async def read(self, ticket: Ticket) -> bytes:
+        if self._stated > settings().max_body_bytes:
+            _check_size(self._stated)
+        first = b""
+        if self._stated <= SMALL_BYTES:
+            first = await self._next(settings().stall_seconds)
+            if self.is_complete and len(first) <= min(SMALL_BYTES, settings().max_body_bytes):
+                return first
+        return await self._read_rest(first, ticket)
+
+    async def drain(self) -> None:
+        """Discards the rest. Closing on a client that is still sending would lose it the answer."""
+        until = time.monotonic() + settings().deadline_seconds
+        with suppress(ClientLeft, Problem):
+            while not self.is_complete and time.monotonic() < until:
+                await self._next(min(settings().stall_seconds, 3 * _GRACE_SECONDS))
+
+    async def _read_rest(self, first: bytes, ticket: Ticket) -> bytes:
+        limits, buffer = settings(), io.BytesIO()
+        _check_size(buffer.write(first))
+        if self._stated > SMALL_BYTES:
+            await ticket.reserve(_MEMORY_PER_BYTE * self._stated)
+        started = heard = time.monotonic()
+        is_prompt = bool(self._stated)
+        while not self.is_complete:
+            if piece := await self._next(
+                min(_GRACE_SECONDS, limits.stall_seconds), is_patient=True
+            ):
+                _check_size(buffer.tell() + len(piece))
+                buffer.write(piece)
+                heard = time.monotonic()
+            now = time.monotonic()
+            if now - heard >= limits.stall_seconds or now - started > limits.deadline_seconds:
+                raise self._timed_out("deadline_seconds" if piece else "stall_seconds")
+            # A slow sender holds only what it has sent, not what it has promised.
+            is_prompt &= buffer.tell() > (now - started - _GRACE_SECONDS) * _PROMPT_BYTES_PER_SECOND
+            if not is_prompt:
+                await ticket.reserve(buffer.tell())
+                heard += time.monotonic() - now
+        if buffer.tell() > SMALL_BYTES:
+            await ticket.reserve(_MEMORY_PER_BYTE * buffer.tell())
+        return buffer.getvalue()
+
+    async def _next(self, seconds: float, is_patient: bool = False) -> bytes:
+        try:
+            async with asyncio.timeout(seconds):
+                message = await self._receive()
+        except TimeoutError:
+            if is_patient:
+                return b""
+            raise self._timed_out("stall_seconds") from None
+        self.is_complete = not message.get("more_body", False)
+        if message["type"] == "http.disconnect":
+            raise ClientLeft
+        return bytes(message.get("body", b""))
+
+    def _timed_out(self, setting: str) -> Problem:
+        self.is_complete = True  # there is no point in waiting for the rest
+        detail = (
+            f"The body did not arrive in {getattr(settings(), setting):g} s ({variable(setting)})."
+        )
+        return Problem("upload_timeout", detail, 408)
+
+
+def is_gzipped(content_encoding: bytes) -> bool:
+    encoding = content_encoding.strip().lower()
+    if encoding not in (b"", b"identity", b"gzip", b"x-gzip"):
+        raise Problem("unsupported_media_type", "Content-Encoding may be gzip or identity.", 415)
+    return encoding.endswith(b"gzip")
+
+
+def gunzip(body: bytes) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(body)) as stream:
+            while piece := stream.read(_PIECE_BYTES):
+                _check_size(buffer.tell() + len(piece))
+                claim(memory=len(piece))
+                buffer.write(piece)
+    except (OSError, EOFError, zlib.error):
+        raise Problem("bad_gzip", "The body is not valid gzip, or is cut short.", 400) from None
+    return buffer.getvalue()
+
+
+def _check_size(size: int) -> None:
+    enforce_limit(
+        "max_body_bytes", size, "Bytes in the body after any decompression, at least", 413
+    )

@@ -1,0 +1,140 @@
+"""Options that come as text, in a query string or a form, as the values that JSON would give."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+from urllib.parse import parse_qsl
+
+import orjson
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from app.api.fields.base import Request
+from app.budget import claim
+from app.errors import Problem, quoted
+
+Pairs = list[tuple[str, str]]
+Shape = Literal["text", "words", "texts", "json"]
+
+_MOST_FIELDS = 500
+
+
+def query_pairs(query: bytes) -> Pairs:
+    try:
+        return parse_qsl(query.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise Problem(
+            "bad_query", "The query string is not UTF-8, or has too many options.", 400
+        ) from None
+
+
+def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes | None]:
+    """The fields and the file, in memory: nothing from a request may reach the disk."""
+    claim(memory=len(body))
+    pairs: Pairs = []
+    files = []
+    try:
+        for name, content in _parts(body, parse_options_header(content_type)[1][b"boundary"]):
+            if name == "file":
+                files.append(content)
+            else:
+                pairs.append((name, content.decode()))
+    except (FormParserError, KeyError, ValueError):
+        detail = "The form is malformed or cut short, or a part other than `file` is not UTF-8."
+        raise Problem("bad_form", detail, 400) from None
+    if len(files) != 1:
+        raise Problem("bad_form", f"Send one part named `file`. This form has {len(files)}.")
+    return pairs, files[0]
+
+
+def typed_options(pairs: Iterable[tuple[str, str]], request: type[Request]) -> dict[str, Any]:
+    shapes = option_shapes(request)
+    options: dict[str, Any] = {}
+    for name, text in pairs:
+        shape = shapes.get(name, "text")
+        if not text and name in shapes:
+            continue  # a form sends its unfilled fields too
+        if shape in ("words", "texts"):
+            options.setdefault(name, []).extend(_items(text, shape))
+        elif name in options:
+            raise given_twice(name)
+        else:
+            options[name] = text if shape == "text" else _value(text)
+    return options
+
+
+def given_twice(name: str) -> Problem:
+    return Problem("bad_option", f"The option {quoted(name)} is given twice.")
+
+
+@cache
+def option_shapes(request: type[Request]) -> dict[str, Shape]:
+    properties = request.model_json_schema()["properties"]
+    return {name: _shape(schema.get("anyOf", [schema])) for name, schema in properties.items()}
+
+
+def _shape(choices: list[dict[str, Any]]) -> Shape:
+    if any(choice.get("type") == "string" for choice in choices):
+        return "text"
+    items = choices[0].get("items", {})
+    if items.get("type") != "string":
+        return "json"
+    return "words" if "enum" in items else "texts"
+
+
+def _items(text: str, shape: Shape) -> list[Any]:
+    """A list is repeated, but a form may send it as JSON, or as words between commas."""
+    if isinstance(listed := _value(text), list):
+        return listed
+    return text.split(",") if shape == "words" else [text]
+
+
+def _value(text: str) -> Any:
+    claim(memory=40 * len(text))
+    with suppress(ValueError):
+        return orjson.loads({"True": "true", "False": "false"}.get(text, text))
+    with suppress(ValueError):
+        return float(text)  # such as .9, which is not JSON
+    return text
+
+
+def _parts(body: bytes, boundary: bytes) -> list[tuple[str, bytes]]:
+    parts: list[tuple[str, bytes]] = []
+    head, pieces, ended = bytearray(), list[memoryview](), False
+
+    def on_header(data: bytes, start: int, end: int) -> None:
+        head.extend(data[start:end])
+
+    def on_part_end() -> None:
+        lines = (line.partition(b":") for line in bytes(head).split(b"\n"))
+        disposition = {key.lower(): value for key, _, value in lines}[b"content-disposition"]
+        parts.append((parse_options_header(disposition)[1][b"name"].decode(), b"".join(pieces)))
+        if len(parts) > _MOST_FIELDS:
+            raise ValueError
+        head.clear()
+        pieces.clear()
+
+    def on_end() -> None:
+        nonlocal ended
+        ended = True
+
+    def on_value(data: bytes, start: int, end: int) -> None:
+        head.extend(b":" * (b":" not in head.rpartition(b"\n")[2]) + data[start:end])
+
+    parser = MultipartParser(
+        boundary,
+        {
+            "on_header_field": on_header,
+            "on_header_value": on_value,
+            "on_header_end": lambda: head.extend(b"\n"),
+            "on_part_data": lambda data, start, end: pieces.append(memoryview(data)[start:end]),
+            "on_part_end": on_part_end,
+            "on_end": on_end,
+        },
+    )
+    parser.write(body)
+    if not ended:
+        raise ValueError
+    return parts

@@ -1,0 +1,109 @@
+"""Metrics and logs. Neither ever holds data, a formula, a model or a query string."""
+
+import itertools
+import logging
+import os
+import re
+import secrets
+import time
+from collections.abc import Awaitable
+from functools import cache
+
+from prometheus_client import REGISTRY, CollectorRegistry, Histogram, generate_latest, multiprocess
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.http.replies import problem_reply
+from app.errors import Problem
+from app.settings import settings
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+PROBLEM_CODE = "leastwise.problem"
+
+_CLIENT_LEFT = 499
+_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+
+_log = logging.getLogger("leastwise")
+_is_safe_id = re.compile(rb"[\w.:-]{1,64}").fullmatch
+_DURATION = Histogram(
+    "leastwise_request_duration_seconds",
+    "Time from a request's first byte to its answer's last.",
+    ["path", "status"],
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
+)
+
+
+class Observer:
+    """Gives each request an id, times it, and logs it if it failed or was slow."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._ids = map((secrets.token_hex(6).encode() + b"-%x").__mod__, itertools.count())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status, failure = time.perf_counter(), _CLIENT_LEFT, None
+        given = dict(scope["headers"]).get(b"x-request-id")
+        request_id = given if given and _is_safe_id(given) else next(self._ids)
+
+        def observed_send(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            return send(message)
+
+        try:
+            await self._app(scope, receive, observed_send)
+        except Exception as error:
+            failure = error
+            if status == _CLIENT_LEFT:
+                reply = problem_reply(
+                    Problem(
+                        "internal_error",
+                        "This is a fault of ours. Report it with the X-Request-ID.",
+                        500,
+                    )
+                )
+                await observed_send(reply.start())
+                await send({"type": "http.response.body", "body": reply.body})
+        seconds, limits = time.perf_counter() - started, settings()
+        path = scope["route"].path if "route" in scope else "other"
+        _series(path, status).observe(seconds)
+        if status >= 400 or seconds > limits.slow_seconds or limits.access_log or failure:
+            _write_log(scope, request_id, path, status, seconds, failure)
+
+
+def metrics_text() -> bytes:
+    if SHARED_FOLDER not in os.environ:
+        return generate_latest(REGISTRY)
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry)
+
+
+@cache
+def _series(path: str, status: int) -> Histogram:
+    return _DURATION.labels(path, status)
+
+
+def _write_log(
+    scope: Scope,
+    request_id: bytes,
+    path: str,
+    status: int,
+    seconds: float,
+    failure: Exception | None,
+) -> None:
+    is_routine = status < 400 and seconds <= settings().slow_seconds
+    level = logging.ERROR if failure else logging.INFO if is_routine else logging.WARNING
+    entry = {
+        "request_id": request_id.decode(),
+        "method": scope["method"] if scope["method"] in _METHODS else "other",
+        "path": path,
+        "status": status,
+        "seconds": round(seconds, 6),
+        "code": scope.get(PROBLEM_CODE),
+    }
+    _log.log(level, entry, exc_info=failure)

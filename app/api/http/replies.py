@@ -1,0 +1,108 @@
+"""Answers and problem documents (RFC 9457) as bytes."""
+
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from pydantic import Field
+from starlette.types import Message
+
+from app.api.fields.base import Answer
+from app.api.http.media import JSON, PROBLEM, SVG
+from app.errors import Notice, Problem
+
+Header = tuple[bytes, bytes]
+
+_JSON_HEADER = (b"content-type", JSON.encode())
+_LONGEST_PROBLEM = 4_000
+_STATUS_HEADERS: dict[int, list[Header]] = {
+    401: [(b"www-authenticate", b"Bearer")],
+    408: [(b"connection", b"close")],
+    503: [(b"retry-after", b"2")],
+}
+
+
+class FieldFault(Answer):
+    """One field at fault."""
+
+    pointer: str
+    """Its place in the request, as a JSON Pointer."""
+    detail: str
+    """What is wrong with it."""
+
+
+class ProblemDocument(Answer):
+    """Why a request was refused (RFC 9457)."""
+
+    title: str
+    """The name of the HTTP status."""
+    status: int
+    """The HTTP status."""
+    code: str
+    """A stable name for the cause, such as `unknown_column`."""
+    detail: str
+    """The column, row, level or option at fault, and what to do about it."""
+    errors: list[FieldFault] = Field(default_factory=list)
+    """The fields at fault, where the request's own shape is wrong."""
+
+
+class Reply(NamedTuple):
+    body: bytes
+    headers: list[Header]
+    status: int = 200
+
+    def start(self) -> Message:
+        headers = [*self.headers, (b"content-length", b"%d" % len(self.body))]
+        return {"type": "http.response.start", "status": self.status, "headers": headers}
+
+
+def to_json(answer: Answer) -> bytes:
+    """Straight from the arrays. NaN is written as null."""
+    return orjson.dumps(answer, _plain, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def json_reply(answer: Answer) -> Reply:
+    return Reply(to_json(answer), [_JSON_HEADER])
+
+
+def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:
+    content_type = f"{media}; charset=utf-8" if media.startswith("text/") else media
+    headers = [(b"content-type", content_type.encode()), (b"x-content-type-options", b"nosniff")]
+    if codes := dict.fromkeys(notice.code for notice in notices):
+        headers.append((b"leastwise-warnings", ", ".join(codes).encode()))
+    if media == SVG:
+        headers.append(
+            (
+                b"content-security-policy",
+                b"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+            )
+        )
+    return Reply(body, headers)
+
+
+def problem_reply(problem: Problem) -> Reply:
+    status = problem.status
+    document = ProblemDocument(
+        title=HTTPStatus(status).phrase, status=status, code=problem.code, detail=problem.detail
+    )
+    if problem.fields:
+        document.errors = [
+            FieldFault(pointer=pointer, detail=detail) for pointer, detail in problem.fields
+        ]
+    while len(body := to_json(document)) > _LONGEST_PROBLEM:
+        if document.errors:
+            document.errors.pop()
+        else:
+            document.detail = document.detail[: len(document.detail) * 3 // 4] + "…"
+    return Reply(
+        body, [(b"content-type", PROBLEM.encode()), *_STATUS_HEADERS.get(status, [])], status
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
+    sent = value.model_fields_set
+    return {name: field for name, field in vars(value).items() if name in sent}

@@ -1,0 +1,145 @@
+"""The way of every request that computes: bytes, fields, a validated request, a result, bytes."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from inspect import cleandoc
+from typing import Any, get_type_hints
+
+from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
+
+from app.api.endpoint import Endpoint
+from app.api.http import forms, media
+from app.api.http.access import check_key
+from app.api.http.admission import ClientLeft, Inline, Ticket, TooLargeForInline, within
+from app.api.http.bodies import SMALL_BYTES, Upload, gunzip, is_gzipped
+from app.api.http.observation import PROBLEM_CODE
+from app.api.http.replies import Reply, json_reply, problem_reply, view_reply
+from app.api.http.validation import validate
+from app.errors import Problem
+from app.model.arithmetic import compute
+from app.settings import settings
+from app.tables.json_text import read_json
+
+_PIECE_BYTES = 2**22
+
+
+class ComputeRoute(APIRoute):
+    """Reads and writes bodies itself, since FastAPI's usual way makes a Python float per cell."""
+
+    def __init__(self, endpoint: Endpoint[Any, Any]) -> None:
+        super().__init__(
+            endpoint.path,
+            lambda: None,
+            methods=["POST"],
+            summary=endpoint.summary,
+            description=cleandoc(endpoint.compute.__doc__ or ""),
+            operation_id=endpoint.path.strip("/"),
+            response_model=get_type_hints(endpoint.answer)["return"],
+            response_description="The result.",
+            tags=["models"],
+        )
+        self.definition = endpoint
+        self.app = self._serve
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        upload, ticket = Upload(receive, headers.get(b"content-length")), Ticket()
+        try:
+            try:
+                reply = await self._reply(scope, headers, upload, ticket, receive)
+            except Problem as problem:
+                scope[PROBLEM_CODE], reply = problem.code, problem_reply(problem)
+                ticket.release()
+            await send(reply.start())
+            if upload.is_complete and len(reply.body) <= _PIECE_BYTES:
+                await send({"type": "http.response.body", "body": reply.body})
+            else:
+                await _send_in_pieces(reply.body, send, upload)
+        except ClientLeft:
+            pass
+        finally:
+            ticket.release()
+
+    async def _reply(
+        self,
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        upload: Upload,
+        ticket: Ticket,
+        receive: Receive,
+    ) -> Reply:
+        endpoint = self.definition
+        check_key(headers.get(b"authorization", b""))
+        content_type = headers.get(b"content-type", b"").decode("latin-1")
+        given = media.body_type(content_type, endpoint.takes_json, endpoint.takes_files)
+        wanted = media.negotiate(headers.get(b"accept", b"").decode("latin-1"), endpoint.offers)
+        zipped = b"content-encoding" in headers and is_gzipped(headers[b"content-encoding"])
+        body = await upload.read(ticket)
+        job = partial(
+            compute,
+            respond,
+            endpoint,
+            body,
+            zipped,
+            given,
+            content_type,
+            scope["query_string"],
+            wanted,
+        )
+        if (
+            len(body) <= SMALL_BYTES
+            and given == media.JSON
+            and wanted in (media.JSON, media.TEXT)
+            and not zipped
+        ):
+            with suppress(TooLargeForInline):
+                return within(Inline(), job)
+        return await ticket.run(job, len(body), receive)
+
+
+def respond(
+    endpoint: Endpoint[Any, Any],
+    body: bytes,
+    zipped: bool,
+    given: str,
+    content_type: str,
+    query: bytes,
+    wanted: str,
+) -> Reply:
+    if zipped:
+        body = gunzip(body)
+    pairs = forms.query_pairs(query) if query else []
+    fields, file = {}, None
+    if given == media.JSON:
+        if not isinstance(fields := read_json(body), dict):
+            raise Problem("invalid_request", "The body must be a JSON object.")
+    elif given == media.FORM:
+        form_pairs, file = forms.read_form(body, content_type)
+        pairs += form_pairs
+    else:
+        file = body
+    if pairs:
+        for name, value in forms.typed_options(pairs, endpoint.request).items():
+            if name in fields:
+                raise forms.given_twice(name)
+            fields[name] = value
+    request = validate(endpoint.request, fields)
+    outcome = endpoint.compute(request, file)
+    if wanted == media.JSON:
+        return json_reply(endpoint.answer(request, outcome))
+    return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
+
+
+async def _send_in_pieces(body: bytes, send: Send, upload: Upload) -> None:
+    """A long answer stays under the request's share until the client has read it."""
+    try:
+        for start in range(0, len(body), _PIECE_BYTES):
+            async with asyncio.timeout(4 * settings().stall_seconds):
+                piece = body[start : start + _PIECE_BYTES]
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+    except TimeoutError:
+        raise ClientLeft from None
+    await upload.drain()
+    await send({"type": "http.response.body"})

@@ -1,0 +1,16 @@
+"""The `leastwise` command. Each subcommand loads what it needs, so that help comes at once."""
+
+import typer
+
+from app.cli.fit import fit
+from app.cli.serve import serve
+
+main = typer.Typer(
+    help="Linear models, as a service or on local files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+main.command()(serve)
+main.command()(fit)

@@ -1,0 +1,1 @@
+"""Joins design and regression: what each endpoint computes, and the model string."""

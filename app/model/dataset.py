@@ -1,0 +1,28 @@
+"""A simulation as a table: the rows as they came, and the response that was drawn for them."""
+
+import numpy as np
+
+from app.model.simulation import Simulation
+from app.tables.json_table import JsonTable, Values
+from app.tables.plain import plain_values
+
+
+def dataset_columns(simulation: Simulation) -> dict[str, Values]:
+    blueprint, sheet, table = simulation.scenario[:3]
+    if isinstance(sheet, JsonTable):
+        # A column that the model does not use, such as an id, stays with its rows.
+        columns = {name: sheet.values(name) for name in table.columns}
+        columns = {
+            name: values for name, values in sheet.columns.items() if _is_flat(values, table.n)
+        } | columns
+    else:
+        columns = {name: plain_values(column) for name, column in table.columns.items()}
+    return columns | {blueprint.terms.drawn_name: simulation.responses[0]}
+
+
+def _is_flat(values: object, n: int) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.ndim == 1 and len(values) == n
+    return (
+        isinstance(values, list) and len(values) == n and not {list, dict} & set(map(type, values))
+    )

@@ -1,0 +1,145 @@
+"""The passes that turn rows into a model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.design.blocks import input_values
+from app.design.blueprint import Blueprint
+from app.design.learning import no_rows
+from app.design.sample import Sample
+from app.errors import Problem, counted, quoted
+from app.model.model import Model
+from app.model.passes import claim_blocks, over_blocks
+from app.model.training import Training
+from app.parallel import block_rows
+from app.regression import covariance as covariances
+from app.regression.covariance import Covariance, Estimator
+from app.regression.refinement import loses_digits, rebase, refine
+from app.regression.solution import Solution, solve, whiten, with_refinement
+from app.regression.triangle import Triangle, Weighting, merge, reduce_rows
+
+_RSS_RANGE = (1e-300, 1e300)
+
+
+class Reduction(NamedTuple):
+    """All that a classical fit needs of some rows."""
+
+    triangle: Triangle
+    ranges: Floats
+
+
+def estimate(
+    training: Training,
+    estimator: Estimator = "classical",
+    lags: int = 0,
+    with_response: bool = True,
+) -> Model:
+    """Without the response, the model describes the design alone."""
+    blueprint, rows = training.blueprint, training.rows
+    claim_blocks(blueprint, rows, copies=3, per_row=2)
+    reductions = over_blocks(blueprint, rows, partial(_reduce, blueprint), 1, with_response)
+    reduction = combine(reductions, blueprint.width)
+    if reduction is None:
+        raise no_rows(rows)
+    triangle, ranges = reduction
+    if triangle.n < len(blueprint.names) and not training.is_shard:
+        raise _too_few_rows(training, triangle.n)
+    solution = checked(solve(triangle, blueprint.terms.intercept))
+    if with_response and loses_digits(solution, triangle):
+        claim_blocks(blueprint, rows, copies=14, per_row=0)
+        response_centre = triangle.centre.item(-1)
+        parts = over_blocks(
+            blueprint,
+            rows,
+            lambda block, weighting, _: rebase(solution, response_centre, block, weighting),
+            8,
+        )
+        solution = with_refinement(solution, refine(solution, parts))
+    covariance = Covariance(estimator, solution.residual_df)
+    if estimator != "classical":
+        covariance = _robust(training, solution, covariance, lags)
+    return Model(
+        blueprint,
+        triangle,
+        ranges,
+        rows.omissions.n_dropped,
+        training.weighted,
+        solution,
+        covariance,
+    )
+
+
+def combine(reductions: Iterable[Reduction], width: int) -> Reduction | None:
+    """Merges in batches of about a block, so memory is flat however many there are."""
+    batch: list[Reduction] = []
+    for reduction in reductions:
+        batch.append(reduction)
+        if len(batch) * width >= block_rows(width) // 4 and len(batch) > 2:
+            batch = [_merged(batch)]
+    return (batch[0] if len(batch) == 1 else _merged(batch)) if batch else None
+
+
+def checked(solution: Solution) -> Solution:
+    least, most = _RSS_RANGE
+    is_tiny = solution.rss < least and not solution.is_perfect
+    if is_tiny or not solution.rss < most or not math.isfinite(solution.residual_noise):
+        raise OverflowError
+    return solution
+
+
+def _reduce(blueprint: Blueprint, block: Floats, weighting: Weighting, sample: Sample) -> Reduction:
+    values = input_values(blueprint, sample, block)
+    ranges = np.array((np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)))
+    return Reduction(reduce_rows(block, weighting), ranges)
+
+
+def _merged(reductions: Sequence[Reduction]) -> Reduction:
+    triangles, ranges = zip(*reductions, strict=True)
+    return Reduction(merge(triangles), np.array([np.min(ranges, 0)[0], np.max(ranges, 0)[1]]))
+
+
+def _robust(training: Training, solution: Solution, plain: Covariance, lags: int) -> Covariance:
+    estimator = plain.estimator
+    if estimator == "HAC" and lags >= solution.n:
+        raise Problem("bad_option", f"`lags` is {lags}, but must be below the {solution.n} rows.")
+    has_scores = solution.rank and not solution.is_perfect
+    each_block = partial(over_blocks, training.blueprint, training.rows, products=3)
+
+    def scores(block: Floats, weighting: Weighting, _: Sample) -> Floats:
+        return covariances.row_scores(whiten(solution, block), weighting)
+
+    def by_cluster(block: Floats, weighting: Weighting, sample: Sample) -> covariances.ClusterSums:
+        assert sample.cluster is not None
+        return covariances.cluster_sums(
+            scores(block, weighting, sample), sample.cluster.labels, sample.cluster.codes
+        )
+
+    def by_row(block: Floats, weighting: Weighting, _: Sample) -> covariances.Scores:
+        return covariances.heteroskedastic_scores(estimator, whiten(solution, block), weighting)
+
+    if estimator == "cluster" and solution.rank:
+        found = covariances.clustered(solution, each_block(by_cluster))
+        if not found.df:
+            detail = "Every row is in one cluster, and clustered errors need at least two."
+            raise Problem("single_cluster", f"{detail} Check `cluster`, or use HC3.")
+        return found if has_scores else found._replace(factor=None)
+    if not has_scores:
+        return plain
+    if estimator == "HAC":
+        return covariances.autocorrelated(solution, lags, each_block(scores))
+    return covariances.heteroskedastic(solution, estimator, each_block(by_row))
+
+
+def _too_few_rows(training: Training, n: int) -> Problem:
+    blueprint, dropped = training.blueprint, training.rows.omissions.n_dropped
+    detail = f"There are {len(blueprint.names)} design columns but only {counted(n, 'row')}"
+    detail += f", after dropping {dropped:,} with a missing value." if dropped else "."
+    widest = max(blueprint.layout, key=lambda term: len(term.places))
+    if len(widest.places) > 1:
+        detail += f" The term {quoted(widest.label)} alone makes {len(widest.places)} columns."
+    return Problem("too_few_rows", f"{detail} Add rows or remove terms.")

@@ -1,0 +1,40 @@
+"""A fitted model: the value that the client keeps."""
+
+from typing import NamedTuple
+
+from app.arrays import Floats
+from app.design.blueprint import Blueprint
+from app.errors import Problem
+from app.regression.bayes.posterior import Posterior
+from app.regression.covariance import Covariance
+from app.regression.solution import Solution
+from app.regression.triangle import Triangle
+
+
+class Model(NamedTuple):
+    blueprint: Blueprint
+    triangle: Triangle
+    ranges: Floats
+    """The least and then the greatest value of each of the blueprint's `ranged_inputs`."""
+    n_dropped: int
+    weighted: bool
+    solution: Solution
+    covariance: Covariance
+    posterior: Posterior | None = None
+
+    @property
+    def aliased_names(self) -> list[str]:
+        start = self.solution.design.start
+        return [self.blueprint.names[place - start] for place in self.solution.aliased]
+
+
+def require_least_squares(model: Model, purpose: str, instead: str = "") -> None:
+    if model.posterior is not None:
+        detail = f"This model is a posterior, and {purpose} takes a model from /fit or /merge."
+        raise Problem("posterior_model", f"{detail} {instead}".strip())
+
+
+def require_classical(model: Model, purpose: str) -> None:
+    if (estimator := model.covariance.estimator) != "classical":
+        detail = f"The model's covariance is {estimator}, but {purpose} needs the classical one."
+        raise Problem("robust_model", f"{detail} Fit it again without `covariance` or `cluster`.")

@@ -1,0 +1,146 @@
+"""How likely a study is to find each effect, and how many rows it needs."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.budget import claim
+from app.design.sample import Sample
+from app.errors import Notice, Problem
+from app.model.estimation import estimate
+from app.model.model import Model, require_classical, require_least_squares
+from app.model.notices import aliasing_notices
+from app.model.passes import claim_generated, over_blocks
+from app.model.scenario import Scenario
+from app.regression.power import exact_power, rows_for_power, sample_estimates
+from app.regression.solution import whiten
+from app.regression.triangle import Weighting, lengths
+from app.settings import settings
+
+_USUAL_REPLICATES = 2_000
+
+
+@dataclass
+class TermPower:
+    """The power of one coefficient's two-sided t-test, and how its estimate varies."""
+
+    term: str
+    """The design column's name."""
+    std_error: float | None
+    """The true standard error of its estimate."""
+    power: float | None
+    """The exact probability that the test rejects zero."""
+    rejection_rate: float | None
+    """Share of the replicates in which it did."""
+    coverage: float | None
+    """Share of the replicates whose confidence interval held the true coefficient."""
+    mean_estimate: float | None
+    """Mean of the estimate over the replicates."""
+    sd_estimate: float | None
+    """Standard deviation of the estimate over the replicates."""
+    n_for_power: int | None
+    """The fewest rows, spread as these are, that reach `target_power`. Null for no effect."""
+
+
+class Power(NamedTuple):
+    terms: list[TermPower]
+    effects: Floats
+    """Each coefficient in standard errors, with these rows."""
+    n: int
+    rank: int
+    replicates: int
+    notices: list[Notice]
+
+
+def find_power(
+    scenario: Scenario,
+    replicates: int | None,
+    level: float,
+    target: float,
+    seed: int,
+    generated: int,
+) -> Power:
+    if scenario.model is not None:
+        require_least_squares(scenario.model, "/power")
+        require_classical(scenario.model, "/power")
+    if not scenario.sigma > 0 or (
+        scenario.model
+        and scenario.model.solution.is_perfect
+        and scenario.sigma == scenario.model.solution.sigma
+    ):
+        raise Problem("bad_option", "Power needs noise: `sigma` must be above zero.")
+    n = len(scenario.rows.sample.positions)
+    if replicates is None:
+        replicates = max(
+            min(_USUAL_REPLICATES, (settings().max_generated_values - generated) // n), 1
+        )
+    claim_generated(generated + replicates * n, bytes_each=0)
+    claim(
+        memory=8 * n * (2 * scenario.blueprint.width + 12),
+        work=replicates * n * scenario.blueprint.width,
+    )
+    design = estimate(scenario.training(), with_response=False)
+    solution = design.solution
+    if not solution.residual_df or not solution.rank:
+        raise Problem(
+            "no_residual_df", f"A test needs more rows than coefficients, and there are {n}."
+        )
+    places = np.subtract(solution.kept, solution.design.start)
+    loadings = solution.loadings[list(solution.kept), :-1] * scenario.sigma
+    truth, expected = _targets(scenario, design)
+    errors = lengths(loadings, 1)
+    effects = expected / errors
+    if not np.isfinite(effects + errors).all():
+        raise OverflowError
+    figures = np.full((7, len(scenario.blueprint.names)), np.nan)
+    figures[:, places] = [
+        errors,
+        exact_power(effects, solution.residual_df, level),
+        *sample_estimates(
+            _orthonormal(scenario, design), loadings, expected, truth, replicates, level, seed
+        ),
+        rows_for_power(effects, n, solution.rank, level, target),
+    ]
+    terms = [
+        TermPower(name, *row, None if math.isnan(needed) else int(needed))  # type: ignore[call-arg]
+        for name, (*row, needed) in zip(scenario.blueprint.names, figures.T.tolist(), strict=True)
+    ]
+    all_effects = np.full(len(terms), np.nan)
+    all_effects[places] = effects
+    notices = scenario.notices + aliasing_notices(design)
+    if replicates == 1:
+        notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
+    return Power(terms, all_effects, n, solution.rank, replicates, notices)
+
+
+def _targets(scenario: Scenario, design: Model) -> tuple[Floats, Floats]:
+    """The kept coefficients as stated, and the means of their estimates."""
+    solution = design.solution
+    stated = np.zeros(design.blueprint.width)
+    stated[solution.design] = scenario.coefficients
+    kept, aliased = list(solution.kept), solution.aliased
+    if scenario.error_mean and not solution.spans_constant:
+        raise Problem(
+            "bad_option", "With `error_mean`, power needs a design that has an intercept."
+        )
+    # The kept columns absorb the aliased columns' effects, and the mean of the errors.
+    constant = scenario.error_mean + stated[aliased] @ solution.centre[aliased]
+    absorbed = solution.projections[:, aliased] @ stated[aliased]
+    if solution.intercept:
+        shift = solution.loadings[kept, :-1] @ absorbed
+        shift[0] += constant
+    else:
+        shift = solution.loadings[kept, :-1] @ (absorbed + constant * solution.projections[:, 0])
+    return stated[kept], stated[kept] + shift
+
+
+def _orthonormal(scenario: Scenario, design: Model) -> Floats:
+    def step(block: Floats, weighting: Weighting, _: Sample) -> Floats:
+        return weighting.whitened(whiten(design.solution, block))[:, :-1]
+
+    return np.vstack(
+        list(over_blocks(scenario.blueprint, scenario.rows, step, 1, with_response=False))
+    )

@@ -1,0 +1,181 @@
+"""Predictions for new rows, with their intervals, and their score if the response came too."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.design.blocks import input_values, response_values
+from app.design.reading import replay_reading
+from app.design.sample import HeldRows, Roles, Sample, checked_weights, complete_rows
+from app.errors import Notice, counted, listing
+from app.model.model import Model
+from app.model.notices import noise_notices, robust_notices
+from app.model.passes import claim_blocks, over_blocks
+from app.regression.bayes.posterior import marginals
+from app.regression.covariance import standard_errors
+from app.regression.solution import estimable, whiten
+from app.regression.student import critical_value
+from app.regression.triangle import Weighting
+from app.tables.table import Source, Table
+
+FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
+
+_NO_ROLES = Roles()
+_MIXTURE_ROWS = 2_000
+
+
+@dataclass
+class Score:
+    """How well the predictions did on the rows that carry the response."""
+
+    n: int
+    """Rows that have both a prediction and a response."""
+    rss: float
+    """Sum of their squared residuals, unweighted."""
+    rmse: float | None
+    """Root of their mean squared residual."""
+    coverage: float | None
+    """Share of those with a prediction interval whose response lies inside it."""
+
+
+class Prediction(NamedTuple):
+    model: Model
+    table: Table
+    figures: Floats
+    """A row for each of `FIGURES`, and then 1 where extrapolated. A column for each input row."""
+    observed: Floats | None
+    score: Score | None
+    notices: list[Notice]
+
+
+def predict(model: Model, source: Source, weights: str | None, level: float) -> Prediction:
+    blueprint = model.blueprint
+    sheet, _, wishes = replay_reading(source, blueprint, Roles(weights), with_response=False)
+    is_scored = all(name in sheet.names for name in blueprint.response_inputs)
+    table = sheet.read(blueprint.wishes | wishes if is_scored else wishes)
+    rows = _complete(table, blueprint.inputs)
+    precision = checked_weights(table, weights, "weight")
+    if precision is not None:
+        precision = np.where(precision > 0, precision, np.nan)[rows.sample.positions]
+        rows = rows._replace(sample=rows.sample._replace(precision=precision))
+    claim_blocks(blueprint, rows, copies=4, per_row=50)
+    products = (
+        1
+        if model.posterior is None
+        else 2 + 2e4 / blueprint.width**2 * len(model.posterior.weights)
+    )
+    parts = list(
+        over_blocks(blueprint, rows, partial(_figures, model, level), products, with_response=False)
+    )
+    found = parts[0] if len(parts) == 1 else np.hstack([np.empty((len(FIGURES) + 1, 0)), *parts])
+    notices = _notices(model, rows, found)
+    figures = rows.scattered(found)
+    if not is_scored:
+        return Prediction(model, table, figures, None, None, notices)
+    observed = _observed(model, table)
+    return Prediction(model, table, figures, observed, _score(figures, observed), notices)
+
+
+def intervals(model: Model, block: Floats, precision: Floats | None, level: float) -> list[Floats]:
+    """Each of `FIGURES`, for a block with zeros for its response. Overwrites the block."""
+    solution, posterior = model.solution, model.posterior
+    unit = math.nan if model.weighted else 1.0
+    if posterior is not None:
+        precision = np.full(len(block), unit) if precision is None else precision
+        pieces = [slice(at, at + _MIXTURE_ROWS) for at in range(0, len(block), _MIXTURE_ROWS)]
+        return list(
+            np.hstack([_credible(model, block[rows], precision[rows], level) for rows in pieces])
+        )
+    known = estimable(solution, block) if solution.rank < len(model.blueprint.names) else None
+    whitened = whiten(solution, block)
+    if known is not None:
+        whitened[~known] = np.nan
+    fit = 0.0 - whitened[:, -1]
+    error = standard_errors(solution, model.covariance, whitened[:, :-1])
+    noise = solution.sigma * unit if precision is None else solution.sigma / np.sqrt(precision)
+    critical = critical_value(model.covariance.df, level)
+    narrow, wide = error * critical, np.hypot(error, noise) * critical
+    return [fit, error, fit - narrow, fit + narrow, fit - wide, fit + wide]
+
+
+def _credible(model: Model, block: Floats, precision: Floats, level: float) -> list[Floats]:
+    assert model.posterior is not None
+    mean = marginals(model.solution, model.posterior, block)
+    new = marginals(model.solution, model.posterior, block, precision)
+    return [mean.locations @ mean.weights, mean.sd(), *mean.interval(level), *new.interval(level)]
+
+
+def _figures(
+    model: Model, level: float, block: Floats, weighting: Weighting, sample: Sample
+) -> Floats:
+    values, ranges = input_values(model.blueprint, sample, block).T, model.ranges
+    outside = np.logical_or.reduce((values < ranges[0]) | (values > ranges[1]), 1)
+    return np.array([*intervals(model, block, weighting.precision, level), outside])
+
+
+def _complete(table: Table, names: tuple[str, ...]) -> HeldRows:
+    if len(table.columns) > len(names):
+        table = table._replace(
+            columns={name: table.columns[name] for name in names if name in table.columns}
+        )
+    return complete_rows(table, _NO_ROLES)
+
+
+def _notices(model: Model, rows: HeldRows, figures: Floats) -> list[Notice]:
+    notices = [*rows.omissions.notices, *([] if model.posterior else noise_notices(model))]
+    *sums, extrapolated = np.add.reduce(figures, 1).tolist()
+    if rows.omissions.n_dropped:
+        message = f"{counted(rows.omissions.n_dropped, 'row')} with no value in"
+        notices.append(
+            Notice("missing_input", f"{message} {listing(rows.omissions.columns)} gave nulls.")
+        )
+    if extrapolated:
+        message = (
+            f"In {counted(int(extrapolated), 'row')}, a predictor lies outside its fitted range."
+        )
+        notices.append(Notice("extrapolation", message))
+    if math.isfinite(sum(sums)):
+        return notices
+    no_fit, no_error = np.isnan(figures[:2])
+    if np.isinf(figures).any() or (no_fit.any() and not model.solution.aliased):
+        raise OverflowError
+    if no_fit.any():
+        message = f"{counted(int(no_fit.sum()), 'row')} gave nulls: they depend on"
+        notices.append(
+            Notice(
+                "not_estimable",
+                f"{message} {listing(model.aliased_names)}, which the fit could not estimate.",
+            )
+        )
+    precision = rows.sample.precision
+    if model.weighted if precision is None else np.isnan(precision).any():
+        message = "A prediction interval needs the row's weight, above zero. Send `weights`."
+        notices.append(Notice("weights_needed", message))
+    if model.posterior is not None and no_error.any():
+        notices.append(
+            Notice("no_moment", "The posterior's tails are too heavy for it to have an sd.")
+        )
+    return notices + robust_notices(model, bool((no_error & ~no_fit).any()))
+
+
+def _observed(model: Model, table: Table) -> Floats:
+    rows = _complete(table, model.blueprint.response_inputs)
+    return rows.scattered(response_values(model.blueprint, rows.sample))
+
+
+def _score(figures: Floats, observed: Floats) -> Score:
+    residuals = observed - figures[0]
+    residuals = residuals[~np.isnan(residuals)]
+    low, high = figures[4:6]
+    has_interval = ~np.isnan(observed + low)
+    inside = ((low <= observed) & (observed <= high))[has_interval]
+    n, rss = len(residuals), float(residuals @ residuals)
+    if math.isinf(rss):
+        raise OverflowError
+    return Score(
+        n, rss, math.sqrt(rss / n) if n else None, float(inside.mean()) if len(inside) else None
+    )

@@ -1,0 +1,1 @@
+"""Results to text, CSV, Arrow and pictures."""

@@ -1,0 +1,55 @@
+"""Columns as CSV and as an Arrow stream."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from app.tables.labels import PLAIN_NUMBER, spell
+
+_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+
+
+def as_csv(columns: Mapping[str, Any]) -> bytes:
+    frame = _frame(columns).with_columns(_as_text(pl.col(pl.String)))
+    names = pl.select(_as_text(pl.lit(pl.Series(list(columns), dtype=pl.String)))).to_series()
+    buffer = io.BytesIO()
+    pl.DataFrame([names.to_list()], orient="row").write_csv(buffer, include_header=False)
+    frame.write_csv(buffer, include_header=False)
+    return buffer.getvalue()
+
+
+def as_arrow(columns: Mapping[str, Any]) -> bytes:
+    frame = _frame(columns)
+    frame.columns = list(columns)
+    buffer = io.BytesIO()
+    frame.write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
+    return buffer.getvalue()
+
+
+def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+    # Numbered, because polars reads a name such as ^a.*$ as a pattern.
+    return pl.DataFrame(
+        [_series(values).alias(str(place)) for place, values in enumerate(columns.values())]
+    )
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, np.ndarray):
+        return pl.Series(values, nan_to_null=True)
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if kinds <= {float, int} and all(
+        type(value) is not int or abs(value) < 2**53 for value in values
+    ):
+        return pl.Series(np.array(values, float), nan_to_null=True)
+    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
+
+
+def _as_text(cells: pl.Expr) -> pl.Expr:
+    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    runs = cells.str.contains(_FORMULA_START) & ~cells.str.contains(f"^{PLAIN_NUMBER}$")
+    return pl.when(runs).then(cells.str.replace("^", "'")).otherwise(cells)

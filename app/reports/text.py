@@ -1,0 +1,126 @@
+"""The summary that a statistician knows from R."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from app.errors import printable
+from app.model.extras import AnovaRow, Diagnostics
+from app.model.fitting import Coefficient, Fit
+from app.regression.summary import Summary
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+
+
+def summary_text(fit: Fit) -> str:
+    summary = fit.summary
+    sections = [[f"Formula: {printable(fit.model.blueprint.terms.text)}"]]
+    if summary.residual_quantiles is not None:
+        heading = "Weighted residuals:" if fit.model.weighted else "Residuals:"
+        quantiles = [_number(value, 4) for value in summary.residual_quantiles]
+        sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
+    robust = "" if summary.covariance == "classical" else f" ({summary.covariance} standard errors)"
+    sections.append(
+        [f"Coefficients{robust}:", *_coefficients(fit.coefficients, summary.level), "---", _LEGEND]
+    )
+    sections.append(_overall(summary))
+    if anova := fit.extras.get("anova"):
+        sections.append(_anova(anova))
+    if checks := fit.extras.get("diagnostics"):
+        sections.append(_diagnostics(checks))
+    if fit.notices:
+        sections.append([f"Warning ({notice.code}): {notice.message}" for notice in fit.notices])
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _coefficients(coefficients: Iterable[Coefficient], level: float) -> list[str]:
+    tail = 100 * (1 - level) / 2
+    rows = [
+        [
+            "",
+            "Estimate",
+            "Std. Error",
+            f"{tail:.6g} %",
+            f"{100 - tail:.6g} %",
+            "t value",
+            "Pr(>|t|)",
+        ]
+    ]
+    stars = [""]
+    for row in coefficients:
+        figures = (
+            _number(row.estimate),
+            _number(row.std_error, 4),
+            _number(row.conf_low, 5),
+            _number(row.conf_high, 5),
+        )
+        rows.append([row.term, *figures, _number(row.statistic, 4), _p_value(row.p_value)])
+        stars.append(
+            next(
+                (mark for bound, mark in _STARS if row.p_value is not None and row.p_value < bound),
+                "",
+            )
+        )
+    return [f"{line} {mark}".rstrip() for line, mark in zip(_aligned(rows, 1), stars, strict=True)]
+
+
+def _overall(summary: Summary) -> list[str]:
+    about = "" if summary.baseline == "mean" else " (about zero)"
+    sigma, plain, adjusted, statistic = (
+        _number(value, 4)
+        for value in (summary.sigma, summary.r_squared, summary.adj_r_squared, summary.f_statistic)
+    )
+    lines = [
+        f"Residual standard error: {sigma} on {summary.df_residual} degrees of freedom",
+        f"Multiple R-squared{about}: {plain}, Adjusted R-squared: {adjusted}",
+    ]
+    if summary.f_df is not None:
+        (first, second), p_value = summary.f_df, _p_value(summary.f_p_value)
+        lines.append(f"F-statistic: {statistic} on {first} and {second} DF, p-value: {p_value}")
+    return lines
+
+
+def _anova(anova: Iterable[AnovaRow]) -> list[str]:
+    rows = [["", "Df", "Sum Sq", "F value", "Pr(>F)"]]
+    for row in anova:
+        test = (
+            ["", ""]
+            if row.p_value is None
+            else [_number(row.f_statistic, 4), _p_value(row.p_value)]
+        )
+        rows.append([row.term, str(row.df), _number(row.sum_sq), *test])
+    return ["Analysis of variance:", *map(str.rstrip, _aligned(rows, 1))]
+
+
+def _diagnostics(checks: Diagnostics) -> list[str]:
+    lines = []
+    for name, test in (
+        ("Breusch-Pagan", checks.breusch_pagan),
+        ("Jarque-Bera", checks.jarque_bera),
+    ):
+        if test is not None:
+            statistic, p_value = _number(test.statistic, 4), _p_value(test.p_value)
+            lines.append(f"{name}: {statistic} on {test.df} DF, p-value: {p_value}")
+    lines.append(f"Durbin-Watson: {_number(checks.durbin_watson, 4)}")
+    return [*lines, f"Condition number: {_number(checks.condition_number, 4)}"]
+
+
+def _aligned(rows: Sequence[Sequence[str]], names: int) -> list[str]:
+    """The first `names` columns go to the left, and the figures to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[k]) if k < names else cell.rjust(widths[k])
+            for k, cell in enumerate(row)
+        )
+        for row in cells
+    ]
+
+
+def _number(value: float | None, digits: int = 6) -> str:
+    return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def _p_value(value: float | None) -> str:
+    return "<2e-16" if value is not None and value < 2e-16 else _number(value, 3)
