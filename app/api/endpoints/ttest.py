@@ -53,7 +53,7 @@ class MeansAnswer(Answer):
     conf_high: float | None
     """The upper end of that interval. Null if it is open."""
     cohens_d: float
-    """`estimate - mu` over the sd of x or the differences, or the pooled or mean variance's root."""
+    """`estimate - mu` over the sd: of x, of the differences, pooled, or of the mean variance."""
     warnings: Warnings
 
 

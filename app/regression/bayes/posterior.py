@@ -93,7 +93,7 @@ def sigma_quantiles(posterior: Posterior, level: float) -> Floats:
     tail = (1 - level) / 2
     if posterior.ascent is not None:
         margin = math.sqrt(posterior.ascent.variance) * float(ndtri(tail))
-        return math.exp(posterior.ascent.mean) * np.exp(np.array([margin, 0, -margin], float))
+        return np.array([math.exp(posterior.ascent.mean + side * margin) for side in (1, 0, -1)])
     if (grid := posterior.grid) is None:
         shape = posterior.df / 2
         gammas = np.array([*gammainccinv(shape, [tail, 0.5]), gammaincinv(shape, tail)])
