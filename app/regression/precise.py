@@ -18,8 +18,9 @@ def precise_product(left: Floats, right: Floats) -> Pair:
     # Powers of two balance the units of the terms in each sum, and change no digit.
     sizes, inner = np.frexp(np.abs(left).max(axis=0))
     left, right = np.ldexp(left, -inner), np.ldexp(right * (sizes != 0)[:, None], inner[:, None])
-    outer = np.frexp(np.abs(right).max(axis=0))[1]
-    right = np.ldexp(right, -outer)
+    by_row = np.frexp(np.abs(left).max(axis=1, keepdims=True))[1]
+    by_column = np.frexp(np.abs(right).max(axis=0))[1]
+    left, right, outer = np.ldexp(left, -by_row), np.ldexp(right, -by_column), by_row + by_column
     bits = (53 - math.ceil(math.log2(len(right) + 1))) // 2
     left_1, left_2, left_rest = _slices(left, bits)
     right_1, right_2, right_rest = _slices(right, bits)

@@ -57,14 +57,12 @@ def rebase(
 ) -> Rebased:
     mass = weighting.mass()
     high, low = precise_product(block, solution.loadings)
-    weighted, weighted_low = (
-        part[:, -1:] * (1 if mass is None else mass[:, None]) for part in (high, low)
-    )
-    gradient, error = precise_product(high.T, weighted)
-    error += low.T @ weighted + high.T @ weighted_low
+    residual, residual_low = (part[:, -1] * (1 if mass is None else mass) for part in (high, low))
+    gradient, error = (part[:, 0] for part in precise_product(high.T[:-1], residual[:, None]))
+    error += low.T[:-1] @ residual + high.T[:-1] @ residual_low
     block -= np.append(solution.centre[:-1], response_centre)
     rows = np.vstack([high.T, block.T]).T
-    return Rebased(upper_factor(scaled_rows(rows, mass)), gradient[:-1, 0], error[:-1, 0])
+    return Rebased(upper_factor(scaled_rows(rows, mass)), gradient, error)
 
 
 def refine(solution: Solution, parts: Iterable[Rebased]) -> Refinement:

@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+from tests.samples import SIX, study
+from tests.service import ROOT, answer, codes, column
+
+LECTURE = (ROOT / "tests/data/lecture.csv").read_bytes()
+
+
+def test_the_lecture_gives_its_published_table(api):
+    result = answer(api.send_file("/fit", LECTURE, formula="y ~ x"))
+    table, summary = result["coefficients"], result["summary"]
+    assert column(table, "estimate").round(5).tolist() == [2.01015, 0.55023]
+    assert column(table, "std_error").round(5).tolist() == [0.05581, 0.05103]
+    assert column(table, "statistic").round(2).tolist() == [36.02, 10.78]
+    assert (round(summary["sigma"], 4), summary["df_residual"]) == (0.5487, 98)
+    assert (round(summary["r_squared"], 4), round(summary["f_statistic"], 1)) == (0.5427, 116.3)
+    assert result["warnings"] == []
+
+
+def test_the_text_summary_is_the_familiar_one(api):
+    text = api.send_file("/fit", LECTURE, accept="text/plain", formula="y ~ x").text
+    slope = next(line for line in text.splitlines() if line.startswith("x "))
+    assert slope.split() == [
+        "x",
+        "0.550235",
+        "0.05103",
+        "0.44898",
+        "0.65149",
+        "10.78",
+        "<2e-16",
+        "***",
+    ]
+    assert "Residual standard error: 0.5487 on 98 degrees of freedom" in text
+    assert "F-statistic: 116.3 on 1 and 98 DF" in text
+
+
+def test_a_level_cannot_put_control_codes_into_the_text_summary(api):
+    data = SIX | {"g": ["a", "b\x1b[2J\n"] * 3}
+    text = api.send_json("/fit", accept="text/plain", formula="y ~ g", data=data).text
+    assert "g[b\\x1b[2J\\n]" in text
+
+
+@pytest.mark.parametrize("n", [60, 150_000], ids=["one block", "many blocks"])
+def test_every_figure_matches_statsmodels(api, n):
+    data = study(n)
+    result = api.fit("y ~ g + x + z", data, weights="w", level=0.9, include=["vcov"])
+    peer = smf.wls("y ~ g + x + z", pd.DataFrame(data), weights=data["w"]).fit()
+    table, summary = result["coefficients"], result["summary"]
+    assert_allclose(column(table, "estimate"), peer.params, 1e-9)
+    assert_allclose(column(table, "p_value"), peer.pvalues, 1e-7, 1e-300)
+    assert_allclose(column(table, "conf_low"), peer.conf_int(0.1)[0], 1e-9)
+    assert_allclose(result["vcov"], peer.cov_params(), 1e-8)
+    assert [row["significant"] for row in table] == list(peer.pvalues < 0.1)
+    ours = [
+        summary[name]
+        for name in ("rss", "r_squared", "adj_r_squared", "f_statistic", "log_likelihood", "aic")
+    ]
+    assert_allclose(
+        ours,
+        [peer.ssr, peer.rsquared, peer.rsquared_adj, peer.fvalue, peer.llf, peer.aic + 2],
+        1e-9,
+    )
+    assert_allclose(summary["residual_quantiles"], np.quantile(peer.wresid, np.arange(5) / 4), 1e-7)
+
+
+def test_the_forms_of_data_agree(api):
+    matrix = np.array([SIX["x"], SIX["z"]]).T
+    records = pd.DataFrame(SIX).to_dict("records")
+    as_text = SIX | {"x": [str(value) for value in SIX["x"]]}
+    fits = [
+        api.fit(X=matrix, y=SIX["y"], names=["x", "z"]),
+        api.fit(X=np.c_[np.ones(6), matrix], y=SIX["y"], names=["one", "x", "z"]),
+        api.fit("y ~ x + z", records),
+        api.fit("y ~ x + z", as_text),
+    ]
+    assert [fit["coefficients"] for fit in fits] == [api.fit("y ~ x + z", SIX)["coefficients"]] * 4
+
+
+def test_rows_with_a_missing_value_are_dropped_only_for_the_columns_in_use(api):
+    data = SIX | {"x": [None, *SIX["x"][1:]], "z": [None] * 6, "junk": [{}]}
+    result = api.fit("y ~ x", data)
+    assert (result["summary"]["n"], result["summary"]["n_dropped"], codes(result)) == (
+        5,
+        1,
+        ["rows_dropped"],
+    )
+    assert_allclose(
+        column(result["coefficients"], "estimate")[::-1],
+        np.polyfit(SIX["x"][1:], SIX["y"][1:], 1),
+        atol=1e-12,
+    )
+    assert api.fit(X=[[x] for x in data["x"]], y=SIX["y"])["summary"] == result["summary"]
+    assert "'x' has no value on row 1" in api.refused(
+        "/fit", formula="y ~ x", data=data, missing="error"
+    )
+
+
+def test_iso_dates_are_days_in_utc(api):
+    days = [
+        "1970-01-02",
+        "1970-01-03T00:00:00Z",
+        "1970-01-04T02:00+02:00",
+        "1970-01-05",
+        "1970-01-06",
+        "1970-01-07",
+    ]
+    assert (
+        api.fit("y ~ x", SIX | {"x": days})["coefficients"] == api.fit("y ~ x", SIX)["coefficients"]
+    )
+
+
+def test_json_is_read_exactly(api):
+    result = api.fit("y ~ g", SIX | {"g": ["NA", "Na", " NA"] * 2})
+    assert [row["term"] for row in result["coefficients"]] == ["(Intercept)", "g[NA]", "g[Na]"]
+    assert codes(result) == ["similar_levels"]
+
+
+def test_long_whole_numbers_keep_their_digits(api):
+    ids = [2**60 + place % 3 for place in range(6)]
+    assert api.fit("y ~ x", SIX, cluster=ids)["summary"]["f_df"] == [1, 2]
+    body = b'{"X": [1e21, 2000000000000000000000, 3e21], "y": [1, 2, 4]}'
+    result = answer(api.post("/fit", content=body, headers={"content-type": "application/json"}))
+    assert result["coefficients"][1]["estimate"] == pytest.approx(1.5e-21, abs=0)
+
+
+def test_a_design_that_spans_a_constant_is_judged_against_the_mean(api):
+    cells, usual = api.fit("y ~ 0 + g", SIX)["summary"], api.fit("y ~ g", SIX)["summary"]
+    assert (cells["baseline"], cells["f_df"]) == ("mean", [2, 3])
+    assert cells["r_squared"] == pytest.approx(usual["r_squared"])
+    assert api.fit("y ~ 0 + x", SIX)["summary"]["baseline"] == "zero"

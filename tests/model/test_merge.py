@@ -1,0 +1,38 @@
+import pytest
+
+from tests.samples import SIX, study
+from tests.service import codes
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ({"formula": "y ~ g + x"}, "their formulas"),
+        ({"levels": {"g": ["c", "b", "a"]}}, "the levels of 'g'"),
+        ({"data": study()}, "what 'center(x)' learned"),
+        ({"weights": "z"}, "weights"),
+        ({"covariance": "HC0"}, "HC0"),
+    ],
+)
+def test_different_designs_are_told_their_difference(api, other, words):
+    request = {"formula": "y ~ g + center(x)", "data": SIX}
+    models = [api.fit(**request)["model"], api.fit(**request | other)["model"]]
+    assert words in api.refused("/merge", models=models)
+
+
+def test_a_model_given_twice_counts_twice_and_gets_a_warning(api):
+    result = api.call("/merge", models=[api.fit("y ~ x", SIX)["model"]] * 2)
+    assert (result["summary"]["n"], codes(result)) == (12, ["duplicate_model"])
+    assert result["summary"]["residual_quantiles"] is None
+
+
+def test_a_matrix_model_takes_shards_as_matrices(api):
+    first = api.fit(X=SIX["x"][:5], y=SIX["y"][:5])["model"]
+    second = api.fit(like=first, X=SIX["x"][5:], y=SIX["y"][5:])["model"]
+    merged = api.call("/merge", models=[first, second])["summary"]
+    assert merged["rss"] == pytest.approx(api.fit("y ~ x", SIX)["summary"]["rss"])
+
+
+def test_like_takes_the_place_of_the_formula(api):
+    model = api.fit("y ~ x", SIX)["model"]
+    assert "fixed by the model" in api.refused("/fit", like=model, formula="y ~ z", data=SIX)

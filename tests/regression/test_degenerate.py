@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.samples import SIX, study
+from tests.service import codes, column
+
+x, y, z = (np.array(SIX[name]) for name in "xyz")
+CELSIUS = np.array([11.3, 14.9, 19.1, 22.7, 25.3, 31.7])
+
+
+def nulls(result, name):
+    return [row[name] is None for row in result["coefficients"]]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [CELSIUS, z, CELSIUS * 1.8 + 32],
+        [1.7e9 + CELSIUS, z / 10, 1.7e9 + CELSIUS + z / 10],
+        [1.7e9 + CELSIUS, 1.7e9 + CELSIUS + z / 10, z / 10],
+        [x / 7, z / 3, [float(f"{value:.15g}") for value in x / 7 + z / 3]],
+        [x, z, [0.1 + 0.2, 0.3] * 3],
+        [x, z, np.zeros(6)],
+    ],
+    ids=["fahrenheit", "end time", "duration", "saved to 15 digits", "constant", "zeros"],
+)
+def test_a_column_that_earlier_ones_determine_keeps_its_row_with_nulls(api, columns):
+    result = api.fit(X=np.transpose(columns), y=y)
+    assert (nulls(result, "estimate"), codes(result)) == ([False] * 3 + [True], ["aliased"])
+    assert "'x3'" in result["warnings"][0]["message"]
+    assert result["summary"]["rss"] == pytest.approx(
+        api.fit(X=np.transpose(columns[:2]), y=y)["summary"]["rss"]
+    )
+    fitted = api.call("/predict", model=result["model"], X=np.transpose(columns))
+    assert fitted["warnings"] == []
+
+
+def test_the_warning_names_the_columns_that_determine_it(api):
+    message = api.fit("y ~ x + z + I(2 * x + 1)", SIX)["warnings"][0]["message"]
+    assert message.endswith("'I(2 * x + 1)' follows from 'x'.")
+
+
+def test_dummies_that_add_up_are_aliased_however_many_rows(api):
+    result = api.fit("y ~ g:h", study(300_000))
+    assert nulls(result, "estimate") == [False] * 6 + [True]
+
+
+def test_an_aliased_fit_predicts_only_what_it_can_estimate(api):
+    data = {"y": SIX["y"], "a": list("ppqqpp"), "b": list("uuuuvv")}
+    model = api.fit("y ~ a * b", data)["model"]
+    result = api.call("/predict", model=model, data={"a": ["p", "q"], "b": ["v", "v"]})
+    assert (result["predictions"]["fit"], codes(result)) == (
+        [pytest.approx(11.05), None],
+        ["not_estimable"],
+    )
+    assert "row 1" in api.refused("/simulate", model=model, data={"a": ["q"], "b": ["v"]})
+
+
+@pytest.mark.parametrize("covariance", ["classical", "HC3"])
+def test_rounding_noise_is_never_significant(api, covariance):
+    result = api.fit(X=np.c_[CELSIUS, z], y=0.7 + 0.3 * CELSIUS, covariance=covariance)
+    assert_allclose(column(result["coefficients"], "estimate"), [0.7, 0.3, 0], atol=1e-14)
+    assert all(nulls(result, "p_value") + nulls(result, "significant"))
+    assert (result["summary"]["f_statistic"], codes(result)) == (None, ["perfect_fit"])
+
+
+def test_small_but_real_noise_is_not_taken_for_rounding(api):
+    assert codes(api.fit(X=x, y=x + 1e-12 * z)) == []
+
+
+def test_a_constant_response_has_no_tests_and_no_r_squared(api):
+    result = api.fit(X=x, y=[0.1 + 0.2, 0.3] * 3)
+    assert (result["summary"]["r_squared"], codes(result)) == (None, ["constant_response"])
+    assert all(nulls(result, "statistic"))
+
+
+def test_as_many_rows_as_coefficients_give_estimates_alone(api):
+    result = api.fit(X=[1, 2], y=[3, 5], include=["vcov", "rows", "anova", "diagnostics"])
+    assert_allclose(column(result["coefficients"], "estimate"), [1, 2])
+    assert (nulls(result, "std_error"), codes(result)) == ([True, True], ["no_residual_df"])
+
+
+@pytest.mark.parametrize("covariance", ["HC2", "HC3"])
+def test_leverage_one_voids_only_what_rests_on_that_row(api, covariance):
+    result = api.fit(X=[0, 0, 0, 0, 0, 1], y=y, covariance=covariance)
+    others = api.fit("y ~ 1", {"y": y[:5]}, covariance=covariance)["coefficients"][0]["std_error"]
+    assert [row["std_error"] for row in result["coefficients"]] == [pytest.approx(others), None]
+    assert (result["summary"]["f_statistic"], codes(result)) == (None, ["leverage_one"])
+    predicted = api.call("/predict", model=result["model"], X=[0, 1])
+    assert (predicted["predictions"]["std_error"], codes(predicted)) == (
+        [pytest.approx(others), None],
+        ["leverage_one"],
+    )
+
+
+def test_a_singular_covariance_voids_only_what_needs_its_inverse(api):
+    absorbed = api.fit("y ~ g", SIX, cluster="g")
+    assert all(nulls(absorbed, "std_error"))
+    result = api.fit("y ~ x + z", SIX, cluster=list("aaabbb"))
+    assert not any(nulls(result, "std_error"))
+    assert (result["summary"]["f_statistic"], codes(result)) == (
+        None,
+        ["few_clusters", "singular_covariance"],
+    )
