@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from app.api.fields.base import Answer, Request
+from app.api.fields.pictures import PictureRequest
 from app.api.fields.rows import FileRequest
-from app.api.http.media import ARROW_STREAM, CSV, JSON
+from app.api.http.media import ARROW_STREAM, CSV, JSON, PNG, SVG
 from app.errors import Notice
+from app.reports.pictures.chart import Chart
 
 
 class Outcome(Protocol):
@@ -17,6 +19,7 @@ class Outcome(Protocol):
 
 
 R = TypeVar("R", bound=Request)
+P = TypeVar("P", bound=PictureRequest)
 O = TypeVar("O", bound=Outcome)  # noqa: E741
 
 View = Callable[[R, O], bytes]
@@ -55,3 +58,12 @@ def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[
         return tabular.as_arrow(columns(request, outcome))
 
     return {CSV: as_csv, ARROW_STREAM: as_arrow}
+
+
+def picture_views(chart: Callable[[P, O], Chart]) -> dict[str, View[P, O]]:
+    def draw(form: Literal["svg", "png"], request: P, outcome: O) -> bytes:
+        from app.reports.pictures.layout import render  # loads matplotlib
+
+        return render(chart(request, outcome), request.width, form)
+
+    return {SVG: partial(draw, "svg"), PNG: partial(draw, "png")}

@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint, table_views
+from app.api.endpoint import Endpoint, picture_views, table_views
 from app.api.fields.arrays import LabelsOrName, NumberList, NumberRows, NumbersOrName, Vector
 from app.api.fields.base import Answer, Level, ModelString, Request, Warnings, Whole
+from app.api.fields.pictures import PredictorPictureRequest, TermPictureRequest
 from app.api.fields.rows import DesignRequest
+from app.api.fields.scenario import NumberPerTerm
 from app.api.http.media import TEXT
 from app.errors import Problem
 from app.model.codec import decode, encode
@@ -16,6 +18,10 @@ from app.model.fitting import Coefficient, Extra, Fit, FitOptions, choose_estima
 from app.model.training import Specification, prepare
 from app.regression.covariance import Estimator
 from app.regression.summary import Summary
+from app.reports.pictures import residuals
+from app.reports.pictures.chart import Chart
+from app.reports.pictures.lines import MOST_RIVALS, fit_chart
+from app.reports.pictures.terms import coefficients_chart
 from app.reports.text import summary_text
 from app.tables.table import Source
 
@@ -30,7 +36,18 @@ class ReportRequest(Request):
     """1 tests each term after those before it. 2 tests it after all that do not contain it."""
 
 
-class FitRequest(ReportRequest, DesignRequest):
+class PlotRequest(TermPictureRequest, PredictorPictureRequest):
+    """Which picture of a fit to draw, when `Accept` asks for one."""
+
+    plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients"] = "fit"
+    """For a picture: which one."""
+    lines: Annotated[list[NumberPerTerm], Field(max_length=MOST_RIVALS)] | None = None
+    """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
+    segments: bool = False
+    """For the `fit` picture: whether to draw each residual, from its point to the line."""
+
+
+class FitRequest(PlotRequest, ReportRequest, DesignRequest):
     """A formula with `data` or a file, or else `X` and `y`."""
 
     y: Vector | None = None
@@ -132,6 +149,27 @@ def _columns(_: FitRequest, result: Fit) -> dict[str, list[Any]]:
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
+def _chart(request: FitRequest, result: Fit) -> Chart:
+    match request.plot:
+        case "fit":
+            return fit_chart(result, request.choice(), request.lines or (), request.segments)
+        case "residuals":
+            return residuals.residuals_chart(result)
+        case "histogram":
+            return residuals.histogram_chart(result)
+        case "qq":
+            return residuals.qq_chart(result)
+        case "leverage":
+            return residuals.leverage_chart(result)
+        case "coefficients":
+            return coefficients_chart(result, request.terms)
+
+
 ENDPOINT = Endpoint(
-    "/fit", "Fit a model", FitRequest, compute, answer, {TEXT: as_text, **table_views(_columns)}
+    "/fit",
+    "Fit a model",
+    FitRequest,
+    compute,
+    answer,
+    {TEXT: as_text, **table_views(_columns), **picture_views(_chart)},
 )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from app.api.endpoint import Endpoint
+from app.api.endpoint import Endpoint, picture_views
 from app.api.fields.arrays import ColumnLists, NumberList
 from app.api.fields.base import (
     Answer,
@@ -18,6 +18,7 @@ from app.api.fields.base import (
     Whole,
     chosen_seed,
 )
+from app.api.fields.pictures import TermPictureRequest
 from app.api.fields.scenario import NumberPerTerm
 from app.model.by_term import in_design_order
 from app.model.codec import decode, encode
@@ -31,6 +32,8 @@ from app.model.posterior import (
 )
 from app.model.priors import posterior_of
 from app.regression.bayes.posterior import Method, Prior
+from app.reports.pictures.chart import Chart
+from app.reports.pictures.terms import posterior_chart
 
 PriorMean = Annotated[
     float | NumberPerTerm,
@@ -93,7 +96,7 @@ def _reference_by_default(prior: Any) -> Any:
     return {"kind": "reference"} if prior in (None, {}) else prior
 
 
-class PosteriorRequest(Request):
+class PosteriorRequest(TermPictureRequest):
     """A model with the classical covariance, and what was believed before its data."""
 
     model: ModelString
@@ -181,4 +184,15 @@ def answer(request: PosteriorRequest, result: Beliefs) -> PosteriorAnswer:
     )
 
 
-ENDPOINT = Endpoint("/posterior", "Find the Bayesian posterior", PosteriorRequest, compute, answer)
+def _chart(request: PosteriorRequest, result: Beliefs) -> Chart:
+    return posterior_chart(result, request.terms, request.level)
+
+
+ENDPOINT = Endpoint(
+    "/posterior",
+    "Find the Bayesian posterior",
+    PosteriorRequest,
+    compute,
+    answer,
+    picture_views(_chart),
+)

@@ -4,14 +4,17 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint
+from app.api.endpoint import Endpoint, picture_views
 from app.api.fields.base import Answer, Level, UsedSeed, Warnings, Whole
+from app.api.fields.pictures import TermPictureRequest
 from app.api.fields.scenario import ScenarioRequest
 from app.errors import Notice
 from app.model.power import Power, TermPower, find_power
+from app.reports.pictures.chart import Chart
+from app.reports.pictures.terms import power_chart
 
 
-class PowerRequest(ScenarioRequest):
+class PowerRequest(TermPictureRequest, ScenarioRequest):
     """What `/simulate` takes, and the power to reach."""
 
     replicates: Annotated[int, Field(ge=1, le=2**53), Whole] | None = None
@@ -62,4 +65,10 @@ def answer(_: PowerRequest, result: Planned) -> PowerAnswer:
     )
 
 
-ENDPOINT = Endpoint("/power", "Find power and sample size", PowerRequest, compute, answer)
+def _chart(request: PowerRequest, result: Planned) -> Chart:
+    return power_chart(result.power, request.terms, request.level, request.target_power)
+
+
+ENDPOINT = Endpoint(
+    "/power", "Find power and sample size", PowerRequest, compute, answer, picture_views(_chart)
+)

@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from app.api.endpoint import Endpoint, table_views
+from app.api.endpoint import Endpoint, picture_views, table_views
 from app.api.fields.arrays import FlagList, NumberList, Vector
 from app.api.fields.base import Answer, Level, ModelString, Warnings
+from app.api.fields.pictures import PredictorPictureRequest
 from app.api.fields.rows import RowsRequest
 from app.formula.syntax import label
 from app.model.codec import decode
 from app.model.prediction import FIGURES, Prediction, Score, predict
+from app.reports.pictures.chart import Chart
+from app.reports.pictures.lines import prediction_chart
 
 
-class PredictRequest(RowsRequest):
+class PredictRequest(PredictorPictureRequest, RowsRequest):
     """A model, and new rows as `X`, as `data` or as a file."""
 
     model: ModelString
@@ -90,6 +93,15 @@ def _columns(_: PredictRequest, result: Prediction) -> dict[str, Any]:
     return columns
 
 
+def _chart(request: PredictRequest, result: Prediction) -> Chart:
+    return prediction_chart(result, request.choice(), request.level)
+
+
 ENDPOINT = Endpoint(
-    "/predict", "Predict new rows", PredictRequest, compute, answer, table_views(_columns)
+    "/predict",
+    "Predict new rows",
+    PredictRequest,
+    compute,
+    answer,
+    table_views(_columns) | picture_views(_chart),
 )

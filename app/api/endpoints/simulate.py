@@ -4,17 +4,20 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint, table_views
+from app.api.endpoint import Endpoint, picture_views, table_views
 from app.api.fields.arrays import ColumnLists, NumberList, NumberRows
 from app.api.fields.base import Answer, UsedSeed, Warnings, Whole
+from app.api.fields.pictures import PredictorPictureRequest
 from app.api.fields.scenario import ScenarioRequest
 from app.errors import Notice
 from app.model.dataset import dataset_columns
 from app.model.simulation import Simulation, simulate
+from app.reports.pictures.chart import Chart
+from app.reports.pictures.lines import simulation_chart
 from app.tables.json_table import Values
 
 
-class SimulateRequest(ScenarioRequest):
+class SimulateRequest(PredictorPictureRequest, ScenarioRequest):
     """Rows, and either `coefficients` with `sigma` or a `model`."""
 
     replicates: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
@@ -119,6 +122,15 @@ def _columns(_: SimulateRequest, result: Simulated) -> dict[str, Values]:
     return dataset_columns(result.simulation)
 
 
+def _chart(request: SimulateRequest, result: Simulated) -> Chart:
+    return simulation_chart(result.simulation, request.choice(), result.seed)
+
+
 ENDPOINT = Endpoint(
-    "/simulate", "Draw data from a model", SimulateRequest, compute, answer, table_views(_columns)
+    "/simulate",
+    "Draw data from a model",
+    SimulateRequest,
+    compute,
+    answer,
+    table_views(_columns) | picture_views(_chart),
 )

@@ -1,0 +1,1 @@
+"""The numbers behind each picture, so that drawing does no statistics."""

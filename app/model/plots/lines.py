@@ -1,0 +1,82 @@
+"""The line of a fit with its bands and rivals, and the true line of a simulation."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.design.sample import HeldRows
+from app.model.by_term import ByTerm, in_design_order
+from app.model.fitting import Fit
+from app.model.model import Model
+from app.model.plots.aspect import Choice
+from app.model.plots.section import Section, mean_of, section
+from app.model.prediction import intervals
+from app.model.simulation import Simulation
+from app.regression.solution import coordinates, departures
+from app.tables.table import Numbers
+
+
+class Rival(NamedTuple):
+    """A line with other coefficients than the fit's."""
+
+    coefficients: Floats
+    means: Floats
+    rss: float
+
+
+class FittedLine(NamedTuple):
+    section: Section
+    figures: Floats
+    """A row for each of a prediction's `FIGURES`, and a column for each place of the trace."""
+    weight: float | None
+    """In a weighted fit, that of the row which the prediction band is for."""
+    rivals: list[Rival]
+
+
+def fitted_line(fit: Fit, choice: Choice, lines: Sequence[ByTerm]) -> FittedLine:
+    model, rows = fit.model, fitted_rows(fit)
+    stated = [in_design_order(line, model.blueprint.names, "lines") for line in lines]
+    cut = section(model.blueprint, rows, model.solution.coefficients, choice)
+    rivals = [Rival(line, mean_of(cut.block, line), _rss(model, line)) for line in stated]
+    weight = None if rows.sample.precision is None else float(np.median(rows.sample.precision))
+    precision = None if weight is None else np.full(len(cut.block), weight)
+    figures = intervals(model, _made_estimable(model, cut.block), precision, fit.summary.level)
+    return FittedLine(cut, np.array(figures), weight, rivals)
+
+
+def true_line(simulation: Simulation, choice: Choice) -> tuple[Section, Floats]:
+    """The drawn rows, and the true mean at the places of their trace."""
+    blueprint, rows = simulation.scenario.blueprint, simulation.scenario.rows
+    drawn = Numbers(simulation.responses[0][~np.isnan(simulation.mean)], True)
+    sample = rows.sample._replace(columns=rows.sample.columns | {blueprint.terms.drawn_name: drawn})
+    coefficients = np.nan_to_num(simulation.coefficients)
+    cut = section(blueprint, rows._replace(sample=sample), coefficients, choice)
+    return cut, mean_of(cut.block, coefficients)
+
+
+def fitted_rows(fit: Fit) -> HeldRows:
+    assert fit.training is not None
+    assert isinstance(fit.training.rows, HeldRows)
+    return fit.training.rows
+
+
+def _made_estimable(model: Model, block: Floats) -> Floats:
+    """An aliased column cannot be held while the columns that fix it move, so it follows them."""
+    solution, block = model.solution, block.copy()
+    if solution.aliased:
+        whitened = coordinates(solution, block) @ solution.transform[:, :-1]
+        block[:, solution.aliased] -= departures(solution, block, whitened)
+    return block
+
+
+def _rss(model: Model, coefficients: Floats) -> float:
+    """The squared length of y - X b, read from the triangle of the shifted columns."""
+    combination = np.zeros(model.blueprint.width)
+    combination[model.solution.design], combination[-1] = -coefficients, 1
+    combination[0] += model.triangle.centre @ combination
+    residuals = model.triangle.factor @ combination
+    if not np.isfinite(rss := float(residuals @ residuals)):
+        raise OverflowError
+    return rss
