@@ -65,7 +65,7 @@ def mean_marks(aspect: Aspect, trace: Trace, means: Floats, ink: Ink) -> list[Ma
     axis = predictor_axis(aspect) if not trace.is_curve else None
     for group in np.unique(trace.groups).tolist():
         own = trace.groups == group
-        usual = _darker(COLOURS[group]) if aspect.group_names else BLACK
+        usual = darker(COLOURS[group]) if aspect.group_names else BLACK
         coloured = ink._replace(colour=ink.colour or usual)
         if axis is None:
             marks.append(Line(x[own], means[own], coloured))
@@ -110,19 +110,19 @@ def _narrow(trace: Trace, x: Floats, ends: Floats, colour: str) -> list[Mark]:
     if trace.is_curve:
         return [Area(x, ends[0], ends[1], Ink(colour, 0.27))]
     width = 8 if len(trace.x) <= _FEW_BARS else 3.5
-    return [strokes((x, ends[0]), (x, ends[1]), Ink(_darker(colour), 0.4, width))]
+    return [strokes((x, ends[0]), (x, ends[1]), Ink(darker(colour), 0.4, width))]
 
 
 def _wide(aspect: Aspect, trace: Trace, x: Floats, ends: Floats, colour: str) -> list[Mark]:
     """The interval of a new row."""
     if not trace.is_curve:
         width = 1.2 if len(trace.x) <= _FEW_BARS else 0.5
-        return [strokes((x, ends[0]), (x, ends[1]), Ink(_darker(colour), 0.8, width))]
-    edges: list[Mark] = [Line(x, end, Ink(_darker(colour), 0.8, 0.8, (4, 3))) for end in ends]
+        return [strokes((x, ends[0]), (x, ends[1]), Ink(darker(colour), 0.8, width))]
+    edges: list[Mark] = [Line(x, end, Ink(darker(colour), 0.8, 0.8, (4, 3))) for end in ends]
     # Several wide fills would blend into mud.
     return edges if aspect.group_names else [Area(x, ends[0], ends[1], Ink(colour, 0.08)), *edges]
 
 
-def _darker(colour: str) -> str:
+def darker(colour: str) -> str:
     """So that a line shows on top of very many points of its group."""
     return "#" + bytes(part * 3 // 4 for part in bytes.fromhex(colour[1:])).hex()

@@ -7,7 +7,7 @@ spines, which take several times as long as the picture itself.
 # The renderers have no type annotations.
 # mypy: allow-untyped-calls
 
-from io import BytesIO, StringIO
+from io import StringIO
 from typing import Literal, NamedTuple
 
 import matplotlib
@@ -17,7 +17,6 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.image import imsave
 from matplotlib.markers import MarkerStyle
 from matplotlib.path import Path
 from matplotlib.text import Text
@@ -27,6 +26,7 @@ from numpy.typing import NDArray
 from app.arrays import Floats
 from app.reports.pictures.chart import WHITE, Ink
 from app.reports.pictures.lettering import Style, font
+from app.reports.pictures.png import png_file
 
 Format = Literal["svg", "png"]
 
@@ -120,10 +120,7 @@ class Canvas:
         if isinstance(self._renderer, RendererSVG):
             self._renderer.finalize()
             return self._svg.getvalue().encode()
-        png = BytesIO()
-        options = {"compress_level": 3}
-        imsave(png, self._renderer.buffer_rgba(), format="png", dpi=144, pil_kwargs=options)
-        return png.getvalue()
+        return png_file(np.asarray(self._renderer.buffer_rgba()))
 
     def _pen(self, ink: Ink, width: float, clip: Box | None = None) -> GraphicsContextBase:
         pen = self._renderer.new_gc()

@@ -94,7 +94,8 @@ class Chart(NamedTuple):
 def strokes(start: tuple[ArrayLike, ArrayLike], end: tuple[ArrayLike, ArrayLike], ink: Ink) -> Line:
     """Separate straight lines, each from a point of `start` to its point of `end`."""
     x0, y0, x1, y1, gap = np.broadcast_arrays(*start, *end, np.nan)
-    return Line(np.stack([x0, x1, gap], -1).ravel(), np.stack([y0, y1, gap], -1).ravel(), ink)
+    x, y = (np.stack([*pair, gap], -1).ravel()[:-1] for pair in ((x0, x1), (y0, y1)))
+    return Line(x, y, ink)
 
 
 def line_key(text: str, ink: Ink) -> Key:

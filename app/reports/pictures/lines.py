@@ -95,14 +95,18 @@ def prediction_chart(prediction: Prediction, choice: Choice, level: float) -> Ch
     keys: list[Key] = []
     notes = [f"{counted(len(x), 'row')}."]
     if observed is not None:
-        marks.insert(0, Cloud(bands.scattered(aspect), observed, colours=[GREY]))
-        keys.append(dot_key("Observed", Ink(GREY, 0.7, 5.5)))
+        # Beside predictions that are dots too, only grey tells the observed values apart.
+        groups, colours = (aspect.groups, COLOURS) if trace.is_curve else (None, (GREY,))
+        marks.insert(0, Cloud(bands.scattered(aspect), observed, groups, colours))
+        keys.append(dot_key("Observed", Ink(GREY if aspect.group_names else colours[0], 0.7, 5.5)))
     if trace.is_curve:
         marks += bands.mean_marks(aspect, trace, shown[0], _MEAN)
         keys.append(line_key("Predicted", _MEAN._replace(colour=BLACK)))
     else:
-        marks.append(Cloud(x, figures[0], aspect.groups))
-        keys += [] if aspect.group_names else [dot_key("Predicted", Ink(BLUE, width=5.5))]
+        marks.append(Cloud(x, figures[0], aspect.groups, list(map(bands.darker, COLOURS))))
+        keys += (
+            [] if aspect.group_names else [dot_key("Predicted", Ink(bands.darker(BLUE), width=5.5))]
+        )
         notes += [f"Intervals are drawn for {len(traced)} of them."] * (len(traced) < len(x))
     is_posterior = prediction.model.posterior is not None
     keys += bands.interval_keys(aspect, trace, shown, level, is_posterior)
@@ -133,6 +137,8 @@ def _fit_notes(fit: Fit, line: FittedLine) -> list[str]:
         notes.append(f"Aliased, and so left out: {listing(aliased, 3)}.")
     if not fit.model.solution.residual_df:
         notes.append("With as many coefficients as rows, there are no intervals.")
+    elif np.isnan(line.figures[1]).any():
+        notes.append("There is no interval where the robust standard error is undefined.")
     return notes
 
 

@@ -51,10 +51,11 @@ def _ticks_that_fit(axis: Axis, length: float) -> list[Tick]:
     """As many as have room for their labels side by side."""
     if axis.names:
         widest = max(width_of(name[:20], NOTE) for name in axis.names[:: len(axis.names) // 50 + 1])
-        marked = ticks(axis, int(length // (min(widest, _NARROWEST_NAME) + _GAP)))
+        all_fit = len(axis.names) * (min(widest, _NARROWEST_NAME) + _GAP) <= length
+        marked = ticks(axis, len(axis.names) if all_fit else int(length // (widest + _GAP)) or 1)
         room = length / len(marked) - _GAP / 2
         return [(place, shortened(name, NOTE, room)) for place, name in marked]
-    for most in range(max(int(length // 55), 5), 1, -1):
+    for most in range(max(int(length // 55), 6), 1, -1):
         marked = ticks(axis, most)
         if len(marked) < 2:
             break

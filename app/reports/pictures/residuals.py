@@ -90,8 +90,10 @@ def leverage_chart(fit: Fit) -> Chart:
         marks.append(Dots(leverage[rows], standardized[rows], ink))
         marks += [Label(leverage[row], standardized[row], name) for row, name in worst.items()]
         keys.append(dot_key("Most influential", ink))
-        distances = (f"{name}, {residuals.cooks_distance[row]:.2g}" for row, name in worst.items())
-        notes.insert(0, f"Greatest Cook’s distances: {'; '.join(distances)}.")
+        distances = (
+            f"{number(residuals.cooks_distance[row], 2)} ({name})" for row, name in worst.items()
+        )
+        notes.insert(0, f"Greatest Cook’s distances: {', '.join(distances)}.")
     return Chart("Residuals against leverage", notes, keys, [Panel(x, y, marks)])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.errors import Problem, counted
+from app.errors import counted
 from app.model.fitting import Fit
 from app.model.plots.terms import Density, densities, power_curves, shown_estimates
 from app.model.posterior import Beliefs
@@ -40,8 +40,6 @@ _WIDEST_LINEAR_RATIO = 30
 
 def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     rows = shown_estimates(fit, terms)[::-1]  # the axis runs upwards
-    if not rows:
-        raise Problem("no_picture", "The model has no coefficients to draw.")
     table = np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows], float)
     (estimates, low, high), places = table.T, np.arange(len(rows))
     aliased = set(fit.model.aliased_names)

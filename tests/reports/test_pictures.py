@@ -1,0 +1,268 @@
+"""Pictures, read back from the bytes that the service sends."""
+
+import logging
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from tests.reports.svg import SVG, Picture
+from tests.service import ROOT, refusal
+
+PNG = "image/png"
+PLOTS = ("fit", "residuals", "histogram", "qq", "leverage", "coefficients")
+LECTURE = (ROOT / "tests/data/lecture.csv").read_bytes()
+
+random = np.random.default_rng(7)
+X, Z, NOISE = random.uniform(1, 9, 60), random.normal(size=60), random.normal(size=60)
+Y = 2 + 3 * np.log(X) + 5 * Z + NOISE
+ROWS = {"x": X, "z": Z, "y": Y, "arm": ["a", "b", "c"] * 20, "count": [1, 2] * 30}
+TRUTH = {"formula": "y ~ x", "data": {"x": X}, "coefficients": [1, 0.2], "sigma": 2, "seed": 3}
+
+
+def draw(api, path="/fit", **fields):
+    return Picture(api.send_json(path, accept=SVG, **fields))
+
+
+def near(values):
+    return pytest.approx(np.array(values), abs=0.01)
+
+
+def test_the_curve_and_bands_are_those_of_predict(api):
+    fields = {"formula": "y ~ log(x)", "data": ROWS, "level": 0.8}
+    picture, model = draw(api, **fields), api.fit(**fields)["model"]
+
+    def predicted(x):
+        return api.call("/predict", model=model, data={"x": x}, level=0.8)["predictions"]
+
+    assert np.array(picture.dots()) == near([X, Y])
+    x, y = picture.last("stroke-width: 2")
+    assert y == near(predicted(x)["fit"])
+    for style, kind in (("opacity: 0.27", "conf"), ("opacity: 0.08", "pred")):
+        x, y = picture.last(style)
+        ends = predicted(x)
+        assert y == near(np.where(y < ends["fit"], ends[f"{kind}_low"], ends[f"{kind}_high"]))
+    assert {"x", "y", "80% confidence band", "80% prediction band"} <= set(picture.texts)
+
+
+def test_the_chosen_predictor_is_adjusted_for_the_others(api):
+    fields = {"formula": "y ~ x + z", "data": ROWS}
+    slope = api.fit(**fields)["coefficients"][1]["estimate"]
+    picture = draw(api, **fields, predictor="z")
+    assert np.array(picture.dots()) == near([Z, Y - slope * (X - X.mean())])
+    assert "Adjusted for 'x'" in picture.words
+
+
+def test_each_level_has_a_colour(api):
+    picture = draw(api, formula="y ~ x * arm", data=ROWS, levels={"arm": ["c", "a", "b"]})
+    assert re.findall(r"arm = (.)", picture.words) == ["c", "a", "b"]
+    dots = [use.get("style") for use in picture.root.findall(".//{*}use")][-60:]
+    assert list(Counter(dots).values()) == [20, 20, 20]
+    assert "Adjusted" not in picture.words
+
+
+def test_other_lines_carry_their_weighted_rss(api):
+    lines = [[1, 0.5], {"x": 0, "(Intercept)": 6}]
+    picture = draw(api, formula="y ~ x", data=ROWS, weights="count", lines=lines)
+    shown = [float(rss.replace(",", "")) for rss in re.findall(r"\]: RSS (\S+)", picture.words)]
+    expected = [ROWS["count"] @ (Y - mean) ** 2 for mean in (1 + 0.5 * X, 6)]
+    assert shown == pytest.approx(expected, rel=1e-3)
+    x, y = picture.last("stroke-dasharray: 7,3")
+    assert y == near(1 + 0.5 * x)
+
+
+def test_segments_join_each_point_to_the_line(api):
+    fields = {"formula": "y ~ x", "data": ROWS}
+    _, ends = draw(api, **fields, segments=True).last("stroke-opacity: 0.7")
+    starts, stops = ends[:120].reshape(-1, 2).T  # matplotlib repeats the last corner of a long path
+    assert stops - starts == near(api.fit(**fields, include=["rows"])["rows"]["residual"])
+
+
+def test_the_checks_show_the_rows_of_the_json_answer(api):
+    fields = {"formula": "y ~ x + z", "data": ROWS | {"z": [None, *Z[1:].tolist()]}}
+    rows = api.fit(**fields, include=["rows"])["rows"]
+    rows = {name: np.array(values[1:]) for name, values in rows.items()}
+    residuals, qq = (draw(api, **fields, plot=plot).dots() for plot in ("residuals", "qq"))
+    assert np.array(residuals) == near([rows["fitted"], rows["residual"]])
+    assert qq[1] == near(np.sort(rows["standardized_residual"]))
+    assert qq[0][[0, 29]] == near([-2.388, 0])
+    labels = [text for text in draw(api, **fields, plot="leverage").texts if text[:4] == "row "]
+    assert labels == [f"row {row + 2}" for row in np.argsort(-rows["cooks_distance"])[:3]]
+
+
+def test_the_histogram_counts_frequencies(api):
+    picture = draw(api, formula="y ~ x", data=ROWS, frequencies="count", plot="histogram")
+    assert picture.last("opacity: 0.55")[1].sum() / 2 == pytest.approx(90, abs=0.1)
+
+
+def test_coefficients_can_be_chosen(api):
+    fields = {"formula": "y ~ x + z + I(2 * z)", "data": ROWS, "plot": "coefficients"}
+    assert {"x", "z", "I(2 * z) (aliased)"} <= set(draw(api, **fields).texts)
+    chosen = draw(api, **fields, terms=["(Intercept)"]).texts
+    assert "(Intercept)" in chosen
+    assert "z" not in chosen
+
+
+def test_a_simulation_shows_its_data_and_the_true_line(api):
+    truth = TRUTH | {"formula": "log(y) ~ x"}
+    picture = draw(api, "/simulate", **truth)
+    assert picture.dots()[1] == near(np.log(api.call("/simulate", **truth)["dataset"]["data"]["y"]))
+    x, y = picture.last("stroke-width: 2")
+    assert y == near(1 + 0.2 * x)
+
+
+def test_predictions_show_both_intervals(api):
+    fields = {"model": api.fit("y ~ x", ROWS)["model"], "data": {"x": [2, 5, 12]}}
+    picture, found = draw(api, "/predict", **fields), api.call("/predict", **fields)["predictions"]
+    for style, kind in (("stroke-width: 8", "conf"), ("stroke-opacity: 0.8", "pred")):
+        ends = picture.last(style)[1].reshape(-1, 2).T
+        assert ends == near([found[f"{kind}_low"], found[f"{kind}_high"]])
+    assert "Extrapolated" in picture.texts
+
+
+NORMAL = {"kind": "normal", "mean": 0, "sd": 10, "log_sigma_mean": 0, "log_sigma_sd": 2}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"prior": NORMAL}, {"prior": NORMAL, "method": "variational_laplace"}]
+)
+def test_a_posterior_and_what_follows_from_it(api, options):
+    fields = {"model": api.fit("y ~ x", ROWS)["model"], **options}
+    picture, posterior = draw(api, "/posterior", **fields), api.call("/posterior", **fields)
+    shown = re.findall(r"(\S+) to (\S+)", picture.words.replace("−", "-"))
+    rows = [*posterior["coefficients"], posterior["sigma"]]
+    expected = np.array([(row["cred_low"], row["cred_high"]) for row in rows])
+    assert np.array(shown, float) == pytest.approx(expected, rel=0.01)
+    after = {"model": posterior["model"], "data": {"x": X}}
+    assert "95% credible band" in draw(api, "/predict", **after).texts
+    assert "Posterior mean" in draw(api, "/simulate", **after).texts
+
+
+def test_the_power_curve_passes_through_the_answer(api):
+    slope = api.call("/power", **TRUTH)["terms"][1]
+    picture = draw(api, "/power", **TRUTH)
+    rows, power = picture.last("stroke: #0072b2")
+    assert np.interp([60, slope["n_for_power"]], rows, power) == near([slope["power"], 0.8])
+    assert f"x: {slope['n_for_power']} rows" in picture.texts
+
+
+def table(formula, **columns):
+    return {"formula": formula, "data": ROWS | columns}
+
+
+AWKWARD = {
+    "mean alone": table("y ~ 1"),
+    "factors alone": table("y ~ arm * factor(count)"),
+    "no intercept": table("y ~ 0 + x"),
+    "aliased": table("y ~ x + f", f=32 + 1.8 * X),
+    "constant predictor": table("y ~ k", k=[3] * 60),
+    "gap in the domain": table("y ~ sqrt(k^2 - 1)", k=[-3, -2, 2, 5] * 15),
+    "leverage one": table("y ~ x + k", k=[1] + [0] * 59) | {"covariance": "HC3"},
+    "weights": table("log(x) ~ poly(z, 3)") | {"weights": [0, 1, 5] * 20},
+    "timestamps": table("y ~ t + I(t^2)", t=1.7e9 + 1e4 * X),
+    "tiny units": table("k ~ x", k=1e-120 * Y),
+    "many levels": table("y ~ x + k", k=[f"level {row // 2}" for row in range(60)]),
+    "matrix": {"X": np.c_[np.ones(60), X, Z], "y": Y},
+    "wide": {"X": random.normal(size=(320, 300)), "y": random.normal(size=320)},
+}
+
+
+@pytest.mark.parametrize("fields", AWKWARD.values(), ids=AWKWARD)
+def test_awkward_fits_have_every_picture(api, fields):
+    for plot in PLOTS:
+        assert "nan" not in draw(api, **fields, plot=plot).words.split()
+    reason = "There is no interval" if "covariance" in fields else "95% confidence"
+    assert reason in draw(api, **fields).words
+
+
+@pytest.mark.parametrize("y", [[2, 4], [2, 4, 6], [5, 5, 5]])
+def test_a_perfect_fit_has_no_spread_to_draw(api, y):
+    fields = {"X": [1, 2, 3][: len(y)], "y": y}
+    assert draw(api, **fields).dots()[1] == near(y)
+    assert "only rounding" in draw(api, **fields, plot="residuals").words
+    for plot in ("histogram", "qq", "leverage"):
+        assert "perfect" in refusal(api.send_json("/fit", accept=SVG, **fields, plot=plot))
+
+
+@pytest.mark.parametrize(
+    ("unit", "label"), [("Y", "2030"), ("D", "2024-02"), ("h", "2024-01-02 00:00")]
+)
+def test_dates_are_written_as_dates(api, unit, label):
+    days = (np.datetime64("2024-01-01", unit) + np.arange(60)).astype("datetime64[s]")
+    assert any(
+        text.startswith(label) for text in draw(api, **table("y ~ t", t=list(map(str, days)))).texts
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("$\\frac{a$ <b>&amp; ]]> --", "$\\frac{a$ <b>&amp; ]]> --"),
+        ("体重 🐧 وزن", "体重 🐧 وزن"),
+        ("a\x00\x1b\n\uffffb", "a\\x00\\x1b\\n\\uffffb"),
+        ("a" + "w" * 490 + "z", "w…w"),
+    ],
+    ids=["markup", "scripts", "controls", "long"],
+)
+def test_names_are_plain_text(api, caplog, name, shown):
+    fields = {"X": X, "y": Y, "names": [name]}
+    assert any(shown in text for text in draw(api, **fields).texts)
+    assert api.send_json("/fit", accept=PNG, **fields).status_code == 200
+    assert all(record.levelno < logging.WARNING for record in caplog.records)
+
+
+def test_half_a_million_points_are_small_and_keep_a_lone_outlier(api):
+    x, group = random.uniform(size=500_000), random.integers(8, size=500_000)
+    y = random.uniform(size=500_000)
+    x[0], y[0] = 0.05, 1.3
+    fields = {"formula": "y ~ x + factor(g)", "data": {"x": x, "y": y, "g": group}, "width": 1000}
+    assert len(draw(api, **fields, segments=True).root.findall(".//{*}image")) == 1
+    png = api.send_json("/fit", accept=PNG, **fields).content
+    assert len(png) < 1e6
+    pixels = imread(BytesIO(png))[..., :3]
+    assert pixels.shape[1] == 2000
+    top_of_panel = np.ptp(pixels[-864:-780], axis=2) > 0.1
+    assert 0 < top_of_panel[:, :400].sum() == top_of_panel.sum() < 60
+
+
+def test_concurrent_pictures_equal_serial_ones(api):
+    requests = [(form, plot) for form in (SVG, PNG) for plot in PLOTS]
+
+    def send(request):
+        response = api.send_json("/fit", request[0], **table("y ~ x + arm"), plot=request[1])
+        return response.raise_for_status().content
+
+    serial = list(map(send, requests))
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(send, requests * 2)) == serial * 2
+
+
+def test_options_work_beside_a_file(api):
+    options = {"formula": "y ~ x", "lines": "[[2, 0.5]]", "segments": "true", "width": "400"}
+    in_query = api.send_file("/fit", LECTURE, accept=SVG, **options)
+    in_form = api.post("/fit", files={"file": LECTURE}, data=options, headers={"accept": SVG})
+    assert in_query.content == in_form.content
+    assert "[2, 0.5]: RSS" in Picture(in_query).words
+    assert Picture(in_query).root.get("width") == "400pt"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"predictor": "zz"}, "Did you mean 'z'"),
+        ({"group": "z"}, "categorical"),
+        ({"lines": [[1, 2]]}, "`lines` has 2 numbers"),
+        ({"lines": [[1e300, 0, 0]]}, "too large"),
+        ({"plot": "pie"}, "`plot`"),
+        ({"plot": "coefficients", "terms": ["w"]}, "no term 'w'"),
+        ({"width": 10**6}, "`width`"),
+        ({"formula": "y ~ log(abs(k) + x - x)", "predictor": "x"}, "another `predictor`"),
+    ],
+)
+def test_a_refusal_names_its_cause(api, options, cause):
+    fields = table("y ~ x + z", k=[-2, -1, 1, 2] * 15) | options
+    assert cause in refusal(api.send_json("/fit", accept=SVG, **fields))
