@@ -1,4 +1,4 @@
-"""What a browser loads: Swagger UI, served from installed files."""
+"""What a browser loads: the page and Swagger UI, both served from installed files."""
 
 from importlib.resources import files
 
@@ -7,10 +7,27 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
+_WEB = files("app") / "web"
+_PAGE_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
+
 
 def add_pages(app: FastAPI) -> None:
+    app.get("/", include_in_schema=False)(page)
+    app.mount("/static", StaticFiles(directory=str(_WEB / "static")))
     app.get("/docs", include_in_schema=False)(swagger_ui)
     app.mount("/swagger", StaticFiles(directory=str(files("fastapi_swagger.resources"))))
+
+
+def page() -> HTMLResponse:
+    return HTMLResponse((_WEB / "index.html").read_bytes(), headers=_PAGE_HEADERS)
 
 
 async def swagger_ui() -> HTMLResponse:

@@ -1,0 +1,59 @@
+// Requests to the service. A request is {path, fields, file?, accept?}.
+
+import { askForKey, authorization, hasKey } from "./key.js";
+
+const JSON_TYPE = "application/json";
+
+export class Problem extends Error {
+  constructor({ code, detail, errors = [] }) {
+    super(detail);
+    Object.assign(this, { code, errors });
+  }
+}
+
+/** Resolves to the parsed answer, or to a Blob if the request accepts another type. */
+export async function post(request, signal, onProgress) {
+  let reply = await exchange(request, signal, onProgress);
+  while (reply.status === 401 && (await askForKey())) {
+    reply = await exchange(request, signal, onProgress);
+  }
+  if (reply.status !== 200) throw await problemOf(reply);
+  return request.accept ? reply.response : JSON.parse(await reply.response.text());
+}
+
+// XMLHttpRequest, because fetch does not report the progress of an upload.
+function exchange({ path, fields, file, accept = JSON_TYPE }, signal, onProgress) {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const request = new XMLHttpRequest();
+    request.open("POST", path);
+    request.responseType = "blob";
+    request.setRequestHeader("Accept", accept);
+    if (hasKey()) request.setRequestHeader("Authorization", authorization());
+    if (!file) request.setRequestHeader("Content-Type", JSON_TYPE);
+    request.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+    request.onload = () => resolve(request);
+    request.onabort = () => reject(signal.reason);
+    request.onerror = () => {
+      const detail = "The request did not get through. The service may be down, or the file may";
+      reject(new Problem({ detail: `${detail} have changed since you chose it.` }));
+    };
+    signal.addEventListener("abort", () => request.abort());
+    request.send(file ? form(fields, file) : JSON.stringify(fields));
+  });
+}
+
+function form(fields, file) {
+  const body = new FormData();
+  for (const [name, value] of Object.entries(fields)) body.append(name, value);
+  body.append("file", file);
+  return body;
+}
+
+async function problemOf({ status, response }) {
+  if (status === 401) return new Problem({ detail: "This service needs an API key." });
+  if (response.type === "application/problem+json") {
+    return new Problem(JSON.parse(await response.text()));
+  }
+  return new Problem({ detail: `The request failed with status ${status}.` }); // as from a proxy
+}
