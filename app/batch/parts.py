@@ -1,35 +1,36 @@
 """Cuts a local file into parts that can each be read alone, in any process."""
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
 
 from app.arrays import count_byte
 from app.errors import Problem
 from app.parallel import spans
 from app.tables.columnar import scan_parquet
 from app.tables.conventions import Conventions
-from app.tables.delimited import DelimitedSheet, open_delimited
-from app.tables.dialect import as_utf8
+from app.tables.delimited.dialect import SEPARATORS, as_utf8
+from app.tables.delimited.quoting import end_of_rows
+from app.tables.delimited.sheet import DelimitedSheet, open_delimited
 from app.tables.files import File, is_delimited, is_parquet
 from app.tables.footprints import MALFORMED, parquet
-from app.tables.frames import unreadable_as
+from app.tables.guards import unreadable_as
 from app.tables.table import Sheet
 
-PART_BYTES = 2**23
-PART_ROWS = 2**16
+PART_BYTES = 2**22
+PART_ROWS = 2**17
 
-_MOST_ROWS = 2**21
-_LONGEST_RECORD = 2**20
-_WIDE_ENCODINGS = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
+_LONGEST_ROW = 2**25
+_WIDE_UNITS = {BOM_UTF16_LE: "<u2", BOM_UTF16_BE: ">u2"}
 
 
-class Part(Protocol):
-    @property
-    def path(self) -> Path: ...
-
-    def sheet(self) -> Sheet: ...
+class Part(NamedTuple):
+    path: Path
+    sheet: Callable[[], Sheet]
 
 
 class LocalFile(NamedTuple):
@@ -40,116 +41,95 @@ class LocalFile(NamedTuple):
         return next(self.parts(needed, optional)).sheet()
 
     def parts(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Part]:
-        with self.path.open("rb") as file:
-            start = file.read(16)
-        if is_parquet(start) and self.conventions.sheet is None:
-            return (_RowGroups(self, rows, needed, optional) for rows in _row_groups(self.path))
-        if is_delimited(start) and self.conventions.sheet is None:
-            return _runs_of_lines(self, needed, optional)
-        return iter([_Whole(self, needed, optional)])
+        path, conventions = self
+        if path.exists() and not path.is_file():
+            raise Problem("unreadable_file", "This is a folder or a pipe. Name a file.", 400)
+        with path.open("rb") as file:
+            head = file.read(16)
+            if conventions.sheet is None and is_parquet(head):
+                for rows in _runs_of_rows(file):
+                    yield Part(
+                        path, partial(scan_parquet, path, rows, conventions, needed, optional)
+                    )
+            elif conventions.sheet is None and is_delimited(head):
+                yield from self._runs_of_lines(file, needed, optional)
+            else:
+                yield Part(path, partial(self._whole, needed, optional))
 
+    def _whole(self, needed: Sequence[str], optional: Sequence[str]) -> Sheet:
+        return File(self.path.read_bytes(), self.conventions).open(needed, optional)
 
-class _Whole(NamedTuple):
-    """A workbook or an Arrow file, which is read in one piece."""
-
-    file: LocalFile
-    needed: Sequence[str]
-    optional: Sequence[str]
-
-    @property
-    def path(self) -> Path:
-        return self.file.path
-
-    def sheet(self) -> Sheet:
-        return File(self.path.read_bytes(), self.file.conventions).open(self.needed, self.optional)
-
-
-class _RowGroups(NamedTuple):
-    file: LocalFile
-    rows: range
-    needed: Sequence[str]
-    optional: Sequence[str]
-
-    @property
-    def path(self) -> Path:
-        return self.file.path
-
-    def sheet(self) -> Sheet:
-        return scan_parquet(self.path, self.rows, self.file.conventions, self.needed, self.optional)
-
-
-class _Lines(NamedTuple):
-    path: Path
-    span: slice
-    mark: bytes
-    """The byte-order mark that the start of the file gave."""
-    template: DelimitedSheet
-
-    def sheet(self) -> Sheet:
-        with self.path.open("rb") as file:
-            file.seek(self.span.start)
-            content = file.read(self.span.stop - self.span.start)
-        return self.template._replace(content=as_utf8(self.mark + content))
-
-
-def _row_groups(path: Path) -> Iterator[range]:
-    """A row group is decoded whole, so parts end where groups do."""
-    with path.open("rb") as file, unreadable_as("Parquet", *MALFORMED):
-        *groups, last = parquet.measure(file).group_rows or [0]
-    start = stop = 0
-    for count, is_last in [*((count, False) for count in groups), (last, True)]:
-        stop += count
-        if is_last or stop - start >= PART_ROWS:
-            yield from (range(start, stop)[span] for span in spans(stop - start, _MOST_ROWS))
-            start = stop
-
-
-def _runs_of_lines(
-    local: LocalFile, needed: Sequence[str], optional: Sequence[str]
-) -> Iterator[Part]:
-    size = local.path.stat().st_size
-    with local.path.open("rb") as file:
-        content = file.read(PART_BYTES)
-        mark = content[:2] if content[:2] in _WIDE_ENCODINGS else b""
-        quote, feed, back = (char.encode(_WIDE_ENCODINGS.get(mark, "ascii")) for char in '"\n\r')
-        newline = feed if feed in content else back
-        start, template = 0, None
+    def _runs_of_lines(
+        self, file: BinaryIO, needed: Sequence[str], optional: Sequence[str]
+    ) -> Iterator[Part]:
+        file.seek(0)
+        mark = start if (start := file.read(2)) in _WIDE_UNITS else b""
+        # Until the header is read, any separator may stand before a quote.
+        stop, lines = _next_run(file, len(mark), mark, SEPARATORS)
+        run = _Run(self.path, len(mark), stop, mark)
+        sheet = open_delimited(run.content(), self.conventions, needed, optional)
+        sheet = sheet._replace(content=b"")
+        size = self.path.stat().st_size
         while True:
-            is_last = start + len(content) >= size
-            if not is_last:
-                content = content[: _last_record_end(content, newline, quote)]
-            if template is None:
-                template = open_delimited(content, local.conventions, needed, optional)._replace(
-                    content=b""
-                )
-            span = slice(start, start + len(content))
-            yield _Lines(
-                local.path, span, mark if start else b"", template._replace(ends_file=is_last)
-            )
-            if is_last:
+            yield Part(self.path, partial(run.sheet, sheet._replace(ends_file=run.stop >= size)))
+            if run.stop >= size:
                 return
-            lines = template.lines_before + _count(content, newline)
-            template = template._replace(
-                dialect=template.dialect._replace(lines_above=0), lines_before=lines
+            sheet = sheet._replace(
+                dialect=sheet.dialect._replace(lines_above=0),
+                lines_before=sheet.lines_before + lines,
             )
-            start = file.seek(span.stop)
-            content = file.read(PART_BYTES)
+            stop, lines = _next_run(file, run.stop, mark, sheet.dialect.separator)
+            run = run._replace(start=run.stop, stop=stop)
 
 
-def _last_record_end(content: bytes, newline: bytes, quote: bytes) -> int:
-    """The last line end outside quotes. If none is near, a stray quote has upset the count."""
-    last = end = content.rfind(newline)
-    if last < 0:
-        raise Problem("unreadable_file", f"A line is longer than {PART_BYTES:,} bytes.", 400)
-    quotes = _count(content[:end], quote) if quote in content else 0
-    while quotes % 2:
-        earlier = content.rfind(newline, 0, end)
-        if earlier < max(last - _LONGEST_RECORD, 0):
-            return last + len(newline)
-        quotes -= content.count(quote, earlier, end)
-        end = earlier
-    return end + len(newline)
+class _Run(NamedTuple):
+    """Whole rows of a delimited file."""
+
+    path: Path
+    start: int
+    stop: int
+    mark: bytes
+    """The byte-order mark of a file in UTF-16."""
+
+    def content(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            return as_utf8(self.mark + file.read(self.stop - self.start))
+
+    def sheet(self, template: DelimitedSheet) -> Sheet:
+        return template._replace(content=self.content())
 
 
-def _count(content: bytes, char: bytes) -> int:
-    return count_byte(content, char) if len(char) == 1 else content.count(char)
+def _next_run(file: BinaryIO, start: int, mark: bytes, separators: str) -> tuple[int, int]:
+    """Where the run of rows from `start` stops, and how many lines it has."""
+    size = PART_BYTES
+    while True:
+        file.seek(start)
+        text = file.read(size)
+        if not file.read(1):
+            return start + len(text), 0
+        if mark:  # a byte for each unit, which keeps the quotes and line ends in their places
+            text = np.frombuffer(text, _WIDE_UNITS[mark]).clip(max=255).astype(np.uint8).tobytes()
+        if b"\n" not in text:
+            text = text[:-1].replace(b"\r", b"\n")
+        end = end_of_rows(text, separators)
+        if not end and size >= _LONGEST_ROW:
+            # Most likely a quote is never closed, and the reader will say where.
+            end = text.rfind(b"\n") + 1
+            if not end:
+                raise Problem("unreadable_file", f"A line is longer than {size:,} bytes.", 400)
+        if end:
+            return start + end * (len(mark) or 1), count_byte(text, b"\n") - text.count(b"\n", end)
+        size *= 2
+
+
+def _runs_of_rows(file: BinaryIO) -> Iterator[range]:
+    """Small row groups are joined and large ones are cut, so that no part spans a large one."""
+    with unreadable_as("Parquet", *MALFORMED):
+        counts = [group.rows for group in parquet.row_groups(file)]
+    start = stop = 0
+    for count, following in zip(counts or [0], [*counts[1:], None], strict=True):
+        stop += count
+        if following is None or stop + following - start > PART_ROWS:
+            yield from (range(start, stop)[span] for span in spans(stop - start, PART_ROWS))
+            start = stop

@@ -59,14 +59,14 @@ def fit(
     if like is None:
         options["formula"], *arguments = arguments
     try:
-        output = compute(_fit_files, options, list(map(Path, arguments)), as_json, scheduler)
+        output = compute(_report, options, list(map(Path, arguments)), as_json, scheduler)
     except Problem as problem:
         print(f"leastwise: {problem.detail}", file=sys.stderr)
         raise Exit(1) from None
     sys.stdout.buffer.write(output)
 
 
-def _fit_files(
+def _report(
     options: dict[str, Any], paths: list[Path], as_json: bool, scheduler: str | None
 ) -> bytes:
     from app.api.endpoints.fit import FitRequest, answer, as_text
@@ -74,10 +74,8 @@ def _fit_files(
     from app.api.http.replies import to_json
     from app.api.http.validation import validate
     from app.batch.executors import executor_for
-    from app.batch.file_rows import prepare_files
-    from app.batch.parts import LocalFile
+    from app.batch.fitting import fit_files
     from app.errors import Problem
-    from app.model import fitting
 
     if not paths:
         raise Problem("bad_form", "Name one or more files after the formula.")
@@ -89,9 +87,8 @@ def _fit_files(
     request = validate(FitRequest, typed_options(pairs, FitRequest))
     fit_options = request.options()
     _, specification = request.rows(file=b"")
-    files = [
-        LocalFile(path.absolute() if scheduler else path, request.conventions()) for path in paths
-    ]
+    if scheduler is not None:  # its workers may have been started in another folder
+        paths = [path.absolute() for path in paths]
     with executor_for(scheduler) as executor:
-        result = fitting.fit(prepare_files(files, specification, executor), fit_options)
+        result = fit_files(paths, request.conventions(), specification, fit_options, executor)
     return to_json(answer(request, result)) + b"\n" if as_json else as_text(request, result)

@@ -1,20 +1,23 @@
 """Parquet and Arrow, whose columns bring their own types."""
 
 import io
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from app.budget import claim
-from app.errors import enforce_limit
 from app.tables import numerals
 from app.tables.conventions import Conventions
 from app.tables.footprints import MALFORMED, arrow, parquet
-from app.tables.frames import claim_cells, to_table, unreadable_as
-from app.tables.header import Names
+from app.tables.frames import to_table
+from app.tables.guards import claim_cells, claim_expansion, unreadable_as
+from app.tables.names import Names
 from app.tables.table import Table, Wish
+
+_is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
 
 class ColumnarSheet(NamedTuple):
@@ -22,43 +25,40 @@ class ColumnarSheet(NamedTuple):
     columns: Names
     conventions: Conventions
     rows: range
-    expanded_bytes: Mapping[str, int]
+    expanded_bytes: Callable[[set[str]], int] | None = None
+    """What the named columns will take, if the file came from a stranger and is yet to be read."""
 
     @property
     def names(self) -> list[str]:
         return self.columns.names
 
     def read(self, wishes: Mapping[str, Wish]) -> Table:
-        schema = self.frame.collect_schema()
-        stored = schema.names()
-        places = [self.columns.place(name) for name in wishes] or [0]
+        places = self.columns.places(wishes)
         claim_cells(len(self.rows), len(places))
-        _claim_bytes(sum(self.expanded_bytes.get(stored[place], 0) for place in places))
-        # A nested column is refused for its type alone, so its values are never expanded.
-        selection = [
-            pl.repeat(None, pl.len(), dtype=kind) if kind.is_nested() else pl.nth(place)
-            for place, kind in ((place, schema[stored[place]]) for place in places)
-        ]
-        with unreadable_as("Parquet or Arrow"):
-            part = self.frame.slice(self.rows.start, len(self.rows))
-            frame = part.select(
-                column.alias(str(k)) for k, column in enumerate(selection)
-            ).collect()
-        shown = numerals.marks_shown(frame.select(pl.col(pl.String)))
+        with unreadable_as("Parquet or Arrow", *MALFORMED):
+            stored = list(self.frame.collect_schema().items())
+            if self.expanded_bytes:
+                claim_expansion(self.expanded_bytes({stored[place][0] for place in places}))
+            selection = [_values(place, stored[place][1]).alias(str(place)) for place in places]
+            frame = self.frame.slice(self.rows.start, len(self.rows)).select(selection).collect()
+            # Rows share the text of a dictionary, until it is worked on.
+            claim_expansion(sum(map(_text_bytes, frame)))
+            conventions = numerals.with_marks_shown(self.conventions, frame)
+            table = to_table(frame, wishes, self._locate, conventions)
+        return table if wishes else table._replace(n=len(self.rows))
 
-        def locate(row: int) -> str:
-            return f"row {self.rows.start + row + 1}"
-
-        return to_table(frame, wishes, locate, self.conventions._replace(marks_shown=shown))
+    def _locate(self, row: int) -> str:
+        return f"row {self.rows.start + row + 1}"
 
 
 def open_parquet(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> ColumnarSheet:
     with unreadable_as("Parquet", *MALFORMED):
-        footprint = parquet.measure(io.BytesIO(content))
-    sheet = scan_parquet(content, range(sum(footprint.group_rows)), conventions, needed, optional)
-    return sheet._replace(expanded_bytes=footprint.column_bytes)
+        groups = parquet.row_groups(io.BytesIO(content))
+    rows = range(sum(group.rows for group in groups))
+    sheet = scan_parquet(content, rows, conventions, needed, optional)
+    return sheet._replace(expanded_bytes=partial(parquet.expanded_bytes, content, groups))
 
 
 def scan_parquet(
@@ -68,10 +68,9 @@ def scan_parquet(
     needed: Sequence[str],
     optional: Sequence[str],
 ) -> ColumnarSheet:
-    with unreadable_as("Parquet"):
+    with unreadable_as("Parquet", *MALFORMED):
         frame = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-        columns = Names(frame.collect_schema().names(), needed, optional)
-    return ColumnarSheet(frame, columns, conventions, rows, {})
+        return ColumnarSheet(frame, _names(frame, needed, optional), conventions, rows)
 
 
 def open_arrow(
@@ -80,12 +79,24 @@ def open_arrow(
     with unreadable_as("Arrow", *MALFORMED):
         footprint = arrow.measure(content)
         claim_cells(footprint.cells, 1)
-        _claim_bytes(footprint.expanded_bytes)
+        claim_expansion(footprint.expanded_bytes)
         frame = pl.read_ipc_stream(footprint.stream)
-    columns = Names(frame.columns, needed, optional)
-    return ColumnarSheet(frame.lazy(), columns, conventions, range(frame.height), {})
+        names = _names(frame.lazy(), needed, optional)
+    return ColumnarSheet(frame.lazy(), names, conventions, range(frame.height))
 
 
-def _claim_bytes(expanded: int) -> None:
-    enforce_limit("max_body_bytes", expanded, "Bytes in the file once it is decompressed", 413)
-    claim(memory=expanded)
+def _names(frame: pl.LazyFrame, needed: Sequence[str], optional: Sequence[str]) -> Names:
+    stored = frame.collect_schema().names()
+    return Names(["" if _is_pandas_index(name) else name for name in stored], needed, optional)
+
+
+def _values(place: int, kind: pl.DataType) -> pl.Expr:
+    """A nested column is refused for its type alone, so its values are never expanded."""
+    return pl.repeat(None, pl.len(), dtype=pl.Binary) if kind.is_nested() else pl.nth(place)
+
+
+def _text_bytes(series: pl.Series) -> int:
+    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return 0
+    sizes = series.str.len_bytes() if series.dtype == pl.String else series.cat.len_bytes()
+    return int(sizes.cast(pl.Int64).sum())

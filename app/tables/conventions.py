@@ -8,8 +8,14 @@ Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy"]
 
 MISSING_MARKS = frozenset(
-    ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N", "?", ".")
+    {"", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "?", "."}
+    | {"<NA>", "NaT", "\\N"}  # pandas, and database dumps
+    | {"#N/A", "#NV", "#N/D", "#N/B"}  # Excel, in several languages
 )
+
+starts_as_number = re.compile(r"[-+(]?[$€£]?[.,]?[0-9]").match
+is_rule = re.compile(r"(?=[+|:\s]*+---)[-+|:,;\s]*+").fullmatch
+"""A line of dashes, as SQL clients and Markdown draw."""
 
 _SPACES = re.compile("[\u00a0\u202f]")
 
@@ -20,6 +26,10 @@ class Conventions(NamedTuple):
     sheet: str | None = None
     marks_shown: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's columns leave no doubt about."""
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        return self.decimal == "," if self.decimal else "," in self.marks_shown
 
 
 def tidied(cell: str) -> str:

@@ -1,69 +1,103 @@
 """Dates as days since 1970-01-01, in UTC: ISO everywhere, and in files as people write them."""
 
 import re
-from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import polars as pl
 
 from app.arrays import Floats, Mask
 from app.tables.conventions import Conventions
-from app.tables.numerals import Doubt, matches
+from app.tables.numerals import Doubt, evaluate, matches
 
 MICROSECONDS_PER_DAY = 86_400e6
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = (
-    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+_MONTHS = {
+    # English, German, French, Spanish, Italian, Portuguese and Dutch.
+    name: str(month)
+    for month, names in enumerate(
+        (
+            "jan january januar janv janvier ene enero gen gennaio janeiro januari",
+            "feb february februar févr février febrero febbraio fev fevereiro februari",
+            "mar march mär mrz märz mars marzo março mrt maart",
+            "apr april avr avril abr abril aprile",
+            "may mai mayo mag maggio maio mei",
+            "jun june juni juin junio giu giugno junho",
+            "jul july juli juil juillet julio lug luglio julho",
+            "aug august août ago agosto augustus",
+            "sep sept september septembre septiembre set settembre setembro",
+            "oct october okt oktober octobre octubre ott ottobre out outubro",
+            "nov november novembre noviembre novembro",
+            "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
+        ),
+        1,
+    )
+    for name in names.split()
+}
+_MONTH = f"(?P<month>{'|'.join(_MONTHS)})"
+_WEEKDAY = (
+    r"(?:[a-zà-ü-]{2,13}\.?, |(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? |[a-z]+di |dimanche )?"
 )
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_DAY = "(?P<day>[0-9]{1,2})(?:st|nd|rd|th)?"
+_DAY = "(?P<day>[0-9]{1,2})(?:st|nd|rd|th|er)?"
 _YEAR = "(?P<year>[0-9]{4}|[0-9]{2})"
 _TIME = (
-    r"(?:(?:t|,? +| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])"
-    r"(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>am|pm)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<side>[+-])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?)?"
+    r"(?:(?:t|:|,? +| at )(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-5][0-9])"
+    r"(?:[:.](?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?:(?P<half>[ap])\.? ?m\.?)?"
+    r" ?(?:z|utc|gmt|(?P<local_zone>[a-z]{2,3}t))?"
+    r"(?:(?P<side>[+-])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?)?"
 )
 
 _ISO = "(?P<year>[0-9]{4})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})"
-_EITHER_FIRST = f"(?P<day>[0-9]{{1,2}})[-/.] ?(?P<month>[0-9]{{1,2}})[-/.] ?{_YEAR}"
+_EITHER_FIRST = rf"(?P<day>[0-9]{{1,2}})[-/.] ?(?P<month>[0-9]{{1,2}})[-/.] ?{_YEAR}\.?"
 _IN_FILES = (
-    "(?P<year>[0-9]{4})[-/.](?P<month>[0-9]{1,2})[-/.](?P<day>[0-9]{1,2})",
+    "(?P<year>[0-9]{4})[-/.年] ?(?P<month>[0-9]{1,2})[-/.月] ?(?P<day>[0-9]{1,2})[.日]?",
     _EITHER_FIRST,
-    rf"{_WEEKDAY}{_DAY}\.?[- /]?(?P<month>{_MONTH})\.?,?[- /]?{_YEAR}",
-    rf"{_WEEKDAY}(?P<month>{_MONTH})\.?[- /]{_DAY}(?:, ?|[- /]){_YEAR}",
+    rf"{_WEEKDAY}{_DAY}\.?(?:[- /]| de )?{_MONTH}\.?,?(?:[- /]| de )?{_YEAR}",
+    rf"{_WEEKDAY}{_MONTH}\.?[- /]{_DAY}(?:, ?|[- /]){_YEAR}",
+    rf"(?P<year>[0-9]{{4}})[- /]{_MONTH}[- /]{_DAY}",
 )
+_PLAIN_ISO = r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z?)?$"
 
 
-def recognised(labels: Sequence[str], conventions: Conventions | None) -> Mask:
-    text = pl.Series(labels, dtype=pl.String)
-    return matches(text, "|".join(_whole(form, named=False) for form in _forms(conventions)))
+def recognised(labels: pl.Series, conventions: Conventions | None) -> Mask:
+    return matches(labels, _any_form(_forms(conventions)))
 
 
-def values(labels: Sequence[str], conventions: Conventions | None) -> Floats:
+def values(labels: pl.Series, conventions: Conventions | None) -> Floats:
     """NaN for a label that is no day of the calendar."""
-    text = pl.Series(labels, dtype=pl.String)
-    days = np.full(len(text), np.nan)
+    if matches(labels, _PLAIN_ISO).all():  # the short way for the times that programs write
+        plain = pl.first().str.replace("T", " ", literal=True).str.strip_suffix("Z")
+        times = plain.str.to_datetime(
+            "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False
+        )
+        return np.asarray(evaluate(labels, times.cast(pl.Float64))) / MICROSECONDS_PER_DAY
+    days = np.full(len(labels), np.nan)
     for form in _forms(conventions):
-        if not (chosen := matches(text, _whole(form))).any():
+        if not (chosen := matches(labels, _whole(form))).any():
             continue
-        parts = text.filter(chosen).str.extract_groups(_whole(form)).struct.unnest()
+        groups = pl.first().str.extract_groups(_whole(form))
+        parts = evaluate(labels.filter(chosen), groups).struct.unnest()
         days[chosen] = _days(parts)
         if conventions is not None and form == _EITHER_FIRST:
             month_first = days.copy()
             month_first[chosen] = _days(parts.rename({"day": "month", "month": "day"}))
             days = _settle_order(days, month_first, chosen, conventions)
+        if np.isfinite(days).all():
+            break
     return days
 
 
-def _forms(conventions: Conventions | None) -> Sequence[str]:
+def _forms(conventions: Conventions | None) -> tuple[str, ...]:
     return (_ISO,) if conventions is None else _IN_FILES
 
 
-def _whole(form: str, named: bool = True) -> str:
-    pattern = f"(?i:^{form}{_TIME}$)"
-    return pattern if named else re.sub(r"\?P<\w+>", "?:", pattern)
+def _whole(form: str) -> str:
+    return f"(?i:^{form}{_TIME}$)"
+
+
+@cache
+def _any_form(forms: tuple[str, ...]) -> str:
+    return re.sub(r"\?P<\w+>", "?:", _whole(f"(?:{'|'.join(forms)})"))
 
 
 def _settle_order(
@@ -74,9 +108,8 @@ def _settle_order(
     against_day, against_month = (np.isnan(days[chosen]).sum() for days in (day_first, month_first))
     differing = chosen & (day_first != month_first) & ~np.isnan(day_first + month_first)
     if against_day == against_month and differing.any():
-        raise Doubt(
-            differing, "may have the day or the month first. Set `date_order` to dmy or mdy."
-        )
+        reason = "may have the day or the month first. Set `date_order` to dmy or mdy."
+        raise Doubt(differing, reason, "date_order")
     return day_first if against_day <= against_month else month_first
 
 
@@ -87,15 +120,16 @@ def _days(parts: pl.DataFrame) -> Floats:
     # Two-digit years run from 1969 to 2068, as in POSIX.
     century = pl.when(pl.col("year").str.len_chars() == 4).then(0)
     year = number("year") + century.when(number("year") < 69).then(2000).otherwise(1900)
-    named = {name: str(month) for month, name in enumerate(_MONTHS, 1)}
-    month = pl.col("month").str.to_lowercase().str.head(3).replace(named)
+    month = pl.col("month").str.to_lowercase().replace(_MONTHS)
     date = pl.concat_str(year.cast(pl.Int32), month, "day", separator="-")
     half = pl.col("half").str.to_lowercase()
-    hour = (number("hour") % 12 + 12 * (half == "pm").cast(pl.Int8)).fill_null(number("hour"))
+    hour = (number("hour") % 12 + 12 * (half == "p").cast(pl.Int8)).fill_null(number("hour"))
     zone = 60 * number("zone_hour") + number("zone_minute")
     minutes = (
         60 * hour + number("minute") - pl.when(pl.col("side") == "-").then(-zone).otherwise(zone)
     )
     seconds = date.str.to_date("%Y-%m-%d", strict=False).cast(pl.Float64) * 86_400 + 60 * minutes
-    microseconds = pl.when(number("hour") <= 24).then(seconds * 1e6 + number("second") * 1e6)
+    # A zone's letters do not tell its offset: CST is in Chicago, Havana and Shanghai.
+    is_known = (number("hour") <= 24) & pl.col("local_zone").is_null()
+    microseconds = pl.when(is_known).then(seconds * 1e6 + number("second") * 1e6)
     return np.asarray(parts.select(microseconds).to_series().to_numpy() / MICROSECONDS_PER_DAY)

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from app.errors import Problem
 from app.tables.conventions import Conventions
-from app.tables.footprints import arrow, parquet, xlsx
 from app.tables.table import Sheet
 
+_ZIP_MAGIC = b"PK\x03\x04"
 # With the byte that follows each, so that a column named PAR1 is still text.
-_PARQUET_MAGIC = parquet.MAGIC + b"\x15"
-_ARROW_MAGICS = (arrow.FILE_MAGIC + b"\0", arrow.CONTINUATION)
+_PARQUET_MAGIC = b"PAR1\x15"
+_ARROW_MAGICS = (b"ARROW1\0", b"\xff\xff\xff\xff")
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "This is an .xls or password-protected workbook. Save it as xlsx or CSV.",
     b"\x1f\x8b": "The file is gzipped. Unpack it, or send it with Content-Encoding: gzip.",
+    b"%PDF-": "This is a PDF. Save its table as xlsx or CSV.",
 }
 
 
@@ -25,15 +26,16 @@ class File(NamedTuple):
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
         # These load polars, which a service that is sent only JSON never needs.
-        from app.tables import columnar, delimited, workbooks
+        from app.tables import columnar, workbooks
+        from app.tables.delimited.sheet import open_delimited
 
         content, conventions = self
-        if content.startswith(xlsx.MAGIC):
+        if content.startswith(_ZIP_MAGIC):
             return workbooks.WorkbookSheet(content, conventions, needed, optional)
         if conventions.sheet is not None:
             raise Problem("bad_option", "`sheet` applies only to an xlsx workbook.")
         if is_delimited(content):
-            return delimited.open_delimited(content, conventions, needed, optional)
+            return open_delimited(content, conventions, needed, optional)
         if is_parquet(content):
             return columnar.open_parquet(content, conventions, needed, optional)
         if content.startswith(_ARROW_MAGICS):
@@ -47,4 +49,4 @@ def is_parquet(start: bytes) -> bool:
 
 
 def is_delimited(start: bytes) -> bool:
-    return not start.startswith((xlsx.MAGIC, _PARQUET_MAGIC, *_ARROW_MAGICS, *_NOT_READ))
+    return not start.startswith((_ZIP_MAGIC, _PARQUET_MAGIC, *_ARROW_MAGICS, *_NOT_READ))

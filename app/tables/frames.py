@@ -1,38 +1,24 @@
 """The columns that polars has read from any file, as a typed table."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
-from app.budget import checkpoint, claim
-from app.errors import Notice, Problem, enforce_limit, quoted
+from app.arrays import Mask
+from app.budget import checkpoint
+from app.errors import Notice, Problem, quoted
 from app.tables.conventions import MISSING_MARKS, Conventions
 from app.tables.dates import MICROSECONDS_PER_DAY
-from app.tables.kinds import Cells, from_labels, from_numbers, from_text
+from app.tables.footer import adds_up, is_named_total
+from app.tables.header import Row
+from app.tables.kinds import Cells, by_majority, from_labels, from_numbers, from_text
+from app.tables.labels import encoded
 from app.tables.table import Categories, Column, Locator, Numbers, Table, Wish, numbers
 
-READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
-
-_is_total = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE).fullmatch
-
-
-def claim_cells(rows: int, columns: int, cell_bytes: int = 16) -> None:
-    enforce_limit("max_cells", rows * columns, "Cells to read from the file")
-    claim(memory=cell_bytes * rows * columns)
-
-
-@contextmanager
-def unreadable_as(kind: str, *errors: type[Exception]) -> Iterator[None]:
-    """The libraries' own messages may quote the data, so they are not passed on."""
-    failures: tuple[type[BaseException], ...] = READ_ERRORS + errors
-    try:
-        yield
-    except failures:
-        detail = f"The file cannot be read as {kind}: it is damaged, cut short or of another type."
-        raise Problem("unreadable_file", detail, 400) from None
+_FEW_CELLS = 1_000
+_MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
 def to_table(
@@ -48,38 +34,55 @@ def to_table(
             if not wish.tolerant or problem.code not in ("bad_cell", "bad_column"):
                 raise
             refusals[name] = Notice("unreadable_column", problem.detail)
-            is_text = series.dtype == pl.String or series.dtype.is_numeric()
-            columns[name] = _encode(
-                series.cast(pl.String)
-                if is_text
-                else pl.Series([None] * len(series), dtype=pl.String)
-            )
+            has_text = series.dtype == pl.String or series.dtype.is_numeric()
+            columns[name] = _encode(series) if has_text else encoded([None] * len(series))
     return Table(columns, frame.height, locate, True, tuple(refusals.values()), frozenset(refusals))
 
 
-def without_totals(table: Table, last_row: Sequence[str], is_whole: bool = True) -> Table:
-    """Leaves out a last row named as a total. With all rows here, it must add up a column."""
-    if table.n < (3 if is_whole else 1) or not any(_is_total(cell.strip()) for cell in last_row):
-        return table
-    figures = [column.values for column in table.columns.values() if isinstance(column, Numbers)]
-    if is_whole and not any(
-        np.isclose(np.nansum(values[:-1]), values[-1], 1e-3, 0) for values in figures
-    ):
-        return table
-    columns = {name: column.take(slice(-1)) for name, column in table.columns.items()}
-    notice = Notice("totals_row", f"Left out {table.locate(table.n - 1)}, a row of totals.")
-    return table._replace(columns=columns, n=table.n - 1, notices=(*table.notices, notice))
+def to_table_without_totals(
+    frame: pl.DataFrame,
+    wishes: Mapping[str, Wish],
+    locate: Locator,
+    conventions: Conventions,
+    last_row: Row,
+    is_whole: bool = True,
+) -> Table:
+    """Leaves out a last row that is named as a total and adds up one of the columns."""
+    if frame.height > (2 if is_whole else 0) and is_named_total(last_row):
+        table = to_table(frame.head(-1), wishes, locate, conventions)
+        lenient = dict.fromkeys(wishes, Wish("numeric", tolerant=True))
+        totals = to_table(frame.tail(1), lenient, locate, conventions).columns
+        if any(adds_up(table.columns[name], totals[name], is_whole) for name in wishes):
+            notice = Notice("totals_row", f"Left out {locate(table.n)}, a row of totals.")
+            return table._replace(notices=(*table.notices, notice))
+    return to_table(frame, wishes, locate, conventions)
+
+
+def blank_rows(frame: pl.DataFrame) -> Mask:
+    blank = np.ones(frame.height, bool)
+    for series in frame:
+        is_text = series.dtype == pl.String
+        blank &= (
+            series.str.strip_chars().eq("").fill_null(True) if is_text else series.is_null()
+        ).to_numpy()
+        if not blank.any():
+            break
+    return blank
+
+
+def is_missing_mark(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.strip_chars("*").is_in(_MARKS)
 
 
 def _column(series: pl.Series, cells: Cells) -> Column:
     kind, as_labels = series.dtype, cells.wish.kind == "category"
     if kind == pl.String:
-        plain = None if as_labels else _plain_numbers(series, cells.conventions)
-        return from_text(cells, _encode(series)) if plain is None else _figures(plain, cells)
+        quick = None if as_labels else _plain_numbers(series, cells) or _many_values(series, cells)
+        return quick or from_text(cells, _encode(series))
     if kind in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time) or (
-        as_labels and (kind.is_integer() or kind in (pl.Date, pl.Float32))
+        as_labels and (kind.is_integer() or kind in (pl.Date, pl.Float32, pl.Decimal))
     ):
-        return from_labels(cells, _encode(series.cast(pl.String)))
+        return from_labels(cells, _encode(series))
     if kind in (pl.Date, pl.Datetime):
         if as_labels:
             return _encode(series.dt.to_string("iso:strict"))
@@ -88,23 +91,42 @@ def _column(series: pl.Series, cells: Cells) -> Column:
     if kind == pl.Duration:
         return _figures(series.dt.total_days(fractional=True), cells)
     if kind.is_numeric() or kind == pl.Null:
-        return _figures(series.cast(pl.Float64), cells)
-    detail = f"Column {quoted(cells.name)} is of type {kind.base_type()}, which no model can use."
+        return _figures(series if kind == pl.Float64 else series.cast(pl.Float64), cells)
+    detail = f"Column {quoted(cells.name)} holds lists, records or bytes, which no model can use."
     raise Problem("bad_column", detail)
 
 
-def _plain_numbers(text: pl.Series, conventions: Conventions | None) -> pl.Series | None:
-    """The short way for numbers that are only padded or marked missing."""
-    assert conventions is not None
-    if conventions.decimal == "," or (not conventions.decimal and "," in conventions.marks_shown):
+def _plain_numbers(text: pl.Series, cells: Cells) -> Column | None:
+    """The short way for numbers that are at most padded, marked missing or with a comma."""
+    assert cells.conventions is not None
+    if len(text) > _FEW_CELLS and not _plain_numbers(text.head(100), cells):
         return None
-    for sample in (text.head(100), text):
-        stripped = sample.str.strip_chars()
-        parsed = stripped.cast(pl.Float64, strict=False)
-        others = stripped.filter(parsed.is_null()).drop_nulls().str.strip_chars("*")
-        if not others.is_in(list(MISSING_MARKS)).all():
+    if cells.conventions.has_decimal_commas:
+        if "." in cells.conventions.marks_shown or text.str.contains(".", literal=True).any():
             return None
-    return parsed
+        text = text.str.replace(",", ".", literal=True)
+    parsed = text.cast(pl.Float64, strict=False)
+    if parsed.null_count() > text.null_count():
+        places = (parsed.is_null() & text.is_not_null()).arg_true()
+        others = text.gather(places)
+        padded = others.str.strip_chars().cast(pl.Float64, strict=False)
+        if not (padded.is_not_null() | is_missing_mark(others)).all():
+            return None
+        parsed = parsed.scatter(places, padded)
+    return _figures(parsed, cells)
+
+
+def _many_values(text: pl.Series, cells: Cells) -> Column | None:
+    """The short way for amounts and times, which are too many to tidy one at a time."""
+    if len(text) <= _FEW_CELLS or 2 * text.head(_FEW_CELLS).n_unique() < _FEW_CELLS:
+        return None
+    tidy = text.str.strip_chars().fill_null("")
+    labels = tidy.set(tidy.is_in(_MARKS), "")
+    with suppress(Problem):  # the long way may yet read it, or else says why not
+        column = by_majority(cells, Categories(np.arange(len(text)), labels, True))  # type: ignore[arg-type]
+        if isinstance(column, Numbers):
+            return column
+    return None
 
 
 def _figures(series: pl.Series, cells: Cells) -> Column:
@@ -115,7 +137,10 @@ def _figures(series: pl.Series, cells: Cells) -> Column:
     return from_numbers(cells, Numbers(values, True) if finite else numbers(values))
 
 
-def _encode(text: pl.Series) -> Categories:
+def _encode(series: pl.Series) -> Categories:
+    text = series.cast(pl.String)
+    if len(text) <= _FEW_CELLS:
+        return encoded(text.to_list())
     labels = text.drop_nulls().unique(maintain_order=True)
     codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1)
     return Categories(codes.to_numpy(), labels.to_list(), not text.has_nulls())

@@ -1,132 +1,113 @@
-"""Finds a file's header among its first rows, and matches its names to those asked for."""
+"""Finds a table's header among the first rows of a file, below any titles and comments."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from app.errors import Problem, quoted, unknown_name
-from app.tables.conventions import tidied
-from app.tables.labels import folded, is_plain_number
+from app.budget import checkpoint
+from app.tables.conventions import is_missing_mark, is_rule, starts_as_number, tidied
+from app.tables.labels import folded
 
 Row = Sequence[str]
 
 SAMPLE_ROWS = 1_000
 _BODY_ROWS = 20
-
-
-class Merit(NamedTuple):
-    """How much a row looks like the header, most telling sign first."""
-
-    holds_names: bool
-    is_text: bool
-    spans_rows: bool
-    several: bool
-    covers_rows: bool
-    agreement: float
+_PREAMBLE_ROWS = 100
 
 
 class Header(NamedTuple):
-    merit: Merit
     row: int
     cells: list[str]
+    holds_names: bool
+    is_wide: bool
+    """Whether it names most of the columns that the rows below it fill."""
+    has_gaps: bool
+    is_comment: bool
+    agreement: float
+    """The share of the rows below it that have just as many cells."""
 
 
-def find_header(rows: Sequence[Row], needed: Sequence[str], may_name_rows: bool) -> Header | None:
+def find_header(
+    rows: Sequence[Row], needed: Sequence[str], may_name_rows: bool = False
+) -> Header | None:
     """The first row that holds the needed names and is as wide as the rows that follow.
 
     If no row holds them, it is the likeliest header, whose names then go into the refusal.
     """
-    wanted = set(map(folded, needed))
     best = None
-    for header in _candidates(rows, wanted, may_name_rows):
-        if best is None or header.merit[:-1] > best.merit[:-1]:
+    for header in _candidates(rows, set(map(folded, needed)), may_name_rows):
+        if (
+            best is None
+            or _merit(header) > _merit(best)
+            or (_merit(header) == _merit(best) and _is_preamble(best, header, rows, bool(needed)))
+        ):
             best = header
-        if all(best.merit):
+        if all(_merit(best)) and needed and not best.is_comment:
             break
     return best
 
 
+def _merit(header: Header) -> tuple[bool, bool]:
+    return header.holds_names, header.is_wide
+
+
+def _is_preamble(upper: Header, lower: Header, rows: Sequence[Row], has_names: bool) -> bool:
+    """Comments, headings over groups of columns and export details can be as wide as a table."""
+    if upper.is_comment and (lower.is_comment or has_names):
+        return True
+    is_apart = not "".join(rows[lower.row - 1]).strip()
+    if has_names or lower.has_gaps or not (upper.is_comment or upper.has_gaps or is_apart):
+        return False
+    # Only a row of words over a row with numbers is sure to be no row of data.
+    below = (cell.strip() for row in rows[lower.row + 1 : lower.row + 4] for cell in row)
+    return (
+        lower.cells != upper.cells
+        and not any(starts_as_number(cell) or is_missing_mark(cell) for cell in lower.cells if cell)
+        and any(map(starts_as_number, below))
+    )
+
+
 def _candidates(rows: Sequence[Row], wanted: set[str], may_name_rows: bool) -> Iterator[Header]:
     filled = [index for index, row in enumerate(rows) if "".join(row).strip()]
-    tail = {index: _filled(rows[index]) for index in filled[-_BODY_ROWS:]}
-    first_name = min(wanted, default="")
+    last_rows = {index: _filled(rows[index]) for index in filled[-_BODY_ROWS:]}
+    first_name = min(wanted, default=None)
     for order, index in enumerate(filled):
-        if order > 100 and first_name not in folded(" ".join(rows[index])):
+        checkpoint()
+        text = " ".join(rows[index])
+        if is_rule(text) or (
+            order > _PREAMBLE_ROWS and (first_name is None or first_name not in folded(text))
+        ):
             continue
-        cells = [tidied(cell) for cell in rows[index]]
-        keys = set(map(folded, cells))
-        is_comment = cells[0].startswith("#") and folded(cells[0]) not in wanted
-        if is_comment and (name := cells[0].lstrip("# ")) and folded(name) in wanted:
-            cells[0] = name  # numpy writes its header as a comment
-            keys.add(folded(name))
-        body = {row: places for row, places in tail.items() if row > index}
-        counts = Counter(place for places in body.values() for place in places)
+        cells, is_comment = _names(rows[index], wanted)
+        body = [row for row in last_rows if row > index]
+        counts = Counter(place for row in body for place in last_rows[row])
         usual = {place for place, count in counts.items() if 2 * count > len(body)}
         width = max(usual, default=-1) + 1
-        if may_name_rows and width == len(cells) + 1 and _are_names([rows[row][0] for row in body]):
+        row_names = {rows[row][0] for row in body}
+        if may_name_rows and width == len(cells) + 1 and len(row_names) == len(body):
             cells = ["", *cells]  # R's write.table gives its row names no heading
-        named = _filled(cells)
-        merit = Merit(
-            holds_names=wanted <= keys,
-            is_text=bool(wanted and wanted <= keys) or not _are_numbers(cells),
-            spans_rows=width <= len(cells),
-            several=len(cells) > 1 and len(named | {0}) > 1,
-            covers_rows=usual - {0} <= named and not (is_comment and cells[0].startswith("# ")),
-            agreement=sum(len(rows[row]) == len(cells) for row in body) / max(len(body), 1) + 1,
+        usual.discard(0)  # nor do write.csv and pandas, though they leave room for one
+        gaps = usual - _filled(cells)
+        yield Header(
+            index,
+            cells,
+            holds_names=wanted <= set(map(folded, cells)),
+            is_wide=width <= len(cells) and 2 * len(gaps) <= len(usual),
+            has_gaps=bool(gaps),
+            is_comment=is_comment,
+            agreement=sum(len(rows[row]) == len(cells) for row in body) / len(body) if body else 1,
         )
-        yield Header(merit, index, cells)
+
+
+def _names(row: Row, wanted: set[str]) -> tuple[list[str], bool]:
+    """The row's cells as names, and whether it is a comment, as numpy writes its header."""
+    first, *others = map(tidied, row)
+    bare = first.lstrip("# ")
+    if not (first.startswith("#") and bare) or folded(first) in wanted:
+        return [first, *others], False
+    is_marked = folded(bare) in wanted or (first.startswith("# ") and not bare.startswith("of "))
+    return [bare if is_marked else first, *others], True
 
 
 def _filled(row: Row) -> set[int]:
     return {place for place, cell in enumerate(row) if cell.strip()}
-
-
-def _are_names(cells: Row) -> bool:
-    return len(set(cells)) == len(cells)
-
-
-def _are_numbers(cells: Row) -> bool:
-    return all(is_plain_number(cell) for cell in cells if cell)
-
-
-class Names:
-    """A file's column names. Those asked for take the asker's spelling, whatever their case."""
-
-    def __init__(self, cells: Row, needed: Sequence[str], optional: Sequence[str]) -> None:
-        spelt = [tidied(cell) for cell in cells]
-        loose = _places([folded(name) for name in spelt])
-        exact = _places(spelt)
-        asked = {*needed, *optional}
-        for name in (*needed, *optional):
-            matches = exact.get(name) or loose.get(folded(name), [])
-            matches = [
-                place for place in matches if spelt[place] == name or spelt[place] not in asked
-            ]
-            if len(matches) > 1 and name in needed:
-                raise _twice(name)
-            for place in matches:
-                spelt[place] = name
-        self._places = _places(spelt)
-        self._places.pop("", None)
-        self.names = list(self._places)
-        for name in needed:
-            if name not in self._places:
-                raise unknown_name("column", name, self.names)
-
-    def place(self, name: str) -> int:
-        first, *others = self._places[name]
-        if others:
-            raise _twice(name)
-        return first
-
-
-def _places(names: Row) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        places.setdefault(name, []).append(place)
-    return places
-
-
-def _twice(name: str) -> Problem:
-    detail = f"More than one column of the file is named {quoted(name)}. Rename or remove one."
-    return Problem("duplicate_name", detail)

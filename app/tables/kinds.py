@@ -15,6 +15,7 @@ from app.tables.table import Categories, Column, Kind, Locator, Numbers, Wish, n
 
 # Every number and date has a digit that does not follow a plain letter, unlike "b2".
 _may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]").search
+_NOUNS = {"numeric": "number", "date": "date"}
 
 
 class Cells(NamedTuple):
@@ -25,8 +26,10 @@ class Cells(NamedTuple):
     locate: Locator
     conventions: Conventions | None = None
 
-    def refusal(self, row: int, reason: str) -> Problem:
-        return Problem("bad_cell", f"Column {quoted(self.name)}, {self.locate(row)}: {reason}")
+    def refusal(self, row: int, reason: str, option: str | None = None) -> Problem:
+        """`option` is the one that would settle the matter."""
+        detail = f"Column {quoted(self.name)}, {self.locate(row)}: {reason}"
+        return Problem("bad_cell", detail, fields=[(f"/{option}", detail)] if option else ())
 
 
 def from_numbers(cells: Cells, column: Numbers) -> Column:
@@ -34,9 +37,13 @@ def from_numbers(cells: Cells, column: Numbers) -> Column:
     kind = cells.wish.kind
     if kind == "category":
         return as_categories(column)
-    if kind == "numeric" and column.kind == "date":
-        raise cells.refusal(int(np.argmin(column.missing())), "found a date, but need a number.")
-    return column if kind in (None, column.kind) else column._replace(kind="date")
+    if kind is None or kind == column.kind:
+        return column
+    # JSON may give a date as days. In a file, they are as likely a spreadsheet's days since 1900.
+    if (kind == "numeric" or cells.conventions is not None) and not column.missing().all():
+        reason = f"found a {_NOUNS[column.kind]}, but need a {_NOUNS[kind]}."
+        raise cells.refusal(int(np.argmin(column.missing())), reason)
+    return column._replace(kind=kind)
 
 
 def from_labels(cells: Cells, column: Categories) -> Column:
@@ -56,37 +63,39 @@ def from_text(cells: Cells, text: Categories) -> Column:
         return text
     if kind == "numeric" and all(label.lower() in BOOLEANS for label in text.labels):
         return _spread(text, np.array([label.lower() == "true" for label in text.labels], float))
-    return _by_majority(cells, text)
+    return by_majority(cells, text)
 
 
 def _label(cell: str, levels: set[str]) -> str | None:
     return None if is_missing_mark(cell) and cell not in levels else cell
 
 
-def _by_majority(cells: Cells, text: Categories) -> Column:
+def by_majority(cells: Cells, text: Categories) -> Column:
+    """Numbers or dates if every filled cell is one, and a refusal if only most are."""
     from app.tables import dates, numerals  # they load polars, which plain JSON never needs
 
-    counts = np.bincount(text.codes + 1, minlength=len(text.labels) + 1)[1:]
-    filled = np.array([label != "" for label in text.labels], bool)
-    wished, total = cells.wish.kind, counts[filled].sum()
+    labels, wished = numerals.as_series(text.labels), cells.wish.kind
+    counts = np.bincount(text.codes + 1, minlength=len(labels) + 1)[1:]
+    filled = (labels != "").to_numpy()
+    total = counts[filled].sum()
     readers: list[tuple[Kind, Callable[..., Mask], Callable[..., Floats]]] = [
         ("numeric", numerals.recognised, numerals.values),
         ("date", dates.recognised, dates.values),
     ]
     for kind, recognised, values in readers[: 1 if wished == "numeric" else 2]:
-        fits = recognised(text.labels, cells.conventions)
+        fits = recognised(labels, cells.conventions)
         share = counts[fits].sum()
         if share < total and 2 * share <= total and kind != wished:
             continue
         if share == total:
             try:
-                found = values(text.labels, cells.conventions)
+                found = values(labels, cells.conventions)
             except numerals.Doubt as doubt:
-                raise _refuse_label(cells, text, doubt.labels, doubt.reason) from None
+                raise _refuse_label(cells, text, *doubt.args) from None
             fits = np.isfinite(found)
             if (fits == filled).all():
-                return _spread(text, found, wished or kind)
-        reason = f"is not a {'date' if kind == 'date' else 'number'}. Correct it"
+                return from_numbers(cells, _spread(text, found, kind))
+        reason = f"is not a {_NOUNS[kind]}. Correct it"
         reason += "." if wished else ", or write factor() around the column to use categories."
         raise _refuse_label(cells, text, filled & ~fits, reason)
     return text
@@ -95,10 +104,12 @@ def _by_majority(cells: Cells, text: Categories) -> Column:
 def _with_plain_numbers(cells: Cells, text: Categories) -> Categories:
     """Levels such as 0,5 get the names that they would have in a clean file."""
     listed = set(cells.wish.levels)
-    if all(label in listed or is_plain_number(label) for label in text.labels):
+    if all(label in listed or is_plain_number(label) for label in text.labels) or not all(
+        map(_may_be_value, text.labels)
+    ):
         return text
     try:
-        column = _by_majority(cells._replace(wish=Wish("numeric")), text)
+        column = by_majority(cells._replace(wish=Wish("numeric")), text)
     except Problem:
         return text
     plain = as_categories(column)
@@ -110,6 +121,8 @@ def _spread(text: Categories, values: Floats, kind: Kind = "numeric") -> Numbers
     return numbers(np.append(values, np.nan)[text.codes], kind)
 
 
-def _refuse_label(cells: Cells, text: Categories, at_fault: Mask, reason: str) -> Problem:
+def _refuse_label(
+    cells: Cells, text: Categories, at_fault: Mask, reason: str, option: str | None = None
+) -> Problem:
     row = int(np.argmax(np.append(at_fault, False)[text.codes]))
-    return cells.refusal(row, f"{quoted(text.labels[text.codes[row]])} {reason}")
+    return cells.refusal(row, f"{quoted(text.labels[text.codes[row]])} {reason}", option)

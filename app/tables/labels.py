@@ -46,6 +46,15 @@ def as_categories(column: Column) -> Categories:
     return Categories(codes, list(map(spell, values.tolist())), column.complete)
 
 
+def encoded(cells: Sequence[str | None]) -> Categories:
+    distinct = dict.fromkeys(cells)
+    labels = [label for label in distinct if label is not None]
+    places: dict[str | None, int] = {label: place for place, label in enumerate(labels)}
+    places[None] = -1
+    codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    return Categories(codes, labels, None not in distinct)
+
+
 def relabelled(column: Categories, labels: Iterable[str | None]) -> Categories:
     """The column under new labels, which may coincide. None makes a label missing."""
     places: dict[str, int] = {}

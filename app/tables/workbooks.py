@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
-from zipfile import BadZipFile
 
 import fastexcel
 import numpy as np
 import polars as pl
 
-from app.errors import Problem, unknown_name
-from app.tables.conventions import MISSING_MARKS, Conventions
-from app.tables.footprints.xlsx import check_workbook
-from app.tables.frames import to_table, unreadable_as, without_totals
-from app.tables.header import SAMPLE_ROWS, Names, find_header
+from app.errors import Problem, listing, unknown_name
+from app.tables import numerals
+from app.tables.conventions import Conventions
+from app.tables.footer import count_notes
+from app.tables.footprints import xlsx
+from app.tables.frames import blank_rows, is_missing_mark, to_table_without_totals
+from app.tables.guards import unreadable_as
+from app.tables.header import SAMPLE_ROWS, find_header
 from app.tables.labels import folded
+from app.tables.names import Names
 from app.tables.table import Table, Wish
 
-_ERRORS = (fastexcel.FastExcelError, BadZipFile, ValueError, RuntimeError, EOFError)
+_ERRORS = (fastexcel.FastExcelError, *xlsx.MALFORMED)
 
 
 class WorkbookSheet:
@@ -29,32 +32,44 @@ class WorkbookSheet:
     ) -> None:
         self._conventions = conventions
         with unreadable_as("an xlsx workbook", *_ERRORS):
-            check_workbook(content)
+            xlsx.check_workbook(content)
             self._book = fastexcel.read_excel(content)
-            self._sheet = _sheet_name(self._book.sheet_names, conventions.sheet)
+        sheets = self._book.sheet_names
+        self._sheet = _sheet_name(sheets, conventions.sheet)
         self._text = self._load("string")
-        rows = self._text.head(SAMPLE_ROWS).fill_null("").rows()
-        if (header := find_header(rows, needed, may_name_rows=False)) is None:
-            raise Problem("no_rows", "The sheet is empty. Name another with `sheet`.")
+        try:
+            header = find_header(_as_rows(self._text.head(SAMPLE_ROWS)), needed)
+            if header is None:
+                raise Problem("no_rows", "The sheet is empty.")
+            self._columns = Names(header.cells, needed, optional)
+        except Problem as problem:
+            if len(sheets) == 1:
+                raise
+            detail = f"{problem.detail} Set `sheet` to read another of {listing(sheets)}."
+            raise Problem(problem.code, detail) from None
         self._first_row = header.row + 1
-        self._columns = Names(header.cells, needed, optional)
         self.names = self._columns.names
 
     def read(self, wishes: Mapping[str, Wish]) -> Table:
-        places = [self._columns.place(name) for name in wishes]
-        filled = pl.any_horizontal(pl.all().str.strip_chars().fill_null("") != "")
-        rows = np.flatnonzero(self._text.select(filled).to_series().to_numpy())
-        rows = rows[rows >= self._first_row]
+        places = self._columns.places(wishes)
+        last_rows = _as_rows(self._text[self._first_row :].tail(SAMPLE_ROWS))
+        end = self._text.height - count_notes(reversed(last_rows), len(self.names))
+        rows = self._first_row + np.flatnonzero(~blank_rows(self._text[self._first_row : end]))
         text = self._text[rows]
         # As text a number keeps only nine decimals, so its value comes from a second reading.
         figures = self._load("float")[rows]
         columns = [
-            _merged(text.to_series(place), figures.to_series(place), wish).alias(str(place))
+            _merged(text.to_series(place), figures.to_series(place), wish)
             for place, wish in zip(places, wishes.values(), strict=True)
         ]
         frame = pl.DataFrame(columns) if columns else text
-        table = to_table(frame, wishes, lambda row: f"row {rows[row] + 1}", self._conventions)
-        return without_totals(table, text.fill_null("").row(-1) if len(rows) else [])
+        return to_table_without_totals(
+            frame,
+            wishes,
+            lambda row: f"row {rows[row] + 1}",
+            numerals.with_marks_shown(self._conventions, frame),
+            _as_rows(text.tail(1))[0] if len(rows) else (),
+        )
 
     def _load(self, kind: Literal["string", "float"]) -> pl.DataFrame:
         with unreadable_as("an xlsx workbook", *_ERRORS):
@@ -69,11 +84,15 @@ def _sheet_name(names: list[str], wanted: str | None) -> str:
     raise unknown_name("sheet", wanted or "1", names)
 
 
+def _as_rows(text: pl.DataFrame) -> list[tuple[str, ...]]:
+    return text.fill_null("").rows()
+
+
 def _merged(text: pl.Series, figures: pl.Series, wish: Wish) -> pl.Series:
+    """Numbers if every cell is one, or else text in which the numbers have all their digits."""
     rounded = text.cast(pl.Float64, strict=False)
     is_number = rounded.is_not_null() & figures.is_not_null()
-    others = text.filter(~is_number).drop_nulls().str.strip_chars()
-    if wish.kind != "category" and others.is_in(list(MISSING_MARKS)).all():
-        return figures
+    if wish.kind != "category" and is_missing_mark(text.filter(~is_number)).all():
+        return figures.alias(text.name)
     exact = figures.cast(pl.String).zip_with(is_number & (rounded != figures), text)
-    return exact.str.strip_suffix(" 00:00:00")
+    return exact.str.strip_suffix(" 00:00:00").alias(text.name)

@@ -7,11 +7,9 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import orjson
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import parse_options_header
 
 from app.api.fields.base import Request
+from app.api.http.multipart import named_parts
 from app.budget import claim
 from app.errors import Problem, quoted
 
@@ -30,20 +28,14 @@ def query_pairs(query: bytes) -> Pairs:
         ) from None
 
 
-def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes | None]:
-    """The fields and the file, in memory: nothing from a request may reach the disk."""
-    claim(memory=len(body))
-    pairs: Pairs = []
-    files = []
+def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes]:
     try:
-        for name, content in _parts(body, parse_options_header(content_type)[1][b"boundary"]):
-            if name == "file":
-                files.append(content)
-            else:
-                pairs.append((name, content.decode()))
-    except (FormParserError, KeyError, ValueError):
+        parts = named_parts(body, content_type, _MOST_FIELDS)
+        pairs = [(name, content.decode()) for name, content in parts if name != "file"]
+    except (KeyError, ValueError):
         detail = "The form is malformed or cut short, or a part other than `file` is not UTF-8."
         raise Problem("bad_form", detail, 400) from None
+    files = [content for name, content in parts if name == "file"]
     if len(files) != 1:
         raise Problem("bad_form", f"Send one part named `file`. This form has {len(files)}.")
     return pairs, files[0]
@@ -98,43 +90,3 @@ def _value(text: str) -> Any:
     with suppress(ValueError):
         return float(text)  # such as .9, which is not JSON
     return text
-
-
-def _parts(body: bytes, boundary: bytes) -> list[tuple[str, bytes]]:
-    parts: list[tuple[str, bytes]] = []
-    head, pieces, ended = bytearray(), list[memoryview](), False
-
-    def on_header(data: bytes, start: int, end: int) -> None:
-        head.extend(data[start:end])
-
-    def on_part_end() -> None:
-        lines = (line.partition(b":") for line in bytes(head).split(b"\n"))
-        disposition = {key.lower(): value for key, _, value in lines}[b"content-disposition"]
-        parts.append((parse_options_header(disposition)[1][b"name"].decode(), b"".join(pieces)))
-        if len(parts) > _MOST_FIELDS:
-            raise ValueError
-        head.clear()
-        pieces.clear()
-
-    def on_end() -> None:
-        nonlocal ended
-        ended = True
-
-    def on_value(data: bytes, start: int, end: int) -> None:
-        head.extend(b":" * (b":" not in head.rpartition(b"\n")[2]) + data[start:end])
-
-    parser = MultipartParser(
-        boundary,
-        {
-            "on_header_field": on_header,
-            "on_header_value": on_value,
-            "on_header_end": lambda: head.extend(b"\n"),
-            "on_part_data": lambda data, start, end: pieces.append(memoryview(data)[start:end]),
-            "on_part_end": on_part_end,
-            "on_end": on_end,
-        },
-    )
-    parser.write(body)
-    if not ended:
-        raise ValueError
-    return parts

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from app.budget import checkpoint
 
-FILE_MAGIC = b"ARROW1"
-CONTINUATION = b"\xff\xff\xff\xff"
+_FILE_MAGIC = b"ARROW1"
+_CONTINUATION = b"\xff\xff\xff\xff"
 
 # Field numbers and kinds of message, from Message.fbs.
 _HEADER_TYPE, _HEADER, _BODY_LENGTH = 1, 2, 3
@@ -25,15 +25,15 @@ class Footprint(NamedTuple):
 
 def measure(content: bytes) -> Footprint:
     start, end = 0, len(content)
-    if content.startswith(FILE_MAGIC):
-        if not content.endswith(FILE_MAGIC):
+    if content.startswith(_FILE_MAGIC):
+        if not content.endswith(_FILE_MAGIC):
             raise ValueError("cut short")
-        start, end = content.index(CONTINUATION), end - 10 - _number("<I", content, end - 10)
+        start, end = content.index(_CONTINUATION), end - 10 - _number("<I", content, end - 10)
     cells = expanded = 0
     at = start
     while at < end:
         checkpoint()
-        at += 8 if content[at : at + 4] == CONTINUATION else 4
+        at += 8 if content[at : at + 4] == _CONTINUATION else 4
         if not (length := _number("<I", content, at - 4)):
             break
         message, body = _Table(content, at), at + length

@@ -5,20 +5,25 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from zipfile import ZipFile, ZipInfo
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from app.budget import checkpoint, claim
-from app.errors import enforce_limit
 from app.settings import settings
+from app.tables.guards import check_expansion, claim_cells
 
-MAGIC = b"PK\x03\x04"
+MALFORMED = (BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
 _PIECE_BYTES = 2**20
-_CELL_BYTES = 100
+_GRID_CELL_BYTES = 32
+_READ_CELL_BYTES = 100
 
-_column_letters = re.compile(rb"""r\s*=\s*["']([A-Za-z]{1,7})[0-9]""").findall
-_row_numbers = re.compile(rb"""r\s*=\s*["'][A-Za-z]*([0-9]{1,10})""").findall
-_shared_indexes = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>([0-9]{1,10})<""").findall
+# A cell that closes itself is only formatted, and takes no room.
+_cell_places = re.compile(rb""" r=["']([A-Za-z]++)([0-9]++)["'][^<>]*+(?<!/)>""").findall
+_tags = re.compile(rb"<(?:\w+:)?(row|c)\b([^<>]*+)>").findall
+_place = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]*+)([0-9]++)""").search
+_has_unusual_cell = re.compile(rb"""c(?<=[<:]c)(?! r=["'][A-Z]{1,3}[0-9]{1,7}["'])[\s>/]""").search
+_shared_indexes = re.compile(rb"""t=["']s["'][^<>]*+>\s*+<(?:\w+:)?v>([0-9]{1,10})<""").findall
+_stated_counts = re.compile(rb"""uniqueCount\s*=\s*["']\+?([0-9]++)""").findall
 _string_ends = re.compile(rb"</(?:\w+:)?si>")
 
 
@@ -28,25 +33,64 @@ def check_workbook(content: bytes) -> None:
     string_bytes = [0]
     string_uses: Counter[bytes] = Counter()
     with ZipFile(io.BytesIO(content)) as archive:
-        _check_bytes(sum(member.file_size for member in archive.infolist()))
+        check_expansion(sum(member.file_size for member in archive.infolist()))
+        if not any(name.lower().endswith("workbook.xml") for name in archive.namelist()):
+            raise ValueError("another kind of archive")
         for member in archive.infolist():
-            rows = columns = 0
+            grid = _Grid()
             for piece in _pieces(archive, member):
-                _check_bytes(inflated := inflated + len(piece))
+                check_expansion(inflated := inflated + len(piece))
                 if member.filename.lower().endswith("sharedstrings.xml"):
+                    for count in _stated_counts(piece):  # room for so many is taken at once
+                        check_expansion(_GRID_CELL_BYTES * int(count))
                     rest, *others = map(len, _string_ends.split(piece))
                     string_bytes[-1] += rest
                     string_bytes += others
-                elif letters := set(_column_letters(piece)):
-                    columns = max(columns, *map(_column_number, letters))
-                    rows = max(rows, *map(int, set(_row_numbers(piece))))
+                else:
+                    grid.add(piece)
                     string_uses.update(_shared_indexes(piece))
-            cells = max(cells, rows * columns)
-    enforce_limit("max_cells", cells, "Cells in the sheet, up to its last row and column")
+            cells = max(cells, grid.cells)
+    claim_cells(cells, 1, cell_bytes=0)
     sizes = dict(enumerate(string_bytes))
     inflated += sum(sizes.get(int(index), 0) * uses for index, uses in string_uses.items())
-    _check_bytes(inflated)
-    claim(memory=inflated + _CELL_BYTES * cells)
+    check_expansion(max(inflated, _GRID_CELL_BYTES * cells))
+    claim(memory=inflated + _READ_CELL_BYTES * cells)
+
+
+class _Grid:
+    """How far the cells of a sheet reach."""
+
+    def __init__(self) -> None:
+        self._has_begun = False
+        self._row = self._column = self._rows = self._columns = 0
+
+    @property
+    def cells(self) -> int:
+        return self._rows * self._columns
+
+    def add(self, piece: bytes) -> None:
+        self._has_begun = self._has_begun or b"sheetData" in piece
+        if not self._has_begun:
+            return
+        if _has_unusual_cell(piece):
+            self._walk(piece)
+        elif places := _cell_places(piece):
+            letters, numbers = map(set, zip(*places, strict=True))
+            self._columns = max(self._columns, *map(_column_number, letters))
+            self._rows = max(self._rows, *map(int, numbers))
+            self._row, self._column = self._rows, self._columns
+
+    def _walk(self, piece: bytes) -> None:
+        """The slow way. A row or cell that does not say where it is follows the one before it."""
+        for name, attributes in _tags(piece):
+            letters, number = place.groups() if (place := _place(attributes)) else (b"", b"")
+            if name == b"row":
+                self._row, self._column = int(number or self._row + 1), 0
+                continue
+            self._column = _column_number(letters) or self._column + 1
+            if not attributes.endswith(b"/"):
+                self._rows = max(self._rows, int(number or self._row))
+                self._columns = max(self._columns, self._column)
 
 
 def _pieces(archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
@@ -54,14 +98,8 @@ def _pieces(archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
     member.file_size = settings().max_body_bytes + 1  # the stated size may be false
     rest = b""
     with archive.open(member) as stream:
-        while True:
+        while piece := stream.read(_PIECE_BYTES):
             checkpoint()
-            try:
-                piece = stream.read(_PIECE_BYTES)
-            except zlib.error as error:
-                raise ValueError("damaged") from error
-            if not piece:
-                break
             piece = rest + piece
             cut = piece.rfind(b"c>") + 2 if b"c>" in piece[-_PIECE_BYTES:] else len(piece)
             rest = piece[cut:]
@@ -69,9 +107,7 @@ def _pieces(archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
     yield rest
 
 
-def _check_bytes(size: int) -> None:
-    enforce_limit("max_body_bytes", size, "Bytes in the workbook once it is decompressed", 413)
-
-
 def _column_number(letters: bytes) -> int:
+    if len(letters) > 7:
+        raise ValueError("no such column")
     return sum((letter - 64) * 26**power for power, letter in enumerate(letters.upper()[::-1]))

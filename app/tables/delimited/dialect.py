@@ -1,0 +1,134 @@
+"""Works out how a delimited file is written, from its first lines."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+from app.budget import claim
+from app.errors import Problem
+from app.tables.conventions import is_rule, starts_as_number
+from app.tables.header import SAMPLE_ROWS, Header, Row, find_header
+from app.tables.labels import is_plain_number
+
+SAMPLE_BYTES = 2**16
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SEPARATORS = "\t;|,"  # the comma is last, because it also turns up in numbers and prose
+_NO_SEPARATOR = "\x1f"
+_LONGEST_HEAD = 2**22
+_MOST_FIELDS = 100_000
+_FEWEST_LINES = 25
+_MOST_HEADER_LINES = 20
+
+_has_lone_return = re.compile(rb"\r(?!\n|\Z)").search
+
+csv.field_size_limit(_LONGEST_HEAD)
+
+
+class Dialect(NamedTuple):
+    separator: str
+    header: list[str]
+    lines_above: int
+    """Lines before the first row of data, the header's included."""
+    sample: list[list[str]]
+
+    def sampled(self, place: int) -> list[str]:
+        return [row[place] for row in self.sample if place < len(row)]
+
+
+def as_utf8(content: bytes) -> bytes:
+    """UTF-8, in lines that end in a line feed."""
+    if not content.isascii():
+        claim(memory=5 * len(content))
+        # With no text to judge by, it takes the first encoding that fits every byte. Left to
+        # judge, it garbles about one short file in thirty.
+        match = from_bytes(
+            content, 1, 1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        if match is None:
+            raise _not_text()
+        content = content if match.encoding == "utf_8" else str(match).encode()
+    return with_line_feeds(content) if _has_lone_return(content, 0, SAMPLE_BYTES) else content
+
+
+def with_line_feeds(content: bytes) -> bytes:
+    return content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def find_dialect(content: bytes, needed: Sequence[str]) -> Dialect:
+    lines = _first_lines(content)
+    text = "".join(lines)
+    present = [separator for separator in SEPARATORS if separator in text]
+    # Without one, the file is a single column, which may hold decimal commas.
+    choices = [*present, _NO_SEPARATOR, *(" " if " " in text else "")]
+    found = []
+    for separator in choices:
+        rows = [split(lines[at : at + _MOST_HEADER_LINES], separator) for at in range(len(lines))]
+        if separator == " ":
+            rows = [[f"# {row[1]}", *row[2:]] if row[:1] == ["#"] != row else row for row in rows]
+        # With commas, one field too many is more likely a decimal comma than a row's name.
+        may_name_rows = separator != "," or lines[-1].startswith('"') or "." in lines[-1]
+        if header := find_header(rows, needed, may_name_rows):
+            found.append((merit := _merit(header, separator, rows), header, separator))
+            if all(merit) and header.agreement == 1:
+                break
+    if not found:
+        raise Problem("no_rows", "The file is empty.")
+    _, header, separator = max(found, key=lambda choice: choice[0])
+    if len(header.cells) > _MOST_FIELDS:
+        raise Problem("over_limit", f"The header has more than {_MOST_FIELDS:,} fields.")
+    reader = csv.reader(lines[header.row :], delimiter=separator, skipinitialspace=True)
+    next(reader)
+    lines_above, sample = header.row + reader.line_num, list(reader)
+    if sample and is_rule(lines[lines_above]):
+        lines_above, sample = lines_above + 1, sample[1:]
+    return Dialect(separator, header.cells, lines_above, sample)
+
+
+def split(lines: Sequence[str], separator: str) -> list[str]:
+    """The cells of the row that starts on the first of the lines."""
+    if '"' not in lines[0] and separator != " ":
+        return lines[0].rstrip("\n").split(separator)
+    return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
+
+
+def _merit(header: Header, separator: str, rows: Sequence[Row]) -> tuple[float, ...]:
+    """How well a separator explains the file, most telling sign first."""
+    named = [cell for cell in header.cells if cell]
+    splits = len(header.cells) > 1
+    if separator == " ":  # R's and numpy's default, but also what parts the words of one cell
+        splits &= header.agreement == 1 and any(map(starts_as_number, rows[-1][1:]))
+    return (
+        header.holds_names,
+        not all(map(is_plain_number, named)),
+        header.is_wide,
+        splits and header.agreement > 0,
+        separator != " ",
+        header.agreement,
+    )
+
+
+def _first_lines(content: bytes) -> list[str]:
+    if b"\0" in content[:4]:
+        raise _not_text()
+    lines: list[str] = []
+    size = 0
+    for line in islice(io.BytesIO(content), SAMPLE_ROWS):
+        size += len(line)
+        if size > _LONGEST_HEAD and not lines:
+            raise Problem("unreadable_file", "The first line is too long to be a header.", 400)
+        if size > _LONGEST_HEAD or (size > SAMPLE_BYTES and len(lines) >= _FEWEST_LINES):
+            break
+        lines.append(line.decode().replace("\r", "").removeprefix("\ufeff"))
+    claim(memory=100 * size if size > SAMPLE_BYTES else 0)
+    return lines
+
+
+def _not_text() -> Problem:
+    detail = "The file is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark."
+    return Problem("unreadable_file", f"{detail} Save it as CSV UTF-8.", 400)

@@ -1,0 +1,121 @@
+"""The text below a header: where its rows lie, and on which lines."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from app.arrays import Integers, count_byte
+from app.budget import checkpoint, claim
+from app.errors import Notice
+from app.parallel import spans
+from app.tables.conventions import starts_as_number
+from app.tables.delimited import quoting
+from app.tables.delimited.dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
+from app.tables.footer import count_notes
+from app.tables.header import SAMPLE_ROWS, Row
+
+_STRIDE = 2**18
+
+
+class RowText:
+    """The rows are not cut out of `content`, since that would copy them."""
+
+    def __init__(self, content: bytes, dialect: Dialect, first_line: int) -> None:
+        self.content, self.dialect, self._first_line = content, dialect, first_line
+        self._start = 0
+        for _ in range(dialect.lines_above):
+            self._start = content.find(b"\n", self._start) + 1 or len(content)
+
+    @cached_property
+    def line_count(self) -> int:
+        is_open = self._start < len(self.content) and not self.content.endswith(b"\n")
+        above = self.content.count(b"\n", 0, self._start)
+        return count_byte(self.content, b"\n") - above + is_open
+
+    def holds(self, text: bytes) -> bool:
+        return self.content.find(text, self._start) >= 0
+
+    def is_regular(self, row_count: int) -> bool:
+        """Whether a reading that found so many rows cannot have been misled by a quote."""
+        if not self.holds(b'"'):
+            return True
+        last_line = self.content[self.content.rfind(b"\n", 0, -1) + 1 :]
+        is_padded = self.dialect.separator != " " and self.holds(b" ") and self.holds(b' "')
+        return row_count == self.line_count and not is_padded and last_line.count(b'"') % 2 == 0
+
+    def mended(self) -> "RowText":
+        """With regular quoting and line ends. It is the same object if they already are."""
+        rows = self.content[self._start :]
+        regular = with_line_feeds(rows) if b"\r" in rows else rows
+        regular = quoting.mended(regular, self.dialect.separator, self._first_line)
+        if regular == rows:
+            return self
+        return RowText(regular, self.dialect._replace(lines_above=0), self._first_line)
+
+    def without_notes(self) -> tuple["RowText", Row]:
+        """The text without what stands below the table, and the table's last row."""
+        tail = max(self._start, len(self.content) - SAMPLE_BYTES)
+        lines = self.content[tail:].splitlines(keepends=True)[tail > self._start :]
+        notes = 0
+        if (width := len(self.dialect.header)) > 1:
+            notes = count_notes(map(self._cells, reversed(lines)), width)
+        cut = b"".join(lines[len(lines) - notes :])
+        if not notes or cut.count(b'"') % 2:  # they are the last lines of a quoted cell
+            return self, self._cells(lines[-1]) if lines else ()
+        text = RowText(self.content[: -len(cut)], self.dialect, self._first_line)
+        return text, self._cells(lines[-notes - 1]) if len(lines) > notes else ()
+
+    def locate(self, row: int) -> str:
+        return f"line {self._first_line + self._row_lines[row]}"
+
+    def blank_among(self, rows: Integers) -> Integers:
+        # As the only cell of its row, "" is how a missing value is written.
+        fillers = r"\s" + re.escape(self.dialect.separator) + '"' * (len(self.dialect.header) > 1)
+        is_blank = re.compile(f"[{fillers}]*+".encode()).fullmatch
+        bounds = self._line_starts[self._row_lines]
+        blank = np.zeros(len(rows), bool)
+        for span in spans(len(rows), _STRIDE):
+            checkpoint()
+            places = zip(bounds[rows[span]].tolist(), bounds[rows[span] + 1].tolist(), strict=True)
+            blank[span] = [bool(is_blank(self.content, start, stop)) for start, stop in places]
+        return rows[blank]
+
+    def swallowed_rows(self) -> tuple[Notice, ...]:
+        """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
+        separator, width = self.dialect.separator, len(self.dialect.header)
+        for row in np.flatnonzero(np.diff(self._row_lines) > 1)[:SAMPLE_ROWS].tolist():
+            start, stop = self._line_starts[self._row_lines[row : row + 2]]
+            lines = [
+                line.split(separator) for line in self.content[start:stop].decode().splitlines()
+            ]
+            if all(len(line) >= width and any(map(starts_as_number, line)) for line in lines):
+                message = (
+                    f"A quoted cell that starts on {self.locate(row)} holds lines that look like "
+                    "rows. They are read as its text. If they are rows, remove the quotes."
+                )
+                return (Notice("rows_in_quotes", message),)
+        return ()
+
+    def _cells(self, line: bytes) -> Row:
+        return split([line.decode().rstrip("\r\n")], self.dialect.separator)
+
+    @cached_property
+    def _line_starts(self) -> Integers:
+        """With the end of the last line."""
+        starts = np.concatenate([[self._start], self._offsets(b"\n") + 1, [len(self.content)]])
+        return starts[: self.line_count + 1]
+
+    @cached_property
+    def _row_lines(self) -> Integers:
+        """The line that each row starts on, counted from 0, and then the number of lines."""
+        quotes_before = self._offsets(b'"').searchsorted(self._line_starts)
+        return np.flatnonzero(quotes_before % 2 == 0)
+
+    def _offsets(self, byte: bytes) -> Integers:
+        claim(memory=24 * count_byte(self.content, byte))
+        view = np.frombuffer(self.content, np.uint8)
+        strides = range(self._start, len(view) + 1, _STRIDE)
+        return np.concatenate(
+            [np.flatnonzero(view[at : at + _STRIDE] == byte[0]) + at for at in strides]
+        )
