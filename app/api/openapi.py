@@ -21,6 +21,8 @@ Schema = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"type": "string", "format": "binary"}
+_LEADING_FIELDS = ("formula", "data", "X", "y", "names", "intercept", "coefficients", "sigma")
+_RARE_FIELDS = ("For a file", "For a workbook", "For a picture", "For the `fit` picture")
 _REFUSALS = {
     "400": "The body cannot be read.",
     "401": "The API key is missing or wrong.",
@@ -48,8 +50,10 @@ def build_openapi(app: FastAPI, endpoints: Iterable[Endpoint[Any, Any]]) -> Sche
     )
     schemas = document["components"]["schemas"]
     schemas |= definitions["$defs"]
+    for endpoint in endpoints:
+        _reorder(schemas[endpoint.request.__name__])
     for schema in schemas.values():
-        for field in schema.get("properties", {}).values():
+        for field in schema["properties"].values():
             field.pop("title", None)  # generated clients would name a class after each
     for endpoint in endpoints:
         _describe(
@@ -66,6 +70,15 @@ def build_openapi(app: FastAPI, endpoints: Iterable[Endpoint[Any, Any]]) -> Sche
 def problem_responses(*statuses: str) -> Schema:
     content = {media.PROBLEM: {"schema": _reference(ProblemDocument)}}
     return {status: {"description": _REFUSALS[status], "content": content} for status in statuses}
+
+
+def _reorder(request: Schema) -> None:
+    """What a newcomer needs comes first. Inheritance alone would lead with the rarest options."""
+    fields = request["properties"]
+    first = [name for name in (*request.get("required", ()), *_LEADING_FIELDS) if name in fields]
+    last = [name for name, field in fields.items() if field["description"].startswith(_RARE_FIELDS)]
+    middle = [name for name in fields if name not in last]
+    request["properties"] = {name: fields[name] for name in first + middle + last}
 
 
 def _describe(operation: Schema, endpoint: Endpoint[Any, Any], request: Schema) -> None:
@@ -92,9 +105,9 @@ def _text_options(endpoint: Endpoint[Any, Any], request: Schema) -> Schema:
     """The options as written beside a file: with no defaults, which a form would send."""
     options = {}
     model: type[FileRequest] = endpoint.request
-    for name, shape in option_shapes(model).items():
+    shapes = option_shapes(model)
+    for name, field in request["properties"].items():
         if name not in model.json_only:
-            field = request["properties"][name]
             choices = [
                 choice for choice in field.get("anyOf", [field]) if choice.get("type") != "null"
             ]
@@ -102,7 +115,11 @@ def _text_options(endpoint: Endpoint[Any, Any], request: Schema) -> Schema:
                 (choice for choice in choices if choice.get("type") == "string"), choices[0]
             )
             description = field["description"]
-            if shape == "json" and schema.get("type") not in ("number", "integer", "boolean"):
+            if shapes[name] == "json" and schema.get("type") not in (
+                "number",
+                "integer",
+                "boolean",
+            ):
                 schema, description = {"type": "string"}, f"{description} As JSON text."
             options[name] = {key: value for key, value in schema.items() if key != "default"} | {
                 "description": description

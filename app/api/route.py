@@ -1,7 +1,6 @@
 """The way of every request that computes: bytes, fields, a validated request, a result, bytes."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from inspect import cleandoc
 from typing import Any, get_type_hints
@@ -12,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from app.api.endpoint import Endpoint
 from app.api.http import forms, media
 from app.api.http.access import check_key
-from app.api.http.admission import ClientLeft, Inline, Ticket, TooLargeForInline, within
+from app.api.http.admission import ClientLeft, Inline, Ticket, TooLargeForInline
 from app.api.http.bodies import SMALL_BYTES, Upload, gunzip, is_gzipped
 from app.api.http.observation import PROBLEM_CODE
 from app.api.http.replies import Reply, json_reply, problem_reply, view_reply
@@ -94,9 +93,11 @@ class ComputeRoute(APIRoute):
             and wanted in (media.JSON, media.TEXT)
             and not zipped
         ):
-            with suppress(TooLargeForInline):
-                return within(Inline(), job)
-        return await ticket.run(job, len(body), receive)
+            try:
+                return job(budget=Inline())
+            except TooLargeForInline:
+                pass
+        return await ticket.run(partial(job, budget=ticket), len(body), receive)
 
 
 def respond(

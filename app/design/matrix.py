@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
+from app.cache import cached
 from app.design.blueprint import Blueprint
 from app.errors import Problem, counted, enforce_limit, listing, quoted
 from app.formula.terms import Terms, plain_terms
@@ -22,7 +23,7 @@ class MatrixDesign(NamedTuple):
 def matrix_design(matrix: Floats, names: Sequence[str] | None, intercept: bool) -> MatrixDesign:
     width = matrix.shape[1]
     enforce_limit("max_columns", width, "Columns in X")
-    names = tuple([f"x{place + 1}" for place in range(width)] if names is None else names)
+    names = _numbered(width) if names is None else tuple(names)
     if len(names) != width:
         detail = f"`names` has {counted(len(names), 'name')}, but X has {counted(width, 'column')}."
         raise Problem("lengths_differ", detail)
@@ -66,6 +67,11 @@ def matrix_table(matrix: Floats, names: Sequence[str], others: Mapping[str, Valu
             raise Problem("lengths_differ", f"{detail} Give one value for each row.")
         columns[name] = values
     return JsonTable(columns, gaps=gaps)
+
+
+@cached(lambda names: 100 * len(names))
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{place + 1}" for place in range(count))
 
 
 def _starts_with_ones(matrix: Floats) -> bool:

@@ -1,21 +1,29 @@
 """The terms on which the engine computes."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from contextvars import Context
+from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
+from app.budget import Budget, current_budget
 from app.errors import Problem
 
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
+# NaN stands for a value that does not exist, so numpy need not warn of it.
+_QUIET = Context()
+_QUIET.run(np.seterr, "ignore")
 
-def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """NaN stands for a value that does not exist, so numpy need not warn of it."""
+
+def compute(
+    function: Callable[[*Arguments], T], *arguments: *Arguments, budget: Budget | None = None
+) -> T:
+    context = _QUIET.copy()
+    context.run(current_budget.set, budget)
     try:
-        with np.errstate(all="ignore"):
-            return function(*args, **kwargs)
+        return context.run(function, *arguments)
     except (ArithmeticError, np.linalg.LinAlgError):
         detail = "The numbers are too large or too small to compute with in 64 bits."
         raise Problem("out_of_range", f"{detail} Bring their units closer to 1.") from None

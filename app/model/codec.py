@@ -3,6 +3,7 @@
 import binascii
 import math
 import re
+import struct
 import zlib
 from typing import Annotated
 
@@ -29,7 +30,7 @@ VERSION = 1
 
 _PREFIX = f"lw{VERSION}".encode()
 _TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
-_DOUBLE = np.dtype("<f8")
+_COUNTS = struct.Struct("<4d")
 
 
 class _Contents(BaseModel):
@@ -48,42 +49,31 @@ class _Contents(BaseModel):
 
 
 def encode(model: Model) -> str:
-    blueprint, triangle, solution, covariance = (
-        model.blueprint,
-        model.triangle,
-        model.solution,
-        model.covariance,
-    )
-    prior = None if model.posterior is None else model.posterior.prior
-    contents = {
-        "weighted": model.weighted,
-        "covariance": covariance.estimator,
-        "aliased": solution.aliased,
-        "whole": sorted(triangle.whole),
-        "refined": solution.refinement is not None,
-        "robust": covariance.factor is not None,
-        "unknown": 0 if covariance.unknown is None else len(covariance.unknown),
-        "prior": prior and (prior.kind, prior.method),
-    }
-    counts = triangle.n, model.n_dropped, covariance.df, triangle.log_precision
-    parts = [
-        np.array(counts, float),
-        triangle.centre,
-        model.ranges,
-        _packed(triangle.factor),
-        solution.coefficients,
-    ]
-    if solution.refinement is not None:
-        parts += solution.refinement
-    if covariance.factor is not None:
-        parts.append(_packed(covariance.factor))
-    if covariance.unknown is not None:
-        parts.append(covariance.unknown)
+    blueprint, triangle, ranges, n_dropped, weighted, solution, covariance, posterior = model
+    estimator, df, robust, unknown = covariance
+    prior = None if posterior is None else posterior.prior
+    parts = [triangle.centre, ranges, _packed(triangle.factor), solution.coefficients]
+    parts += solution.refinement or ()
+    if robust is not None:
+        parts.append(_packed(robust))
+    if unknown is not None:
+        parts.append(unknown)
     if prior is not None and prior.kind != "reference":
-        parts += [prior.mean, prior.width, np.array(prior.noise)]
-    numbers = np.concatenate(parts, axis=None, dtype=_DOUBLE)
-    claim(memory=8 * numbers.nbytes)
-    body = b".".join((_head(blueprint), _text(orjson.dumps(contents)), _text(numbers.tobytes())))
+        parts += [prior.mean, prior.width, np.array(prior.noise, float)]
+    counts = _COUNTS.pack(triangle.n, n_dropped, df, triangle.log_precision)
+    numbers = b"".join([counts, *map(np.ndarray.tobytes, parts)])
+    head = _head(
+        blueprint,
+        weighted,
+        estimator,
+        tuple(solution.aliased),
+        tuple(sorted(triangle.whole)),
+        solution.refinement is not None,
+        robust is not None,
+        0 if unknown is None else len(unknown),
+        prior and (prior.kind, prior.method),
+    )
+    body = head + _text(numbers)
     return (b"%b.%08x" % (body, zlib.crc32(body))).decode()
 
 
@@ -116,7 +106,7 @@ def decode(string: str) -> Model:
         blueprint = thaw(_bytes(design))
         if len(design) > 2 * blueprint.size:
             raise ValueError("its design is padded")
-        values = _Numbers(np.frombuffer(_bytes(numbers), _DOUBLE))
+        values = _Numbers(np.frombuffer(_bytes(numbers)))
         return _model(blueprint, _Contents.model_validate_json(_bytes(contents)), values)
     except (ValueError, Misplaced, ArithmeticError) as error:
         fault = "a part is malformed"
@@ -209,8 +199,10 @@ def _solution(
 
 
 @cached(lambda head: 1_000 * len(head))  # an entry keeps its blueprint alive
-def _head(blueprint: Blueprint) -> bytes:
-    return _PREFIX + b"." + _text(freeze(blueprint))
+def _head(blueprint: Blueprint, *contents: object) -> bytes:
+    """The parts before the numbers. `contents` are the fields of `_Contents`, in order."""
+    named = dict(zip(_Contents.model_fields, contents, strict=True))
+    return b".".join([_PREFIX, _text(freeze(blueprint)), _text(orjson.dumps(named)), b""])
 
 
 def _packed(triangle: Floats) -> Floats:

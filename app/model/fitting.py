@@ -5,8 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from app.arrays import Floats
 from app.design.sample import HeldRows, Omissions, Sample
 from app.errors import Notice, Problem
@@ -18,7 +16,7 @@ from app.model.passes import over_blocks
 from app.model.training import Training
 from app.regression.covariance import Estimator, standard_errors
 from app.regression.solution import residuals
-from app.regression.student import t_tests
+from app.regression.student import t_test
 from app.regression.summary import Summary, five_numbers, summarise
 from app.regression.triangle import Weighting
 
@@ -104,19 +102,22 @@ def report(
 
 
 def coefficient_table(model: Model, level: float) -> list[Coefficient]:
-    solution, names = model.solution, model.blueprint.names
-    estimates = solution.coefficients
-    errors = standard_errors(solution, model.covariance, solution.loadings[solution.design, :-1])
-    if solution.rank < len(names):
-        aliased = np.subtract(solution.aliased, solution.design.start)
-        estimates[aliased] = errors[aliased] = np.nan
-    statistics = estimates * np.nan if solution.is_perfect else estimates / errors
-    table = np.array(t_tests(estimates, errors, statistics, model.covariance.df, level)).T.tolist()
-    alpha = 1 - level
-    return [
-        Coefficient(name, *row, None if math.isnan(row[3]) else row[3] < alpha)  # type: ignore[call-arg]
-        for name, row in zip(names, table, strict=True)
-    ]
+    solution, covariance = model.solution, model.covariance
+    loadings = solution.loadings[solution.design]
+    errors = standard_errors(solution, covariance, loadings[:, :-1]).tolist()
+    aliased, is_testable = set(model.aliased_names), not solution.is_perfect
+    table = []
+    for name, negated, error in zip(
+        model.blueprint.names, loadings[:, -1].tolist(), errors, strict=True
+    ):
+        estimate, error = (math.nan, math.nan) if name in aliased else (0.0 - negated, error)
+        if math.isinf(error):
+            raise OverflowError
+        test = t_test(estimate, error, estimate if is_testable else math.nan, covariance.df, level)
+        table.append(
+            Coefficient(name, *test, None if math.isnan(test.p_value) else test.p_value < 1 - level)
+        )
+    return table
 
 
 def choose_estimator(

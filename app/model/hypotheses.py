@@ -15,7 +15,7 @@ from app.model.notices import noise_notices, robust_notices
 from app.regression.covariance import standard_errors
 from app.regression.rank import independent_columns
 from app.regression.solution import coordinates, estimable
-from app.regression.student import Alternative, t_tests
+from app.regression.student import Alternative, t_test
 from app.regression.summary import f_tail
 from app.regression.triangle import lengths, upper_factor
 from app.regression.wald import restrict, wald_statistic
@@ -83,17 +83,23 @@ def check_hypotheses(
     errors = standard_errors(solution, covariance, whitened[:, :-1])
     # Subtracting the value before the response's centre is added back keeps the last digits.
     distances = -(coordinates(solution, rows) @ solution.transform[:, -1])
-    statistics = distances * np.nan if solution.is_perfect else distances / errors
-    table = np.array(
-        [values, *t_tests(estimates, errors, statistics, covariance.df, level, alternative)]
-    )
+    if solution.is_perfect:
+        distances[:] = np.nan
+    tests = []
+    figures = np.array([values, estimates, errors, distances]).T.tolist()
+    for text, (value, estimate, error, distance) in zip(texts, figures, strict=True):
+        tests.append(
+            HypothesisTest(
+                text, value, *t_test(estimate, error, distance, covariance.df, level, alternative)
+            )
+        )
     restriction = restrict(solution, rows)
     statistic = wald_statistic(solution, covariance, restriction) / count
     rss = solution.rss + float(restriction.gaps @ restriction.gaps)
-    if not np.isfinite([rss, *estimates]).all() or np.isinf([statistic, *table.ravel()]).any():
+    if not np.isfinite([rss, *estimates]).all() or np.isinf([statistic, *errors]).any():
         raise OverflowError
     return Tests(
-        [HypothesisTest(text, *row) for text, row in zip(texts, table.T.tolist(), strict=True)],
+        tests,
         JointTest(statistic, [count, covariance.df], f_tail(statistic, count, covariance.df), rss),
         noise_notices(model) + robust_notices(model, bool(np.isnan([statistic, *errors]).any())),
     )

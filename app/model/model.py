@@ -24,8 +24,8 @@ class Model(NamedTuple):
 
     @property
     def aliased_names(self) -> list[str]:
-        start = self.solution.design.start
-        return [self.blueprint.names[place - start] for place in self.solution.aliased]
+        skipped = not self.solution.intercept
+        return [self.blueprint.names[place - skipped] for place in self.solution.aliased]
 
 
 def require_least_squares(model: Model, purpose: str, instead: str = "") -> None:

@@ -40,7 +40,7 @@ def claim_blocks(blueprint: Blueprint, rows: Rows, copies: int, per_row: int) ->
     if isinstance(rows, HeldRows):
         count, width = len(rows.sample.positions), blueprint.width
         in_flight = min(count, block_rows(width) * settings().threads)
-        claim(memory=8 * (copies * in_flight * width + per_row * rows.n_input + 12 * width * width))
+        claim(memory=8 * (copies * in_flight * width + per_row * rows.n_input + 20 * width * width))
 
 
 def claim_generated(count: float, bytes_each: int = _BYTES_PER_VALUE) -> None:

@@ -81,6 +81,9 @@ def describe(model: Model, questions: Sequence[str], level: float) -> Beliefs:
     if not np.isfinite([*table[2:].ravel(), high, *answers]).all():
         raise OverflowError
     notices = []
+    if model.solution.is_perfect and model.solution.residual_df:
+        message = "The residuals are no more than rounding, so only the prior keeps sigma above 0."
+        notices.append(Notice("perfect_fit", message))
     if posterior.df <= 2:
         message = (
             f"The posterior is a t on {posterior.df:g} df, whose tails are too heavy for an sd"

@@ -44,7 +44,7 @@ def _check_proper(model: Model, prior: Prior) -> None:
         cause = f"the data say nothing of {listing(model.aliased_names)}"
     elif prior.kind == "reference" and not solution.residual_df:
         cause = "there are no more rows than coefficients"
-    elif prior.kind != "conjugate" and solution.is_perfect and solution.residual_df:
+    elif prior.kind == "reference" and solution.is_perfect:
         cause = "the fit is perfect, which piles it up at sigma = 0"
     elif not solution.rank:
         raise Problem(
@@ -52,5 +52,5 @@ def _check_proper(model: Model, prior: Prior) -> None:
         )
     else:
         return
-    detail = f"The posterior under the {prior.kind} prior is improper, because {cause}."
-    raise Problem("improper_posterior", f"{detail} Use a conjugate prior.")
+    detail = f"The posterior under the reference prior is improper, because {cause}."
+    raise Problem("improper_posterior", f"{detail} Use a proper prior.")

@@ -4,26 +4,28 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
+from app.budget import claim
 from app.errors import Notice, Problem, counted
 from app.regression import means
-from app.regression.student import Alternative, TTests, t_tests
+from app.regression.student import Alternative, TTest, t_test
+from app.tables.json_table import Values
 
 Method = Literal["one-sample", "paired", "pooled", "welch"]
 
 
 class MeanComparison(NamedTuple):
     method: Method
-    test: TTests
+    test: TTest
     df: float
     cohens_d: float
     notices: list[Notice]
 
 
 def compare_means(
-    method: Method, x: Floats, y: Floats | None, null: float, alternative: Alternative, level: float
+    method: Method, x: Values, y: Values | None, null: float, alternative: Alternative, level: float
 ) -> MeanComparison:
-    given = [x] if y is None else [x, y]
+    given = [np.asarray(values, float) for values in (x, y) if values is not None]
+    claim(memory=80 * len(given) * max(map(len, given)))
     masks = [~np.isnan(values) for values in given]
     if method == "paired":
         if len(masks[0]) != len(masks[1]):
@@ -44,10 +46,9 @@ def compare_means(
         found = means.one_sample(moments[0], null)
     else:
         found = means.two_samples(moments[0], moments[1], null, pooled=method == "pooled")
-    figures = np.array([[found.estimate], [found.std_error], [found.distance / found.std_error]])
-    if not np.isfinite(figures).all():
+    test = t_test(found.estimate, found.std_error, found.distance, found.df, level, alternative)
+    if not np.isfinite(test[:3]).all():
         raise OverflowError
-    test = t_tests(figures[0], figures[1], figures[2], found.df, level, alternative)
     dropped = sum(int((~mask).sum()) for mask in masks[: len(moments)])
     noun = "pair" if method == "paired" else "value"
     notices = (

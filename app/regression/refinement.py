@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 
 from app.arrays import Floats
 from app.regression.precise import precise_product, two_sum
+from app.regression.rank import INPUT_ROUNDING
 from app.regression.solution import Refinement, Solution
 from app.regression.triangle import (
     Triangle,
@@ -39,17 +40,25 @@ class Rebased(NamedTuple):
 def loses_digits(solution: Solution, triangle: Triangle) -> bool:
     if solution.is_constant or not solution.rank:
         return False
-    sizes, root_mass = solution.spread, abs(triangle.factor.item(0))
+    root_mass, residual_length = abs(triangle.factor.item(0)), solution.residual_length
+    # An intercept near zero is the small difference of two large means.
+    scale = max(abs(solution.loadings.item(0, -1)), residual_length / root_mass)
+    if abs(solution.centre.item(-1)) > _COLUMN_GROWTH * scale:
+        return True
+    # The judgement of rank has already bounded the growth, which usually settles it.
+    if _is_modest(
+        solution.reach / INPUT_ROUNDING, solution.residual_noise / INPUT_ROUNDING, residual_length
+    ):
+        return False
+    sizes = solution.spread
     if not solution.intercept:
         sizes = np.hypot(sizes, root_mass * triangle.centre)
     *column_growth, cancelled = lengths(solution.transform * sizes[:, None]).tolist()
-    # An intercept near zero is the small difference of two large means.
-    scale = max(abs(solution.loadings.item(0, -1)), solution.residual_length / root_mass)
-    return (
-        max(column_growth, default=0) > _COLUMN_GROWTH
-        or cancelled > _RESPONSE_GROWTH * solution.residual_length
-        or abs(solution.centre.item(-1)) > _COLUMN_GROWTH * scale
-    )
+    return not _is_modest(max(column_growth), cancelled, residual_length)
+
+
+def _is_modest(column_growth: float, cancelled: float, residual_length: float) -> bool:
+    return column_growth <= _COLUMN_GROWTH and cancelled <= _RESPONSE_GROWTH * residual_length
 
 
 def rebase(

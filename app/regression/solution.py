@@ -44,6 +44,8 @@ class Solution(NamedTuple):
     noise: Floats
     residual_noise: float
     spans_constant: bool
+    reach: float = math.inf
+    """Bounds the share of any whitened column that could be rounding."""
     refinement: Refinement | None = None
 
     @property
@@ -61,8 +63,9 @@ class Solution(NamedTuple):
 
     @property
     def aliased(self) -> list[int]:
-        places = range(len(self.centre))[self.design]
-        return [] if len(places) == len(self.kept) else sorted(set(places) - set(self.kept))
+        if len(self.kept) == len(self.centre) - 2 + self.intercept:
+            return []
+        return sorted(set(range(len(self.centre))[self.design]) - set(self.kept))
 
     @property
     def coefficients(self) -> Floats:
@@ -96,13 +99,14 @@ def solve(triangle: Triangle, intercept: bool, kept: Sequence[int] | None = None
     noise = column_noise(triangle, spread)
     if intercept and (kept is None or len(kept) == width - 1):
         transform = _inverse(factor)
-        *column_reach, residual_noise = np.dot(noise, np.abs(transform)).tolist()
+        *column_reach, residual_noise = noise.dot(np.abs(transform)).tolist()
         # The same test as `independent_columns` makes, for every column at once.
-        if kept is not None or (triangle.n >= width - 1 and all(part < 1 for part in column_reach)):
+        reach = math.hypot(*column_reach)
+        if kept is not None or (triangle.n >= width - 1 and reach < 1):
             residual_length = abs(factor.item(-1)) if triangle.n >= width else 0.0
             return Solution(
                 triangle.n, True, range(width - 1), centre, transform, _loadings(transform, centre),
-                factor[:-1], residual_length, spread, noise, residual_noise, True,
+                factor[:-1], residual_length, spread, noise, residual_noise, True, reach,
             )  # fmt: skip
     return _solve_selected(triangle, intercept, kept, spread, noise)
 
@@ -167,7 +171,7 @@ def whiten(solution: Solution, block: Floats) -> Floats:
 
 def residuals(solution: Solution, block: Floats) -> Floats:
     """Overwrites `block`."""
-    return np.asarray(np.dot(_observed(solution, block), solution.transform[:, -1]))
+    return np.asarray(_observed(solution, block).dot(solution.transform[:, -1]))
 
 
 def estimable(solution: Solution, rows: Floats) -> Mask:
@@ -213,7 +217,7 @@ def _inverse(factor: Floats) -> Floats:
 
 def _loadings(transform: Floats, centre: Floats) -> Floats:
     loadings = transform.copy()
-    loadings[0] -= np.dot(centre, transform)
+    loadings[0] = transform[0] - centre.dot(transform)
     return loadings
 
 

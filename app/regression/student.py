@@ -1,48 +1,43 @@
-"""Student's t-tests and intervals."""
+"""Student's t-tests and intervals, on plain floats: a few scalars beat an array call."""
 
+import math
 from typing import Literal, NamedTuple
 
-import numpy as np
-from scipy.special import stdtr, stdtrit
-
-from app.arrays import Floats
+from scipy.special.cython_special import stdtr, stdtrit
 
 Alternative = Literal["two-sided", "less", "greater"]
 
 
-class TTests(NamedTuple):
+class TTest(NamedTuple):
     """NaN stands for a value that does not exist, such as the open end of an interval."""
 
-    estimate: Floats
-    std_error: Floats
-    statistic: Floats
-    p_value: Floats
-    conf_low: Floats
-    conf_high: Floats
+    estimate: float
+    std_error: float
+    statistic: float
+    p_value: float
+    conf_low: float
+    conf_high: float
 
 
 def critical_value(df: float, level: float, sides: int = 2) -> float:
     # From the lower tail, which keeps its digits when the level is close to 1.
-    return -float(stdtrit(df, (1 - level) / sides))
+    return -float(stdtrit(float(df), (1 - level) / sides))
 
 
-def t_tests(
-    estimate: Floats,
-    std_error: Floats,
-    statistic: Floats,
+def t_test(
+    estimate: float,
+    std_error: float,
+    distance: float,
     df: float,
     level: float,
     alternative: Alternative = "two-sided",
-) -> TTests:
-    if alternative == "two-sided":
-        margin = std_error * critical_value(df, level)
-        p_value = stdtr(float(df), np.copysign(statistic, -1.0)) * 2.0
-        return TTests(estimate, std_error, statistic, p_value, estimate - margin, estimate + margin)
-    margin, open_end = std_error * critical_value(df, level, 1), np.full_like(estimate, np.nan)
+) -> TTest:
+    """`distance` is the estimate less its value under the null, or NaN if there is no test."""
+    statistic, df = distance / (std_error or math.nan), float(df)
+    margin = std_error * critical_value(df, level, 2 if alternative == "two-sided" else 1)
+    low, high = estimate - margin, estimate + margin
     if alternative == "less":
-        return TTests(
-            estimate, std_error, statistic, stdtr(df, statistic), open_end, estimate + margin
-        )
-    return TTests(
-        estimate, std_error, statistic, stdtr(df, -statistic), estimate - margin, open_end
-    )
+        return TTest(estimate, std_error, statistic, stdtr(df, statistic), math.nan, high)
+    if alternative == "greater":
+        return TTest(estimate, std_error, statistic, stdtr(df, -statistic), low, math.nan)
+    return TTest(estimate, std_error, statistic, 2 * stdtr(df, -abs(statistic)), low, high)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special.cython_special import fdtrc
 
 from app.arrays import Floats
 from app.regression.covariance import Covariance, Estimator
@@ -108,7 +108,7 @@ def summarise(
 
 
 def f_tail(statistic: float, numerator_df: int, denominator_df: int) -> float:
-    return float(fdtrc(float(numerator_df), float(denominator_df), statistic))
+    return float(fdtrc(float(numerator_df), float(denominator_df), float(statistic)))
 
 
 def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:

@@ -55,8 +55,8 @@ class Triangle(NamedTuple):
 def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
     """Overwrites `block`, which has at least one row and is laid out by column."""
     mass = weighting.mass()
-    sums = np.dot(block[:, 0] if mass is None else mass, block)
-    centre = sums / sums[0]
+    sums = (block[:, 0] if mass is None else mass).dot(block)
+    centre = sums / sums.item(0)
     centre[0] = 0
     whole = _whole_columns(block, centre)
     block -= centre
@@ -140,5 +140,8 @@ def _stacked(factors: Sequence[Floats]) -> Floats:
 
 def _whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
     low, high = _LARGE_WHOLES
-    large = [index for index, value in enumerate(centre.tolist()) if low < abs(value) < high]
-    return frozenset(index for index in large if not (block[:, index] % 1).any())
+    sizes = list(map(abs, centre.tolist()))
+    if max(sizes) < low:
+        return frozenset()
+    large = (place for place, size in enumerate(sizes) if low <= size < high)
+    return frozenset(place for place in large if not (block[:, place] % 1).any())

@@ -6,7 +6,7 @@ simdjson makes none. Whatever it declines takes the general path, which gives pl
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from threading import Lock
+from threading import Lock, local
 from typing import Any
 
 import numpy as np
@@ -26,18 +26,26 @@ _SMALL_BYTES = 2**18
 _one_large_parse = Lock()
 
 
+class _PerThread(local):
+    def __init__(self) -> None:
+        self.parser = simdjson.Parser()
+
+
+_reused = _PerThread()
+
+
 def read_json(body: bytes) -> Any:
     if len(body) <= _SMALL_BYTES:
-        return _read(body)
+        return _read(body, _reused.parser)
     sample = body[:: len(body) // 50_000]
     claim(memory=len(body) * (1 + 36 * (sample.count(b",") + sample.count(b"[")) / len(sample)))
     with _one_large_parse:
-        return _read(body)
+        return _read(body, simdjson.Parser())  # its buffers go when it does
 
 
-def _read(body: bytes) -> Any:
+def _read(body: bytes, parser: simdjson.Parser) -> Any:
     try:
-        document = simdjson.Parser().parse(body)
+        document = parser.parse(body)
     except (ValueError, RuntimeError):  # it refuses integers past 64 bits, which JavaScript writes
         return _general(body)
     if not isinstance(document, simdjson.Object):
@@ -72,13 +80,16 @@ class _Reader:
         body = self._body
         if not self._brackets:
             return True
+        surplus = count_byte(body, b"[") - self._brackets
+        if not surplus:
+            return True
         if b"\\" in body and b"\\u005" in body:  # an escaped bracket would upset the count
             return False
         try:
             elsewhere = orjson.dumps(self._others).count(b"[") - 1
         except orjson.JSONEncodeError:
             return False
-        return count_byte(body, b"[") == self._brackets + elsewhere
+        return surplus == elsewhere
 
     def _value(self, value: Any, may_be_array: bool) -> Any:
         if isinstance(value, simdjson.Array):

@@ -87,7 +87,8 @@ def numbers(values: Floats, kind: Kind = "numeric") -> Numbers:
 
 def is_complete(values: Floats) -> bool:
     # A sum of squares is NaN only if a value is, and takes no temporary array.
-    return not math.isnan(np.vdot(values, values))
+    flat = values.ravel("K")
+    return not math.isnan(flat.dot(flat))
 
 
 def row_number(index: int) -> str:

@@ -94,6 +94,7 @@ def test_rows_with_a_missing_value_are_dropped_only_for_the_columns_in_use(api):
         atol=1e-12,
     )
     assert api.fit(X=[[x] for x in data["x"]], y=SIX["y"])["summary"] == result["summary"]
+    assert api.fit(X=SIX["x"], y=[None, *SIX["y"][1:]])["summary"] == result["summary"]
     assert "'x' has no value on row 1" in api.refused(
         "/fit", formula="y ~ x", data=data, missing="error"
     )

@@ -193,6 +193,15 @@ def test_simulation_from_a_posterior_follows_its_predictive_interval(api, option
     )
 
 
+@pytest.mark.parametrize("n", [2, 4])
+def test_a_proper_prior_needs_no_residual(api, n):
+    points, prior = np.arange(n), normal_prior([0, 0], [10, 10])
+    result = api.call("/posterior", model=api.fit(X=points, y=2 * points)["model"], prior=prior)
+    grid = np.linspace(-10, 8, 2001)
+    evidence = by_brute_force(np.c_[np.ones(n), points], 2 * points, prior, grid)[-1]
+    assert result["log_evidence"] == pytest.approx(evidence, abs=1e-5)
+
+
 def test_a_moment_that_does_not_exist_is_null(api):
     for n, has_mean in ((3, False), (4, True)):
         result = api.call("/posterior", model=api.fit(X=x[:n], y=y[:n])["model"])
@@ -210,7 +219,7 @@ def test_a_moment_that_does_not_exist_is_null(api):
     [
         ({"covariance": "HC1"}, {}, "classical"),
         ({"formula": "y ~ x + I(2*x)"}, {}, "improper"),
-        ({"formula": "x ~ I(2*x)"}, {"prior": normal_prior()}, "perfect"),
+        ({"formula": "x ~ I(2*x)"}, {}, "perfect"),
         ({}, {"prior": normal_prior(sd=[1, 0])}, "`sd`"),
         ({}, {"prior": normal_prior(mean=[1, 2, 3])}, "3 numbers"),
         ({}, {"prior": {"kind": "normal", "mean": 0}}, "`prior.sd`"),

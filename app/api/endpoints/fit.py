@@ -106,7 +106,7 @@ class FitAnswer(Answer):
     coefficients: list[Coefficient]
     """One entry for each design column, in order."""
     summary: Summary
-    """The fit as a whole."""
+    """How well the model fits, and the test of it as a whole."""
     vcov: NumberRows | None = None
     """If included: the covariance of the coefficients, as rows."""
     rows: RowMeasures | None = None

@@ -14,6 +14,7 @@ from app.model.codec import decode
 from app.model.prediction import FIGURES, Prediction, Score, predict
 from app.reports.pictures.chart import Chart
 from app.reports.pictures.lines import prediction_chart
+from app.tables.table import is_complete
 
 
 class PredictRequest(PredictorPictureRequest, RowsRequest):
@@ -86,7 +87,7 @@ def _columns(_: PredictRequest, result: Prediction) -> dict[str, Any]:
     figures = result.figures
     columns: dict[str, Any] = dict(zip(FIGURES, figures, strict=False))
     columns["extrapolated"] = flags = figures[-1] > 0
-    if any(notice.code == "missing_input" for notice in result.notices):
+    if not is_complete(figures[-1]):
         columns["extrapolated"] = np.where(np.isnan(figures[-1]), np.array(None), flags).tolist()
     if result.observed is not None:
         columns["residual"] = result.observed - figures[0]

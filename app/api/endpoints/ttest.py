@@ -65,13 +65,12 @@ def compute(request: MeansRequest, _: bytes | None) -> MeanComparison:
 
 
 def answer(_: MeansRequest, result: MeanComparison) -> MeansAnswer:
-    figures = {name: value.item() for name, value in result.test._asdict().items()}
     return MeansAnswer(
         method=result.method,
         df=result.df,
         cohens_d=result.cohens_d,
         warnings=result.notices,
-        **figures,
+        **result.test._asdict(),
     )
 
 

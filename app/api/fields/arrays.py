@@ -16,27 +16,26 @@ from app.tables.json_table import Records, Values
 Cell = float | str | bool | None
 
 _NUMBER_TYPES = {float, int, type(None)}
+_JSON_NAMES = {bool: "true or false", str: "text", list: "a list"}
 
 
-def _numbers(cells: list[Any], width: int = 0) -> Floats:
+def _check_numbers(cells: list[Any], width: int = 0) -> None:
     if not set(map(type, cells)) <= _NUMBER_TYPES:
         place = next(place for place, cell in enumerate(cells) if type(cell) not in _NUMBER_TYPES)
-        where = (
-            f"row {place // width + 1}, column {place % width + 1}" if width else f"row {place + 1}"
-        )
-        found = {bool: "true or false", str: "text", list: "a list"}.get(
-            type(cells[place]), "an object"
-        )
+        row, column = divmod(place, width or 1)
+        where = f"row {row + 1}, column {column + 1}" if width else f"row {row + 1}"
+        found = _JSON_NAMES.get(type(cells[place]), "an object")
         raise ValueError(f"{where} holds {found}, not a number or null")
-    return np.array(cells, float)
 
 
-def _vector(value: Any) -> Floats:
+def _vector(value: Any) -> Values:
+    """A list stays one, since only a list may hold a missing value."""
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return value
     if not isinstance(value, list):
         raise ValueError("it must be a flat list of numbers")
-    return _numbers(value)
+    _check_numbers(value)
+    return value
 
 
 def _matrix(value: Any) -> Floats:
@@ -45,30 +44,25 @@ def _matrix(value: Any) -> Floats:
     if not isinstance(value, list) or not value or value[0] == []:
         raise ValueError("it must be a list of one or more rows, each with one or more numbers")
     if not isinstance(value[0], list):
-        return _numbers(value)[:, None]
+        return np.array(_vector(value), float)[:, None]
     width = len(value[0])
     for number, row in enumerate(value, 1):
         if not isinstance(row, list) or len(row) != width:
             found = f"has {len(row)} values" if isinstance(row, list) else "is not a list"
             raise ValueError(f"row {number} {found}, but row 1 has {width}")
-    return _numbers(list(chain.from_iterable(value)), width).reshape(-1, width)
+    cells = list(chain.from_iterable(value))
+    _check_numbers(cells, width)
+    return np.array(cells, float).reshape(-1, width)
 
 
-def _is_column(value: Any) -> bool:
-    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1)
-
-
-def _numbers_or_name(value: Any) -> list[Any] | Floats | str:
-    if isinstance(value, str):
-        return value
-    vector = _vector(value)
-    return vector if isinstance(value, np.ndarray) else list(value)
+def _numbers_or_name(value: Any) -> Values | str:
+    return value if isinstance(value, str) else _vector(value)
 
 
 def _labels_or_name(value: Any) -> Values | str:
-    if not (isinstance(value, str) or _is_column(value)):
-        raise ValueError("it must be a column's name, or a flat list with a label for each row")
-    return value  # type: ignore[no-any-return]
+    if isinstance(value, str | list) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return value
+    raise ValueError("it must be a column's name, or a flat list with a label for each row")
 
 
 def check_data(value: Any) -> dict[str, Values] | Records:
@@ -89,8 +83,8 @@ def _sent_as(form: Any) -> GetPydanticSchema:
     )
 
 
-Vector = Annotated[Floats, PlainValidator(_vector, list[float | None])]
-Matrix = Annotated[Floats, PlainValidator(_matrix, list[list[float | None]] | list[float | None])]
+Vector = Annotated[Values, PlainValidator(_vector, list[float | None])]
+Matrix = Annotated[Floats, PlainValidator(_matrix, list[list[float | None] | float | None])]
 NumbersOrName = Annotated[Values | str, PlainValidator(_numbers_or_name, list[float | None] | str)]
 LabelsOrName = Annotated[Values | str, PlainValidator(_labels_or_name, list[Cell] | str)]
 Data = Annotated[

@@ -77,10 +77,10 @@ class TableRequest(FileRequest):
         return JsonTable(self.data | lists), names
 
     def refuse_fields(self, names: tuple[str, ...], reason: str) -> None:
-        if not self.model_fields_set.isdisjoint(names):
-            for name in names:
-                if name in self.model_fields_set and getattr(self, name) is not None:
-                    raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
+        """A field at its default counts as absent, since generated clients send every default."""
+        for name in sorted(self.model_fields_set.intersection(names)):
+            if getattr(self, name) is not type(self).model_fields[name].default:
+                raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
 
 
 class RowsRequest(TableRequest):

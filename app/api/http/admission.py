@@ -14,7 +14,6 @@ from typing import NamedTuple, TypeVar
 
 from prometheus_client import Gauge
 
-from app.budget import current_budget
 from app.errors import Problem, enforce_limit
 from app.settings import settings, variable
 
@@ -38,6 +37,9 @@ class Share(NamedTuple):
     memory: int = 0
     work: int = 0
     threads: int = 0
+
+
+_NOTHING = Share()
 
 
 class TooLargeForInline(Exception):
@@ -108,7 +110,7 @@ _capacity = _Capacity()
 class Ticket:
     """One request's share of the worker, and its budget once it is on a thread."""
 
-    _held = Share()
+    _held = _NOTHING
     _memory = _work = 0.0
     _deadline = float("inf")
     _is_abandoned = False
@@ -130,7 +132,7 @@ class Ticket:
         watch = asyncio.ensure_future(departure())
         watch.add_done_callback(self._abandon)
         try:
-            return await asyncio.wrap_future(_capacity.pool.submit(within, self, job))
+            return await asyncio.wrap_future(_capacity.pool.submit(job))
         finally:
             watch.cancel()
             self._take(Share(self._held.memory))
@@ -155,8 +157,8 @@ class Ticket:
                         self._check_wanted()
 
     def release(self) -> None:
-        if any(self._held):
-            self._take(Share())
+        if self._held is not _NOTHING:
+            self._take(_NOTHING)
 
     def _take(self, wanted: Share, until: float = float("inf")) -> bool:
         if _capacity.exchange(self._held, wanted):
@@ -175,14 +177,6 @@ class Ticket:
 
     def _abandon(self, _: object) -> None:
         self._is_abandoned = True
-
-
-def within(budget: Inline | Ticket, job: Callable[[], T]) -> T:
-    token = current_budget.set(budget)
-    try:
-        return job()
-    finally:
-        current_budget.reset(token)
 
 
 def _capped(memory: float) -> int:

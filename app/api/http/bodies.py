@@ -5,9 +5,10 @@ import gzip
 import io
 import time
 import zlib
+from collections.abc import Awaitable
 from contextlib import suppress
 
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from app.api.http.admission import ClientLeft, Ticket
 from app.budget import claim
@@ -18,7 +19,9 @@ SMALL_BYTES = 2**18
 
 _MEMORY_PER_BYTE = 4.5  # the body, the parser's copy and index, and the arrays
 _PROMPT_BYTES_PER_SECOND = 2**20
+_EARNEST_SHARE = 1 / 16
 _GRACE_SECONDS = 1
+_LATE = "late"
 _PIECE_BYTES = 2**20
 
 
@@ -48,10 +51,7 @@ class Upload:
     async def _read_rest(self, first: bytes, ticket: Ticket) -> bytes:
         limits, buffer = settings(), io.BytesIO()
         _check_size(buffer.write(first))
-        if self._stated > SMALL_BYTES:
-            await ticket.reserve(_MEMORY_PER_BYTE * self._stated)
         started = heard = time.monotonic()
-        is_prompt = bool(self._stated)
         while not self.is_complete:
             if piece := await self._next(
                 min(_GRACE_SECONDS, limits.stall_seconds), is_patient=True
@@ -62,23 +62,26 @@ class Upload:
             now = time.monotonic()
             if now - heard >= limits.stall_seconds or now - started > limits.deadline_seconds:
                 raise self._timed_out("deadline_seconds" if piece else "stall_seconds")
-            # A slow sender holds only what it has sent, not what it has promised.
-            is_prompt &= buffer.tell() > (now - started - _GRACE_SECONDS) * _PROMPT_BYTES_PER_SECOND
-            if not is_prompt:
-                await ticket.reserve(buffer.tell())
-                heard += time.monotonic() - now
-        if buffer.tell() > SMALL_BYTES:
-            await ticket.reserve(_MEMORY_PER_BYTE * buffer.tell())
+            await ticket.reserve(self._share(buffer.tell(), now - started))
+            queued = time.monotonic() - now  # the sender is not to blame for that
+            started, heard = started + queued, heard + queued
         return buffer.getvalue()
 
+    def _share(self, received: int, seconds: float) -> float:
+        """Room for the whole job is set aside only for a sender that is keeping its promise."""
+        if self.is_complete:
+            return _MEMORY_PER_BYTE * received if received > SMALL_BYTES else 0
+        is_prompt = received > (seconds - _GRACE_SECONDS) * _PROMPT_BYTES_PER_SECOND
+        if is_prompt and self._stated and received > _EARNEST_SHARE * self._stated:
+            return _MEMORY_PER_BYTE * self._stated
+        return received
+
     async def _next(self, seconds: float, is_patient: bool = False) -> bytes:
-        try:
-            async with asyncio.timeout(seconds):
-                message = await self._receive()
-        except TimeoutError:
+        message = await _unless_late(self._receive(), seconds)
+        if message is None:
             if is_patient:
                 return b""
-            raise self._timed_out("stall_seconds") from None
+            raise self._timed_out("stall_seconds")
         self.is_complete = not message.get("more_body", False)
         if message["type"] == "http.disconnect":
             raise ClientLeft
@@ -90,6 +93,21 @@ class Upload:
             f"The body did not arrive in {getattr(settings(), setting):g} s ({variable(setting)})."
         )
         return Problem("upload_timeout", detail, 408)
+
+
+async def _unless_late(receiving: Awaitable[Message], seconds: float) -> Message | None:
+    """As `asyncio.timeout`, which alone would add 4% to a small request."""
+    task = asyncio.current_task()
+    assert task is not None
+    alarm = task.get_loop().call_later(seconds, task.cancel, _LATE)
+    try:
+        return await receiving
+    except asyncio.CancelledError as cancellation:
+        if cancellation.args != (_LATE,) or task.uncancel():
+            raise
+        return None
+    finally:
+        alarm.cancel()
 
 
 def is_gzipped(content_encoding: bytes) -> bool:

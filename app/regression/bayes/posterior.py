@@ -148,7 +148,10 @@ def _exact(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
 
     # Outside these bounds the likelihood and the prior slope the same way.
     least, most = log_sigma_bounds(solution, axes)
-    grid = integrate(log_density, min(middle, least) - 1, max(middle, most))
+    pull = (
+        0 if rss else solution.residual_df * spread**2
+    )  # with no residual, only the prior holds it
+    grid = integrate(log_density, min(middle, least) - 1 - pull, max(middle, most))
     sigmas = np.exp(grid.nodes)
     return Posterior(
         prior, axes, sigmas, *given_sigma(axes, sigmas), math.inf, grid, grid.log_integral
