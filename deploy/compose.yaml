@@ -1,0 +1,34 @@
+# Replicas behind nginx: docker compose -f deploy/compose.yaml up --build
+name: leastwise
+
+services:
+  leastwise:
+    build: ..
+    environment:
+      - LEASTWISE_API_KEY  # passed on if it is set
+      - LEASTWISE_THREADS=2
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    restart: unless-stopped
+    stop_grace_period: 5m
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 15s
+    deploy:
+      replicas: 2
+      resources:
+        limits: { cpus: "2", memory: 4G }
+
+  proxy:
+    image: nginx:1.28-alpine
+    ports: ["127.0.0.1:8000:8080"]
+    volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]
+    restart: unless-stopped
+    depends_on:
+      leastwise: { condition: service_healthy, restart: true }
+    deploy:
+      resources:
+        limits: { cpus: "1", memory: 256M }

@@ -1,0 +1,168 @@
+"""Access, metrics, logs and settings, on servers in their own processes."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from app.main import ENDPOINTS
+from tests.samples import SIX
+from tests.service import (
+    LEASTWISE,
+    ROOT,
+    Client,
+    free_port,
+    is_up,
+    refusal,
+    running_server,
+    wait_until,
+)
+
+ORIGIN = "https://app.example"
+PREFLIGHT = {
+    "origin": ORIGIN,
+    "access-control-request-method": "POST",
+    "access-control-request-headers": "authorization",
+}
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    with running_server("--workers", "2", api_key="sesame", cors_origins=ORIGIN) as server:
+        yield server
+
+
+def test_the_key_guards_all_that_computes_and_the_metrics(guarded):
+    for token in ("", "Bearer wrong", "sesame"):
+        with Client(guarded.url, headers={"authorization": token}) as client:
+            for response in (
+                client.get("/metrics"),
+                *(client.send_json(one.path) for one in ENDPOINTS),
+            ):
+                assert "Bearer" in refusal(response, 401)
+                assert response.headers["www-authenticate"] == "Bearer"
+            assert all(client.get(path).is_success for path in ("/health", "/docs", "/"))
+            operation = client.get("/openapi.json").json()["paths"]["/fit"]["post"]
+            assert operation["security"] == [{"key": []}]
+
+
+def test_metrics_add_up_across_workers(guarded):
+    key = {"authorization": "Bearer sesame"}
+    workers = set()
+    count = 0
+    while len(workers) < 2:
+        with Client(guarded.url, headers=key) as client:
+            workers.add(
+                client.send_json("/ttest", x=SIX["x"]).headers["x-request-id"].split("-")[0]
+            )
+        count += 1
+        assert count < 2_000
+    line = f'leastwise_request_duration_seconds_count{{path="/ttest",status="200"}} {count}.0'
+    wait_until(
+        lambda: line in httpx.get(f"{guarded.url}/metrics", headers=key, trust_env=False).text, 10
+    )
+
+
+def test_cors_is_off_unless_origins_are_listed(api, guarded):
+    assert "access-control-allow-origin" not in api.options("/fit", headers=PREFLIGHT).headers
+    with Client(guarded.url) as client:
+        assert (
+            client.options("/fit", headers=PREFLIGHT).headers["access-control-allow-origin"]
+            == ORIGIN
+        )
+
+
+def test_it_listens_on_loopback(guarded):
+    sockets = psutil.Process(guarded.process.pid).net_connections()
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("command", "access_log", "statuses"),
+    [
+        ((LEASTWISE, "serve"), False, [422, 404]),
+        ((sys.executable, "-m", "uvicorn", "app.main:app"), True, [200, 422, 404]),
+    ],
+    ids=["leastwise serve", "uvicorn"],
+)
+def test_logs_are_structured_and_hold_nothing_of_the_request(command, access_log, statuses):
+    with (
+        running_server(command=command, access_log=access_log) as server,
+        Client(server.url) as client,
+    ):
+        client.send_file("/fit", b"secret,x\n1,1\n2,3\n4,4\n", formula="secret ~ x")
+        failed = client.send_file("/fit", b"y,x\n1,1\n2,3\nsecret,4\n", formula="y ~ x")
+        client.get("/secret?secret", headers={"x-request-id": "trace-7"})
+        wait_until(lambda: "trace-7" in server.log.read_text())
+        log = server.log.read_text()
+    entries = [
+        entry
+        for entry in map(json.loads, log.splitlines())
+        if entry.get("path", "/health") != "/health"
+    ]
+    assert [entry["status"] for entry in entries] == statuses
+    assert (entries[-2]["request_id"], entries[-2]["code"]) == (
+        failed.headers["x-request-id"],
+        "bad_cell",
+    )
+    assert "secret" not in log
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        (
+            "LEASTWISE_MAX_BODY_BYTES",
+            "lots",
+            "LEASTWISE_MAX_BODY_BYTES: Input should be a valid integer",
+        ),
+        ("LEASTWISE_API_KEY", "", "LEASTWISE_API_KEY"),
+        ("LEASTWISE_APIKEY", "sesame", "Did you mean LEASTWISE_API_KEY?"),
+    ],
+)
+def test_a_wrong_setting_stops_the_start(name, value, words):
+    ended = subprocess.run(
+        [LEASTWISE, "serve", "--port", "0"],
+        env=os.environ | {name: value},
+        capture_output=True,
+        text=True,
+        timeout=30,
+    )
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
+    assert words in ended.stderr
+
+
+@pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
+def test_behind_the_shipped_proxy_a_model_from_one_replica_predicts_on_another(server, tmp_path):
+    port = free_port()
+    with running_server() as other:
+        replicas = "".join(f"server {url.removeprefix('http://')};" for url in (server, other.url))
+        site = (ROOT / "deploy/nginx.conf").read_text().replace("server leastwise:8000;", replicas)
+        folders = "".join(
+            f"{kind}_temp_path {kind};"
+            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        site = re.sub(r"listen \d+", f"listen 127.0.0.1:{port}", site)
+        (tmp_path / "nginx.conf").write_text(
+            f"daemon off; pid pid; events {{}} http {{ {folders} {site} }}"
+        )
+        proxy = subprocess.Popen(["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"])
+        try:
+            wait_until(lambda: is_up(f"http://127.0.0.1:{port}"))
+            with Client(f"http://127.0.0.1:{port}") as client:
+                fitted = client.send_json("/fit", formula="y ~ x", data=SIX)
+                predicted = client.send_json("/predict", model=fitted.json()["model"], data=SIX)
+        finally:
+            proxy.terminate()
+            proxy.wait()
+    assert (
+        len({response.headers["x-request-id"].split("-")[0] for response in (fitted, predicted)})
+        == 2
+    )
+    assert predicted.json()["score"]["rss"] == pytest.approx(fitted.json()["summary"]["rss"])
