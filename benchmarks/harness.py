@@ -49,15 +49,17 @@ def leastwise(*flags, **settings):
 @contextmanager
 def peer(name):
     port = free_port()
+    module = "wide_peer" if name == "wide" else f"peer_{name}"
     command = [
         sys.executable,
         "-m",
         "uvicorn",
-        f"peer_{name}:app",
+        f"{module}:app",
         "--port",
         str(port),
         "--no-access-log",
     ]
+    command += ["--app-dir", str(PEERS.parent)] * (name == "wide")
     if name == "plumber":
         command = [
             "Rscript",
