@@ -1,5 +1,6 @@
 """leastwise fit"""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,9 +62,20 @@ def fit(
     try:
         output = compute(_report, options, list(map(Path, arguments)), as_json, scheduler)
     except Problem as problem:
-        print(f"leastwise: {problem.detail}", file=sys.stderr)
+        print(f"leastwise: {_with_flags(problem.detail)}", file=sys.stderr)
         raise Exit(1) from None
     sys.stdout.buffer.write(output)
+
+
+def _with_flags(detail: str) -> str:
+    """The engine names an option as a request spells it."""
+    return re.sub(
+        r"`(\w+)`",
+        lambda match: (
+            f"--{match[1].replace('_', '-')}" if match[1] in fit.__annotations__ else match[0]
+        ),
+        detail,
+    )
 
 
 def _report(

@@ -1,6 +1,7 @@
 """Parquet and Arrow, whose columns bring their own types."""
 
 import io
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,6 +17,9 @@ from app.tables.frames import to_table
 from app.tables.guards import claim_cells, claim_expansion, unreadable_as
 from app.tables.names import Names
 from app.tables.table import Table, Wish
+
+# Times are stored in UTC, so their zone is not needed. Polars would panic at one like +05:30.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
@@ -91,8 +95,9 @@ def _names(frame: pl.LazyFrame, needed: Sequence[str], optional: Sequence[str]) 
 
 
 def _values(place: int, kind: pl.DataType) -> pl.Expr:
-    """A nested column is refused for its type alone, so its values are never expanded."""
-    return pl.repeat(None, pl.len(), dtype=pl.Binary) if kind.is_nested() else pl.nth(place)
+    if kind.is_nested() or kind == pl.Binary:  # refused for its type alone, so never expanded
+        return pl.repeat(None, pl.len(), dtype=pl.Binary)
+    return pl.nth(place)
 
 
 def _text_bytes(series: pl.Series) -> int:

@@ -70,7 +70,9 @@ def values(labels: pl.Series, conventions: Conventions | None) -> Floats:
         times = plain.str.to_datetime(
             "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False
         )
-        return np.asarray(evaluate(labels, times.cast(pl.Float64))) / MICROSECONDS_PER_DAY
+        return np.asarray(
+            evaluate(labels, times.cast(pl.Float64)).to_numpy() / MICROSECONDS_PER_DAY
+        )
     days = np.full(len(labels), np.nan)
     for form in _forms(conventions):
         if not (chosen := matches(labels, _whole(form))).any():

@@ -80,14 +80,15 @@ def _column(series: pl.Series, cells: Cells) -> Column:
         quick = None if as_labels else _plain_numbers(series, cells) or _many_values(series, cells)
         return quick or from_text(cells, _encode(series))
     if kind in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time) or (
-        as_labels and (kind.is_integer() or kind in (pl.Date, pl.Float32, pl.Decimal))
+        as_labels and (kind.is_integer() or kind in (pl.Float32, pl.Decimal))
     ):
         return from_labels(cells, _encode(series))
     if kind in (pl.Date, pl.Datetime):
+        in_utc = series.cast(pl.Datetime("us"))
         if as_labels:
-            return _encode(series.dt.to_string("iso:strict"))
-        microseconds = series.cast(pl.Datetime("us")).to_physical().cast(pl.Float64)
-        return from_numbers(cells, numbers(microseconds.to_numpy() / MICROSECONDS_PER_DAY, "date"))
+            return _encode(in_utc.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00"))
+        days = in_utc.cast(pl.Float64).to_numpy() / MICROSECONDS_PER_DAY
+        return from_numbers(cells, numbers(days, "date"))
     if kind == pl.Duration:
         return _figures(series.dt.total_days(fractional=True), cells)
     if kind.is_numeric() or kind == pl.Null:

@@ -24,7 +24,7 @@ class Header(NamedTuple):
     has_gaps: bool
     is_comment: bool
     agreement: float
-    """The share of the rows below it that have just as many cells."""
+    """The share of the rows below it that have a cell for each name, and no more."""
 
 
 def find_header(
@@ -88,6 +88,7 @@ def _candidates(rows: Sequence[Row], wanted: set[str], may_name_rows: bool) -> I
             cells = ["", *cells]  # R's write.table gives its row names no heading
         usual.discard(0)  # nor do write.csv and pandas, though they leave room for one
         gaps = usual - _filled(cells)
+        alike = sum(max(last_rows[row]) < len(cells) <= len(rows[row]) for row in body)
         yield Header(
             index,
             cells,
@@ -95,7 +96,7 @@ def _candidates(rows: Sequence[Row], wanted: set[str], may_name_rows: bool) -> I
             is_wide=width <= len(cells) and 2 * len(gaps) <= len(usual),
             has_gaps=bool(gaps),
             is_comment=is_comment,
-            agreement=sum(len(rows[row]) == len(cells) for row in body) / len(body) if body else 1,
+            agreement=alike / len(body) if body else 1,
         )
 
 

@@ -125,4 +125,4 @@ def _refuse_label(
     cells: Cells, text: Categories, at_fault: Mask, reason: str, option: str | None = None
 ) -> Problem:
     row = int(np.argmax(np.append(at_fault, False)[text.codes]))
-    return cells.refusal(row, f"{quoted(text.labels[text.codes[row]])} {reason}", option)
+    return cells.refusal(row, f"{quoted(text.labels[int(text.codes[row])])} {reason}", option)

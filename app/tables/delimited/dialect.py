@@ -105,6 +105,7 @@ def _merit(header: Header, separator: str, rows: Sequence[Row]) -> tuple[float, 
         splits &= header.agreement == 1 and any(map(starts_as_number, rows[-1][1:]))
     return (
         header.holds_names,
+        separator != _NO_SEPARATOR or set(SEPARATORS).isdisjoint(header.cells[0]),
         not all(map(is_plain_number, named)),
         header.is_wide,
         splits and header.agreement > 0,

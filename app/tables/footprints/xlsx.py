@@ -22,9 +22,12 @@ _cell_places = re.compile(rb""" r=["']([A-Za-z]++)([0-9]++)["'][^<>]*+(?<!/)>"""
 _tags = re.compile(rb"<(?:\w+:)?(row|c)\b([^<>]*+)>").findall
 _place = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]*+)([0-9]++)""").search
 _has_unusual_cell = re.compile(rb"""c(?<=[<:]c)(?! r=["'][A-Z]{1,3}[0-9]{1,7}["'])[\s>/]""").search
-_shared_indexes = re.compile(rb"""t=["']s["'][^<>]*+>\s*+<(?:\w+:)?v>([0-9]{1,10})<""").findall
+# Where the index does not follow in the usual way, it is found as empty.
+_shared_indexes = re.compile(
+    rb"""t\s*+=\s*+["']s["'](?:[^<>]*+>\s*+<(?:\w+:)?v>([0-9]{1,10})</[\w:]*+>\s*+</)?"""
+).findall
 _stated_counts = re.compile(rb"""uniqueCount\s*=\s*["']\+?([0-9]++)""").findall
-_string_ends = re.compile(rb"</(?:\w+:)?si>")
+_string_ends = re.compile(rb"</(?:\w+:)?si\s*>")
 
 
 def check_workbook(content: bytes) -> None:
@@ -51,8 +54,11 @@ def check_workbook(content: bytes) -> None:
                     string_uses.update(_shared_indexes(piece))
             cells = max(cells, grid.cells)
     claim_cells(cells, 1, cell_bytes=0)
-    sizes = dict(enumerate(string_bytes))
-    inflated += sum(sizes.get(int(index), 0) * uses for index, uses in string_uses.items())
+    sizes, longest = (
+        {b"%d" % index: size for index, size in enumerate(string_bytes)},
+        max(string_bytes),
+    )
+    inflated += sum(sizes.get(index, longest) * uses for index, uses in string_uses.items())
     check_expansion(max(inflated, _GRID_CELL_BYTES * cells))
     claim(memory=inflated + _READ_CELL_BYTES * cells)
 

@@ -1,0 +1,184 @@
+"""Workbooks, Parquet and Arrow; uploads; and answers as CSV and Arrow."""
+
+import csv
+import io
+import subprocess
+import sys
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.service import ROOT, answer, codes, column, refusal
+from tests.tables.saved import (
+    DESIGN,
+    ESTIMATES,
+    FORMATS,
+    FORMULA,
+    ROWS,
+    TABLE,
+    as_arrow,
+    as_parquet,
+    as_xlsx,
+    assert_is_the_fit,
+    read_back,
+)
+
+ARROW = "application/vnd.apache.arrow.stream"
+
+
+@pytest.mark.parametrize("is_upload", [False, True])
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_endpoint_takes_every_format(api, name, is_upload):
+    def send(path, **options):
+        if is_upload:
+            return answer(api.post(path, files={"file": ("data", FORMATS[name])}, data=options))
+        return answer(api.send_file(path, FORMATS[name], **options))
+
+    fit = send("/fit", formula=FORMULA, include=["vcov", "anova"], level="0.9")
+    assert_is_the_fit(fit)
+    assert {"vcov", "anova"} <= fit.keys()
+    fitted = DESIGN @ ESTIMATES
+    assert send("/predict", model=fit["model"])["predictions"]["fit"] == pytest.approx(fitted)
+    assert send("/simulate", model=fit["model"])["mean"] == pytest.approx(fitted)
+    models = send("/compare", formulas=["y ~ x", FORMULA])["models"]
+    assert models[1]["rss"] == pytest.approx(((TABLE.y - fitted) ** 2).sum())
+    assert send("/columns")["columns"][1]["examples"] == ["Köln", "New York"]
+
+
+def test_a_form_needs_one_file_and_an_end(api):
+    assert "`file`" in refusal(api.post("/columns", files={"data": ("a.csv", b"x\n1\n")}))
+    request = api.build_request("POST", "/columns", files={"file": ("a.csv", b"x\n1\n2\n")})
+    headers = {"content-type": request.headers["content-type"]}
+    for body in (request.read()[:-40], b"nothing of the kind"):
+        assert "malformed" in refusal(api.post("/columns", content=body, headers=headers), 400)
+
+
+def test_a_workbook_as_people_lay_it_out(api):
+    rows = [["Trial 7"], [], *([None, *row] for row in ROWS)]
+    rows.insert(5, [])
+    rows += [[None, TABLE.x.sum(), "Total", TABLE.y.sum()], [], [None, "Checked by Ann"]]
+    result = answer(api.send_file("/fit", as_xlsx(rows), formula="y ~ ."))
+    assert_is_the_fit(result)
+    assert [warning["message"] for warning in result["warnings"]] == [
+        "Left out row 13, a row of totals."
+    ]
+
+
+def test_a_sheet_is_chosen_by_name(api):
+    book = as_xlsx([["Read me"]], Data=ROWS)
+    assert_is_the_fit(answer(api.send_file("/fit", book, formula=FORMULA, sheet="data")))
+    assert "`sheet`" in refusal(api.send_file("/fit", book, formula=FORMULA))
+    assert "'Data'" in refusal(api.send_file("/fit", book, formula=FORMULA, sheet="Other"))
+
+
+@pytest.mark.parametrize("last", [2.5, "2.5", " 2.5", "$2.50"])
+def test_a_workbook_keeps_every_digit(api, last):
+    values = [0.123456789012345, 1e-12, -7e-30, 123456.789012345]
+    book = as_xlsx([["x"], *([value] for value in values), [last]])
+    assert read_back(api, book) == [*values, 2.5]
+
+
+def test_a_workbook_has_dates_booleans_and_errors(api):
+    rows = [["x", "ok", "z"], [date(1970, 1, 3), True, 1], [datetime(1970, 1, 4, 6), False, "#N/A"]]
+    assert read_back(api, as_xlsx(rows)) == [2, 3.25]
+    _, flags, errors = answer(api.send_file("/columns", as_xlsx(rows)))["columns"]
+    assert (flags["examples"], errors["n_missing"]) == ([True, False], 1)
+
+
+def test_a_late_word_in_a_workbook_is_placed_by_its_row(api):
+    book = as_xlsx([[], [], ["x"], *([k] for k in range(1500)), ["oops"]])
+    assert "row 1504: 'oops'" in refusal(api.send_file("/fit", book, formula="x ~ 1"))
+
+
+@pytest.mark.parametrize("save", [as_parquet, as_arrow])
+@pytest.mark.parametrize(
+    ("array", "values"),
+    [
+        (pa.array([Decimal("0.123456789012345678901")]), [0.123456789012345678901]),
+        (pa.array([0.1], pa.float32()), [float(np.float32(0.1))]),
+        (pa.array(np.array([0.5], np.float16)), [0.5]),
+        (pa.array([2**63 + 2**11], pa.uint64()), [2.0**63 + 2**11]),
+        (pa.array([date(1969, 12, 30)]), [-2]),
+        (pa.array([date(1970, 1, 3)], pa.date64()), [2]),
+        (pa.array([6 * 3600], pa.timestamp("s", "Asia/Tokyo")), [0.25]),
+        (pa.array([6 * 3600], pa.timestamp("s", "+05:30")), [0.25]),
+        (pa.array([6 * 3600 * 10**9], pa.timestamp("ns")), [0.25]),
+        (pa.array([timedelta(hours=36)]), [1.5]),
+        (pa.array(["1,5", "2"]), [1.5, 2]),
+    ],
+)
+def test_stored_types_are_honoured(api, save, array, values):
+    assert read_back(api, save({"x": array})) == values
+
+
+@pytest.mark.parametrize("save", [as_parquet, as_arrow])
+def test_dictionaries_nulls_and_lists(api, save):
+    content = save(
+        {
+            "code": pa.array(["1", "2", None]).dictionary_encode(),
+            "x": [1.0, float("nan"), None],
+            "none": pa.nulls(3),
+            "list": [[1], [2], []],
+            "^a.*$": [True, False, None],
+            "__index_level_0__": [5, 6, 7],
+        }
+    )
+    survey = answer(api.send_file("/columns", content))
+    assert [(entry["name"], entry["kind"], entry["n_missing"]) for entry in survey["columns"]] == [
+        ("code", "category", 1),
+        ("x", "numeric", 2),
+        ("none", "numeric", 3),
+        ("list", "unreadable", 3),
+        ("^a.*$", "category", 1),
+    ]
+    assert "'list'" in refusal(api.send_file("/fit", content, formula="x ~ list"))
+
+
+def test_answers_as_csv_and_arrow_hold_the_numbers_of_json(api):
+    data = TABLE.assign(twin=TABLE.x).to_dict("list")
+    fields = {"formula": FORMULA + " + twin", "data": data}
+    expected = api.call("/fit", **fields)
+    as_csv = api.send_json("/fit", "text/csv", **fields)
+    assert as_csv.headers["leastwise-warnings"] == ", ".join(codes(expected)) == "aliased"
+    rows = list(csv.DictReader(io.StringIO(as_csv.text)))
+    np.testing.assert_equal(
+        [float(row["estimate"] or "nan") for row in rows],
+        column(expected["coefficients"], "estimate"),
+    )
+    as_stream = api.send_json("/fit", ARROW, **fields).content
+    assert pa.ipc.open_stream(as_stream).read_all().to_pylist() == expected["coefficients"]
+    fields = {"model": expected["model"], "data": data | {"x": [None, *data["x"][1:]]}}
+    predictions = pa.ipc.open_stream(api.send_json("/predict", ARROW, **fields).content).read_all()
+    assert predictions.to_pydict() == api.call("/predict", **fields)["predictions"]
+
+
+@pytest.mark.parametrize("accept", ["text/csv", ARROW])
+def test_a_simulated_file_can_be_fitted(api, accept):
+    model = api.fit(FORMULA, TABLE.to_dict("list"))["model"]
+    fields = {"model": model, "data": TABLE[["x", "city"]].to_dict("list"), "seed": 1}
+    file = api.send_json("/simulate", accept, **fields).content
+    expected = api.call("/fit", **api.call("/simulate", **fields)["dataset"])["coefficients"]
+    assert answer(api.send_file("/fit", file, formula=FORMULA))["coefficients"] == expected
+
+
+def test_csv_keeps_a_formula_as_text(api):
+    data = {"=name": ["=1+1", "@a", "-2", "+b"]}
+    fields = {"formula": "y ~ `=name`", "data": data, "coefficients": [0] * 4, "sigma": 1}
+    rows = csv.reader(io.StringIO(api.send_json("/simulate", "text/csv", **fields).text))
+    assert [row[0] for row in rows] == ["'=name", "'=1+1", "'@a", "-2", "'+b"]
+
+
+def test_plain_json_does_not_load_polars():
+    script = """
+import sys
+import app.main
+from app.api.endpoints.fit import ENDPOINT
+from app.api.route import respond
+body = b'{"formula": "y ~ g", "data": {"y": [1, 2, 4], "g": ["a", "b", "a"]}}'
+respond(ENDPOINT, body, False, "application/json", "", b"", "application/json")
+assert "polars" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

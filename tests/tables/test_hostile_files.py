@@ -1,0 +1,131 @@
+"""Files that expand beyond the limits, and damaged ones. The server must outlive them."""
+
+import io
+import random
+import re
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.service import Client, is_up, refusal, running_server
+from tests.tables.saved import FORMATS, FORMULA, as_arrow, as_parquet, as_xlsx, written
+
+SHEET = "xl/worksheets/sheet1.xml"
+LONG_TEXT = "ab" * 10_000
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    with running_server(max_body_bytes=2**22, max_cells=10**6) as running:
+        yield running
+
+
+@pytest.fixture
+def client(guarded):
+    with Client(guarded.url) as client:
+        yield client
+
+
+def rezipped(book, changes):
+    """The workbook with some members passed through a function."""
+
+    def write(file):
+        with (
+            zipfile.ZipFile(io.BytesIO(book)) as old,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new,
+        ):
+            for name in dict.fromkeys([*old.namelist(), *changes]):
+                content = old.read(name) if name in old.namelist() else b""
+                new.writestr(name, changes.get(name, bytes)(content))
+
+    return written(write)
+
+
+def with_rows(rows, strings=None):
+    changes = {SHEET: lambda xml: xml.replace(b"</sheetData>", rows + b"</sheetData>")}
+    if strings:
+        changes["xl/sharedStrings.xml"] = lambda _: strings
+    return rezipped(as_xlsx([["x"], [1]]), changes)
+
+
+def repeated_text(count):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int8), [LONG_TEXT])
+
+
+BOMBS = {
+    "zip bomb": lambda: with_rows(b" " * 2**23),
+    "zip bomb that lies": lambda: re.sub(
+        rb"(?s)(PK\x01\x02.{20}).{4}", b"\\1\x01\0\0\0", with_rows(b" " * 2**23)
+    ),
+    "far cell": lambda: with_rows(b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'),
+    "far cell within the limit on cells": lambda: with_rows(
+        b'<row><c r="Z30000"><v>1</v></c></row>'
+    ),
+    "far cell, spelt oddly": lambda: with_rows(b"<row><c t='n'\nr = 'xfd99999'><v>1</v></c></row>"),
+    "far cell with no address": lambda: with_rows(
+        b'<row r="999999">' + b"<c/>" * 9999 + b"<c><v>1</v></c></row>"
+    ),
+    "shared string": lambda: with_rows(
+        b'<row><c t="s"><v>0</v></c></row>' * 999,
+        b"<sst><si><t>%s</t></si></sst>" % LONG_TEXT.encode(),
+    ),
+    "shared string, spelt oddly": lambda: with_rows(
+        b'<row><c t = "s"><f>A1</f><v >00</v></c></row>' * 999,
+        b"<sst><si><t>%s</t></si ></sst>" % LONG_TEXT.encode(),
+    ),
+    "promised strings": lambda: with_rows(b"", b'<sst uniqueCount="99999999999999"></sst>'),
+    "parquet rows": lambda: as_parquet({"x": pa.nulls(3 * 10**6)}),
+    "parquet pages": lambda: as_parquet(
+        {"x": [LONG_TEXT] * 999}, use_dictionary=False, compression="zstd"
+    ),
+    "parquet dictionary": lambda: as_parquet({"x": repeated_text(999)}, store_schema=False),
+    "parquet prefixes": lambda: as_parquet(
+        {"x": [LONG_TEXT] * 999}, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"
+    ),
+    "arrow rows": lambda: as_arrow({"x": pa.nulls(10**9)}),
+    "arrow buffers": lambda: as_arrow({"x": np.zeros(900_000)}, compression="zstd"),
+    "arrow dictionary": lambda: as_arrow({"x": repeated_text(999)}),
+    "csv rows": lambda: b"x\n" + b"1\n" * 1_500_000,
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_file_is_held_to_the_limits_before_it_is_expanded(client, name):
+    response = client.send_file("/columns", BOMBS[name]())
+    setting = "MAX_BODY_BYTES" if response.status_code == 413 else "MAX_CELLS"
+    assert setting in refusal(response, 413 if response.status_code == 413 else 422)
+
+
+def test_a_far_cell_that_is_only_formatted_is_no_bomb(client):
+    book = with_rows(b'<row r="1048576"><c r="XFD1048576" s="0"/></row>')
+    assert client.send_file("/columns", book).json()["n"] == 1
+
+
+def mutated(content, chance):
+    data = bytearray(content)
+    for _ in range(chance.choice([1, 1, 2, 6])):
+        at = chance.randrange(len(data) or 1)
+        length = chance.choice([1, 1, 1, 1, 2, 4, 8])
+        patch = chance.choice([chance.randbytes(length), b"\xff" * length, b"\x7f", b"\0", b'"'])
+        data[at : at + (len(patch) if chance.random() < 0.9 else length - 1)] = patch
+    return bytes(data)
+
+
+def damaged(name, chance):
+    if name == "xlsx" and chance.random() < 0.8:
+        member = chance.choice([SHEET, SHEET, "xl/workbook.xml", "xl/styles.xml"])
+        return rezipped(FORMATS[name], {member: lambda xml: mutated(xml, chance)})
+    return mutated(FORMATS[name], chance)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_damaged_file_is_read_or_refused(guarded, client, name):
+    chance = random.Random(name)
+    for turn in range(120):
+        path, options = ("/fit", {"formula": FORMULA}) if turn % 2 else ("/columns", {})
+        response = client.send_file(path, damaged(name, chance), **options)
+        assert response.status_code in (200, 400, 413, 422), (turn, response.text)
+    assert is_up(guarded.url)
+    assert not re.search("Köln|York|city", guarded.log.read_text(errors="replace"))
