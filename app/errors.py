@@ -23,6 +23,14 @@ class Problem(Exception):
         return self.detail
 
 
+class OutOfRange(OverflowError):
+    """Some numbers, named in the plural, that float64 cannot hold."""
+
+    def __init__(self, subject: str) -> None:
+        super().__init__(subject)
+        self.subject = subject
+
+
 @dataclass
 class Notice:
     """Something about the data or the answer that the caller should know."""

@@ -1,1 +1,1 @@
-"""Speed, memory and accuracy, measured beside the alternatives. docs/performance.md has the figures."""
+"""Speed, memory and accuracy, beside the alternatives. docs/performance.md has the figures."""

@@ -1,4 +1,4 @@
-"""Prints the median seconds of one library's fit of arrays in memory: python -m benchmarks.engine NAME"""
+"""Median seconds of one library's fit of arrays: python -m benchmarks.engine NAME"""
 
 import statistics
 import sys

@@ -99,8 +99,10 @@ def post(path, body, content_type="application/json", accept="*/*", **options):
     if isinstance(body, dict):
         body = orjson.dumps(body, lambda array: array.copy(), orjson.OPT_SERIALIZE_NUMPY)
     target = f"{path}?{urlencode(options, doseq=True)}" if options else path
-    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nAccept: {accept}\r\nContent-Type: {content_type}\r\n"
-    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nAccept: {accept}\r\n"
+    return (
+        f"{head}Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+    )
 
 
 def receive(connection):
@@ -131,7 +133,7 @@ def call(service, request):
 
 
 def race(entrants, connections=1):
-    """Median seconds per request of each (service, request). They take turns, so share any noise."""
+    """Median seconds per request of each (service, request). They take turns, to share noise."""
     for service, request in entrants:
         call(service, request)
     rounds = [[_round(*entrant, connections) for entrant in entrants] for _ in range(_ROUNDS)]

@@ -53,16 +53,14 @@ def too_much():
     print(
         f"Overload: statuses {dict(statuses)}, slowest of {len(waits)} /health {max(waits):.2f} s."
     )
-    print(
-        f"Memory: {idle:,.0f} MB idle, {peak:,.0f} MB at peak, with a budget of {BUDGET_BYTES / 1e6:,.0f} MB."
-    )
+    print(f"Memory in MB: {idle:,.0f} idle, {peak:,.0f} at peak, {BUDGET_BYTES / 1e6:,.0f} budget.")
     assert set(statuses) <= {200, 503}
     assert max(waits) < 0.5
     assert peak - idle < BUDGET_BYTES / 1e6
 
 
 def mixed_requests(service, number):
-    """Ten requests with names, levels and a model of their own, so that every cache keeps filling."""
+    """With the fit here, ten requests with names of their own, so every cache keeps filling."""
     y, x = data.table(50, 1, seed=number).values()
     name, levels = f"x{number}", [f"{level}n{number}" for level in data.labels(50, 3)]
     rows = {"data": {"y": y, name: x, "g": levels}}

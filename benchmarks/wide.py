@@ -180,7 +180,8 @@ def seconds_to_run(*command):
 
 
 def command_line():
-    script = "import sys, pandas, statsmodels.formula.api as f; print(f.ols(sys.argv[1], pandas.read_csv(sys.argv[2])).fit().summary())"
+    script = "import sys, pandas, statsmodels.formula.api as smf\n"
+    script += "print(smf.ols(sys.argv[1], pandas.read_csv(sys.argv[2])).fit().summary())"
     for rows in (100, 2_000_000):
         with tempfile.NamedTemporaryFile(suffix=".csv") as file:
             file.write(data.csv(data.table(rows, 10)))

@@ -25,7 +25,9 @@ READERS = {
 
 def reply(value):
     return Response(
-        orjson.dumps(value, lambda part: np.array(part, float), orjson.OPT_SERIALIZE_NUMPY)
+        orjson.dumps(
+            value, lambda part: np.ascontiguousarray(part, float), orjson.OPT_SERIALIZE_NUMPY
+        )
     )
 
 
@@ -57,7 +59,7 @@ def diagnostics(fit):
     """With the VIFs from one inverse, where statsmodels' own function refits once per column."""
     tests = diagnostic.het_breuschpagan(fit.resid, fit.model.exog), stattools.jarque_bera(fit.resid)
     inflation = np.linalg.inv(np.corrcoef(fit.model.exog[:, 1:].T)).diagonal().copy()
-    return [*tests, stattools.durbin_watson(fit.resid), fit.condition_number, inflation]
+    return [*map(list, tests), stattools.durbin_watson(fit.resid), fit.condition_number, inflation]
 
 
 EXTRAS = {
@@ -124,7 +126,7 @@ async def test(request: Request):
 async def ttest(request: Request):
     body = await request.json()
     result = stats.ttest_ind(body["x"], body["y"], equal_var=False)
-    return reply([result.statistic, result.pvalue, result.confidence_interval()])
+    return reply([result.statistic, result.pvalue, *result.confidence_interval()])
 
 
 @app.post("/compare")

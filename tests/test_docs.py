@@ -1,4 +1,4 @@
-"""Runs the examples in the README and docs. An `output` block holds what the one before it prints."""
+"""Runs the examples in the README and docs. An `output` block is what the one above prints."""
 
 import os
 import re

@@ -1,5 +1,7 @@
 """Replays a blueprint on some rows. Fitted rows and new rows take this one path."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from app.arrays import Floats
@@ -12,14 +14,22 @@ from app.tables.labels import level_places
 from app.tables.table import Numbers
 
 
-def design_block(blueprint: Blueprint, sample: Sample, with_response: bool = True) -> Floats:
-    """The constant, the design columns and the response (or zeros), laid out by column."""
+def design_block(
+    blueprint: Blueprint,
+    sample: Sample,
+    with_response: bool = True,
+    given: Mapping[str, Floats] | None = None,
+) -> Floats:
+    """The constant, the design columns and the response (or zeros), laid out by column.
+
+    `given` holds the columns of variables that are not to be computed, by their text.
+    """
     columns = sample.columns
     block = np.empty((blueprint.width, len(sample.positions)))
     block[0] = 1
     for name, place in blueprint.plain_places.items():
         block[place] = columns[name][0]
-    known: dict[str, Floats] = {}
+    known = dict(given) if given else {}
     for term in blueprint.derived_terms:
         product, *others = (_part_columns(part, blueprint, sample, known) for part in term.parts)
         for other in others:

@@ -75,6 +75,14 @@ class Blueprint:
         return tuple(term for term in self.layout if not self._plain(term))
 
     @cached_property
+    def transforms(self) -> tuple[Node, ...]:
+        """The numeric variables, and the response, that are computed from columns."""
+        nodes = (*self.terms.variables, self.terms.response)
+        return tuple(
+            node for node in nodes if not isinstance(node, Name) and node.text not in self.levels
+        )
+
+    @cached_property
     def column_levels(self) -> dict[str, Levels]:
         """The levels of the columns that are categorical variables as they stand."""
         sources = (

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from app.design.polynomials import Constants
 from app.design.sample import Sample
 from app.errors import Problem, quoted
 from app.formula.syntax import Call, Chain, Name, Node, Number, Signed, Text, label
-from app.formula.variables import FACTORS, is_call, is_comparison, polynomial, unwrapped
+from app.formula.variables import FACTORS, is_call, is_comparison, learns, polynomial, unwrapped
 from app.tables.labels import BOOLEANS, as_categories, level_places
 from app.tables.table import Categories, Kind, Numbers
 
@@ -30,7 +31,13 @@ _ELEMENTWISE: dict[str, np.ufunc] = {
     "cos": np.cos,
 }
 
-_OPERATORS: dict[str, Callable[[Floats, Floats], Floats]] = {
+_LEARNED = {
+    "center": polynomials.centred,
+    "scale": polynomials.standardised,
+    "poly": polynomials.orthogonal,
+}
+
+OPERATORS: dict[str, Callable[[Floats, Floats], Floats]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -66,16 +73,8 @@ def categories(variable: Node, sample: Sample, learned: Learned) -> Categories:
 
 def numeric_columns(variable: Node, sample: Sample, learned: Learned) -> Floats:
     """One row for each design column that a numeric variable makes."""
-    if not is_call(variable, "poly"):
-        return numeric(variable, sample, learned)[None]
-    values = numeric(variable.children[0], sample, learned)
-    degree, raw = polynomial(variable)
-    if raw:
-        columns = np.array([values**power for power in range(1, degree + 1)])
-    else:
-        columns = polynomials.orthogonal(values, learned[variable.text])
-    _check_domain(variable, sample, np.abs(columns).max(axis=0))
-    return columns
+    values = _value(variable, sample, learned)
+    return values if values.ndim == 2 else np.broadcast_to(values, (1, len(sample.positions)))
 
 
 def numeric(variable: Node, sample: Sample, learned: Learned) -> Floats:
@@ -101,28 +100,25 @@ def _value(variable: Node, sample: Sample, learned: Learned) -> Floats:
             values = _value(node.children[0], sample, learned)
             for operator, child in zip(node.operators, node.children[1:], strict=True):
                 values = np.asarray(
-                    _OPERATORS[operator](values, _value(child, sample, learned)), float
+                    OPERATORS[operator](values, _value(child, sample, learned)), float
                 )
         case Call():
-            values = _call(node, sample, learned)
+            values = function_of(node, learned)(numeric(node.children[0], sample, learned))
         case _:
             raise Problem("bad_formula", f"{quoted(node.text)} is not a number.")
     _check_domain(node, sample, values)
     return values
 
 
-def _call(call: Call, sample: Sample, learned: Learned) -> Floats:
+def function_of(call: Call, learned: Learned) -> Callable[[Floats], Floats]:
     if call.function in FACTORS:
-        raise Problem(
-            "bad_formula", f"{quoted(call.text)} gives categories, but numbers are needed."
-        )
-    if call.function == "poly":
-        return np.asarray(numeric_columns(call, sample, learned)[0])
-    values = _value(call.children[0], sample, learned)
+        detail = f"{quoted(call.text)} gives categories, but numbers are needed."
+        raise Problem("bad_formula", detail)
     if call.function in _ELEMENTWISE:
-        return np.asarray(_ELEMENTWISE[call.function](values))
-    transform = polynomials.centred if call.function == "center" else polynomials.standardised
-    return transform(values, learned[call.text])
+        return _ELEMENTWISE[call.function]
+    if learns(call):
+        return partial(_LEARNED[call.function], known=learned[call.text])
+    return partial(polynomials.raw, degree=polynomial(call)[0])
 
 
 def _truth(node: Node, column: Categories, sample: Sample) -> Floats:
@@ -150,5 +146,6 @@ def _text_comparison(node: Chain, sample: Sample) -> Floats:
 
 def _check_domain(node: Node, sample: Sample, values: Floats) -> None:
     if not (finite := np.isfinite(values)).all():
-        detail = f"{quoted(node.text)} has no finite value on {sample.place(int(finite.argmin()))}."
+        row = int(np.atleast_2d(finite).all(axis=0).argmin())
+        detail = f"{quoted(node.text)} has no finite value on {sample.place(row)}."
         raise Problem("out_of_domain", f"{detail} Remove the row, or choose another transform.")

@@ -56,12 +56,21 @@ def deviation(known: Constants) -> float:
 def orthogonal(values: Floats, known: Constants) -> Floats:
     """One row per degree from 1, each of unit length over the fitted rows, as R's poly()."""
     *lower, last = _polynomials(values - known[1], known[:-2])
-    return np.array([*lower[1:], last / known[-2]]) / math.sqrt(known[0])
+    return _by_degree([*lower[1:], last / known[-2]]) / math.sqrt(known[0])
+
+
+def raw(values: Floats, degree: int) -> Floats:
+    return _by_degree([values**power for power in range(1, degree + 1)])
+
+
+def _by_degree(columns: list[Floats]) -> Floats:
+    """Degree 1 is a plain column, which may stand inside other functions."""
+    return np.array(columns) if len(columns) > 1 else columns[0]
 
 
 def _polynomials(shifted: Floats, known: Constants) -> list[Floats]:
     """Those that the constants define, normalised, and then the next one, not yet normalised."""
-    found = [np.ones(len(shifted))]
+    found = [np.ones_like(shifted)]
     for size, middle in zip(known[2::2], known[3::2], strict=True):
         found[-1] = found[-1] / size
         below = found[-2] if len(found) > 1 else 0

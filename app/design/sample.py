@@ -102,8 +102,8 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     ignored = None
     if any(roles):
         sample = sample._replace(
-            precision=checked_weights(table, roles.weights, "weight"),
-            frequencies=checked_weights(table, roles.frequencies, "frequency"),
+            precision=checked_weights(table, roles.weights),
+            frequencies=_checked_counts(table, roles.frequencies),
             cluster=None if roles.cluster is None else as_categories(columns[roles.cluster]),
         )
         zeros = [
@@ -128,24 +128,36 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     return HeldRows(sample.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
 
 
-def checked_weights(table: Table, name: str | None, noun: str) -> Floats | None:
+def checked_weights(table: Table, name: str | None) -> Floats | None:
+    return (
+        None
+        if name is None
+        else _checked(table, name, "A weight is zero or more", lambda values: values < 0)
+    )
+
+
+def _checked_counts(table: Table, name: str | None) -> Floats | None:
     if name is None:
         return None
+    counts = _checked(
+        table, name, "A frequency is a whole count", lambda values: (values < 0) | (values % 1 > 0)
+    )
+    if np.nansum(counts) >= _MOST_ROWS:
+        raise Problem("bad_weight", "The frequencies add up to more than 2^53 rows.")
+    return counts
+
+
+def _checked(table: Table, name: str, rule: str, is_wrong: Callable[[Floats], Mask]) -> Floats:
     column = table.columns[name]
     if not isinstance(column, Numbers):
-        raise Problem("bad_weight", f"Column {quoted(name)} is text, but a {noun} is a number.")
-    values = column.values
-    wrong = values < 0
-    if noun == "frequency":
-        wrong |= values % 1 > 0
-        if np.nansum(values) >= _MOST_ROWS:
-            raise Problem("bad_weight", "The frequencies add up to more than 2^53 rows.")
-    if wrong.any():
+        raise Problem("bad_weight", f"{rule}, but the column {quoted(name)} is text.")
+    if (wrong := is_wrong(column.values)).any():
         row = int(wrong.argmax())
-        rule = "a whole count" if noun == "frequency" else "zero or more"
-        detail = f"The {noun} in {quoted(name)} is {values[row]:g} on {table.locate(row)}."
-        raise Problem("bad_weight", f"{detail} A {noun} must be {rule}.")
-    return values
+        raise Problem(
+            "bad_weight",
+            f"{rule}, but {quoted(name)} is {column.values[row]:g} on {table.locate(row)}.",
+        )
+    return column.values
 
 
 def _missing_value(table: Table, name: str, missing: Mask) -> Problem:

@@ -8,9 +8,9 @@ import numpy as np
 
 from app.arrays import Floats
 from app.budget import claim
-from app.errors import unknown_name
+from app.errors import Problem, unknown_name
 from app.formula.parser import parse
-from app.formula.syntax import Chain, Group, Misplaced, Node, Number, Signed, label
+from app.formula.syntax import Chain, Group, Indexed, Misplaced, Node, Number, Signed, label
 from app.formula.variables import is_comparison
 
 
@@ -87,6 +87,13 @@ class LinearReader:
                 vector = self._vector(node.children[0])
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     vector = _combine(operator, vector, self._vector(child), child.position)
+            case Indexed() if any(
+                name.startswith(f"{label(node.children[0])}[") for name in self._names
+            ):
+                detail = unknown_name("term", label(node), self._names).detail
+                raise Problem(
+                    "unknown_term", f"{detail} A reference level has no term: its effect is 0."
+                )
             case _:
                 raise unknown_name("term", label(node), self._names)
         return vector

@@ -7,7 +7,7 @@ from typing import TypeVar, TypeVarTuple
 import numpy as np
 
 from app.budget import Budget, current_budget
-from app.errors import Problem
+from app.errors import OutOfRange, Problem
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
@@ -24,6 +24,7 @@ def compute(
     context.run(current_budget.set, budget)
     try:
         return context.run(function, *arguments)
-    except (ArithmeticError, np.linalg.LinAlgError):
-        detail = "The numbers are too large or too small to compute with in 64 bits."
-        raise Problem("out_of_range", f"{detail} Bring their units closer to 1.") from None
+    except (ArithmeticError, np.linalg.LinAlgError) as error:
+        what = error.subject if isinstance(error, OutOfRange) else "The numbers"
+        detail = f"{what} are too large or too small for 64 bits. Bring their units closer to 1."
+        raise Problem("out_of_range", detail) from None

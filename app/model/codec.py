@@ -52,7 +52,10 @@ def encode(model: Model) -> str:
     blueprint, triangle, ranges, n_dropped, weighted, solution, covariance, posterior = model
     estimator, df, robust, unknown = covariance
     prior = None if posterior is None else posterior.prior
-    parts = [triangle.centre, ranges, _packed(triangle.factor), solution.coefficients]
+    parts = [triangle.centre, ranges, _packed(triangle.factor)]
+    if triangle.inherited is not None:
+        parts.append(triangle.inherited)
+    parts.append(solution.coefficients)
     parts += solution.refinement or ()
     if robust is not None:
         parts.append(_packed(robust))
@@ -142,19 +145,21 @@ def _model(blueprint: Blueprint, contents: _Contents, numbers: _Numbers) -> Mode
         raise ValueError("a count is not a whole number")
     n, n_dropped, df = map(int, counts)
     centre, ranges = numbers.take(width), numbers.take(2, len(blueprint.ranged_inputs))
-    triangle = Triangle(numbers.take_triangle(width), centre, n, log_precision, contents.whole)
+    factor = numbers.take_triangle(width)
+    inherited = numbers.take(width) if blueprint.transforms else None
+    triangle = Triangle(factor, centre, n, log_precision, contents.whole, inherited)
     if not n or centre[0] or not triangle.factor[0, 0] or (ranges[0] > ranges[1]).any():
         raise ValueError("its columns' centres or ranges are impossible")
     claim(work=(4 if contents.aliased or not blueprint.terms.intercept else 1) * width**3)
     solution = _solution(blueprint, contents, triangle, numbers)
     rank, is_clustered = solution.rank, contents.covariance == "cluster"
-    factor = numbers.take_triangle(rank) if contents.robust else None
+    robust = numbers.take_triangle(rank) if contents.robust else None
     unknown = numbers.take(min(contents.unknown, width), rank) if contents.unknown else None
     if (df != solution.residual_df and not is_clustered) or (
         contents.robust and contents.covariance == "classical"
     ):
         raise ValueError("its covariance does not suit its fit")
-    covariance = Covariance(contents.covariance, df, factor, unknown)
+    covariance = Covariance(contents.covariance, df, robust, unknown)
     model = Model(blueprint, triangle, ranges, n_dropped, contents.weighted, solution, covariance)
     prior = None
     if contents.prior is not None:

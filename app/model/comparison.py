@@ -157,13 +157,21 @@ def _are_nested(first: Model, second: Model, rows: HeldRows) -> bool:
             reduce_rows(np.vstack([block.T[:-1], others]).T, weighting), np.empty((2, 0))
         )
 
-    growth = 1 + small.blueprint.width // large.blueprint.width + 1
+    width = large.blueprint.width + len(added)
+    growth = math.ceil(width / large.blueprint.width)
     claim_blocks(large.blueprint, rows, copies=4 * growth, per_row=0)
-    joint = combine(
-        over_blocks(large.blueprint, rows, step, growth**2), large.blueprint.width + len(added)
-    )
+    joint = combine(over_blocks(large.blueprint, rows, step, growth**2), width)
     assert joint is not None
-    return solve(joint.triangle, large.solution.spans_constant).rank <= large.solution.rank
+    inherited = np.append(_inherited(large)[:-1], _inherited(small)[[*added, -1]])
+    return (
+        solve(joint.triangle._replace(inherited=inherited), large.solution.spans_constant).rank
+        <= large.solution.rank
+    )
+
+
+def _inherited(model: Model) -> Floats:
+    inherited = model.triangle.inherited
+    return np.zeros(model.blueprint.width) if inherited is None else inherited
 
 
 def _evidence(solution: Solution) -> float:

@@ -8,21 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
+from app.budget import claim
 from app.design.blocks import input_values
 from app.design.blueprint import Blueprint
 from app.design.learning import no_rows
+from app.design.rounding import inherited_errors
 from app.design.sample import Sample
-from app.errors import Problem, counted, quoted
+from app.errors import OutOfRange, Problem, counted, quoted
 from app.model.model import Model
 from app.model.passes import claim_blocks, over_blocks
 from app.model.training import Training
 from app.parallel import block_rows
 from app.regression import covariance as covariances
 from app.regression.covariance import Covariance, Estimator
+from app.regression.rank import INPUT_ROUNDING
 from app.regression.refinement import loses_digits, rebase, refine
 from app.regression.solution import Solution, solve, whiten, with_refinement
-from app.regression.triangle import Triangle, Weighting, merge, reduce_rows
+from app.regression.triangle import Triangle, Weighting, lengths, merge, reduce_rows, scaled_rows
 
+_TRACED_ROWS = 200
+_SOLVING_PRODUCTS = 5
 _RSS_RANGE = (1e-300, 1e300)
 
 
@@ -42,6 +47,7 @@ def estimate(
     """Without the response, the model describes the design alone."""
     blueprint, rows = training.blueprint, training.rows
     claim_blocks(blueprint, rows, copies=3, per_row=2)
+    claim(work=_SOLVING_PRODUCTS * blueprint.width**3)
     reductions = over_blocks(blueprint, rows, partial(_reduce, blueprint), 1, with_response)
     reduction = combine(reductions, blueprint.width)
     if reduction is None:
@@ -86,16 +92,29 @@ def combine(reductions: Iterable[Reduction], width: int) -> Reduction | None:
 
 def checked(solution: Solution) -> Solution:
     least, most = _RSS_RANGE
-    is_tiny = solution.rss < least and not solution.is_perfect
-    if is_tiny or not solution.rss < most or not math.isfinite(solution.residual_noise):
-        raise OverflowError
+    if not math.isfinite(solution.residual_noise):
+        raise OutOfRange("The coefficients")
+    if not solution.rss < most or (solution.rss < least and not solution.is_perfect):
+        raise OutOfRange("The response's weighted sums of squares")
     return solution
 
 
 def _reduce(blueprint: Blueprint, block: Floats, weighting: Weighting, sample: Sample) -> Reduction:
     values = input_values(blueprint, sample, block)
     ranges = np.array((np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)))
-    return Reduction(reduce_rows(block, weighting), ranges)
+    triangle = reduce_rows(block, weighting)
+    if blueprint.transforms:
+        triangle = triangle._replace(inherited=_inherited(blueprint, sample, triangle))
+    return Reduction(triangle, ranges)
+
+
+def _inherited(blueprint: Blueprint, sample: Sample, triangle: Triangle) -> Floats:
+    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
+    few = sample.take(slice(None, None, 1 + len(sample.positions) // _TRACED_ROWS))
+    mass = Weighting(few.precision, few.frequencies).mass()
+    errors = scaled_rows(inherited_errors(blueprint, few, INPUT_ROUNDING), mass)
+    traced_mass = len(errors) if mass is None else float(mass.sum())
+    return lengths(errors) * (abs(triangle.factor.item(0)) / math.sqrt(traced_mass))
 
 
 def _merged(reductions: Sequence[Reduction]) -> Reduction:

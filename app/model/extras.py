@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from app.arrays import Floats
-from app.budget import checkpoint, claim
+from app.budget import claim
 from app.design.sample import HeldRows, Sample
-from app.errors import Notice
+from app.errors import Notice, OutOfRange
+from app.model.influence import row_measures
 from app.model.model import Model
-from app.model.passes import claim_blocks, over_blocks
+from app.model.passes import over_blocks
 from app.model.training import Training
 from app.regression import anova, diagnostics
 from app.regression.covariance import covariance_matrix
 from app.regression.diagnostics import ChiSquaredTest
-from app.regression.influence import MEASURES, influence
-from app.regression.solution import whiten
+from app.regression.influence import MEASURES
 from app.regression.summary import f_tail
 from app.regression.triangle import Weighting
 
@@ -71,7 +71,7 @@ def collect(
         claim(memory=60 * model.blueprint.width**2)
         found["vcov"] = covariance_matrix(model.solution, model.covariance)
         if np.isinf(found["vcov"]).any():
-            raise OverflowError
+            raise OutOfRange("The coefficients' variances")
     if "rows" in include:
         found["rows"] = _rows(model, training, notices)
     if "anova" in include:
@@ -79,18 +79,6 @@ def collect(
     if "diagnostics" in include:
         found["diagnostics"] = _diagnostics(model, training, notices)
     return found
-
-
-def row_measures(model: Model, rows: HeldRows) -> Floats:
-    """One row for each of `MEASURES`, and a column for each fitted row."""
-    solution = model.solution
-
-    def step(block: Floats, weighting: Weighting, _: Sample) -> Floats:
-        response = block[:, -1].copy()
-        return influence(solution, whiten(solution, block), response, weighting)
-
-    claim_blocks(model.blueprint, rows, copies=3, per_row=8 * len(MEASURES))
-    return np.hstack(list(over_blocks(model.blueprint, rows, step, 1)))
 
 
 def _rows(
@@ -105,45 +93,45 @@ def _rows(
             "A row of leverage 1, or without which the fit is perfect, has no scaled residual."
         )
         notices.append(Notice("undefined_influence", message))
+    if len(training.rows.sample.positions) < training.rows.n_input and not model.n_dropped:
+        notices.append(Notice("zero_weight", "A row of weight 0 is not fitted, so it has nulls."))
     return dict(zip(MEASURES, training.rows.scattered(measures), strict=True))
 
 
 def _anova(model: Model, anova_type: int, notices: list[Notice]) -> list[AnovaRow]:
-    triangle, solution, covariance = model.triangle, model.solution, model.covariance
-    layout = model.blueprint.layout
-    variables = [frozenset(term) for term in model.blueprint.terms.terms]
-    claim(work=3e6 * len(layout))
+    solution, covariance = model.solution, model.covariance
     table = []
-    for term, own in zip(layout, variables, strict=True):
-        checkpoint()
-        if anova_type == 1:
-            part = anova.classical(
-                solution, covariance, *anova.sequential(triangle, solution, term.places)
-            )
-        else:
-            containing = (
-                other for other, theirs in zip(layout, variables, strict=True) if own < theirs
-            )
-            relatives = [place for other in containing for place in other.places]
-            part = anova.after_others(triangle, solution, covariance, term.places, relatives)
-        statistic = part.chi_squared / (part.df or math.nan)
+    parts = _contributions(model, anova_type)
+    for term, (df, sum_sq, chi_squared) in zip(model.blueprint.layout, parts, strict=True):
+        statistic = chi_squared / (df or math.nan)
         table.append(
-            AnovaRow(
-                term.label,
-                part.df,
-                part.sum_sq,
-                statistic,
-                f_tail(statistic, part.df, covariance.df),
-            )
+            AnovaRow(term.label, df, sum_sq, statistic, f_tail(statistic, df, covariance.df))
         )
     if covariance.factor is not None and any(
-        row.df and math.isnan(row.f_statistic or 0) for row in table
+        part.df and math.isnan(part.chi_squared) for part in parts
     ):
-        message = (
-            "A robust F needs type 2, no aliased column, and a covariance that has an inverse."
-        )
+        message = "A robust F needs type 2, no aliased column, and a covariance with an inverse."
         notices.append(Notice("anova_untested", message))
     return [*table, AnovaRow("Residuals", solution.residual_df, solution.rss, None, None)]
+
+
+def _contributions(model: Model, anova_type: int) -> list[anova.Contribution]:
+    fitted = model.triangle, model.solution, model.covariance
+    places = [term.places for term in model.blueprint.layout]
+    if anova_type == 1:
+        return [anova.after_earlier(*fitted, own) for own in places]
+    claim(work=300 * len(places) ** 2)
+    variables = list(map(frozenset, model.blueprint.terms.terms))
+    relatives = [
+        [
+            place
+            for theirs, other in zip(variables, places, strict=True)
+            if own < theirs
+            for place in other
+        ]
+        for own in variables
+    ]
+    return anova.after_others(*fitted, list(zip(places, relatives, strict=True)))
 
 
 def _diagnostics(model: Model, training: Training | None, notices: list[Notice]) -> Diagnostics:
@@ -151,25 +139,22 @@ def _diagnostics(model: Model, training: Training | None, notices: list[Notice])
     claim(work=10 * model.blueprint.width**3)
     inflation, condition_number = diagnostics.collinearity(model.triangle, solution)
     vif = dict(zip(model.blueprint.names[solution.intercept :], inflation.tolist(), strict=True))
+    if math.isnan(condition_number) or np.isnan(inflation).sum() > len(solution.aliased):
+        message = (
+            "Collinearity is null without predictors, or for one that the rest and a constant fix."
+        )
+        notices.append(Notice("undefined_diagnostic", message))
     if training is None:
         notices.append(Notice("needs_rows", "The tests of the residuals need the rows."))
     if training is None or solution.is_perfect:
         return Diagnostics(None, None, None, vif, condition_number)
-    sums = diagnostics.joined(
-        over_blocks(
-            model.blueprint,
-            training.rows,
-            lambda block, weighting, _: diagnostics.residual_sums(solution, block, weighting),
-            1,
-        )
-    )
-    tests = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
-    figures = [
-        condition_number,
-        *inflation[np.subtract(solution.kept, 1)[solution.intercept :]],
-        *(test.p_value for test in tests),
-    ]
-    if np.isnan(np.array(figures, float)).any():
-        message = "A diagnostic is null: it needs predictors and squared residuals that vary."
+
+    def step(block: Floats, weighting: Weighting, _: Sample) -> diagnostics.ResidualSums:
+        return diagnostics.residual_sums(solution, block, weighting)
+
+    sums = diagnostics.joined(over_blocks(model.blueprint, training.rows, step, 1))
+    variance, normality = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
+    if np.isnan(np.array([variance.p_value, normality.p_value], float)).any():
+        message = "A test of the residuals is null: it needs predictors and residuals that vary."
         notices.append(Notice("undefined_diagnostic", message))
-    return Diagnostics(*tests, diagnostics.durbin_watson(sums), vif, condition_number)
+    return Diagnostics(variance, normality, diagnostics.durbin_watson(sums), vif, condition_number)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from app.arrays import Floats
 from app.design.sample import HeldRows, Omissions, Sample
-from app.errors import Notice, Problem
+from app.errors import Notice, OutOfRange, Problem
 from app.model import extras
 from app.model.estimation import estimate
 from app.model.model import Model
@@ -112,7 +112,7 @@ def coefficient_table(model: Model, level: float) -> list[Coefficient]:
     ):
         estimate, error = (math.nan, math.nan) if name in aliased else (0.0 - negated, error)
         if math.isinf(error):
-            raise OverflowError
+            raise OutOfRange("The standard errors")
         test = t_test(estimate, error, estimate if is_testable else math.nan, covariance.df, level)
         table.append(
             Coefficient(name, *test, None if math.isnan(test.p_value) else test.p_value < 1 - level)

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.arrays import Floats
 from app.budget import claim
-from app.errors import Notice, Problem, enforce_limit, listing, quoted
+from app.errors import Notice, OutOfRange, Problem, enforce_limit, listing, quoted
 from app.formula.linear import LinearReader
 from app.model.model import Model, require_least_squares
 from app.model.notices import noise_notices, robust_notices
@@ -97,7 +97,7 @@ def check_hypotheses(
     statistic = wald_statistic(solution, covariance, restriction) / count
     rss = solution.rss + float(restriction.gaps @ restriction.gaps)
     if not np.isfinite([rss, *estimates]).all() or np.isinf([statistic, *errors]).any():
-        raise OverflowError
+        raise OutOfRange("The hypotheses' numbers")
     return Tests(
         tests,
         JointTest(statistic, [count, covariance.df], f_tail(statistic, count, covariance.df), rss),

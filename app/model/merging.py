@@ -15,15 +15,13 @@ from app.regression.solution import solve
 
 
 def merge_models(strings: Sequence[str], options: FitOptions) -> Fit:
-    first = decode(strings[0])
+    first = _shard(strings[0], 1)
     blueprint, dropped = first.blueprint, []
 
     def reductions() -> Iterator[Reduction]:
         for number, string in enumerate(strings, 1):
             claim(work=3 * blueprint.width**3 + 1e5)
-            model = decode(string)
-            require_least_squares(model, "/merge")
-            require_classical(model, "/merge")
+            model = _shard(string, number)
             if difference := _difference(first, model):
                 detail = (
                     f"Models 1 and {number} differ in {difference}. Fit each shard with `like`."
@@ -46,6 +44,16 @@ def merge_models(strings: Sequence[str], options: FitOptions) -> Fit:
             Notice("duplicate_model", "A model was given twice, so its rows count twice.")
         )
     return report(model, options, Omissions(model.n_dropped), notices)
+
+
+def _shard(string: str, number: int) -> Model:
+    try:
+        model = decode(string)
+        require_least_squares(model, "/merge")
+        require_classical(model, "/merge")
+    except Problem as problem:
+        raise Problem(problem.code, f"Model {number}: {problem.detail}", problem.status) from None
+    return model
 
 
 def _difference(first: Model, second: Model) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from app.arrays import Floats
 from app.budget import claim
-from app.errors import Notice
+from app.errors import Notice, OutOfRange
 from app.formula.linear import LinearReader
 from app.model.model import Model
 from app.model.passes import claim_generated
@@ -79,7 +79,7 @@ def describe(model: Model, questions: Sequence[str], level: float) -> Beliefs:
     low, median, high = bayes.sigma_quantiles(posterior, level).tolist()
     answers = _probabilities(model, questions) if questions else []
     if not np.isfinite([*table[2:].ravel(), high, *answers]).all():
-        raise OverflowError
+        raise OutOfRange("The posterior's quantiles")
     notices = []
     if model.solution.is_perfect and model.solution.residual_df:
         message = "The residuals are no more than rounding, so only the prior keeps sigma above 0."

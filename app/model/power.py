@@ -9,7 +9,7 @@ import numpy as np
 from app.arrays import Floats
 from app.budget import claim
 from app.design.sample import Sample
-from app.errors import Notice, Problem
+from app.errors import Notice, OutOfRange, Problem, listing
 from app.model.estimation import estimate
 from app.model.model import Model, require_classical, require_least_squares
 from app.model.notices import aliasing_notices
@@ -94,7 +94,7 @@ def find_power(
     errors = lengths(loadings, 1)
     effects = expected / errors
     if not np.isfinite(effects + errors).all():
-        raise OverflowError
+        raise OutOfRange("The coefficients and `sigma`")
     figures = np.full((7, len(scenario.blueprint.names)), np.nan)
     figures[:, places] = [
         errors,
@@ -111,6 +111,13 @@ def find_power(
     all_effects = np.full(len(terms), np.nan)
     all_effects[places] = effects
     notices = scenario.notices + aliasing_notices(design)
+    if hopeless := [
+        term.term
+        for term in terms
+        if term.n_for_power is None and term.term not in design.aliased_names
+    ]:
+        message = f"No number of rows reaches the target for {listing(hopeless)}: it has no effect."
+        notices.append(Notice("no_effect", message))
     if replicates == 1:
         notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
     return Power(terms, all_effects, n, solution.rank, replicates, notices)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
+from app.budget import claim
 from app.design.blocks import input_values, response_values
 from app.design.reading import replay_reading
 from app.design.sample import HeldRows, Roles, Sample, checked_weights, complete_rows
-from app.errors import Notice, counted, listing
+from app.errors import Notice, OutOfRange, counted, listing
 from app.model.model import Model
 from app.model.notices import noise_notices, robust_notices
 from app.model.passes import claim_blocks, over_blocks
@@ -26,6 +27,7 @@ FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
 
 _NO_ROLES = Roles()
 _MIXTURE_ROWS = 2_000
+_QUANTILE_WORK = 1e4
 
 
 @dataclass
@@ -58,16 +60,14 @@ def predict(model: Model, source: Source, weights: str | None, level: float) -> 
     is_scored = all(name in sheet.names for name in blueprint.response_inputs)
     table = sheet.read(blueprint.wishes | wishes if is_scored else wishes)
     rows = _complete(table, blueprint.inputs)
-    precision = checked_weights(table, weights, "weight")
+    precision = checked_weights(table, weights)
     if precision is not None:
         precision = np.where(precision > 0, precision, np.nan)[rows.sample.positions]
         rows = rows._replace(sample=rows.sample._replace(precision=precision))
     claim_blocks(blueprint, rows, copies=4, per_row=50)
-    products = (
-        1
-        if model.posterior is None
-        else 2 + 2e4 / blueprint.width**2 * len(model.posterior.weights)
-    )
+    products = 1 if model.posterior is None else 2
+    if model.posterior is not None:
+        claim(work=_QUANTILE_WORK * table.n * len(model.posterior.weights))
     parts = list(
         over_blocks(blueprint, rows, partial(_figures, model, level), products, with_response=False)
     )
@@ -77,7 +77,10 @@ def predict(model: Model, source: Source, weights: str | None, level: float) -> 
     if not is_scored:
         return Prediction(model, table, figures, None, None, notices)
     observed = _observed(model, table)
-    return Prediction(model, table, figures, observed, _score(figures, observed), notices)
+    score = _score(figures, observed)
+    if not score.n:
+        notices.append(Notice("nothing_scored", "No row has both a prediction and a response."))
+    return Prediction(model, table, figures, observed, score, notices)
 
 
 def intervals(model: Model, block: Floats, precision: Floats | None, level: float) -> list[Floats]:
@@ -92,10 +95,10 @@ def intervals(model: Model, block: Floats, precision: Floats | None, level: floa
         )
     known = estimable(solution, block) if solution.rank < len(model.blueprint.names) else None
     whitened = whiten(solution, block)
-    if known is not None:
-        whitened[~known] = np.nan
     fit = 0.0 - whitened[:, -1]
     error = standard_errors(solution, model.covariance, whitened[:, :-1])
+    if known is not None:
+        fit[~known] = error[~known] = np.nan
     noise = solution.sigma * unit if precision is None else solution.sigma / np.sqrt(precision)
     critical = critical_value(model.covariance.df, level)
     narrow, wide = error * critical, np.hypot(error, noise) * critical
@@ -142,7 +145,7 @@ def _notices(model: Model, rows: HeldRows, figures: Floats) -> list[Notice]:
         return notices
     no_fit, no_error = np.isnan(figures[:2])
     if np.isinf(figures).any() or (no_fit.any() and not model.solution.aliased):
-        raise OverflowError
+        raise OutOfRange("The predictions")
     if no_fit.any():
         message = f"{counted(int(no_fit.sum()), 'row')} gave nulls: they depend on"
         notices.append(
@@ -175,7 +178,7 @@ def _score(figures: Floats, observed: Floats) -> Score:
     inside = ((low <= observed) & (observed <= high))[has_interval]
     n, rss = len(residuals), float(residuals @ residuals)
     if math.isinf(rss):
-        raise OverflowError
+        raise OutOfRange("The squared residuals")
     return Score(
         n, rss, math.sqrt(rss / n) if n else None, float(inside.mean()) if len(inside) else None
     )

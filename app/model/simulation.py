@@ -7,7 +7,7 @@ import numpy as np
 from app.arrays import Floats
 from app.design.inversion import invert
 from app.design.sample import Sample
-from app.errors import Notice, Problem, listing
+from app.errors import Notice, OutOfRange, Problem, listing
 from app.model.model import Model
 from app.model.passes import claim_blocks, claim_generated, over_blocks
 from app.model.posterior import coefficient_marginals
@@ -59,7 +59,7 @@ def simulate(scenario: Scenario, replicates: int, seed: int, generated: int) -> 
     noise *= sigmas if precision is None else sigmas / np.sqrt(precision)
     noise += centres + scenario.error_mean
     if not np.isfinite(noise).all():
-        raise OverflowError
+        raise OutOfRange("The simulated responses")
     terms = blueprint.terms
     responses = invert(terms.response, terms.drawn_name, noise, rows.sample, blueprint.learned)
     notices = scenario.notices.copy()

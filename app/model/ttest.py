@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from app.budget import claim
-from app.errors import Notice, Problem, counted
+from app.errors import Notice, OutOfRange, Problem, counted
 from app.regression import means
 from app.regression.student import Alternative, TTest, t_test
 from app.tables.json_table import Values
@@ -48,7 +48,7 @@ def compare_means(
         found = means.two_samples(moments[0], moments[1], null, pooled=method == "pooled")
     test = t_test(found.estimate, found.std_error, found.distance, found.df, level, alternative)
     if not np.isfinite(test[:3]).all():
-        raise OverflowError
+        raise OutOfRange("The samples and `mu`")
     dropped = sum(int((~mask).sum()) for mask in masks[: len(moments)])
     noun = "pair" if method == "paired" else "value"
     notices = (

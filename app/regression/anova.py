@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
-from app.budget import claim
+from app.budget import checkpoint, claim
 from app.regression.covariance import Covariance
 from app.regression.solution import Solution, solve
 from app.regression.triangle import Triangle, select_columns
 from app.regression.wald import Restriction, restrict, wald_statistic
+
+_TERM_WORK = 3e6
 
 
 class Contribution(NamedTuple):
@@ -20,26 +22,36 @@ class Contribution(NamedTuple):
     chi_squared: float
 
 
-def sequential(triangle: Triangle, solution: Solution, places: range) -> tuple[int, float]:
-    """Degrees of freedom and sum of squares of the columns at `places`, after all before them."""
+def after_earlier(
+    triangle: Triangle, solution: Solution, covariance: Covariance, places: range
+) -> Contribution:
+    """Type I: the columns at `places`, after all before them. Its test is the classical one."""
     first, last = np.searchsorted(solution.kept, [places.start, places.stop])
-    effects = _effects(triangle, solution)[first:last]
-    return len(effects), float(effects @ effects)
+    return _classical(solution, covariance, _effects(triangle, solution)[first:last])
 
 
 def after_others(
     triangle: Triangle,
     solution: Solution,
     covariance: Covariance,
-    places: range,
-    relatives: Sequence[int],
-) -> Contribution:
-    """Type II: the columns at `places`, after all others but those of terms that contain them."""
+    terms: Sequence[tuple[range, Sequence[int]]],
+) -> list[Contribution]:
+    """Type II: each term's columns, after all others but those of the terms that contain it."""
+    width = len(triangle.centre)
     if solution.aliased:
-        return _by_refitting(triangle, solution, covariance, places, relatives)
+        claim(work=len(terms) * (_TERM_WORK + 5 * width**3))
+        return [_by_refitting(triangle, solution, covariance, *term) for term in terms]
+    counts = [len(places) + len(relatives) for places, relatives in terms]
+    claim(work=sum(_TERM_WORK + 10 * count * width * (count + width) for count in counts))
+    return [_by_restricting(solution, covariance, *term) for term in terms]
+
+
+def _by_restricting(
+    solution: Solution, covariance: Covariance, places: range, relatives: Sequence[int]
+) -> Contribution:
+    checkpoint()
     count = len(relatives) + len(places)
-    claim(work=10 * count * len(triangle.centre) * (count + len(triangle.centre)))
-    rows = np.zeros((count, len(triangle.centre)))
+    rows = np.zeros((count, len(solution.centre)))
     rows[range(count), [*relatives, *places]] = 1
     directions, gaps = both = restrict(solution, rows)
     own = gaps[len(relatives) :]
@@ -56,12 +68,11 @@ def after_others(
     return Contribution(len(places), float(own @ own), chi_squared)
 
 
-def classical(solution: Solution, covariance: Covariance, df: int, sum_sq: float) -> Contribution:
+def _classical(solution: Solution, covariance: Covariance, effects: Floats) -> Contribution:
     """A comparison of two fits, which has a test only under the classical covariance."""
-    testable = df and covariance.factor is None and not solution.is_perfect
-    return Contribution(
-        df, sum_sq, (math.sqrt(sum_sq) / solution.sigma) ** 2 if testable else math.nan
-    )
+    testable = len(effects) and covariance.factor is None and not solution.is_perfect
+    chi_squared = float(np.square(effects / solution.sigma).sum()) if testable else math.nan
+    return Contribution(len(effects), float(effects @ effects), chi_squared)
 
 
 def _by_refitting(
@@ -73,13 +84,12 @@ def _by_refitting(
 ) -> Contribution:
     """Leaving a term out may free a column that was aliased, so rank is judged afresh."""
     width = len(triangle.centre)
-    claim(work=4 * width**3)
+    checkpoint()
     others = sorted(set(range(width - 1)) - {*places, *relatives})
     smaller = select_columns(triangle, [*others, *places, width - 1])
-    own = range(len(others), len(others) + len(places))
-    return classical(
-        solution, covariance, *sequential(smaller, solve(smaller, solution.intercept), own)
-    )
+    refit = solve(smaller, solution.intercept)
+    first = np.searchsorted(refit.kept, len(others))
+    return _classical(solution, covariance, _effects(smaller, refit)[first:])
 
 
 def _effects(triangle: Triangle, solution: Solution) -> Floats:

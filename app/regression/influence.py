@@ -7,6 +7,9 @@ from app.regression.covariance import LEVERAGE_ONE
 from app.regression.solution import Solution
 from app.regression.triangle import Weighting
 
+_LEAST_LEFT = 1e-5
+"""Of the RSS once a row's share is taken away. Below that, too few digits are left."""
+
 MEASURES = (
     "fitted",
     "residual",
@@ -29,8 +32,8 @@ def influence(
     sigma = np.nan if solution.is_perfect else solution.sigma
     standardized = weighted[:, -1] / (sigma * np.sqrt(free))
     df = solution.residual_df
-    # Where the other rows fit perfectly, no variance is left to judge this one by.
-    left = np.where(df - standardized**2 > 1e-12 * df, df - standardized**2, np.nan)
+    left = df - standardized**2
+    left[left < _LEAST_LEFT * df] = np.nan
     studentized = standardized * np.sqrt((df - 1 or np.nan) / left)
     cooks = standardized**2 * leverage / (free * solution.rank)
     return np.array([response - residual, residual, leverage, standardized, studentized, cooks])

@@ -22,7 +22,8 @@ def column_noise(triangle: Triangle, spread: Floats) -> Floats:
         offset[list(triangle.whole)] = 0
     arithmetic = EPSILON * math.sqrt(min(triangle.n, 1e6))
     root_mass = abs(triangle.factor.item(0))
-    return spread * (INPUT_ROUNDING + arithmetic) + offset * (INPUT_ROUNDING * root_mass)
+    noise = spread * (INPUT_ROUNDING + arithmetic) + offset * (INPUT_ROUNDING * root_mass)
+    return noise if triangle.inherited is None else np.maximum(noise, triangle.inherited)
 
 
 def independent_columns(matrix: Floats, noise: Floats, most: int) -> Sequence[int]:

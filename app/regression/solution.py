@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dtrtrs
 
 from app.arrays import Floats, Mask
 from app.cache import cached
+from app.errors import OutOfRange
 from app.regression.precise import precise_product
 from app.regression.rank import INPUT_ROUNDING, column_noise, independent_columns
 from app.regression.triangle import Triangle, lengths, positive_diagonal, upper_factor
@@ -103,11 +104,21 @@ def solve(triangle: Triangle, intercept: bool, kept: Sequence[int] | None = None
         # The same test as `independent_columns` makes, for every column at once.
         reach = math.hypot(*column_reach)
         if kept is not None or (triangle.n >= width - 1 and reach < 1):
-            residual_length = abs(factor.item(-1)) if triangle.n >= width else 0.0
             return Solution(
-                triangle.n, True, range(width - 1), centre, transform, _loadings(transform, centre),
-                factor[:-1], residual_length, spread, noise, residual_noise, True, reach,
-            )  # fmt: skip
+                n=triangle.n,
+                intercept=True,
+                kept=range(width - 1),
+                centre=centre,
+                transform=transform,
+                loadings=_loadings(transform, centre),
+                projections=factor[:-1],
+                residual_length=abs(factor.item(-1)) if triangle.n >= width else 0.0,
+                spread=spread,
+                noise=noise,
+                residual_noise=residual_noise,
+                spans_constant=True,
+                reach=reach,
+            )
     return _solve_selected(triangle, intercept, kept, spread, noise)
 
 
@@ -116,7 +127,7 @@ def _solve_selected(
 ) -> Solution:
     """The general case: some columns are aliased, or the constant is not one of them."""
     if not np.isfinite(triangle.factor).all():
-        raise OverflowError
+        raise OutOfRange("The weighted design columns or response")
     centre = triangle.centre if intercept else np.zeros_like(triangle.centre)
     columns = triangle.factor.copy()
     columns[0] += columns[0, 0] * (triangle.centre - centre)
@@ -136,13 +147,20 @@ def _solve_selected(
     transform[[*kept, -1]] = _inverse(reduced[: rank + 1, : rank + 1])
     projections = reduced[:rank, rank + 1 :]
     constant_reach = noise[0] + noise @ np.abs(transform[:, :-1] @ projections[:, 0])
-    spans_constant = intercept or math.hypot(*reduced[rank:, rank + 1]) <= constant_reach
-    residual_length = abs(reduced.item(rank, rank)) if triangle.n > rank else 0.0
-    residual_noise = float(noise @ np.abs(transform[:, -1]))
     return Solution(
-        triangle.n, intercept, kept, centre, transform, _loadings(transform, centre), projections,
-        residual_length, spread, noise, residual_noise, bool(spans_constant),
-    )  # fmt: skip
+        n=triangle.n,
+        intercept=intercept,
+        kept=kept,
+        centre=centre,
+        transform=transform,
+        loadings=_loadings(transform, centre),
+        projections=projections,
+        residual_length=abs(reduced.item(rank, rank)) if triangle.n > rank else 0.0,
+        spread=spread,
+        noise=noise,
+        residual_noise=float(noise @ np.abs(transform[:, -1])),
+        spans_constant=intercept or math.hypot(*reduced[rank:, rank + 1]) <= float(constant_reach),
+    )
 
 
 def with_refinement(solution: Solution, refinement: Refinement) -> Solution:
@@ -182,8 +200,7 @@ def estimable(solution: Solution, rows: Floats) -> Mask:
     whitened = coordinates(solution, rows) @ solution.transform[:, :-1]
     relations = solution.projections[:, aliased]
     gaps = departures(solution, rows, whitened)
-    noise = solution.noise[aliased] + 1e-10 * solution.spread[aliased]
-    noise += solution.noise @ np.abs(solution.loadings[:, :-1] @ relations)
+    noise = solution.noise[aliased] + solution.noise @ np.abs(solution.loadings[:, :-1] @ relations)
     allowed = 4 * np.outer(lengths(whitened, 1), noise) + INPUT_ROUNDING * np.abs(rows[:, aliased])
     return np.asarray((np.abs(gaps) <= allowed).all(axis=1))
 

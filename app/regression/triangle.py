@@ -50,6 +50,8 @@ class Triangle(NamedTuple):
     """The sum of the logs of the precision weights, which the likelihood needs."""
     whole: frozenset[int] = frozenset()
     """Columns of large whole numbers, such as timestamps, which carry no rounding."""
+    inherited: Floats | None = None
+    """For each column, the length of the rounding that it inherits from what it was made of."""
 
 
 def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
@@ -73,6 +75,7 @@ def merge(triangles: Sequence[Triangle]) -> Triangle:
     centres = np.array([triangle.centre for triangle in triangles])
     shares = (roots / math.hypot(*roots)) ** 2
     centre = centres[0] + shares @ (centres - centres[0])
+    inherited = [triangle.inherited for triangle in triangles if triangle.inherited is not None]
     stack = _stacked([triangle.factor for triangle in triangles])
     # The constant's row alone changes when a column is shifted.
     stack[:: len(centre)] += roots[:, None] * (centres - centre)
@@ -82,6 +85,7 @@ def merge(triangles: Sequence[Triangle]) -> Triangle:
         sum(triangle.n for triangle in triangles),
         math.fsum(triangle.log_precision for triangle in triangles),
         frozenset.intersection(*(triangle.whole for triangle in triangles)),
+        lengths(np.array(inherited)) if inherited else None,
     )
 
 
@@ -91,6 +95,7 @@ def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
         factor=upper_factor(triangle.factor[:, places]),
         centre=triangle.centre[list(places)],
         whole=frozenset(new for new, old in enumerate(places) if old in triangle.whole),
+        inherited=None if triangle.inherited is None else triangle.inherited[list(places)],
     )
 
 

@@ -10,8 +10,8 @@ from app.arrays import Floats
 from app.budget import claim
 from app.errors import Problem, quoted, unknown_name
 from app.tables.kinds import Cells, from_numbers, from_text
-from app.tables.labels import spell
-from app.tables.table import Categories, Column, Numbers, Table, Wish, numbers, row_number
+from app.tables.labels import encoded, spell
+from app.tables.table import Column, Numbers, Table, Wish, numbers, row_number
 
 Values = Floats | list[Any]
 
@@ -30,22 +30,26 @@ class JsonTable:
         gaps: Container[str] = (),
     ) -> None:
         self.columns, self._records, self._gaps = columns, records or [], gaps
+        self._is_records = records is not None
         self.names = (
             [*dict.fromkeys(chain.from_iterable(records)), *columns] if records else [*columns]
         )
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
         known = set(self.names)
+        # A key that no record has is a missing value, unless some other key may be its misspelling.
+        if self._is_records and known <= {*needed, *optional}:
+            return self
         for name in needed:
             if name not in known:
                 raise unknown_name("column", name, self.names)
         return self
 
     def read(self, wishes: Mapping[str, Wish]) -> Table:
-        if not self.names and not self._records:
+        if not self.names and not self._is_records:
             raise Problem("no_rows", "The data is empty.")
         first = next(iter(wishes or self.names), "")
-        n = len(self._records) or len(self.values(first))
+        n = len(self._records) if self._is_records else len(self.values(first))
         columns = {}
         for name, wish in wishes.items():
             if len(values := self.values(name)) != n:
@@ -82,13 +86,4 @@ def _column(name: str, wish: Wish, values: Values, complete: bool) -> Column:
         return from_numbers(cells, numbers(np.array(values, float)))
     if not types <= {str, _NULL}:
         values = [None if value is None else spell(value) for value in values]
-    return from_text(cells, _encode(values))
-
-
-def _encode(values: Sequence[str | None]) -> Categories:
-    distinct = dict.fromkeys(values)
-    labels = [label for label in distinct if label is not None]
-    places: dict[str | None, int] = {label: place for place, label in enumerate(labels)}
-    places[None] = -1
-    codes = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
-    return Categories(codes, labels, None not in distinct)
+    return from_text(cells, encoded(values))

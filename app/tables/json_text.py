@@ -53,21 +53,27 @@ def _read(body: bytes, parser: simdjson.Parser) -> Any:
     reader = _Reader(body)
     try:
         fields = reader.fields(document)
-    except KeyError:
+    except (_Declined, KeyError):  # simdjson cannot look up a key that holds a NUL
         return _general(body)
     return fields if reader.was_faithful() else _general(body)
+
+
+class _Declined(Exception):
+    pass
 
 
 class _Reader:
     def __init__(self, body: bytes) -> None:
         self._body = body
         self._has_claimed = False
-        self._brackets = 0
+        self._brackets = self._lists = 0
         self._others: list[Any] = []
 
     def fields(self, document: simdjson.Object) -> dict[str, Any]:
         fields = {}
         for name, value in _members(document):
+            if name == "data" and isinstance(value, simdjson.Array):
+                raise _Declined  # orjson makes records faster, since it shares their keys
             if name == "data" and isinstance(value, simdjson.Object):
                 self._others += value.keys()
                 fields[name] = {key: self._value(cells, True) for key, cells in _members(value)}
@@ -78,7 +84,7 @@ class _Reader:
     def was_faithful(self) -> bool:
         """simdjson flattens over-nested lists in silence, so account for every bracket."""
         body = self._body
-        if not self._brackets:
+        if self._brackets == self._lists:  # nothing was flattened
             return True
         surplus = count_byte(body, b"[") - self._brackets
         if not surplus:
@@ -86,7 +92,7 @@ class _Reader:
         if b"\\" in body and b"\\u005" in body:  # an escaped bracket would upset the count
             return False
         try:
-            elsewhere = orjson.dumps(self._others).count(b"[") - 1
+            elsewhere = orjson.dumps(self._others).count(b"[") - 1 - self._lists
         except orjson.JSONEncodeError:
             return False
         return surplus == elsewhere
@@ -96,6 +102,8 @@ class _Reader:
             if may_be_array and (array := self._array(value)) is not None:
                 return array
             self._claim()
+            self._brackets += 1
+            self._lists += 1
             value = value.as_list()
         elif isinstance(value, simdjson.Object):
             self._claim()
@@ -131,7 +139,7 @@ class _Reader:
 
 def _members(document: simdjson.Object) -> Iterator[tuple[str, Any]]:
     if len(document) > _MOST_MEMBERS:
-        raise KeyError  # each lookup is a scan, so many members would take quadratic time
+        raise _Declined  # each lookup is a scan, so many members would take quadratic time
     seen: set[str] = set()
     for name in document.keys():  # noqa: SIM118 (simdjson's own iteration copies the values)
         if name in seen:
@@ -153,5 +161,9 @@ def _general(body: bytes) -> Any:
         return orjson.loads(body.removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        detail = f"The body is not JSON: {error.msg} at {place}. Send a missing number as null."
+        detail = f"The body is not JSON: {error.msg} at {place}."
+        if error.doc[error.pos :].lstrip("-").startswith(("NaN", "Infinity")):
+            detail += " Send a missing number as null."
+        elif body.startswith(b"\x1f\x8b"):
+            detail = "The body is not JSON but gzip. Send the header Content-Encoding: gzip."
         raise Problem("bad_json", detail, 400) from None

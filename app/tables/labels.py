@@ -65,7 +65,10 @@ def relabelled(column: Categories, labels: Iterable[str | None]) -> Categories:
 
 def sorted_levels(labels: Collection[str], from_file: bool) -> tuple[str, ...]:
     if all(map(is_plain_number, labels)):
-        return tuple(sorted(set(map(by_value, labels)), key=lambda label: (float(label), label)))
+        values = set(map(by_value, labels))
+        # JSON is read exactly, so "1.1" and "1.10" stay apart there.
+        levels = values if from_file or len(values) == len(labels) else labels
+        return tuple(sorted(levels, key=lambda label: (float(label), label)))
     if all((label.lower() if from_file else label) in BOOLEANS for label in labels):
         return BOOLEANS
     return tuple(sorted(labels))

@@ -118,6 +118,7 @@ def test_json_is_read_exactly(api):
     result = api.fit("y ~ g", SIX | {"g": ["NA", "Na", " NA"] * 2})
     assert [row["term"] for row in result["coefficients"]] == ["(Intercept)", "g[NA]", "g[Na]"]
     assert codes(result) == ["similar_levels"]
+    assert api.fit("y ~ factor(g)", SIX | {"g": ["1.1", "1.10", "1.2"] * 2})["summary"]["rank"] == 3
 
 
 def test_long_whole_numbers_keep_their_digits(api):

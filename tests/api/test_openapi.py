@@ -85,7 +85,10 @@ def test_a_generated_client_can_simulate_fit_and_predict(server, api, tmp_path):
 
 
 def test_schemathesis_finds_no_crash_and_no_answer_outside_the_schema(server, tmp_path):
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    conformance = (
+        f"{part}_conformance" for part in ("status_code", "content_type", "response_schema")
+    )
+    checks = ",".join(["not_a_server_error", *conformance])
     options = [
         "--checks",
         checks,

@@ -40,6 +40,8 @@ def test_each_input_row_keeps_its_place(api):
     assert [value is None for value in result["predictions"]["fit"]] == [False, True, False]
     assert (codes(result), result["response"]) == (["missing_input", "extrapolation"], "log(y)")
     assert "score" not in result
+    assert api.call("/predict", model=model, data=[{}])["predictions"]["fit"] == [None]
+    assert "Did you mean 'X'?" in api.refused("/predict", model=model, data=[{"X": 1}])
 
 
 def test_rows_with_the_response_are_scored(api):

@@ -139,6 +139,16 @@ def _simulation(formula, **fields):
             _simulation("y ~ x", data={"x": {"start": 0, "stop": 1e300}}),
             "MAX_GENERATED_VALUES",
         ),
+        (
+            "/fit",
+            {
+                "formula": "y ~ .^10",
+                "data": dict.fromkeys("yabcdefghijn", (1, 2, 9999)),
+                "frequencies": "n",
+                "include": ["anova"],
+            },
+            "MAX_WORK",
+        ),
         ("/simulate", _simulation("y ~ x", data=SIX, replicates=10**7), "MAX_GENERATED_VALUES"),
         ("/power", _simulation("y ~ x", data=SIX, replicates=10**7), "MAX_GENERATED_VALUES"),
         (

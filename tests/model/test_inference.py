@@ -183,6 +183,18 @@ def test_rows_match_statsmodels_and_keep_their_places(api):
     assert_allclose([values[1:] for values in rows.values()], expected)
 
 
+@pytest.mark.parametrize("outlier", [99_999, 1e9])
+def test_a_gross_outlier_keeps_its_studentized_residual(api, outlier):
+    design, response = (
+        np.c_[np.ones(6), SIX["x"], np.arange(6) == 3],
+        [*SIX["y"][:3], outlier, *SIX["y"][4:]],
+    )
+    coefficients, rss, inverse = exact_fit(design, response)  # the t of a dummy for that row
+    expected = float(coefficients[2]) / float(rss / 3 * inverse[2, 2]) ** 0.5
+    rows = api.fit(X=SIX["x"], y=response, include=["rows"])["rows"]
+    assert rows["studentized_residual"][3] == pytest.approx(expected, rel=1e-10)
+
+
 @pytest.mark.parametrize(("kind", "covariance"), [(1, None), (2, None), (2, "HC3")])
 def test_anova_matches_statsmodels(api, kind, covariance):
     table = api.fit(

@@ -24,7 +24,7 @@ def normal_prior(mean=0, sd=10, log_sigma_mean=0, log_sigma_sd=1):
 
 
 def by_brute_force(design, response, prior, log_sigmas, count=1):
-    """The posterior on a fine grid of log sigma, by textbook algebra. Each row counts `count` times."""
+    """The posterior on a grid of log sigma, by textbook algebra. A row counts `count` times."""
     size, mean = design.shape[1], np.array(prior["mean"], float)
     prior_precision = np.diag(1 / np.array(prior["sd"], float) ** 2)
     noise = np.exp(-2 * log_sigmas)[:, None, None] * count
@@ -71,8 +71,9 @@ def test_the_reference_prior_gives_the_classical_intervals(api):
         (np.c_[np.arange(12) + 1.7e9, x], [1e10, 1, 1e-4]),
         (np.c_[np.arange(12) + 1.7e9, x * 1e-9], [1, 1e6, 1e12]),
         (np.c_[x, 2 * x, np.zeros(12)], [1, 2, 3, 4]),
+        (np.c_[x], [3, 1e-13]),
     ],
-    ids=["plain", "timestamps", "odd units", "aliased"],
+    ids=["plain", "timestamps", "odd units", "aliased", "pinned"],
 )
 def test_the_conjugate_posterior_matches_rational_arithmetic(api, predictors, scale):
     prior = {"kind": "conjugate", "mean": 0.25, "scale": scale, "shape": 2, "rate": 3}
@@ -200,6 +201,18 @@ def test_a_proper_prior_needs_no_residual(api, n):
     grid = np.linspace(-10, 8, 2001)
     evidence = by_brute_force(np.c_[np.ones(n), points], 2 * points, prior, grid)[-1]
     assert result["log_evidence"] == pytest.approx(evidence, abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["exact", "variational_laplace"])
+def test_a_very_tight_prior_stands_and_a_flat_one_may_lie_anywhere(api, method):
+    request = {"model": api.fit("y ~ x", SIX)["model"], "method": method}
+    slope = api.call("/posterior", prior=normal_prior(sd=[10, 1e-20]), **request)["coefficients"][1]
+    assert_allclose([slope["prob_positive"], slope["sd"]], [0.5, 1e-20])
+    near, far = (
+        api.call("/posterior", prior=normal_prior(0, 10, mean, 1e5), **request)
+        for mean in (0, -1000)
+    )
+    assert far["sigma"] == pytest.approx(near["sigma"])
 
 
 def test_a_moment_that_does_not_exist_is_null(api):

@@ -23,7 +23,7 @@ OPTIONS = st.sampled_from([*UNORDERED, {"covariance": "HAC", "lags": 3}])
 
 
 def conclusions(api, formula, data, new, **options):
-    """What a user would conclude: the overall test, the last term's, the checks, and predictions."""
+    """What a user would conclude: tests, checks and predictions."""
     fit = api.fit(formula, data, include=["anova", "diagnostics"], **options)
     predictions = api.call("/predict", model=fit["model"], data=new, weights="w")["predictions"]
     tests = [fit["summary"][name] for name in ("n", "r_squared", "f_statistic", "f_p_value")]

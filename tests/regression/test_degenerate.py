@@ -36,6 +36,57 @@ def test_a_column_that_earlier_ones_determine_keeps_its_row_with_nulls(api, colu
     assert fitted["warnings"] == []
 
 
+@pytest.mark.parametrize(
+    "predictors",
+    [
+        "scale(celsius) + scale(kelvin)",
+        "poly(celsius, 2) + center(kelvin)",
+        "I(end - start) + wait",
+        "center(celsius):z + center(kelvin):z",
+        "log(up) + log(down) + log(up * down)",
+        "z + sin(pi * x)",
+    ],
+)
+def test_a_transform_inherits_the_rounding_of_its_inputs(api, predictors):
+    data = SIX | {"celsius": CELSIUS / 10, "kelvin": CELSIUS / 10 + 273.15, "wait": z / 10}
+    data |= {
+        "start": CELSIUS + 1e4,
+        "end": CELSIUS + 1e4 + z / 10,
+        "up": 1 + x / 7e3,
+        "down": 1 - z / 3e3,
+    }
+    fit = api.fit(f"y ~ {predictors}", data)
+    assert (nulls(fit, "estimate")[-1], codes(fit)) == (True, ["aliased"])
+    assert api.call("/predict", model=fit["model"], data=data)["warnings"] == []
+    assert "aliased" in codes(api.call("/merge", models=[fit["model"]] * 2))
+
+
+def test_so_do_a_response_and_a_comparison(api):
+    data = SIX | {"before": CELSIUS * 9, "after": CELSIUS * 9 + 0.1, "shifted": CELSIUS * 9 + 1e5}
+    assert codes(api.fit("I(after - before) ~ x", data)) == ["constant_response"]
+    formulas = ["y ~ scale(before)", "y ~ poly(shifted, 2)"]
+    assert api.call("/compare", formulas=formulas, data=data)["warnings"] == []
+
+
+def test_a_design_of_zeros_estimates_nothing(api):
+    fit = api.fit(
+        X=[0, 0, 0], y=[1, 2, 4], intercept=False, include=["rows", "anova", "diagnostics", "vcov"]
+    )
+    assert (fit["summary"]["rank"], fit["summary"]["rss"]) == (0, pytest.approx(21))
+    assert api.call("/predict", model=fit["model"], X=[0, 1])["predictions"]["std_error"] == [
+        0,
+        None,
+    ]
+
+
+def test_an_offset_does_not_hide_what_cannot_be_estimated(api):
+    model = api.fit(X=np.c_[x + 1.7e12, x % 2, x % 2], y=y)["model"]
+    fits = api.call("/predict", model=model, X=[[1.8e12, 1, 1], [1.8e12, 0, 1]])["predictions"][
+        "fit"
+    ]
+    assert [value is None for value in fits] == [False, True]
+
+
 def test_the_warning_names_the_columns_that_determine_it(api):
     message = api.fit("y ~ x + z + I(2 * x + 1)", SIX)["warnings"][0]["message"]
     assert message.endswith("'I(2 * x + 1)' follows from 'x'.")

@@ -3,8 +3,8 @@
 from app.api.endpoint import Endpoint
 from app.api.fields.base import Answer, Warnings
 from app.api.fields.rows import FileRequest
-from app.model.survey import ColumnSurvey, Survey, survey
 from app.tables.files import File
+from app.tables.survey import ColumnSurvey, Survey, survey
 
 
 class ColumnsRequest(FileRequest):

@@ -13,7 +13,7 @@ from app.api.fields.base import Request
 from app.api.fields.rows import distinct_labels
 from app.arrays import Floats
 from app.budget import claim
-from app.errors import Problem, quoted
+from app.errors import OutOfRange, Problem, quoted
 from app.model.passes import claim_generated
 from app.tables.json_table import Records, Values
 
@@ -169,6 +169,6 @@ def generate(
             digest = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest())
             column = column.values(count, np.random.default_rng([seed, digest]))
             if isinstance(column, np.ndarray) and not np.isfinite(column).all():
-                raise OverflowError
+                raise OutOfRange("A generator's values")
         columns[name] = column
     return columns, count * len(generators)

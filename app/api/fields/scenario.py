@@ -40,9 +40,8 @@ class ScenarioRequest(DesignRequest):
     def setting(self, file: bytes | None) -> Setting:
         model = None if self.model is None else decode(self.model)
         if model is not None:
-            self.refuse_fields(
-                ("coefficients", "sigma")[: 2 if model.posterior else 1], "is fixed by the model"
-            )
+            fixed = ("coefficients",) if model.posterior is None else ("coefficients", "sigma")
+            self.refuse_fields(fixed, "is fixed by the model")
         elif self.coefficients is None or self.sigma is None:
             raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
         seed = chosen_seed(self.seed)

@@ -22,6 +22,8 @@ T = TypeVar("T")
 _INLINE_MEMORY = 16 * 2**20
 _INLINE_WORK = 5e7
 _LIGHT_WORK = 1e10
+_FREE_SHARE = 0.2
+_FULL_ALLOWANCE_BYTES = 10**6
 _THREADS = 8
 _POLL_SECONDS = 0.01
 _LARGEST_SHARE = 0.9
@@ -127,7 +129,8 @@ class Ticket:
     ) -> T:
         """Runs the job on a thread, and tells it to stop if `departure` returns first."""
         await self.reserve(max(self._held.memory, body_bytes), threads=1)
-        self._memory, self._claiming = body_bytes, Lock()
+        self._memory = self._body_bytes = body_bytes
+        self._claiming = Lock()
         self._deadline = time.monotonic() + settings().deadline_seconds
         watch = asyncio.ensure_future(departure())
         watch.add_done_callback(self._abandon)
@@ -144,9 +147,7 @@ class Ticket:
         with self._claiming:
             self._memory += memory
             self._work += work
-            enforce_limit(
-                "max_work", self._work, "Multiply-adds (about rows times columns squared)"
-            )
+            self._check_work()
             wanted = Share(
                 max(self._held.memory, _capped(self._memory)), int(self._work), self._held.threads
             )
@@ -167,6 +168,14 @@ class Ticket:
         if time.monotonic() > until:
             raise _busy()
         return False
+
+    def _check_work(self) -> None:
+        what = "Multiply-adds (about rows times columns squared)"
+        enforce_limit("max_work", self._work, what)
+        allowed = settings().max_work * (_FREE_SHARE + self._body_bytes / _FULL_ALLOWANCE_BYTES)
+        if self._work > allowed:
+            detail = f"{what}: {self._work:.2g}, and a body this small may ask for {allowed:.2g}"
+            raise Problem("over_limit", f"{detail} (a share of {variable('max_work')}).")
 
     def _check_wanted(self) -> None:
         if self._is_abandoned:

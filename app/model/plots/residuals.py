@@ -9,8 +9,8 @@ from scipy.special import ndtri
 from app.arrays import Floats
 from app.budget import claim
 from app.errors import Problem
-from app.model.extras import row_measures
 from app.model.fitting import Fit
+from app.model.influence import row_measures
 from app.model.plots.lines import fitted_rows
 from app.regression.triangle import Weighting
 

@@ -22,9 +22,9 @@ class Axes(NamedTuple):
     """The prior's standard deviation along each axis. The likelihood's is sigma."""
     offsets: Floats
     """The prior's mean along each axis, measured from the least-squares estimate."""
-    aliased_loadings: Floats
-    """The aliased coefficients along the axes, and then along those that the data do not see."""
-    aliased_base: Floats
+    prior_mean: Floats
+    prior_loadings: Floats
+    """The coefficients along the axes, and then along those that the data do not see."""
 
 
 def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
@@ -39,11 +39,9 @@ def find_axes(solution: Solution, response_centre: float, mean: Floats, width: F
         shifted @ mean + constant * (centre @ mean - response_centre) - solution.projections[:, -1]
     )
     offsets = misfit @ rotation
-    aliased = [place - solution.design.start for place in solution.aliased]
-    loadings = width[aliased, None] * back[aliased]
+    loadings = width[:, None] * back
     loadings[:, : len(widths)] /= widths
-    base = mean[aliased] - loadings[:, : len(widths)] @ offsets
-    return Axes(rotation, widths, offsets, loadings, base)
+    return Axes(rotation, widths, offsets, mean, loadings)
 
 
 def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Floats, Floats]:
@@ -52,12 +50,13 @@ def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Flo
     base, loadings = -whitened[:, -1], whitened[:, :-1]
     if axes is None:
         return base, loadings
-    if not len(axes.aliased_base):
+    if not (aliased := [place - solution.design.start for place in solution.aliased]):
         return base, loadings @ axes.rotation
     gaps = departures(solution, rows, loadings)
-    total = gaps @ axes.aliased_loadings
+    total = gaps @ axes.prior_loadings[aliased]
+    base += gaps @ axes.prior_mean[aliased] - total[:, : solution.rank] @ axes.offsets
     total[:, : solution.rank] += loadings @ axes.rotation
-    return base + gaps @ axes.aliased_base, total
+    return base, total
 
 
 def given_sigma(axes: Axes, sigmas: Floats) -> tuple[Floats, Floats]:

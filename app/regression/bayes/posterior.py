@@ -12,12 +12,13 @@ from app.regression.bayes.axes import Axes, along_axes, find_axes, given_sigma, 
 from app.regression.bayes.mixtures import Marginals, invert
 from app.regression.bayes.quadrature import Grid, integrate
 from app.regression.solution import Solution
-from app.regression.triangle import Triangle
+from app.regression.triangle import Triangle, lengths
 
 PriorKind = Literal["reference", "conjugate", "normal"]
 Method = Literal["exact", "variational_laplace"]
 
 _ONE = np.ones(1)
+_TIGHT = 1e-4
 
 
 class Prior(NamedTuple):
@@ -81,11 +82,34 @@ def marginals(
 ) -> Marginals:
     """Of combinations of the coefficients, or with `noise_weights`, of new responses."""
     base, loadings = along_axes(solution, posterior.axes, rows)
+    locations = base[:, None] + loadings @ posterior.means.T
+    if (axes := posterior.axes) is not None:
+        # A very tight prior leaves a spread that the least-squares estimate's rounding would swamp.
+        weights = rows[:, solution.design]
+        widths = lengths(weights * posterior.prior.width, 1)
+        if (tight := widths < _TIGHT * lengths(loadings, 1) * _noise_unit(posterior)).any():
+            loadings[tight] = weights[tight] @ axes.prior_loadings
+            pulls = loadings[tight, : solution.rank] @ _pulls(posterior, axes).T
+            locations[tight] = (weights[tight] @ axes.prior_mean)[:, None] + pulls
     variances = loadings**2 @ posterior.variances.T
     if noise_weights is not None:
         variances += posterior.sigmas**2 / noise_weights[:, None]
-    locations = base[:, None] + loadings @ posterior.means.T
     return Marginals(locations, np.sqrt(variances), posterior.weights, posterior.df)
+
+
+def _noise_unit(posterior: Posterior) -> float:
+    """Sigma, in the units that the prior's widths are in."""
+    return 1 if posterior.prior.kind == "conjugate" else float(posterior.sigmas.min())
+
+
+def _pulls(posterior: Posterior, axes: Axes) -> Floats:
+    """How far the data move the mean along each axis, measured from the prior's mean."""
+    sigmas = (
+        posterior.sigmas
+        if posterior.ascent is None
+        else np.array([posterior.ascent.effective_sigma])
+    )
+    return -axes.offsets * posterior.variances[:, : len(axes.offsets)] / sigmas[:, None] ** 2
 
 
 def sigma_quantiles(posterior: Posterior, level: float) -> Floats:

@@ -56,15 +56,18 @@ class _Mode(NamedTuple):
 
 def integrate(log_density: LogDensity, low: float, high: float) -> Grid:
     """Every mode lies from `low` to `high`. The tails may reach beyond."""
-    if not -_FARTHEST < low <= high < _FARTHEST:
-        raise OverflowError
+    low, high = (min(max(end, -_FARTHEST), _FARTHEST) for end in (low, high))
     scan = np.arange(low - 2 * _SCAN_STEP, high + 3 * _SCAN_STEP, _SCAN_STEP)
-    heights = log_density(scan)
+    heights = np.hstack(
+        [log_density(scan[at : at + _MOST_NODES]) for at in range(0, len(scan), _MOST_NODES)]
+    )
     peaks = scan[1:-1][(heights[1:-1] >= heights[:-2]) & (heights[1:-1] > heights[2:])]
     modes = [_sharpened(log_density, place) for place in peaks.tolist()[:20]]
     if not modes:
         raise OverflowError
     floor = max(mode.height for mode in modes) - _NEGLIGIBLE
+    if (low == -_FARTHEST and heights[0] > floor) or (high == _FARTHEST and heights[-1] > floor):
+        raise OverflowError
     runs: list[tuple[float, float, float]] = []
     for start, stop, step in sorted(
         _extent(log_density, mode, floor) for mode in modes if mode.height >= floor
