@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from app.parallel import spans
 from app.tables import numerals
 from app.tables.conventions import Conventions
 from app.tables.footprints import MALFORMED, arrow, parquet
@@ -21,6 +22,8 @@ from app.tables.table import Table, Wish
 # Times are stored in UTC, so their zone is not needed. Polars would panic at one like +05:30.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
+_MOST_TURNS = 12
+
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
 
@@ -31,6 +34,7 @@ class ColumnarSheet(NamedTuple):
     rows: range
     expanded_bytes: Callable[[set[str]], int] | None = None
     """What the named columns will take, if the file came from a stranger and is yet to be read."""
+    saves_memory: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -44,12 +48,22 @@ class ColumnarSheet(NamedTuple):
             if self.expanded_bytes:
                 claim_expansion(self.expanded_bytes({stored[place][0] for place in places}))
             selection = [_values(place, stored[place][1]).alias(str(place)) for place in places]
-            frame = self.frame.slice(self.rows.start, len(self.rows)).select(selection).collect()
+            frame = self._collect(selection)
             # Rows share the text of a dictionary, until it is worked on.
             claim_expansion(sum(map(_text_bytes, frame)))
             conventions = numerals.with_marks_shown(self.conventions, frame)
             table = to_table(frame, wishes, self._locate, conventions)
         return table if wishes else table._replace(n=len(self.rows))
+
+    def _collect(self, selection: list[pl.Expr]) -> pl.DataFrame:
+        rows = self.frame.slice(self.rows.start, len(self.rows))
+        if not self.saves_memory:
+            return rows.select(selection).collect()
+        # However few its rows, a slice holds its columns' whole row group while it is decoded.
+        turns = spans(len(selection), len(selection) // _MOST_TURNS + 1)
+        return pl.DataFrame(
+            [series for turn in turns for series in rows.select(selection[turn]).collect()]
+        )
 
     def _locate(self, row: int) -> str:
         return f"row {self.rows.start + row + 1}"
@@ -74,7 +88,8 @@ def scan_parquet(
 ) -> ColumnarSheet:
     with unreadable_as("Parquet", *MALFORMED):
         frame = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-        return ColumnarSheet(frame, _names(frame, needed, optional), conventions, rows)
+        names = _names(frame, needed, optional)
+    return ColumnarSheet(frame, names, conventions, rows, saves_memory=isinstance(file, Path))
 
 
 def open_arrow(

@@ -18,6 +18,7 @@ from app.tables.labels import encoded
 from app.tables.table import Categories, Column, Locator, Numbers, Table, Wish, numbers
 
 _FEW_CELLS = 1_000
+_MOSTLY_DISTINCT = 0.99
 _MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
@@ -26,7 +27,8 @@ def to_table(
 ) -> Table:
     """`frame` holds the wished-for columns in the order of the wishes."""
     columns, refusals = {}, {}
-    for (name, wish), series in zip(wishes.items(), frame, strict=False):
+    # Joining the chunks of all columns at once uses every core.
+    for (name, wish), series in zip(wishes.items(), frame.rechunk(), strict=False):
         checkpoint()
         try:
             columns[name] = _column(series, Cells(name, wish, locate, conventions))
@@ -119,7 +121,10 @@ def _plain_numbers(text: pl.Series, cells: Cells) -> Column | None:
 
 def _many_values(text: pl.Series, cells: Cells) -> Column | None:
     """The short way for amounts and times, which are too many to tidy one at a time."""
-    if len(text) <= _FEW_CELLS or 2 * text.head(_FEW_CELLS).n_unique() < _FEW_CELLS:
+    if len(text) <= _FEW_CELLS:
+        return None
+    sample = text.head(_FEW_CELLS).filter(~is_missing_mark(text.head(_FEW_CELLS)))
+    if sample.n_unique() <= _MOSTLY_DISTINCT * len(sample):
         return None
     tidy = text.str.strip_chars().fill_null("")
     labels = tidy.set(tidy.is_in(_MARKS), "")

@@ -53,7 +53,7 @@ def _merit(header: Header) -> tuple[bool, bool]:
 
 def _is_preamble(upper: Header, lower: Header, rows: Sequence[Row], has_names: bool) -> bool:
     """Comments, headings over groups of columns and export details can be as wide as a table."""
-    if upper.is_comment and (lower.is_comment or has_names):
+    if upper.is_comment and (has_names or rows[lower.row][0].startswith("# ")):
         return True
     is_apart = not "".join(rows[lower.row - 1]).strip()
     if has_names or lower.has_gaps or not (upper.is_comment or upper.has_gaps or is_apart):

@@ -94,6 +94,7 @@ def test_a_short_file_is_decoded(api, name, encoding):
         ("2019,2020\n1,2\nNA,3\n4,5.5\n", ["2019", "2020"], 3),
         ("Exported,today\nBy,Ann\n\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("# of rooms,y\n1,2\n3,4\n", ["# of rooms", "y"], 2),
+        ("#id,y\n#1,2\n#2,4\n", ["#id", "y"], 2),
         ("#,y\n1,2\n3,4\n", ["#", "y"], 2),
         ('"mass\n(kg)",y\n1,2\n3,4\n', ["mass\n(kg)", "y"], 2),
         ("x^2,y\n1,2\n3,4\n", ["x^2", "y"], 2),

@@ -103,6 +103,33 @@ def test_a_far_cell_that_is_only_formatted_is_no_bomb(client):
     assert client.send_file("/columns", book).json()["n"] == 1
 
 
+def deep_parquet(depth):
+    """A footer, in Thrift, whose one column is a record in a record in a record..."""
+    count = depth + 2
+    schema = b"\x19\xfc" + bytes([count & 127 | 128, count >> 7 & 127 | 128, count >> 14])
+    schema += b"\x48\x01r\x15\x02\0" + b"\x35\0\x18\x01a\x15\x02\0" * depth
+    footer = b"\x15\x02" + schema + b"\x15\x02\x25\0\x18\x01x\0\x16\0\x19\x0c\0"
+    return b"PAR1\x15" + footer + len(footer).to_bytes(4, "little") + b"PAR1"
+
+
+def deep_arrow(depth):
+    kind = pa.int8()
+    for _ in range(depth):
+        kind = pa.list_(kind)
+    return pa.schema({"x": kind}).serialize().to_pybytes()
+
+
+@pytest.mark.parametrize(("nested", "depth"), [(deep_parquet, 20_000), (deep_arrow, 1_000)])
+def test_types_cannot_nest_deep_enough_to_overflow_the_stack(client, nested, depth):
+    assert client.send_file("/columns", nested(10)).json()["n"] == 0
+    assert "cannot be read" in refusal(client.send_file("/columns", nested(depth)), 400)
+
+
+def test_an_open_document_is_not_taken_for_xlsx(client):
+    book = rezipped(FORMATS["xlsx"], {"mimetype": lambda _: b"application/vnd.oasis"})
+    assert "Save it as xlsx" in refusal(client.send_file("/columns", book), 400)
+
+
 def mutated(content, chance):
     data = bytearray(content)
     for _ in range(chance.choice([1, 1, 2, 6])):

@@ -10,9 +10,9 @@ from app.errors import Problem
 
 class _Grammar(NamedTuple):
     regular: re.Pattern[bytes]
-    """A stretch of text with nothing to mend."""
+    """Text up to the end of a run of well-quoted cells."""
     irregular: re.Pattern[bytes]
-    """A cell that holds a quote."""
+    """Any other cell that holds a quote, and can be read in only one way."""
     closed: re.Pattern[bytes]
     """Text up to a quote that opens a cell and is not closed."""
 
@@ -21,41 +21,37 @@ def mended(rows: bytes, separator: str, first_line: int) -> bytes:
     """The same cells on the same lines, with regular quoting."""
     claim(memory=2 * len(rows))
     regular, irregular, _ = _grammar(separator)
-    done, at, boundary = bytearray(), 0, separator.encode()
-    while at < len(rows):
+    done, at = bytearray(), 0
+    while (quote := rows.find(b'"', at)) >= 0:
         checkpoint()
-        if (stop := _end(regular, rows, at, len(rows))) > at:
-            done += rows[at:stop]
-            at = stop
-            continue
-        while at and rows[at - 1] not in boundary + b"\n":  # back to the start of the cell
-            at -= 1
-            done.pop()
-        cell = irregular.match(rows, at)
-        if cell is None:
-            line = first_line + rows.count(b"\n", 0, at)
+        start = max(at, *(rows.rfind(end, at, quote) + 1 for end in (separator.encode(), b"\n")))
+        done += rows[at:start]
+        if cells := regular.match(rows, start):
+            done += cells[0]
+        elif cells := irregular.match(rows, start):
+            done += cells["padded"] or _quoted(
+                cells["bare"] or cells["escaped"].replace(b'\\"', b'"')
+            )
+        else:
+            line = first_line + rows.count(b"\n", 0, start)
             detail = f"A quote that opens a cell on line {line} is not closed where a cell ends."
             raise Problem("stray_quote", f"{detail} Remove it, or close it.")
-        done += cell["padded"] or _quoted(cell["bare"] or cell["escaped"].replace(b'\\"', b'"'))
-        at = cell.end()
-    return bytes(done)
+        at = cells.end()
+    return bytes(done + rows[at:]) if at else rows
 
 
-def end_of_rows(text: bytes, separator: str) -> int:
+def end_of_rows(text: bytes, separators: str) -> int:
     """Where the last whole row ends, or 0. A line break within quotes ends none."""
     end = text.rfind(b"\n") + 1
-    while b'"' in text and (stop := _end(_grammar(separator).closed, text, 0, end)) < end:
-        end = text.rfind(b"\n", 0, stop) + 1
+    while b'"' in text and (closed := _grammar(separators).closed.match(text, 0, end)):
+        if closed.end() == end:
+            break
+        end = text.rfind(b"\n", 0, closed.end()) + 1
     return end
 
 
 def _quoted(cell: bytes) -> bytes:
     return b'"%s"' % cell.replace(b'"', b'""')
-
-
-def _end(pattern: re.Pattern[bytes], text: bytes, start: int, stop: int) -> int:
-    match = pattern.match(text, start, stop)
-    return match.end() if match else start
 
 
 @cache
@@ -66,7 +62,7 @@ def _grammar(separator: str) -> _Grammar:
     bare = rf'(?! *")[^{ends}]++|(?:[^"{ends}]*+"[^"{ends}]*+")++[^"{ends}]*+'
     patterns = (
         # Bounded, so that other requests get their turn at the interpreter.
-        rf'(?:[^"]++|(?<![^{ends}])(?:"[^"]*+(?<!\\)")++{at_end}){{0,10000}}+',
+        rf'(?:[^"]*+(?<![^{ends}])(?:"[^"]*+(?<!\\)")++{at_end}){{1,10000}}+',
         # R and MySQL write \" for a quote. People write 5" pipe, "Big" Jim, and a space first.
         rf'{padding}"(?P<escaped>(?:[^"\\\n]++|\\.)++)"{at_end}'
         rf"|{padding}(?P<padded>{quoted}){padding}{at_end}"

@@ -5,4 +5,15 @@ The reader libraries do not tell this, and a failed allocation inside one ends t
 
 import struct
 
-MALFORMED = (ValueError, LookupError, TypeError, RecursionError, OverflowError, struct.error)
+DEEPEST_TYPE = 64
+"""Polars follows nested types by recursion, and an overflow of its stack ends the process."""
+
+MALFORMED = (
+    ValueError,
+    LookupError,
+    AttributeError,
+    TypeError,
+    RecursionError,
+    OverflowError,
+    struct.error,
+)

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from app.budget import checkpoint
+from app.tables.footprints import DEEPEST_TYPE
 
 _FILE_MAGIC = b"ARROW1"
 _CONTINUATION = b"\xff\xff\xff\xff"
 
-# Field numbers and kinds of message, from Message.fbs.
+# Field numbers and kinds of message, from Message.fbs and Schema.fbs.
 _HEADER_TYPE, _HEADER, _BODY_LENGTH = 1, 2, 3
-_DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
+_SCHEMA, _DICTIONARY_BATCH, _RECORD_BATCH = 1, 2, 3
+_FIELDS = 1
+_NAME, _CHILDREN = 0, 5
 _DICTIONARY_DATA = 1
 _NODES, _BUFFERS, _COMPRESSION = 1, 2, 3
 
@@ -40,6 +43,8 @@ def measure(content: bytes) -> Footprint:
         at = body + message.number(_BODY_LENGTH, "<Q")
         if at > end:
             raise ValueError("cut short")
+        if message.number(_HEADER_TYPE, "<B") == _SCHEMA:
+            _check_schema(message.table(_HEADER), length)
         if (batch := _batch(message)) is None:
             continue
         cells += sum(values for values, _ in batch.pairs(_NODES))
@@ -48,6 +53,19 @@ def measure(content: bytes) -> Footprint:
             compressed = size and batch.place(_COMPRESSION)
             expanded += max(size, _number("<q", content, body + offset) if compressed else 0)
     return Footprint(content[start:end], cells, expanded)
+
+
+def _check_schema(schema: "_Table", length: int) -> None:
+    """Fields are pointed at, so a few bytes could stand for any number of them."""
+    pending, room = [(schema.tables(_FIELDS), 0)], length
+    while pending:
+        fields, depth = pending.pop()
+        for field in fields:
+            checkpoint()
+            room -= 8 + len(field.items(_NAME, 1))
+            if room < 0 or depth > DEEPEST_TYPE:
+                raise ValueError("too many fields, or too deep")
+            pending.append((field.tables(_CHILDREN), depth + 1))
 
 
 def _batch(message: "_Table") -> "_Table | None":
@@ -75,11 +93,18 @@ class _Table:
     def table(self, field: int) -> "_Table":
         return _Table(self._content, self.place(field))
 
+    def items(self, field: int, size: int) -> range:
+        """Where the items of a vector lie."""
+        if not (pointer := self.place(field)):
+            return range(0)
+        start = pointer + _number("<I", self._content, pointer) + 4
+        return range(start, start + size * _number("<I", self._content, start - 4), size)
+
+    def tables(self, field: int) -> Iterator["_Table"]:
+        return (_Table(self._content, at) for at in self.items(field, 4))
+
     def pairs(self, field: int) -> Iterator[tuple[int, ...]]:
-        if pointer := self.place(field):
-            at = pointer + _number("<I", self._content, pointer)
-            items = memoryview(self._content)[at + 4 :][: 16 * _number("<I", self._content, at)]
-            yield from struct.iter_unpack("<QQ", items)
+        return (struct.unpack_from("<QQ", self._content, at) for at in self.items(field, 16))
 
 
 def _number(form: str, content: bytes, at: int) -> int:

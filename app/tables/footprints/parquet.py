@@ -1,13 +1,17 @@
 """Rows and bytes from Parquet's footer and page heads, which are in Thrift's compact protocol."""
 
 import io
+from base64 import b64decode
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from app.budget import checkpoint, claim
+from app.tables.footprints import DEEPEST_TYPE, arrow
 
 # Field numbers and values, from parquet.thrift.
-_FILE_ROWS, _ROW_GROUPS = 3, 4
+_SCHEMA, _FILE_ROWS, _ROW_GROUPS, _NOTES = 2, 3, 4, 5
+_CHILD_COUNT = 5
+_KEY, _VALUE = 1, 2
 _GROUP_COLUMNS, _GROUP_ROWS = 1, 3
 _COLUMN_METADATA = 3
 _PATH, _STORED_SIZE, _DATA_OFFSET, _DICTIONARY_OFFSET = 3, 7, 9, 11
@@ -37,6 +41,7 @@ def row_groups(file: BinaryIO) -> list[RowGroup]:
     claim(memory=50 * length, work=1_000 * length)
     file.seek(size - length)
     footer = _Thrift(file.read(length)).read(_STRUCT)
+    _check_schema(footer)
     groups = [
         RowGroup(group[_GROUP_ROWS], [chunk[_COLUMN_METADATA] for chunk in group[_GROUP_COLUMNS]])
         for group in footer.get(_ROW_GROUPS, [])
@@ -55,6 +60,21 @@ def expanded_bytes(content: bytes, groups: Sequence[RowGroup], names: Collection
         if len(chunk[_PATH]) == 1 and str(chunk[_PATH][0], "utf-8") in names
         for page in _pages(content, chunk)
     )
+
+
+def _check_schema(footer: Struct) -> None:
+    awaited: list[int] = []  # the children yet to come, at each depth
+    for element in footer[_SCHEMA]:
+        while awaited and not awaited[-1]:
+            awaited.pop()
+        if awaited:
+            awaited[-1] -= 1
+        awaited.append(element.get(_CHILD_COUNT, 0))
+        if len(awaited) > DEEPEST_TYPE or not 0 <= awaited[-1] < len(footer[_SCHEMA]):
+            raise ValueError("too many fields, or too deep")
+    for note in footer.get(_NOTES, []):
+        if note[_KEY] == b"ARROW:schema":
+            arrow.measure(b64decode(note[_VALUE]))
 
 
 def _pages(content: bytes, chunk: Struct) -> Iterator[Struct]:

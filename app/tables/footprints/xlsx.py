@@ -8,17 +8,21 @@ from collections.abc import Iterator
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from app.budget import checkpoint, claim
+from app.errors import Problem
 from app.settings import settings
 from app.tables.guards import check_expansion, claim_cells
 
 MALFORMED = (BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 
+# The reader would take these too, but they expand in ways that are not measured here.
+_OTHER_FORMATS = frozenset(("mimetype", "workbook.bin"))
 _PIECE_BYTES = 2**20
 _GRID_CELL_BYTES = 32
 _READ_CELL_BYTES = 100
 
 # A cell that closes itself is only formatted, and takes no room.
-_cell_places = re.compile(rb""" r=["']([A-Za-z]++)([0-9]++)["'][^<>]*+(?<!/)>""").findall
+_column_letters = re.compile(rb"""c r=["']([A-Z]++)[^>]*+(?<!/)>""").findall
+_row_numbers = re.compile(rb"""c r=["'][A-Z]++([0-9]++)[^>]*+(?<!/)>""").findall
 _tags = re.compile(rb"<(?:\w+:)?(row|c)\b([^<>]*+)>").findall
 _place = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]*+)([0-9]++)""").search
 _has_unusual_cell = re.compile(rb"""c(?<=[<:]c)(?! r=["'][A-Z]{1,3}[0-9]{1,7}["'])[\s>/]""").search
@@ -37,8 +41,9 @@ def check_workbook(content: bytes) -> None:
     string_uses: Counter[bytes] = Counter()
     with ZipFile(io.BytesIO(content)) as archive:
         check_expansion(sum(member.file_size for member in archive.infolist()))
-        if not any(name.lower().endswith("workbook.xml") for name in archive.namelist()):
-            raise ValueError("another kind of archive")
+        if _OTHER_FORMATS.intersection(name.lower().split("/")[-1] for name in archive.namelist()):
+            detail = "This is an OpenDocument or binary workbook. Save it as xlsx or CSV."
+            raise Problem("unreadable_file", detail, 400)
         for member in archive.infolist():
             grid = _Grid()
             for piece in _pieces(archive, member):
@@ -80,10 +85,9 @@ class _Grid:
             return
         if _has_unusual_cell(piece):
             self._walk(piece)
-        elif places := _cell_places(piece):
-            letters, numbers = map(set, zip(*places, strict=True))
+        elif letters := set(_column_letters(piece)):
             self._columns = max(self._columns, *map(_column_number, letters))
-            self._rows = max(self._rows, *map(int, numbers))
+            self._rows = max(self._rows, *map(int, set(_row_numbers(piece))))
             self._row, self._column = self._rows, self._columns
 
     def _walk(self, piece: bytes) -> None:
