@@ -1,6 +1,8 @@
 """Delimited text as programs and people save it."""
 
 import csv
+import io
+import random
 import re
 
 import pytest
@@ -203,3 +205,15 @@ def test_a_row_with_only_unused_cells_keeps_its_prediction(api):
 )
 def test_a_file_that_cannot_be_used_is_told_why(api, content, status, words):
     assert words in refusal(api.send_file("/fit", content, formula="y ~ x"), status)
+
+
+def test_whatever_the_csv_module_writes_keeps_its_rows(api):
+    for seed in range(150):
+        chance, text = random.Random(seed), io.StringIO()
+        separator, place, n = chance.choice(",;\t|"), chance.randrange(3), chance.choice([5, 60])
+        writer = csv.writer(text, delimiter=separator, quoting=chance.randrange(3))
+        for first in ["x", *range(n)]:
+            letters = f'a"\n{separator} \\7#é' if first != "x" else "tuvw"
+            row = ["".join(chance.choices(letters, k=chance.choice([1, 2, 5]))) for _ in "ab"]
+            writer.writerow([*row[:place], first, *row[place:]])
+        assert read_back(api, text.getvalue()) == list(range(n)), seed

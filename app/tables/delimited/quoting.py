@@ -59,10 +59,12 @@ def _grammar(separator: str) -> _Grammar:
     ends = re.escape(separator) + r"\n"
     at_end, padding = rf"(?![^{ends}])", "" if separator == " " else " *+"
     quoted = r'(?:"[^"]*+")++'
+    # "a\" b" is one cell to R, which writes spaces. Elsewhere the standard's reading comes first.
+    unescaped = r'(?<!\\")' if separator == " " else ""
     bare = rf'(?! *")[^{ends}]++|(?:[^"{ends}]*+"[^"{ends}]*+")++[^"{ends}]*+'
     patterns = (
         # Bounded, so that other requests get their turn at the interpreter.
-        rf'(?:[^"]*+(?<![^{ends}])(?:"[^"]*+(?<!\\)")++{at_end}){{1,10000}}+',
+        rf'(?:[^"]*+(?<![^{ends}]){quoted}{unescaped}{at_end}){{1,10000}}+',
         # R and MySQL write \" for a quote. People write 5" pipe, "Big" Jim, and a space first.
         rf'{padding}"(?P<escaped>(?:[^"\\\n]++|\\.)++)"{at_end}'
         rf"|{padding}(?P<padded>{quoted}){padding}{at_end}"

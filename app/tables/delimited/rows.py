@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -59,12 +60,14 @@ class RowText:
         lines = self.content[tail:].splitlines(keepends=True)[tail > self._start :]
         notes = 0
         if (width := len(self.dialect.header)) > 1:
-            notes = count_notes(map(self._cells, reversed(lines)), width)
-        cut = b"".join(lines[len(lines) - notes :])
-        if not notes or cut.count(b'"') % 2:  # they are the last lines of a quoted cell
-            return self, self._cells(lines[-1]) if lines else ()
-        text = RowText(self.content[: -len(cut)], self.dialect, self._first_line)
-        return text, self._cells(lines[-notes - 1]) if len(lines) > notes else ()
+            # A line with an odd number of quotes ends a cell that starts further up.
+            whole = takewhile(lambda line: line.count(b'"') % 2 == 0, reversed(lines))
+            notes = count_notes(map(self._cells, whole), width)
+        last_row = self._cells(lines[-notes - 1]) if len(lines) > notes else ()
+        if not notes:
+            return self, last_row
+        table = self.content[: -sum(map(len, lines[-notes:]))]
+        return RowText(table, self.dialect, self._first_line), last_row
 
     def locate(self, row: int) -> str:
         return f"line {self._first_line + self._row_lines[row]}"
