@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from app.budget import checkpoint
@@ -58,12 +59,16 @@ def _is_preamble(upper: Header, lower: Header, rows: Sequence[Row], has_names: b
     is_apart = not "".join(rows[lower.row - 1]).strip()
     if has_names or lower.has_gaps or not (upper.is_comment or upper.has_gaps or is_apart):
         return False
-    # Only a row of words over a row with numbers is sure to be no row of data.
-    below = (cell.strip() for row in rows[lower.row + 1 : lower.row + 4] for cell in row)
+    # Only a row of words over a column of numbers is sure to be no row of data.
+    below = [row for row in rows[lower.row + 1 : lower.row + _BODY_ROWS] if _filled(row)]
+    columns = ([cell.strip() for cell in cells] for cells in zip_longest(*below, fillvalue=""))
     return (
         lower.cells != upper.cells
         and not any(starts_as_number(cell) or is_missing_mark(cell) for cell in lower.cells if cell)
-        and any(map(starts_as_number, below))
+        and any(
+            name and 2 * sum(map(bool, map(starts_as_number, cells))) > len(cells)
+            for name, cells in zip(lower.cells, columns, strict=False)
+        )
     )
 
 

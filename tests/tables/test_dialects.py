@@ -97,6 +97,8 @@ def test_a_short_file_is_decoded(api, name, encoding):
         ("Exported,today\nBy,Ann\n\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("# of rooms,y\n1,2\n3,4\n", ["# of rooms", "y"], 2),
         ("#id,y\n#1,2\n#2,4\n", ["#id", "y"], 2),
+        ('x,note\n1,"Fine.\n\nWell, mostly"\n2,a\n3,b\n', ["x", "note"], 3),
+        ("who,x,tags\nAnn,1,a;b\nBo,2,c;d\nCy,3,a;c\n", ["who", "x", "tags"], 3),
         ("#,y\n1,2\n3,4\n", ["#", "y"], 2),
         ('"mass\n(kg)",y\n1,2\n3,4\n', ["mass\n(kg)", "y"], 2),
         ("x^2,y\n1,2\n3,4\n", ["x^2", "y"], 2),

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -23,9 +24,9 @@ _NO_SEPARATOR = "\x1f"
 _LONGEST_HEAD = 2**22
 _MOST_FIELDS = 100_000
 _FEWEST_LINES = 25
-_MOST_HEADER_LINES = 20
 
 _has_lone_return = re.compile(rb"\r(?!\n|\Z)").search
+_has_separator = re.compile(f"[{SEPARATORS}](?! )").search
 
 csv.field_size_limit(_LONGEST_HEAD)
 
@@ -68,9 +69,7 @@ def find_dialect(content: bytes, needed: Sequence[str]) -> Dialect:
     choices = [*present, _NO_SEPARATOR, *(" " if " " in text else "")]
     found = []
     for separator in choices:
-        rows = [split(lines[at : at + _MOST_HEADER_LINES], separator) for at in range(len(lines))]
-        if separator == " ":
-            rows = [[f"# {row[1]}", *row[2:]] if row[:1] == ["#"] != row else row for row in rows]
+        rows = _rows_by_line(lines, separator)
         # With commas, one field too many is more likely a decimal comma than a row's name.
         may_name_rows = separator != "," or lines[-1].startswith('"') or "." in lines[-1]
         if header := find_header(rows, needed, may_name_rows):
@@ -90,11 +89,25 @@ def find_dialect(content: bytes, needed: Sequence[str]) -> Dialect:
     return Dialect(separator, header.cells, lines_above, sample)
 
 
-def split(lines: Sequence[str], separator: str) -> list[str]:
-    """The cells of the row that starts on the first of the lines."""
-    if '"' not in lines[0] and separator != " ":
-        return lines[0].rstrip("\n").split(separator)
-    return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
+def split(line: str, separator: str) -> list[str]:
+    if '"' not in line and separator != " ":
+        return line.rstrip("\n").split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _rows_by_line(lines: Sequence[str], separator: str) -> list[Row]:
+    """The row that starts on each line. A title's stray quote must not swallow the header."""
+    rows: list[Row] = []
+    while (at := len(rows)) < len(lines):
+        row, length = split(lines[at], separator), 1
+        if lines[at].count('"') % 2:
+            reader = csv.reader(islice(lines, at, None), delimiter=separator, strict=True)
+            with suppress(csv.Error):
+                row, length = next(reader), reader.line_num
+        if separator == " " and row[:1] == ["#"] != row:  # numpy's mark is no column
+            row = [f"# {row[1]}", *row[2:]]
+        rows += [row, *[()] * (length - 1)]
+    return rows
 
 
 def _merit(header: Header, separator: str, rows: Sequence[Row]) -> tuple[float, ...]:
@@ -110,6 +123,7 @@ def _merit(header: Header, separator: str, rows: Sequence[Row]) -> tuple[float, 
         header.is_wide,
         splits and header.agreement > 0,
         separator != " ",
+        not any(map(_has_separator, named)),
         header.agreement,
     )
 

@@ -101,7 +101,7 @@ class RowText:
         return ()
 
     def _cells(self, line: bytes) -> Row:
-        return split([line.decode().rstrip("\r\n")], self.dialect.separator)
+        return split(line.decode().rstrip("\r\n"), self.dialect.separator)
 
     @cached_property
     def _line_starts(self) -> Integers:
