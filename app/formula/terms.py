@@ -89,7 +89,7 @@ def read_formula(text: str) -> Formula:
         tree = parse(text)
         if not (isinstance(tree, Chain) and tree.operators == ("~",)):
             raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
-        response, predictors = tree.children
+        response, predictors = syntax.ungrouped(tree.children[0]), tree.children[1]
         check_response(response)
         nodes = list(_leaves(predictors))
         for node in nodes:
@@ -100,7 +100,7 @@ def read_formula(text: str) -> Formula:
     mentioned = _distinct(name for node in (response, *nodes) for name in names_in(node))
     has_dot = any(isinstance(node, Dot) for node in nodes)
     response_names = _distinct(names_in(response))
-    return Formula(text, syntax.ungrouped(response), predictors, response_names, mentioned, has_dot)
+    return Formula(text, response, predictors, response_names, mentioned, has_dot)
 
 
 def check_response(response: Node) -> None:
@@ -109,8 +109,6 @@ def check_response(response: Node) -> None:
         raise Misplaced(response.position, "the response is one column.")
     if set(names_in(response)) <= {PI} and not isinstance(response, Name):
         raise Misplaced(response.position, "the response must use a column.")
-    if isinstance(response, Chain) and "+" in response.operators:
-        raise Misplaced(response.position, "there is one response. For a sum, write I(a + b).")
 
 
 @cached(lambda terms: terms.size)

@@ -103,6 +103,8 @@ def _anova(model: Model, anova_type: int, notices: list[Notice]) -> list[AnovaRo
     table = []
     parts = _contributions(model, anova_type)
     for term, (df, sum_sq, chi_squared) in zip(model.blueprint.layout, parts, strict=True):
+        if math.isinf(sum_sq):
+            raise OutOfRange("The terms' sums of squares")
         statistic = chi_squared / (df or math.nan)
         table.append(
             AnovaRow(term.label, df, sum_sq, statistic, f_tail(statistic, df, covariance.df))

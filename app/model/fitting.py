@@ -111,7 +111,7 @@ def coefficient_table(model: Model, level: float) -> list[Coefficient]:
         model.blueprint.names, loadings[:, -1].tolist(), errors, strict=True
     ):
         estimate, error = (math.nan, math.nan) if name in aliased else (0.0 - negated, error)
-        if math.isinf(error):
+        if math.isinf(error) or (is_testable and not error):
             raise OutOfRange("The standard errors")
         test = t_test(estimate, error, estimate if is_testable else math.nan, covariance.df, level)
         table.append(

@@ -118,7 +118,10 @@ def draw_parameters(model: Model, count: int, seed: int) -> tuple[Floats, Floats
     claim(work=count * size**2)
     places, sigmas = bayes.draw(posterior, count, np.random.default_rng(seed))
     base, loadings = along_axes(model.solution, posterior.axes, _unit_rows(model))
-    return base[:, None] + loadings @ places.T, sigmas
+    coefficients = base[:, None] + loadings @ places.T
+    if not np.isfinite(coefficients).all():
+        raise OutOfRange("The draws")
+    return coefficients, sigmas
 
 
 def _probabilities(model: Model, questions: Sequence[str]) -> list[float]:

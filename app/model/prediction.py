@@ -21,7 +21,7 @@ from app.regression.covariance import standard_errors
 from app.regression.solution import estimable, whiten
 from app.regression.student import critical_value
 from app.regression.triangle import Weighting
-from app.tables.table import Source, Table
+from app.tables.table import Source, Table, is_complete
 
 FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
 
@@ -78,8 +78,9 @@ def predict(model: Model, source: Source, weights: str | None, level: float) -> 
         return Prediction(model, table, figures, None, None, notices)
     observed = _observed(model, table)
     score = _score(figures, observed)
-    if not score.n:
-        notices.append(Notice("nothing_scored", "No row has both a prediction and a response."))
+    if not is_complete(observed) or not table.n:
+        message = f"The score leaves out rows with no response, and rests on {score.n:,}."
+        notices.append(Notice("missing_response", message))
     return Prediction(model, table, figures, observed, score, notices)
 
 

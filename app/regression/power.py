@@ -64,10 +64,11 @@ def sample_estimates(
 ) -> Sampling:
     """Refits simulated responses through the orthonormal design `whitened`.
 
-    Coefficients are in units of sigma. A refit's error depends on its noise alone.
+    A refit's error depends on its noise alone, which `loadings` carry to the coefficients.
     """
     n, rank = whitened.shape
-    reach = critical_value(n - rank, level) * lengths(loadings, 1)
+    scale = lengths(loadings, 1)
+    reach = critical_value(n - rank, level) * scale
 
     def tally(block: slice) -> Floats:
         random = np.random.default_rng([seed, block.start])
@@ -81,12 +82,12 @@ def sample_estimates(
             np.abs(errors + (expected - truth)) <= margins,
         )
         return np.array(
-            [part.sum(axis=0) for part in (rejected, covered, errors, (errors / reach) ** 2)]
+            [part.sum(axis=0) for part in (rejected, covered, errors, (errors / scale) ** 2)]
         )
 
     blocks = spans(replicates, max(_BLOCK_VALUES // n, min(rank, 64)))
     rejection_rate, coverage, bias, square = (
         sum(ordered_map(tally, blocks), np.zeros(())) / replicates
     )
-    variance = (square - (bias / reach) ** 2) * replicates / (replicates - 1 or np.nan)
-    return Sampling(rejection_rate, coverage, expected + bias, reach * np.sqrt(variance))
+    variance = (square - (bias / scale) ** 2) * replicates / (replicates - 1 or np.nan)
+    return Sampling(rejection_rate, coverage, expected + bias, scale * np.sqrt(variance))

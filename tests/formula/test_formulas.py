@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -108,7 +108,7 @@ def test_any_name_works_in_backticks_and_survives_in_the_model(api):
         ("y ~ 2*x", "I(2*x)"),
         ("y ~ 1/x", "I(1/x)"),
         ("x + z", "y ~ x"),
-        ("y + z ~ x", "one response"),
+        ("(poly(y, 2)) ~ x", "one column"),
         ("y ~ y + x", "cannot be a predictor"),
         ("y ~ 0", "no term"),
         ("y ~ . - typo", "no column 'typo'"),
@@ -151,6 +151,7 @@ FORMULAS = st.builds("{} ~ {}".format, st.just("y") | EXPRESSIONS, EXPRESSIONS)
 
 
 @settings(max_examples=600)
+@example("(y + z) ~ x")
 @given(FORMULAS | st.text("yxg~+-*:/^().,=<`'\"\\[] 012eI", max_size=20) | st.text(max_size=10))
 def test_no_formula_crashes_and_any_fit_can_be_replayed(api, formula):
     response = api.send_json("/fit", formula=formula, data=DATA, include=["anova", "diagnostics"])

@@ -15,7 +15,7 @@ LogDensity = Callable[[Floats], Floats]
 _SCAN_STEP = 0.05
 _LONGEST_STEP = 0.15
 _NEGLIGIBLE = 40
-_MOST_NODES = 2_000
+_FEWEST_NODES, _MOST_NODES = 10, 2_000
 _FARTHEST = 340
 
 _ZOOM = np.linspace(-1, 1, 17)
@@ -41,11 +41,12 @@ class Grid(NamedTuple):
         )
 
     def draw(self, count: int, random: np.random.Generator) -> Floats:
-        points = np.interp(
-            np.arange(0, len(self.nodes) - 1, 1 / 16), range(len(self.nodes)), self.nodes
-        )
-        shares = np.concatenate([self.cdf(part) for part in np.array_split(points, 16)])
-        return np.asarray(np.interp(random.random(count), np.maximum.accumulate(shares), points))
+        """By inverting the distribution function on a grid 16 times as fine."""
+        coarse, fine = np.arange(len(self.nodes)), np.linspace(0, len(self.nodes) - 1, 16 * len(self.nodes))
+        points = np.interp(fine, coarse, self.nodes)
+        density = np.exp(np.interp(fine, coarse, np.log(self.weights / self.steps)))
+        shares = np.append(0, np.cumsum((density[1:] + density[:-1]) * np.diff(points)))
+        return np.asarray(np.interp(random.random(count) * shares[-1], shares, points))
 
 
 class _Mode(NamedTuple):
@@ -86,6 +87,8 @@ def integrate(log_density: LogDensity, low: float, high: float) -> Grid:
     top = heights.max()
     masses = np.exp(heights - top) * steps
     kept = heights >= top - _NEGLIGIBLE
+    if kept.sum() < _FEWEST_NODES:  # the heights are so large that their rounding hides the shape
+        raise OverflowError
     return Grid(
         nodes[kept], steps[kept], masses[kept] / masses.sum(), float(top + np.log(masses.sum()))
     )
