@@ -27,7 +27,7 @@ from app.api.http.observation import PROBLEM_CODE, Observer
 from app.api.http.replies import problem_reply
 from app.api.openapi import build_openapi
 from app.api.pages import add_pages
-from app.api.route import ComputeRoute
+from app.api.route import ComputeRoute, DirectDispatch
 from app.api.service import add_service_routes
 from app.errors import Problem
 from app.settings import settings
@@ -69,7 +69,8 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={Problem: _refuse, HTTPException: _refuse},
     )
-    app.router.routes[:0] = map(ComputeRoute, ENDPOINTS)
+    app.router.routes[:0] = routes = list(map(ComputeRoute, ENDPOINTS))
+    app.add_middleware(DirectDispatch, routes=routes)
     add_service_routes(app)
     add_pages(app)
     app.openapi = cache(partial(build_openapi, app, ENDPOINTS))  # type: ignore[method-assign]

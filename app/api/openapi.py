@@ -115,11 +115,7 @@ def _text_options(endpoint: Endpoint[Any, Any], request: Schema) -> Schema:
                 (choice for choice in choices if choice.get("type") == "string"), choices[0]
             )
             description = field["description"]
-            if shapes[name] == "json" and schema.get("type") not in (
-                "number",
-                "integer",
-                "boolean",
-            ):
+            if shapes[name] in ("json", "vectors") and schema["type"] in ("array", "object"):
                 schema, description = {"type": "string"}, f"{description} As JSON text."
             options[name] = {key: value for key, value in schema.items() if key != "default"} | {
                 "description": description

@@ -1,12 +1,13 @@
 """The way of every request that computes: bytes, fields, a validated request, a result, bytes."""
 
 import asyncio
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from inspect import cleandoc
 from typing import Any, get_type_hints
 
 from fastapi.routing import APIRoute
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.endpoint import Endpoint
 from app.api.http import forms, media
@@ -98,6 +99,22 @@ class ComputeRoute(APIRoute):
             except TooLargeForInline:
                 pass
         return await ticket.run(partial(job, budget=ticket), len(body), receive)
+
+
+class DirectDispatch:
+    """Hands a POST straight to its route, which needs nothing from the layers in between.
+
+    They would add a tenth to a small request. Anything else goes through them as usual.
+    """
+
+    def __init__(self, app: ASGIApp, routes: Iterable[ComputeRoute]) -> None:
+        self._app, self._routes = app, {("POST", route.path): route for route in routes}
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if (route := self._routes.get((scope.get("method", ""), scope.get("path", "")))) is None:
+            return self._app(scope, receive, send)
+        scope["route"] = route
+        return route.app(scope, receive, send)
 
 
 def respond(

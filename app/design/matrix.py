@@ -1,17 +1,15 @@
 """The matrix form, which is a table with a trivial design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
+from app.arrays import Floats, Mask
 from app.cache import cached
 from app.design.blueprint import Blueprint
 from app.errors import Problem, counted, enforce_limit, listing, quoted
 from app.formula.terms import Terms, plain_terms
-from app.tables.json_table import JsonTable, Values
-from app.tables.table import is_complete
 
 
 class MatrixDesign(NamedTuple):
@@ -52,23 +50,6 @@ def matrix_names(matrix: Floats, blueprint: Blueprint) -> tuple[str, ...]:
     return names
 
 
-def matrix_table(matrix: Floats, names: Sequence[str], others: Mapping[str, Values]) -> JsonTable:
-    columns: dict[str, Values] = dict(zip(names, matrix.T, strict=True))
-    gaps: set[str] = set()
-    if not is_complete(matrix):
-        gaps = {names[place] for place in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist()}
-    for name, values in others.items():
-        if name in columns:
-            raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
-        if len(values) != len(matrix):
-            detail = (
-                f"X has {counted(len(matrix), 'row')}, but {name.strip('()')} has {len(values)}."
-            )
-            raise Problem("lengths_differ", f"{detail} Give one value for each row.")
-        columns[name] = values
-    return JsonTable(columns, gaps=gaps)
-
-
 @cached(lambda names: 100 * len(names))
 def _numbered(count: int) -> tuple[str, ...]:
     return tuple(f"x{place + 1}" for place in range(count))
@@ -80,5 +61,5 @@ def _starts_with_ones(matrix: Floats) -> bool:
     return not _not_one(matrix).any() and bool((matrix[:, 0] == 1).any())
 
 
-def _not_one(matrix: Floats) -> Floats:
+def _not_one(matrix: Floats) -> Mask:
     return np.asarray(np.abs(matrix[:, 0] - 1) > 0)  # a missing value is no evidence

@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.model.simulation import Simulation
-from app.tables.json_table import JsonTable, Values
+from app.tables.json_table import JsonTable, Values, is_column
 from app.tables.plain import plain_values
 
 
@@ -20,9 +20,7 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
     return columns | {blueprint.terms.drawn_name: simulation.responses[0]}
 
 
-def _is_flat(values: object, n: int) -> bool:
-    if isinstance(values, np.ndarray):
-        return values.ndim == 1 and len(values) == n
-    return (
-        isinstance(values, list) and len(values) == n and not {list, dict} & set(map(type, values))
-    )
+def _is_flat(values: Values, n: int) -> bool:
+    if not is_column(values) or len(values) != n:
+        return False
+    return isinstance(values, np.ndarray) or not {list, dict} & set(map(type, values))

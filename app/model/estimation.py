@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
-from app.budget import claim
 from app.design.blocks import input_values
 from app.design.blueprint import Blueprint
 from app.design.learning import no_rows
@@ -27,7 +26,6 @@ from app.regression.solution import Solution, solve, whiten, with_refinement
 from app.regression.triangle import Triangle, Weighting, lengths, merge, reduce_rows, scaled_rows
 
 _TRACED_ROWS = 200
-_SOLVING_PRODUCTS = 5
 _RSS_RANGE = (1e-300, 1e300)
 
 
@@ -47,7 +45,6 @@ def estimate(
     """Without the response, the model describes the design alone."""
     blueprint, rows = training.blueprint, training.rows
     claim_blocks(blueprint, rows, copies=3, per_row=2)
-    claim(work=_SOLVING_PRODUCTS * blueprint.width**3)
     reductions = over_blocks(blueprint, rows, partial(_reduce, blueprint), 1, with_response)
     reduction = combine(reductions, blueprint.width)
     if reduction is None:

@@ -103,20 +103,18 @@ def report(
 
 def coefficient_table(model: Model, level: float) -> list[Coefficient]:
     solution, covariance = model.solution, model.covariance
-    loadings = solution.loadings[solution.design]
-    errors = standard_errors(solution, covariance, loadings[:, :-1]).tolist()
-    aliased, is_testable = set(model.aliased_names), not solution.is_perfect
+    estimates = solution.coefficients.tolist()
+    errors = standard_errors(solution, covariance, solution.loadings[solution.design, :-1]).tolist()
+    for place in solution.aliased:
+        estimates[place - solution.design.start] = errors[place - solution.design.start] = math.nan
+    is_testable = not solution.is_perfect
+    if math.inf in errors or (is_testable and 0 in errors):
+        raise OutOfRange("The standard errors")
     table = []
-    for name, negated, error in zip(
-        model.blueprint.names, loadings[:, -1].tolist(), errors, strict=True
-    ):
-        estimate, error = (math.nan, math.nan) if name in aliased else (0.0 - negated, error)
-        if math.isinf(error) or (is_testable and not error):
-            raise OutOfRange("The standard errors")
-        test = t_test(estimate, error, estimate if is_testable else math.nan, covariance.df, level)
-        table.append(
-            Coefficient(name, *test, None if math.isnan(test.p_value) else test.p_value < 1 - level)
-        )
+    for name, value, error in zip(model.blueprint.names, estimates, errors, strict=True):
+        test = t_test(value, error, value if is_testable else math.nan, covariance.df, level)
+        significant = None if math.isnan(test.p_value) else test.p_value < 1 - level
+        table.append(Coefficient(name, *test, significant))
     return table
 
 

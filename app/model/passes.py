@@ -36,11 +36,15 @@ def over_blocks(
 
 
 def claim_blocks(blueprint: Blueprint, rows: Rows, copies: int, per_row: int) -> None:
-    """Room for some copies of each block in flight, and for `per_row` numbers that are kept."""
+    """Room for some copies of each block in flight, and for `per_row` numbers that are kept.
+
+    It also covers the square matrices that any computation holds and solves.
+    """
     if isinstance(rows, HeldRows):
-        count, width = len(rows.sample.positions), blueprint.width
-        in_flight = min(count, block_rows(width) * settings().threads)
-        claim(memory=8 * (copies * in_flight * width + per_row * rows.n_input + 20 * width * width))
+        width = blueprint.width
+        in_flight = min(rows.n_input, block_rows(width) * settings().threads)
+        numbers = width * (copies * in_flight + 20 * width) + per_row * rows.n_input
+        claim(memory=8 * numbers, work=3 * width**3)
 
 
 def claim_generated(count: float, bytes_each: int = _BYTES_PER_VALUE) -> None:

@@ -1,6 +1,7 @@
 """Student's t-tests and intervals, on plain floats: a few scalars beat an array call."""
 
 import math
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from scipy.special.cython_special import stdtr, stdtrit
@@ -19,6 +20,7 @@ class TTest(NamedTuple):
     conf_high: float
 
 
+@lru_cache(maxsize=256)
 def critical_value(df: float, level: float, sides: int = 2) -> float:
     # From the lower tail, which keeps its digits when the level is close to 1.
     return -float(stdtrit(float(df), (1 - level) / sides))

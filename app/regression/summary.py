@@ -1,7 +1,7 @@
 """The statistics of a fit as a whole."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -116,18 +116,17 @@ def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:
     values = parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts])
     if parts[0][1] is None:
         values.sort()
-        last, ranked = len(values) - 1, values.item
-    else:
-        order = values.argsort()
-        ends = np.concatenate([counts for _, counts in parts if counts is not None])[order].cumsum()
-        last = int(ends[-1]) - 1
+        return _interpolated(values.item, len(values) - 1)
+    order = values.argsort()
+    ends = np.concatenate([counts for _, counts in parts if counts is not None])[order].cumsum()
+    return _interpolated(
+        lambda rank: values.item(order[ends.searchsorted(rank, "right")]), int(ends[-1]) - 1
+    )
 
-        def ranked(rank: int) -> float:  # type: ignore[misc]
-            return float(values[order[ends.searchsorted(rank, "right")]])
 
-    quantiles = []
-    for quarter in range(5):
-        rank, rest = divmod(quarter * last, 4)
-        below = ranked(rank)
-        quantiles.append(below + (ranked(rank + 1) - below) * rest / 4 if rest else below)
-    return quantiles
+def _interpolated(ranked: Callable[[int], float], last: int) -> list[float]:
+    quantiles = [ranked(0)]
+    for quarters in (last, 2 * last, 3 * last):
+        below = ranked(quarters // 4)
+        quantiles.append(below + (ranked(-(-quarters // 4)) - below) * (quarters % 4 / 4))
+    return [*quantiles, ranked(last)]

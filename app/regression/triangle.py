@@ -131,7 +131,8 @@ def lengths(matrix: Floats, axis: int = 0) -> Floats:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
         if squares.min() > 1e-280 and squares.max() < 1e280:
             return np.asarray(np.sqrt(squares))
-    return np.asarray(np.hypot.reduce(matrix, axis, initial=0.0))
+    found: Floats = np.hypot.reduce(matrix, axis)
+    return found
 
 
 @cached(lambda mask: mask.nbytes + 300)

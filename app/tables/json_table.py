@@ -1,6 +1,6 @@
-"""A table that came in JSON, as columns or as records."""
+"""A table that came in JSON, as columns, as records or as a matrix."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from app.arrays import Floats
 from app.budget import claim
-from app.errors import Problem, quoted, unknown_name
+from app.errors import Problem, counted, quoted, unknown_name
 from app.tables.kinds import Cells, from_numbers, from_text
 from app.tables.labels import encoded, spell
 from app.tables.table import Column, Numbers, Table, Wish, numbers, row_number
 
 Values = Floats | list[Any]
+"""An array has no missing value: numbers with a null among them stay a list."""
 
 Records = list[dict[str, Any]]
 
@@ -21,61 +22,86 @@ _NULL = type(None)
 
 
 class JsonTable:
-    """An array has no missing value, unless `gaps` names it."""
-
-    def __init__(
-        self,
-        columns: Mapping[str, Values],
-        records: Records | None = None,
-        gaps: Container[str] = (),
-    ) -> None:
-        self.columns, self._records, self._gaps = columns, records or [], gaps
-        self._is_records = records is not None
-        self.names = (
-            [*dict.fromkeys(chain.from_iterable(records)), *columns] if records else [*columns]
-        )
+    def __init__(self, columns: Mapping[str, Values], records: Records | None = None) -> None:
+        self.columns, self._records = columns, records
+        self.names = [*dict.fromkeys(chain.from_iterable(records or ())), *columns]
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
-        known = set(self.names)
-        # A key that no record has is a missing value, unless some other key may be its misspelling.
-        if self._is_records and known <= {*needed, *optional}:
-            return self
-        for name in needed:
-            if name not in known:
-                raise unknown_name("column", name, self.names)
+        # A key that no record has is a missing value, unless another key may be its misspelling.
+        if self._records is None or not {*needed, *optional}.issuperset(self.names):
+            _check_names(needed, self.names)
         return self
 
     def read(self, wishes: Mapping[str, Wish]) -> Table:
-        if not self.names and not self._is_records:
+        if not self.names and self._records is None:
             raise Problem("no_rows", "The data is empty.")
         first = next(iter(wishes or self.names), "")
-        n = len(self._records) if self._is_records else len(self.values(first))
+        n = len(self.values(first) if self._records is None else self._records)
         columns = {}
         for name, wish in wishes.items():
             if len(values := self.values(name)) != n:
                 detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
                 raise Problem("lengths_differ", f"{detail} Give each one value for each row.")
-            columns[name] = _column(name, wish, values, name not in self._gaps)
+            columns[name] = _column(name, wish, values)
         return Table(columns, n, row_number)
 
     def values(self, name: str) -> Values:
-        if name in self.columns:
-            values = self.columns[name]
-            if not (
-                values.ndim == 1 if isinstance(values, np.ndarray) else isinstance(values, list)
-            ):
-                raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
-            return values
-        claim(memory=16 * len(self._records), work=500 * len(self._records))
-        return [record.get(name) for record in self._records]
+        if self._records is not None and name not in self.columns:
+            claim(memory=16 * len(self._records), work=500 * len(self._records))
+            return [record.get(name) for record in self._records]
+        if not is_column(values := self.columns[name]):
+            raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
+        return values
 
 
-def _column(name: str, wish: Wish, values: Values, complete: bool) -> Column:
-    if isinstance(values, np.ndarray) and wish.kind in (None, "numeric"):
-        return Numbers(values, complete)
-    cells = Cells(name, wish, row_number)
+class MatrixTable:
+    """The columns of a matrix, and other lists of the same length."""
+
+    def __init__(self, matrix: Numbers, names: Sequence[str], others: Mapping[str, Values]) -> None:
+        for name, values in others.items():
+            if name in names:
+                raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
+            if len(values) != (n := len(matrix.values)):
+                detail = f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
+                raise Problem("lengths_differ", f"{detail} Give one value for each row.")
+        self._matrix, self._own_names, self._others = matrix, names, others
+        self.names = [*names, *others]
+
+    def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
+        _check_names(needed, self.names)
+        return self
+
+    def read(self, wishes: Mapping[str, Wish]) -> Table:
+        rows, complete, _ = self._matrix
+        columns: dict[str, Column] = {}
+        for place, name in enumerate(self._own_names):
+            if wish := wishes.get(name):
+                columns[name] = _as_wished(name, wish, Numbers(rows[:, place], complete))
+        for name, values in self._others.items():
+            if wish := wishes.get(name):
+                columns[name] = _column(name, wish, values)
+        return Table(columns, len(rows), row_number)
+
+
+def is_column(value: object) -> bool:
+    return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
+
+
+def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
+    if needed and (absent := set(needed).difference(names)):
+        raise unknown_name("column", next(name for name in needed if name in absent), names)
+
+
+def _as_wished(name: str, wish: Wish, column: Numbers) -> Column:
+    if wish.kind in (None, "numeric"):
+        return column
+    return from_numbers(Cells(name, wish, row_number), column)
+
+
+def _column(name: str, wish: Wish, values: Values) -> Column:
     if isinstance(values, np.ndarray):
-        return from_numbers(cells, Numbers(values, complete))
+        return _as_wished(name, wish, Numbers(values, True))
+    cells = Cells(name, wish, row_number)
     types = set(map(type, values))
     if nested := types & {list, dict}:
         row = next(row for row, value in enumerate(values) if type(value) in nested)

@@ -242,7 +242,12 @@ def test_concurrent_pictures_equal_serial_ones(api):
 
 
 def test_options_work_beside_a_file(api):
-    options = {"formula": "y ~ x", "lines": "[[2, 0.5]]", "segments": "true", "width": "400"}
+    options = {
+        "formula": "y ~ x",
+        "lines": ["[2, 0.5]", "[[0, 1]]"],
+        "segments": "true",
+        "width": "400",
+    }
     in_query = api.send_file("/fit", LECTURE, accept=SVG, **options)
     in_form = api.post("/fit", files={"file": LECTURE}, data=options, headers={"accept": SVG})
     assert in_query.content == in_form.content

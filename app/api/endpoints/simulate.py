@@ -106,7 +106,7 @@ def _dataset(request: SimulateRequest, result: Simulated) -> dict[str, Any]:
     ):
         names = list(blueprint.matrix_names)
         return fields | {
-            "X": request.X,
+            "X": request.X.values,
             "y": result.simulation.responses[0],
             "names": names,
             "intercept": terms.intercept,

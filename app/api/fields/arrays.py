@@ -4,14 +4,15 @@ Validating a list cell by cell would cost more than the regression itself.
 """
 
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import GetPydanticSchema, PlainValidator
 from pydantic_core import core_schema
 
 from app.arrays import Floats
-from app.tables.json_table import Records, Values
+from app.tables.json_table import Records, Values, is_column
+from app.tables.table import Numbers, numbers
 
 Cell = float | str | bool | None
 
@@ -38,13 +39,13 @@ def _vector(value: Any) -> Values:
     return value
 
 
-def _matrix(value: Any) -> Floats:
+def _matrix(value: Any) -> Numbers:
     if isinstance(value, np.ndarray):
-        return value if value.ndim == 2 else value[:, None]
+        return Numbers(value if value.ndim == 2 else value[:, None], complete=True)
     if not isinstance(value, list) or not value or value[0] == []:
         raise ValueError("it must be a list of one or more rows, each with one or more numbers")
     if not isinstance(value[0], list):
-        return np.array(_vector(value), float)[:, None]
+        return numbers(np.array(_vector(value), float)[:, None])
     width = len(value[0])
     for number, row in enumerate(value, 1):
         if not isinstance(row, list) or len(row) != width:
@@ -52,7 +53,7 @@ def _matrix(value: Any) -> Floats:
             raise ValueError(f"row {number} {found}, but row 1 has {width}")
     cells = list(chain.from_iterable(value))
     _check_numbers(cells, width)
-    return np.array(cells, float).reshape(-1, width)
+    return numbers(np.array(cells, float).reshape(-1, width))
 
 
 def _numbers_or_name(value: Any) -> Values | str:
@@ -60,9 +61,9 @@ def _numbers_or_name(value: Any) -> Values | str:
 
 
 def _labels_or_name(value: Any) -> Values | str:
-    if isinstance(value, str | list) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        return value
-    raise ValueError("it must be a column's name, or a flat list with a label for each row")
+    if not (isinstance(value, str) or is_column(value)):
+        raise ValueError("it must be a column's name, or a flat list with a label for each row")
+    return cast(Values | str, value)
 
 
 def check_data(value: Any) -> dict[str, Values] | Records:
@@ -84,7 +85,7 @@ def _sent_as(form: Any) -> GetPydanticSchema:
 
 
 Vector = Annotated[Values, PlainValidator(_vector, list[float | None])]
-Matrix = Annotated[Floats, PlainValidator(_matrix, list[list[float | None] | float | None])]
+Matrix = Annotated[Numbers, PlainValidator(_matrix, list[list[float | None] | float | None])]
 NumbersOrName = Annotated[Values | str, PlainValidator(_numbers_or_name, list[float | None] | str)]
 LabelsOrName = Annotated[Values | str, PlainValidator(_labels_or_name, list[Cell] | str)]
 Data = Annotated[

@@ -8,14 +8,14 @@ from pydantic import AfterValidator, Field
 from app.api.fields.arrays import Data, Matrix, NumbersOrName
 from app.api.fields.base import Request
 from app.design.blueprint import Blueprint, Levels
-from app.design.matrix import matrix_design, matrix_names, matrix_table
+from app.design.matrix import matrix_design, matrix_names
 from app.design.sample import Roles
 from app.errors import Problem, quoted
 from app.formula.terms import read_formula
 from app.model.training import Design, Specification
 from app.tables.conventions import Conventions, DateOrder, Decimal
 from app.tables.files import File
-from app.tables.json_table import JsonTable, Values
+from app.tables.json_table import JsonTable, MatrixTable, Values
 from app.tables.labels import spell
 from app.tables.table import Source
 
@@ -78,8 +78,9 @@ class TableRequest(FileRequest):
 
     def refuse_fields(self, names: tuple[str, ...], reason: str) -> None:
         """A field at its default counts as absent, since generated clients send every default."""
-        for name in sorted(self.model_fields_set.intersection(names)):
-            if getattr(self, name) is not type(self).model_fields[name].default:
+        given = self.__pydantic_fields_set__
+        for name in names:
+            if name in given and getattr(self, name) is not type(self).model_fields[name].default:
                 raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
 
 
@@ -104,7 +105,7 @@ class RowsRequest(TableRequest):
         if len(lists) < len(given) - given.count(None):
             role = next(role for role, value in roles.items() if isinstance(value, str))
             raise Problem("bad_form", f"With `X`, `{role}` is a list with a value for each row.")
-        return matrix_table(self.X, names, {**response, **lists}), given
+        return MatrixTable(self.X, names, {**response, **lists}), given
 
     def replayed_source(
         self, file: bytes | None, blueprint: Blueprint, roles: RoleFields, y: Values | None = None
@@ -113,7 +114,7 @@ class RowsRequest(TableRequest):
         if self.X is None:
             return self.table_source(file, roles)
         response = {} if y is None else {blueprint.terms.drawn_name: y}
-        return self.matrix_source(file, matrix_names(self.X, blueprint), roles, response)
+        return self.matrix_source(file, matrix_names(self.X.values, blueprint), roles, response)
 
 
 class LevelsRequest(Request):
@@ -148,7 +149,7 @@ class DesignRequest(LevelsRequest, RowsRequest):
             design, (source, names) = frozen, self.replayed_source(file, frozen, roles, y)
         elif self.X is not None:
             self.refuse_fields(("formula", "levels"), "goes with `data` or a file, not with `X`")
-            design = matrix_design(self.X, self.names, self.intercept)
+            design = matrix_design(self.X.values, self.names, self.intercept)
             response = {} if y is None else {design.terms.drawn_name: y}
             source, names = self.matrix_source(file, design.names, roles, response)
         elif self.formula is not None:

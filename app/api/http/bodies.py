@@ -11,6 +11,7 @@ from contextlib import suppress
 from starlette.types import Message, Receive
 
 from app.api.http.admission import ClientLeft, Ticket
+from app.api.http.buffers import LARGE_BYTES, enlarged
 from app.budget import claim
 from app.errors import Problem, enforce_limit
 from app.settings import settings, variable
@@ -62,7 +63,9 @@ class Upload:
             now = time.monotonic()
             if now - heard >= limits.stall_seconds or now - started > limits.deadline_seconds:
                 raise self._timed_out("deadline_seconds" if piece else "stall_seconds")
-            await ticket.reserve(self._share(buffer.tell(), now - started))
+            await ticket.reserve(share := self._share(buffer.tell(), now - started))
+            if share > self._stated > max(len(buffer.getbuffer()), LARGE_BYTES):
+                buffer = enlarged(buffer, self._stated)
             queued = time.monotonic() - now  # the sender is not to blame for that
             started, heard = started + queued, heard + queued
         return buffer.getvalue()

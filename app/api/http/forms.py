@@ -14,7 +14,7 @@ from app.budget import claim
 from app.errors import Problem, quoted
 
 Pairs = list[tuple[str, str]]
-Shape = Literal["text", "words", "texts", "json"]
+Shape = Literal["text", "words", "texts", "json", "vectors"]
 
 _MOST_FIELDS = 500
 
@@ -48,7 +48,7 @@ def typed_options(pairs: Iterable[tuple[str, str]], request: type[Request]) -> d
         shape = shapes.get(name, "text")
         if not text and name in shapes:
             continue  # a form sends its unfilled fields too
-        if shape in ("words", "texts"):
+        if shape not in ("text", "json"):
             options.setdefault(name, []).extend(_items(text, shape))
         elif name in options:
             raise given_twice(name)
@@ -71,6 +71,8 @@ def _shape(choices: list[dict[str, Any]]) -> Shape:
     if any(choice.get("type") == "string" for choice in choices):
         return "text"
     items = choices[0].get("items", {})
+    if any(choice.get("type") == "array" for choice in items.get("anyOf", ())):
+        return "vectors"
     if items.get("type") != "string":
         return "json"
     return "words" if "enum" in items else "texts"
@@ -78,8 +80,14 @@ def _shape(choices: list[dict[str, Any]]) -> Shape:
 
 def _items(text: str, shape: Shape) -> list[Any]:
     """A list is repeated, but a form may send it as JSON, or as words between commas."""
-    if isinstance(listed := _value(text), list):
-        return listed
+    value = _value(text)
+    if shape == "vectors":
+        is_several = isinstance(value, list) and all(
+            isinstance(item, list | dict) for item in value
+        )
+        return value if is_several else [value]
+    if isinstance(value, list):
+        return value
     return text.split(",") if shape == "words" else [text]
 
 

@@ -42,7 +42,10 @@ class Grid(NamedTuple):
 
     def draw(self, count: int, random: np.random.Generator) -> Floats:
         """By inverting the distribution function on a grid 16 times as fine."""
-        coarse, fine = np.arange(len(self.nodes)), np.linspace(0, len(self.nodes) - 1, 16 * len(self.nodes))
+        coarse, fine = (
+            np.arange(len(self.nodes)),
+            np.linspace(0, len(self.nodes) - 1, 16 * len(self.nodes)),
+        )
         points = np.interp(fine, coarse, self.nodes)
         density = np.exp(np.interp(fine, coarse, np.log(self.weights / self.steps)))
         shares = np.append(0, np.cumsum((density[1:] + density[:-1]) * np.diff(points)))
