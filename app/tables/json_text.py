@@ -1,169 +1,98 @@
-"""JSON text to values, with lists of numbers going straight into arrays.
+"""A JSON body of any size as values. Long lists of numbers are read a piece at a time.
 
-Parsing is the main cost of a large request, and most of that is making a Python float per cell.
-simdjson makes none. Whatever it declines takes the general path, which gives plain lists.
+One parse of a large body would hold the interpreter throughout, and its index would take more
+memory than the body. Pieces stay in cache, and other requests get their turn between them.
 """
 
-from codecs import BOM_UTF8
+import re
+import secrets
 from collections.abc import Iterator
-from threading import Lock, local
+from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import numpy as np
-import orjson
-import simdjson
 
-from app.arrays import Floats, count_byte
-from app.budget import claim
-from app.errors import Problem, quoted
+from app.arrays import Floats
+from app.budget import checkpoint, claim
+from app.errors import Problem
+from app.tables.json_values import ARRAY_FIELDS, SMALL_BYTES, read_array, read_whole
 
-_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
-_EXACT_WHOLES = 2**53
-_MOST_MEMBERS = 4_000
-_SMALL_BYTES = 2**18
+_PIECE_BYTES = 2**17
 
-# A parse holds the interpreter. Taking turns leaves gaps in which small requests are answered.
+_opens_list = re.compile(rb"\s*:\s*\[\s*").match
+_follows_row = re.compile(rb"\]\s*,").search
+_follows_number = re.compile(rb",").search
+
+# Taking turns leaves gaps in which small requests are answered.
 _one_large_parse = Lock()
 
 
-class _PerThread(local):
-    def __init__(self) -> None:
-        self.parser = simdjson.Parser()
-
-
-_reused = _PerThread()
-
-
 def read_json(body: bytes) -> Any:
-    if len(body) <= _SMALL_BYTES:
-        return _read(body, _reused.parser)
+    if len(body) <= SMALL_BYTES:
+        return read_whole(body)
+    # Each list that is read in pieces leaves a placeholder that no sender can guess.
+    arrays: dict[str, Floats] = {}
+    kept, end = [], 0
+    for start, stop in _long_lists(body):
+        if (array := _in_pieces(body, start, stop)) is not None:
+            arrays[placeholder := secrets.token_hex()] = array
+            kept += [body[end:start], f'"{placeholder}"'.encode()]
+            end = stop
+    if arrays:
+        with suppress(Problem):  # a fault is reported at its place in the body itself
+            fields = _read_large(b"".join([*kept, body[end:]]))
+            if isinstance(fields, dict) and _restore(fields, arrays):
+                return fields
+    return _read_large(body)
+
+
+def _long_lists(body: bytes) -> Iterator[tuple[int, int]]:
+    """Where a member's value seems to be a long list with no text in it."""
+    probe = _PIECE_BYTES
+    while probe < len(body):
+        start, stop = body.rfind(b'"', 0, probe) + 1, body.find(b'"', probe) % (len(body) + 1)
+        if _opens_list(body, start, stop) and stop - start > _PIECE_BYTES:
+            yield body.find(b"[", start), body.rfind(b"]", start, stop) + 1
+        probe = stop + _PIECE_BYTES
+
+
+def _in_pieces(body: bytes, start: int, stop: int) -> Floats | None:
+    """None unless it is a list of numbers, or of equal rows of them."""
+    has_rows = body[start + 1 : start + 100].lstrip().startswith(b"[")
+    next_comma = _follows_row if has_rows else _follows_number
+    pieces: list[Floats] = []
+    while start < stop - 1:
+        checkpoint()
+        comma = next_comma(body, start + _PIECE_BYTES, stop)
+        end = comma.end() - 1 if comma else stop - 1
+        if end - start > 8 * _PIECE_BYTES:
+            return None
+        piece = read_array(b"[%b]" % body[start + 1 : end])
+        if piece is None or (pieces and piece.shape[1:] != pieces[0].shape[1:]):
+            return None
+        claim(memory=2 * piece.nbytes)
+        pieces.append(piece)
+        start = end
+    return np.concatenate(pieces) if pieces else None
+
+
+def _restore(fields: dict[str, Any], arrays: dict[str, Floats]) -> bool:
+    """Whether every placeholder stood where an array may."""
+    places = [(fields, name) for name in ARRAY_FIELDS.intersection(fields)]
+    if isinstance(data := fields.get("data"), dict):
+        places += [(data, name) for name in data]
+    for holder, name in places:
+        if isinstance(value := holder[name], str):
+            holder[name] = arrays.pop(value, value)
+    return not arrays
+
+
+def _read_large(body: bytes) -> Any:
+    if len(body) <= SMALL_BYTES:
+        return read_whole(body)
     sample = body[:: len(body) // 50_000]
-    claim(memory=len(body) * (1 + 36 * (sample.count(b",") + sample.count(b"[")) / len(sample)))
+    values_per_byte = (sample.count(b",") + sample.count(b"[")) / len(sample)
+    claim(memory=len(body) * (1 + 36 * values_per_byte))
     with _one_large_parse:
-        return _read(body, simdjson.Parser())  # its buffers go when it does
-
-
-def _read(body: bytes, parser: simdjson.Parser) -> Any:
-    try:
-        document = parser.parse(body)
-    except (ValueError, RuntimeError):  # it refuses integers past 64 bits, which JavaScript writes
-        return _general(body)
-    if not isinstance(document, simdjson.Object):
-        return _general(body)
-    reader = _Reader(body)
-    try:
-        fields = reader.fields(document)
-    except (_Declined, KeyError):  # simdjson cannot look up a key that holds a NUL
-        return _general(body)
-    return fields if reader.was_faithful() else _general(body)
-
-
-class _Declined(Exception):
-    pass
-
-
-class _Reader:
-    def __init__(self, body: bytes) -> None:
-        self._body = body
-        self._has_claimed = False
-        self._brackets = self._lists = 0
-        self._others: list[Any] = []
-
-    def fields(self, document: simdjson.Object) -> dict[str, Any]:
-        fields = {}
-        for name, value in _members(document):
-            if name == "data" and isinstance(value, simdjson.Array):
-                raise _Declined  # orjson makes records faster, since it shares their keys
-            if name == "data" and isinstance(value, simdjson.Object):
-                self._others += value.keys()
-                fields[name] = {key: self._value(cells, True) for key, cells in _members(value)}
-            else:
-                fields[name] = self._value(value, name in _ARRAY_FIELDS)
-        return fields
-
-    def was_faithful(self) -> bool:
-        """simdjson flattens over-nested lists in silence, so account for every bracket."""
-        body = self._body
-        if self._brackets == self._lists:  # nothing was flattened
-            return True
-        surplus = count_byte(body, b"[") - self._brackets
-        if not surplus:
-            return True
-        if b"\\" in body and b"\\u005" in body:  # an escaped bracket would upset the count
-            return False
-        try:
-            elsewhere = orjson.dumps(self._others).count(b"[") - 1 - self._lists
-        except orjson.JSONEncodeError:
-            return False
-        return surplus == elsewhere
-
-    def _value(self, value: Any, may_be_array: bool) -> Any:
-        if isinstance(value, simdjson.Array):
-            if may_be_array and (array := self._array(value)) is not None:
-                return array
-            self._claim()
-            self._brackets += 1
-            self._lists += 1
-            value = value.as_list()
-        elif isinstance(value, simdjson.Object):
-            self._claim()
-            value = value.as_dict()
-        self._others.append(value)
-        return value
-
-    def _claim(self) -> None:
-        if not self._has_claimed:
-            self._has_claimed = True
-            _claim_objects(self._body)
-
-    def _array(self, source: Any) -> Floats | None:
-        count = len(source)
-        first = source[0] if count else None
-        if not isinstance(first, float | int | simdjson.Array):
-            return None
-        try:
-            array = np.frombuffer(source.as_buffer(of_type="d"))
-            widths = set(map(len, source)) if isinstance(first, simdjson.Array) else None
-        except TypeError:
-            return None
-        if widths is None:
-            if array.size != count or (type(first) is int and abs(array).max() >= _EXACT_WHOLES):
-                return None  # long ids must keep their digits
-            self._brackets += 1
-            return array
-        if len(widths) > 1 or array.size != count * widths.pop() or not array.size:
-            return None
-        self._brackets += count + 1
-        return array.reshape(count, -1)
-
-
-def _members(document: simdjson.Object) -> Iterator[tuple[str, Any]]:
-    if len(document) > _MOST_MEMBERS:
-        raise _Declined  # each lookup is a scan, so many members would take quadratic time
-    seen: set[str] = set()
-    for name in document.keys():  # noqa: SIM118 (simdjson's own iteration copies the values)
-        if name in seen:
-            raise Problem("duplicate_name", f"The name {quoted(name)} appears twice in one object.")
-        seen.add(name)
-        yield name, document[name]
-
-
-def _claim_objects(body: bytes) -> None:
-    """Python's own numbers, lists and objects take several times the room of their text."""
-    if len(body) > _SMALL_BYTES:
-        containers = count_byte(body, b"[") + count_byte(body, b"{")
-        claim(memory=len(body) + 60 * count_byte(body, b",") + 150 * containers)
-
-
-def _general(body: bytes) -> Any:
-    _claim_objects(body)
-    try:
-        return orjson.loads(body.removeprefix(BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        detail = f"The body is not JSON: {error.msg} at {place}."
-        if error.doc[error.pos :].lstrip("-").startswith(("NaN", "Infinity")):
-            detail += " Send a missing number as null."
-        elif body.startswith(b"\x1f\x8b"):
-            detail = "The body is not JSON but gzip. Send the header Content-Encoding: gzip."
-        raise Problem("bad_json", detail, 400) from None
+        return read_whole(body)

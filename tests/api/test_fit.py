@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from tests.samples import SIX, study
-from tests.service import ROOT, answer, codes, column
+from tests.service import ROOT, answer, codes, column, refusal
 
 LECTURE = (ROOT / "tests/data/lecture.csv").read_bytes()
 
@@ -127,6 +129,33 @@ def test_long_whole_numbers_keep_their_digits(api):
     body = b'{"X": [1e21, 2000000000000000000000, 3e21], "y": [1, 2, 4]}'
     result = answer(api.post("/fit", content=body, headers={"content-type": "application/json"}))
     assert result["coefficients"][1]["estimate"] == pytest.approx(1.5e-21, abs=0)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_long_lists_are_read_as_short_ones_are(api, indent):
+    x = np.random.default_rng(0).normal(size=(30_000, 3))
+    lists = {"X": x[:, 1:].tolist(), "y": x[:, 0].tolist()}
+
+    def send(text):
+        return api.post("/fit", content=text, headers={"content-type": "application/json"})
+
+    def changed(name, value):
+        return json.dumps(
+            lists | {name: [*lists[name][:20_000], value, *lists[name][20_001:]]}, indent=indent
+        )
+
+    expected = np.linalg.lstsq(np.c_[np.ones(len(x)), x[:, 1:]], x[:, 0])[0]
+    text = json.dumps(lists, indent=indent)
+    assert_allclose(column(answer(send(text))["coefficients"], "estimate"), expected)
+    assert answer(send(changed("X", [None, 1])))["summary"]["n_dropped"] == 1
+    assert "row 20001 has 1 values" in refusal(send(changed("X", [1])))
+    assert "row 20001, column 2 holds a list" in refusal(send(changed("X", [1, [2]])))
+    assert "row 20001 holds true or false" in refusal(send(changed("y", True)))
+    assert "not JSON" in refusal(send(text[:-1].rstrip()[:-1] + ",]}"), 400)
+    assert "`names.0`" in refusal(send(json.dumps(lists | {"names": lists["y"]})))
+    assert "LEASTWISE_MAX_FORMULA_LENGTH" in api.refused(
+        "/fit", formula=f": {lists['y']}", data=SIX
+    )
 
 
 def test_a_design_that_spans_a_constant_is_judged_against_the_mean(api):
