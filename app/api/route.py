@@ -1,8 +1,7 @@
-"""The way of every request that computes: bytes, fields, a validated request, a result, bytes."""
+"""The route of every endpoint that computes: it checks, receives, admits and replies."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from functools import partial
 from inspect import cleandoc
 from typing import Any, get_type_hints
 
@@ -10,17 +9,17 @@ from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.endpoint import Endpoint
-from app.api.http import forms, media
+from app.api.exchange import Received, respond
+from app.api.http import media
 from app.api.http.access import check_key
 from app.api.http.admission import ClientLeft, Inline, Ticket, TooLargeForInline
-from app.api.http.bodies import SMALL_BYTES, Upload, gunzip, is_gzipped
+from app.api.http.bodies import SMALL_BYTES, Upload, is_gzipped
 from app.api.http.observation import PROBLEM_CODE
-from app.api.http.replies import Reply, json_reply, problem_reply, view_reply
-from app.api.http.validation import validate
+from app.api.http.replies import Reply, problem_reply
+from app.budget import Budget
 from app.errors import Problem
 from app.model.arithmetic import compute
 from app.settings import settings
-from app.tables.json_text import read_json
 
 _PIECE_BYTES = 2**22
 
@@ -77,28 +76,18 @@ class ComputeRoute(APIRoute):
         wanted = media.negotiate(headers.get(b"accept", b"").decode("latin-1"), endpoint.offers)
         zipped = b"content-encoding" in headers and is_gzipped(headers[b"content-encoding"])
         body = await upload.read(ticket)
-        job = partial(
-            compute,
-            respond,
-            endpoint,
-            body,
-            zipped,
-            given,
-            content_type,
-            scope["query_string"],
-            wanted,
-        )
-        if (
-            len(body) <= SMALL_BYTES
-            and given == media.JSON
-            and wanted in (media.JSON, media.TEXT)
-            and not zipped
-        ):
+        received = Received(body, zipped, given, content_type, scope["query_string"], wanted)
+        is_light = given == media.JSON and wanted in (media.JSON, media.TEXT) and not zipped
+        if is_light and len(body) <= SMALL_BYTES:
             try:
-                return job(budget=Inline())
+                return compute(respond, endpoint, received, budget=Inline())
             except TooLargeForInline:
                 pass
-        return await ticket.run(partial(job, budget=ticket), len(body), receive)
+
+        def job(budget: Budget) -> Reply:
+            return compute(respond, endpoint, received, budget=budget)
+
+        return await ticket.run(job, len(body), receive)
 
 
 class DirectDispatch:
@@ -115,39 +104,6 @@ class DirectDispatch:
             return self._app(scope, receive, send)
         scope["route"] = route
         return route.app(scope, receive, send)
-
-
-def respond(
-    endpoint: Endpoint[Any, Any],
-    body: bytes,
-    zipped: bool,
-    given: str,
-    content_type: str,
-    query: bytes,
-    wanted: str,
-) -> Reply:
-    if zipped:
-        body = gunzip(body)
-    pairs = forms.query_pairs(query) if query else []
-    fields, file = {}, None
-    if given == media.JSON:
-        if not isinstance(fields := read_json(body), dict):
-            raise Problem("invalid_request", "The body must be a JSON object.")
-    elif given == media.FORM:
-        form_pairs, file = forms.read_form(body, content_type)
-        pairs += form_pairs
-    else:
-        file = body
-    if pairs:
-        for name, value in forms.typed_options(pairs, endpoint.request).items():
-            if name in fields:
-                raise forms.given_twice(name)
-            fields[name] = value
-    request = validate(endpoint.request, fields)
-    outcome = endpoint.compute(request, file)
-    if wanted == media.JSON:
-        return json_reply(endpoint.answer(request, outcome))
-    return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
 
 
 async def _send_in_pieces(body: bytes, send: Send, upload: Upload) -> None:

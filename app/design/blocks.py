@@ -39,6 +39,11 @@ def design_block(
     return block.T
 
 
+def mean_of(block: Floats, coefficients: Floats) -> Floats:
+    """X b. Without an intercept, the block's constant has no coefficient."""
+    return np.asarray(block[:, -1 - len(coefficients) : -1] @ coefficients)
+
+
 def response_values(blueprint: Blueprint, sample: Sample) -> Floats:
     response = blueprint.terms.response
     if isinstance(response, Name) and isinstance(

@@ -1,28 +1,25 @@
-"""A formula expanded to its terms, in R's order (Wilkinson and Rogers' notation)."""
+"""A formula expanded to its terms, in R's order."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 
-from app.budget import claim
 from app.cache import cached
-from app.errors import Problem, enforce_limit, quoted
+from app.errors import Problem, quoted
 from app.formula import syntax
+from app.formula.expansion import Expansion, members
 from app.formula.parser import parse
-from app.formula.syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed
+from app.formula.syntax import Call, Chain, Dot, Misplaced, Name, Node
 from app.formula.variables import (
     PI,
     check_variable,
     is_call,
-    is_comparison,
     learns,
     names_in,
     polynomial,
 )
 
-MAX_INTERACTION = 20
-_MAX_PRODUCTS = 2_000_000
 _NODE_BYTES = 600
 
 
@@ -114,14 +111,14 @@ def check_response(response: Node) -> None:
 @cached(lambda terms: terms.size)
 def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     """`others` are the columns that the dot stands for."""
-    expansion = _Expansion(others)
+    expansion = Expansion(others)
     try:
         found = sorted(expansion.terms(formula.predictors), key=int.bit_count)
     except Misplaced as fault:
         raise fault.within(formula.text, "formula") from None
-    used = _members(reduce(or_, found, 0))
+    used = members(reduce(or_, found, 0))
     place = {index: k for k, index in enumerate(used)}
-    terms = tuple(tuple(place[index] for index in _members(term)) for term in found)
+    terms = tuple(tuple(place[index] for index in members(term)) for term in found)
     variables = tuple(expansion.variables[index] for index in used)
     if any(variables[term[0]].text == formula.response.text for term in terms if len(term) == 1):
         detail = f"The response {quoted(formula.response.text)} cannot be a predictor too."
@@ -143,114 +140,12 @@ def plain_terms(response: str, names: tuple[str, ...], intercept: bool) -> Terms
     return Terms(_spelt_out(left, variables, terms, intercept), left, variables, terms, intercept)
 
 
-class _Expansion:
-    """The algebra of terms. A term is a set of variables, held as the bits of an integer."""
-
-    def __init__(self, others: tuple[str, ...]) -> None:
-        self.others = others
-        self.variables: list[Node] = []
-        self.intercept = True
-        self._bits: dict[str, int] = {}
-        self._products = 0
-
-    def terms(self, node: Node, adding: bool = True) -> list[int]:
-        match node:
-            case Group():
-                return self.terms(node.children[0], adding)
-            case Number(value=0 | 1):
-                self.intercept = adding == bool(node.value)
-                return []
-            case Dot():
-                enforce_limit("max_columns", len(self.others), "Columns that the dot stands for")
-                self._spend(10 * len(self.others))
-                return [self._variable(syntax.column(name)) for name in self.others]
-            case Name() | Call():
-                return [self._variable(node)]
-            case Signed(sign=sign):
-                inner = self.terms(node.children[0], adding == (sign == "+"))
-                return inner if sign == "+" else []
-            case Chain(operators=("^",)):
-                return self._power(node, adding)
-            case Chain() if not is_comparison(node):
-                found = self.terms(node.children[0], adding)
-                for operator, child in zip(node.operators, node.children[1:], strict=True):
-                    found = self._join(operator, found, child, adding)
-                return found
-        raise Misplaced(node.position, "this is not a term. Arithmetic goes inside I(), as I(2*x).")
-
-    def _join(self, operator: str, left: list[int], node: Node, adding: bool) -> list[int]:
-        right = self.terms(node, adding != (operator == "-"))
-        self._spend(len(left) // 10 + len(right))
-        if operator == "+":
-            return _bounded(left + right)
-        if operator == "-":
-            removed = set(right)
-            return [term for term in left if term not in removed]
-        if not left or not right:
-            reason = f"{operator} joins two terms. Arithmetic goes inside I(), as I(1/x)."
-            raise Misplaced(node.position, reason)
-        if operator == "/":
-            return _bounded(left + self._cross([reduce(or_, left)], right))
-        crossed = self._cross(left, right)
-        return crossed if operator == ":" else _bounded(left + right + crossed)
-
-    def _power(self, node: Chain, adding: bool) -> list[int]:
-        base, exponent = node.children
-        found = terms = self.terms(base, adding)
-        if len(terms) < 2 and not isinstance(syntax.ungrouped(base), Dot):
-            reason = f"^ crosses terms here. For a power, write {quoted(f'I({node.text})')}."
-            raise Misplaced(node.position, reason)
-        if not (isinstance(exponent, Number) and exponent.value >= 1 and exponent.value % 1 == 0):
-            reason = "terms are crossed to a whole order, as (a + b + c)^2. Powers go inside I()."
-            raise Misplaced(exponent.position, reason)
-        for _ in range(min(int(exponent.value), len(terms)) - 1):
-            found = self._cross(terms, found)
-        return found
-
-    def _cross(self, left: list[int], right: list[int]) -> list[int]:
-        found: dict[int, None] = {}
-        for one in left:
-            self._spend(len(right))
-            found.update(dict.fromkeys(one | other for other in right))
-            enforce_limit("max_columns", len(found), "Terms in the formula, at least")
-        if any(term.bit_count() > MAX_INTERACTION for term in found):
-            raise Problem("over_limit", f"A term may cross at most {MAX_INTERACTION} variables.")
-        return list(found)
-
-    def _variable(self, node: Node) -> int:
-        if node.text not in self._bits:
-            self._bits[node.text] = 1 << len(self.variables)
-            self.variables.append(node)
-        return self._bits[node.text]
-
-    def _spend(self, products: int) -> None:
-        claim(work=500 * products)
-        self._products += products
-        if self._products > _MAX_PRODUCTS:
-            raise Problem("over_limit", "The formula crosses its terms too often to expand.")
-
-
 def _leaves(node: Node) -> Iterable[Node]:
     if isinstance(node, Name | Call | Dot | syntax.Indexed):
         yield node
     else:
         for child in node.children:
             yield from _leaves(child)
-
-
-def _bounded(terms: list[int]) -> list[int]:
-    distinct = list(dict.fromkeys(terms))
-    enforce_limit("max_columns", len(distinct), "Terms in the formula, at least")
-    return distinct
-
-
-def _members(term: int) -> list[int]:
-    members = []
-    while term:
-        lowest = term & -term
-        members.append(lowest.bit_length() - 1)
-        term ^= lowest
-    return members
 
 
 def _spelt_out(

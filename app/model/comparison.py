@@ -5,26 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from app.arrays import Floats
 from app.budget import claim
-from app.design.blocks import design_block
 from app.design.blueprint import Levels
 from app.design.learning import learn
 from app.design.reading import kinds_of, plan_reading
-from app.design.sample import HeldRows, Roles, Sample, complete_rows
+from app.design.sample import HeldRows, Roles, complete_rows
 from app.errors import Notice, Problem, quoted
 from app.formula.terms import read_formula
-from app.model.estimation import Reduction, combine, estimate
+from app.model.estimation import estimate
 from app.model.model import Model
+from app.model.nesting import are_nested
 from app.model.notices import aliasing_notices, noise_notices, omission_notices
-from app.model.passes import claim_blocks, over_blocks
 from app.model.training import Training
 from app.regression.bayes.factors import log_bayes_factor
-from app.regression.solution import Solution, solve
+from app.regression.solution import Solution
 from app.regression.summary import f_tail, summarise
-from app.regression.triangle import Weighting, reduce_rows
 from app.tables.table import Source
 
 
@@ -87,7 +82,7 @@ def compare(
     evidence = [_evidence(model.solution) for model in models]
     compared = []
     for index, (text, model) in enumerate(zip(texts, models, strict=True)):
-        summary = summarise(model.triangle, model.solution, model.covariance, 0, None, 0)
+        summary = summarise(model.triangle, model.solution, model.covariance, model.n_dropped)
         df, statistic, p_value = None, None, None
         if index:
             df, statistic, p_value = _test(
@@ -123,7 +118,7 @@ def _test(
 ) -> tuple[int, float | None, float | None]:
     df = model.solution.rank - before.solution.rank
     pair = f"Models {number - 1} and {number}"
-    if not _are_nested(before, model, rows):
+    if not are_nested(before, model, rows):
         notices.append(
             Notice("not_nested", f"{pair} are not nested, so no F applies. Compare their AIC.")
         )
@@ -135,43 +130,6 @@ def _test(
         statistic = max((before.solution.rss - model.solution.rss) / df, 0) / largest.sigma**2
         return df, statistic, f_tail(statistic, abs(df), largest.residual_df)
     return df, None, None
-
-
-def _are_nested(first: Model, second: Model, rows: HeldRows) -> bool:
-    """Whether the smaller model's columns add nothing to the larger one's span."""
-    small, large = sorted((first, second), key=lambda model: model.solution.rank)
-    if small.solution.spans_constant and not large.solution.spans_constant:
-        return False
-    known = set(large.blueprint.names)
-    added = [
-        place
-        for place, name in enumerate(small.blueprint.names, small.solution.design.start)
-        if place and name not in known
-    ]
-    if not added:
-        return True
-
-    def step(block: Floats, weighting: Weighting, sample: Sample) -> Reduction:
-        others = design_block(small.blueprint, sample).T[[*added, -1]]
-        return Reduction(
-            reduce_rows(np.vstack([block.T[:-1], others]).T, weighting), np.empty((2, 0))
-        )
-
-    width = large.blueprint.width + len(added)
-    growth = math.ceil(width / large.blueprint.width)
-    claim_blocks(large.blueprint, rows, copies=4 * growth, per_row=0)
-    joint = combine(over_blocks(large.blueprint, rows, step, growth**2), width)
-    assert joint is not None
-    inherited = np.append(_inherited(large)[:-1], _inherited(small)[[*added, -1]])
-    return (
-        solve(joint.triangle._replace(inherited=inherited), large.solution.spans_constant).rank
-        <= large.solution.rank
-    )
-
-
-def _inherited(model: Model) -> Floats:
-    inherited = model.triangle.inherited
-    return np.zeros(model.blueprint.width) if inherited is None else inherited
 
 
 def _evidence(solution: Solution) -> float:

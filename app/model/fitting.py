@@ -105,8 +105,8 @@ def coefficient_table(model: Model, level: float) -> list[Coefficient]:
     solution, covariance = model.solution, model.covariance
     estimates = solution.coefficients.tolist()
     errors = standard_errors(solution, covariance, solution.loadings[solution.design, :-1]).tolist()
-    for place in solution.aliased:
-        estimates[place - solution.design.start] = errors[place - solution.design.start] = math.nan
+    for index in solution.aliased_coefficients:
+        estimates[index] = errors[index] = math.nan
     is_testable = not solution.is_perfect
     if math.inf in errors or (is_testable and 0 in errors):
         raise OutOfRange("The standard errors")

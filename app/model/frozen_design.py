@@ -8,14 +8,19 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.design.blueprint import Blueprint, assemble
 from app.design.evaluation import is_categorical
 from app.design.learning import constants_needed
+from app.formula.expansion import MAX_INTERACTION
 from app.formula.parser import parse
 from app.formula.syntax import Call, Name
-from app.formula.terms import MAX_INTERACTION, Terms, check_response
+from app.formula.terms import Terms, check_response
 from app.formula.variables import PI, check_variable
 from app.settings import settings
 from app.tables.table import Kind
 
 _Term = Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_INTERACTION)]
+
+
+class Inconsistent(ValueError):
+    """The parts of a model string do not agree."""
 
 
 class _Design(BaseModel):
@@ -32,7 +37,7 @@ class _Design(BaseModel):
     ones: str | None
 
 
-def freeze(blueprint: Blueprint) -> bytes:
+def freeze_design(blueprint: Blueprint) -> bytes:
     terms = blueprint.terms
     return orjson.dumps(
         {
@@ -49,34 +54,34 @@ def freeze(blueprint: Blueprint) -> bytes:
     )
 
 
-def thaw(text: bytes) -> Blueprint:
+def thaw_design(text: bytes) -> Blueprint:
     """Raises ValueError or `Misplaced` if the parts do not agree."""
     design = _Design.model_validate_json(text)
-    _expect(len(design.terms) <= settings().max_columns, "it has more terms than the limit")
+    expect(len(design.terms) <= settings().max_columns, "it has more terms than the limit")
     used = {index for term in design.terms for index in term}
-    _expect(used == set(range(len(design.variables))), "its terms and variables differ")
-    _expect(all(sorted(set(term)) == list(term) for term in design.terms), "a term is out of order")
-    _expect(bool(design.terms) or design.intercept, "it has no term")
+    expect(used == set(range(len(design.variables))), "its terms and variables differ")
+    expect(all(sorted(set(term)) == list(term) for term in design.terms), "a term is out of order")
+    expect(bool(design.terms) or design.intercept, "it has no term")
     response, variables = parse(design.response), tuple(map(parse, design.variables))
     check_response(response)
     for variable in variables:
-        _expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
+        expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
         check_variable(variable)
     terms = Terms(design.formula, response, variables, design.terms, design.intercept)
     names = {*terms.response_names, *terms.predictor_names}
-    _expect(names - {PI} <= design.kinds.keys() <= names, "its columns and their kinds differ")
-    _expect(any(name in design.kinds for name in terms.response_names), "it has no response")
-    _expect(design.ones not in names, "its column of ones is a predictor too")
+    expect(names - {PI} <= design.kinds.keys() <= names, "its columns and their kinds differ")
+    expect(any(name in design.kinds for name in terms.response_names), "it has no response")
+    expect(design.ones not in names, "its column of ones is a predictor too")
     factors = {variable.text for variable in variables if is_categorical(variable, design.kinds)}
-    _expect(factors == design.levels.keys(), "its factors and their levels differ")
+    expect(factors == design.levels.keys(), "its factors and their levels differ")
     sizes = {call.text: constants_needed(call) for call in terms.learning_calls}
     stated = {name: len(constants) for name, constants in design.learned.items()}
-    _expect(sizes == stated, "its transforms and their constants differ")
-    _expect(all(known[0] >= 1 for known in design.learned.values()), "a transform saw no rows")
+    expect(sizes == stated, "its transforms and their constants differ")
+    expect(all(known[0] >= 1 for known in design.learned.values()), "a transform saw no rows")
     kinds, levels, learned = design.kinds.items(), design.levels.items(), design.learned.items()
     return assemble(terms, tuple(kinds), tuple(levels), tuple(learned), design.ones)
 
 
-def _expect(holds: bool, fault: str) -> None:
+def expect(holds: object, fault: str) -> None:
     if not holds:
-        raise ValueError(fault)
+        raise Inconsistent(fault)

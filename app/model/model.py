@@ -24,8 +24,7 @@ class Model(NamedTuple):
 
     @property
     def aliased_names(self) -> list[str]:
-        skipped = not self.solution.intercept
-        return [self.blueprint.names[place - skipped] for place in self.solution.aliased]
+        return [self.blueprint.names[index] for index in self.solution.aliased_coefficients]
 
 
 def require_least_squares(model: Model, purpose: str, instead: str = "") -> None:

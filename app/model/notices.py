@@ -7,6 +7,7 @@ from app.errors import Notice, counted, listing, quoted
 from app.model.model import Model
 
 _FEW_CLUSTERS = 20
+_LEAST_SHARE = 1e-6
 
 
 def omission_notices(omissions: Omissions) -> list[Notice]:
@@ -73,16 +74,11 @@ def robust_notices(model: Model, has_null: bool) -> list[Notice]:
 def _relation(model: Model, place: int, name: str) -> str:
     solution = model.solution
     weights = solution.loadings[:, :-1] @ solution.projections[:, place]
-    shares = np.abs(weights) * (solution.spread if solution.intercept else solution.noise)
-    scale = (
-        max(shares.max(), 0)
-        if solution.spread[place] > solution.noise[place] or not solution.intercept
-        else np.inf
-    )
-    start = solution.design.start
-    sources = [model.blueprint.names[k - start] for k in np.flatnonzero(shares > 1e-6 * scale)]
-    return (
-        f"{quoted(name)} follows from {listing(sources, 6)}."
-        if sources
-        else f"{quoted(name)} is constant."
-    )
+    # A column's share in the relation is its weight times its size, which noise is proportional to.
+    shares = (np.abs(weights) * (solution.spread if solution.intercept else solution.noise))[
+        solution.design
+    ]
+    if not shares.any() or (solution.intercept and solution.spread[place] <= solution.noise[place]):
+        return f"{quoted(name)} is constant."
+    sources = np.flatnonzero(shares > _LEAST_SHARE * shares.max()).tolist()
+    return f"{quoted(name)} follows from {listing([model.blueprint.names[k] for k in sources], 6)}."

@@ -63,64 +63,61 @@ def find_power(
     seed: int,
     generated: int,
 ) -> Power:
-    if scenario.model is not None:
-        require_least_squares(scenario.model, "/power")
-        require_classical(scenario.model, "/power")
-    if not scenario.sigma > 0 or (
-        scenario.model
-        and scenario.model.solution.is_perfect
-        and scenario.sigma == scenario.model.solution.sigma
-    ):
-        raise Problem("bad_option", "Power needs noise: `sigma` must be above zero.")
-    n = len(scenario.rows.sample.positions)
+    _check_truth(scenario)
+    n, names = len(scenario.rows.sample.positions), scenario.blueprint.names
     if replicates is None:
-        replicates = max(
-            min(_USUAL_REPLICATES, (settings().max_generated_values - generated) // n), 1
-        )
+        affordable = (settings().max_generated_values - generated) // n
+        replicates = max(min(_USUAL_REPLICATES, affordable), 1)
     claim_generated(generated + replicates * n, bytes_each=0)
-    claim(
-        memory=8 * n * (2 * scenario.blueprint.width + 12),
-        work=replicates * n * scenario.blueprint.width,
-    )
+    claim(memory=8 * n * (2 * len(names) + 16), work=replicates * n * len(names))
     design = estimate(scenario.training(), with_response=False)
     solution = design.solution
     if not solution.residual_df or not solution.rank:
-        raise Problem(
-            "no_residual_df", f"A test needs more rows than coefficients, and there are {n}."
-        )
-    places = np.subtract(solution.kept, solution.design.start)
+        detail = f"A test needs more rows than coefficients, and there are {n}."
+        raise Problem("no_residual_df", detail)
     loadings = solution.loadings[list(solution.kept), :-1] * scenario.sigma
     truth, expected = _targets(scenario, design)
     errors = lengths(loadings, 1)
-    effects = expected / errors
-    if not np.isfinite(effects + errors).all():
+    if not np.isfinite(expected / errors + errors).all():
         raise OutOfRange("The coefficients and `sigma`")
-    figures = np.full((7, len(scenario.blueprint.names)), np.nan)
-    figures[:, places] = [
+    whitened = _orthonormal(scenario, design)
+    figures = np.full((8, len(names)), np.nan)
+    figures[:, np.subtract(solution.kept, solution.design.start)] = [
+        effects := expected / errors,
         errors,
         exact_power(effects, solution.residual_df, level),
-        *sample_estimates(
-            _orthonormal(scenario, design), loadings, expected, truth, replicates, level, seed
-        ),
+        *sample_estimates(whitened, loadings, expected, truth, replicates, level, seed),
         rows_for_power(effects, n, solution.rank, level, target),
     ]
-    terms = [
-        TermPower(name, *row, None if math.isnan(needed) else int(needed))  # type: ignore[call-arg]
-        for name, (*row, needed) in zip(scenario.blueprint.names, figures.T.tolist(), strict=True)
-    ]
-    all_effects = np.full(len(terms), np.nan)
-    all_effects[places] = effects
-    notices = scenario.notices + aliasing_notices(design)
-    if hopeless := [
-        term.term
-        for term in terms
-        if term.n_for_power is None and term.term not in design.aliased_names
-    ]:
-        message = f"No number of rows reaches the target for {listing(hopeless)}: it has no effect."
+    terms = list(map(_term, names, figures[1:].T.tolist()))
+    notices = scenario.notices + _notices(design, terms, replicates)
+    return Power(terms, figures[0], n, solution.rank, replicates, notices)
+
+
+def _check_truth(scenario: Scenario) -> None:
+    has_noise = scenario.sigma > 0
+    if (model := scenario.model) is not None:
+        require_least_squares(model, "/power")
+        require_classical(model, "/power")
+        has_noise &= not (model.solution.is_perfect and scenario.sigma == model.solution.sigma)
+    if not has_noise:
+        raise Problem("bad_option", "Power needs noise: `sigma` must be above zero.")
+
+
+def _term(name: str, figures: list[float]) -> TermPower:
+    error, power, rejected, covered, mean, sd, needed = figures
+    rows = None if math.isnan(needed) else int(needed)
+    return TermPower(name, error, power, rejected, covered, mean, sd, rows)
+
+
+def _notices(design: Model, terms: list[TermPower], replicates: int) -> list[Notice]:
+    notices, aliased = aliasing_notices(design), set(design.aliased_names)
+    if inert := [one.term for one in terms if one.n_for_power is None and one.term not in aliased]:
+        message = f"No number of rows reaches the target without an effect: {listing(inert)}."
         notices.append(Notice("no_effect", message))
     if replicates == 1:
         notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
-    return Power(terms, all_effects, n, solution.rank, replicates, notices)
+    return notices
 
 
 def _targets(scenario: Scenario, design: Model) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Predictions for new rows, with their intervals, and their score if the response came too."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -130,40 +131,32 @@ def _complete(table: Table, names: tuple[str, ...]) -> HeldRows:
 
 
 def _notices(model: Model, rows: HeldRows, figures: Floats) -> list[Notice]:
-    notices = [*rows.omissions.notices, *([] if model.posterior else noise_notices(model))]
+    n_missing, lacking, notices_of_file = rows.omissions
+    notices = [*notices_of_file, *([] if model.posterior else noise_notices(model))]
     *sums, extrapolated = np.add.reduce(figures, 1).tolist()
-    if rows.omissions.n_dropped:
-        message = f"{counted(rows.omissions.n_dropped, 'row')} with no value in"
-        notices.append(
-            Notice("missing_input", f"{message} {listing(rows.omissions.columns)} gave nulls.")
-        )
+    if n_missing:
+        message = f"{counted(n_missing, 'row')} with no value in {listing(lacking)} gave nulls."
+        notices.append(Notice("missing_input", message))
     if extrapolated:
-        message = (
-            f"In {counted(int(extrapolated), 'row')}, a predictor lies outside its fitted range."
-        )
+        message = f"A predictor is outside its fitted range in {counted(int(extrapolated), 'row')}."
         notices.append(Notice("extrapolation", message))
-    if math.isfinite(sum(sums)):
-        return notices
+    if not math.isfinite(sum(sums)):
+        notices += _reasons_for_nulls(model, rows.sample.precision, figures)
+    return notices
+
+
+def _reasons_for_nulls(model: Model, precision: Floats | None, figures: Floats) -> Iterator[Notice]:
     no_fit, no_error = np.isnan(figures[:2])
     if np.isinf(figures).any() or (no_fit.any() and not model.solution.aliased):
         raise OutOfRange("The predictions")
     if no_fit.any():
-        message = f"{counted(int(no_fit.sum()), 'row')} gave nulls: they depend on"
-        notices.append(
-            Notice(
-                "not_estimable",
-                f"{message} {listing(model.aliased_names)}, which the fit could not estimate.",
-            )
-        )
-    precision = rows.sample.precision
+        rows, names = counted(int(no_fit.sum()), "row"), listing(model.aliased_names)
+        yield Notice("not_estimable", f"{rows} gave nulls: the fit could not estimate {names}.")
     if model.weighted if precision is None else np.isnan(precision).any():
-        message = "A prediction interval needs the row's weight, above zero. Send `weights`."
-        notices.append(Notice("weights_needed", message))
+        yield Notice("weights_needed", "A prediction interval needs `weights`, above zero.")
     if model.posterior is not None and no_error.any():
-        notices.append(
-            Notice("no_moment", "The posterior's tails are too heavy for it to have an sd.")
-        )
-    return notices + robust_notices(model, bool((no_error & ~no_fit).any()))
+        yield Notice("no_moment", "The posterior's tails are too heavy for it to have an sd.")
+    yield from robust_notices(model, bool((no_error & ~no_fit).any()))
 
 
 def _observed(model: Model, table: Table) -> Floats:

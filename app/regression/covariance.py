@@ -17,7 +17,10 @@ from app.regression.triangle import Weighting, joint_factor, lengths, scaled_row
 
 Estimator = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 
+# Whitened coordinates are good to about 13 digits. These leave a margin above that.
 LEVERAGE_ONE = 1 - 1e-11
+_LEAST_ERROR = 1e-11
+_LEAST_RELIANCE = 1e-8
 
 _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 
@@ -57,12 +60,14 @@ def standard_errors(solution: Solution, covariance: Covariance, whitened: Floats
 def rests_on_unknown(covariance: Covariance, whitened: Floats) -> Mask:
     if covariance.unknown is None:
         return np.zeros(len(whitened), bool)
-    return np.asarray(lengths(whitened @ covariance.unknown.T, 1) > 1e-8 * lengths(whitened, 1))
+    return np.asarray(
+        lengths(whitened @ covariance.unknown.T, 1) > _LEAST_RELIANCE * lengths(whitened, 1)
+    )
 
 
 def rounding_floor(solution: Solution) -> float:
     """The robust standard error, per unit of length, that rounding alone could give."""
-    return max(solution.residual_noise / math.sqrt(solution.n), 1e-11 * solution.sigma)
+    return max(solution.residual_noise / math.sqrt(solution.n), _LEAST_ERROR * solution.sigma)
 
 
 def covariance_matrix(solution: Solution, covariance: Covariance) -> Floats:

@@ -69,6 +69,11 @@ class Solution(NamedTuple):
         return sorted(set(range(len(self.centre))[self.design]) - set(self.kept))
 
     @property
+    def aliased_coefficients(self) -> list[int]:
+        """The same, as places among the coefficients."""
+        return [place - self.design.start for place in self.aliased]
+
+    @property
     def coefficients(self) -> Floats:
         """With zero for an aliased column."""
         return 0.0 - self.loadings[self.design, -1]

@@ -64,8 +64,8 @@ def summarise(
     solution: Solution,
     covariance: Covariance,
     n_dropped: int,
-    quantiles: list[float] | None,
-    level: float,
+    quantiles: list[float] | None = None,
+    level: float = 0.95,
 ) -> Summary:
     n, rank, df = solution.n, solution.rank, solution.residual_df
     model_df = rank - solution.spans_constant

@@ -1,7 +1,7 @@
 """A table that came in JSON, as columns, as records or as a matrix."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +24,10 @@ _NULL = type(None)
 class JsonTable:
     def __init__(self, columns: Mapping[str, Values], records: Records | None = None) -> None:
         self.columns, self._records = columns, records
-        self.names = [*dict.fromkeys(chain.from_iterable(records or ())), *columns]
+        keys: dict[str, Any] = {}
+        for record in records or ():
+            keys |= record
+        self.names = [*keys, *columns]
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
         # A key that no record has is a missing value, unless another key may be its misspelling.
@@ -48,7 +51,7 @@ class JsonTable:
     def values(self, name: str) -> Values:
         if self._records is not None and name not in self.columns:
             claim(memory=16 * len(self._records), work=500 * len(self._records))
-            return [record.get(name) for record in self._records]
+            return list(map(dict.get, self._records, repeat(name)))
         if not is_column(values := self.columns[name]):
             raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
         return values

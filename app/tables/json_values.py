@@ -4,6 +4,7 @@ Parsing is the main cost of a large request, and most of that is making a Python
 simdjson makes none. Whatever it declines takes the general path, which gives plain lists.
 """
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from threading import local
@@ -21,6 +22,9 @@ ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
 _EXACT_WHOLES = 2**53
 _MOST_MEMBERS = 4_000
 SMALL_BYTES = 2**18
+_HEAD_BYTES = 2**14
+
+_has_records = re.compile(rb'"data"\s*:\s*\[').search
 
 
 class _PerThread(local):
@@ -32,6 +36,9 @@ _reused = _PerThread()
 
 
 def read_whole(body: bytes) -> Any:
+    # orjson makes records faster, since it shares their keys.
+    if len(body) > _HEAD_BYTES and _has_records(body, 0, _HEAD_BYTES):
+        return _general(body)
     # A parser keeps its buffers, so only small texts share one.
     parser = _reused.parser if len(body) <= SMALL_BYTES else simdjson.Parser()
     try:
@@ -72,8 +79,6 @@ class _Reader:
     def fields(self, document: simdjson.Object) -> dict[str, Any]:
         fields = {}
         for name, value in _members(document):
-            if name == "data" and isinstance(value, simdjson.Array):
-                raise _Declined  # orjson makes records faster, since it shares their keys
             if name == "data" and isinstance(value, simdjson.Object):
                 self._others += value.keys()
                 fields[name] = {key: self._value(cells, True) for key, cells in _members(value)}

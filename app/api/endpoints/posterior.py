@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
 from app.api.endpoint import Endpoint, picture_views
@@ -50,7 +49,7 @@ class ReferencePrior(Request):
     """Names the prior."""
 
     def resolved(self, names: Sequence[str], method: Method) -> Prior:
-        return Prior(self.kind, method, np.empty(0), np.empty(0), (0, 0))
+        return Prior(self.kind, method)
 
 
 class ConjugatePrior(Request):

@@ -18,7 +18,7 @@ from app.settings import settings, variable
 
 SMALL_BYTES = 2**18
 
-_MEMORY_PER_BYTE = 4.5  # the body, the parser's copy and index, and the arrays
+_MEMORY_PER_BYTE = 4.5  # the body, what the parser holds, and the columns
 _PROMPT_BYTES_PER_SECOND = 2**20
 _EARNEST_SHARE = 1 / 16
 _GRACE_SECONDS = 1
@@ -53,10 +53,9 @@ class Upload:
         limits, buffer = settings(), io.BytesIO()
         _check_size(buffer.write(first))
         started = heard = time.monotonic()
+        tick = min(_GRACE_SECONDS, limits.stall_seconds)
         while not self.is_complete:
-            if piece := await self._next(
-                min(_GRACE_SECONDS, limits.stall_seconds), is_patient=True
-            ):
+            if piece := await self._next(tick, is_patient=True):
                 _check_size(buffer.tell() + len(piece))
                 buffer.write(piece)
                 heard = time.monotonic()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Floats
+from app.design.blocks import mean_of
 from app.design.sample import HeldRows
 from app.model.by_term import ByTerm, in_design_order
 from app.model.fitting import Fit
 from app.model.model import Model
 from app.model.plots.aspect import Choice
-from app.model.plots.section import Section, mean_of, section
+from app.model.plots.section import Section, section
 from app.model.prediction import intervals
 from app.model.simulation import Simulation
 from app.regression.solution import coordinates, departures

@@ -10,7 +10,7 @@ import numpy as np
 
 from app.arrays import Floats, Integers
 from app.budget import claim
-from app.design.blocks import design_block
+from app.design.blocks import design_block, mean_of
 from app.design.blueprint import Blueprint
 from app.design.sample import HeldRows, Sample
 from app.errors import Problem, quoted
@@ -58,10 +58,6 @@ def section(blueprint: Blueprint, rows: HeldRows, coefficients: Floats, choice: 
     claim_blocks(blueprint, rows, copies=3, per_row=4)
     response, means = np.hstack(list(over_blocks(blueprint, rows, step, 0)))
     return Section(aspect, response, means, *_traced(blueprint, rows.sample, aspect))
-
-
-def mean_of(block: Floats, coefficients: Floats) -> Floats:
-    return np.asarray(block[:, -1 - len(coefficients) : -1] @ coefficients)
 
 
 def _traced(blueprint: Blueprint, sample: Sample, aspect: Aspect) -> tuple[Trace, Floats]:

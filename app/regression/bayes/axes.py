@@ -50,7 +50,7 @@ def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Flo
     base, loadings = -whitened[:, -1], whitened[:, :-1]
     if axes is None:
         return base, loadings
-    if not (aliased := [place - solution.design.start for place in solution.aliased]):
+    if not (aliased := solution.aliased_coefficients):
         return base, loadings @ axes.rotation
     gaps = departures(solution, rows, loadings)
     total = gaps @ axes.prior_loadings[aliased]

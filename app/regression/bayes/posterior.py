@@ -24,10 +24,10 @@ _TIGHT = 1e-4
 class Prior(NamedTuple):
     kind: PriorKind
     method: Method
-    mean: Floats
-    width: Floats
+    mean: Floats = np.empty(0)
+    width: Floats = np.empty(0)
     """The coefficients' standard deviations: in units of sigma if conjugate."""
-    noise: tuple[float, float]
+    noise: tuple[float, float] = (0, 0)
     """Shape and rate of sigma² if conjugate, or else the mean and sd of log sigma."""
 
 

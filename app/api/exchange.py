@@ -1,0 +1,53 @@
+"""From a received request to its reply: fields, a validated request, a result, bytes."""
+
+from typing import Any, NamedTuple
+
+from app.api.endpoint import Endpoint
+from app.api.http import forms, media
+from app.api.http.bodies import gunzip
+from app.api.http.replies import Reply, json_reply, view_reply
+from app.api.http.validation import validate
+from app.errors import Problem
+from app.tables.json_text import read_json
+
+
+class Received(NamedTuple):
+    body: bytes
+    is_gzipped: bool
+    body_type: str
+    content_type: str
+    """The header as it came, which holds a form's boundary."""
+    query: bytes
+    answer_type: str
+
+
+def respond(endpoint: Endpoint[Any, Any], received: Received) -> Reply:
+    fields, file = _contents(endpoint, received)
+    request = validate(endpoint.request, fields)
+    outcome = endpoint.compute(request, file)
+    if (wanted := received.answer_type) == media.JSON:
+        return json_reply(endpoint.answer(request, outcome))
+    return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
+
+
+def _contents(
+    endpoint: Endpoint[Any, Any], received: Received
+) -> tuple[dict[str, Any], bytes | None]:
+    """The request's fields, wherever they were written, and its file if it has one."""
+    body = gunzip(received.body) if received.is_gzipped else received.body
+    pairs = forms.query_pairs(received.query) if received.query else []
+    fields, file = {}, None
+    if received.body_type == media.JSON:
+        if not isinstance(fields := read_json(body), dict):
+            raise Problem("invalid_request", "The body must be a JSON object.")
+    elif received.body_type == media.FORM:
+        form_pairs, file = forms.read_form(body, received.content_type)
+        pairs += form_pairs
+    else:
+        file = body
+    if pairs:
+        for name, value in forms.typed_options(pairs, endpoint.request).items():
+            if name in fields:
+                raise forms.given_twice(name)
+            fields[name] = value
+    return fields, file
