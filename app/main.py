@@ -99,7 +99,7 @@ async def _refuse(request: Request, error: Problem | HTTPException) -> Response:
     request.scope[PROBLEM_CODE] = error.code
     reply = problem_reply(error)
     return Response(
-        reply.body,
+        reply.pieces[0],
         reply.status,
         headers | {name.decode(): value.decode() for name, value in reply.headers},
     )

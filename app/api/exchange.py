@@ -21,12 +21,12 @@ class Received(NamedTuple):
     answer_type: str
 
 
-def respond(endpoint: Endpoint[Any, Any], received: Received) -> Reply:
+def respond(endpoint: Endpoint[Any, Any], received: Received, may_be_long: bool) -> Reply:
     fields, file = _contents(endpoint, received)
     request = validate(endpoint.request, fields)
     outcome = endpoint.compute(request, file)
     if (wanted := received.answer_type) == media.JSON:
-        return json_reply(endpoint.answer(request, outcome))
+        return json_reply(endpoint.answer(request, outcome), may_be_long)
     return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
 
 

@@ -52,10 +52,11 @@ class ComputeRoute(APIRoute):
                 scope[PROBLEM_CODE], reply = problem.code, problem_reply(problem)
                 ticket.release()
             await send(reply.start())
-            if upload.is_complete and len(reply.body) <= _PIECE_BYTES:
-                await send({"type": "http.response.body", "body": reply.body})
+            body, *more = reply.pieces
+            if upload.is_complete and not more and len(body) <= _PIECE_BYTES:
+                await send({"type": "http.response.body", "body": body})
             else:
-                await _send_in_pieces(reply.body, send, upload)
+                await _send_in_pieces(reply.pieces, send, upload)
         except ClientLeft:
             pass
         finally:
@@ -80,12 +81,12 @@ class ComputeRoute(APIRoute):
         is_light = given == media.JSON and wanted in (media.JSON, media.TEXT) and not zipped
         if is_light and len(body) <= SMALL_BYTES:
             try:
-                return compute(respond, endpoint, received, budget=Inline())
+                return compute(respond, endpoint, received, False, budget=Inline())
             except TooLargeForInline:
                 pass
 
         def job(budget: Budget) -> Reply:
-            return compute(respond, endpoint, received, budget=budget)
+            return compute(respond, endpoint, received, True, budget=budget)
 
         return await ticket.run(job, len(body), receive)
 
@@ -106,13 +107,15 @@ class DirectDispatch:
         return route.app(scope, receive, send)
 
 
-async def _send_in_pieces(body: bytes, send: Send, upload: Upload) -> None:
+async def _send_in_pieces(pieces: list[bytes], send: Send, upload: Upload) -> None:
     """A long answer stays under the request's share until the client has read it."""
     try:
-        for start in range(0, len(body), _PIECE_BYTES):
-            async with asyncio.timeout(4 * settings().stall_seconds):
-                piece = body[start : start + _PIECE_BYTES]
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        for piece in pieces:
+            for start in range(0, len(piece), _PIECE_BYTES):
+                body = piece[start : start + _PIECE_BYTES]
+                async with asyncio.timeout(4 * settings().stall_seconds):
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
+                await asyncio.sleep(0)  # a quick reader never makes the sending wait
     except TimeoutError:
         raise ClientLeft from None
     await upload.drain()

@@ -83,7 +83,7 @@ def _report(
 ) -> bytes:
     from app.api.endpoints.fit import FitRequest, answer, as_text
     from app.api.http.forms import typed_options
-    from app.api.http.replies import to_json
+    from app.api.http.json_writing import to_json
     from app.api.http.validation import validate
     from app.batch.executors import executor_for
     from app.batch.fitting import fit_files

@@ -15,7 +15,7 @@ from app.settings import settings
 
 T = TypeVar("T")
 
-_BYTES_PER_VALUE = 70  # as an array, and then as text
+_BYTES_PER_VALUE = 50  # as an array, and then as text
 
 Step = Callable[[Floats, Weighting, Sample], T]
 

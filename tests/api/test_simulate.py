@@ -99,6 +99,14 @@ def test_a_model_is_simulated_with_its_frozen_transforms(api):
     assert api.call("/simulate", model=fit["model"], data=new)["sigma"] == fit["summary"]["sigma"]
 
 
+@pytest.mark.parametrize(("n", "replicates"), [(70_000, 2), (100, 2_000)])
+def test_a_long_answer_arrives_whole(api, n, replicates):
+    x = np.arange(2.0 * n).reshape(n, 2)
+    result = api.call("/simulate", X=x, coefficients=[1, 2, 3], sigma=0, replicates=replicates)
+    assert result["dataset"]["X"] == x.tolist()
+    assert result["replicates"] == [(1 + x @ [2, 3]).tolist()] * replicates
+
+
 def test_a_model_of_the_mean_needs_only_a_number_of_rows(api):
     assert api.call("/simulate", formula="y ~ 1", n=3, coefficients=[4], sigma=0)["dataset"][
         "data"

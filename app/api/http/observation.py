@@ -67,7 +67,7 @@ class Observer:
                     )
                 )
                 await observed_send(reply.start())
-                await send({"type": "http.response.body", "body": reply.body})
+                await send({"type": "http.response.body", "body": reply.pieces[0]})
         seconds, limits = time.perf_counter() - started, settings()
         path = scope["route"].path if "route" in scope else "other"
         _series(path, status).observe(seconds)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import orjson
 from pydantic import Field
 from starlette.types import Message
 
 from app.api.fields.base import Answer
+from app.api.http.json_writing import json_pieces, to_json
 from app.api.http.media import JSON, PROBLEM, SVG
 from app.errors import Notice, Problem
 
@@ -49,22 +48,17 @@ class ProblemDocument(Answer):
 
 
 class Reply(NamedTuple):
-    body: bytes
+    pieces: list[bytes]
     headers: list[Header]
     status: int = 200
 
     def start(self) -> Message:
-        headers = [*self.headers, (b"content-length", b"%d" % len(self.body))]
+        headers = [*self.headers, (b"content-length", b"%d" % sum(map(len, self.pieces)))]
         return {"type": "http.response.start", "status": self.status, "headers": headers}
 
 
-def to_json(answer: Answer) -> bytes:
-    """Straight from the arrays. NaN is written as null."""
-    return orjson.dumps(answer, _plain, orjson.OPT_SERIALIZE_NUMPY)
-
-
-def json_reply(answer: Answer) -> Reply:
-    return Reply(to_json(answer), [_JSON_HEADER])
+def json_reply(answer: Answer, may_be_long: bool) -> Reply:
+    return Reply(json_pieces(answer) if may_be_long else [to_json(answer)], [_JSON_HEADER])
 
 
 def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:
@@ -79,7 +73,7 @@ def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:
                 b"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
             )
         )
-    return Reply(body, headers)
+    return Reply([body], headers)
 
 
 def problem_reply(problem: Problem) -> Reply:
@@ -97,12 +91,5 @@ def problem_reply(problem: Problem) -> Reply:
         else:
             document.detail = document.detail[: len(document.detail) * 3 // 4] + "…"
     return Reply(
-        body, [(b"content-type", PROBLEM.encode()), *_STATUS_HEADERS.get(status, [])], status
+        [body], [(b"content-type", PROBLEM.encode()), *_STATUS_HEADERS.get(status, [])], status
     )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
-    sent = value.model_fields_set
-    return {name: field for name, field in vars(value).items() if name in sent}

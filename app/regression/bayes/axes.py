@@ -14,6 +14,8 @@ from app.arrays import Floats
 from app.budget import claim
 from app.regression.solution import Solution, coordinates, departures
 
+_EVEN_ENOUGH = 1e-5
+
 
 class Axes(NamedTuple):
     rotation: Floats
@@ -76,9 +78,12 @@ def log_sigma_bounds(solution: Solution, axes: Axes) -> tuple[float, float]:
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """U, s and V, with small singular values kept accurate beside huge ones.
 
-    Offsets and wide priors scale rows and columns very unequally. Sorting the rows and pivoting
-    the columns first preserves what a plain SVD would round away (Drmač's dgesvdq does the same).
+    Offsets and wide priors scale rows and columns very unequally. Then sorting the rows and
+    pivoting the columns keeps what a plain SVD would round away (Drmač's dgesvdq does the same).
     """
+    left, values, right = np.linalg.svd(matrix)
+    if values[-1] > _EVEN_ENOUGH * values[0]:
+        return left, values, right.T
     order = np.argsort(-np.abs(matrix).max(axis=1))
     left, factor, pivots = qr(matrix[order], pivoting=True, check_finite=False)
     right, values, turn = svd(factor.T, lapack_driver="gesvd", check_finite=False)
