@@ -62,7 +62,8 @@ class Upload:
             now = time.monotonic()
             if now - heard >= limits.stall_seconds or now - started > limits.deadline_seconds:
                 raise self._timed_out("deadline_seconds" if piece else "stall_seconds")
-            await ticket.reserve(share := self._share(buffer.tell(), now - started))
+            if (share := int(self._share(buffer.tell(), now - started))) != ticket.memory:
+                await ticket.reserve(share)
             if share > self._stated > max(len(buffer.getbuffer()), LARGE_BYTES):
                 buffer = enlarged(buffer, self._stated)
             queued = time.monotonic() - now  # the sender is not to blame for that

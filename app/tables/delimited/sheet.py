@@ -70,13 +70,14 @@ class DelimitedSheet(NamedTuple):
         has_commas = self.conventions.has_decimal_commas
         if has_commas and text.holds(b"."):
             return {}  # polars would take 1.234 for a fraction
-        found = {}
+        # Looking for a mark slows the parse by more than this search does.
+        found, usual_mark = {}, "NA" if text.holds(b"N") else ""
         for place, wish in wishes.items():
             cells = set(self.dialect.sampled(place)[:_TRIED_CELLS]) - {""}
             marks = cells & MISSING_MARKS
             figures = (cell.replace(",", ".") if has_commas else cell for cell in cells - marks)
             if wish.kind in (None, "numeric") and all(map(is_plain_number, figures)):
-                found[place] = min(marks, default="NA")
+                found[place] = min(marks, default=usual_mark)
         return found
 
 
@@ -132,7 +133,7 @@ def _columns(
         separator=separator,
         skip_lines=lines_above + len(guard),
         schema=schema | dict.fromkeys(_SPARE_FIELDS, pl.String),
-        null_values={str(place): mark for place, mark in numeric.items()} or None,
+        null_values={str(place): mark for place, mark in numeric.items() if mark} or None,
         decimal_comma=decimal_comma,
         truncate_ragged_lines=True,
         missing_columns="insert",
