@@ -15,7 +15,7 @@ def fit(
     arguments: Annotated[
         list[str],
         Argument(
-            metavar="FORMULA FILE...",
+            metavar="FORMULA FILE",
             help="A formula, then CSV or Parquet files. With --like, files alone.",
         ),
     ],
