@@ -1,12 +1,10 @@
 PYTHON ?= python3
-HOST ?= 127.0.0.1
-PORT ?= 8000
 BIN := .venv/bin
 
 .PHONY: run test lint format docs bench lock
 
 run: .venv/.run
-	@exec $(BIN)/leastwise serve --host $(HOST) --port $(PORT)
+	@exec $(BIN)/leastwise serve $(if $(PORT),--port $(PORT))
 
 test: lint
 	$(BIN)/pytest

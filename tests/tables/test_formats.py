@@ -174,11 +174,9 @@ def test_csv_keeps_a_formula_as_text(api):
 def test_plain_json_does_not_load_polars():
     script = """
 import sys
-import app.main
-from app.api.endpoints.fit import ENDPOINT
-from app.api.route import respond
-body = b'{"formula": "y ~ g", "data": {"y": [1, 2, 4], "g": ["a", "b", "a"]}}'
-respond(ENDPOINT, body, False, "application/json", "", b"", "application/json")
+from tests.service import Client, in_process
+with in_process() as url, Client(url) as client:
+    client.fit("y ~ g", {"y": [1, 2, 4], "g": ["a", "b", "a"]})
 assert "polars" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
