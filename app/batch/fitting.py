@@ -58,9 +58,7 @@ def _prepare(
         for name, wish in reading.wishes.items()
     }
     reader = Reader(wishes, kinds, specification.roles, specification.drop_missing)
-    terms = reading.terms[0]
-    names = terms.response_names + terms.predictor_names
-    used = {name: kinds[name] for name in names if name in kinds}
+    used = {name: kinds[name] for name in reading.terms[0].column_names if name in kinds}
     return train(specification, reading, used, FileRows(parts, reader, executor))
 
 

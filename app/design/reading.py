@@ -36,7 +36,7 @@ def plan_reading(
     expanded = [expand(formula, _dot(formula, sheet, special)) for formula in formulas]
     wishes: dict[str, Wish] = {}
     for terms in expanded:
-        wishes |= dict.fromkeys(terms.response_names[len(drawn) :] + terms.predictor_names, _ANY)
+        wishes |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
     if PI in wishes and PI not in sheet.names:
         del wishes[PI]
     if levels or not all(terms.is_plain for terms in expanded):
@@ -66,8 +66,7 @@ def with_roles(wishes: dict[str, Wish], roles: Roles) -> dict[str, Wish]:
 
 def kinds_of(terms: Terms, table: Table) -> dict[str, Kind]:
     columns = table.columns
-    names = terms.response_names + terms.predictor_names
-    return {name: columns[name].kind for name in names if name in columns}
+    return {name: columns[name].kind for name in terms.column_names if name in columns}
 
 
 def _dot(formula: Formula, sheet: Sheet, special: Sequence[str]) -> tuple[str, ...]:

@@ -53,6 +53,10 @@ class Terms:
     def response_names(self) -> tuple[str, ...]:
         return _distinct(names_in(self.response))
 
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        return self.response_names + self.predictor_names
+
     @property
     def drawn_name(self) -> str:
         """The column that a simulation fills: the first that the response names."""

@@ -68,7 +68,7 @@ def thaw_design(text: bytes) -> Blueprint:
         expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
         check_variable(variable)
     terms = Terms(design.formula, response, variables, design.terms, design.intercept)
-    names = {*terms.response_names, *terms.predictor_names}
+    names = set(terms.column_names)
     expect(names - {PI} <= design.kinds.keys() <= names, "its columns and their kinds differ")
     expect(any(name in design.kinds for name in terms.response_names), "it has no response")
     expect(design.ones not in names, "its column of ones is a predictor too")

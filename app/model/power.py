@@ -52,6 +52,7 @@ class Power(NamedTuple):
     n: int
     rank: int
     replicates: int
+    seed: int
     notices: list[Notice]
 
 
@@ -91,7 +92,7 @@ def find_power(
     ]
     terms = list(map(_term, names, figures[1:].T.tolist()))
     notices = scenario.notices + _notices(design, terms, replicates)
-    return Power(terms, figures[0], n, solution.rank, replicates, notices)
+    return Power(terms, figures[0], n, solution.rank, replicates, seed, notices)
 
 
 def _check_truth(scenario: Scenario) -> None:

@@ -27,6 +27,7 @@ class Simulation(NamedTuple):
     """The dataset's response and then each replicate, as rows, on the scale of its column."""
     coefficients: Floats
     sigma: float
+    seed: int
     notices: list[Notice]
 
 
@@ -62,7 +63,7 @@ def simulate(scenario: Scenario, replicates: int, seed: int, generated: int) -> 
     responses = invert(terms.response, terms.drawn_name, drawn, rows.sample, blueprint.learned)
     notices = scenario.notices + (aliasing_notices(model) if model and not model.posterior else [])
     mean, responses = rows.scattered(truth.mean), rows.scattered(responses)
-    return Simulation(scenario, mean, responses, truth.coefficients, truth.sigma, notices)
+    return Simulation(scenario, mean, responses, truth.coefficients, truth.sigma, seed, notices)
 
 
 def _fixed(scenario: Scenario) -> _Parameters:

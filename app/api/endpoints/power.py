@@ -1,6 +1,6 @@
 """POST /power"""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from pydantic import Field
 
@@ -8,7 +8,6 @@ from app.api.endpoint import Endpoint, picture_views
 from app.api.fields.base import Answer, Level, UsedSeed, Warnings, Whole
 from app.api.fields.pictures import TermPictureRequest
 from app.api.fields.scenario import ScenarioRequest
-from app.errors import Notice
 from app.model.power import Power, TermPower, find_power
 from app.reports.pictures.chart import Chart
 from app.reports.pictures.terms import power_chart
@@ -37,36 +36,29 @@ class PowerAnswer(Answer):
     warnings: Warnings
 
 
-class Planned(NamedTuple):
-    power: Power
-    seed: int
-
-    @property
-    def notices(self) -> list[Notice]:
-        return self.power.notices
-
-
-def compute(request: PowerRequest, file: bytes | None) -> Planned:
+def compute(request: PowerRequest, file: bytes | None) -> Power:
     """Gives each coefficient's exact power, and the number of rows that reaches a target.
 
     It also draws many responses and refits them, which shows how the estimates vary.
     """
     scenario, seed, generated = request.setting(file)
-    power = find_power(
+    return find_power(
         scenario, request.replicates, request.level, request.target_power, seed, generated
     )
-    return Planned(power, seed)
 
 
-def answer(_: PowerRequest, result: Planned) -> PowerAnswer:
-    power, seed = result
+def answer(_: PowerRequest, power: Power) -> PowerAnswer:
     return PowerAnswer(
-        terms=power.terms, n=power.n, replicates=power.replicates, seed=seed, warnings=power.notices
+        terms=power.terms,
+        n=power.n,
+        replicates=power.replicates,
+        seed=power.seed,
+        warnings=power.notices,
     )
 
 
-def _chart(request: PowerRequest, result: Planned) -> Chart:
-    return power_chart(result.power, request.terms, request.level, request.target_power)
+def _chart(request: PowerRequest, power: Power) -> Chart:
+    return power_chart(power, request.terms, request.level, request.target_power)
 
 
 ENDPOINT = Endpoint(

@@ -1,6 +1,6 @@
 """POST /simulate"""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -8,8 +8,8 @@ from app.api.endpoint import Endpoint, picture_views, table_views
 from app.api.fields.arrays import ColumnLists, NumberList, NumberRows
 from app.api.fields.base import Answer, UsedSeed, Warnings, Whole
 from app.api.fields.pictures import PredictorPictureRequest
+from app.api.fields.rows import role_column
 from app.api.fields.scenario import ScenarioRequest
-from app.errors import Notice
 from app.model.dataset import dataset_columns
 from app.model.simulation import Simulation, simulate
 from app.reports.pictures.chart import Chart
@@ -62,41 +62,31 @@ class SimulateAnswer(Answer):
     warnings: Warnings
 
 
-class Simulated(NamedTuple):
-    simulation: Simulation
-    seed: int
-
-    @property
-    def notices(self) -> list[Notice]:
-        return self.simulation.notices
-
-
-def compute(request: SimulateRequest, file: bytes | None) -> Simulated:
+def compute(request: SimulateRequest, file: bytes | None) -> Simulation:
     """Draws `y = X b + Normal(error_mean, sigma)`, from stated parameters or from a model.
 
     A column of `data` may be a generator. With a model from `/posterior`, the parameters are
     drawn afresh for each replicate. The answer's `dataset` goes into `/fit` unchanged.
     """
     scenario, seed, generated = request.setting(file)
-    return Simulated(simulate(scenario, request.replicates, seed, generated), seed)
+    return simulate(scenario, request.replicates, seed, generated)
 
 
-def answer(request: SimulateRequest, result: Simulated) -> SimulateAnswer:
-    simulation = result.simulation
+def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
     names = simulation.scenario.blueprint.names
     return SimulateAnswer(
-        dataset=Dataset(**_dataset(request, result)),
+        dataset=Dataset(**_dataset(request, simulation)),
         mean=simulation.mean,
         coefficients=dict(zip(names, simulation.coefficients.tolist(), strict=True)),
         sigma=simulation.sigma,
-        seed=result.seed,
+        seed=simulation.seed,
         warnings=simulation.notices,
         **({"replicates": simulation.responses[1:]} if request.replicates else {}),
     )
 
 
-def _dataset(request: SimulateRequest, result: Simulated) -> dict[str, Any]:
-    blueprint = result.simulation.scenario.blueprint
+def _dataset(request: SimulateRequest, simulation: Simulation) -> dict[str, Any]:
+    blueprint = simulation.scenario.blueprint
     terms = blueprint.terms
     fields: dict[str, Any] = {} if request.weights is None else {"weights": request.weights}
     if (
@@ -107,23 +97,23 @@ def _dataset(request: SimulateRequest, result: Simulated) -> dict[str, Any]:
         names = list(blueprint.matrix_names)
         return fields | {
             "X": request.X.values,
-            "y": result.simulation.responses[0],
+            "y": simulation.responses[0],
             "names": names,
             "intercept": terms.intercept,
         }
     if levels := blueprint.stated_levels:
         fields["levels"] = levels
     if not isinstance(request.weights, str | None):
-        fields["weights"] = "(weights)"
-    return fields | {"formula": terms.text, "data": _columns(request, result)}
+        fields["weights"] = role_column("weights")
+    return fields | {"formula": terms.text, "data": _columns(request, simulation)}
 
 
-def _columns(_: SimulateRequest, result: Simulated) -> dict[str, Values]:
-    return dataset_columns(result.simulation)
+def _columns(_: SimulateRequest, simulation: Simulation) -> dict[str, Values]:
+    return dataset_columns(simulation)
 
 
-def _chart(request: SimulateRequest, result: Simulated) -> Chart:
-    return simulation_chart(result.simulation, request.choice(), result.seed)
+def _chart(request: SimulateRequest, simulation: Simulation) -> Chart:
+    return simulation_chart(simulation, request.choice())
 
 
 ENDPOINT = Endpoint(

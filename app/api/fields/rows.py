@@ -164,6 +164,10 @@ class DesignRequest(LevelsRequest, RowsRequest):
         return source, Specification(design, names, self.given_levels(), drop_missing)
 
 
+def role_column(role: str) -> str:
+    return f"({role})"
+
+
 def split_roles(roles: RoleFields) -> tuple[Roles, dict[str, Values]]:
     """A role that came as a list becomes a column of its own."""
     names: dict[str, str] = {}
@@ -174,6 +178,6 @@ def split_roles(roles: RoleFields) -> tuple[Roles, dict[str, Values]]:
                 raise Problem("bad_option", f"`{role}` must name a column, but is {quoted(value)}.")
             names[role] = value
         elif value is not None:
-            names[role] = f"({role})"
+            names[role] = role_column(role)
             lists[names[role]] = value
     return Roles(**names), lists

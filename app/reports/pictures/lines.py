@@ -70,12 +70,12 @@ def fit_chart(fit: Fit, choice: Choice, lines: Sequence[ByTerm], segments: bool)
     return Chart(terms.text, notes, keys, [panel], bands.group_keys(aspect))
 
 
-def simulation_chart(simulation: Simulation, choice: Choice, seed: int) -> Chart:
+def simulation_chart(simulation: Simulation, choice: Choice) -> Chart:
     cut, means = true_line(simulation, choice)
     scenario, aspect = simulation.scenario, cut.aspect
     shift = f", error mean {number(scenario.error_mean)}" if scenario.error_mean else ""
     drawn = f"{counted(len(cut.response), 'row')} drawn with σ = {number(simulation.sigma)}"  # noqa: RUF001
-    notes = [f"{drawn}{shift} and seed {seed}.", *_adjustment_notes(aspect)]
+    notes = [f"{drawn}{shift} and seed {simulation.seed}.", *_adjustment_notes(aspect)]
     is_posterior = scenario.model is not None and scenario.model.posterior is not None
     key = line_key("Posterior mean" if is_posterior else "True mean", _MEAN._replace(colour=BLACK))
     marks = [
