@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 
-from app.settings import settings, variable
+from .settings import settings, variable
 
 _LONGEST_QUOTE = 80
 

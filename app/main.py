@@ -9,9 +9,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from app import __version__, logs
-from app.api.endpoint import Endpoint
-from app.api.endpoints import (
+from . import __version__, logs
+from .api.endpoint import Endpoint
+from .api.endpoints import (
     columns,
     compare,
     fit,
@@ -23,14 +23,14 @@ from app.api.endpoints import (
     simulate,
     ttest,
 )
-from app.api.http.observation import PROBLEM_CODE, Observer
-from app.api.http.replies import problem_reply
-from app.api.openapi import build_openapi
-from app.api.pages import add_pages
-from app.api.route import ComputeRoute, DirectDispatch
-from app.api.service import add_service_routes
-from app.errors import Problem
-from app.settings import settings
+from .api.http.observation import PROBLEM_CODE, Observer
+from .api.http.replies import problem_reply
+from .api.openapi import build_openapi
+from .api.pages import add_pages
+from .api.route import ComputeRoute, DirectDispatch
+from .api.service import add_service_routes
+from .errors import Problem
+from .settings import settings
 
 ENDPOINTS: list[Endpoint[Any, Any]] = [
     module.ENDPOINT

@@ -7,8 +7,8 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
-from app.budget import checkpoint
-from app.settings import settings
+from .budget import checkpoint
+from .settings import settings
 
 A = TypeVar("A")
 T = TypeVar("T")

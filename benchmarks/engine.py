@@ -6,7 +6,7 @@ import timeit
 
 
 def leastwise():
-    from app.api.endpoints.fit import FitRequest, compute
+    from leastwise.api.endpoints.fit import FitRequest, compute
 
     return lambda arrays: compute(FitRequest(**arrays), None)
 

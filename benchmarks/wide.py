@@ -12,7 +12,6 @@ import orjson
 import pandas as pd
 import polars as pl
 
-from app.api.http.media import FILE_TYPES
 from benchmarks import data
 from benchmarks.harness import (
     call,
@@ -27,6 +26,7 @@ from benchmarks.harness import (
     race,
     throughput_race,
 )
+from leastwise.api.http.media import FILE_TYPES
 from tests.service import LEASTWISE
 
 CSV, _, XLSX, PARQUET, _, ARROW = FILE_TYPES

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from app.settings import settings
+from leastwise.settings import settings
 from tests.service import Client, in_process, running_server
 
 hypothesis_settings.register_profile(

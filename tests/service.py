@@ -90,7 +90,7 @@ def is_up(url):
 def in_process():
     port = free_port()
     config = uvicorn.Config(
-        "app.main:app", port=port, log_config=None, ws="none", timeout_keep_alive=600
+        "leastwise.main:app", port=port, log_config=None, ws="none", timeout_keep_alive=600
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, daemon=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from app.api.fields.base import Answer, Request
-from app.api.fields.pictures import PictureRequest
-from app.api.fields.rows import FileRequest
-from app.api.http.media import ARROW_STREAM, CSV, JSON, PNG, SVG
-from app.errors import Notice
-from app.reports.pictures.chart import Chart
+from ..errors import Notice
+from ..reports.pictures.chart import Chart
+from .fields.base import Answer, Request
+from .fields.pictures import PictureRequest
+from .fields.rows import FileRequest
+from .http.media import ARROW_STREAM, CSV, JSON, PNG, SVG
 
 
 class Outcome(Protocol):
@@ -48,12 +48,12 @@ class Endpoint(Generic[R, O]):
 
 def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[R, O]]:
     def as_csv(request: R, outcome: O) -> bytes:
-        from app.reports import tabular  # loads polars
+        from ..reports import tabular  # loads polars
 
         return tabular.as_csv(columns(request, outcome))
 
     def as_arrow(request: R, outcome: O) -> bytes:
-        from app.reports import tabular
+        from ..reports import tabular
 
         return tabular.as_arrow(columns(request, outcome))
 
@@ -62,7 +62,7 @@ def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[
 
 def picture_views(chart: Callable[[P, O], Chart]) -> dict[str, View[P, O]]:
     def draw(form: Literal["svg", "png"], request: P, outcome: O) -> bytes:
-        from app.reports.pictures.layout import render  # loads matplotlib
+        from ..reports.pictures.layout import render  # loads matplotlib
 
         return render(chart(request, outcome), request.width, form)
 

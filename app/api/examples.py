@@ -3,9 +3,9 @@
 from functools import cache
 from typing import Any
 
-from app.api.endpoints import fit
-from app.model.arithmetic import compute
-from app.model.codec import encode
+from ..model.arithmetic import compute
+from ..model.codec import encode
+from .endpoints import fit
 
 Example = dict[str, Any]
 

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from app.api.endpoint import Endpoint
-from app.api.http import forms, media
-from app.api.http.bodies import gunzip
-from app.api.http.replies import Reply, json_reply, view_reply
-from app.api.http.validation import validate
-from app.errors import Problem
-from app.tables.json_text import read_json
+from ..errors import Problem
+from ..tables.json_text import read_json
+from .endpoint import Endpoint
+from .http import forms, media
+from .http.bodies import gunzip
+from .http.replies import Reply, json_reply, view_reply
+from .http.validation import validate
 
 
 class Received(NamedTuple):

@@ -9,13 +9,13 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from app.api import examples
-from app.api.endpoint import Endpoint
-from app.api.fields.rows import FileRequest
-from app.api.http import media
-from app.api.http.forms import option_shapes
-from app.api.http.replies import ProblemDocument
-from app.settings import settings
+from ..settings import settings
+from . import examples
+from .endpoint import Endpoint
+from .fields.rows import FileRequest
+from .http import media
+from .http.forms import option_shapes
+from .http.replies import ProblemDocument
 
 Schema = dict[str, Any]
 

@@ -8,18 +8,18 @@ from typing import Any, get_type_hints
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.api.endpoint import Endpoint
-from app.api.exchange import Received, respond
-from app.api.http import media
-from app.api.http.access import check_key
-from app.api.http.admission import ClientLeft, Inline, Ticket, TooLargeForInline
-from app.api.http.bodies import SMALL_BYTES, Upload, is_gzipped
-from app.api.http.observation import PROBLEM_CODE
-from app.api.http.replies import Reply, problem_reply
-from app.budget import Budget
-from app.errors import Problem
-from app.model.arithmetic import compute
-from app.settings import settings
+from ..budget import Budget
+from ..errors import Problem
+from ..model.arithmetic import compute
+from ..settings import settings
+from .endpoint import Endpoint
+from .exchange import Received, respond
+from .http import media
+from .http.access import check_key
+from .http.admission import ClientLeft, Inline, Ticket, TooLargeForInline
+from .http.bodies import SMALL_BYTES, Upload, is_gzipped
+from .http.observation import PROBLEM_CODE
+from .http.replies import Reply, problem_reply
 
 _PIECE_BYTES = 2**22
 

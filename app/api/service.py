@@ -6,11 +6,11 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import PlainTextResponse
 
-from app import __version__
-from app.api.fields.base import Answer, Warnings
-from app.api.http.access import check_key
-from app.api.http.observation import metrics_text
-from app.api.openapi import problem_responses
+from .. import __version__
+from .fields.base import Answer, Warnings
+from .http.access import check_key
+from .http.observation import metrics_text
+from .openapi import problem_responses
 
 
 class Health(Answer):

@@ -11,9 +11,9 @@ from uuid import uuid4
 
 import distributed
 
-from app.batch.file_rows import Executor
-from app.batch.parts import Part
-from app.errors import Problem, printable
+from ..errors import Problem, printable
+from .file_rows import Executor
+from .parts import Part
 
 _CONNECT_SECONDS = 10
 _TASKS_PER_THREAD = 4

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
-from app.batch.file_rows import Executor
-from app.batch.parts import Part
-from app.errors import Problem
+from ..errors import Problem
+from .file_rows import Executor
+from .parts import Part
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def executor_for(scheduler: str | None) -> Iterator[Executor]:
             if find_spec("distributed") is None:
                 detail = "--scheduler needs the extra leastwise[dask]."
                 raise Problem("no_dask", f"{detail} In a clone, run: pip install '.[dask]'")
-            from app.batch.cluster import on_cluster
+            from .cluster import on_cluster
 
             executor = stack.enter_context(on_cluster(scheduler))
         yield stack.enter_context(_with_progress(executor)) if sys.stderr.isatty() else executor

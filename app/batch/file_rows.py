@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from app.batch.parts import Part
-from app.design.sample import Omissions, Roles, Sample, complete_rows
-from app.errors import Notice, Problem, printable, quoted
-from app.model.arithmetic import compute
-from app.tables.table import Kind, Wish
+from ..design.frame import ModelFrame, Omissions, Roles, complete_rows
+from ..errors import Notice, Problem, printable, quoted
+from ..model.arithmetic import compute
+from ..tables.table import ColumnSpec, Kind
+from .parts import Part
 
 T = TypeVar("T")
 
@@ -21,16 +21,16 @@ Executor = Callable[[Callable[[Part], Any], Sequence[Part]], Iterable[Any]]
 class Reader(NamedTuple):
     """How each part becomes rows. It is sent to wherever the part is read."""
 
-    wishes: Mapping[str, Wish]
+    specs: Mapping[str, ColumnSpec]
     kinds: Mapping[str, Kind]
     roles: Roles
     drop_missing: bool
 
     def apply(
-        self, step: Callable[[Sample], T], width: int, part: Part
+        self, step: Callable[[ModelFrame], T], width: int, part: Part
     ) -> tuple[list[T], Omissions]:
         with naming(part.path):
-            table = part.sheet().read(self.wishes)
+            table = part.sheet().read(self.specs)
             for name, column in table.columns.items():
                 if column.kind != self.kinds[name] and not (missing := column.missing()).all():
                     place = table.locate(int(missing.argmin()))
@@ -50,7 +50,7 @@ class FileRows:
         self._parts, self._reader, self._executor = parts, reader, executor
         self.omissions = Omissions()
 
-    def map(self, step: Callable[[Sample], T], width: int) -> Iterator[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterator[T]:
         n_dropped, lacking, notices = 0, set[str](), list[Notice]()
         job = partial(compute, partial(self._reader.apply, step, width))
         for results, omitted in self._executor(job, self._parts):
@@ -58,7 +58,7 @@ class FileRows:
             lacking.update(omitted.columns)
             notices += omitted.notices
             yield from results
-        columns = tuple(name for name in self._reader.wishes if name in lacking)
+        columns = tuple(name for name in self._reader.specs if name in lacking)
         self.omissions = Omissions(n_dropped, columns, tuple(notices))
 
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from app.batch.file_rows import Executor, FileRows, Reader, naming
-from app.batch.parts import LocalFile, Part
-from app.errors import Problem
-from app.model.fitting import Fit, FitOptions, fit
-from app.model.training import Specification, Training, plan, train
-from app.tables.conventions import Conventions, DateOrder, Decimal
-from app.tables.table import Kind, Wish
+from ..errors import Problem
+from ..model.fitting import Fit, FitOptions, fit
+from ..model.training import Specification, Training, plan, train
+from ..tables.conventions import Conventions, DateOrder, Decimal
+from ..tables.table import ColumnSpec, Kind
+from .file_rows import Executor, FileRows, Reader, naming
+from .parts import LocalFile, Part
 
 _SETTLEMENTS: dict[str, list[dict[str, Any]]] = {
     "/decimal": [{"decimal": mark} for mark in get_args(Decimal)],
@@ -50,27 +50,27 @@ def _prepare(
     parts: list[Part] = []
     for file in files:
         with naming(file.path):
-            parts += file.parts(list(reading.wishes))
-    kinds = _first_kinds(parts, reading.wishes)
+            parts += file.parts(list(reading.specs))
+    kinds = _first_kinds(parts, reading.specs)
     # Text is left for each part to judge, so that numbers after a few stray words are noticed.
-    wishes = {
-        name: wish if kinds[name] == "category" else wish._replace(kind=kinds[name])
-        for name, wish in reading.wishes.items()
+    specs = {
+        name: spec if kinds[name] == "category" else spec._replace(kind=kinds[name])
+        for name, spec in reading.specs.items()
     }
-    reader = Reader(wishes, kinds, specification.roles, specification.drop_missing)
+    reader = Reader(specs, kinds, specification.roles, specification.drop_missing)
     used = {name: kinds[name] for name in reading.terms[0].column_names if name in kinds}
     return train(specification, reading, used, FileRows(parts, reader, executor))
 
 
-def _first_kinds(parts: Sequence[Part], wishes: Mapping[str, Wish]) -> dict[str, Kind]:
+def _first_kinds(parts: Sequence[Part], specs: Mapping[str, ColumnSpec]) -> dict[str, Kind]:
     """Each column's kind in the first part that has a value for it."""
-    kinds = {name: wish.kind for name, wish in wishes.items() if wish.kind is not None}
+    kinds = {name: spec.kind for name, spec in specs.items() if spec.kind is not None}
     for part in parts:
-        if not (unknown := {name: wish for name, wish in wishes.items() if name not in kinds}):
+        if not (unknown := {name: spec for name, spec in specs.items() if name not in kinds}):
             break
         with naming(part.path):
             columns = part.sheet().read(unknown).columns
         kinds |= {
             name: column.kind for name, column in columns.items() if not column.missing().all()
         }
-    return {name: kinds.get(name, "numeric") for name in wishes}
+    return {name: kinds.get(name, "numeric") for name in specs}

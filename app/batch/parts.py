@@ -8,18 +8,18 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from app.arrays import count_byte
-from app.errors import Problem
-from app.parallel import spans
-from app.tables.columnar import scan_parquet
-from app.tables.conventions import Conventions
-from app.tables.delimited.dialect import SEPARATORS, as_utf8
-from app.tables.delimited.quoting import end_of_rows
-from app.tables.delimited.sheet import DelimitedSheet, open_delimited
-from app.tables.files import File, is_delimited, is_parquet
-from app.tables.footprints import MALFORMED, parquet
-from app.tables.guards import unreadable_as
-from app.tables.table import Sheet
+from ..arrays import count_byte
+from ..errors import Problem
+from ..parallel import spans
+from ..tables.columnar import scan_parquet
+from ..tables.conventions import Conventions
+from ..tables.delimited.dialect import SEPARATORS, as_utf8
+from ..tables.delimited.quoting import end_of_rows
+from ..tables.delimited.sheet import DelimitedSheet, open_delimited
+from ..tables.files import File, is_delimited, is_parquet
+from ..tables.footprints import MALFORMED, parquet
+from ..tables.guards import unreadable_as
+from ..tables.table import Sheet
 
 PART_BYTES = 2**22
 PART_ROWS = 2**17

@@ -2,8 +2,8 @@
 
 import typer
 
-from app.cli.fit import fit
-from app.cli.serve import serve
+from .fit import fit
+from .serve import serve
 
 main = typer.Typer(
     help="Linear models, as a service or on local files.",

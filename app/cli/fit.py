@@ -51,8 +51,8 @@ def fit(
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, or 'local'.")] = None,
 ) -> None:
     """Fit a model to local files of any size, with no server."""
-    from app.errors import Problem
-    from app.model.arithmetic import compute
+    from ..errors import Problem
+    from ..model.arithmetic import compute
 
     options = {
         name: value for name, value in context.params.items() if name not in _NOT_FIT_OPTIONS
@@ -81,13 +81,13 @@ def _with_flags(detail: str) -> str:
 def _report(
     options: dict[str, Any], paths: list[Path], as_json: bool, scheduler: str | None
 ) -> bytes:
-    from app.api.endpoints.fit import FitRequest, answer, as_text
-    from app.api.http.forms import typed_options
-    from app.api.http.json_writing import to_json
-    from app.api.http.validation import validate
-    from app.batch.executors import executor_for
-    from app.batch.fitting import fit_files
-    from app.errors import Problem
+    from ..api.endpoints.fit import FitRequest, answer, as_text
+    from ..api.http.forms import typed_options
+    from ..api.http.json_writing import to_json
+    from ..api.http.validation import validate
+    from ..batch.executors import executor_for
+    from ..batch.fitting import fit_files
+    from ..errors import Problem
 
     if not paths:
         raise Problem("bad_form", "Name one or more files after the formula.")

@@ -19,8 +19,8 @@ def serve(
     """Run the service. Other settings come from LEASTWISE_* variables."""
     import uvicorn
 
-    from app.logs import CONFIGURATION
-    from app.settings import settings
+    from ..logs import CONFIGURATION
+    from ..settings import settings
 
     chosen = settings()
     workers = workers or chosen.workers
@@ -29,7 +29,7 @@ def serve(
             folder = stack.enter_context(TemporaryDirectory(prefix="leastwise-metrics-"))
             os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
         uvicorn.run(
-            "app.main:app",
+            "leastwise.main:app",
             host=host or chosen.host,
             port=chosen.port if port is None else port,
             workers=workers,

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design import polynomials
-from app.design.evaluation import Learned, numeric
-from app.design.sample import Sample
-from app.errors import Problem, quoted
-from app.formula.syntax import Call, Chain, Name, Node, Signed
-from app.formula.variables import is_comparison, names_in, unwrapped
+from ..arrays import Floats
+from ..errors import Problem, quoted
+from ..formula.syntax import Call, Chain, Name, Node, Signed
+from ..formula.variables import is_comparison, names_in, unwrapped
+from . import polynomials
+from .evaluation import Learned, numeric
+from .frame import ModelFrame
 
 _INVERSES: dict[str, Callable[[Floats], Floats]] = {
     "log": np.exp,
@@ -22,7 +22,9 @@ _INVERSES: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-def invert(response: Node, name: str, values: Floats, sample: Sample, learned: Learned) -> Floats:
+def invert(
+    response: Node, name: str, values: Floats, frame: ModelFrame, learned: Learned
+) -> Floats:
     """The values of column `name` at which the response takes `values` (rows on the last axis)."""
     if names_in(response).count(name) != 1:
         raise _no_inverse(response)
@@ -33,7 +35,7 @@ def invert(response: Node, name: str, values: Floats, sample: Sample, learned: L
             case Signed():
                 values = -values if node.sign == "-" else values
             case Chain() if not is_comparison(node):
-                values = _undo_chain(node, inner, values, sample, learned)
+                values = _undo_chain(node, inner, values, frame, learned)
             case Call(function=function) if function in _INVERSES:
                 values = _INVERSES[function](values)
             case Call(function="center" | "scale") if node.text in learned:
@@ -46,15 +48,15 @@ def invert(response: Node, name: str, values: Floats, sample: Sample, learned: L
     if not (finite := np.isfinite(values)).all():
         row = int(np.nonzero(~finite)[-1][0])
         detail = f"No finite {quoted(name)} gives the {quoted(response.text)} that was drawn"
-        raise Problem("out_of_domain", f"{detail} for {sample.place(row)}. Change the parameters.")
+        raise Problem("out_of_domain", f"{detail} for {frame.place(row)}. Change the parameters.")
     return values
 
 
 def _undo_chain(
-    chain: Chain, inner: Node, values: Floats, sample: Sample, learned: Learned
+    chain: Chain, inner: Node, values: Floats, frame: ModelFrame, learned: Learned
 ) -> Floats:
     def known(node: Node) -> Floats:
-        return numeric(node, sample, learned)
+        return numeric(node, frame, learned)
 
     if chain.operators == ("^",):
         base, exponent = chain.children

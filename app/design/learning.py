@@ -1,22 +1,22 @@
-"""Learns a blueprint from the rows to be fitted: the transforms' constants and the levels."""
+"""Learns a design from the rows to be fitted: the transforms' constants and the levels."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from app.budget import claim
-from app.design import polynomials
-from app.design.blueprint import Blueprint, Levels, assemble, source_column
-from app.design.evaluation import Learned, categories, is_categorical, numeric
-from app.design.polynomials import Constants
-from app.design.sample import Rows, Sample
-from app.errors import Notice, Problem, enforce_limit, listing, quoted
-from app.formula.syntax import Call, Node, label
-from app.formula.terms import Terms
-from app.formula.variables import is_call, polynomial
-from app.tables.labels import case_twins, sorted_levels
-from app.tables.table import Kind
+from ..budget import claim
+from ..errors import Notice, Problem, enforce_limit, listing, quoted
+from ..formula.syntax import Call, Node, label
+from ..formula.terms import Terms
+from ..formula.variables import is_call, polynomial
+from ..tables.labels import case_twins, sorted_levels
+from ..tables.table import Kind
+from . import polynomials
+from .design import Design, Levels, assemble, source_column
+from .evaluation import Learned, categories, is_categorical, numeric
+from .frame import ModelFrame, Rows
+from .polynomials import Constants
 
 _SURVEY_WIDTH = 4
 
@@ -27,7 +27,7 @@ def learn(
     given: Mapping[str, Levels],
     rows: Rows,
     ones: str | None = None,
-) -> tuple[Blueprint, list[Notice]]:
+) -> tuple[Design, list[Notice]]:
     learned: dict[str, Constants] = {}
     for call in terms.learning_calls:
         learned[call.text] = _constants(call, rows, learned)
@@ -72,10 +72,10 @@ def _constants(call: Call, rows: Rows, learned: Learned) -> Constants:
     return known
 
 
-def _sums(call: Call, learned: Learned, known: Constants, sample: Sample) -> Sequence[float]:
-    claim(work=50 * len(sample.positions) * (len(known) + len(call.text)))
-    values = numeric(call.children[0], sample, learned)
-    return list(polynomials.next_sums(values, sample.frequencies, known))
+def _sums(call: Call, learned: Learned, known: Constants, frame: ModelFrame) -> Sequence[float]:
+    claim(work=50 * len(frame.positions) * (len(known) + len(call.text)))
+    values = numeric(call.children[0], frame, learned)
+    return list(polynomials.next_sums(values, frame.frequencies, known))
 
 
 def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice]) -> Levels:
@@ -98,8 +98,8 @@ def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice])
     return levels
 
 
-def _labels(variable: Node, learned: Learned, sample: Sample) -> tuple[list[str], bool]:
-    claim(work=50 * len(sample.positions) * len(variable.text))
-    column = categories(variable, sample, learned)
+def _labels(variable: Node, learned: Learned, frame: ModelFrame) -> tuple[list[str], bool]:
+    claim(work=50 * len(frame.positions) * len(variable.text))
+    column = categories(variable, frame, learned)
     present = np.bincount(column.codes).nonzero()[0]
-    return [column.labels[code] for code in present.tolist()], sample.from_file
+    return [column.labels[code] for code in present.tolist()], frame.from_file

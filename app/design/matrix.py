@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Mask
-from app.cache import cached
-from app.design.blueprint import Blueprint
-from app.errors import Problem, counted, enforce_limit, listing, quoted
-from app.formula.terms import Terms, plain_terms
+from ..arrays import Floats, Mask
+from ..cache import cached
+from ..errors import Problem, counted, enforce_limit, listing, quoted
+from ..formula.terms import Terms, plain_terms
+from .design import Design
 
 
 class MatrixDesign(NamedTuple):
@@ -36,13 +36,13 @@ def matrix_design(matrix: Floats, names: Sequence[str] | None, intercept: bool) 
     return MatrixDesign(plain_terms(response, names, intercept), names, None)
 
 
-def matrix_names(matrix: Floats, blueprint: Blueprint) -> tuple[str, ...]:
-    """What the columns of new rows stand for, once they are seen to suit the blueprint."""
-    names = blueprint.matrix_names
+def matrix_names(matrix: Floats, design: Design) -> tuple[str, ...]:
+    """What the columns of new rows stand for, once they are seen to suit the design."""
+    names = design.matrix_names
     if matrix.shape[1] != len(names):
         detail = f"X has {counted(matrix.shape[1], 'column')}, but the model takes {len(names)}:"
         raise Problem("wrong_width", f"{detail} {listing(names)}. One row is written [[1, 2]].")
-    if blueprint.ones is not None and (wrong := _not_one(matrix)).any():
+    if design.ones is not None and (wrong := _not_one(matrix)).any():
         detail = (
             f"The first column of X is the intercept, but is not 1 on row {wrong.argmax() + 1}."
         )

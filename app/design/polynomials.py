@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from app.arrays import Floats
+from ..arrays import Floats
 
 Constants = tuple[float, ...]
 

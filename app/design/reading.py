@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from app.design.blueprint import Blueprint, Levels, source_column
-from app.design.sample import Roles
-from app.errors import unknown_name
-from app.formula.terms import Formula, Terms, expand
-from app.formula.variables import FACTORS, PI, is_call, names_in, unwrapped
-from app.tables.table import Kind, Sheet, Source, Table, Wish
+from ..errors import unknown_name
+from ..formula.terms import Formula, Terms, expand
+from ..formula.variables import FACTORS, PI, is_call, names_in, unwrapped
+from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
+from .design import Design, Levels, source_column
+from .frame import Roles
 
-_ANY, _NUMERIC, _LABELS = Wish(), Wish("numeric"), Wish("category")
+_ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
 
 
 class Reading(NamedTuple):
     sheet: Sheet
     terms: Sequence[Terms]
-    wishes: dict[str, Wish]
+    specs: dict[str, ColumnSpec]
 
 
 def plan_reading(
@@ -34,34 +34,32 @@ def plan_reading(
     needed = [name for name in mentioned if name not in constants and name not in drawn] + special
     sheet = source.open(needed, [PI, *drawn, *levels])
     expanded = [expand(formula, _dot(formula, sheet, special)) for formula in formulas]
-    wishes: dict[str, Wish] = {}
+    specs: dict[str, ColumnSpec] = {}
     for terms in expanded:
-        wishes |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
-    if PI in wishes and PI not in sheet.names:
-        del wishes[PI]
+        specs |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
+    if PI in specs and PI not in sheet.names:
+        del specs[PI]
     if levels or not all(terms.is_plain for terms in expanded):
         _check_levels(levels, sheet, expanded)
-        labelled = wishes.keys() - _used_as_values(expanded, levels)
-        wishes |= {
-            name: Wish("category" if name in labelled else None, levels.get(name, ()))
-            for name in wishes
+        labelled = specs.keys() - _used_as_values(expanded, levels)
+        specs |= {
+            name: ColumnSpec("category" if name in labelled else None, levels.get(name, ()))
+            for name in specs
         }
-    return Reading(sheet, expanded, with_roles(wishes, roles))
+    return Reading(sheet, expanded, with_roles(specs, roles))
 
 
-def replay_reading(
-    source: Source, blueprint: Blueprint, roles: Roles, with_response: bool
-) -> Reading:
+def replay_reading(source: Source, design: Design, roles: Roles, with_response: bool) -> Reading:
     """For more rows of a design that is already frozen."""
-    wishes = with_roles(blueprint.wishes if with_response else blueprint.input_wishes, roles)
-    return Reading(source.open(list(wishes), blueprint.response_inputs), [blueprint.terms], wishes)
+    specs = with_roles(design.specs if with_response else design.input_specs, roles)
+    return Reading(source.open(list(specs), design.response_inputs), [design.terms], specs)
 
 
-def with_roles(wishes: dict[str, Wish], roles: Roles) -> dict[str, Wish]:
+def with_roles(specs: dict[str, ColumnSpec], roles: Roles) -> dict[str, ColumnSpec]:
     if not any(roles):
-        return wishes
-    wished = zip(roles, (_NUMERIC, _NUMERIC, _LABELS), strict=True)
-    return wishes | {name: wish for name, wish in wished if name is not None and name not in wishes}
+        return specs
+    wanted = zip(roles, (_NUMERIC, _NUMERIC, _LABELS), strict=True)
+    return specs | {name: spec for name, spec in wanted if name is not None and name not in specs}
 
 
 def kinds_of(terms: Terms, table: Table) -> dict[str, Kind]:

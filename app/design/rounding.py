@@ -8,43 +8,40 @@ from collections.abc import Callable
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design.blocks import design_block
-from app.design.blueprint import Blueprint
-from app.design.evaluation import OPERATORS, Learned, function_of, numeric
-from app.design.sample import Sample
-from app.formula.syntax import Call, Chain, Node, Number, Signed
-from app.formula.variables import is_comparison, unwrapped
+from ..arrays import Floats
+from ..formula.syntax import Call, Chain, Node, Number, Signed
+from ..formula.variables import is_comparison, unwrapped
+from .blocks import design_block
+from .design import Design
+from .evaluation import OPERATORS, Learned, function_of, numeric
+from .frame import ModelFrame
 
 Traced = tuple[Floats, Floats]
 """Values, and a bound on the error of each."""
 
 
-def inherited_errors(blueprint: Blueprint, sample: Sample, rounding: float) -> Floats:
+def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floats:
     """A block of errors, if each value that is not whole is off by `rounding` of its size."""
-    tracer = _Tracer(sample, blueprint.learned, rounding)
-    traced = {call.text: tracer.trace(call) for call in blueprint.transforms}
+    tracer = _Tracer(frame, design.learned, rounding)
+    traced = {call.text: tracer.trace(call) for call in design.transforms}
     exact, nudged = (
         design_block(
-            blueprint,
-            sample,
+            design,
+            frame,
             False,
-            {
-                text: _rows(values + side * error, sample)
-                for text, (values, error) in traced.items()
-            },
+            {text: _rows(values + side * error, frame) for text, (values, error) in traced.items()},
         )
         for side in (0, 1)
     )
     errors = nudged - exact
-    if (response := blueprint.terms.response.text) in traced:
+    if (response := design.terms.response.text) in traced:
         errors[:, -1] = traced[response][1]
     return errors
 
 
 class _Tracer:
-    def __init__(self, sample: Sample, learned: Learned, rounding: float) -> None:
-        self._sample, self._learned, self._rounding = sample, learned, rounding
+    def __init__(self, frame: ModelFrame, learned: Learned, rounding: float) -> None:
+        self._frame, self._learned, self._rounding = frame, learned, rounding
 
     def trace(self, variable: Node) -> Traced:
         match node := unwrapped(variable):
@@ -55,14 +52,14 @@ class _Tracer:
                 return -values if sign == "-" else values, error
             case Call():
                 values, error = self.trace(node.children[0])
-                column = np.broadcast_to(values, len(self._sample.positions))
+                column = np.broadcast_to(values, len(self._frame.positions))
                 return self._through(function_of(node, self._learned), (column, error))
             case Chain() if not is_comparison(node):
                 traced = self.trace(node.children[0])
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     traced = self._through(OPERATORS[operator], traced, self.trace(child))
                 return traced
-        values = numeric(node, self._sample, self._learned)
+        values = numeric(node, self._frame, self._learned)
         return values, self._own(values)
 
     def _through(self, function: Callable[..., Floats], *operands: Traced) -> Traced:
@@ -79,5 +76,5 @@ class _Tracer:
         return np.where((size % 1 > 0) | (size >= 2**53), size * self._rounding, 0)
 
 
-def _rows(values: Floats, sample: Sample) -> Floats:
-    return np.atleast_2d(values) * np.ones(len(sample.positions))
+def _rows(values: Floats, frame: ModelFrame) -> Floats:
+    return np.atleast_2d(values) * np.ones(len(frame.positions))

@@ -3,11 +3,11 @@
 from functools import reduce
 from operator import or_
 
-from app.budget import claim
-from app.errors import Problem, enforce_limit, quoted
-from app.formula import syntax
-from app.formula.syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed
-from app.formula.variables import is_comparison
+from ..budget import claim
+from ..errors import Problem, enforce_limit, quoted
+from . import syntax
+from .syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed
+from .variables import is_comparison
 
 MAX_INTERACTION = 20
 _MAX_PRODUCTS = 2_000_000

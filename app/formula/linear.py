@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import Problem, unknown_name
-from app.formula.parser import parse
-from app.formula.syntax import Chain, Group, Indexed, Misplaced, Node, Number, Signed, label
-from app.formula.variables import is_comparison
+from ..arrays import Floats
+from ..budget import claim
+from ..errors import Problem, unknown_name
+from .parser import parse
+from .syntax import Chain, Group, Indexed, Misplaced, Node, Number, Signed, label
+from .variables import is_comparison
 
 
 class Interval(NamedTuple):

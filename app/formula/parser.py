@@ -7,10 +7,10 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-from app.budget import claim
-from app.errors import enforce_limit, quoted
-from app.formula import syntax
-from app.formula.syntax import Chain, Misplaced, Node
+from ..budget import claim
+from ..errors import enforce_limit, quoted
+from . import syntax
+from .syntax import Chain, Misplaced, Node
 
 _GRAMMAR = rf"""
 ?start: comparison | comparison TILDE comparison -> chain

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from app.errors import Problem, printable
+from ..errors import Problem, printable
 
 BARE_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]|\.))[\w.]*"
 

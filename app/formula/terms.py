@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 
-from app.cache import cached
-from app.errors import Problem, quoted
-from app.formula import syntax
-from app.formula.expansion import Expansion, members
-from app.formula.parser import parse
-from app.formula.syntax import Call, Chain, Dot, Misplaced, Name, Node
-from app.formula.variables import (
+from ..cache import cached
+from ..errors import Problem, quoted
+from . import syntax
+from .expansion import Expansion, members
+from .parser import parse
+from .syntax import Call, Chain, Dot, Misplaced, Name, Node
+from .variables import (
     PI,
     check_variable,
     is_call,

@@ -2,8 +2,8 @@
 
 from typing import TypeGuard
 
-from app.errors import quoted
-from app.formula.syntax import (
+from ..errors import quoted
+from .syntax import (
     Call,
     Chain,
     Dot,

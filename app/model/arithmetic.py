@@ -6,8 +6,8 @@ from typing import TypeVar, TypeVarTuple
 
 import numpy as np
 
-from app.budget import Budget, current_budget
-from app.errors import OutOfRange, Problem
+from ..budget import Budget, current_budget
+from ..errors import OutOfRange, Problem
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from app.arrays import Floats
-from app.errors import Problem, counted, listing, unknown_name
+from ..arrays import Floats
+from ..errors import Problem, counted, listing, unknown_name
 
 ByTerm = float | Sequence[float] | Mapping[str, float]
 

@@ -7,14 +7,14 @@ import zlib
 import orjson
 from pydantic import TypeAdapter
 
-from app.budget import claim
-from app.cache import cached
-from app.design.blueprint import Blueprint
-from app.errors import Problem
-from app.formula.syntax import Misplaced
-from app.model.frozen_design import Inconsistent, expect, freeze_design, thaw_design
-from app.model.frozen_fit import Contents, freeze_fit, thaw_fit
-from app.model.model import Model
+from ..budget import claim
+from ..cache import cached
+from ..design.design import Design
+from ..errors import Problem
+from ..formula.syntax import Misplaced
+from .frozen_design import Inconsistent, expect, freeze_design, thaw_design
+from .frozen_fit import Contents, freeze_fit, thaw_fit
+from .model import Model
 
 VERSION = 1
 
@@ -25,14 +25,14 @@ _CONTENTS = TypeAdapter(Contents)
 
 def encode(model: Model) -> str:
     contents, numbers = freeze_fit(model)
-    body = _head(model.blueprint, contents) + _text(numbers)
+    body = _head(model.design, contents) + _text(numbers)
     return (b"%b.%08x" % (body, zlib.crc32(body))).decode()
 
 
 def _weigh(model: Model) -> int:
     squares = 16 if model.posterior or model.solution.refinement else 9
     grid = 0 if model.posterior is None else 3 * model.posterior.means.nbytes
-    return 5_000 + 2 * model.blueprint.size + squares * model.triangle.factor.nbytes + grid
+    return 5_000 + 2 * model.design.size + squares * model.triangle.factor.nbytes + grid
 
 
 @cached(_weigh)
@@ -40,11 +40,11 @@ def decode(string: str) -> Model:
     claim(memory=16 * len(string), work=20 * len(string))
     body = _verified(string)
     try:
-        prefix, design, contents, numbers = body.split(b".")
+        prefix, head, contents, numbers = body.split(b".")
         expect(prefix == _PREFIX, "no release has its format")
-        blueprint = thaw_design(_bytes(design))
-        expect(len(design) + len(contents) < blueprint.size, "it is padded")
-        return thaw_fit(blueprint, _CONTENTS.validate_json(_bytes(contents)), _bytes(numbers))
+        design = thaw_design(_bytes(head))
+        expect(len(head) + len(contents) < design.size, "it is padded")
+        return thaw_fit(design, _CONTENTS.validate_json(_bytes(contents)), _bytes(numbers))
     except (ValueError, Misplaced, ArithmeticError) as error:
         fault = error if isinstance(error, Inconsistent) else "a part is malformed"
         raise Problem("bad_model", f"The model is inconsistent: {fault}. Fit it again.") from None
@@ -64,9 +64,9 @@ def _verified(string: str) -> bytes:
     return body
 
 
-@cached(lambda head: 1_000 * len(head))  # an entry keeps its blueprint alive
-def _head(blueprint: Blueprint, contents: Contents) -> bytes:
-    parts = freeze_design(blueprint), orjson.dumps(contents._asdict())
+@cached(lambda head: 1_000 * len(head))  # an entry keeps its design alive
+def _head(design: Design, contents: Contents) -> bytes:
+    parts = freeze_design(design), orjson.dumps(contents._asdict())
     return b".".join([_PREFIX, *map(_text, parts), b""])
 
 

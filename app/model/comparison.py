@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from app.budget import claim
-from app.design.blueprint import Levels
-from app.design.learning import learn
-from app.design.reading import kinds_of, plan_reading
-from app.design.sample import HeldRows, Roles, complete_rows
-from app.errors import Notice, Problem, quoted
-from app.formula.terms import read_formula
-from app.model.estimation import estimate
-from app.model.model import Model
-from app.model.nesting import are_nested
-from app.model.notices import aliasing_notices, noise_notices, omission_notices
-from app.model.training import Training
-from app.regression.bayes.factors import log_bayes_factor
-from app.regression.solution import Solution
-from app.regression.summary import f_tail, summarise
-from app.tables.table import Source
+from ..budget import claim
+from ..design.design import Levels
+from ..design.frame import HeldRows, Roles, complete_rows
+from ..design.learning import learn
+from ..design.reading import kinds_of, plan_reading
+from ..errors import Notice, Problem, quoted
+from ..formula.terms import read_formula
+from ..numerics.bayes.factors import log_bayes_factor
+from ..numerics.solution import Solution
+from ..numerics.summary import f_tail, summarise
+from ..tables.table import Source
+from .estimation import estimate
+from .model import Model
+from .nesting import are_nested
+from .notices import aliasing_notices, noise_notices, omission_notices
+from .training import Training
 
 
 @dataclass
@@ -69,13 +69,13 @@ def compare(
         raise Problem(
             "different_responses", f"Models of different responses do not compare: {responses}."
         )
-    sheet, expanded, wishes = plan_reading(source, formulas, roles, levels)
-    table = sheet.read(wishes)
+    sheet, expanded, specs = plan_reading(source, formulas, roles, levels)
+    table = sheet.read(specs)
     rows = complete_rows(table, roles, drop_missing)
     notices, models = omission_notices(rows.omissions), []
     for number, terms in enumerate(expanded, 1):
-        blueprint, own = learn(terms, kinds_of(terms, table), levels, rows)
-        models.append(model := estimate(Training(blueprint, rows, roles.weights is not None, [])))
+        design, own = learn(terms, kinds_of(terms, table), levels, rows)
+        models.append(model := estimate(Training(design, rows, roles.weights is not None, [])))
         own += aliasing_notices(model) + noise_notices(model)
         notices += [Notice(notice.code, f"Model {number}: {notice.message}") for notice in own]
     largest = min((model.solution for model in models), key=lambda solution: solution.residual_df)

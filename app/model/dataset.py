@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from app.model.simulation import Simulation
-from app.tables.json_table import JsonTable, Values, is_column
-from app.tables.plain import plain_values
+from ..tables.json_table import JsonTable, Values, is_column
+from ..tables.plain import plain_values
+from .simulation import Simulation
 
 
 def dataset_columns(simulation: Simulation) -> dict[str, Values]:
-    blueprint, sheet, table = simulation.scenario[:3]
+    design, sheet, table = simulation.scenario[:3]
     if isinstance(sheet, JsonTable):
         # A column that the model does not use, such as an id, stays with its rows.
         columns = {name: sheet.values(name) for name in table.columns}
@@ -17,7 +17,7 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
         } | columns
     else:
         columns = {name: plain_values(column) for name, column in table.columns.items()}
-    return columns | {blueprint.terms.drawn_name: simulation.responses[0]}
+    return columns | {design.terms.drawn_name: simulation.responses[0]}
 
 
 def _is_flat(values: Values, n: int) -> bool:

@@ -7,23 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design.blocks import input_values
-from app.design.blueprint import Blueprint
-from app.design.learning import no_rows
-from app.design.rounding import inherited_errors
-from app.design.sample import Sample
-from app.errors import OutOfRange, Problem, counted, quoted
-from app.model.model import Model
-from app.model.passes import claim_blocks, over_blocks
-from app.model.training import Training
-from app.parallel import block_rows
-from app.regression import covariance as covariances
-from app.regression.covariance import Covariance, Estimator
-from app.regression.rank import INPUT_ROUNDING
-from app.regression.refinement import loses_digits, rebase, refine
-from app.regression.solution import Solution, solve, whiten, with_refinement
-from app.regression.triangle import Triangle, Weighting, lengths, merge, reduce_rows, scaled_rows
+from ..arrays import Floats
+from ..design.blocks import input_values
+from ..design.design import Design
+from ..design.frame import ModelFrame
+from ..design.learning import no_rows
+from ..design.rounding import inherited_errors
+from ..errors import OutOfRange, Problem, counted, quoted
+from ..numerics import covariance as covariances
+from ..numerics.covariance import Covariance, Estimator
+from ..numerics.rank import INPUT_ROUNDING
+from ..numerics.refinement import loses_digits, rebase, refine
+from ..numerics.solution import Solution, solve, whiten, with_refinement
+from ..numerics.triangle import Triangle, Weighting, lengths, merge, reduce_rows, scaled_rows
+from ..parallel import block_rows
+from .model import Model
+from .passes import claim_blocks, over_blocks
+from .training import Training
 
 _TRACED_ROWS = 200
 _RSS_RANGE = (1e-300, 1e300)
@@ -43,21 +43,21 @@ def estimate(
     with_response: bool = True,
 ) -> Model:
     """Without the response, the model describes the design alone."""
-    blueprint, rows = training.blueprint, training.rows
-    claim_blocks(blueprint, rows, copies=3, per_row=2)
-    reductions = over_blocks(blueprint, rows, partial(_reduce, blueprint), 1, with_response)
-    reduction = combine(reductions, blueprint.width)
+    design, rows = training.design, training.rows
+    claim_blocks(design, rows, copies=3, per_row=2)
+    reductions = over_blocks(design, rows, partial(_reduce, design), 1, with_response)
+    reduction = combine(reductions, design.width)
     if reduction is None:
         raise no_rows(rows)
     triangle, ranges = reduction
-    if triangle.n < len(blueprint.names) and not training.is_shard:
+    if triangle.n < len(design.names) and not training.is_shard:
         raise _too_few_rows(training, triangle.n)
-    solution = checked(solve(triangle, blueprint.terms.intercept))
+    solution = checked(solve(triangle, design.terms.intercept))
     if with_response and loses_digits(solution, triangle):
-        claim_blocks(blueprint, rows, copies=14, per_row=0)
+        claim_blocks(design, rows, copies=14, per_row=0)
         response_centre = triangle.centre.item(-1)
         parts = over_blocks(
-            blueprint,
+            design,
             rows,
             lambda block, weighting, _: rebase(solution, response_centre, block, weighting),
             8,
@@ -67,7 +67,7 @@ def estimate(
     if estimator != "classical":
         covariance = _robust(training, solution, covariance, lags)
     return Model(
-        blueprint,
+        design,
         triangle,
         ranges,
         rows.omissions.n_dropped,
@@ -96,20 +96,20 @@ def checked(solution: Solution) -> Solution:
     return solution
 
 
-def _reduce(blueprint: Blueprint, block: Floats, weighting: Weighting, sample: Sample) -> Reduction:
-    values = input_values(blueprint, sample, block)
+def _reduce(design: Design, block: Floats, weighting: Weighting, frame: ModelFrame) -> Reduction:
+    values = input_values(design, frame, block)
     ranges = np.array((np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)))
     triangle = reduce_rows(block, weighting)
-    if blueprint.transforms:
-        triangle = triangle._replace(inherited=_inherited(blueprint, sample, triangle))
+    if design.transforms:
+        triangle = triangle._replace(inherited=_inherited(design, frame, triangle))
     return Reduction(triangle, ranges)
 
 
-def _inherited(blueprint: Blueprint, sample: Sample, triangle: Triangle) -> Floats:
+def _inherited(design: Design, frame: ModelFrame, triangle: Triangle) -> Floats:
     """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
-    few = sample.take(slice(None, None, 1 + len(sample.positions) // _TRACED_ROWS))
+    few = frame.take(slice(None, None, 1 + len(frame.positions) // _TRACED_ROWS))
     mass = Weighting(few.precision, few.frequencies).mass()
-    errors = scaled_rows(inherited_errors(blueprint, few, INPUT_ROUNDING), mass)
+    errors = scaled_rows(inherited_errors(design, few, INPUT_ROUNDING), mass)
     traced_mass = len(errors) if mass is None else float(mass.sum())
     return lengths(errors) * (abs(triangle.factor.item(0)) / math.sqrt(traced_mass))
 
@@ -124,18 +124,20 @@ def _robust(training: Training, solution: Solution, plain: Covariance, lags: int
     if estimator == "HAC" and lags >= solution.n:
         raise Problem("bad_option", f"`lags` is {lags}, but must be below the {solution.n} rows.")
     has_scores = solution.rank and not solution.is_perfect
-    each_block = partial(over_blocks, training.blueprint, training.rows, products=3)
+    each_block = partial(over_blocks, training.design, training.rows, products=3)
 
-    def scores(block: Floats, weighting: Weighting, _: Sample) -> Floats:
+    def scores(block: Floats, weighting: Weighting, _: ModelFrame) -> Floats:
         return covariances.row_scores(whiten(solution, block), weighting)
 
-    def by_cluster(block: Floats, weighting: Weighting, sample: Sample) -> covariances.ClusterSums:
-        assert sample.cluster is not None
+    def by_cluster(
+        block: Floats, weighting: Weighting, frame: ModelFrame
+    ) -> covariances.ClusterSums:
+        assert frame.cluster is not None
         return covariances.cluster_sums(
-            scores(block, weighting, sample), sample.cluster.labels, sample.cluster.codes
+            scores(block, weighting, frame), frame.cluster.labels, frame.cluster.codes
         )
 
-    def by_row(block: Floats, weighting: Weighting, _: Sample) -> covariances.Scores:
+    def by_row(block: Floats, weighting: Weighting, _: ModelFrame) -> covariances.Scores:
         return covariances.heteroskedastic_scores(estimator, whiten(solution, block), weighting)
 
     if estimator == "cluster" and solution.rank:
@@ -152,10 +154,10 @@ def _robust(training: Training, solution: Solution, plain: Covariance, lags: int
 
 
 def _too_few_rows(training: Training, n: int) -> Problem:
-    blueprint, dropped = training.blueprint, training.rows.omissions.n_dropped
-    detail = f"There are {len(blueprint.names)} design columns but only {counted(n, 'row')}"
+    design, dropped = training.design, training.rows.omissions.n_dropped
+    detail = f"There are {len(design.names)} design columns but only {counted(n, 'row')}"
     detail += f", after dropping {dropped:,} with a missing value." if dropped else "."
-    widest = max(blueprint.layout, key=lambda term: len(term.places))
+    widest = max(design.layout, key=lambda term: len(term.places))
     if len(widest.places) > 1:
         detail += f" The term {quoted(widest.label)} alone makes {len(widest.places)} columns."
     return Problem("too_few_rows", f"{detail} Add rows or remove terms.")

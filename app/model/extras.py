@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.design.sample import HeldRows, Sample
-from app.errors import Notice, OutOfRange
-from app.model.influence import row_measures
-from app.model.model import Model
-from app.model.passes import over_blocks
-from app.model.training import Training
-from app.regression import anova, diagnostics
-from app.regression.covariance import covariance_matrix
-from app.regression.diagnostics import ChiSquaredTest
-from app.regression.influence import MEASURES
-from app.regression.summary import f_tail
-from app.regression.triangle import Weighting
+from ..arrays import Floats
+from ..budget import claim
+from ..design.frame import HeldRows, ModelFrame
+from ..errors import Notice, OutOfRange
+from ..numerics import anova, diagnostics
+from ..numerics.covariance import covariance_matrix
+from ..numerics.diagnostics import ChiSquaredTest
+from ..numerics.influence import MEASURES
+from ..numerics.summary import f_tail
+from ..numerics.triangle import Weighting
+from .influence import row_measures
+from .model import Model
+from .passes import over_blocks
+from .training import Training
 
 Extras = dict[str, Any]
 """By the name under which `include` asks for each."""
@@ -68,7 +68,7 @@ def collect(
     """Adds to `notices` the reason for anything that is null."""
     found: Extras = {}
     if "vcov" in include:
-        claim(memory=60 * model.blueprint.width**2)
+        claim(memory=60 * model.design.width**2)
         found["vcov"] = covariance_matrix(model.solution, model.covariance)
         if np.isinf(found["vcov"]).any():
             raise OutOfRange("The coefficients' variances")
@@ -93,7 +93,7 @@ def _rows(
             "A row of leverage 1, or without which the fit is perfect, has no scaled residual."
         )
         notices.append(Notice("undefined_influence", message))
-    if len(training.rows.sample.positions) < training.rows.n_input and not model.n_dropped:
+    if len(training.rows.frame.positions) < training.rows.n_input and not model.n_dropped:
         notices.append(Notice("zero_weight", "A row of weight 0 is not fitted, so it has nulls."))
     return dict(zip(MEASURES, training.rows.scattered(measures), strict=True))
 
@@ -102,7 +102,7 @@ def _anova(model: Model, anova_type: int, notices: list[Notice]) -> list[AnovaRo
     solution, covariance = model.solution, model.covariance
     table = []
     parts = _contributions(model, anova_type)
-    for term, (df, sum_sq, chi_squared) in zip(model.blueprint.layout, parts, strict=True):
+    for term, (df, sum_sq, chi_squared) in zip(model.design.layout, parts, strict=True):
         if math.isinf(sum_sq):
             raise OutOfRange("The terms' sums of squares")
         statistic = chi_squared / (df or math.nan)
@@ -119,11 +119,11 @@ def _anova(model: Model, anova_type: int, notices: list[Notice]) -> list[AnovaRo
 
 def _contributions(model: Model, anova_type: int) -> list[anova.Contribution]:
     fitted = model.triangle, model.solution, model.covariance
-    places = [term.places for term in model.blueprint.layout]
+    places = [term.places for term in model.design.layout]
     if anova_type == 1:
         return [anova.after_earlier(*fitted, own) for own in places]
     claim(work=300 * len(places) ** 2)
-    variables = list(map(frozenset, model.blueprint.terms.terms))
+    variables = list(map(frozenset, model.design.terms.terms))
     relatives = [
         [
             place
@@ -138,9 +138,9 @@ def _contributions(model: Model, anova_type: int) -> list[anova.Contribution]:
 
 def _diagnostics(model: Model, training: Training | None, notices: list[Notice]) -> Diagnostics:
     solution = model.solution
-    claim(work=10 * model.blueprint.width**3)
+    claim(work=10 * model.design.width**3)
     inflation, condition_number = diagnostics.collinearity(model.triangle, solution)
-    vif = dict(zip(model.blueprint.names[solution.intercept :], inflation.tolist(), strict=True))
+    vif = dict(zip(model.design.names[solution.intercept :], inflation.tolist(), strict=True))
     if math.isnan(condition_number) or np.isnan(inflation).sum() > len(solution.aliased):
         message = (
             "Collinearity is null without predictors, or for one that the rest and a constant fix."
@@ -151,10 +151,10 @@ def _diagnostics(model: Model, training: Training | None, notices: list[Notice])
     if training is None or solution.is_perfect:
         return Diagnostics(None, None, None, vif, condition_number)
 
-    def step(block: Floats, weighting: Weighting, _: Sample) -> diagnostics.ResidualSums:
+    def step(block: Floats, weighting: Weighting, _: ModelFrame) -> diagnostics.ResidualSums:
         return diagnostics.residual_sums(solution, block, weighting)
 
-    sums = diagnostics.joined(over_blocks(model.blueprint, training.rows, step, 1))
+    sums = diagnostics.joined(over_blocks(model.design, training.rows, step, 1))
     variance, normality = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
     if np.isnan(np.array([variance.p_value, normality.p_value], float)).any():
         message = "A test of the residuals is null: it needs predictors and residuals that vary."

@@ -5,20 +5,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from app.arrays import Floats
-from app.design.sample import HeldRows, Omissions, Sample
-from app.errors import Notice, OutOfRange, Problem
-from app.model import extras
-from app.model.estimation import estimate
-from app.model.model import Model
-from app.model.notices import aliasing_notices, noise_notices, omission_notices, robust_notices
-from app.model.passes import over_blocks
-from app.model.training import Training
-from app.regression.covariance import Estimator, standard_errors
-from app.regression.solution import residuals
-from app.regression.student import t_test
-from app.regression.summary import Summary, five_numbers, summarise
-from app.regression.triangle import Weighting
+from ..arrays import Floats
+from ..design.frame import HeldRows, ModelFrame, Omissions
+from ..errors import Notice, OutOfRange, Problem
+from ..numerics.covariance import Estimator, standard_errors
+from ..numerics.solution import residuals
+from ..numerics.student import t_test
+from ..numerics.summary import Summary, five_numbers, summarise
+from ..numerics.triangle import Weighting
+from . import extras
+from .estimation import estimate
+from .model import Model
+from .notices import aliasing_notices, noise_notices, omission_notices, robust_notices
+from .passes import over_blocks
+from .training import Training
 
 Extra = Literal["vcov", "rows", "anova", "diagnostics"]
 
@@ -111,7 +111,7 @@ def coefficient_table(model: Model, level: float) -> list[Coefficient]:
     if math.inf in errors or (is_testable and 0 in errors):
         raise OutOfRange("The standard errors")
     table = []
-    for name, value, error in zip(model.blueprint.names, estimates, errors, strict=True):
+    for name, value, error in zip(model.design.names, estimates, errors, strict=True):
         test = t_test(value, error, value if is_testable else math.nan, covariance.df, level)
         significant = None if math.isnan(test.p_value) else test.p_value < 1 - level
         table.append(Coefficient(name, *test, significant))
@@ -141,11 +141,11 @@ def choose_estimator(
 def _residual_quantiles(training: Training, model: Model) -> list[float]:
     solution = model.solution
 
-    def step(block: Floats, weighting: Weighting, _: Sample) -> tuple[Floats, Floats | None]:
+    def step(block: Floats, weighting: Weighting, _: ModelFrame) -> tuple[Floats, Floats | None]:
         return weighting.whitened(residuals(solution, block)), weighting.frequencies
 
     products = 0 if solution.refinement is None else 6
-    return five_numbers(list(over_blocks(model.blueprint, training.rows, step, products)))
+    return five_numbers(list(over_blocks(model.design, training.rows, step, products)))
 
 
 def _is_null(value: float | None) -> bool:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.design.blueprint import Blueprint
-from app.model.estimation import checked
-from app.model.frozen_design import expect
-from app.model.model import Model
-from app.model.priors import posterior_of
-from app.regression.bayes.posterior import Method, Prior, PriorKind
-from app.regression.covariance import Covariance, Estimator
-from app.regression.solution import Refinement, Solution, solve, with_refinement
-from app.regression.triangle import Triangle, lengths, upper_mask
+from ..arrays import Floats
+from ..budget import claim
+from ..design.design import Design
+from ..numerics.bayes.posterior import Method, Prior, PriorKind
+from ..numerics.covariance import Covariance, Estimator
+from ..numerics.solution import Refinement, Solution, solve, with_refinement
+from ..numerics.triangle import Triangle, lengths, upper_mask
+from .estimation import checked
+from .frozen_design import expect
+from .model import Model
+from .priors import posterior_of
 
 _COUNTS = struct.Struct("<4d")
 _SLACK = 1e-6
@@ -64,22 +64,22 @@ def freeze_fit(model: Model) -> tuple[Contents, bytes]:
     return contents, b"".join([counts, *map(np.ndarray.tobytes, parts)])
 
 
-def thaw_fit(blueprint: Blueprint, contents: Contents, data: bytes) -> Model:
-    numbers, width = _Numbers(data), blueprint.width
+def thaw_fit(design: Design, contents: Contents, data: bytes) -> Model:
+    numbers, width = _Numbers(data), design.width
     *counts, log_precision = numbers.take(4).tolist()
     expect(all(0 <= count < 2**53 and count % 1 == 0 for count in counts), "a count is not whole")
     n, n_dropped, df = map(int, counts)
-    centre, ranges = numbers.take(width), numbers.take(2, len(blueprint.ranged_inputs))
+    centre, ranges = numbers.take(width), numbers.take(2, len(design.ranged_inputs))
     factor = numbers.take_triangle(width)
-    inherited = numbers.take(width) if blueprint.transforms else None
+    inherited = numbers.take(width) if design.transforms else None
     expect(n and factor[0, 0] and not centre[0], "its constant is not one")
     expect((ranges[0] <= ranges[1]).all(), "a range ends before it starts")
     triangle = Triangle(factor, centre, n, log_precision, frozenset(contents.whole), inherited)
-    solution = _solution(blueprint, contents, triangle, numbers)
+    solution = _solution(design, contents, triangle, numbers)
     covariance = _covariance(contents, solution, df, numbers)
-    prior = _prior(contents, len(blueprint.names), numbers)
+    prior = _prior(contents, len(design.names), numbers)
     expect(not len(numbers.rest), "it has too many numbers")
-    model = Model(blueprint, triangle, ranges, n_dropped, contents.weighted, solution, covariance)
+    model = Model(design, triangle, ranges, n_dropped, contents.weighted, solution, covariance)
     return model if prior is None else posterior_of(model, prior)
 
 
@@ -102,9 +102,9 @@ class _Numbers:
 
 
 def _solution(
-    blueprint: Blueprint, contents: Contents, triangle: Triangle, numbers: _Numbers
+    design: Design, contents: Contents, triangle: Triangle, numbers: _Numbers
 ) -> Solution:
-    width, intercept, aliased = blueprint.width, blueprint.terms.intercept, set(contents.aliased)
+    width, intercept, aliased = design.width, design.terms.intercept, set(contents.aliased)
     kept = sorted(set(range(0 if intercept else 1, width - 1)) - aliased)
     expect(
         aliased <= set(range(1, width - 1)) and len(kept) <= triangle.n, "its rank is impossible"
@@ -112,7 +112,7 @@ def _solution(
     expect(triangle.whole <= set(range(width)), "it marks a column that it does not have")
     claim(work=(4 if aliased or not intercept else 1) * width**3)
     solution = checked(solve(triangle, intercept, kept))
-    stated = numbers.take(len(blueprint.names))
+    stated = numbers.take(len(design.names))
     if contents.refined:
         size = len(kept) + 1
         refinement = Refinement(numbers.take(width, size), numbers.take(size, size + width))

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import Notice, OutOfRange, Problem, enforce_limit, listing, quoted
-from app.formula.linear import LinearReader
-from app.model.model import Model, require_least_squares
-from app.model.notices import noise_notices, robust_notices
-from app.regression.covariance import standard_errors
-from app.regression.rank import independent_columns
-from app.regression.solution import coordinates, estimable
-from app.regression.student import Alternative, t_test
-from app.regression.summary import f_tail
-from app.regression.triangle import lengths, upper_factor
-from app.regression.wald import restrict, wald_statistic
+from ..arrays import Floats
+from ..budget import claim
+from ..errors import Notice, OutOfRange, Problem, enforce_limit, listing, quoted
+from ..formula.linear import LinearReader
+from ..numerics.covariance import standard_errors
+from ..numerics.rank import independent_columns
+from ..numerics.solution import coordinates, estimable
+from ..numerics.student import Alternative, t_test
+from ..numerics.summary import f_tail
+from ..numerics.triangle import lengths, upper_factor
+from ..numerics.wald import restrict, wald_statistic
+from .model import Model, require_least_squares
+from .notices import noise_notices, robust_notices
 
 
 @dataclass
@@ -69,9 +69,9 @@ def check_hypotheses(
     require_least_squares(model, "/test", "Ask /posterior with `questions` instead.")
     enforce_limit("max_columns", len(texts), "Hypotheses")
     solution, covariance, count = model.solution, model.covariance, len(texts)
-    width = model.blueprint.width
+    width = model.design.width
     claim(memory=200 * count * (width + count), work=20 * count * (width + count) ** 2)
-    reader = LinearReader(model.blueprint.names)
+    reader = LinearReader(model.design.names)
     rows, values = np.zeros((count, width)), np.zeros(count)
     for index, text in enumerate(texts):
         rows[index, solution.design], values[index] = reader.equation(text)

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from app.budget import claim
-from app.design.blueprint import Blueprint
-from app.design.sample import Omissions
-from app.errors import Notice, Problem, listing, quoted
-from app.model.codec import decode
-from app.model.estimation import Reduction, checked, combine
-from app.model.fitting import Fit, FitOptions, report
-from app.model.model import Model, require_classical, require_least_squares
-from app.regression.covariance import Covariance
-from app.regression.solution import solve
+from ..budget import claim
+from ..design.design import Design
+from ..design.frame import Omissions
+from ..errors import Notice, Problem, listing, quoted
+from ..numerics.covariance import Covariance
+from ..numerics.solution import solve
+from .codec import decode
+from .estimation import Reduction, checked, combine
+from .fitting import Fit, FitOptions, report
+from .model import Model, require_classical, require_least_squares
 
 
 def merge_models(strings: Sequence[str], options: FitOptions) -> Fit:
     first = _shard(strings[0], 1)
-    blueprint, dropped = first.blueprint, []
+    design, dropped = first.design, []
 
     def reductions() -> Iterator[Reduction]:
         for number, string in enumerate(strings, 1):
-            claim(work=3 * blueprint.width**3 + 1e5)
+            claim(work=3 * design.width**3 + 1e5)
             model = _shard(string, number)
             if difference := _difference(first, model):
                 detail = (
@@ -30,14 +30,14 @@ def merge_models(strings: Sequence[str], options: FitOptions) -> Fit:
             dropped.append(model.n_dropped)
             yield Reduction(model.triangle, model.ranges)
 
-    reduction = combine(reductions(), blueprint.width)
+    reduction = combine(reductions(), design.width)
     assert reduction is not None
     triangle, ranges = reduction
     if max(triangle.n, sum(dropped)) >= 2**53:
         raise Problem("over_limit", "The models hold more than 2^53 rows between them.")
-    solution = checked(solve(triangle, blueprint.terms.intercept))
+    solution = checked(solve(triangle, design.terms.intercept))
     covariance = Covariance("classical", solution.residual_df)
-    model = Model(blueprint, triangle, ranges, sum(dropped), first.weighted, solution, covariance)
+    model = Model(design, triangle, ranges, sum(dropped), first.weighted, solution, covariance)
     notices = []
     if len(set(strings)) < len(strings):
         notices.append(
@@ -57,7 +57,7 @@ def _shard(string: str, number: int) -> Model:
 
 
 def _difference(first: Model, second: Model) -> str | None:
-    one, other = first.blueprint, second.blueprint
+    one, other = first.design, second.design
     if _structure(one) != _structure(other):
         return f"their formulas, {quoted(one.terms.text)} and {quoted(other.terms.text)}"
     for name, kind in one.kinds.items():
@@ -75,7 +75,7 @@ def _difference(first: Model, second: Model) -> str | None:
     return None if first.weighted == second.weighted else "whether they have weights"
 
 
-def _structure(blueprint: Blueprint) -> object:
-    terms = blueprint.terms
+def _structure(design: Design) -> object:
+    terms = design.terms
     variables = [variable.text for variable in terms.variables]
-    return terms.response.text, variables, terms.terms, terms.intercept, blueprint.ones is None
+    return terms.response.text, variables, terms.terms, terms.intercept, design.ones is None

@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-from app.arrays import Floats
-from app.design.blueprint import Blueprint
-from app.errors import Problem
-from app.regression.bayes.posterior import Posterior
-from app.regression.covariance import Covariance
-from app.regression.solution import Solution
-from app.regression.triangle import Triangle
+from ..arrays import Floats
+from ..design.design import Design
+from ..errors import Problem
+from ..numerics.bayes.posterior import Posterior
+from ..numerics.covariance import Covariance
+from ..numerics.solution import Solution
+from ..numerics.triangle import Triangle
 
 
 class Model(NamedTuple):
-    blueprint: Blueprint
+    design: Design
     triangle: Triangle
     ranges: Floats
-    """The least and then the greatest value of each of the blueprint's `ranged_inputs`."""
+    """The least and then the greatest value of each of the design's `ranged_inputs`."""
     n_dropped: int
     weighted: bool
     solution: Solution
@@ -24,7 +24,7 @@ class Model(NamedTuple):
 
     @property
     def aliased_names(self) -> list[str]:
-        return [self.blueprint.names[index] for index in self.solution.aliased_coefficients]
+        return [self.design.names[index] for index in self.solution.aliased_coefficients]
 
 
 def require_least_squares(model: Model, purpose: str, instead: str = "") -> None:

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design.blocks import design_block
-from app.design.sample import HeldRows, Sample
-from app.model.estimation import Reduction, combine
-from app.model.model import Model
-from app.model.passes import claim_blocks, over_blocks
-from app.regression.solution import solve
-from app.regression.triangle import Triangle, Weighting, reduce_rows
+from ..arrays import Floats
+from ..design.blocks import design_block
+from ..design.frame import HeldRows, ModelFrame
+from ..numerics.solution import solve
+from ..numerics.triangle import Triangle, Weighting, reduce_rows
+from .estimation import Reduction, combine
+from .model import Model
+from .passes import claim_blocks, over_blocks
 
 
 def are_nested(first: Model, second: Model, rows: HeldRows) -> bool:
@@ -19,8 +19,8 @@ def are_nested(first: Model, second: Model, rows: HeldRows) -> bool:
     small, large = sorted((first, second), key=lambda model: model.solution.rank)
     if small.solution.spans_constant and not large.solution.spans_constant:
         return False
-    known = set(large.blueprint.names)
-    named = enumerate(small.blueprint.names, small.solution.design.start)
+    known = set(large.design.names)
+    named = enumerate(small.design.names, small.solution.design.start)
     if not (added := [place for place, name in named if place and name not in known]):
         return True
     joint = _side_by_side(large, small, [*added, -1], rows)
@@ -30,18 +30,18 @@ def are_nested(first: Model, second: Model, rows: HeldRows) -> bool:
 def _side_by_side(large: Model, small: Model, places: list[int], rows: HeldRows) -> Triangle:
     """The triangle of the large design, and then of the small model's columns at `places`."""
 
-    def step(block: Floats, weighting: Weighting, sample: Sample) -> Reduction:
-        columns = np.vstack([block.T[:-1], design_block(small.blueprint, sample).T[places]])
+    def step(block: Floats, weighting: Weighting, frame: ModelFrame) -> Reduction:
+        columns = np.vstack([block.T[:-1], design_block(small.design, frame).T[places]])
         return Reduction(reduce_rows(columns.T, weighting), np.empty((2, 0)))
 
     inherited = np.append(_inherited(large)[:-1], _inherited(small)[places])
-    growth = math.ceil(len(inherited) / large.blueprint.width)
-    claim_blocks(large.blueprint, rows, copies=4 * growth, per_row=0)
-    joint = combine(over_blocks(large.blueprint, rows, step, growth**2), len(inherited))
+    growth = math.ceil(len(inherited) / large.design.width)
+    claim_blocks(large.design, rows, copies=4 * growth, per_row=0)
+    joint = combine(over_blocks(large.design, rows, step, growth**2), len(inherited))
     assert joint is not None
     return joint.triangle._replace(inherited=inherited)
 
 
 def _inherited(model: Model) -> Floats:
     inherited = model.triangle.inherited
-    return np.zeros(model.blueprint.width) if inherited is None else inherited
+    return np.zeros(model.design.width) if inherited is None else inherited

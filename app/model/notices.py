@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from app.design.sample import Omissions
-from app.errors import Notice, counted, listing, quoted
-from app.model.model import Model
+from ..design.frame import Omissions
+from ..errors import Notice, counted, listing, quoted
+from .model import Model
 
 _FEW_CLUSTERS = 20
 _LEAST_SHARE = 1e-6
@@ -20,7 +20,7 @@ def omission_notices(omissions: Omissions) -> list[Notice]:
 
 def aliasing_notices(model: Model) -> list[Notice]:
     solution = model.solution
-    if solution.rank == len(model.blueprint.names):
+    if solution.rank == len(model.design.names):
         return []
     names = model.aliased_names
     relations = [
@@ -81,4 +81,4 @@ def _relation(model: Model, place: int, name: str) -> str:
     if not shares.any() or (solution.intercept and solution.spread[place] <= solution.noise[place]):
         return f"{quoted(name)} is constant."
     sources = np.flatnonzero(shares > _LEAST_SHARE * shares.max()).tolist()
-    return f"{quoted(name)} follows from {listing([model.blueprint.names[k] for k in sources], 6)}."
+    return f"{quoted(name)} follows from {listing([model.design.names[k] for k in sources], 6)}."

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import Notice, OutOfRange
-from app.formula.linear import LinearReader
-from app.model.model import Model
-from app.model.passes import claim_generated
-from app.regression.bayes import posterior as bayes
-from app.regression.bayes.axes import along_axes
-from app.regression.bayes.mixtures import Marginals
+from ..arrays import Floats
+from ..budget import claim
+from ..errors import Notice, OutOfRange
+from ..formula.linear import LinearReader
+from ..numerics.bayes import posterior as bayes
+from ..numerics.bayes.axes import along_axes
+from ..numerics.bayes.mixtures import Marginals
+from .model import Model
+from .passes import claim_generated
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Beliefs(NamedTuple):
 
 
 def describe(model: Model, questions: Sequence[str], level: float) -> Beliefs:
-    posterior, names = model.posterior, model.blueprint.names
+    posterior, names = model.posterior, model.design.names
     assert posterior is not None
     count, nodes = len(names) + len(questions), len(posterior.weights)
     claim(
@@ -112,7 +112,7 @@ def coefficient_marginals(model: Model) -> Marginals:
 
 def draw_parameters(model: Model, count: int, seed: int) -> tuple[Floats, Floats]:
     """A row of draws for each coefficient, and the draws of sigma."""
-    posterior, size = model.posterior, len(model.blueprint.names)
+    posterior, size = model.posterior, len(model.design.names)
     assert posterior is not None
     claim_generated(count * (size + 1))
     claim(work=count * size**2)
@@ -126,13 +126,13 @@ def draw_parameters(model: Model, count: int, seed: int) -> tuple[Floats, Floats
 
 def _probabilities(model: Model, questions: Sequence[str]) -> list[float]:
     assert model.posterior is not None
-    reader = LinearReader(model.blueprint.names)
+    reader = LinearReader(model.design.names)
     weights, lows, highs = zip(*map(reader.inequality, questions), strict=True)
-    rows = np.zeros((len(questions), model.blueprint.width))
+    rows = np.zeros((len(questions), model.design.width))
     rows[:, model.solution.design] = weights
     asked = bayes.marginals(model.solution, model.posterior, rows)
     return list(map(float, asked.between(np.array(lows), np.array(highs))))
 
 
 def _unit_rows(model: Model) -> Floats:
-    return np.eye(model.blueprint.width)[model.solution.design]
+    return np.eye(model.design.width)[model.solution.design]

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.design.sample import Sample
-from app.errors import Notice, OutOfRange, Problem, listing
-from app.model.estimation import estimate
-from app.model.model import Model, require_classical, require_least_squares
-from app.model.notices import aliasing_notices
-from app.model.passes import claim_generated, over_blocks
-from app.model.scenario import Scenario
-from app.regression.power import exact_power, rows_for_power, sample_estimates
-from app.regression.solution import whiten
-from app.regression.triangle import Weighting, lengths
-from app.settings import settings
+from ..arrays import Floats
+from ..budget import claim
+from ..design.frame import ModelFrame
+from ..errors import Notice, OutOfRange, Problem, listing
+from ..numerics.power import exact_power, rows_for_power, sample_estimates
+from ..numerics.solution import whiten
+from ..numerics.triangle import Weighting, lengths
+from ..settings import settings
+from .estimation import estimate
+from .model import Model, require_classical, require_least_squares
+from .notices import aliasing_notices
+from .passes import claim_generated, over_blocks
+from .scenario import Scenario
 
 _USUAL_REPLICATES = 2_000
 
@@ -65,23 +65,23 @@ def find_power(
     generated: int,
 ) -> Power:
     _check_truth(scenario)
-    n, names = len(scenario.rows.sample.positions), scenario.blueprint.names
+    n, names = len(scenario.rows.frame.positions), scenario.design.names
     if replicates is None:
         affordable = (settings().max_generated_values - generated) // n
         replicates = max(min(_USUAL_REPLICATES, affordable), 1)
     claim_generated(generated + replicates * n, bytes_each=0)
     claim(memory=8 * n * (2 * len(names) + 16), work=replicates * n * len(names))
-    design = estimate(scenario.training(), with_response=False)
-    solution = design.solution
+    layout = estimate(scenario.training(), with_response=False)
+    solution = layout.solution
     if not solution.residual_df or not solution.rank:
         detail = f"A test needs more rows than coefficients, and there are {n}."
         raise Problem("no_residual_df", detail)
     loadings = solution.loadings[list(solution.kept), :-1] * scenario.sigma
-    truth, expected = _targets(scenario, design)
+    truth, expected = _targets(scenario, layout)
     errors = lengths(loadings, 1)
     if not np.isfinite(expected / errors + errors).all():
         raise OutOfRange("The coefficients and `sigma`")
-    whitened = _orthonormal(scenario, design)
+    whitened = _orthonormal(scenario, layout)
     figures = np.full((8, len(names)), np.nan)
     figures[:, np.subtract(solution.kept, solution.design.start)] = [
         effects := expected / errors,
@@ -91,7 +91,7 @@ def find_power(
         rows_for_power(effects, n, solution.rank, level, target),
     ]
     terms = list(map(_term, names, figures[1:].T.tolist()))
-    notices = scenario.notices + _notices(design, terms, replicates)
+    notices = scenario.notices + _notices(layout, terms, replicates)
     return Power(terms, figures[0], n, solution.rank, replicates, seed, notices)
 
 
@@ -111,8 +111,8 @@ def _term(name: str, figures: list[float]) -> TermPower:
     return TermPower(name, error, power, rejected, covered, mean, sd, rows)
 
 
-def _notices(design: Model, terms: list[TermPower], replicates: int) -> list[Notice]:
-    notices, aliased = aliasing_notices(design), set(design.aliased_names)
+def _notices(layout: Model, terms: list[TermPower], replicates: int) -> list[Notice]:
+    notices, aliased = aliasing_notices(layout), set(layout.aliased_names)
     if inert := [one.term for one in terms if one.n_for_power is None and one.term not in aliased]:
         message = f"No number of rows reaches the target without an effect: {listing(inert)}."
         notices.append(Notice("no_effect", message))
@@ -121,10 +121,10 @@ def _notices(design: Model, terms: list[TermPower], replicates: int) -> list[Not
     return notices
 
 
-def _targets(scenario: Scenario, design: Model) -> tuple[Floats, Floats]:
+def _targets(scenario: Scenario, layout: Model) -> tuple[Floats, Floats]:
     """The kept coefficients as stated, and the means of their estimates."""
-    solution = design.solution
-    stated = np.zeros(design.blueprint.width)
+    solution = layout.solution
+    stated = np.zeros(layout.design.width)
     stated[solution.design] = scenario.coefficients
     kept, aliased = list(solution.kept), solution.aliased
     if scenario.error_mean and not solution.spans_constant:
@@ -142,10 +142,10 @@ def _targets(scenario: Scenario, design: Model) -> tuple[Floats, Floats]:
     return stated[kept], stated[kept] + shift
 
 
-def _orthonormal(scenario: Scenario, design: Model) -> Floats:
-    def step(block: Floats, weighting: Weighting, _: Sample) -> Floats:
-        return weighting.whitened(whiten(design.solution, block))[:, :-1]
+def _orthonormal(scenario: Scenario, layout: Model) -> Floats:
+    def step(block: Floats, weighting: Weighting, _: ModelFrame) -> Floats:
+        return weighting.whitened(whiten(layout.solution, block))[:, :-1]
 
     return np.vstack(
-        list(over_blocks(scenario.blueprint, scenario.rows, step, 1, with_response=False))
+        list(over_blocks(scenario.design, scenario.rows, step, 1, with_response=False))
     )

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.design.blocks import input_values, response_values
-from app.design.reading import replay_reading
-from app.design.sample import HeldRows, Roles, Sample, checked_weights, complete_rows
-from app.errors import Notice, OutOfRange, counted, listing
-from app.model.model import Model
-from app.model.notices import noise_notices, robust_notices
-from app.model.passes import claim_blocks, over_blocks
-from app.regression.bayes.posterior import marginals
-from app.regression.covariance import standard_errors
-from app.regression.solution import estimable, whiten
-from app.regression.student import critical_value
-from app.regression.triangle import Weighting
-from app.tables.table import Source, Table, is_complete
+from ..arrays import Floats
+from ..budget import claim
+from ..design.blocks import input_values, response_values
+from ..design.frame import HeldRows, ModelFrame, Roles, checked_weights, complete_rows
+from ..design.reading import replay_reading
+from ..errors import Notice, OutOfRange, counted, listing
+from ..numerics.bayes.posterior import marginals
+from ..numerics.covariance import standard_errors
+from ..numerics.solution import estimable, whiten
+from ..numerics.student import critical_value
+from ..numerics.triangle import Weighting
+from ..tables.table import Source, Table, is_complete
+from .model import Model
+from .notices import noise_notices, robust_notices
+from .passes import claim_blocks, over_blocks
 
 FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
 
@@ -56,21 +56,21 @@ class Prediction(NamedTuple):
 
 
 def predict(model: Model, source: Source, weights: str | None, level: float) -> Prediction:
-    blueprint = model.blueprint
-    sheet, _, wishes = replay_reading(source, blueprint, Roles(weights), with_response=False)
-    is_scored = all(name in sheet.names for name in blueprint.response_inputs)
-    table = sheet.read(blueprint.wishes | wishes if is_scored else wishes)
-    rows = _complete(table, blueprint.inputs)
+    design = model.design
+    sheet, _, specs = replay_reading(source, design, Roles(weights), with_response=False)
+    is_scored = all(name in sheet.names for name in design.response_inputs)
+    table = sheet.read(design.specs | specs if is_scored else specs)
+    rows = _complete(table, design.inputs)
     precision = checked_weights(table, weights)
     if precision is not None:
-        precision = np.where(precision > 0, precision, np.nan)[rows.sample.positions]
-        rows = rows._replace(sample=rows.sample._replace(precision=precision))
-    claim_blocks(blueprint, rows, copies=4, per_row=50)
+        precision = np.where(precision > 0, precision, np.nan)[rows.frame.positions]
+        rows = rows._replace(frame=rows.frame._replace(precision=precision))
+    claim_blocks(design, rows, copies=4, per_row=50)
     products = 1 if model.posterior is None else 2
     if model.posterior is not None:
         claim(work=_QUANTILE_WORK * table.n * len(model.posterior.weights))
     parts = list(
-        over_blocks(blueprint, rows, partial(_figures, model, level), products, with_response=False)
+        over_blocks(design, rows, partial(_figures, model, level), products, with_response=False)
     )
     found = parts[0] if len(parts) == 1 else np.hstack([np.empty((len(FIGURES) + 1, 0)), *parts])
     notices = _notices(model, rows, found)
@@ -95,7 +95,7 @@ def intervals(model: Model, block: Floats, precision: Floats | None, level: floa
         return list(
             np.hstack([_credible(model, block[rows], precision[rows], level) for rows in pieces])
         )
-    known = estimable(solution, block) if solution.rank < len(model.blueprint.names) else None
+    known = estimable(solution, block) if solution.rank < len(model.design.names) else None
     whitened = whiten(solution, block)
     fit = 0.0 - whitened[:, -1]
     error = standard_errors(solution, model.covariance, whitened[:, :-1])
@@ -115,9 +115,9 @@ def _credible(model: Model, block: Floats, precision: Floats, level: float) -> l
 
 
 def _figures(
-    model: Model, level: float, block: Floats, weighting: Weighting, sample: Sample
+    model: Model, level: float, block: Floats, weighting: Weighting, frame: ModelFrame
 ) -> Floats:
-    values, ranges = input_values(model.blueprint, sample, block).T, model.ranges
+    values, ranges = input_values(model.design, frame, block).T, model.ranges
     outside = np.logical_or.reduce((values < ranges[0]) | (values > ranges[1]), 1)
     return np.array([*intervals(model, block, weighting.precision, level), outside])
 
@@ -141,7 +141,7 @@ def _notices(model: Model, rows: HeldRows, figures: Floats) -> list[Notice]:
         message = f"A predictor is outside its fitted range in {counted(int(extrapolated), 'row')}."
         notices.append(Notice("extrapolation", message))
     if not math.isfinite(sum(sums)):
-        notices += _reasons_for_nulls(model, rows.sample.precision, figures)
+        notices += _reasons_for_nulls(model, rows.frame.precision, figures)
     return notices
 
 
@@ -160,8 +160,8 @@ def _reasons_for_nulls(model: Model, precision: Floats | None, figures: Floats) 
 
 
 def _observed(model: Model, table: Table) -> Floats:
-    rows = _complete(table, model.blueprint.response_inputs)
-    return rows.scattered(response_values(model.blueprint, rows.sample))
+    rows = _complete(table, model.design.response_inputs)
+    return rows.scattered(response_values(model.design, rows.frame))
 
 
 def _score(figures: Floats, observed: Floats) -> Score:

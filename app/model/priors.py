@@ -1,8 +1,8 @@
 """Combines a model with a prior, or says why the two give no posterior."""
 
-from app.errors import Problem, listing
-from app.model.model import Model, require_classical, require_least_squares
-from app.regression.bayes.posterior import Prior, update
+from ..errors import Problem, listing
+from ..numerics.bayes.posterior import Prior, update
+from .model import Model, require_classical, require_least_squares
 
 _WIDEST = 1e100
 _NARROWEST_LOG_SIGMA = 1e-9

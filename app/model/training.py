@@ -3,30 +3,30 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from app.design.blueprint import Blueprint, Levels
-from app.design.learning import learn
-from app.design.matrix import MatrixDesign
-from app.design.reading import Reading, kinds_of, plan_reading, replay_reading, with_roles
-from app.design.sample import Roles, Rows, complete_rows
-from app.errors import Notice
-from app.formula.terms import Formula
-from app.tables.table import Kind, Source, Wish
+from ..design.design import Design, Levels
+from ..design.frame import Roles, Rows, complete_rows
+from ..design.learning import learn
+from ..design.matrix import MatrixDesign
+from ..design.reading import Reading, kinds_of, plan_reading, replay_reading, with_roles
+from ..errors import Notice
+from ..formula.terms import Formula
+from ..tables.table import ColumnSpec, Kind, Source
 
-Design = Formula | MatrixDesign | Blueprint
+Predictors = Formula | MatrixDesign | Design
 """Written as a formula, implied by a matrix, or frozen in an earlier model."""
 
-_NUMERIC = Wish("numeric")
+_NUMERIC = ColumnSpec("numeric")
 
 
 class Specification(NamedTuple):
-    design: Design
+    given: Predictors
     roles: Roles
     levels: Mapping[str, Levels]
     drop_missing: bool = True
 
 
 class Training(NamedTuple):
-    blueprint: Blueprint
+    design: Design
     rows: Rows
     weighted: bool
     notices: list[Notice]
@@ -35,20 +35,20 @@ class Training(NamedTuple):
 
 
 def plan(source: Source, specification: Specification, with_response: bool = True) -> Reading:
-    design, roles, levels, _ = specification
-    if isinstance(design, Formula):
-        return plan_reading(source, [design], roles, levels, with_response)
-    if isinstance(design, Blueprint):
-        return replay_reading(source, design, roles, with_response)
-    names = design.names + design.terms.response_names if with_response else design.names
+    given, roles, levels, _ = specification
+    if isinstance(given, Formula):
+        return plan_reading(source, [given], roles, levels, with_response)
+    if isinstance(given, Design):
+        return replay_reading(source, given, roles, with_response)
+    names = given.names + given.terms.response_names if with_response else given.names
     return Reading(
-        source.open(()), [design.terms], with_roles(dict.fromkeys(names, _NUMERIC), roles)
+        source.open(()), [given.terms], with_roles(dict.fromkeys(names, _NUMERIC), roles)
     )
 
 
 def prepare(source: Source, specification: Specification) -> Training:
-    sheet, _, wishes = reading = plan(source, specification)
-    table = sheet.read(wishes)
+    sheet, _, specs = reading = plan(source, specification)
+    table = sheet.read(specs)
     rows = complete_rows(table, specification.roles, specification.drop_missing)
     return train(specification, reading, kinds_of(reading.terms[0], table), rows)
 
@@ -56,10 +56,10 @@ def prepare(source: Source, specification: Specification) -> Training:
 def train(
     specification: Specification, reading: Reading, kinds: Mapping[str, Kind], rows: Rows
 ) -> Training:
-    design, roles, levels, _ = specification
+    given, roles, levels, _ = specification
     weighted = roles.weights is not None
-    if isinstance(design, Blueprint):
-        return Training(design, rows, weighted, [], is_shard=True)
-    ones = design.ones if isinstance(design, MatrixDesign) else None
-    blueprint, notices = learn(reading.terms[0], kinds, levels, rows, ones)
-    return Training(blueprint, rows, weighted, notices)
+    if isinstance(given, Design):
+        return Training(given, rows, weighted, [], is_shard=True)
+    ones = given.ones if isinstance(given, MatrixDesign) else None
+    design, notices = learn(reading.terms[0], kinds, levels, rows, ones)
+    return Training(design, rows, weighted, notices)

@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from app.budget import claim
-from app.errors import Notice, OutOfRange, Problem, counted
-from app.regression import means
-from app.regression.student import Alternative, TTest, t_test
-from app.tables.json_table import Values
+from ..budget import claim
+from ..errors import Notice, OutOfRange, Problem, counted
+from ..numerics import means
+from ..numerics.student import Alternative, TTest, t_test
+from ..tables.json_table import Values
 
 Method = Literal["one-sample", "paired", "pooled", "welch"]
 

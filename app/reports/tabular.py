@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from app.tables.labels import PLAIN_NUMBER, spell
+from ..tables.labels import PLAIN_NUMBER, spell
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from app.errors import printable
-from app.model.extras import AnovaRow, Diagnostics
-from app.model.fitting import Coefficient, Fit
-from app.regression.summary import Summary
+from ..errors import printable
+from ..model.extras import AnovaRow, Diagnostics
+from ..model.fitting import Coefficient, Fit
+from ..numerics.summary import Summary
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -14,7 +14,7 @@ _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 def summary_text(fit: Fit) -> str:
     summary = fit.summary
-    sections = [[f"Formula: {printable(fit.model.blueprint.terms.text)}"]]
+    sections = [[f"Formula: {printable(fit.model.design.terms.text)}"]]
     if summary.residual_quantiles is not None:
         heading = "Weighted residuals:" if fit.model.weighted else "Residuals:"
         quantiles = [_number(value, 4) for value in summary.residual_quantiles]

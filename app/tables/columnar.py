@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from app.parallel import spans
-from app.tables import numerals
-from app.tables.conventions import Conventions
-from app.tables.footprints import MALFORMED, arrow, parquet
-from app.tables.frames import to_table
-from app.tables.guards import claim_cells, claim_expansion, unreadable_as
-from app.tables.names import Names
-from app.tables.table import Table, Wish
+from ..parallel import spans
+from . import numerals
+from .conventions import Conventions
+from .footprints import MALFORMED, arrow, parquet
+from .frames import to_table
+from .guards import claim_cells, claim_expansion, unreadable_as
+from .names import Names
+from .table import ColumnSpec, Table
 
 # Times are stored in UTC, so their zone is not needed. Polars would panic at one like +05:30.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
@@ -40,8 +40,8 @@ class ColumnarSheet(NamedTuple):
     def names(self) -> list[str]:
         return self.columns.names
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table:
-        places = self.columns.places(wishes)
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
+        places = self.columns.places(specs)
         claim_cells(len(self.rows), len(places))
         with unreadable_as("Parquet or Arrow", *MALFORMED):
             stored = list(self.frame.collect_schema().items())
@@ -52,8 +52,8 @@ class ColumnarSheet(NamedTuple):
             # Rows share the text of a dictionary, until it is worked on.
             claim_expansion(sum(map(_text_bytes, frame)))
             conventions = numerals.with_marks_shown(self.conventions, frame)
-            table = to_table(frame, wishes, self._locate, conventions)
-        return table if wishes else table._replace(n=len(self.rows))
+            table = to_table(frame, specs, self._locate, conventions)
+        return table if specs else table._replace(n=len(self.rows))
 
     def _collect(self, selection: list[pl.Expr]) -> pl.DataFrame:
         rows = self.frame.slice(self.rows.start, len(self.rows))

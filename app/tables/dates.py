@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from app.arrays import Floats, Mask
-from app.tables.conventions import Conventions
-from app.tables.numerals import Doubt, evaluate, matches
+from ..arrays import Floats, Mask
+from .conventions import Conventions
+from .numerals import Doubt, evaluate, matches
 
 MICROSECONDS_PER_DAY = 86_400e6
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from app.errors import Problem
-from app.tables.conventions import Conventions
-from app.tables.table import Sheet
+from ..errors import Problem
+from .conventions import Conventions
+from .table import Sheet
 
 _ZIP_MAGIC = b"PK\x03\x04"
 # With the byte that follows each, so that a column named PAR1 is still text.
@@ -26,8 +26,8 @@ class File(NamedTuple):
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
         # These load polars, which a service that is sent only JSON never needs.
-        from app.tables import columnar, workbooks
-        from app.tables.delimited.sheet import open_delimited
+        from . import columnar, workbooks
+        from .delimited.sheet import open_delimited
 
         content, conventions = self
         if content.startswith(_ZIP_MAGIC):

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from app.tables.conventions import is_rule, starts_as_number
-from app.tables.header import Row
-from app.tables.table import Column, Numbers
+from .conventions import is_rule, starts_as_number
+from .header import Row
+from .table import Column, Numbers
 
 _is_remark = re.compile(
     r"# |```|\x1a|\(?[0-9,]+ rows?\b|(sources?|notes?|quelle|fuente) ?: ", re.IGNORECASE

@@ -6,16 +6,16 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from app.arrays import Mask
-from app.budget import checkpoint
-from app.errors import Notice, Problem, quoted
-from app.tables.conventions import MISSING_MARKS, Conventions
-from app.tables.dates import MICROSECONDS_PER_DAY
-from app.tables.footer import adds_up, is_named_total
-from app.tables.header import Row
-from app.tables.kinds import Cells, by_majority, from_labels, from_numbers, from_text
-from app.tables.labels import encoded
-from app.tables.table import Categories, Column, Locator, Numbers, Table, Wish, numbers
+from ..arrays import Mask
+from ..budget import checkpoint
+from ..errors import Notice, Problem, quoted
+from .conventions import MISSING_MARKS, Conventions
+from .dates import MICROSECONDS_PER_DAY
+from .footer import adds_up, is_named_total
+from .header import Row
+from .kinds import Cells, by_majority, from_labels, from_numbers, from_text
+from .labels import encoded
+from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
 
 _FEW_CELLS = 1_000
 _MOSTLY_DISTINCT = 0.99
@@ -23,17 +23,17 @@ _MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
 def to_table(
-    frame: pl.DataFrame, wishes: Mapping[str, Wish], locate: Locator, conventions: Conventions
+    frame: pl.DataFrame, specs: Mapping[str, ColumnSpec], locate: Locator, conventions: Conventions
 ) -> Table:
-    """`frame` holds the wished-for columns in the order of the wishes."""
+    """`frame` holds the wanted-for columns in the order of the specs."""
     columns, refusals = {}, {}
     # Joining the chunks of all columns at once uses every core.
-    for (name, wish), series in zip(wishes.items(), frame.rechunk(), strict=False):
+    for (name, spec), series in zip(specs.items(), frame.rechunk(), strict=False):
         checkpoint()
         try:
-            columns[name] = _column(series, Cells(name, wish, locate, conventions))
+            columns[name] = _column(series, Cells(name, spec, locate, conventions))
         except Problem as problem:
-            if not wish.tolerant or problem.code not in ("bad_cell", "bad_column"):
+            if not spec.tolerant or problem.code not in ("bad_cell", "bad_column"):
                 raise
             refusals[name] = Notice("unreadable_column", problem.detail)
             has_text = series.dtype == pl.String or series.dtype.is_numeric()
@@ -43,7 +43,7 @@ def to_table(
 
 def to_table_without_totals(
     frame: pl.DataFrame,
-    wishes: Mapping[str, Wish],
+    specs: Mapping[str, ColumnSpec],
     locate: Locator,
     conventions: Conventions,
     last_row: Row,
@@ -51,13 +51,13 @@ def to_table_without_totals(
 ) -> Table:
     """Leaves out a last row that is named as a total and adds up one of the columns."""
     if frame.height > (2 if is_whole else 0) and is_named_total(last_row):
-        table = to_table(frame.head(-1), wishes, locate, conventions)
-        lenient = dict.fromkeys(wishes, Wish("numeric", tolerant=True))
+        table = to_table(frame.head(-1), specs, locate, conventions)
+        lenient = dict.fromkeys(specs, ColumnSpec("numeric", tolerant=True))
         totals = to_table(frame.tail(1), lenient, locate, conventions).columns
-        if any(adds_up(table.columns[name], totals[name], is_whole) for name in wishes):
+        if any(adds_up(table.columns[name], totals[name], is_whole) for name in specs):
             notice = Notice("totals_row", f"Left out {locate(table.n)}, a row of totals.")
             return table._replace(notices=(*table.notices, notice))
-    return to_table(frame, wishes, locate, conventions)
+    return to_table(frame, specs, locate, conventions)
 
 
 def blank_rows(frame: pl.DataFrame) -> Mask:
@@ -77,7 +77,7 @@ def is_missing_mark(text: pl.Series) -> pl.Series:
 
 
 def _column(series: pl.Series, cells: Cells) -> Column:
-    kind, as_labels = series.dtype, cells.wish.kind == "category"
+    kind, as_labels = series.dtype, cells.spec.kind == "category"
     if kind == pl.String:
         quick = None if as_labels else _plain_numbers(series, cells) or _many_values(series, cells)
         return quick or from_text(cells, _encode(series))

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from app.budget import claim
-from app.errors import Problem, enforce_limit
+from ..budget import claim
+from ..errors import Problem, enforce_limit
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from app.budget import checkpoint
-from app.tables.conventions import is_missing_mark, is_rule, starts_as_number, tidied
-from app.tables.labels import folded
+from ..budget import checkpoint
+from .conventions import is_missing_mark, is_rule, starts_as_number, tidied
+from .labels import folded
 
 Row = Sequence[str]
 

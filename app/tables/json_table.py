@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import Problem, counted, quoted, unknown_name
-from app.tables.kinds import Cells, from_numbers, from_text
-from app.tables.labels import encoded, spell
-from app.tables.table import Column, Numbers, Table, Wish, numbers, row_number
+from ..arrays import Floats
+from ..budget import claim
+from ..errors import Problem, counted, quoted, unknown_name
+from .kinds import Cells, from_numbers, from_text
+from .labels import encoded, spell
+from .table import Column, ColumnSpec, Numbers, Table, numbers, row_number
 
 Values = Floats | list[Any]
 """An array has no missing value: numbers with a null among them stay a list."""
@@ -35,17 +35,17 @@ class JsonTable:
             _check_names(needed, self.names)
         return self
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table:
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         if not self.names and self._records is None:
             raise Problem("no_rows", "The data is empty.")
-        first = next(iter(wishes or self.names), "")
+        first = next(iter(specs or self.names), "")
         n = len(self.values(first) if self._records is None else self._records)
         columns = {}
-        for name, wish in wishes.items():
+        for name, spec in specs.items():
             if len(values := self.values(name)) != n:
                 detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
                 raise Problem("lengths_differ", f"{detail} Give each one value for each row.")
-            columns[name] = _column(name, wish, values)
+            columns[name] = _column(name, spec, values)
         return Table(columns, n, row_number)
 
     def values(self, name: str) -> Values:
@@ -74,15 +74,15 @@ class MatrixTable:
         _check_names(needed, self.names)
         return self
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table:
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         rows, complete, _ = self._matrix
         columns: dict[str, Column] = {}
         for place, name in enumerate(self._own_names):
-            if wish := wishes.get(name):
-                columns[name] = _as_wished(name, wish, Numbers(rows[:, place], complete))
+            if spec := specs.get(name):
+                columns[name] = _as_wanted(name, spec, Numbers(rows[:, place], complete))
         for name, values in self._others.items():
-            if wish := wishes.get(name):
-                columns[name] = _column(name, wish, values)
+            if spec := specs.get(name):
+                columns[name] = _column(name, spec, values)
         return Table(columns, len(rows), row_number)
 
 
@@ -95,23 +95,23 @@ def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
         raise unknown_name("column", next(name for name in needed if name in absent), names)
 
 
-def _as_wished(name: str, wish: Wish, column: Numbers) -> Column:
-    if wish.kind in (None, "numeric"):
+def _as_wanted(name: str, spec: ColumnSpec, column: Numbers) -> Column:
+    if spec.kind in (None, "numeric"):
         return column
-    return from_numbers(Cells(name, wish, row_number), column)
+    return from_numbers(Cells(name, spec, row_number), column)
 
 
-def _column(name: str, wish: Wish, values: Values) -> Column:
+def _column(name: str, spec: ColumnSpec, values: Values) -> Column:
     if isinstance(values, np.ndarray):
-        return _as_wished(name, wish, Numbers(values, True))
-    cells = Cells(name, wish, row_number)
+        return _as_wanted(name, spec, Numbers(values, True))
+    cells = Cells(name, spec, row_number)
     types = set(map(type, values))
     if nested := types & {list, dict}:
         row = next(row for row, value in enumerate(values) if type(value) in nested)
         raise cells.refusal(
             row, "a cell holds a number, text, a boolean or null, not a list or object."
         )
-    if types <= {float, int, _NULL} and wish.kind != "category":
+    if types <= {float, int, _NULL} and spec.kind != "category":
         return from_numbers(cells, numbers(np.array(values, float)))
     if not types <= {str, _NULL}:
         values = [None if value is None else spell(value) for value in values]

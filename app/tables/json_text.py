@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import checkpoint, claim
-from app.errors import Problem
-from app.tables.json_values import ARRAY_FIELDS, SMALL_BYTES, read_array, read_whole
+from ..arrays import Floats
+from ..budget import checkpoint, claim
+from ..errors import Problem
+from .json_values import ARRAY_FIELDS, SMALL_BYTES, read_array, read_whole
 
 _PIECE_BYTES = 2**17
 

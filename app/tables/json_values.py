@@ -14,9 +14,9 @@ import numpy as np
 import orjson
 import simdjson
 
-from app.arrays import Floats, count_byte
-from app.budget import claim
-from app.errors import Problem, quoted
+from ..arrays import Floats, count_byte
+from ..budget import claim
+from ..errors import Problem, quoted
 
 ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
 _EXACT_WHOLES = 2**53

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Mask
-from app.budget import claim
-from app.errors import Problem, quoted
-from app.tables.conventions import Conventions, is_missing_mark, tidied
-from app.tables.labels import BOOLEANS, as_categories, is_plain_number, relabelled
-from app.tables.table import Categories, Column, Kind, Locator, Numbers, Wish, numbers
+from ..arrays import Floats, Mask
+from ..budget import claim
+from ..errors import Problem, quoted
+from .conventions import Conventions, is_missing_mark, tidied
+from .labels import BOOLEANS, as_categories, is_plain_number, relabelled
+from .table import Categories, Column, ColumnSpec, Kind, Locator, Numbers, numbers
 
 # Every number and date has a digit that does not follow a plain letter, unlike "b2".
 _may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]").search
@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     """One column of one source, with what is needed to read it and to say what is wrong."""
 
     name: str
-    wish: Wish
+    spec: ColumnSpec
     locate: Locator
     conventions: Conventions | None = None
 
@@ -33,8 +33,8 @@ class Cells(NamedTuple):
 
 
 def from_numbers(cells: Cells, column: Numbers) -> Column:
-    """A column that came typed as numbers or dates, as the kind that is wished for."""
-    kind = cells.wish.kind
+    """A column that came typed as numbers or dates, as the kind that is asked for."""
+    kind = cells.spec.kind
     if kind == "category":
         return as_categories(column)
     if kind is None or kind == column.kind:
@@ -47,13 +47,13 @@ def from_numbers(cells: Cells, column: Numbers) -> Column:
 
 
 def from_labels(cells: Cells, column: Categories) -> Column:
-    """A column that came typed as categories stays so, unless another kind is wished for."""
-    return column if cells.wish.kind in (None, "category") else from_text(cells, column)
+    """A column that came typed as categories stays so, unless another kind is asked for."""
+    return column if cells.spec.kind in (None, "category") else from_text(cells, column)
 
 
 def from_text(cells: Cells, text: Categories) -> Column:
     claim(memory=200 * len(text.labels), work=5_000 * len(text.labels))
-    kind, levels, _ = cells.wish
+    kind, levels, _ = cells.spec
     if cells.conventions is not None:
         listed = set(levels)
         text = relabelled(text, (_label(cell, listed) for cell in map(tidied, text.labels)))
@@ -72,9 +72,9 @@ def _label(cell: str, levels: set[str]) -> str | None:
 
 def by_majority(cells: Cells, text: Categories) -> Column:
     """Numbers or dates if every filled cell is one, and a refusal if only most are."""
-    from app.tables import dates, numerals  # they load polars, which plain JSON never needs
+    from . import dates, numerals  # they load polars, which plain JSON never needs
 
-    labels, wished = numerals.as_series(text.labels), cells.wish.kind
+    labels, wanted = numerals.as_series(text.labels), cells.spec.kind
     counts = np.bincount(text.codes + 1, minlength=len(labels) + 1)[1:]
     filled = (labels != "").to_numpy()
     total = counts[filled].sum()
@@ -82,10 +82,10 @@ def by_majority(cells: Cells, text: Categories) -> Column:
         ("numeric", numerals.recognised, numerals.values),
         ("date", dates.recognised, dates.values),
     ]
-    for kind, recognised, values in readers[: 1 if wished == "numeric" else 2]:
+    for kind, recognised, values in readers[: 1 if wanted == "numeric" else 2]:
         fits = recognised(labels, cells.conventions)
         share = counts[fits].sum()
-        if share < total and 2 * share <= total and kind != wished:
+        if share < total and 2 * share <= total and kind != wanted:
             continue
         if share == total:
             try:
@@ -96,20 +96,20 @@ def by_majority(cells: Cells, text: Categories) -> Column:
             if (fits == filled).all():
                 return from_numbers(cells, _spread(text, found, kind))
         reason = f"is not a {_NOUNS[kind]}. Correct it"
-        reason += "." if wished else ", or write factor() around the column to use categories."
+        reason += "." if wanted else ", or write factor() around the column to use categories."
         raise _refuse_label(cells, text, filled & ~fits, reason)
     return text
 
 
 def _with_plain_numbers(cells: Cells, text: Categories) -> Categories:
     """Levels such as 0,5 get the names that they would have in a clean file."""
-    listed = set(cells.wish.levels)
+    listed = set(cells.spec.levels)
     if all(label in listed or is_plain_number(label) for label in text.labels) or not all(
         map(_may_be_value, text.labels)
     ):
         return text
     try:
-        column = by_majority(cells._replace(wish=Wish("numeric")), text)
+        column = by_majority(cells._replace(spec=ColumnSpec("numeric")), text)
     except Problem:
         return text
     plain = as_categories(column)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from app.arrays import Integers
-from app.tables.table import Categories, Column
+from ..arrays import Integers
+from .table import Categories, Column
 
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 BOOLEANS = ("false", "true")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from app.errors import Problem, quoted, unknown_name
-from app.tables.conventions import tidied
-from app.tables.labels import folded
+from ..errors import Problem, quoted, unknown_name
+from .conventions import tidied
+from .labels import folded
 
 
 class Names:

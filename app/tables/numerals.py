@@ -6,9 +6,9 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from app.arrays import Floats, Mask
-from app.tables.conventions import Conventions, Decimal
-from app.tables.labels import PLAIN_NUMBER
+from ..arrays import Floats, Mask
+from .conventions import Conventions, Decimal
+from .labels import PLAIN_NUMBER
 
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|[SDN][EKO]K|PLN|kr|zł|Kč|Ft)"
 _MINUS = "\\-\u2212\u2013"

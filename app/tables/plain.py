@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from app.tables.json_table import Values
-from app.tables.labels import BOOLEANS
-from app.tables.table import Categories, Column
+from .json_table import Values
+from .labels import BOOLEANS
+from .table import Categories, Column
 
 _MILLISECONDS_PER_DAY = 86_400_000
 

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from app.budget import claim
-from app.errors import Notice
-from app.tables.plain import plain_values
-from app.tables.table import Column, Kind, Source, Wish
+from ..budget import claim
+from ..errors import Notice
+from .plain import plain_values
+from .table import Column, ColumnSpec, Kind, Source
 
 _EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
@@ -38,7 +38,7 @@ class Survey(NamedTuple):
 def survey(source: Source) -> Survey:
     sheet = source.open(())
     claim(work=1e7 * len(sheet.names))
-    table = sheet.read(dict.fromkeys(sheet.names, Wish(tolerant=True)))
+    table = sheet.read(dict.fromkeys(sheet.names, ColumnSpec(tolerant=True)))
     columns = [
         _column(name, column, name in table.unreadable) for name, column in table.columns.items()
     ]

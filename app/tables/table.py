@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from app.arrays import Floats, Integers, Mask
-from app.errors import Notice
+from ..arrays import Floats, Integers, Mask
+from ..errors import Notice
 
 Kind = Literal["numeric", "date", "category"]
 Selection = slice | Integers
@@ -57,7 +57,7 @@ class Table(NamedTuple):
     unreadable: frozenset[str] = frozenset()
 
 
-class Wish(NamedTuple):
+class ColumnSpec(NamedTuple):
     """What is known of a column before it is read. Without a kind, its cells decide."""
 
     kind: Kind | None = None
@@ -67,12 +67,12 @@ class Wish(NamedTuple):
 
 
 class Sheet(Protocol):
-    """A table whose names are known, and whose cells are read only when wished for."""
+    """A table whose names are known, and whose cells are read only when asked for."""
 
     @property
     def names(self) -> Sequence[str]: ...
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table: ...
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table: ...
 
 
 class Source(Protocol):

@@ -7,17 +7,17 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from app.errors import Problem, listing, unknown_name
-from app.tables import numerals
-from app.tables.conventions import Conventions
-from app.tables.footer import count_notes
-from app.tables.footprints import xlsx
-from app.tables.frames import blank_rows, is_missing_mark, to_table_without_totals
-from app.tables.guards import unreadable_as
-from app.tables.header import SAMPLE_ROWS, find_header
-from app.tables.labels import folded
-from app.tables.names import Names
-from app.tables.table import Table, Wish
+from ..errors import Problem, listing, unknown_name
+from . import numerals
+from .conventions import Conventions
+from .footer import count_notes
+from .footprints import xlsx
+from .frames import blank_rows, is_missing_mark, to_table_without_totals
+from .guards import unreadable_as
+from .header import SAMPLE_ROWS, find_header
+from .labels import folded
+from .names import Names
+from .table import ColumnSpec, Table
 
 _ERRORS = (fastexcel.FastExcelError, *xlsx.MALFORMED)
 
@@ -50,8 +50,8 @@ class WorkbookSheet:
         self._first_row = header.row + 1
         self.names = self._columns.names
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table:
-        places = self._columns.places(wishes)
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
+        places = self._columns.places(specs)
         last_rows = _as_rows(self._text[self._first_row :].tail(SAMPLE_ROWS))
         end = self._text.height - count_notes(reversed(last_rows), len(self.names))
         rows = self._first_row + np.flatnonzero(~blank_rows(self._text[self._first_row : end]))
@@ -59,13 +59,13 @@ class WorkbookSheet:
         # As text a number keeps only nine decimals, so its value comes from a second reading.
         figures = self._load("float")[rows]
         columns = [
-            _merged(text.to_series(place), figures.to_series(place), wish)
-            for place, wish in zip(places, wishes.values(), strict=True)
+            _merged(text.to_series(place), figures.to_series(place), spec)
+            for place, spec in zip(places, specs.values(), strict=True)
         ]
         frame = pl.DataFrame(columns) if columns else text
         return to_table_without_totals(
             frame,
-            wishes,
+            specs,
             lambda row: f"row {rows[row] + 1}",
             numerals.with_marks_shown(self._conventions, frame),
             _as_rows(text.tail(1))[0] if len(rows) else (),
@@ -88,11 +88,11 @@ def _as_rows(text: pl.DataFrame) -> list[tuple[str, ...]]:
     return text.fill_null("").rows()
 
 
-def _merged(text: pl.Series, figures: pl.Series, wish: Wish) -> pl.Series:
+def _merged(text: pl.Series, figures: pl.Series, spec: ColumnSpec) -> pl.Series:
     """Numbers if every cell is one, or else text in which the numbers have all their digits."""
     rounded = text.cast(pl.Float64, strict=False)
     is_number = rounded.is_not_null() & figures.is_not_null()
-    if wish.kind != "category" and is_missing_mark(text.filter(~is_number)).all():
+    if spec.kind != "category" and is_missing_mark(text.filter(~is_number)).all():
         return figures.alias(text.name)
     exact = figures.cast(pl.String).zip_with(is_number & (rounded != figures), text)
     return exact.str.strip_suffix(" 00:00:00").alias(text.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from app.api.examples import examples
+from leastwise.api.examples import examples
 from tests.reference import reference
 from tests.service import ROOT, answer
 

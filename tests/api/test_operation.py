@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from app.main import ENDPOINTS
+from leastwise.main import ENDPOINTS
 from tests.samples import SIX
 from tests.service import (
     LEASTWISE,

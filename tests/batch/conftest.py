@@ -1,6 +1,6 @@
 import pytest
 
-from app.batch import parts
+from leastwise.batch import parts
 from tests.batch.local_files import save_unlike, study
 
 

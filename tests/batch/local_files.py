@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from app.cli import main
+from leastwise.cli import main
 
 
 def study(n=600):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from app.model import fitting
+from leastwise.model import fitting
 from tests.batch.local_files import assert_same, fitted, refused, run, study
 from tests.service import LEASTWISE, answer, codes, column
 

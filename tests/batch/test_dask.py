@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from app.batch import cluster
+from leastwise.batch import cluster
 from tests.batch.local_files import assert_same, fitted, refused
 from tests.service import LEASTWISE, free_port
 

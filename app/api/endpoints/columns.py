@@ -1,10 +1,10 @@
 """POST /columns"""
 
-from app.api.endpoint import Endpoint
-from app.api.fields.base import Answer, Warnings
-from app.api.fields.rows import FileRequest
-from app.tables.files import File
-from app.tables.survey import ColumnSurvey, Survey, survey
+from ...tables.files import File
+from ...tables.survey import ColumnSurvey, Survey, survey
+from ..endpoint import Endpoint
+from ..fields.base import Answer, Warnings
+from ..fields.rows import FileRequest
 
 
 class ColumnsRequest(FileRequest):

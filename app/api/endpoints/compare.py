@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint
-from app.api.fields.arrays import NumbersOrName
-from app.api.fields.base import Answer, Warnings
-from app.api.fields.rows import LevelsRequest, TableRequest
-from app.model.comparison import ComparedModel, Comparison, compare
+from ...model.comparison import ComparedModel, Comparison, compare
+from ..endpoint import Endpoint
+from ..fields.arrays import NumbersOrName
+from ..fields.base import Answer, Warnings
+from ..fields.rows import LevelsRequest, TableRequest
 
 
 class CompareRequest(LevelsRequest, TableRequest):

@@ -4,26 +4,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint, picture_views, table_views
-from app.api.fields.arrays import LabelsOrName, NumberList, NumberRows, NumbersOrName, Vector
-from app.api.fields.base import Answer, Level, ModelString, Request, Warnings, Whole
-from app.api.fields.pictures import PredictorPictureRequest, TermPictureRequest
-from app.api.fields.rows import DesignRequest
-from app.api.fields.scenario import NumberPerTerm
-from app.api.http.media import TEXT
-from app.errors import Problem
-from app.model.codec import decode, encode
-from app.model.extras import AnovaRow, Diagnostics
-from app.model.fitting import Coefficient, Extra, Fit, FitOptions, choose_estimator, fit
-from app.model.training import Specification, prepare
-from app.regression.covariance import Estimator
-from app.regression.summary import Summary
-from app.reports.pictures import residuals
-from app.reports.pictures.chart import Chart
-from app.reports.pictures.lines import MOST_RIVALS, fit_chart
-from app.reports.pictures.terms import coefficients_chart
-from app.reports.text import summary_text
-from app.tables.table import Source
+from ...errors import Problem
+from ...model.codec import decode, encode
+from ...model.extras import AnovaRow, Diagnostics
+from ...model.fitting import Coefficient, Extra, Fit, FitOptions, choose_estimator, fit
+from ...model.training import Specification, prepare
+from ...numerics.covariance import Estimator
+from ...numerics.summary import Summary
+from ...reports.pictures import residuals
+from ...reports.pictures.chart import Chart
+from ...reports.pictures.lines import MOST_RIVALS, fit_chart
+from ...reports.pictures.terms import coefficients_chart
+from ...reports.text import summary_text
+from ...tables.table import Source
+from ..endpoint import Endpoint, picture_views, table_views
+from ..fields.arrays import LabelsOrName, NumberList, NumberRows, NumbersOrName, Vector
+from ..fields.base import Answer, Level, ModelString, Request, Warnings, Whole
+from ..fields.pictures import PredictorPictureRequest, TermPictureRequest
+from ..fields.rows import DesignRequest
+from ..fields.scenario import NumberPerTerm
+from ..http.media import TEXT
 
 
 class ReportRequest(Request):
@@ -78,7 +78,7 @@ class FitRequest(PlotRequest, ReportRequest, DesignRequest):
             raise Problem(
                 "bad_form", "`X` and `y` go together. With a table, the formula names the response."
             )
-        frozen = None if self.like is None else decode(self.like).blueprint
+        frozen = None if self.like is None else decode(self.like).design
         roles = {"weights": self.weights, "frequencies": self.frequencies, "cluster": self.cluster}
         return self.specification(file, frozen, roles, self.y, self.missing == "drop")
 

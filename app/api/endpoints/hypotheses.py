@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint
-from app.api.fields.base import Answer, Level, ModelString, Request, Warnings
-from app.model.codec import decode
-from app.model.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
-from app.regression.student import Alternative
+from ...model.codec import decode
+from ...model.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
+from ...numerics.student import Alternative
+from ..endpoint import Endpoint
+from ..fields.base import Answer, Level, ModelString, Request, Warnings
 
 
 class HypothesesRequest(Request):

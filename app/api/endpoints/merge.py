@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint
-from app.api.endpoints.fit import ReportRequest, answer, as_text
-from app.api.http.media import TEXT
-from app.model.fitting import Fit, FitOptions
-from app.model.merging import merge_models
+from ...model.fitting import Fit, FitOptions
+from ...model.merging import merge_models
+from ..endpoint import Endpoint
+from ..http.media import TEXT
+from .fit import ReportRequest, answer, as_text
 
 
 class MergeRequest(ReportRequest):

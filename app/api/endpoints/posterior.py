@@ -5,9 +5,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from app.api.endpoint import Endpoint, picture_views
-from app.api.fields.arrays import ColumnLists, NumberList
-from app.api.fields.base import (
+from ...model.by_term import in_design_order
+from ...model.codec import decode, encode
+from ...model.posterior import (
+    Beliefs,
+    CoefficientPosterior,
+    Probability,
+    SigmaPosterior,
+    describe,
+    draw_parameters,
+)
+from ...model.priors import posterior_of
+from ...numerics.bayes.posterior import Method, Prior
+from ...reports.pictures.chart import Chart
+from ...reports.pictures.terms import posterior_chart
+from ..endpoint import Endpoint, picture_views
+from ..fields.arrays import ColumnLists, NumberList
+from ..fields.base import (
     Answer,
     Level,
     ModelString,
@@ -17,22 +31,8 @@ from app.api.fields.base import (
     Whole,
     chosen_seed,
 )
-from app.api.fields.pictures import TermPictureRequest
-from app.api.fields.scenario import NumberPerTerm
-from app.model.by_term import in_design_order
-from app.model.codec import decode, encode
-from app.model.posterior import (
-    Beliefs,
-    CoefficientPosterior,
-    Probability,
-    SigmaPosterior,
-    describe,
-    draw_parameters,
-)
-from app.model.priors import posterior_of
-from app.regression.bayes.posterior import Method, Prior
-from app.reports.pictures.chart import Chart
-from app.reports.pictures.terms import posterior_chart
+from ..fields.pictures import TermPictureRequest
+from ..fields.scenario import NumberPerTerm
 
 PriorMean = Annotated[
     float | NumberPerTerm,
@@ -154,7 +154,7 @@ def compute(request: PosteriorRequest, _: bytes | None) -> Beliefs:
     It works from the model string alone, so its cost does not depend on the number of rows.
     """
     model = decode(request.model)
-    prior = request.prior.resolved(model.blueprint.names, request.method)
+    prior = request.prior.resolved(model.design.names, request.method)
     return describe(posterior_of(model, prior), request.questions, request.level)
 
 
@@ -170,7 +170,7 @@ def answer(request: PosteriorRequest, result: Beliefs) -> PosteriorAnswer:
     if request.draws:
         seed = chosen_seed(request.seed)
         coefficients, sigmas = draw_parameters(result.model, request.draws, seed)
-        by_term = dict(zip(result.model.blueprint.names, coefficients, strict=True))
+        by_term = dict(zip(result.model.design.names, coefficients, strict=True))
         optional |= {"draws": Draws(coefficients=by_term, sigma=sigmas), "seed": seed}
     return PosteriorAnswer(
         coefficients=result.coefficients,

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint, picture_views
-from app.api.fields.base import Answer, Level, UsedSeed, Warnings, Whole
-from app.api.fields.pictures import TermPictureRequest
-from app.api.fields.scenario import ScenarioRequest
-from app.model.power import Power, TermPower, find_power
-from app.reports.pictures.chart import Chart
-from app.reports.pictures.terms import power_chart
+from ...model.power import Power, TermPower, find_power
+from ...reports.pictures.chart import Chart
+from ...reports.pictures.terms import power_chart
+from ..endpoint import Endpoint, picture_views
+from ..fields.base import Answer, Level, UsedSeed, Warnings, Whole
+from ..fields.pictures import TermPictureRequest
+from ..fields.scenario import ScenarioRequest
 
 
 class PowerRequest(TermPictureRequest, ScenarioRequest):

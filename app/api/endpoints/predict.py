@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from app.api.endpoint import Endpoint, picture_views, table_views
-from app.api.fields.arrays import FlagList, NumberList, Vector
-from app.api.fields.base import Answer, Level, ModelString, Warnings
-from app.api.fields.pictures import PredictorPictureRequest
-from app.api.fields.rows import RowsRequest
-from app.formula.syntax import label
-from app.model.codec import decode
-from app.model.prediction import FIGURES, Prediction, Score, predict
-from app.reports.pictures.chart import Chart
-from app.reports.pictures.lines import prediction_chart
-from app.tables.table import is_complete
+from ...formula.syntax import label
+from ...model.codec import decode
+from ...model.prediction import FIGURES, Prediction, Score, predict
+from ...reports.pictures.chart import Chart
+from ...reports.pictures.lines import prediction_chart
+from ...tables.table import is_complete
+from ..endpoint import Endpoint, picture_views, table_views
+from ..fields.arrays import FlagList, NumberList, Vector
+from ..fields.base import Answer, Level, ModelString, Warnings
+from ..fields.pictures import PredictorPictureRequest
+from ..fields.rows import RowsRequest
 
 
 class PredictRequest(PredictorPictureRequest, RowsRequest):
@@ -69,7 +69,7 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
     source, roles = request.replayed_source(
-        file, model.blueprint, {"weights": request.weights}, request.y
+        file, model.design, {"weights": request.weights}, request.y
     )
     return predict(model, source, roles.weights, request.level)
 
@@ -77,7 +77,7 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
 def answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
     return PredictAnswer(
         predictions=Predictions(**_columns(request, result)),
-        response=label(result.model.blueprint.terms.response),
+        response=label(result.model.design.terms.response),
         warnings=result.notices,
         **({} if result.score is None else {"score": result.score}),
     )

@@ -4,17 +4,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from app.api.endpoint import Endpoint, picture_views, table_views
-from app.api.fields.arrays import ColumnLists, NumberList, NumberRows
-from app.api.fields.base import Answer, UsedSeed, Warnings, Whole
-from app.api.fields.pictures import PredictorPictureRequest
-from app.api.fields.rows import role_column
-from app.api.fields.scenario import ScenarioRequest
-from app.model.dataset import dataset_columns
-from app.model.simulation import Simulation, simulate
-from app.reports.pictures.chart import Chart
-from app.reports.pictures.lines import simulation_chart
-from app.tables.json_table import Values
+from ...model.dataset import dataset_columns
+from ...model.simulation import Simulation, simulate
+from ...reports.pictures.chart import Chart
+from ...reports.pictures.lines import simulation_chart
+from ...tables.json_table import Values
+from ..endpoint import Endpoint, picture_views, table_views
+from ..fields.arrays import ColumnLists, NumberList, NumberRows
+from ..fields.base import Answer, UsedSeed, Warnings, Whole
+from ..fields.pictures import PredictorPictureRequest
+from ..fields.rows import role_column
+from ..fields.scenario import ScenarioRequest
 
 
 class SimulateRequest(PredictorPictureRequest, ScenarioRequest):
@@ -73,7 +73,7 @@ def compute(request: SimulateRequest, file: bytes | None) -> Simulation:
 
 
 def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
-    names = simulation.scenario.blueprint.names
+    names = simulation.scenario.design.names
     return SimulateAnswer(
         dataset=Dataset(**_dataset(request, simulation)),
         mean=simulation.mean,
@@ -86,22 +86,22 @@ def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
 
 
 def _dataset(request: SimulateRequest, simulation: Simulation) -> dict[str, Any]:
-    blueprint = simulation.scenario.blueprint
-    terms = blueprint.terms
+    design = simulation.scenario.design
+    terms = design.terms
     fields: dict[str, Any] = {} if request.weights is None else {"weights": request.weights}
     if (
         request.X is not None
-        and not blueprint.derived_terms
+        and not design.derived_terms
         and terms.response.text == terms.drawn_name
     ):
-        names = list(blueprint.matrix_names)
+        names = list(design.matrix_names)
         return fields | {
             "X": request.X.values,
             "y": simulation.responses[0],
             "names": names,
             "intercept": terms.intercept,
         }
-    if levels := blueprint.stated_levels:
+    if levels := design.stated_levels:
         fields["levels"] = levels
     if not isinstance(request.weights, str | None):
         fields["weights"] = role_column("weights")

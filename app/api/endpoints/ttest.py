@@ -1,11 +1,11 @@
 """POST /ttest"""
 
-from app.api.endpoint import Endpoint
-from app.api.fields.arrays import Vector
-from app.api.fields.base import Answer, Level, Request, Warnings
-from app.errors import Problem
-from app.model.ttest import MeanComparison, Method, compare_means
-from app.regression.student import Alternative
+from ...errors import Problem
+from ...model.ttest import MeanComparison, Method, compare_means
+from ...numerics.student import Alternative
+from ..endpoint import Endpoint
+from ..fields.arrays import Vector
+from ..fields.base import Answer, Level, Request, Warnings
 
 
 class MeansRequest(Request):

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import GetPydanticSchema, PlainValidator
 from pydantic_core import core_schema
 
-from app.arrays import Floats
-from app.tables.json_table import Records, Values, is_column
-from app.tables.table import Numbers, numbers
+from ...arrays import Floats
+from ...tables.json_table import Records, Values, is_column
+from ...tables.table import Numbers, numbers
 
 Cell = float | str | bool | None
 

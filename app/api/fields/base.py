@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from app.errors import Notice
+from ...errors import Notice
 
 
 class Request(BaseModel):

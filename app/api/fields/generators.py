@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
-from app.api.fields.arrays import Cell, check_data
-from app.api.fields.base import Request
-from app.api.fields.rows import distinct_labels
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import OutOfRange, Problem, quoted
-from app.model.passes import claim_generated
-from app.tables.json_table import Records, Values
+from ...arrays import Floats
+from ...budget import claim
+from ...errors import OutOfRange, Problem, quoted
+from ...model.passes import claim_generated
+from ...tables.json_table import Records, Values
+from .arrays import Cell, check_data
+from .base import Request
+from .rows import distinct_labels
 
 
 class Steps(Request):

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from app.api.fields.base import Request, Whole
-from app.model.plots.aspect import Choice
+from ...model.plots.aspect import Choice
+from .base import Request, Whole
 
 
 class PictureRequest(Request):

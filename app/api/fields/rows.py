@@ -5,19 +5,19 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from app.api.fields.arrays import Data, Matrix, NumbersOrName
-from app.api.fields.base import Request
-from app.design.blueprint import Blueprint, Levels
-from app.design.matrix import matrix_design, matrix_names
-from app.design.sample import Roles
-from app.errors import Problem, quoted
-from app.formula.terms import read_formula
-from app.model.training import Design, Specification
-from app.tables.conventions import Conventions, DateOrder, Decimal
-from app.tables.files import File
-from app.tables.json_table import JsonTable, MatrixTable, Values
-from app.tables.labels import spell
-from app.tables.table import Source
+from ...design.design import Design, Levels
+from ...design.frame import Roles
+from ...design.matrix import matrix_design, matrix_names
+from ...errors import Problem, quoted
+from ...formula.terms import read_formula
+from ...model.training import Predictors, Specification
+from ...tables.conventions import Conventions, DateOrder, Decimal
+from ...tables.files import File
+from ...tables.json_table import JsonTable, MatrixTable, Values
+from ...tables.labels import spell
+from ...tables.table import Source
+from .arrays import Data, Matrix, NumbersOrName
+from .base import Request
 
 RoleFields = Mapping[str, Values | str | None]
 """By role: a column's name, or the values themselves."""
@@ -108,13 +108,13 @@ class RowsRequest(TableRequest):
         return MatrixTable(self.X, names, {**response, **lists}), given
 
     def replayed_source(
-        self, file: bytes | None, blueprint: Blueprint, roles: RoleFields, y: Values | None = None
+        self, file: bytes | None, design: Design, roles: RoleFields, y: Values | None = None
     ) -> tuple[Source, Roles]:
         """Rows for a design that a model has frozen."""
         if self.X is None:
             return self.table_source(file, roles)
-        response = {} if y is None else {blueprint.terms.drawn_name: y}
-        return self.matrix_source(file, matrix_names(self.X.values, blueprint), roles, response)
+        response = {} if y is None else {design.terms.drawn_name: y}
+        return self.matrix_source(file, matrix_names(self.X.values, design), roles, response)
 
 
 class LevelsRequest(Request):
@@ -138,12 +138,12 @@ class DesignRequest(LevelsRequest, RowsRequest):
     def specification(
         self,
         file: bytes | None,
-        frozen: Blueprint | None,
+        frozen: Design | None,
         roles: RoleFields,
         y: Values | None = None,
         drop_missing: bool = True,
     ) -> tuple[Source, Specification]:
-        design: Design
+        design: Predictors
         if frozen is not None:
             self.refuse_fields(("formula", "levels", "names", "intercept"), "is fixed by the model")
             design, (source, names) = frozen, self.replayed_source(file, frozen, roles, y)

@@ -4,13 +4,13 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
-from app.api.fields.base import ModelString, Seed, Whole, chosen_seed
-from app.api.fields.generators import Balanced, GeneratedData, generate
-from app.api.fields.rows import DesignRequest
-from app.errors import Problem
-from app.model.codec import decode
-from app.model.passes import claim_generated
-from app.model.scenario import Scenario, Truth, set_up
+from ...errors import Problem
+from ...model.codec import decode
+from ...model.passes import claim_generated
+from ...model.scenario import Scenario, Truth, set_up
+from .base import ModelString, Seed, Whole, chosen_seed
+from .generators import Balanced, GeneratedData, generate
+from .rows import DesignRequest
 
 NumberPerTerm = Annotated[list[float], Field(fail_fast=True)] | dict[str, float]
 
@@ -46,7 +46,7 @@ class ScenarioRequest(DesignRequest):
             raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
         seed = chosen_seed(self.seed)
         request, generated = self._drawn(seed, has_rows=file is not None or self.X is not None)
-        frozen = None if model is None else model.blueprint
+        frozen = None if model is None else model.design
         source, specification = request.specification(file, frozen, {"weights": self.weights})
         scenario = set_up(
             source, specification, Truth(model, self.coefficients, self.sigma, self.error_mean)

@@ -2,8 +2,8 @@
 
 from hmac import compare_digest
 
-from app.errors import Problem
-from app.settings import settings
+from ...errors import Problem
+from ...settings import settings
 
 
 def check_key(authorization: bytes) -> None:

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from typing import TypeVar
 
-from app.api.http.capacity import THREADS, Capacity, Share
-from app.budget import Budget
-from app.errors import Problem, enforce_limit
-from app.settings import settings, variable
+from ...budget import Budget
+from ...errors import Problem, enforce_limit
+from ...settings import settings, variable
+from .capacity import THREADS, Capacity, Share
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from starlette.types import Message, Receive
 
-from app.api.http.admission import ClientLeft, Ticket
-from app.api.http.buffers import LARGE_BYTES, enlarged
-from app.budget import claim
-from app.errors import Problem, enforce_limit
-from app.settings import settings, variable
+from ...budget import claim
+from ...errors import Problem, enforce_limit
+from ...settings import settings, variable
+from .admission import ClientLeft, Ticket
+from .buffers import LARGE_BYTES, enlarged
 
 SMALL_BYTES = 2**18
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from prometheus_client import Gauge
 
-from app.errors import Problem
-from app.settings import settings
+from ...errors import Problem
+from ...settings import settings
 
 THREADS = 8
 

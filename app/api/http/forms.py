@@ -8,10 +8,10 @@ from urllib.parse import parse_qsl
 
 import orjson
 
-from app.api.fields.base import Request
-from app.api.http.multipart import named_parts
-from app.budget import claim
-from app.errors import Problem, quoted
+from ...budget import claim
+from ...errors import Problem, quoted
+from ..fields.base import Request
+from .multipart import named_parts
 
 Pairs = list[tuple[str, str]]
 Shape = Literal["text", "words", "texts", "json", "vectors"]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from app.api.fields.base import Answer
-from app.arrays import Floats
-from app.budget import checkpoint
-from app.parallel import spans
+from ...arrays import Floats
+from ...budget import checkpoint
+from ...parallel import spans
+from ..fields.base import Answer
 
 _PIECE_VALUES = 2**16
 _GAP = b"\0"  # never part of JSON text

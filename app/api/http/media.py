@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from app.errors import Problem
+from ...errors import Problem
 
 JSON = "application/json"
 PROBLEM = "application/problem+json"

@@ -3,7 +3,7 @@
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
-from app.budget import claim
+from ...budget import claim
 
 
 def named_parts(body: bytes, content_type: str, most: int) -> list[tuple[str, bytes]]:

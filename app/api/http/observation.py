@@ -12,9 +12,9 @@ from functools import cache
 from prometheus_client import REGISTRY, CollectorRegistry, Histogram, generate_latest, multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.http.replies import problem_reply
-from app.errors import Problem
-from app.settings import settings
+from ...errors import Problem
+from ...settings import settings
+from .replies import problem_reply
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 PROBLEM_CODE = "leastwise.problem"

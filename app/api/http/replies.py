@@ -7,10 +7,10 @@ from typing import NamedTuple
 from pydantic import Field
 from starlette.types import Message
 
-from app.api.fields.base import Answer
-from app.api.http.json_writing import json_pieces, to_json
-from app.api.http.media import JSON, PROBLEM, SVG
-from app.errors import Notice, Problem
+from ...errors import Notice, Problem
+from ..fields.base import Answer
+from .json_writing import json_pieces, to_json
+from .media import JSON, PROBLEM, SVG
 
 Header = tuple[bytes, bytes]
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from app.api.fields.base import Request
-from app.errors import Problem, printable
+from ...errors import Problem, printable
+from ..fields.base import Request
 
 R = TypeVar("R", bound=Request)
 

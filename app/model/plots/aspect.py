@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Integers
-from app.budget import claim
-from app.design.blueprint import Blueprint
-from app.design.sample import Sample
-from app.errors import Problem, quoted, unknown_name
-from app.formula.variables import FACTORS, is_call, names_in, unwrapped
-from app.tables.labels import as_categories, level_places, sorted_levels
-from app.tables.table import Column, Numbers
+from ...arrays import Floats, Integers
+from ...budget import claim
+from ...design.design import Design
+from ...design.frame import ModelFrame
+from ...errors import Problem, quoted, unknown_name
+from ...formula.variables import FACTORS, is_call, names_in, unwrapped
+from ...tables.labels import as_categories, level_places, sorted_levels
+from ...tables.table import Column, Numbers
 
 MOST_GROUPS = 8
 """As many colours as a reader can tell apart."""
@@ -44,25 +44,25 @@ class Aspect(NamedTuple):
     """The predictors that are not shown, each as one typical row."""
 
 
-def choose_aspect(blueprint: Blueprint, sample: Sample, choice: Choice) -> Aspect:
-    claim(memory=_BYTES_PER_ROW * len(sample.positions))
-    inputs, discrete = blueprint.inputs, _discrete_inputs(blueprint)
+def choose_aspect(design: Design, frame: ModelFrame, choice: Choice) -> Aspect:
+    claim(memory=_BYTES_PER_ROW * len(frame.positions))
+    inputs, discrete = design.inputs, _discrete_inputs(design)
     for name in choice:
         if name is not None and name not in inputs:
             raise unknown_name("predictor", name, inputs)
     ranked = sorted(inputs, key=lambda name: (name == choice.group, name in discrete))
     shown = choice.predictor or next(iter(ranked), None)
     if shown is None:
-        along = Dimension("Row", np.arange(1.0, len(sample.positions) + 1))
+        along = Dimension("Row", np.arange(1.0, len(frame.positions) + 1))
     elif shown in discrete:
-        along = _categorical(blueprint, sample, shown)
+        along = _categorical(design, frame, shown)
     else:
-        values = np.asarray(sample.columns[shown][0], float)
-        along = Dimension(shown, values, is_date=blueprint.kinds[shown] == "date")
+        values = np.asarray(frame.columns[shown][0], float)
+        along = Dimension(shown, values, is_date=design.kinds[shown] == "date")
     candidates = [name for name in inputs if name in discrete and name != shown]
-    group = _grouping(blueprint, sample, candidates, choice.group)
+    group = _grouping(design, frame, candidates, choice.group)
     others = {
-        name: _typical(sample, name, name in discrete)
+        name: _typical(frame, name, name in discrete)
         for name in inputs
         if name != shown and (group is None or name != group.name)
     }
@@ -72,11 +72,11 @@ def choose_aspect(blueprint: Blueprint, sample: Sample, choice: Choice) -> Aspec
     return Aspect(along, group.values.astype(np.intp), names, others)
 
 
-def held(sample: Sample, aspect: Aspect) -> Sample:
+def held(frame: ModelFrame, aspect: Aspect) -> ModelFrame:
     """The same rows, with every predictor that is not shown at its typical value."""
-    count = len(sample.positions)
+    count = len(frame.positions)
     constants = {name: _repeated(column, count) for name, column in aspect.others.items()}
-    return sample._replace(columns=sample.columns | constants)
+    return frame._replace(columns=frame.columns | constants)
 
 
 def evenly(count: int, most: int) -> Integers:
@@ -84,28 +84,28 @@ def evenly(count: int, most: int) -> Integers:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def _discrete_inputs(blueprint: Blueprint) -> set[str]:
-    factors = (node for node in blueprint.terms.variables if is_call(unwrapped(node), *FACTORS))
-    categories = {name for name in blueprint.inputs if blueprint.kinds[name] == "category"}
+def _discrete_inputs(design: Design) -> set[str]:
+    factors = (node for node in design.terms.variables if is_call(unwrapped(node), *FACTORS))
+    categories = {name for name in design.inputs if design.kinds[name] == "category"}
     return categories.union(*map(names_in, factors))
 
 
-def _categorical(blueprint: Blueprint, sample: Sample, name: str) -> Dimension:
+def _categorical(design: Design, frame: ModelFrame, name: str) -> Dimension:
     """With only the levels that these rows have."""
-    column = as_categories(sample.columns[name])
-    levels = blueprint.column_levels.get(name) or sorted_levels(column.labels, sample.from_file)
-    places = level_places(column.labels, levels, sample.from_file)[column.codes]
+    column = as_categories(frame.columns[name])
+    levels = design.column_levels.get(name) or sorted_levels(column.labels, frame.from_file)
+    places = level_places(column.labels, levels, frame.from_file)[column.codes]
     present = np.bincount(places) > 0
     names = [levels[place] for place in np.flatnonzero(present)]
     return Dimension(name, (np.cumsum(present, dtype=float) - 1)[places], names)
 
 
 def _grouping(
-    blueprint: Blueprint, sample: Sample, candidates: Sequence[str], asked: str | None
+    design: Design, frame: ModelFrame, candidates: Sequence[str], asked: str | None
 ) -> Dimension | None:
     for name in candidates:
         if asked in (None, name):
-            group = _categorical(blueprint, sample, name)
+            group = _categorical(design, frame, name)
             if len(group.levels) <= MOST_GROUPS:
                 return group
     if asked is not None:
@@ -114,14 +114,14 @@ def _grouping(
     return None
 
 
-def _typical(sample: Sample, name: str, is_discrete: bool) -> Column:
+def _typical(frame: ModelFrame, name: str, is_discrete: bool) -> Column:
     """The mean, or the commonest level."""
-    column = sample.columns[name]
+    column = frame.columns[name]
     if isinstance(column, Numbers) and not is_discrete:
-        mean = np.average(column.values, weights=sample.frequencies)
+        mean = np.average(column.values, weights=frame.frequencies)
         return column._replace(values=np.array([mean]))
     codes = as_categories(column).codes
-    row = int((codes == np.bincount(codes, sample.frequencies).argmax()).argmax())
+    row = int((codes == np.bincount(codes, frame.frequencies).argmax()).argmax())
     return column.take(slice(row, row + 1))
 
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Integers, Mask
-from app.design.sample import Sample
-from app.errors import Problem
-from app.model.plots.aspect import Aspect, Choice, choose_aspect, evenly
-from app.model.plots.section import Trace
-from app.model.prediction import Prediction
+from ...arrays import Floats, Integers, Mask
+from ...design.frame import ModelFrame
+from ...errors import Problem
+from ..prediction import Prediction
+from .aspect import Aspect, Choice, choose_aspect, evenly
+from .section import Trace
 
 _FEWEST_FOR_BANDS = 25
 _MOST_INTERVALS = 200
@@ -33,9 +33,9 @@ def forecast(prediction: Prediction, choice: Choice) -> Forecast:
     if not len(known):
         detail = "No row has a prediction, so there is nothing to draw."
         raise Problem("no_picture", f"{detail} The JSON answer's warnings say why.")
-    columns = {name: table.columns[name].take(known) for name in model.blueprint.inputs}
-    sample = Sample(columns, known, table.locate, table.from_file)
-    aspect = choose_aspect(model.blueprint, sample, choice)
+    columns = {name: table.columns[name].take(known) for name in model.design.inputs}
+    frame = ModelFrame(columns, known, table.locate, table.from_file)
+    aspect = choose_aspect(model.design, frame, choice)
     x, groups = aspect.along.values, aspect.groups
     members = [np.flatnonzero(groups == group) for group in range(len(aspect.group_names) or 1)]
     members = [rows[x[rows].argsort()] for rows in members]

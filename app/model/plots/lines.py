@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design.blocks import mean_of
-from app.design.sample import HeldRows
-from app.model.by_term import ByTerm, in_design_order
-from app.model.fitting import Fit
-from app.model.model import Model
-from app.model.plots.aspect import Choice
-from app.model.plots.section import Section, section
-from app.model.prediction import intervals
-from app.model.simulation import Simulation
-from app.regression.solution import coordinates, departures
-from app.tables.table import Numbers
+from ...arrays import Floats
+from ...design.blocks import mean_of
+from ...design.frame import HeldRows
+from ...numerics.solution import coordinates, departures
+from ...tables.table import Numbers
+from ..by_term import ByTerm, in_design_order
+from ..fitting import Fit
+from ..model import Model
+from ..prediction import intervals
+from ..simulation import Simulation
+from .aspect import Choice
+from .section import Section, section
 
 
 class Rival(NamedTuple):
@@ -38,10 +38,10 @@ class FittedLine(NamedTuple):
 
 def fitted_line(fit: Fit, choice: Choice, lines: Sequence[ByTerm]) -> FittedLine:
     model, rows = fit.model, fitted_rows(fit)
-    stated = [in_design_order(line, model.blueprint.names, "lines") for line in lines]
-    cut = section(model.blueprint, rows, model.solution.coefficients, choice)
+    stated = [in_design_order(line, model.design.names, "lines") for line in lines]
+    cut = section(model.design, rows, model.solution.coefficients, choice)
     rivals = [Rival(line, mean_of(cut.block, line), _rss(model, line)) for line in stated]
-    weight = None if rows.sample.precision is None else float(np.median(rows.sample.precision))
+    weight = None if rows.frame.precision is None else float(np.median(rows.frame.precision))
     precision = None if weight is None else np.full(len(cut.block), weight)
     figures = intervals(model, _made_estimable(model, cut.block), precision, fit.summary.level)
     return FittedLine(cut, np.array(figures), weight, rivals)
@@ -49,11 +49,11 @@ def fitted_line(fit: Fit, choice: Choice, lines: Sequence[ByTerm]) -> FittedLine
 
 def true_line(simulation: Simulation, choice: Choice) -> tuple[Section, Floats]:
     """The drawn rows, and the true mean at the places of their trace."""
-    blueprint, rows = simulation.scenario.blueprint, simulation.scenario.rows
+    design, rows = simulation.scenario.design, simulation.scenario.rows
     drawn = Numbers(simulation.responses[0][~np.isnan(simulation.mean)], True)
-    sample = rows.sample._replace(columns=rows.sample.columns | {blueprint.terms.drawn_name: drawn})
+    frame = rows.frame._replace(columns=rows.frame.columns | {design.terms.drawn_name: drawn})
     coefficients = np.nan_to_num(simulation.coefficients)
-    cut = section(blueprint, rows._replace(sample=sample), coefficients, choice)
+    cut = section(design, rows._replace(frame=frame), coefficients, choice)
     return cut, mean_of(cut.block, coefficients)
 
 
@@ -74,7 +74,7 @@ def _made_estimable(model: Model, block: Floats) -> Floats:
 
 def _rss(model: Model, coefficients: Floats) -> float:
     """The squared length of y - X b, read from the triangle of the shifted columns."""
-    combination = np.zeros(model.blueprint.width)
+    combination = np.zeros(model.design.width)
     combination[model.solution.design], combination[-1] = -coefficients, 1
     combination[0] += model.triangle.centre @ combination
     residuals = model.triangle.factor @ combination

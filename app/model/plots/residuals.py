@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from app.arrays import Floats
-from app.budget import claim
-from app.errors import Problem
-from app.model.fitting import Fit
-from app.model.influence import row_measures
-from app.model.plots.lines import fitted_rows
-from app.regression.triangle import Weighting
+from ...arrays import Floats
+from ...budget import claim
+from ...errors import Problem
+from ...numerics.triangle import Weighting
+from ..fitting import Fit
+from ..influence import row_measures
+from .lines import fitted_rows
 
 COOKS_CONTOURS = (0.5, 1.0)
 
@@ -50,8 +50,8 @@ def residuals_of(fit: Fit) -> Residuals:
     rows = fitted_rows(fit)
     fitted, residual, leverage, standardized, _, cooks = row_measures(fit.model, rows)
     claim(memory=100 * len(fitted))
-    counts = np.ones(len(fitted)) if rows.sample.frequencies is None else rows.sample.frequencies
-    weighted = Weighting(rows.sample.precision).whitened(residual)
+    counts = np.ones(len(fitted)) if rows.frame.frequencies is None else rows.frame.frequencies
+    weighted = Weighting(rows.frame.precision).whitened(residual)
     return Residuals(fitted, weighted, leverage, standardized, cooks, counts)
 
 
@@ -116,7 +116,7 @@ def most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
     count = min(_LABELLED_ROWS, len(distances))
     worst = np.argpartition(-distances, count - 1)[:count].tolist()
     worst.sort(key=lambda row: -distances[row])
-    return {row: fitted_rows(fit).sample.place(row) for row in worst if distances[row]}
+    return {row: fitted_rows(fit).frame.place(row) for row in worst if distances[row]}
 
 
 def cooks_contour(distance: float, rank: int, greatest_leverage: float) -> Curve:

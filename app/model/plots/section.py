@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Integers
-from app.budget import claim
-from app.design.blocks import design_block, mean_of
-from app.design.blueprint import Blueprint
-from app.design.sample import HeldRows, Sample
-from app.errors import Problem, quoted
-from app.model.passes import claim_blocks, over_blocks
-from app.model.plots.aspect import Aspect, Choice, choose_aspect, evenly, held
-from app.regression.triangle import Weighting
-from app.tables.table import Numbers
+from ...arrays import Floats, Integers
+from ...budget import claim
+from ...design.blocks import design_block, mean_of
+from ...design.design import Design
+from ...design.frame import HeldRows, ModelFrame
+from ...errors import Problem, quoted
+from ...numerics.triangle import Weighting
+from ...tables.table import Numbers
+from ..passes import claim_blocks, over_blocks
+from .aspect import Aspect, Choice, choose_aspect, evenly, held
 
 _STRAIGHT_STEPS = 60
 _CURVED_STEPS = 300
@@ -45,27 +45,27 @@ class Section(NamedTuple):
     """The design at the places of the trace."""
 
 
-def section(blueprint: Blueprint, rows: HeldRows, coefficients: Floats, choice: Choice) -> Section:
-    aspect = choose_aspect(blueprint, rows.sample, choice)
+def section(design: Design, rows: HeldRows, coefficients: Floats, choice: Choice) -> Section:
+    aspect = choose_aspect(design, rows.frame, choice)
 
-    def step(block: Floats, _: Weighting, sample: Sample) -> Floats:
+    def step(block: Floats, _: Weighting, frame: ModelFrame) -> Floats:
         response, means = block[:, -1], mean_of(block, coefficients)
         if aspect.others:
-            typical = mean_of(_held_block(blueprint, sample, aspect), coefficients)
+            typical = mean_of(_held_block(design, frame, aspect), coefficients)
             response, means = response - means + typical, typical
         return np.array([response, means])
 
-    claim_blocks(blueprint, rows, copies=3, per_row=4)
-    response, means = np.hstack(list(over_blocks(blueprint, rows, step, 0)))
-    return Section(aspect, response, means, *_traced(blueprint, rows.sample, aspect))
+    claim_blocks(design, rows, copies=3, per_row=4)
+    response, means = np.hstack(list(over_blocks(design, rows, step, 0)))
+    return Section(aspect, response, means, *_traced(design, rows.frame, aspect))
 
 
-def _traced(blueprint: Blueprint, sample: Sample, aspect: Aspect) -> tuple[Trace, Floats]:
+def _traced(design: Design, frame: ModelFrame, aspect: Aspect) -> tuple[Trace, Floats]:
     along = aspect.along
     is_curve = not along.levels and bool(np.ptp(along.values))
     if is_curve:
         try:
-            return _on_grid(blueprint, sample, aspect)
+            return _on_grid(design, frame, aspect)
         except Problem as problem:  # as sqrt(x^2 - 1) has no value between its rows
             if problem.code != "no_picture":
                 raise
@@ -74,30 +74,30 @@ def _traced(blueprint: Blueprint, sample: Sample, aspect: Aspect) -> tuple[Trace
     cells = order[np.append(True, is_new)]
     cells = cells[evenly(len(cells), _MOST_CELLS)]
     trace = Trace(along.values[cells], aspect.groups[cells], is_curve)
-    return trace, _held_block(blueprint, _stand_ins(blueprint, sample, cells), aspect)
+    return trace, _held_block(design, _stand_ins(design, frame, cells), aspect)
 
 
-def _on_grid(blueprint: Blueprint, sample: Sample, aspect: Aspect) -> tuple[Trace, Floats]:
+def _on_grid(design: Design, frame: ModelFrame, aspect: Aspect) -> tuple[Trace, Floats]:
     """Each group's curve spans that group's own rows."""
-    steps = _CURVED_STEPS if blueprint.derived_terms else _STRAIGHT_STEPS
+    steps = _CURVED_STEPS if design.derived_terms else _STRAIGHT_STEPS
     members = [aspect.groups == group for group in range(len(aspect.group_names) or 1)]
     spans = (aspect.along.values[member] for member in members)
     x = np.concatenate([np.linspace(span.min(), span.max(), steps) for span in spans])
     firsts = np.repeat([member.argmax() for member in members], steps)
-    grid = _stand_ins(blueprint, sample, firsts)
+    grid = _stand_ins(design, frame, firsts)
     grid.columns[aspect.along.name] = Numbers(x, True)
-    return Trace(x, aspect.groups[firsts], True), _held_block(blueprint, grid, aspect)
+    return Trace(x, aspect.groups[firsts], True), _held_block(design, grid, aspect)
 
 
-def _stand_ins(blueprint: Blueprint, sample: Sample, rows: Integers) -> Sample:
-    claim(memory=48 * len(rows) * blueprint.width, work=3 * len(rows) * blueprint.width**2)
-    columns = {name: sample.columns[name].take(rows) for name in blueprint.inputs}
-    return Sample(columns, rows, sample.locate, sample.from_file)
+def _stand_ins(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
+    claim(memory=48 * len(rows) * design.width, work=3 * len(rows) * design.width**2)
+    columns = {name: frame.columns[name].take(rows) for name in design.inputs}
+    return ModelFrame(columns, rows, frame.locate, frame.from_file)
 
 
-def _held_block(blueprint: Blueprint, sample: Sample, aspect: Aspect) -> Floats:
+def _held_block(design: Design, frame: ModelFrame, aspect: Aspect) -> Floats:
     try:
-        return design_block(blueprint, held(sample, aspect), with_response=False)
+        return design_block(design, held(frame, aspect), with_response=False)
     except Problem as problem:
         if problem.code not in _UNDEFINED:
             raise

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.design.blueprint import INTERCEPT
-from app.errors import Problem, unknown_name
-from app.model.fitting import Coefficient, Fit
-from app.model.plots.aspect import MOST_GROUPS
-from app.model.plots.residuals import Curve
-from app.model.posterior import Beliefs, coefficient_marginals
-from app.model.power import Power, TermPower
-from app.regression.bayes.posterior import Posterior, sigma_quantiles
-from app.regression.power import power_at
+from ...arrays import Floats
+from ...design.design import INTERCEPT
+from ...errors import Problem, unknown_name
+from ...numerics.bayes.posterior import Posterior, sigma_quantiles
+from ...numerics.power import power_at
+from ..fitting import Coefficient, Fit
+from ..posterior import Beliefs, coefficient_marginals
+from ..power import Power, TermPower
+from .aspect import MOST_GROUPS
+from .residuals import Curve
 
 _MOST_ESTIMATES = 40
 _MOST_DENSITIES = 11
@@ -33,7 +33,7 @@ class Density(NamedTuple):
 
 def shown_estimates(fit: Fit, asked: Sequence[str] | None) -> list[Coefficient]:
     """Unless asked otherwise, the slopes. Of very many, those with the largest t."""
-    names, rows = fit.model.blueprint.names, fit.coefficients
+    names, rows = fit.model.design.names, fit.coefficients
     sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in rows], float)))
     strongest = sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_ESTIMATES]
     return [rows[place] for place in _chosen(names, asked, sorted(strongest), _MOST_ESTIMATES)]
@@ -41,7 +41,7 @@ def shown_estimates(fit: Fit, asked: Sequence[str] | None) -> list[Coefficient]:
 
 def densities(beliefs: Beliefs, asked: Sequence[str] | None, level: float) -> list[Density]:
     """Of the coefficients, and then of sigma."""
-    names, posterior = beliefs.model.blueprint.names, beliefs.model.posterior
+    names, posterior = beliefs.model.design.names, beliefs.model.posterior
     assert posterior is not None
     places = _chosen(names, asked, range(len(names)), _MOST_DENSITIES)
     each = coefficient_marginals(beliefs.model)

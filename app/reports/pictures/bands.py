@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from app.arrays import Floats, Integers
-from app.model.plots.aspect import Aspect
-from app.model.plots.section import Trace
-from app.reports.pictures.chart import (
+from ...arrays import Floats, Integers
+from ...model.plots.aspect import Aspect
+from ...model.plots.section import Trace
+from .chart import (
     BLACK,
     COLOURS,
     GREY,
@@ -18,7 +18,7 @@ from app.reports.pictures.chart import (
     percent,
     strokes,
 )
-from app.reports.pictures.scales import Axis, axis_of_names, axis_over
+from .scales import Axis, axis_of_names, axis_over
 
 _LEVEL_WIDTH = 0.7
 _FEW_BARS = 40

@@ -23,10 +23,10 @@ from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, Bbox
 from numpy.typing import NDArray
 
-from app.arrays import Floats
-from app.reports.pictures.chart import WHITE, Ink
-from app.reports.pictures.lettering import Style, font
-from app.reports.pictures.png import png_file
+from ...arrays import Floats
+from .chart import WHITE, Ink
+from .lettering import Style, font
+from .png import png_file
 
 Format = Literal["svg", "png"]
 

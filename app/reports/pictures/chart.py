@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from app.arrays import Floats, Integers
-from app.reports.pictures.scales import Axis
+from ...arrays import Floats, Integers
+from .scales import Axis
 
 # Okabe and Ito's colours, which colour-blind readers tell apart, with a darker yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#999933")

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from app.arrays import Floats
-from app.reports.pictures.canvas import Box, Canvas
-from app.reports.pictures.chart import Area, Cloud, Dots, Ink, Label, Line, Mark
-from app.reports.pictures.lettering import BODY, shortened, width_of
-from app.reports.pictures.scales import Axis
-from app.reports.pictures.shading import shaded
+from ...arrays import Floats
+from .canvas import Box, Canvas
+from .chart import Area, Cloud, Dots, Ink, Label, Line, Mark
+from .lettering import BODY, shortened, width_of
+from .scales import Axis
+from .shading import shaded
 
 _MOST_DOTS = 1_000
 _FAR_OUTSIDE = 1_000  # in box lengths. The renderers overflow well beyond it.

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from app.budget import claim
-from app.reports.pictures.canvas import PNG_SCALE, Box, Canvas, Format
-from app.reports.pictures.chart import Chart, Key, Panel
-from app.reports.pictures.frame import Frame
-from app.reports.pictures.lettering import BODY, NOTE, TITLE, shortened, width_of, wrapped
-from app.reports.pictures.panels import LINE_HEIGHT, draw_panel
-from app.reports.pictures.scales import Axis
+from ...budget import claim
+from .canvas import PNG_SCALE, Box, Canvas, Format
+from .chart import Chart, Key, Panel
+from .frame import Frame
+from .lettering import BODY, NOTE, TITLE, shortened, width_of, wrapped
+from .panels import LINE_HEIGHT, draw_panel
+from .scales import Axis
 
 _MARGIN = 16
 _NOTE_HEIGHT = 14

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.textpath import text_to_path
 
-from app.errors import printable
-from app.reports.pictures.chart import BLACK, GREY
+from ...errors import printable
+from .chart import BLACK, GREY
 
 _LONGEST_TEXT = 600
 _INSTALLED = {font.name for font in fontManager.ttflist}

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.errors import counted, listing
-from app.formula.syntax import label
-from app.model.by_term import ByTerm
-from app.model.fitting import Fit
-from app.model.plots.aspect import Aspect, Choice, evenly
-from app.model.plots.forecast import forecast
-from app.model.plots.lines import FittedLine, Rival, fitted_line, true_line
-from app.model.plots.section import Section
-from app.model.prediction import Prediction
-from app.model.simulation import Simulation
-from app.reports.pictures import bands
-from app.reports.pictures.chart import (
+from ...errors import counted, listing
+from ...formula.syntax import label
+from ...model.by_term import ByTerm
+from ...model.fitting import Fit
+from ...model.plots.aspect import Aspect, Choice, evenly
+from ...model.plots.forecast import forecast
+from ...model.plots.lines import FittedLine, Rival, fitted_line, true_line
+from ...model.plots.section import Section
+from ...model.prediction import Prediction
+from ...model.simulation import Simulation
+from . import bands
+from .chart import (
     BLACK,
     BLUE,
     COLOURS,
@@ -33,7 +33,7 @@ from app.reports.pictures.chart import (
     percent,
     strokes,
 )
-from app.reports.pictures.scales import axis_over
+from .scales import axis_over
 
 MOST_RIVALS = 6
 
@@ -46,7 +46,7 @@ _MOST_WRITTEN_COEFFICIENTS = 4
 
 def fit_chart(fit: Fit, choice: Choice, lines: Sequence[ByTerm], segments: bool) -> Chart:
     line = fitted_line(fit, choice, lines)
-    cut, figures, terms = line.section, line.figures, fit.model.blueprint.terms
+    cut, figures, terms = line.section, line.figures, fit.model.design.terms
     aspect, trace = cut.aspect, cut.trace
     x, notes = bands.scattered(aspect), _fit_notes(fit, line)
     marks = [Cloud(x, cut.response, aspect.groups), *bands.interval_marks(aspect, trace, figures)]
@@ -82,7 +82,7 @@ def simulation_chart(simulation: Simulation, choice: Choice) -> Chart:
         Cloud(bands.scattered(aspect), cut.response, aspect.groups),
         *bands.mean_marks(aspect, cut.trace, means, _MEAN),
     ]
-    terms = scenario.blueprint.terms
+    terms = scenario.design.terms
     y = axis_over(_response_title(label(terms.response), cut), cut.response, means)
     panel = Panel(bands.predictor_axis(aspect), y, marks)
     return Chart(f"Simulated: {terms.text}", notes, [key], [panel], bands.group_keys(aspect))
@@ -119,7 +119,7 @@ def prediction_chart(prediction: Prediction, choice: Choice, level: float) -> Ch
     if prediction.score is not None and prediction.score.coverage is not None:
         share = percent(round(prediction.score.coverage, 3))
         notes.append(f"{share} of the observed values lie inside the wider interval.")
-    terms = prediction.model.blueprint.terms
+    terms = prediction.model.design.terms
     values = np.append(shown[2:], figures[0] if observed is None else [figures[0], observed])
     y = axis_over(label(terms.response), values)
     panel = Panel(bands.predictor_axis(aspect), y, marks)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from app.reports.pictures.canvas import Box, Canvas
-from app.reports.pictures.chart import FAINT, GREY, Ink, Panel, strokes
-from app.reports.pictures.frame import Frame
-from app.reports.pictures.lettering import BODY, NOTE, shortened, width_of
-from app.reports.pictures.scales import Axis, Tick, ticks
+from .canvas import Box, Canvas
+from .chart import FAINT, GREY, Ink, Panel, strokes
+from .frame import Frame
+from .lettering import BODY, NOTE, shortened, width_of
+from .scales import Axis, Tick, ticks
 
 LINE_HEIGHT = 16
 

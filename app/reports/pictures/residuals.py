@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from app.errors import counted
-from app.model.fitting import Fit
-from app.model.plots import residuals as checks
-from app.model.plots.lines import fitted_rows
-from app.reports.pictures.chart import (
+from ...errors import counted
+from ...model.fitting import Fit
+from ...model.plots import residuals as checks
+from ...model.plots.lines import fitted_rows
+from .chart import (
     BLUE,
     GUIDE,
     VERMILION,
@@ -25,7 +25,7 @@ from app.reports.pictures.chart import (
     number,
     strokes,
 )
-from app.reports.pictures.scales import Axis, axis_over
+from .scales import Axis, axis_over
 
 _CURVE = Ink(VERMILION)
 _STANDARDIZED = "Standardized residual"
@@ -106,5 +106,5 @@ def _residual_title(fit: Fit) -> str:
 
 
 def _unscaled_notes(fit: Fit, shown: int) -> list[str]:
-    hidden = len(fitted_rows(fit).sample.positions) - shown
+    hidden = len(fitted_rows(fit).frame.positions) - shown
     return [f"Not shown: {counted(hidden, 'row')} of leverage 1."] if hidden else []

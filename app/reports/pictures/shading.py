@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from numpy.typing import NDArray
 
-from app.arrays import Floats, Integers
+from ...arrays import Floats, Integers
 
 _LONE_OPACITY = 0.35
 _FULL_OPACITY = 0.85

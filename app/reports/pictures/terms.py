@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.errors import counted
-from app.model.fitting import Fit
-from app.model.plots.terms import Density, densities, power_curves, shown_estimates
-from app.model.posterior import Beliefs
-from app.model.power import Power
-from app.reports.pictures.chart import (
+from ...errors import counted
+from ...model.fitting import Fit
+from ...model.plots.terms import Density, densities, power_curves, shown_estimates
+from ...model.posterior import Beliefs
+from ...model.power import Power
+from .chart import (
     BLUE,
     COLOURS,
     GREY,
@@ -30,7 +30,7 @@ from app.reports.pictures.chart import (
     percent,
     strokes,
 )
-from app.reports.pictures.scales import Axis, axis_of_names, axis_over
+from .scales import Axis, axis_of_names, axis_over
 
 _LINE = Ink(BLUE)
 _ESTIMATE = Ink(BLUE, width=7)
@@ -59,20 +59,20 @@ def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
             keys.append(dot_key(name, ink, is_hollow=verdict is False))
     notes = ["Each is in the units of its own term."]
     if not terms and len(rows) < len(fit.coefficients):
-        intercept = fit.model.blueprint.terms.intercept
+        intercept = fit.model.design.terms.intercept
         if len(rows) + intercept < len(fit.coefficients):
             notes.append(f"These are the {len(rows)} of {len(fit.coefficients):,} with largest t.")
         if intercept:
             notes.append(f"Not shown: (Intercept), {number(fit.coefficients[0].estimate)}.")
     panel = Panel(axis_over("Estimate", np.append(table, 0)), y, marks)
-    return Chart(f"Coefficients: {fit.model.blueprint.terms.text}", notes, keys, [panel])
+    return Chart(f"Coefficients: {fit.model.design.terms.text}", notes, keys, [panel])
 
 
 def posterior_chart(beliefs: Beliefs, terms: Sequence[str] | None, level: float) -> Chart:
     found = densities(beliefs, terms, level)
     key = area_key(f"{percent(level)} credible interval", _CREDIBLE)
     notes = _selection_notes(len(found) - 1, len(beliefs.coefficients))
-    title = f"Posterior: {beliefs.model.blueprint.terms.text}"
+    title = f"Posterior: {beliefs.model.design.terms.text}"
     return Chart(title, notes, [key], list(map(_density_panel, found)))
 
 

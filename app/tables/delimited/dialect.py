@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from app.budget import claim
-from app.errors import Problem
-from app.tables.conventions import is_rule, starts_as_number
-from app.tables.header import SAMPLE_ROWS, Header, Row, find_header
-from app.tables.labels import is_plain_number
+from ...budget import claim
+from ...errors import Problem
+from ..conventions import is_rule, starts_as_number
+from ..header import SAMPLE_ROWS, Header, Row, find_header
+from ..labels import is_plain_number
 
 SAMPLE_BYTES = 2**16
 

@@ -4,8 +4,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from app.budget import checkpoint, claim
-from app.errors import Problem
+from ...budget import checkpoint, claim
+from ...errors import Problem
 
 
 class _Grammar(NamedTuple):

@@ -6,15 +6,15 @@ from itertools import takewhile
 
 import numpy as np
 
-from app.arrays import Integers, count_byte
-from app.budget import checkpoint, claim
-from app.errors import Notice
-from app.parallel import spans
-from app.tables.conventions import starts_as_number
-from app.tables.delimited import quoting
-from app.tables.delimited.dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
-from app.tables.footer import count_notes
-from app.tables.header import SAMPLE_ROWS, Row
+from ...arrays import Integers, count_byte
+from ...budget import checkpoint, claim
+from ...errors import Notice
+from ...parallel import spans
+from ..conventions import starts_as_number
+from ..footer import count_notes
+from ..header import SAMPLE_ROWS, Row
+from . import quoting
+from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
 
 _STRIDE = 2**18
 

@@ -1,4 +1,4 @@
-"""Reads the wished-for columns of a delimited file: as numbers where it can, or else as text."""
+"""Reads the wanted-for columns of a delimited file: as numbers where it can, or else as text."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from app.arrays import Integers
-from app.budget import claim
-from app.errors import Problem
-from app.tables import numerals
-from app.tables.conventions import MISSING_MARKS, Conventions
-from app.tables.delimited.dialect import Dialect, as_utf8, find_dialect
-from app.tables.delimited.rows import RowText
-from app.tables.frames import blank_rows, to_table_without_totals
-from app.tables.guards import READ_ERRORS, claim_cells, unreadable_as
-from app.tables.labels import is_plain_number
-from app.tables.names import Names
-from app.tables.table import Table, Wish
+from ...arrays import Integers
+from ...budget import claim
+from ...errors import Problem
+from .. import numerals
+from ..conventions import MISSING_MARKS, Conventions
+from ..frames import blank_rows, to_table_without_totals
+from ..guards import READ_ERRORS, claim_cells, unreadable_as
+from ..labels import is_plain_number
+from ..names import Names
+from ..table import ColumnSpec, Table
+from .dialect import Dialect, as_utf8, find_dialect
+from .rows import RowText
 
 _TRIED_CELLS = 200
 _SPARE_FIELDS = ("spare 1", "spare 2")
@@ -40,21 +40,21 @@ class DelimitedSheet(NamedTuple):
     def names(self) -> list[str]:
         return self.columns.names
 
-    def read(self, wishes: Mapping[str, Wish]) -> Table:
-        places = self.columns.places(wishes)
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
+        places = self.columns.places(specs)
         text = RowText(self.content, self.dialect, self.lines_before + self.dialect.lines_above + 1)
         text, last_row = text.without_notes() if self.ends_file else (text, ())
         claim_cells(text.line_count, len(places), cell_bytes=24)
-        numeric = self._plain_places(text, dict(zip(places, wishes.values(), strict=True)))
+        numeric = self._plain_places(text, dict(zip(places, specs.values(), strict=True)))
         frame, text = _parse(text, places or [0], numeric, self.conventions.has_decimal_commas)
         conventions = numerals.with_marks_shown(self.conventions, frame)
         if numeric and conventions.has_decimal_commas != self.conventions.has_decimal_commas:
-            return self._replace(conventions=conventions).read(wishes)  # its dots may be thousands
+            return self._replace(conventions=conventions).read(specs)  # its dots may be thousands
         notices = text.swallowed_rows() if frame.height < text.line_count else ()
         kept = _filled_rows(frame, text)
         table = to_table_without_totals(
             frame if kept is None else frame[kept],
-            wishes,
+            specs,
             text.locate if kept is None else lambda row: text.locate(kept[row]),
             conventions,
             last_row,
@@ -62,7 +62,7 @@ class DelimitedSheet(NamedTuple):
         )
         return table._replace(notices=table.notices + notices)
 
-    def _plain_places(self, text: RowText, wishes: Mapping[int, Wish]) -> dict[int, str]:
+    def _plain_places(self, text: RowText, specs: Mapping[int, ColumnSpec]) -> dict[int, str]:
         """The columns to try as numbers, each with its mark for a missing value.
 
         This is only a guess at the quickest way. One cell that does not fit means reading text.
@@ -72,11 +72,11 @@ class DelimitedSheet(NamedTuple):
             return {}  # polars would take 1.234 for a fraction
         # Looking for a mark slows the parse by more than this search does.
         found, usual_mark = {}, "NA" if text.holds(b"N") else ""
-        for place, wish in wishes.items():
+        for place, spec in specs.items():
             cells = set(self.dialect.sampled(place)[:_TRIED_CELLS]) - {""}
             marks = cells & MISSING_MARKS
             figures = (cell.replace(",", ".") if has_commas else cell for cell in cells - marks)
-            if wish.kind in (None, "numeric") and all(map(is_plain_number, figures)):
+            if spec.kind in (None, "numeric") and all(map(is_plain_number, figures)):
                 found[place] = min(marks, default=usual_mark)
         return found
 

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from app.budget import checkpoint
-from app.tables.footprints import DEEPEST_TYPE
+from ...budget import checkpoint
+from . import DEEPEST_TYPE
 
 _FILE_MAGIC = b"ARROW1"
 _CONTINUATION = b"\xff\xff\xff\xff"

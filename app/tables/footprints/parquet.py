@@ -5,8 +5,8 @@ from base64 import b64decode
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from app.budget import checkpoint, claim
-from app.tables.footprints import DEEPEST_TYPE, arrow
+from ...budget import checkpoint, claim
+from . import DEEPEST_TYPE, arrow
 
 # Field numbers and values, from parquet.thrift.
 _SCHEMA, _FILE_ROWS, _ROW_GROUPS, _NOTES = 2, 3, 4, 5

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from app.budget import checkpoint, claim
-from app.errors import Problem
-from app.settings import settings
-from app.tables.guards import check_expansion, claim_cells
+from ...budget import checkpoint, claim
+from ...errors import Problem
+from ...settings import settings
+from ..guards import check_expansion, claim_cells
 
 MALFORMED = (BadZipFile, zlib.error, ValueError, RuntimeError, EOFError)
 

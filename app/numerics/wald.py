@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from app.arrays import Floats
-from app.regression.covariance import Covariance, rests_on_unknown, rounding_floor
-from app.regression.precise import precise_product
-from app.regression.solution import Solution, coordinates
-from app.regression.triangle import upper_factor
+from ..arrays import Floats
+from .covariance import Covariance, rests_on_unknown, rounding_floor
+from .precise import precise_product
+from .solution import Solution, coordinates
+from .triangle import upper_factor
 
 
 class Restriction(NamedTuple):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, svd
 
-from app.arrays import Floats
-from app.budget import claim
-from app.regression.solution import Solution, coordinates, departures
+from ...arrays import Floats
+from ...budget import claim
+from ..solution import Solution, coordinates, departures
 
 _EVEN_ENOUGH = 1e-5
 

@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import gammainccinv, gammaincinv, gammaln, ndtri
 
-from app.arrays import Floats
-from app.regression.bayes import variational
-from app.regression.bayes.axes import Axes, along_axes, find_axes, given_sigma, log_sigma_bounds
-from app.regression.bayes.mixtures import Marginals, invert
-from app.regression.bayes.quadrature import Grid, integrate
-from app.regression.solution import Solution
-from app.regression.triangle import Triangle, lengths
+from ...arrays import Floats
+from ..solution import Solution
+from ..triangle import Triangle, lengths
+from . import variational
+from .axes import Axes, along_axes, find_axes, given_sigma, log_sigma_bounds
+from .mixtures import Marginals, invert
+from .quadrature import Grid, integrate
 
 PriorKind = Literal["reference", "conjugate", "normal"]
 Method = Literal["exact", "variational_laplace"]

@@ -5,11 +5,11 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from app.arrays import Floats, Integers, Mask
-from app.errors import Notice, Problem, quoted
-from app.parallel import block_rows, ordered_map, spans
-from app.tables.labels import as_categories
-from app.tables.table import Categories, Column, Locator, Numbers, Selection, Table
+from ..arrays import Floats, Integers, Mask
+from ..errors import Notice, Problem, quoted
+from ..parallel import block_rows, ordered_map, spans
+from ..tables.labels import as_categories
+from ..tables.table import Categories, Column, Locator, Numbers, Selection, Table
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Roles(NamedTuple):
     cluster: str | None = None
 
 
-class Sample(NamedTuple):
+class ModelFrame(NamedTuple):
     """Rows with no missing value."""
 
     columns: dict[str, Column]
@@ -39,9 +39,9 @@ class Sample(NamedTuple):
     def place(self, row: int) -> str:
         return self.locate(int(self.positions[row]))
 
-    def take(self, rows: Selection) -> "Sample":
+    def take(self, rows: Selection) -> "ModelFrame":
         positions = self.positions
-        return Sample(
+        return ModelFrame(
             {name: column.take(rows) for name, column in self.columns.items()},
             positions[rows] if isinstance(rows, slice) else np.asarray(positions)[rows],
             self.locate,
@@ -67,7 +67,7 @@ class Rows(Protocol):
         """Known once a pass is complete."""
         ...
 
-    def map(self, step: Callable[[Sample], T], width: int) -> Iterable[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterable[T]:
         """The step's result for each block, in order. `width` is the numbers it makes per row."""
         ...
 
@@ -75,44 +75,44 @@ class Rows(Protocol):
 class HeldRows(NamedTuple):
     """Rows in memory."""
 
-    sample: Sample
+    frame: ModelFrame
     n_input: int
     omissions: Omissions
 
-    def map(self, step: Callable[[Sample], T], width: int) -> Iterable[T]:
-        sample = self.sample
-        count, size = len(sample.positions), block_rows(width)
+    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterable[T]:
+        frame = self.frame
+        count, size = len(frame.positions), block_rows(width)
         if count <= size:
-            return (step(sample),) if count else ()
-        return ordered_map(lambda rows: step(sample.take(rows)), spans(count, size))
+            return (step(frame),) if count else ()
+        return ordered_map(lambda rows: step(frame.take(rows)), spans(count, size))
 
     def scattered(self, values: Floats) -> Floats:
-        """Values of the sample's rows (the last axis) at their input rows, with NaN elsewhere."""
+        """Values of the frame's rows (the last axis) at their input rows, with NaN elsewhere."""
         if values.shape[-1] == self.n_input:
             return values
         full = np.full((*values.shape[:-1], self.n_input), np.nan)
-        full[..., self.sample.positions] = values
+        full[..., self.frame.positions] = values
         return full
 
 
 def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     """Leaves out rows of zero weight, and drops (or refuses) the rest that lack a value."""
     columns = table.columns
-    sample = Sample(columns, range(table.n), table.locate, table.from_file)
+    frame = ModelFrame(columns, range(table.n), table.locate, table.from_file)
     ignored = None
     if any(roles):
-        sample = sample._replace(
+        frame = frame._replace(
             precision=checked_weights(table, roles.weights),
             frequencies=_checked_counts(table, roles.frequencies),
             cluster=None if roles.cluster is None else as_categories(columns[roles.cluster]),
         )
         zeros = [
-            values == 0 for values in (sample.precision, sample.frequencies) if values is not None
+            values == 0 for values in (frame.precision, frame.frequencies) if values is not None
         ]
         ignored = np.any(zeros, axis=0) if any(zero.any() for zero in zeros) else None
     incomplete = [name for name, column in columns.items() if not column.complete]
     if not incomplete and ignored is None:
-        return HeldRows(sample, table.n, Omissions(0, (), table.notices))
+        return HeldRows(frame, table.n, Omissions(0, (), table.notices))
     counted = np.ones(table.n, bool) if ignored is None else ~ignored
     dropped, lacking = np.zeros(table.n, bool), []
     for name in incomplete:
@@ -122,10 +122,10 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
             dropped |= missing
             lacking.append(name)
     n_dropped = int(dropped.sum())
-    if sample.frequencies is not None:
-        n_dropped = int(np.nan_to_num(sample.frequencies[dropped], nan=1).sum())
+    if frame.frequencies is not None:
+        n_dropped = int(np.nan_to_num(frame.frequencies[dropped], nan=1).sum())
     omissions = Omissions(n_dropped, tuple(lacking), table.notices)
-    return HeldRows(sample.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
+    return HeldRows(frame.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
 
 
 def checked_weights(table: Table, name: str | None) -> Floats | None:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtr, ncfdtr, stdtrit
 
-from app.arrays import Floats
-from app.parallel import ordered_map, spans
-from app.regression.student import critical_value
-from app.regression.triangle import lengths
+from ..arrays import Floats
+from ..parallel import ordered_map, spans
+from .student import critical_value
+from .triangle import lengths
 
 _MOST_ROWS = 2.0**50
 _BLOCK_VALUES = 2**17

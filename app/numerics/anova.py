@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import checkpoint, claim
-from app.regression.covariance import Covariance
-from app.regression.solution import Solution, solve
-from app.regression.triangle import Triangle, select_columns
-from app.regression.wald import Restriction, restrict, wald_statistic
+from ..arrays import Floats
+from ..budget import checkpoint, claim
+from .covariance import Covariance
+from .solution import Solution, solve
+from .triangle import Triangle, select_columns
+from .wald import Restriction, restrict, wald_statistic
 
 _TERM_WORK = 3e6
 

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Integers, Mask
-from app.budget import claim
-from app.regression.solution import Solution
-from app.regression.triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
+from ..arrays import Floats, Integers, Mask
+from ..budget import claim
+from .solution import Solution
+from .triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
 
 Estimator = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 

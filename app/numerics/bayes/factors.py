@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from app.arrays import Floats
-from app.regression.bayes.quadrature import integrate
+from ...arrays import Floats
+from .quadrature import integrate
 
 _SCALE = math.sqrt(2) / 4
 

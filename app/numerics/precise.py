@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from app.arrays import Floats
+from ..arrays import Floats
 
 Pair = tuple[Floats, Floats]
 """A value rounded to float64, and what the rounding left out."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
-from app.regression.rank import INPUT_ROUNDING
-from app.regression.solution import solve
-from app.regression.triangle import Weighting, reduce_rows
+from ..arrays import Floats
+from .rank import INPUT_ROUNDING
+from .solution import solve
+from .triangle import Weighting, reduce_rows
 
 
 class Moments(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from app.arrays import Floats
-from app.budget import checkpoint
-from app.regression.triangle import Triangle
+from ..arrays import Floats
+from ..budget import checkpoint
+from .triangle import Triangle
 
 EPSILON = float(np.finfo(float).eps)
 

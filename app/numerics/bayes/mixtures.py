@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri, poch, stdtr
 
-from app.arrays import Floats
-from app.regression.student import critical_value
+from ...arrays import Floats
+from ..student import critical_value
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 

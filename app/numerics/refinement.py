@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from app.arrays import Floats
-from app.regression.precise import precise_product, two_sum
-from app.regression.rank import INPUT_ROUNDING
-from app.regression.solution import Refinement, Solution
-from app.regression.triangle import (
+from ..arrays import Floats
+from .precise import precise_product, two_sum
+from .rank import INPUT_ROUNDING
+from .solution import Refinement, Solution
+from .triangle import (
     Triangle,
     Weighting,
     joint_factor,

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
-from app.arrays import Floats, Mask
-from app.cache import cached
+from ..arrays import Floats, Mask
+from ..cache import cached
 
 _LARGE_WHOLES = (2.0**32, 2.0**52)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import sici
 
-from app.arrays import Floats
+from ...arrays import Floats
 
 LogDensity = Callable[[Floats], Floats]
 

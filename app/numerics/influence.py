@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from app.arrays import Floats
-from app.regression.covariance import LEVERAGE_ONE
-from app.regression.solution import Solution
-from app.regression.triangle import Weighting
+from ..arrays import Floats
+from .covariance import LEVERAGE_ONE
+from .solution import Solution
+from .triangle import Weighting
 
 _LEAST_LEFT = 1e-5
 """Of the RSS once a row's share is taken away. Below that, too few digits are left."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from app.arrays import Floats
-from app.regression.solution import Solution, residuals, solve
-from app.regression.triangle import Triangle, Weighting, lengths, merge, reduce_rows
+from ..arrays import Floats
+from .solution import Solution, residuals, solve
+from .triangle import Triangle, Weighting, lengths, merge, reduce_rows
 
 
 @dataclass

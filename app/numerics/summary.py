@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from scipy.special.cython_special import fdtrc
 
-from app.arrays import Floats
-from app.regression.covariance import Covariance, Estimator
-from app.regression.solution import Solution
-from app.regression.triangle import Triangle
-from app.regression.wald import explained, overall_restriction, wald_statistic
+from ..arrays import Floats
+from .covariance import Covariance, Estimator
+from .solution import Solution
+from .triangle import Triangle
+from .wald import explained, overall_restriction, wald_statistic
 
 _LOG_2_PI_E = math.log(2 * math.pi) + 1
 

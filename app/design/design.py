@@ -7,15 +7,15 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from app.budget import claim
-from app.cache import cached
-from app.design.evaluation import is_categorical
-from app.design.polynomials import Constants
-from app.errors import Problem, enforce_limit, quoted
-from app.formula.syntax import Name, Node, label, walk
-from app.formula.terms import Terms
-from app.formula.variables import FACTORS, is_call, polynomial, unwrapped
-from app.tables.table import Kind, Wish
+from ..budget import claim
+from ..cache import cached
+from ..errors import Problem, enforce_limit, quoted
+from ..formula.syntax import Name, Node, label, walk
+from ..formula.terms import Terms
+from ..formula.variables import FACTORS, is_call, polynomial, unwrapped
+from ..tables.table import ColumnSpec, Kind
+from .evaluation import is_categorical
+from .polynomials import Constants
 
 INTERCEPT = "(Intercept)"
 LONGEST_NAME = 500
@@ -40,7 +40,7 @@ class TermColumns(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Blueprint:
+class Design:
     terms: Terms
     kinds: Mapping[str, Kind]
     levels: Mapping[str, Levels]
@@ -102,14 +102,14 @@ class Blueprint:
         return self.inputs if self.ones is None else (self.ones, *self.inputs)
 
     @cached_property
-    def wishes(self) -> dict[str, Wish]:
+    def specs(self) -> dict[str, ColumnSpec]:
         """How to read new rows: each column as the kind that it was."""
         levels = self.column_levels
-        return {name: Wish(kind, levels.get(name, ())) for name, kind in self.kinds.items()}
+        return {name: ColumnSpec(kind, levels.get(name, ())) for name, kind in self.kinds.items()}
 
     @cached_property
-    def input_wishes(self) -> dict[str, Wish]:
-        return {name: self.wishes[name] for name in self.inputs}
+    def input_specs(self) -> dict[str, ColumnSpec]:
+        return {name: self.specs[name] for name in self.inputs}
 
     @cached_property
     def row_work(self) -> int:
@@ -138,14 +138,14 @@ def source_column(variable: Node) -> str | None:
     return node.name if isinstance(node, Name) else None
 
 
-@cached(lambda blueprint: blueprint.size)
+@cached(lambda design: design.size)
 def assemble(
     terms: Terms,
     kinds: tuple[tuple[str, Kind], ...],
     levels: tuple[tuple[str, Levels], ...],
     learned: tuple[tuple[str, Constants], ...],
     ones: str | None,
-) -> Blueprint:
+) -> Design:
     """Its mappings come as pairs, so that a design that is asked for again is found again."""
     coded = _coded_terms(terms, dict(kinds), dict(levels))
     sizes = [math.prod(len(_suffixes(part)) for part in parts) for parts in coded]
@@ -161,7 +161,7 @@ def assemble(
         twice = next(name for index, name in enumerate(names) if name in names[:index])
         detail = f"Two design columns would be named {quoted(twice)}. Rename a column or a level."
         raise Problem("duplicate_name", detail)
-    return Blueprint(
+    return Design(
         terms,
         dict(kinds),
         dict(levels),

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from app.arrays import Floats, Mask
-from app.cache import cached
-from app.errors import OutOfRange
-from app.regression.precise import precise_product
-from app.regression.rank import INPUT_ROUNDING, column_noise, independent_columns
-from app.regression.triangle import Triangle, lengths, positive_diagonal, upper_factor
+from ..arrays import Floats, Mask
+from ..cache import cached
+from ..errors import OutOfRange
+from .precise import precise_product
+from .rank import INPUT_ROUNDING, column_noise, independent_columns
+from .triangle import Triangle, lengths, positive_diagonal, upper_factor
 
 
 class Refinement(NamedTuple):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.regression.bayes.axes import Axes, given_sigma, log_sigma_bounds
-from app.regression.solution import Solution
+from ..solution import Solution
+from .axes import Axes, given_sigma, log_sigma_bounds
 
 _MOST_ITERATIONS = 500
 _TOLERANCE = 1e-10
