@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 
-from .settings import settings, variable
-
 _LONGEST_QUOTE = 80
 
 
@@ -42,11 +40,9 @@ class Notice:
 
 
 def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
-    limit = getattr(settings(), setting)
-    if amount > limit:
-        size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"
-        detail = f"{what}: {size}, and the limit is {limit:,.0f} ({variable(setting)})."
-        raise Problem("body_too_large" if status == 413 else "over_limit", detail, status)
+    from . import limits
+
+    limits.enforce_limit(setting, amount, what, status)
 
 
 def quoted(text: str) -> str:
