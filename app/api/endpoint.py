@@ -62,8 +62,8 @@ def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[
 
 def picture_views(chart: Callable[[P, O], Chart]) -> dict[str, View[P, O]]:
     def draw(form: Literal["svg", "png"], request: P, outcome: O) -> bytes:
-        from ..reports.pictures.layout import render  # loads matplotlib
+        from ..reports.pictures.render import render  # loads matplotlib
 
-        return render(chart(request, outcome), request.width, form)
+        return render(partial(chart, request, outcome), request.width, form)
 
     return {SVG: partial(draw, "svg"), PNG: partial(draw, "png")}

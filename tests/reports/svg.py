@@ -4,6 +4,8 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Bbox
 
 SVG = "image/svg+xml"
 
@@ -18,29 +20,56 @@ class Picture:
         self.root = ElementTree.fromstring(response.content)
         self.texts = [text.text for text in self.root.findall(".//{*}text")]
         self.words = " ".join(self.texts)
+        self.axes = self.root.find(".//{*}g[@id='axes_1']")
 
     def dots(self):
-        places = [(use.get("x"), use.get("y")) for use in self.root.findall(".//{*}use")]
+        places = [(use.get("x"), use.get("y")) for use in self.axes.findall(".//{*}use")]
         return self._in_units(np.array(places, float))
 
     def last(self, style):
-        """The corners of the last path drawn in this style, which comes after the legend's."""
-        return self._in_units(self._paths(style)[-1])
+        """The corners of the last path drawn in this style."""
+        return self._in_units(_paths(self.axes, style)[-1])
 
-    def _paths(self, style):
-        paths = (path for path in self.root.findall(".//{*}path") if style in path.get("style", ""))
-        return [np.array(re.findall(r"[ML] (\S+) (\S+)", path.get("d")), float) for path in paths]
+    def all(self, style):
+        return self._in_units(np.vstack(_paths(self.axes, style)))
+
+    def ticks(self, axis):
+        return [group.find(".//{*}text") for group in self._tick_groups(axis)]
+
+    def _tick_groups(self, axis):
+        groups = self.axes.findall(".//{*}g[@id]")
+        return [group for group in groups if group.get("id").startswith(f"{axis}tick")]
 
     def _in_units(self, places):
-        level, upright = self._paths("stroke: #e4e8ec")
-        x = self._scale(upright[::2, 0], "middle")(places[:, 0])
-        return x, self._scale(level[::2, 1], "end")(places[:, 1])
+        return self._scale(0)(places[:, 0]), self._scale(1)(places[:, 1])
 
-    def _scale(self, grid, anchor):
-        labels = [
-            float(text.text.replace("−", "-").replace(",", ""))
-            for text in self.root.findall(".//{*}text")
-            if f"text-anchor: {anchor}" in text.get("style")
-            and re.fullmatch(r"[−\d.,]+", text.text)
-        ]
-        return np.polynomial.Polynomial.fit(grid, labels, 1)
+    def _scale(self, side):
+        """From the grid's lines and their labels."""
+        grid = [_paths(group, "")[0][0, side] for group in self._tick_groups("xy"[side])]
+        labels = [tick.text.replace("−", "-").replace(",", "") for tick in self.ticks("xy"[side])]
+        return np.polynomial.Polynomial.fit(grid, list(map(float, labels)), 1)
+
+
+def box_of(text):
+    """Where a level text lies on the page."""
+    size, anchor = re.search(r"font-size: (\d+)px.*text-anchor: (\w+)", text.get("style")).groups()
+    width = TextPath((0, 0), text.text, size=int(size)).get_extents().x1
+    left = float(text.get("x")) - width * {"start": 0, "middle": 0.5, "end": 1}[anchor]
+    return Bbox.from_bounds(left, float(text.get("y")) - 0.75 * int(size), width, 0.75 * int(size))
+
+
+def _paths(group, style):
+    """A path that is defined once and then used lies at an offset."""
+    found = []
+    for element in group.findall(".//*[@style]"):
+        if style in element.get("style") and (path := _path_of(element, group)) is not None:
+            corners = np.array(re.findall(r"[ML] (\S+) (\S+)", path.get("d")), float)
+            found.append(corners + np.array([element.get("x", 0), element.get("y", 0)], float))
+    return found
+
+
+def _path_of(element, group):
+    if link := element.get("{http://www.w3.org/1999/xlink}href"):
+        path = group.find(f".//*[@id='{link[1:]}']")
+        return None if "C" in path.get("d") else path  # a dot
+    return element if element.get("d") and not element.get("id") else None

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from itertools import combinations
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from tests.reports.svg import SVG, Picture
+from tests.reports.svg import SVG, Picture, box_of
 from tests.service import ROOT, refusal
 
 PNG = "image/png"
@@ -60,7 +62,7 @@ def test_the_chosen_predictor_is_adjusted_for_the_others(api):
 def test_each_level_has_a_colour(api):
     picture = draw(api, formula="y ~ x * arm", data=ROWS, levels={"arm": ["c", "a", "b"]})
     assert re.findall(r"arm = (.)", picture.words) == ["c", "a", "b"]
-    dots = [use.get("style") for use in picture.root.findall(".//{*}use")][-60:]
+    dots = [use.get("style") for use in picture.axes.findall(".//{*}use")]
     assert list(Counter(dots).values()) == [20, 20, 20]
     assert "Adjusted" not in picture.words
 
@@ -77,8 +79,8 @@ def test_other_lines_carry_their_weighted_rss(api):
 
 def test_segments_join_each_point_to_the_line(api):
     fields = {"formula": "y ~ x", "data": ROWS}
-    _, ends = draw(api, **fields, segments=True).last("stroke-opacity: 0.7")
-    starts, stops = ends[:120].reshape(-1, 2).T  # matplotlib repeats the last corner of a long path
+    _, ends = draw(api, **fields, segments=True).all("stroke-opacity: 0.7")
+    starts, stops = ends.reshape(-1, 2).T
     assert stops - starts == near(api.fit(**fields, include=["rows"])["rows"]["residual"])
 
 
@@ -119,7 +121,7 @@ def test_predictions_show_both_intervals(api):
     fields = {"model": api.fit("y ~ x", ROWS)["model"], "data": {"x": [2, 5, 12]}}
     picture, found = draw(api, "/predict", **fields), api.call("/predict", **fields)["predictions"]
     for style, kind in (("stroke-width: 8", "conf"), ("stroke-opacity: 0.8", "pred")):
-        ends = picture.last(style)[1].reshape(-1, 2).T
+        ends = picture.all(style)[1].reshape(-1, 2).T
         assert ends == near([found[f"{kind}_low"], found[f"{kind}_high"]])
     assert "Extrapolated" in picture.texts
 
@@ -239,6 +241,74 @@ def test_concurrent_pictures_equal_serial_ones(api):
     serial = list(map(send, requests))
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(send, requests * 2)) == serial * 2
+
+
+def test_a_host_programs_style_is_neither_used_nor_changed(api):
+    usual = api.send_json("/fit", SVG, **table("y ~ x")).content
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.bbox": "tight"}):
+        before = dict(matplotlib.rcParams.copy())
+        assert api.send_json("/fit", SVG, **table("y ~ x")).content == usual
+        assert dict(matplotlib.rcParams.copy()) == before
+    assert matplotlib.rcParams["svg.hashsalt"] is None
+
+
+def are_apart(boxes):
+    return not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_narrow_axis_has_two_ticks_or_more_that_do_not_touch(api, seed):
+    random = np.random.default_rng(seed)
+    size, width = 10 ** random.uniform(-6, 9), int(random.integers(300, 391))
+    if seed % 3 == 0:
+        fields = table("k ~ x + `a term with a long name`", k=size * Y) | {"plot": "coefficients"}
+        fields["data"]["a term with a long name"] = Z
+    elif seed % 3 == 1:
+        fields = table("y ~ k", k=size * (X + 10 ** random.uniform(0, 5)))
+    else:
+        seconds = (X * 10 ** random.uniform(0, 9) + 1.7e9).astype("datetime64[s]")
+        fields = table("y ~ k", k=list(map(str, seconds)))
+    ticks = draw(api, **fields, width=width).ticks("x")
+    assert len({tick.text for tick in ticks}) == len(ticks) >= 2
+    assert are_apart(map(box_of, ticks))
+    assert all(0 < box_of(tick).x0 < box_of(tick).x1 < width for tick in ticks)
+
+
+@pytest.mark.parametrize("width", [300, 360, 375, 390, 640])
+@pytest.mark.parametrize("rows", ["lecture", "three alike"])
+def test_a_rows_name_covers_no_named_point_and_no_other_name(api, rows, width):
+    options = {"formula": "y ~ x", "plot": "leverage", "width": width}
+    if rows == "lecture":
+        picture = Picture(api.send_file("/fit", LECTURE, accept=SVG, **options))
+    else:
+        picture = draw(
+            api, data={"x": np.r_[X, 30, 30, 30.1], "y": np.r_[Y, 60, 61, 60]}, **options
+        )
+    names = [text for text in picture.axes.findall(".//{*}text") if text.text[:3] in ("lin", "row")]
+    points = [use for use in picture.axes.findall(".//{*}use") if "#d55e00" in use.get("style")]
+    assert len(names) == len(points) == 3
+    assert are_apart(boxes := list(map(box_of, names)))
+    for point in points:
+        x, y = float(point.get("x")), float(point.get("y"))
+        assert not any(box.padded(3).contains(x, y) for box in boxes)
+
+
+def alike(*words):
+    return [f"the same long beginning, then {word}, and then the same long end" for word in words]
+
+
+@pytest.mark.parametrize("width", [300, 375])
+def test_long_names_are_shortened_to_different_texts(api, width):
+    fields = table("y ~ u * v", u=alike("red", "green", "blue") * 20, v=alike("1", "2") * 30)
+    fields["width"] = width
+    terms = [tick.text for tick in draw(api, **fields, plot="coefficients").ticks("y")]
+    assert len(set(terms)) == 5
+    assert ["gr" in term for term in terms] == [True, False, False, True, False]
+    picture = draw(api, **fields)
+    assert len({tick.text for tick in picture.ticks("x")}) == 3
+    assert len({text for text in picture.texts if text.startswith("v = ")}) == 2
+    headings = draw(api, "/posterior", model=api.fit(**fields)["model"], width=width).texts
+    assert len({text for text in headings if text[:2] in ("u[", "v[")}) == 5
 
 
 def test_options_work_beside_a_file(api):

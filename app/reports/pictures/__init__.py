@@ -1,1 +1,1 @@
-"""Results as pictures. Each becomes a `Chart`, which `layout.render` draws as SVG or PNG."""
+"""Results as pictures. Each is a function that fills a `Chart`, which `render` saves."""

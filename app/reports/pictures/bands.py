@@ -1,5 +1,7 @@
 """Means and their intervals along a predictor: joined as bands, or apart as bars."""
 
+from typing import Any
+
 import numpy as np
 
 from ...arrays import Floats, Integers
@@ -7,31 +9,39 @@ from ...model.plots.aspect import Aspect
 from ...model.plots.section import Trace
 from .chart import (
     BLACK,
+    BLUE,
     COLOURS,
     GREY,
-    Area,
-    Ink,
-    Key,
-    Line,
-    Mark,
-    dot_key,
+    Chart,
+    Scale,
+    Style,
+    darker,
+    dots,
     percent,
-    strokes,
+    scale_of_names,
+    scale_over,
 )
-from .scales import Axis, axis_of_names, axis_over
 
 _LEVEL_WIDTH = 0.7
 _FEW_BARS = 40
+_SECOND = 1 / 86_400
 
 
-def predictor_axis(aspect: Aspect) -> Axis:
-    along = aspect.along
+def predictor_chart(title: str, aspect: Aspect, y: Scale) -> Chart:
+    along, chart = aspect.along, Chart(title)
     if along.levels:
-        return axis_of_names(along.name, along.levels)
-    if not along.is_date:
-        return axis_over(along.name, along.values)
-    days = along.values if np.ptp(along.values) else along.values[0] + np.array([-1, 1])
-    return axis_over(along.name, days)._replace(kind="date")
+        x = scale_of_names(along.name, along.levels)
+    elif along.is_date:
+        margin = 2 * _SECOND if np.ptp(along.values) else 1
+        ends = [along.values.min() - margin, along.values.max() + margin]
+        x = scale_over(along.name, ends)._replace(kind="date")
+    else:
+        x = scale_over(along.name, along.values)
+    chart.panel(x, y)
+    chart.group_keys = [
+        (name, dots(COLOURS[group], group=group)) for group, name in enumerate(aspect.group_names)
+    ]
+    return chart
 
 
 def dodged(aspect: Aspect, x: Floats, groups: Integers) -> Floats:
@@ -42,7 +52,7 @@ def dodged(aspect: Aspect, x: Floats, groups: Integers) -> Floats:
     return x + _LEVEL_WIDTH * ((groups + 0.5) / count - 0.5)
 
 
-def scattered(aspect: Aspect) -> Floats:
+def jittered(aspect: Aspect) -> Floats:
     """Where each row is drawn. At a level the rows are spread out, the same way each time."""
     x = dodged(aspect, aspect.along.values, aspect.groups)
     if not aspect.along.levels:
@@ -51,78 +61,60 @@ def scattered(aspect: Aspect) -> Floats:
     return x + offsets * 0.6 * _LEVEL_WIDTH / (len(aspect.group_names) or 1)
 
 
-def group_keys(aspect: Aspect) -> list[Key]:
-    return [
-        dot_key(name, Ink(COLOURS[group], width=7), group)
-        for group, name in enumerate(aspect.group_names)
-    ]
-
-
-def mean_marks(aspect: Aspect, trace: Trace, means: Floats, ink: Ink) -> list[Mark]:
-    """A curve for each group, or a dash at each level. An ink of no colour takes the group's."""
-    marks: list[Mark] = []
+def draw_means(
+    chart: Chart, aspect: Aspect, trace: Trace, means: Floats, name: str, **style: Any
+) -> None:
+    """A curve for each group, or a dash at each level. Unless given, the colour is the group's."""
+    axes, scale, *_ = chart.panels[-1]
     x = dodged(aspect, trace.x, trace.groups)
-    axis = predictor_axis(aspect) if not trace.is_curve else None
+    line = chart.key(name, {"color": BLACK, "linewidth": 2} | style)
+    slots = (len(aspect.along.levels) or 4) * (len(aspect.group_names) or 1)
+    half = 0.4 * _LEVEL_WIDTH * (scale.high - scale.low) / slots
     for group in np.unique(trace.groups).tolist():
         own = trace.groups == group
-        usual = darker(COLOURS[group]) if aspect.group_names else BLACK
-        coloured = ink._replace(colour=ink.colour or usual)
-        if axis is None:
-            marks.append(Line(x[own], means[own], coloured))
+        if aspect.group_names and "color" not in style:
+            line = line | {"color": darker(COLOURS[group])}
+        if trace.is_curve:
+            axes.plot(x[own], means[own], zorder=2.1, **line)
         else:
-            slots = (len(aspect.along.levels) or 4) * (len(aspect.group_names) or 1)
-            half = 0.4 * _LEVEL_WIDTH * (axis.high - axis.low) / slots
-            marks.append(
-                strokes((x[own] - half, means[own]), (x[own] + half, means[own]), coloured)
-            )
-    return marks
+            axes.hlines(means[own], x[own] - half, x[own] + half, zorder=2.1, **line)
 
 
-def interval_marks(aspect: Aspect, trace: Trace, figures: Floats) -> list[Mark]:
-    marks: list[Mark] = []
-    x = dodged(aspect, trace.x, trace.groups)
-    for group in np.unique(trace.groups).tolist():
-        own = trace.groups == group
-        narrow, wide = figures[2:4, own], figures[4:6, own]
-        marks += _wide(aspect, trace, x[own], wide, COLOURS[group])
-        marks += _narrow(trace, x[own], narrow, COLOURS[group])
-    return marks
-
-
-def interval_keys(
-    aspect: Aspect, trace: Trace, figures: Floats, level: float, is_posterior: bool = False
-) -> list[Key]:
+def draw_intervals(
+    chart: Chart, aspect: Aspect, trace: Trace, ends: Floats, level: float, is_posterior: bool
+) -> None:
+    """`ends` has the low and high ends for the mean, and then for a new row."""
+    axes, x = chart.panels[-1].axes, dodged(aspect, trace.x, trace.groups)
     kinds = ("credible", "predictive") if is_posterior else ("confidence", "prediction")
-    colour = GREY if aspect.group_names else COLOURS[0]
-    noun, x, span = "interval", np.array([0.5]), np.array([[0.0], [1.0]])
-    if trace.is_curve:
-        noun, x, span = "band", np.array([0.0, 1.0]), np.array([[0.05, 0.05], [0.95, 0.95]])
-    samples = _narrow(trace, x, span, colour), _wide(aspect, trace, x, span, colour)
-    return [
-        Key(f"{percent(level)} {kind} {noun}", marks)
-        for kind, marks, ends in zip(kinds, samples, figures[2:6:2], strict=True)
-        if not np.isnan(ends).all()
-    ]
+    for kind, (low, high), is_wide in zip(kinds, (ends[:2], ends[2:]), (False, True), strict=True):
+        if np.isnan(low).all():
+            continue
+        colour = GREY if aspect.group_names else BLUE
+        if trace.is_curve:
+            edge = {"edgecolor": darker(colour), "linewidth": 0.8, "linestyle": (0, (4, 3))}
+            key = _band(aspect, colour, is_wide) | (edge if is_wide else {})
+        else:
+            key = _bar(trace, colour, is_wide)
+            key |= {"marker": "|", "ms": 10, "mew": key["linewidth"], "linestyle": "none"}
+        chart.key(f"{percent(level)} {kind} {'band' if trace.is_curve else 'interval'}", key)
+        for group in np.unique(trace.groups).tolist():
+            own, colour = trace.groups == group, COLOURS[group]
+            if not trace.is_curve:
+                axes.vlines(x[own], low[own], high[own], **_bar(trace, colour, is_wide))
+                continue
+            axes.fill_between(x[own], low[own], high[own], **_band(aspect, colour, is_wide))
+            if is_wide:
+                edges = np.c_[low[own], high[own]]
+                axes.plot(x[own], edges, color=darker(colour), alpha=0.8, lw=0.8, dashes=(4, 3))
 
 
-def _narrow(trace: Trace, x: Floats, ends: Floats, colour: str) -> list[Mark]:
-    """The interval of the mean."""
-    if trace.is_curve:
-        return [Area(x, ends[0], ends[1], Ink(colour, 0.27))]
-    width = 8 if len(trace.x) <= _FEW_BARS else 3.5
-    return [strokes((x, ends[0]), (x, ends[1]), Ink(darker(colour), 0.4, width))]
+def _band(aspect: Aspect, colour: str, is_wide: bool) -> Style:
+    if is_wide and aspect.group_names:  # several wide fills would blend into mud
+        return {"facecolor": "none"}
+    return {"facecolor": (colour, 0.08 if is_wide else 0.27)}
 
 
-def _wide(aspect: Aspect, trace: Trace, x: Floats, ends: Floats, colour: str) -> list[Mark]:
-    """The interval of a new row."""
-    if not trace.is_curve:
-        width = 1.2 if len(trace.x) <= _FEW_BARS else 0.5
-        return [strokes((x, ends[0]), (x, ends[1]), Ink(darker(colour), 0.8, width))]
-    edges: list[Mark] = [Line(x, end, Ink(darker(colour), 0.8, 0.8, (4, 3))) for end in ends]
-    # Several wide fills would blend into mud.
-    return edges if aspect.group_names else [Area(x, ends[0], ends[1], Ink(colour, 0.08)), *edges]
-
-
-def darker(colour: str) -> str:
-    """So that a line shows on top of very many points of its group."""
-    return "#" + bytes(part * 3 // 4 for part in bytes.fromhex(colour[1:])).hex()
+def _bar(trace: Trace, colour: str, is_wide: bool) -> Style:
+    thick, thin = (8, 1.2) if len(trace.x) <= _FEW_BARS else (3.5, 0.5)
+    alpha, width = (0.8, thin) if is_wide else (0.4, thick)
+    return {"color": darker(colour), "alpha": alpha, "linewidth": width}

@@ -1,77 +1,84 @@
-"""The type that pictures are set in, and how to make any text fit."""
+"""Fits text into the room that it has, measured in points."""
 
 from bisect import bisect_right
-from functools import cache, lru_cache
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import permutations
+from os.path import commonprefix
 
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.textpath import text_to_path
 
 from ...errors import printable
-from .chart import BLACK, GREY
 
-_LONGEST_TEXT = 600
+TITLE, BODY, NOTE = 15, 11, 10
+
 _INSTALLED = {font.name for font in fontManager.ttflist}
 _WIDE_SCRIPTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS")
 # matplotlib ships the first and the last. Named here, the last draws a sign for any character
 # that the others lack, and does not warn.
-_FAMILIES = [
+FONTS = [
     "DejaVu Sans",
     "sans-serif",
     *(name for name in _WIDE_SCRIPTS if name in _INSTALLED),
     "Last Resort High-Efficiency",
 ]
+_MOST_CHARACTERS = 600
 
 
-class Style(NamedTuple):
-    size: float
-    colour: str
+def width_of(text: str, size: float) -> float:
+    return size * sum(map(_advance, text))
 
 
-TITLE, BODY, NOTE = Style(15, BLACK), Style(11, BLACK), Style(10, GREY)
+def shortened(text: str, size: float, room: float, keep: Collection[int] = ()) -> str:
+    """On one line, without control characters. It keeps its ends, and the places in `keep`."""
+
+    def excerpt(reach: int) -> str:
+        spans = [(place - reach // 3, place + 1 + reach // 2) for place in sorted(keep)]
+        shown, end = "", 0
+        for start, stop in [(0, reach), *spans, (len(text) - 2 * reach // 3, len(text))]:
+            shown += "…" * (start > end) + text[max(start, end) : stop]
+            end = max(end, stop)
+        return printable(shown)
+
+    if len(text) <= _MOST_CHARACTERS and width_of(printable(text), size) <= room:
+        return printable(text)
+    reaches = range(1, min(len(text), _MOST_CHARACTERS // 2))
+    return excerpt(bisect_right(reaches, room, key=lambda reach: width_of(excerpt(reach), size)))
 
 
-@cache
-def font(size: float) -> FontProperties:
-    return FontProperties(family=_FAMILIES, size=size)
+def shortened_apart(names: Sequence[str], size: float, room: float) -> list[str]:
+    """Names that would be shortened to one text keep the places at which they differ."""
+    forks: dict[str, set[int]] = {name: set() for name in names}
+    for _ in range(4):  # making room for one difference may hide another
+        texts = {name: shortened(name, size, room, keep) for name, keep in forks.items()}
+        twins = [pair for pair in permutations(texts, 2) if texts[pair[0]] == texts[pair[1]]]
+        if not twins and all(width_of(text, size) <= room for text in texts.values()):
+            return [texts[name] for name in names]
+        for pair in twins:
+            forks[pair[0]].add(len(commonprefix(pair)))  # noqa: RUF071
+    # Where even the differences do not fit, numbers tell the names apart.
+    room -= width_of(f"{len(names)}: ", size)
+    return [f"{place}: {shortened(name, size, room)}" for place, name in enumerate(names, 1)]
 
 
-def width_of(text: str, style: Style) -> float:
-    return style.size * sum(map(_advance, text))
-
-
-def shortened(text: str, style: Style, room: float) -> str:
-    """On one line, without control characters. It loses its middle, as names differ at the ends."""
-    half = _LONGEST_TEXT // 2
-    text = printable(text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}")
-    if width_of(text, style) <= room:
-        return text
-    room -= width_of("…", style)
-    head, tail = _fitting(text, style, 0.6 * room), _fitting(text[::-1], style, 0.4 * room)
-    return f"{text[:head]}…{text[len(text) - tail :]}"
-
-
-def wrapped(text: str, style: Style, room: float) -> list[str]:
+def wrapped(text: str, size: float, room: float) -> list[str]:
     lines: list[str] = []
     for word in text.split():
-        word = shortened(word, style, room)
-        if lines and width_of(joined := f"{lines[-1]} {word}", style) <= room:
+        word = shortened(word, size, room)
+        if lines and width_of(joined := f"{lines[-1]} {word}", size) <= room:
             lines[-1] = joined
         else:
             lines.append(word)
     return lines
 
 
-def _fitting(text: str, style: Style, room: float) -> int:
-    return bisect_right(list(accumulate(map(_advance, text))), room / style.size)
-
-
 @lru_cache(4_096)
 def _advance(character: str) -> float:
     """In ems. It is measured between bars, since a space alone has no extent."""
+    font = FontProperties(family=FONTS, size=100)
     between, bars = (
-        text_to_path.get_text_width_height_descent(text, font(100), ismath=False)[0]
+        text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{character}|", "||")
     )
     return max(between - bars, 0) / 100

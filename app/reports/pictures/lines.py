@@ -14,7 +14,7 @@ from ...model.plots.lines import FittedLine, Rival, fitted_line, true_line
 from ...model.plots.section import Section
 from ...model.prediction import Prediction
 from ...model.simulation import Simulation
-from . import bands
+from .bands import dodged, draw_intervals, draw_means, jittered, predictor_chart
 from .chart import (
     BLACK,
     BLUE,
@@ -22,23 +22,15 @@ from .chart import (
     GREY,
     VERMILION,
     Chart,
-    Cloud,
-    Dots,
-    Ink,
-    Key,
-    Panel,
-    dot_key,
-    line_key,
+    darker,
+    dots,
     number,
     percent,
-    strokes,
+    scale_over,
 )
-from .scales import axis_over
 
 MOST_RIVALS = 6
 
-_MEAN = Ink("", width=2)
-_RESIDUAL = Ink(GREY, 0.7, 0.8)
 _RIVAL_DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (12, 4), (4, 4), (8, 2, 2, 2, 2, 2))
 _MOST_SEGMENTS = 500
 _MOST_WRITTEN_COEFFICIENTS = 4
@@ -48,26 +40,25 @@ def fit_chart(fit: Fit, choice: Choice, lines: Sequence[ByTerm], segments: bool)
     line = fitted_line(fit, choice, lines)
     cut, figures, terms = line.section, line.figures, fit.model.design.terms
     aspect, trace = cut.aspect, cut.trace
-    x, notes = bands.scattered(aspect), _fit_notes(fit, line)
-    marks = [Cloud(x, cut.response, aspect.groups), *bands.interval_marks(aspect, trace, figures)]
-    name = f"Least squares: RSS {number(fit.summary.rss)}" if lines else "Fit"
-    keys = [line_key(name, _MEAN._replace(colour=BLACK))]
+    extras = [figures[0], figures[2:], *(rival.means for rival in line.rivals)]
+    y = scale_over(_response_title(label(terms.response), cut), cut.response, *extras)
+    chart, x = predictor_chart(terms.text, aspect, y), jittered(aspect)
+    chart.notes += _fit_notes(fit, line)
+    chart.scatter(x, cut.response, aspect.groups)
     if segments:
         rows = evenly(len(x), _MOST_SEGMENTS)
-        residuals = strokes((x[rows], cut.means[rows]), (x[rows], cut.response[rows]), _RESIDUAL)
-        marks.insert(0, residuals)
-        notes += [f"Residuals are drawn for {len(rows)} of the rows."] * (len(rows) < len(x))
+        ends = x[rows], cut.means[rows], cut.response[rows]
+        chart.panels[0].axes.vlines(*ends, color=GREY, alpha=0.7, linewidth=0.8, zorder=0.7)
+        if len(rows) < len(x):
+            chart.notes.append(f"Residuals are drawn for {len(rows)} of the rows.")
+    name = f"Least squares: RSS {number(fit.summary.rss)}" if lines else "Fit"
+    draw_means(chart, aspect, trace, figures[0], name)
     for place, rival in enumerate(line.rivals):
         colour = BLACK if aspect.group_names else COLOURS[1 + place]
-        ink = Ink(colour, width=1.6, dashes=_RIVAL_DASHES[place])
-        marks += bands.mean_marks(aspect, trace, rival.means, ink)
-        keys.append(line_key(_rival_name(place, rival), ink))
-    marks += bands.mean_marks(aspect, trace, figures[0], _MEAN)
-    keys += bands.interval_keys(aspect, trace, figures, fit.summary.level)
-    extras = [figures[0], figures[2:], *(rival.means for rival in line.rivals)]
-    y = axis_over(_response_title(label(terms.response), cut), cut.response, *extras)
-    panel = Panel(bands.predictor_axis(aspect), y, marks)
-    return Chart(terms.text, notes, keys, [panel], bands.group_keys(aspect))
+        style = {"color": colour, "linewidth": 1.6, "linestyle": (0, _RIVAL_DASHES[place])}
+        draw_means(chart, aspect, trace, rival.means, _rival_name(place, rival), **style)
+    draw_intervals(chart, aspect, trace, figures[2:6], fit.summary.level, is_posterior=False)
+    return chart
 
 
 def simulation_chart(simulation: Simulation, choice: Choice) -> Chart:
@@ -77,53 +68,49 @@ def simulation_chart(simulation: Simulation, choice: Choice) -> Chart:
     drawn = f"{counted(len(cut.response), 'row')} drawn with σ = {number(simulation.sigma)}"  # noqa: RUF001
     notes = [f"{drawn}{shift} and seed {simulation.seed}.", *_adjustment_notes(aspect)]
     is_posterior = scenario.model is not None and scenario.model.posterior is not None
-    key = line_key("Posterior mean" if is_posterior else "True mean", _MEAN._replace(colour=BLACK))
-    marks = [
-        Cloud(bands.scattered(aspect), cut.response, aspect.groups),
-        *bands.mean_marks(aspect, cut.trace, means, _MEAN),
-    ]
     terms = scenario.design.terms
-    y = axis_over(_response_title(label(terms.response), cut), cut.response, means)
-    panel = Panel(bands.predictor_axis(aspect), y, marks)
-    return Chart(f"Simulated: {terms.text}", notes, [key], [panel], bands.group_keys(aspect))
+    y = scale_over(_response_title(label(terms.response), cut), cut.response, means)
+    chart = predictor_chart(f"Simulated: {terms.text}", aspect, y)
+    chart.notes += notes
+    chart.scatter(jittered(aspect), cut.response, aspect.groups)
+    draw_means(chart, aspect, cut.trace, means, "Posterior mean" if is_posterior else "True mean")
+    return chart
 
 
 def prediction_chart(prediction: Prediction, choice: Choice, level: float) -> Chart:
     aspect, figures, observed, extrapolated, traced, trace = forecast(prediction, choice)
-    x, shown = bands.dodged(aspect, aspect.along.values, aspect.groups), figures[:, traced]
-    marks = bands.interval_marks(aspect, trace, shown)
-    keys: list[Key] = []
-    notes = [f"{counted(len(x), 'row')}."]
+    x, shown = dodged(aspect, aspect.along.values, aspect.groups), figures[:, traced]
+    terms = prediction.model.design.terms
+    values = np.append(shown[2:], figures[0] if observed is None else [figures[0], observed])
+    y = scale_over(label(terms.response), values)
+    chart = predictor_chart(f"Predicted: {terms.text}", aspect, y)
+    chart.notes.append(f"{counted(len(x), 'row')}.")
     if observed is not None:
         # Beside predictions that are dots too, only grey tells the observed values apart.
         groups, colours = (aspect.groups, COLOURS) if trace.is_curve else (None, (GREY,))
-        marks.insert(0, Cloud(bands.scattered(aspect), observed, groups, colours))
-        keys.append(dot_key("Observed", Ink(GREY if aspect.group_names else colours[0], 0.7, 5.5)))
+        chart.scatter(jittered(aspect), observed, groups, colours)
+        key = dots(GREY if aspect.group_names else colours[0], 5.5)
+        chart.key("Observed", key | {"alpha": 0.7})
     if trace.is_curve:
-        marks += bands.mean_marks(aspect, trace, shown[0], _MEAN)
-        keys.append(line_key("Predicted", _MEAN._replace(colour=BLACK)))
+        draw_means(chart, aspect, trace, shown[0], "Predicted")
     else:
-        marks.append(Cloud(x, figures[0], aspect.groups, list(map(bands.darker, COLOURS))))
-        keys += (
-            [] if aspect.group_names else [dot_key("Predicted", Ink(bands.darker(BLUE), width=5.5))]
-        )
-        notes += [f"Intervals are drawn for {len(traced)} of them."] * (len(traced) < len(x))
+        chart.scatter(x, figures[0], aspect.groups, list(map(darker, COLOURS)), zorder=2.1)
+        if not aspect.group_names:
+            chart.key("Predicted", dots(darker(BLUE), 5.5))
+        if len(traced) < len(x):
+            chart.notes.append(f"Intervals are drawn for {len(traced)} of them.")
     is_posterior = prediction.model.posterior is not None
-    keys += bands.interval_keys(aspect, trace, shown, level, is_posterior)
+    draw_intervals(chart, aspect, trace, shown[2:6], level, is_posterior)
     if (outside := traced[extrapolated[traced]]).size:
-        ring = Ink(BLACK if aspect.group_names else VERMILION, width=6)
-        marks.append(Dots(x[outside], figures[0, outside], ring, is_hollow=True))
-        keys.append(dot_key("Extrapolated", ring, is_hollow=True))
+        ring = dots(BLACK if aspect.group_names else VERMILION, 6, is_hollow=True)
+        chart.key("Extrapolated", ring)
+        chart.panels[0].axes.plot(x[outside], figures[0, outside], zorder=3, **ring)
     if aspect.others:
-        notes.append(f"Each row has its own value of {listing(aspect.others, 4)}.")
+        chart.notes.append(f"Each row has its own value of {listing(aspect.others, 4)}.")
     if prediction.score is not None and prediction.score.coverage is not None:
         share = percent(round(prediction.score.coverage, 3))
-        notes.append(f"{share} of the observed values lie inside the wider interval.")
-    terms = prediction.model.design.terms
-    values = np.append(shown[2:], figures[0] if observed is None else [figures[0], observed])
-    y = axis_over(label(terms.response), values)
-    panel = Panel(bands.predictor_axis(aspect), y, marks)
-    return Chart(f"Predicted: {terms.text}", notes, keys, [panel], bands.group_keys(aspect))
+        chart.notes.append(f"{share} of the observed values lie inside the wider interval.")
+    return chart
 
 
 def _fit_notes(fit: Fit, line: FittedLine) -> list[str]:

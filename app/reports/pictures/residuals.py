@@ -6,99 +6,73 @@ from ...errors import counted
 from ...model.fitting import Fit
 from ...model.plots import residuals as checks
 from ...model.plots.lines import fitted_rows
-from .chart import (
-    BLUE,
-    GUIDE,
-    VERMILION,
-    WHITE,
-    Area,
-    Chart,
-    Cloud,
-    Dots,
-    Ink,
-    Label,
-    Line,
-    Mark,
-    Panel,
-    dot_key,
-    line_key,
-    number,
-    strokes,
-)
-from .scales import Axis, axis_over
+from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, number, scale_over
 
-_CURVE = Ink(VERMILION)
 _STANDARDIZED = "Standardized residual"
 
 
 def residuals_chart(fit: Fit) -> Chart:
     residuals, is_perfect = checks.residuals_of(fit), fit.model.solution.is_perfect
-    x = axis_over("Fitted value", residuals.fitted)
-    y = axis_over(_residual_title(fit), residuals.weighted, 0)
-    marks: list[Mark] = [Cloud(residuals.fitted, residuals.weighted), _zero(x)]
-    keys = []
-    if not is_perfect and (trend := checks.trend(residuals)):
-        marks.append(Line(*trend, _CURVE))
-        keys.append(line_key("Local mean", _CURVE))
     note = "Look for a level band of even width."
     if is_perfect:
         note = "The fit is perfect: these residuals are only rounding."
-    return Chart("Residuals against fitted values", [note], keys, [Panel(x, y, marks)])
+    chart = Chart("Residuals against fitted values", note)
+    y = scale_over(_residual_title(fit), residuals.weighted, 0)
+    axes = chart.panel(scale_over("Fitted value", residuals.fitted), y)
+    chart.scatter(residuals.fitted, residuals.weighted)
+    axes.axhline(0, **GUIDE)
+    if not is_perfect and (trend := checks.trend(residuals)):
+        axes.plot(*trend, **chart.key("Local mean", {"color": VERMILION}))
+    return chart
 
 
 def histogram_chart(fit: Fit) -> Chart:
     edges, counts, normal = checks.histogram(fit)
-    marks: list[Mark] = [
-        Area(edges.repeat(2)[1:-1], 0, counts.repeat(2), Ink(BLUE, 0.55)),
-        strokes((edges[1:], 0), (edges[1:], counts), Ink(WHITE, width=1)),
-        Line(*normal, _CURVE),
-    ]
-    x = Axis(_residual_title(fit), edges[0], edges[-1])
-    y = Axis("Rows", 0, 1.05 * max(counts.max(), normal.y.max()))
-    key = line_key(f"Normal with σ = {number(fit.summary.sigma)}", _CURVE)  # noqa: RUF001
-    note = "Look for bars that follow the curve."
-    return Chart("Distribution of the residuals", [note], [key], [Panel(x, y, marks)])
+    chart = Chart("Distribution of the residuals", "Look for bars that follow the curve.")
+    y = Scale("Rows", 0, 1.05 * max(counts.max(), normal.y.max()))
+    axes = chart.panel(Scale(_residual_title(fit), edges[0], edges[-1]), y)
+    axes.stairs(counts, edges, fill=True, color=BLUE, alpha=0.55)
+    axes.vlines(edges[1:], 0, counts, color="white", linewidth=1)
+    name = f"Normal with σ = {number(fit.summary.sigma)}"  # noqa: RUF001
+    axes.plot(*normal, **chart.key(name, {"color": VERMILION}))
+    return chart
 
 
 def qq_chart(fit: Fit) -> Chart:
     expected, found = checks.normal_quantiles(fit)
-    x, y = (
-        axis_over("Normal quantile", expected),
-        axis_over(_STANDARDIZED, found, expected[[0, -1]]),
-    )
-    marks: list[Mark] = [Line([x.low, x.high], [x.low, x.high], GUIDE), Cloud(expected, found)]
-    notes = ["Normal errors lie along the line.", *_unscaled_notes(fit, len(found))]
-    return Chart("Normal Q-Q plot of the residuals", notes, [], [Panel(x, y, marks)])
+    chart = Chart("Normal Q-Q plot of the residuals", "Normal errors lie along the line.")
+    chart.notes += _unscaled_notes(fit, len(found))
+    x = scale_over("Normal quantile", expected)
+    axes = chart.panel(x, scale_over(_STANDARDIZED, found, expected[[0, -1]]))
+    axes.plot([x.low, x.high], [x.low, x.high], zorder=0.7, **GUIDE)
+    chart.scatter(expected, found)
+    return chart
 
 
 def leverage_chart(fit: Fit) -> Chart:
     residuals = checks.noisy_residuals(fit)
     leverage, standardized = residuals.leverage, residuals.standardized
-    x = Axis("Leverage", 0, 1.08 * leverage.max() or 1)
-    y = axis_over(_STANDARDIZED, 1.1 * standardized, 0)
-    marks: list[Mark] = [Cloud(leverage, standardized), _zero(x)]
-    keys = []
+    x = Scale("Leverage", 0, 1.08 * leverage.max() or 1)
+    y = scale_over(_STANDARDIZED, 1.1 * standardized, 0)
+    chart = Chart("Residuals against leverage")
+    axes = chart.panel(x, y)
+    chart.scatter(leverage, standardized)
+    axes.axhline(0, **GUIDE)
     for distance, dashes in zip(checks.COOKS_CONTOURS, ((2, 2), (7, 3)), strict=True):
         at, size = checks.cooks_contour(distance, fit.summary.rank, x.high)
         if size[-1] < max(-y.low, y.high):
-            ink = Ink(VERMILION, width=1.2, dashes=dashes)
-            marks += [Line(at, size, ink), Line(at, -size, ink)]
-            keys.append(line_key(f"Cook’s distance {distance:g}", ink))
-    notes = _unscaled_notes(fit, int(np.isfinite(standardized).sum()))
+            style = GUIDE | {"color": VERMILION, "linewidth": 1.2, "dashes": dashes}
+            axes.plot(at, size, at, -size, **chart.key(f"Cook’s distance {distance:g}", style))
     if worst := checks.most_influential(fit, residuals):
-        rows, ink = list(worst), Ink(VERMILION, width=6.5)
-        marks.append(Dots(leverage[rows], standardized[rows], ink))
-        marks += [Label(leverage[row], standardized[row], name) for row, name in worst.items()]
-        keys.append(dot_key("Most influential", ink))
+        rows, dot = list(worst), chart.key("Most influential", dots(VERMILION, 6.5))
+        axes.plot(leverage[rows], standardized[rows], **dot)
+        chart.labels = [(name, leverage[row], standardized[row]) for row, name in worst.items()]
         distances = (
             f"{number(residuals.cooks_distance[row], 2)} ({name})" for row, name in worst.items()
         )
-        notes.insert(0, f"Greatest Cook’s distances: {', '.join(distances)}.")
-    return Chart("Residuals against leverage", notes, keys, [Panel(x, y, marks)])
-
-
-def _zero(x: Axis) -> Line:
-    return Line([x.low, x.high], 0, GUIDE)
+        chart.notes.append(f"Greatest Cook’s distances: {', '.join(distances)}.")
+    chart.notes += _unscaled_notes(fit, int(np.isfinite(standardized).sum()))
+    return chart
 
 
 def _residual_title(fit: Fit) -> str:
