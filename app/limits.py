@@ -1,53 +1,75 @@
-"""The stated limits, and the far lower ones that keep a request on the server's event loop.
+"""The stated limits, and the far lower ones that tell a small request from a large one.
 
-Nothing here estimates time or memory. Whatever is not plainly small starts again in a worker
-process, which is ended if it takes too much of either.
+Nothing here estimates time or memory. What is not plainly small starts again in a worker process,
+which is ended if it takes too much of either.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping
 from contextvars import ContextVar
 
 from .errors import Problem
 from .settings import settings, variable
 
-# Each is some milliseconds of work. They count the whole request: all its formulas, all its passes.
-_INLINE_TOTALS = {"max_formula_length": 2_000, "max_generated_values": 20_000, "max_work": 2e7}
-_INLINE_COLUMNS = 64
+Allowance = Mapping[str, float]
+"""Lower values of some limits, by their settings' names."""
 
-_inline_left: ContextVar[dict[str, float] | None] = ContextVar("inline_left", default=None)
+NO_LOWER_LIMITS: Allowance = {}
+
+# About a tenth of a second: what may run in the worker that is kept free for small requests.
+BRIEF: Allowance = {
+    "max_body_bytes": 2**22,
+    "max_cells": 1e6,
+    "max_columns": 500,
+    "max_formula_length": 10_000,
+    "max_generated_values": 1e6,
+    "max_work": 2e9,
+}
+
+# An allowance counts these over the whole request: all its formulas, all its passes over the rows.
+_SUMMED = ("max_formula_length", "max_generated_values", "max_work")
+
+_request: ContextVar[tuple[Allowance, dict[str, float]]] = ContextVar("request")
 
 
-class NeedsWorker(Exception):
-    """The request is too much for the event loop."""
+class PastAllowance(Exception):
+    """The request is too large for where it runs, and must start again elsewhere."""
 
 
-@contextmanager
-def inline() -> Iterator[None]:
-    """Within this, work that is not plainly small raises `NeedsWorker`."""
-    token = _inline_left.set(dict(_INLINE_TOTALS))
-    try:
-        yield
-    finally:
-        _inline_left.reset(token)
+def inline_allowance(body_bytes: int) -> Allowance:
+    """Some milliseconds: what may run on the server's event loop."""
+    return {
+        "max_columns": 64,
+        "max_formula_length": 2_000,
+        # Each value may be a label that is nearly as long as the body.
+        "max_generated_values": 2e7 / max(body_bytes, 1_000),
+        "max_work": 2e7,
+        "open_ended": 0,
+    }
+
+
+def begin_request(allowance: Allowance) -> None:
+    """Starts the count for one request, which must run in a `contextvars` context of its own."""
+    _request.set((allowance, dict.fromkeys(_SUMMED, 0)))
 
 
 def require_worker() -> None:
     """Call before work whose cost no limit bounds, such as an iterative fit."""
-    if _inline_left.get() is not None:
-        raise NeedsWorker
+    if (request := _request.get(None)) and "open_ended" in request[0]:
+        raise PastAllowance
 
 
 def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
     """Call as soon as a size is known, and before the work that it measures."""
-    limit = getattr(settings(), setting)
-    if amount > limit:
+    allowance, totals = _request.get((NO_LOWER_LIMITS, {}))
+    total = amount
+    if setting in totals:
+        total = totals[setting] = totals[setting] + amount
+    if setting == "max_work":  # the one stated limit that is on the sum
+        amount = total
+    if amount > (limit := getattr(settings(), setting)):
         size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"
         detail = f"{what}: {size}, and the limit is {limit:,.0f} ({variable(setting)})."
         raise Problem("body_too_large" if status == 413 else "over_limit", detail, status)
-    if (left := _inline_left.get()) is None:
-        return
-    if setting in left:
-        left[setting] -= amount
-    if left.get(setting, 0) < 0 or (setting == "max_columns" and amount > _INLINE_COLUMNS):
-        raise NeedsWorker
+    if total > allowance.get(setting, math.inf):
+        raise PastAllowance

@@ -9,6 +9,19 @@ from typing import Any
 import orjson
 
 
+class WorkerFault(Exception):
+    """An exception in a worker process. Its argument is what `describe_fault` made of it there."""
+
+
+def describe_fault(error: BaseException) -> dict[str, Any]:
+    """Its type and its place. Its message is left out, as it may quote data."""
+    if isinstance(error, WorkerFault):
+        return dict(error.args[0])
+    frames = traceback.extract_tb(error.__traceback__)
+    stack = [f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames]
+    return {"error": type(error).__name__, "stack": stack}
+
+
 class JsonLines(logging.Formatter):
     """A record's message is a dictionary of fields, or plain text."""
 
@@ -19,12 +32,8 @@ class JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             **fields,
         }
-        if record.exc_info and record.exc_info[1]:  # its message is left out, as it may quote data
-            frames = traceback.extract_tb(record.exc_info[2])
-            entry["error"] = type(record.exc_info[1]).__name__
-            entry["stack"] = [
-                f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames
-            ]
+        if record.exc_info and record.exc_info[1]:
+            entry |= describe_fault(record.exc_info[1])
         return orjson.dumps(entry).decode()
 
 

@@ -1,6 +1,10 @@
-"""The ASGI application: `uvicorn app.main:app`."""
+"""The ASGI application: `uvicorn leastwise.main:app`, or `app.main:app` in a clone."""
 
-from functools import cache, partial
+from .settings import settings, use_one_blas_thread
+
+use_one_blas_thread()
+
+# ruff: noqa: E402
 from http import HTTPStatus
 from logging.config import dictConfig
 from typing import Any
@@ -10,43 +14,11 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from . import __version__, logs
-from .api.endpoint import Endpoint
-from .api.endpoints import (
-    columns,
-    compare,
-    fit,
-    hypotheses,
-    merge,
-    posterior,
-    power,
-    predict,
-    simulate,
-    ttest,
-)
-from .api.http.observation import PROBLEM_CODE, Observer
-from .api.http.replies import problem_reply
-from .api.openapi import build_openapi
+from .api.bodies import ProblemResponse
+from .api.observation import Observer
 from .api.pages import add_pages
-from .api.route import ComputeRoute, DirectDispatch
-from .api.service import add_service_routes
+from .api.routes import router
 from .errors import Problem
-from .settings import settings
-
-ENDPOINTS: list[Endpoint[Any, Any]] = [
-    module.ENDPOINT
-    for module in (
-        fit,
-        predict,
-        simulate,
-        hypotheses,
-        ttest,
-        compare,
-        power,
-        posterior,
-        merge,
-        columns,
-    )
-]
 
 _DESCRIPTION = """\
 A stateless service for linear models. `/simulate` draws data, `/fit` gives the coefficient table
@@ -57,9 +29,19 @@ problem document (RFC 9457).
 """
 
 
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Without the fields' titles, after each of which a generated client would name a class."""
+        document = super().openapi()
+        for schema in document["components"]["schemas"].values():
+            for field in schema.get("properties", {}).values():
+                field.pop("title", None)
+        return document
+
+
 def create_app() -> FastAPI:
     dictConfig(logs.CONFIGURATION)
-    app = FastAPI(
+    app = _Application(
         title="Leastwise",
         version=__version__,
         description=_DESCRIPTION,
@@ -67,13 +49,10 @@ def create_app() -> FastAPI:
         redoc_url=None,
         # FastAPI's own traces would carry query strings, which may hold a formula or a model.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={Problem: _refuse, HTTPException: _refuse},
+        exception_handlers={HTTPException: _refuse},
     )
-    app.router.routes[:0] = routes = list(map(ComputeRoute, ENDPOINTS))
-    app.add_middleware(DirectDispatch, routes=routes)
-    add_service_routes(app)
+    app.include_router(router)
     add_pages(app)
-    app.openapi = cache(partial(build_openapi, app, ENDPOINTS))  # type: ignore[method-assign]
     if origins := settings().cors_origins:
         exposed = ["Leastwise-Warnings", "Retry-After", "X-Request-ID"]
         app.add_middleware(
@@ -87,22 +66,12 @@ def create_app() -> FastAPI:
     return app
 
 
-async def _refuse(request: Request, error: Problem | HTTPException) -> Response:
-    headers = {}
-    if isinstance(error, HTTPException):
-        status, headers = HTTPStatus(error.status_code), dict(error.headers or {})
-        error = Problem(
-            status.name.lower(),
-            f"{status.phrase}. /docs lists the endpoints and their methods.",
-            status.value,
-        )
-    request.scope[PROBLEM_CODE] = error.code
-    reply = problem_reply(error)
-    return Response(
-        reply.pieces[0],
-        reply.status,
-        headers | {name.decode(): value.decode() for name, value in reply.headers},
-    )
+async def _refuse(_: Request, error: HTTPException) -> Response:
+    status = HTTPStatus(error.status_code)
+    detail = f"{status.phrase}. /docs lists the endpoints and their methods."
+    response = ProblemResponse(Problem(status.name.lower(), detail, status.value))
+    response.headers.update(error.headers or {})
+    return response
 
 
 app = create_app()

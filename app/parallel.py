@@ -7,7 +7,6 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
-from .budget import checkpoint
 from .settings import settings
 
 A = TypeVar("A")
@@ -36,7 +35,6 @@ def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
     pending: deque[Future[T]] = deque()
     try:
         for item in items:
-            checkpoint()
             pending.append(_pool().submit(copy_context().run, step, item))
             if len(pending) > 2 * settings().threads:
                 yield pending.popleft().result()

@@ -6,6 +6,9 @@ import timeit
 
 
 def leastwise():
+    from leastwise.settings import use_one_blas_thread
+
+    use_one_blas_thread()
     from leastwise.api.endpoints.fit import FitRequest, compute
 
     return lambda arrays: compute(FitRequest(**arrays), None)

@@ -26,7 +26,7 @@ from benchmarks.harness import (
     race,
     throughput_race,
 )
-from leastwise.api.http.media import FILE_TYPES
+from leastwise.api.media import FILE_TYPES
 from tests.service import LEASTWISE
 
 CSV, _, XLSX, PARQUET, _, ARROW = FILE_TYPES

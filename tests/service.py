@@ -90,7 +90,12 @@ def is_up(url):
 def in_process():
     port = free_port()
     config = uvicorn.Config(
-        "leastwise.main:app", port=port, log_config=None, ws="none", timeout_keep_alive=600
+        "leastwise.main:app",
+        port=port,
+        http="leastwise.api.connection:Connection",
+        log_config=None,
+        ws="none",
+        timeout_keep_alive=600,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, daemon=True)

@@ -10,7 +10,7 @@ from ..reports.pictures.chart import Chart
 from .fields.base import Answer, Request
 from .fields.pictures import PictureRequest
 from .fields.rows import FileRequest
-from .http.media import ARROW_STREAM, CSV, JSON, PNG, SVG
+from .media import ARROW_STREAM, CSV, JSON, PNG, SVG
 
 
 class Outcome(Protocol):

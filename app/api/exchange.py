@@ -1,53 +1,86 @@
-"""From a received request to its reply: fields, a validated request, a result, bytes."""
+"""From a request's bytes to its reply's: fields, a validated request, a result, bytes.
 
+It knows no server, so it runs alike on the event loop, in a worker and in a caller's own process.
+"""
+
+import gzip
+import io
+import zlib
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from ..errors import Problem
+from ..limits import NO_LOWER_LIMITS, Allowance, begin_request, enforce_limit
+from ..model.arithmetic import compute
 from ..tables.json_text import read_json
-from .endpoint import Endpoint
-from .http import forms, media
-from .http.bodies import gunzip
-from .http.replies import Reply, json_reply, view_reply
-from .http.validation import validate
+from . import forms, media
+from .catalog import ENDPOINTS
+from .replies import Reply, to_json, view_reply
+from .validation import validate
+
+_PIECE_BYTES = 2**20
 
 
-class Received(NamedTuple):
-    body: bytes
-    is_gzipped: bool
-    body_type: str
-    content_type: str
+class Envelope(NamedTuple):
+    """All that a request says outside its body."""
+
+    path: str
+    body_type: str = media.JSON
+    answer_type: str = media.JSON
+    query: str = ""
+    content_type: str = ""
     """The header as it came, which holds a form's boundary."""
-    query: bytes
-    answer_type: str
+    is_gzipped: bool = False
 
 
-def respond(endpoint: Endpoint[Any, Any], received: Received, may_be_long: bool) -> Reply:
-    fields, file = _contents(endpoint, received)
+def respond(envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS) -> Reply:
+    """Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`."""
+    return copy_context().run(compute, _respond, envelope, body, allowance)
+
+
+def check_body_size(size: int) -> None:
+    what = "Bytes in the body after any decompression, at least"
+    enforce_limit("max_body_bytes", size, what, 413)
+
+
+def _respond(envelope: Envelope, body: bytes, allowance: Allowance) -> Reply:
+    begin_request(allowance)
+    endpoint = ENDPOINTS[envelope.path]
+    fields, file = _contents(envelope, _gunzip(body) if envelope.is_gzipped else body)
     request = validate(endpoint.request, fields)
     outcome = endpoint.compute(request, file)
-    if (wanted := received.answer_type) == media.JSON:
-        return json_reply(endpoint.answer(request, outcome), may_be_long)
+    if (wanted := envelope.answer_type) == media.JSON:
+        return Reply(to_json(endpoint.answer(request, outcome)), {"content-type": wanted})
     return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
 
 
-def _contents(
-    endpoint: Endpoint[Any, Any], received: Received
-) -> tuple[dict[str, Any], bytes | None]:
+def _contents(envelope: Envelope, body: bytes) -> tuple[dict[str, Any], bytes | None]:
     """The request's fields, wherever they were written, and its file if it has one."""
-    body = gunzip(received.body) if received.is_gzipped else received.body
-    pairs = forms.query_pairs(received.query) if received.query else []
+    pairs = forms.query_pairs(envelope.query) if envelope.query else []
     fields, file = {}, None
-    if received.body_type == media.JSON:
+    if envelope.body_type == media.JSON:
         if not isinstance(fields := read_json(body), dict):
             raise Problem("invalid_request", "The body must be a JSON object.")
-    elif received.body_type == media.FORM:
-        form_pairs, file = forms.read_form(body, received.content_type)
+    elif envelope.body_type == media.FORM:
+        form_pairs, file = forms.read_form(body, envelope.content_type)
         pairs += form_pairs
     else:
         file = body
     if pairs:
-        for name, value in forms.typed_options(pairs, endpoint.request).items():
+        for name, value in forms.typed_options(pairs, ENDPOINTS[envelope.path].request).items():
             if name in fields:
                 raise forms.given_twice(name)
             fields[name] = value
     return fields, file
+
+
+def _gunzip(body: bytes) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(body)) as stream:
+            while piece := stream.read(_PIECE_BYTES):
+                check_body_size(buffer.tell() + len(piece))
+                buffer.write(piece)
+    except (OSError, EOFError, zlib.error):
+        raise Problem("bad_gzip", "The body is not valid gzip, or is cut short.", 400) from None
+    return buffer.getvalue()

@@ -1,11 +1,14 @@
 """What a browser loads: the page and Swagger UI, both served from installed files."""
 
+import mimetypes
 from importlib.resources import files
 
 from fastapi import FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
+
+from .media import SVG
 
 _WEB = files(__name__.partition(".")[0]) / "web"
 _PAGE_HEADERS = {
@@ -20,6 +23,9 @@ _PAGE_HEADERS = {
 
 
 def add_pages(app: FastAPI) -> None:
+    # Some machines list scripts as plain text, and a browser then refuses to run them.
+    for suffix, media in ((".js", "text/javascript"), (".css", "text/css"), (".svg", SVG)):
+        mimetypes.add_type(media, suffix)
     app.get("/", include_in_schema=False)(page)
     app.mount("/static", StaticFiles(directory=str(_WEB / "static")))
     app.get("/docs", include_in_schema=False)(swagger_ui)

@@ -2,6 +2,7 @@
 
 import typer
 
+from ..settings import use_one_blas_thread
 from .fit import fit
 from .serve import serve
 
@@ -12,5 +13,6 @@ main = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+main.callback()(use_one_blas_thread)
 main.command()(serve)
 main.command()(fit)

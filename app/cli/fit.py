@@ -82,9 +82,9 @@ def _report(
     options: dict[str, Any], paths: list[Path], as_json: bool, scheduler: str | None
 ) -> bytes:
     from ..api.endpoints.fit import FitRequest, answer, as_text
-    from ..api.http.forms import typed_options
-    from ..api.http.json_writing import to_json
-    from ..api.http.validation import validate
+    from ..api.forms import typed_options
+    from ..api.replies import to_json
+    from ..api.validation import validate
     from ..batch.executors import executor_for
     from ..batch.fitting import fit_files
     from ..errors import Problem

@@ -1,97 +1,216 @@
-"""One caller cannot take the service down for the rest."""
+"""No request can take the service down, or shut out another."""
 
+import gzip
+import io
+import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import numpy as np
 import orjson
+import polars as pl
+import psutil
+import pytest
 
 from tests.samples import study
 from tests.service import Client, answer, refusal, running_server, wait_until
 
+MIB = 2**20
+BUDGET = 200 * MIB
 JSON = {"content-type": "application/json"}
-MEDIUM = b'{"X": [1, 2, 3], "y": [1, 2, 4]}'.ljust(20 * 2**20)
-SLOW = {
-    "formula": "y ~ factor(g)",
-    "data": {"g": {"levels": list(range(400))}},
-    "n": 100_000,
-    "coefficients": [0] * 400,
-    "sigma": 1,
-}
+MEDIUM = b'{"X": [1, 2, 3], "y": [1, 2, 4]}'.ljust(20 * MIB)
+SMALL_FILE = b"y,x\n1,1\n2,3\n4,4\n"
+SLOW = orjson.dumps(
+    {
+        "formula": "y ~ factor(g)",
+        "data": {"g": {"levels": list(range(400))}},
+        "n": 1_000_000,
+        "coefficients": [0] * 400,
+        "sigma": 1,
+        "replicates": 10,
+    }
+)
 
 
-def reserved(api):
+@pytest.fixture(scope="module")
+def tight():
+    with running_server(memory_budget_bytes=BUDGET, queue_seconds=50) as server:
+        yield server
+
+
+@pytest.fixture
+def client(tight):
+    with Client(tight.url) as client:
+        yield client
+        assert answer(client.send_file("/fit", SMALL_FILE, formula="y ~ x"))["summary"]["n"] == 3
+        wait_until(lambda: not held(client))
+
+
+def held(api):
     return float(re.search(r"^leastwise_reserved_bytes (\S+)", api.get("/metrics").text, re.M)[1])
+
+
+def connect(url):
+    return socket.create_connection(("127.0.0.1", urlsplit(str(url)).port), timeout=30)
 
 
 @contextmanager
 def begun(url, length, sent=b"", path="/fit"):
     """A connection that has sent its headers and only some of its body."""
-    with socket.create_connection(("127.0.0.1", urlsplit(str(url)).port), timeout=30) as connection:
+    with connect(url) as connection:
         head = f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
         connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode() + sent)
         yield connection
 
 
-def test_past_capacity_a_client_that_is_still_uploading_gets_its_503(api, configure):
-    configure(memory_budget_bytes=100 * 2**20, queue_length=0)
-    with begun(api.base_url, len(MEDIUM), MEDIUM[:-1]) as first:
-        wait_until(lambda: reserved(api) > 2 * len(MEDIUM))
-        second = api.post("/fit", content=MEDIUM, headers=JSON | {"connection": "close"})
-        assert "capacity" in refusal(second, 503)
-        assert int(second.headers["retry-after"]) > 0
-        assert api.fit(X=[1, 2, 3], y=[1, 2, 4])["summary"]["n"] == 3
-        first.sendall(b" ")
-        assert first.recv(12) == b"HTTP/1.1 200"
-    wait_until(lambda: not reserved(api))
+@contextmanager
+def slow_work(api):
+    before = held(api)
+    with begun(api.base_url, len(SLOW), SLOW, "/power") as connection:
+        wait_until(lambda: held(api) > before + 30 * MIB)
+        yield connection
 
 
-def test_a_short_queue_waits_its_turn(api, configure):
-    configure(memory_budget_bytes=100 * 2**20)
-    with ThreadPoolExecutor(4) as pool:
-        responses = pool.map(lambda _: api.post("/fit", content=MEDIUM, headers=JSON), range(4))
-        assert [response.status_code for response in responses] == [200] * 4
+def labelled(n, length):
+    """A request of a few bytes whose answer has about n times length."""
+    data = {"g": {"levels": ["a" * length, "b" * length]}}
+    return {"formula": "y ~ g", "data": data, "n": n, "coefficients": [0, 1], "sigma": 1}
 
 
-def test_a_promise_of_a_large_body_holds_no_share(api, configure):
-    configure(memory_budget_bytes=100 * 2**20)
+def test_17_million_numbers_and_a_null_cannot_abort_the_server(client):
+    body = b'{"formula": "y ~ 1", "data": {"y": [%bnull]}}' % (b"1," * 17_000_000)
+    assert "MEMORY_BUDGET_BYTES" in refusal(client.post("/fit", content=body, headers=JSON))
+
+
+def test_the_budget_holds_for_an_answer(client):
+    assert "MEMORY_BUDGET_BYTES" in client.refused("/simulate", **labelled(8_000_000, 500))
+    request = labelled(5_000, 1)
+    request["data"]["unused"] = {"levels": ["a" * 100_000]}
+    assert "MEMORY_BUDGET_BYTES" in client.refused("/simulate", **request)
+
+
+def test_the_budget_holds_for_gzipped_records(client):
+    body = gzip.compress(b'{"formula": "y ~ x", "data": [%b{}]}' % (b"{}," * 8_000_000), 1)
+    response = client.post("/fit", content=body, headers=JSON | {"content-encoding": "gzip"})
+    assert "MEMORY_BUDGET_BYTES" in refusal(response)
+
+
+def test_records_with_many_keys_between_them_get_an_answer(client):
+    records = [{"y": row, f"x{row % 1_900}": 1} for row in range(20_000)]
+    assert client.refused("/fit", formula="y ~ .", data=records)
+
+
+def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
+    def send(_):
+        return len(client.send_json("/simulate", **labelled(120_000, 500)).content)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert min(pool.map(send, range(3))) > 60e6
+
+
+def test_fits_of_records_do_not_wait_for_each_other(client):
+    records = [{"y": row % 7, "x": row} for row in range(250_000)]
+    with ThreadPoolExecutor(2) as pool:
+        fits = pool.map(lambda _: client.fit("y ~ x", records, include=["rows"]), range(2))
+        assert [len(fit["rows"]["fitted"]) for fit in fits] == [250_000] * 2
+
+
+def test_a_slow_sender_or_reader_holds_only_its_own_bytes(client):
+    request = orjson.dumps(labelled(60_000, 500))
     with ExitStack() as stack:
         for _ in range(30):
-            stack.enter_context(begun(api.base_url, 500 * 2**20, b"{"))
-        wait_until(lambda: reserved(api) == 30)
-        assert answer(api.post("/fit", content=MEDIUM, headers=JSON))["summary"]["n"] == 3
+            stack.enter_context(begun(client.base_url, 150 * MIB, b"{"))
+        reader = stack.enter_context(begun(client.base_url, len(request), request, "/simulate"))
+        assert reader.recv(12) == b"HTTP/1.1 200"
+        stack.enter_context(begun(client.base_url, 150 * MIB, MEDIUM))
+        wait_until(lambda: 30 * MIB < held(client) < 50 * MIB)
+        assert answer(client.post("/fit", content=MEDIUM, headers=JSON))["summary"]["n"] == 3
 
 
-def test_a_stalled_upload_times_out_and_frees_its_share(api, configure):
+def test_a_slow_sender_or_reader_holds_them_for_a_bounded_time(api, configure):
+    request = orjson.dumps(labelled(60_000, 500))
+    with begun(api.base_url, len(request), request, "/simulate") as reader:
+        configure(stall_seconds=0.1)
+        assert reader.recv(12) == b"HTTP/1.1 200"
+        for length, sent in ((100, b""), (len(MEDIUM), MEDIUM[: 2 * MIB])):
+            with begun(api.base_url, length, sent) as sender:
+                assert sender.recv(12) == b"HTTP/1.1 408"
+        wait_until(lambda: not held(api), 10)
+
+
+def test_headers_have_a_limit_of_size_and_time(api, configure):
+    with Client(str(api.base_url)) as client:
+        assert client.get("/health", headers={"x": "a" * 60_000}).is_success
+        for length in (70_000, 4 * MIB):
+            assert "64 KiB" in refusal(client.get("/health", headers={"x": "a" * length}), 431)
     configure(stall_seconds=0.3)
-    for length, sent in ((100, b""), (len(MEDIUM), MEDIUM[: 2**21])):
-        with begun(api.base_url, length, sent) as connection:
-            assert connection.recv(12) == b"HTTP/1.1 408"
-    assert reserved(api) == 0
+    with ExitStack() as stack:
+        silent = [stack.enter_context(connect(api.base_url)) for _ in range(100)]
+        silent[0].sendall(b"GET /health HTTP/1.1\r\nHost")
+        assert [connection.recv(1) for connection in silent] == [b""] * 100
 
 
-def test_a_body_that_is_too_large_is_refused_before_it_is_sent(api):
+def test_a_damaged_file_leaves_only_our_own_lines_in_the_log(tight, client):
+    frame = pl.DataFrame({"y": np.arange(50.0), "x": list("ab") * 25})
+    random, statuses = np.random.default_rng(0), set()
+    for write in (frame.write_ipc, frame.write_parquet):
+        write(file := io.BytesIO())
+        for _ in range(40):
+            damaged = np.frombuffer(file.getvalue(), np.uint8).copy()
+            damaged[random.integers(8, len(damaged) - 8, 3)] = 127
+            statuses.add(client.send_file("/fit", damaged.tobytes(), formula="y ~ x").status_code)
+    assert {400} <= statuses <= {200, 400, 413, 422}
+    assert all("level" in json.loads(line) for line in tight.log.read_text().splitlines())
+
+
+def test_a_killed_worker_costs_one_request_and_is_replaced(tight, client):
+    with slow_work(client) as connection:
+        for worker in psutil.Process(tight.process.pid).children():
+            worker.kill()
+        assert b"500 " in connection.recv(13)
+        assert b"application/problem+json" in connection.recv(1_000)
+
+
+def test_no_worker_outlives_the_server():
+    def has_ended(worker):
+        with suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    with running_server() as server, Client(server.url) as client, slow_work(client):
+        workers = psutil.Process(server.process.pid).children()
+        server.process.kill()
+        assert workers
+        wait_until(lambda: all(map(has_ended, workers)), 5)
+
+
+def test_past_capacity_only_small_requests_are_served_until_the_clients_leave(api, configure):
+    configure(queue_length=0, workers=64)  # so that there are two lanes on any machine
+    with slow_work(api), slow_work(api):
+        late = api.post("/fit", content=MEDIUM, headers=JSON)
+        assert "capacity" in refusal(late, 503)
+        assert int(late.headers["retry-after"]) > 0
+        assert "capacity" in refusal(api.post("/power", content=SLOW, headers=JSON), 503)
+        assert api.send_file("/fit", SMALL_FILE, "image/png", formula="y ~ x").is_success
+    wait_until(lambda: not held(api), 5)
+    assert '_count{path="/power",status="499"} 2' in api.get("/metrics").text
+
+
+def test_a_client_that_is_still_uploading_gets_its_refusal(api, configure):
+    configure(memory_budget_bytes=10 * MIB)
+    response = api.post("/fit", content=MEDIUM, headers=JSON | {"connection": "close"})
+    assert "MEMORY_BUDGET_BYTES" in refusal(response)
     with begun(api.base_url, 2**40) as connection:
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
-def test_work_stops_when_its_client_leaves(api):
-    def abandoned():
-        return api.get("/metrics").text.count('_count{path="/power",status="499"}')
-
-    body = orjson.dumps(SLOW)
-    with begun(api.base_url, len(body), body, "/power"):
-        wait_until(lambda: reserved(api) > 2**28)
-    wait_until(abandoned)
-    assert reserved(api) == 0
-
-
 def test_work_stops_at_its_deadline(api, configure):
-    configure(deadline_seconds=0.05)
-    assert "LEASTWISE_DEADLINE_SECONDS" in refusal(api.send_json("/power", **SLOW), 503)
+    with slow_work(api) as connection:
+        configure(deadline_seconds=0.05)
+        assert connection.recv(12) == b"HTTP/1.1 503"
 
 
 def test_concurrent_answers_equal_serial_ones(api):
@@ -108,7 +227,7 @@ def test_sigterm_lets_a_request_in_flight_finish():
     body = orjson.dumps({"X": np.arange(10**5).tolist(), "y": [1, 2] * 50_000})
     with running_server() as server, begun(server.url, len(body), body[:-1]) as connection:
         with Client(server.url) as client:
-            wait_until(lambda: reserved(client))
+            wait_until(lambda: held(client))
         server.process.terminate()
         wait_until(lambda: "Waiting for connections" in server.log.read_text())
         connection.sendall(body[-1:])

@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from leastwise.main import ENDPOINTS
+from leastwise.api.catalog import ENDPOINTS
 from tests.samples import SIX
 from tests.service import (
     LEASTWISE,
@@ -43,7 +43,7 @@ def test_the_key_guards_all_that_computes_and_the_metrics(guarded):
         with Client(guarded.url, headers={"authorization": token}) as client:
             for response in (
                 client.get("/metrics"),
-                *(client.send_json(one.path) for one in ENDPOINTS),
+                *(client.send_json(path) for path in ENDPOINTS),
             ):
                 assert "Bearer" in refusal(response, 401)
                 assert response.headers["www-authenticate"] == "Bearer"

@@ -23,7 +23,7 @@ from ..fields.base import Answer, Level, ModelString, Request, Warnings, Whole
 from ..fields.pictures import PredictorPictureRequest, TermPictureRequest
 from ..fields.rows import DesignRequest
 from ..fields.scenario import NumberPerTerm
-from ..http.media import TEXT
+from ..media import TEXT
 
 
 class ReportRequest(Request):

@@ -5,7 +5,7 @@ from pydantic import Field
 from ...model.fitting import Fit, FitOptions
 from ...model.merging import merge_models
 from ..endpoint import Endpoint
-from ..http.media import TEXT
+from ..media import TEXT
 from .fit import ReportRequest, answer, as_text
 
 

@@ -1,5 +1,6 @@
 """Options that come as text, in a query string or a form, as the values that JSON would give."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -7,21 +8,22 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import orjson
+from python_multipart.multipart import Field, FormParser, parse_options_header
 
-from ...budget import claim
-from ...errors import Problem, quoted
-from ..fields.base import Request
-from .multipart import named_parts
+from ..errors import Problem, quoted
+from .fields.base import Request
+from .media import FORM
 
 Pairs = list[tuple[str, str]]
 Shape = Literal["text", "words", "texts", "json", "vectors"]
 
 _MOST_FIELDS = 500
+_PIECE_BYTES = 2**20
 
 
-def query_pairs(query: bytes) -> Pairs:
+def query_pairs(query: str) -> Pairs:
     try:
-        return parse_qsl(query.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
+        return parse_qsl(query, True, errors="strict", max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise Problem(
             "bad_query", "The query string is not UTF-8, or has too many options.", 400
@@ -30,15 +32,34 @@ def query_pairs(query: bytes) -> Pairs:
 
 def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes]:
     try:
-        parts = named_parts(body, content_type, _MOST_FIELDS)
+        parts = _parts(body, parse_options_header(content_type)[1].get(b"boundary"))
         pairs = [(name, content.decode()) for name, content in parts if name != "file"]
-    except (KeyError, ValueError):
+    except ValueError:
         detail = "The form is malformed or cut short, or a part other than `file` is not UTF-8."
         raise Problem("bad_form", detail, 400) from None
     files = [content for name, content in parts if name == "file"]
     if len(files) != 1:
         raise Problem("bad_form", f"Send one part named `file`. This form has {len(files)}.")
     return pairs, files[0]
+
+
+def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes]]:
+    parts: list[tuple[str, bytes]] = []
+    ends: list[bool] = []
+
+    def keep(part: Any) -> None:
+        if len(parts) == _MOST_FIELDS:
+            raise ValueError("too many parts")
+        content = (part.value or b"") if isinstance(part, Field) else part.file_object.getvalue()
+        parts.append((part.field_name.decode(), content))
+
+    in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # nothing from a request may reach the disk
+    parser = FormParser(FORM, keep, keep, lambda: ends.append(True), boundary, config=in_memory)
+    for start in range(0, len(body), _PIECE_BYTES):
+        parser.write(body[start : start + _PIECE_BYTES])
+    if not ends:
+        raise ValueError("cut short")
+    return parts
 
 
 def typed_options(pairs: Iterable[tuple[str, str]], request: type[Request]) -> dict[str, Any]:
@@ -62,8 +83,13 @@ def given_twice(name: str) -> Problem:
 
 
 @cache
+def field_schemas(request: type[Request]) -> dict[str, Any]:
+    return dict(request.model_json_schema()["properties"])
+
+
+@cache
 def option_shapes(request: type[Request]) -> dict[str, Shape]:
-    properties = request.model_json_schema()["properties"]
+    properties = field_schemas(request)
     return {name: _shape(schema.get("anyOf", [schema])) for name, schema in properties.items()}
 
 
@@ -92,7 +118,6 @@ def _items(text: str, shape: Shape) -> list[Any]:
 
 
 def _value(text: str) -> Any:
-    claim(memory=40 * len(text))
     with suppress(ValueError):
         return orjson.loads({"True": "true", "False": "false"}.get(text, text))
     with suppress(ValueError):

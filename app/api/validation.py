@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ...errors import Problem, printable
-from ..fields.base import Request
+from ..errors import Problem, printable
+from .fields.base import Request
 
 R = TypeVar("R", bound=Request)
 
@@ -20,7 +20,7 @@ def validate(request: type[R], fields: dict[str, Any]) -> R:
     if len(fields) > _MOST_FIELDS:  # no request has as many, and each unknown one costs an error
         fields = dict(islice(fields.items(), _MOST_FIELDS))
     try:
-        return request.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
+        return request.model_validate(fields)
     except ValidationError as error:
         details = error.errors(include_url=False, include_input=False)
     # Of the faults that a union's members find, the deepest is the one that the caller meant.

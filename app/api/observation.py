@@ -8,18 +8,18 @@ import secrets
 import time
 from collections.abc import Awaitable
 from functools import cache
+from pathlib import Path
 
+import psutil
 from prometheus_client import REGISTRY, CollectorRegistry, Histogram, generate_latest, multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...errors import Problem
-from ...settings import settings
-from .replies import problem_reply
+from ..errors import Problem
+from ..settings import settings
+from .bodies import PROBLEM_CODE, ProblemResponse
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-PROBLEM_CODE = "leastwise.problem"
 
-_CLIENT_LEFT = 499
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 
 _log = logging.getLogger("leastwise")
@@ -43,7 +43,7 @@ class Observer:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        started, status, failure = time.perf_counter(), _CLIENT_LEFT, None
+        started, status, failure = time.perf_counter(), 0, None
         given = dict(scope["headers"]).get(b"x-request-id")
         request_id = given if given and _is_safe_id(given) else next(self._ids)
 
@@ -58,16 +58,10 @@ class Observer:
             await self._app(scope, receive, observed_send)
         except Exception as error:
             failure = error
-            if status == _CLIENT_LEFT:
-                reply = problem_reply(
-                    Problem(
-                        "internal_error",
-                        "This is a fault of ours. Report it with the X-Request-ID.",
-                        500,
-                    )
-                )
-                await observed_send(reply.start())
-                await send({"type": "http.response.body", "body": reply.pieces[0]})
+            if not status:
+                detail = "This is a fault of ours. Report it with the X-Request-ID."
+                response = ProblemResponse(Problem("internal_error", detail, 500))
+                await response(scope, receive, observed_send)
         seconds, limits = time.perf_counter() - started, settings()
         path = scope["route"].path if "route" in scope else "other"
         _series(path, status).observe(seconds)
@@ -78,6 +72,9 @@ class Observer:
 def metrics_text() -> bytes:
     if SHARED_FOLDER not in os.environ:
         return generate_latest(REGISTRY)
+    for file in Path(os.environ[SHARED_FOLDER]).glob("gauge_live*.db"):
+        if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+            multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     return generate_latest(registry)

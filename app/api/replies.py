@@ -2,24 +2,22 @@
 
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import orjson
 from pydantic import Field
-from starlette.types import Message
 
-from ...errors import Notice, Problem
-from ..fields.base import Answer
-from .json_writing import json_pieces, to_json
-from .media import JSON, PROBLEM, SVG
+from ..errors import Notice, Problem
+from .fields.base import Answer
+from .media import PROBLEM, SVG
 
-Header = tuple[bytes, bytes]
-
-_JSON_HEADER = (b"content-type", JSON.encode())
 _LONGEST_PROBLEM = 4_000
-_STATUS_HEADERS: dict[int, list[Header]] = {
-    401: [(b"www-authenticate", b"Bearer")],
-    408: [(b"connection", b"close")],
-    503: [(b"retry-after", b"2")],
+_SVG_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_STATUS_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    503: {"retry-after": "2"},
 }
 
 
@@ -48,32 +46,30 @@ class ProblemDocument(Answer):
 
 
 class Reply(NamedTuple):
-    pieces: list[bytes]
-    headers: list[Header]
-    status: int = 200
-
-    def start(self) -> Message:
-        headers = [*self.headers, (b"content-length", b"%d" % sum(map(len, self.pieces)))]
-        return {"type": "http.response.start", "status": self.status, "headers": headers}
+    body: bytes
+    headers: dict[str, str]
 
 
-def json_reply(answer: Answer, may_be_long: bool) -> Reply:
-    return Reply(json_pieces(answer) if may_be_long else [to_json(answer)], [_JSON_HEADER])
+def to_json(answer: Answer) -> bytes:
+    """Straight from the answer's arrays, with no Python float for each cell. NaN is null."""
+    return orjson.dumps(answer, _plain, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
+    sent = value.model_fields_set
+    return {name: field for name, field in vars(value).items() if name in sent}
 
 
 def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:
     content_type = f"{media}; charset=utf-8" if media.startswith("text/") else media
-    headers = [(b"content-type", content_type.encode()), (b"x-content-type-options", b"nosniff")]
+    headers = {"content-type": content_type, "x-content-type-options": "nosniff"}
     if codes := dict.fromkeys(notice.code for notice in notices):
-        headers.append((b"leastwise-warnings", ", ".join(codes).encode()))
+        headers["leastwise-warnings"] = ", ".join(codes)
     if media == SVG:
-        headers.append(
-            (
-                b"content-security-policy",
-                b"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-            )
-        )
-    return Reply([body], headers)
+        headers["content-security-policy"] = _SVG_POLICY
+    return Reply(body, headers)
 
 
 def problem_reply(problem: Problem) -> Reply:
@@ -90,6 +86,4 @@ def problem_reply(problem: Problem) -> Reply:
             document.errors.pop()
         else:
             document.detail = document.detail[: len(document.detail) * 3 // 4] + "…"
-    return Reply(
-        [body], [(b"content-type", PROBLEM.encode()), *_STATUS_HEADERS.get(status, [])], status
-    )
+    return Reply(body, {"content-type": PROBLEM, **_STATUS_HEADERS.get(status, {})})

@@ -1,9 +1,11 @@
 """Media types: those that a body may have, and the choice of one for the answer."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 
-from ...errors import Problem
+import mimeparse
+
+from ..errors import Problem
 
 JSON = "application/json"
 PROBLEM = "application/problem+json"
@@ -39,18 +41,17 @@ def negotiate(accept: str, offers: Sequence[str]) -> str:
     """The offer that `Accept` rates highest (RFC 9110). Of equals, the one it names first."""
     if accept in ("", "*/*", JSON):
         return JSON
-    ratings = {}
-    for order, entry in enumerate(accept.lower().split(",")[:50]):
-        quality = re.search(r";\s*q\s*=\s*([01](?:\.[0-9]{0,3})?)", entry)
-        ratings[entry.partition(";")[0].strip()] = (float(quality[1]) if quality else 1, -order)
+    accept = ",".join(accept.lower().split(",")[:50])
+    # Of equals, mimeparse takes the last offer.
+    ranked = sorted(offers, key=lambda offer: (accept + offer).find(offer))[::-1]
+    with suppress(ValueError):
+        if best := mimeparse.best_match(ranked, accept):
+            return str(best)
+    raise Problem("not_acceptable", f"Set Accept to one of: {', '.join(offers)}.", 406)
 
-    def rating(offer: str) -> tuple[float, bool, int]:
-        for pattern in (offer, offer.partition("/")[0] + "/*", "*/*"):
-            if pattern in ratings:
-                return ratings[pattern][0], pattern == offer, ratings[pattern][1]
-        return 0, False, 0
 
-    best = max(offers, key=rating)
-    if not rating(best)[0]:
-        raise Problem("not_acceptable", f"Set Accept to one of: {', '.join(offers)}.", 406)
-    return best
+def is_gzipped(content_encoding: str) -> bool:
+    encoding = content_encoding.strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise Problem("unsupported_media_type", "Content-Encoding may be gzip or identity.", 415)
+    return encoding.endswith("gzip")

@@ -1,0 +1,130 @@
+"""Receives bodies and sends answers, within their limits of size and time."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from ..errors import Problem
+from ..settings import settings, variable
+from .exchange import check_body_size
+from .pool import Ticket, pool
+from .replies import problem_reply
+
+PROBLEM_CODE = "leastwise.problem"
+
+_BODY_ENDED = "leastwise.body_ended"
+_LEAST_PIECE_BYTES = 2**16
+_PAUSE_SECONDS = 0.01
+_DRAIN_SECONDS = 3
+
+
+class StreamedRequest(Request):
+    """FastAPI's first step is to parse the declared body, into a Python float for every cell.
+
+    This tells it that there is none. The endpoint reads it, after the dependencies have agreed.
+    """
+
+    def __init__(self, request: Request) -> None:
+        async def receive() -> Message:
+            if not (message := await request.receive()).get("more_body"):
+                request.scope[_BODY_ENDED] = True
+            return message
+
+        super().__init__(request.scope, receive)
+        self._was_asked = False
+
+    async def body(self) -> bytes:
+        was_asked, self._was_asked = self._was_asked, True
+        return await super().body() if was_asked else b""
+
+
+async def receive_body(request: Request, ticket: Ticket) -> None:
+    limits, pending = settings(), bytearray()
+    check_body_size(ticket.stated_bytes)
+    stream = request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(limits.stall_seconds):
+                piece = await anext(stream)
+        except TimeoutError:
+            raise _late(request, "stall_seconds") from None
+        pending += piece
+        check_body_size(ticket.body.size + len(pending))
+        is_last = _BODY_ENDED in request.scope
+        if is_last or len(pending) >= _LEAST_PIECE_BYTES:
+            ticket.body.write(pending)
+            pending.clear()
+        if is_last:
+            break
+        if time.monotonic() - ticket.since > limits.deadline_seconds:
+            raise _late(request, "deadline_seconds")
+        pool.admit(ticket)
+        if not pool.may_receive(ticket):
+            await _pause(ticket)
+    await stream.aclose()
+
+
+async def _pause(ticket: Ticket) -> None:
+    ticket.stage, began = "paused", time.monotonic()
+    while not pool.may_receive(ticket):
+        pool.check_queue(ticket, time.monotonic() - began)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    ticket.stage = "upload"
+    ticket.since += time.monotonic() - began  # the sender is not to blame for that time
+
+
+def _late(request: Request, setting: str) -> Problem:
+    request.scope[_BODY_ENDED] = True  # there is no point in waiting for the rest
+    detail = f"The body did not arrive in {getattr(settings(), setting):g} s ({variable(setting)})."
+    return Problem("upload_timeout", detail, 408)
+
+
+class SpooledResponse(Response):
+    """A long answer, which counts against the budget until its reader has taken it."""
+
+    def __init__(self, ticket: Ticket, headers: dict[str, str]) -> None:
+        super().__init__(headers=headers | {"content-length": str(ticket.answer.size)})
+        self._ticket = ticket
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(settings().deadline_seconds):
+                    for piece in self._ticket.answer.pieces():
+                        await send(_more(bytes(piece)))
+                        await asyncio.sleep(0)  # a quick reader never makes the sending wait
+                    await send({"type": "http.response.body"})
+        finally:
+            pool.release(self._ticket)
+        if self.background:
+            await self.background()
+
+
+class ProblemResponse(Response):
+    """A refusal. Closing on a client that is still sending would lose it this answer."""
+
+    def __init__(self, problem: Problem) -> None:
+        body, headers = problem_reply(problem)
+        super().__init__(body, problem.status, headers)
+        self._code = problem.code
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[PROBLEM_CODE] = self._code
+        status = self.status_code
+        await send({"type": "http.response.start", "status": status, "headers": self.raw_headers})
+        await send(_more(bytes(self.body)))
+        until, has_more = time.monotonic() + settings().deadline_seconds, _BODY_ENDED not in scope
+        with suppress(TimeoutError):
+            while has_more and time.monotonic() < until:
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    has_more = (await receive()).get("more_body", False)
+        await send({"type": "http.response.body"})
+
+
+def _more(body: bytes) -> Message:
+    return {"type": "http.response.body", "body": body, "more_body": True}

@@ -1,0 +1,91 @@
+"""Uvicorn's HTTP connection, with limits on what the application never gets to see."""
+
+from asyncio import TimerHandle, Transport
+from http import HTTPStatus
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..errors import Problem
+from ..settings import settings
+
+_MOST_HEAD_BYTES = 2**16 - 1  # the parser takes no longer address
+_READER_STALLS = 4
+
+
+class Connection(HttpToolsProtocol):
+    """It is closed if a request's head is too long or too slow, or if its reader has stopped."""
+
+    _head_bytes = 0
+    _is_refused = False
+    _head_alarm: TimerHandle | None = None
+    _reader_alarm: TimerHandle | None = None
+
+    def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        for alarm in filter(None, (self._head_alarm, self._reader_alarm)):
+            alarm.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_refused:
+            return
+        self._head_bytes += len(data)  # unless the parser gets as far as a body
+        super().data_received(data)
+        if self._head_bytes > _MOST_HEAD_BYTES and not self._is_refused:
+            self.send_400_response("")
+        if self._is_between_requests():
+            self._await_head()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = len(self.url) + sum(len(name + value) for name, value in self.headers)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            raise ValueError  # the parser stops, and `send_400_response` follows
+        super().on_headers_complete()
+        self._head_bytes = 0
+        if self._head_alarm:
+            self._head_alarm.cancel()
+            self._head_alarm = None
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        from .replies import problem_reply  # it loads numpy, which must wait for the application
+
+        self._is_refused = True
+        if not self._is_between_requests():
+            self.transport.close()
+            return
+        problem = Problem("bad_http", "The request is not valid HTTP.", 400)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            detail = "The address and headers are over 64 KiB. Send long options in a form."
+            problem = Problem("headers_too_large", detail, 431)
+        body, headers = problem_reply(problem)
+        headers |= {"content-length": str(len(body)), "connection": "close"}
+        lines = [f"HTTP/1.1 {problem.status} {HTTPStatus(problem.status).phrase}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        # It stays open until the alarm, or a client that is still sending would lose the answer.
+        self.transport.write("\r\n".join([*lines, "", ""]).encode() + body)
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        seconds = _READER_STALLS * settings().stall_seconds
+        self._reader_alarm = self.loop.call_later(seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._reader_alarm:
+            self._reader_alarm.cancel()
+
+    def _is_between_requests(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _await_head(self) -> None:
+        if self._head_alarm is None:
+            self._head_alarm = self.loop.call_later(settings().stall_seconds, self.transport.close)

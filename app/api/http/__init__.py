@@ -1,1 +1,0 @@
-"""Bytes in and out: bodies, admission, access, problems and observation."""

@@ -1,0 +1,326 @@
+"""Gives requests their turn in the workers, and keeps all that they hold within the budget.
+
+Memory is measured, never estimated. When it runs short, the request that started last is ended,
+and starts again when it can run alone. One worker is always left for brief requests.
+"""
+
+import logging
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Condition, Event, Thread
+from typing import Literal
+
+from prometheus_client import Gauge
+
+from ..errors import Problem
+from ..limits import BRIEF, NO_LOWER_LIMITS, PastAllowance
+from ..settings import settings, usable_cores, variable
+from . import media
+from .exchange import Envelope
+from .worker import Spool, Worker, WorkerLost
+
+SMALL_BYTES = 2**20
+
+_WARM_WORKERS = 3
+_TICK_SECONDS = 0.005
+_PROMPT_BYTES_PER_SECOND = 20e6
+
+# Shares of the budget.
+_FULL = 0.95  # the rest is for what can be taken between two measurements
+_MOST_FOR_ONE = 0.85
+_OPEN_TO_UPLOADS = 0.75
+_FOR_WAITING_BODIES = 0.25
+_SLIGHT = 0.05
+
+_RESERVED = Gauge(
+    "leastwise_reserved_bytes",
+    "Memory held by the requests in flight.",
+    multiprocess_mode="livesum",
+)
+
+
+@dataclass(eq=False)
+class Ticket:
+    """What one request holds, from the first byte of its body to the last of its answer."""
+
+    stated_bytes: int
+    body: Spool = field(default_factory=Spool)
+    answer: Spool = field(default_factory=Spool)
+    stage: Literal["upload", "paused", "queue", "work", "reply"] = "upload"
+    since: float = field(default_factory=time.monotonic)
+    """When the stage began."""
+    may_be_brief: bool = False
+    is_brief: bool = False
+    must_run_alone: bool = False
+    can_restart: bool = False
+    worker: Worker | None = None
+    worker_bytes: int = 0
+    refusal: Problem | None = None
+
+    @property
+    def memory(self) -> int:
+        return self.body.size + self.worker_bytes + self.answer.size
+
+    def enter(self, stage: Literal["queue", "work", "reply"]) -> None:
+        self.stage, self.since = stage, time.monotonic()
+
+    def is_advancing(self) -> bool:
+        """False for a slow sender, for whom nobody waits, and for a reader."""
+        if self.stage == "upload":
+            return self.body.size > (time.monotonic() - self.since) * _PROMPT_BYTES_PER_SECOND
+        return self.stage != "reply"
+
+
+def busy() -> Problem:
+    return Problem("busy", "The service is at capacity. Send the request again shortly.", 503)
+
+
+def over_budget() -> Problem:
+    budget = f"{settings().memory_budget_bytes:,} bytes ({variable('memory_budget_bytes')})"
+    return Problem("over_limit", f"The request needs more memory than the budget of {budget}.")
+
+
+class Pool:
+    """Requests wait and work on threads of their own. One more thread watches over them all."""
+
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._tickets: dict[Ticket, None] = {}  # in the order of their arrival
+        self._working: list[Ticket] = []  # in the order in which they started
+        self._idle: list[Worker] = []
+        self._starting: list[Worker] = []
+        self._cores = usable_cores()
+        self._used = 0
+        self._next_start = 0.0
+        self._in_use = Event()
+        self._watcher: Thread | None = None
+
+    @property
+    def _lanes(self) -> int:
+        """How many requests that are not brief may work at once."""
+        return min(max(self._cores // settings().workers, 2), 4)
+
+    def start(self) -> None:
+        """Returns at once. The workers warm up in the background."""
+        self._in_use.set()
+        with self._changed:
+            if self._watcher is None:
+                self._watcher = Thread(target=self._watch, name="pool", daemon=True)
+                self._watcher.start()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._watcher = None
+            for ticket in self._tickets:
+                self.end(ticket, busy())
+            for worker in self._starting:
+                worker.kill()
+            while self._idle:
+                self._idle.pop().close()
+
+    def admit(self, ticket: Ticket) -> None:
+        with self._changed:
+            if ticket not in self._tickets:
+                self._tickets[ticket] = None
+                self.start()
+
+    def release(self, ticket: Ticket) -> None:
+        with self._changed:
+            if ticket in self._tickets:
+                del self._tickets[ticket]
+                self.end(ticket, busy())
+                ticket.body = ticket.answer = Spool()  # a traceback may keep the ticket alive
+
+    def end(self, ticket: Ticket, refusal: Problem) -> None:
+        with self._changed:
+            ticket.refusal = ticket.refusal or refusal
+            if ticket.worker:
+                ticket.worker.kill()
+            if ticket.stage == "queue":
+                self._changed.notify_all()
+
+    def may_receive(self, ticket: Ticket) -> bool:
+        """Whether to read more of a body. What is left unread waits with its sender."""
+        budget = settings().memory_budget_bytes
+        if (size := max(ticket.stated_bytes, ticket.body.size)) > _MOST_FOR_ONE * budget:
+            raise over_budget()
+        if ticket.body.size <= SMALL_BYTES:
+            return self._used <= budget
+        with self._changed:
+            tickets = list(self._tickets)
+        ahead = [
+            max(other.body.size, other.stated_bytes * (other.stage in ("upload", "paused")))
+            for other in tickets[: tickets.index(ticket)]
+            if other.memory > SMALL_BYTES and other.is_advancing()
+        ]
+        if ahead and sum(ahead) + size > _FOR_WAITING_BODIES * budget:
+            return False
+        others = sum(other.memory for other in tickets if other is not ticket)
+        return others < _SLIGHT * budget or others + ticket.body.size < _OPEN_TO_UPLOADS * budget
+
+    def check_queue(self, ticket: Ticket, waited: float) -> None:
+        """Refuses a request that must wait, if too many are ahead of it or it has waited enough."""
+        with self._changed:
+            waiting = [
+                other
+                for other in self._tickets
+                if other.stage in ("paused", "queue") and not other.may_be_brief
+            ]
+        has_place = ticket not in waiting[settings().queue_length :]
+        if not has_place or waited > settings().queue_seconds:
+            raise busy()
+
+    def run(self, ticket: Ticket, envelope: Envelope) -> dict[str, str]:
+        """Blocks until the ticket holds its answer, and returns the answer's headers."""
+        while True:
+            worker = self._take_turn(ticket)
+            allowance = BRIEF if ticket.is_brief else NO_LOWER_LIMITS
+            try:
+                return worker.ask(
+                    envelope, allowance, ticket.body, ticket.can_restart, ticket.answer
+                )
+            except PastAllowance:
+                ticket.may_be_brief = False
+            except MemoryError:
+                raise over_budget() from None
+            except WorkerLost as loss:
+                if ticket.refusal or not (ticket.must_run_alone and ticket.can_restart):
+                    raise ticket.refusal or _crash(envelope, *loss.args) from None
+                ticket.answer = Spool()
+            finally:
+                self._hand_back(ticket, worker)
+            ticket.enter("queue")
+
+    def _take_turn(self, ticket: Ticket) -> Worker:
+        with self._changed:
+            while not ticket.refusal:
+                queue = [other for other in self._tickets if other.stage == "queue"]
+                long = [other for other in self._working if not other.is_brief]
+                brief = len(self._working) - len(long)
+                is_alone = any(other.must_run_alone for other in (ticket, *long))
+                lanes = 1 if is_alone else self._lanes
+                has_lane = len(long) + queue.index(ticket) < lanes
+                self._idle = [worker for worker in self._idle if _survives(worker)]
+                is_long = has_lane and queue[0] is ticket and len(self._idle) + brief > 1
+                first_brief = next((other for other in queue if other.may_be_brief), None)
+                if self._idle and (is_long or (ticket is first_brief and not brief)):
+                    # The first to start is the last to be ended, so it need not keep its body.
+                    ticket.is_brief, ticket.can_restart = not is_long, bool(long) or not is_long
+                    ticket.worker = self._idle.pop()
+                    ticket.enter("work")
+                    self._working.append(ticket)
+                    self._changed.notify_all()
+                    return ticket.worker
+                if not (has_lane or ticket.must_run_alone):
+                    self.check_queue(ticket, time.monotonic() - ticket.since)
+                self._changed.wait(0.1)
+            raise ticket.refusal
+
+    def _hand_back(self, ticket: Ticket, worker: Worker) -> None:
+        with self._changed:
+            self._working.remove(ticket)
+            ticket.worker, ticket.worker_bytes = None, 0
+            if _survives(worker):
+                self._idle.append(worker)
+            self._changed.notify_all()
+
+    def _watch(self) -> None:
+        watcher = self._watcher
+        while True:
+            is_at_rest = not self._in_use.wait(1)
+            time.sleep(_TICK_SECONDS)
+            with self._changed:
+                if self._watcher is not watcher:
+                    return
+                self._keep_deadlines()
+                self._keep_budget(is_at_rest)
+                self._replenish()
+                if not (self._tickets or self._starting):
+                    self._in_use.clear()
+
+    def _keep_deadlines(self) -> None:
+        seconds = settings().deadline_seconds
+        overdue = time.monotonic() - seconds
+        for ticket in [ticket for ticket in self._tickets if ticket.since < overdue]:
+            if ticket.stage == "reply":
+                self.release(ticket)
+            elif ticket.stage in ("queue", "work"):
+                limit = f"{seconds:g} s ({variable('deadline_seconds')})"
+                detail = f"The work passed its deadline of {limit}."
+                self.end(ticket, Problem("deadline_passed", detail, 503))
+
+    def _keep_budget(self, is_at_rest: bool) -> None:
+        budget = settings().memory_budget_bytes
+        for ticket in self._working:
+            ticket.worker_bytes = ticket.worker.memory() if ticket.worker else 0
+        self._used = sum(ticket.memory for ticket in self._tickets)
+        _RESERVED.set(self._used)
+        # An allocator may keep what the last request freed.
+        kept = {worker: worker.memory() for worker in self._idle}
+        is_full = self._used + sum(kept.values()) > _FULL * budget
+        bloated = [worker for worker, size in kept.items() if size > _SLIGHT * budget]
+        if bloated and (is_full or is_at_rest):
+            for worker in bloated:
+                worker.kill()
+        elif (
+            is_full
+            and self._working
+            and all(t.worker and t.worker.is_alive() for t in self._working)
+        ):
+            large = [ticket for ticket in self._working if ticket.memory > _SLIGHT * budget]
+            if large:
+                self._make_room(large, budget)
+
+    def _make_room(self, large: list[Ticket], budget: int) -> None:
+        ticket = max(large, key=lambda one: (one.can_restart, one.since))
+        if ticket.memory - ticket.can_restart * ticket.body.size > _MOST_FOR_ONE * budget:
+            self.end(ticket, over_budget())
+        elif ticket.can_restart and ticket.worker:
+            ticket.must_run_alone, ticket.may_be_brief = True, False
+            ticket.worker.kill()
+        else:  # the bodies and answers of others hold the room that it needs
+            self.end(ticket, busy())
+
+    def _replenish(self) -> None:
+        self._idle = [worker for worker in self._idle if _survives(worker)]
+        asking = sum(ticket.stage in ("queue", "work") for ticket in self._tickets)
+        wanted = min(max(asking + 1, _WARM_WORKERS), self._lanes + 1)
+        count = len(self._idle) + len(self._working) + len(self._starting)
+        if count < wanted and len(self._starting) < 2 and time.monotonic() > self._next_start:
+            self._next_start = time.monotonic() + 1
+            with suppress(OSError):  # the system has no room for a process just now
+                self._starting.append(worker := Worker())
+                self._next_start = 0
+                Thread(target=self._welcome, args=[worker], daemon=True).start()
+
+    def _welcome(self, worker: Worker) -> None:
+        try:
+            worker.wait_until_ready()
+        except WorkerLost as loss:
+            self._next_start = time.monotonic() + 1
+            if self._watcher:
+                logging.getLogger("leastwise").error("A worker did not start: exit code %s", loss)
+        with self._changed:
+            self._starting.remove(worker)
+            if _survives(worker):
+                self._idle.insert(0, worker)
+            self._changed.notify_all()
+
+
+def _survives(worker: Worker) -> bool:
+    """If not, this clears up after it."""
+    if not (is_alive := worker.is_alive()):
+        worker.close()
+    return is_alive
+
+
+def _crash(envelope: Envelope, exit_code: int) -> Problem:
+    if envelope.body_type != media.JSON and -exit_code in (signal.SIGABRT, signal.SIGSEGV):
+        return Problem("unreadable_file", "The file is damaged, and its reader gave up.", 400)
+    detail = f"The process that worked on this request ended with code {exit_code}."
+    return Problem("worker_lost", f"{detail} If it happens again, report it.", 500)
+
+
+pool = Pool()

@@ -1,0 +1,211 @@
+"""A worker process: the loop that it runs, and the server's handle on it.
+
+They talk over its standard input and output. A message is a short JSON head and then raw bytes.
+"""
+
+import gc
+import mmap
+import os
+import signal
+import struct
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from threading import Thread
+from typing import IO, Any, cast
+
+import orjson
+import psutil
+
+from ..errors import Problem
+from ..limits import Allowance, PastAllowance
+from ..logs import WorkerFault, describe_fault
+from ..settings import ONE_BLAS_THREAD, Settings, settings
+from . import examples, media
+from .exchange import Envelope, respond
+
+_SIZES = struct.Struct("!IQ")
+_LIMITS = [name for name in Settings.model_fields if name.startswith("max_")]
+_PIECE_BYTES = 2**20
+_BLOCK_BYTES = 2**24
+
+# Faulting in small pages takes longer than filling them. Other C libraries ignore this.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+class Spool:
+    """A body or an answer in the server's memory, which goes back to the system as it is sent."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces: deque[memoryview] = deque()
+        self._spare = memoryview(b"")
+
+    def write(self, data: bytes | bytearray) -> None:
+        self._extend(len(data))[:] = data
+
+    def read_from(self, stream: Any, size: int) -> None:
+        for start in range(0, size, _PIECE_BYTES):
+            piece = self._extend(min(_PIECE_BYTES, size - start))
+            if stream.readinto(piece) < len(piece):
+                raise EOFError
+
+    def pieces(self, keep: bool = False) -> Iterator[memoryview]:
+        if keep:
+            yield from self._pieces
+            return
+        self._spare = memoryview(b"")
+        while self._pieces:
+            yield self._pieces[0]
+            self.size -= len(self._pieces.popleft())
+
+    def _extend(self, size: int) -> memoryview:
+        if self.size + size <= 2 * _PIECE_BYTES:
+            self._spare = memoryview(bytearray(size))
+        elif size > len(self._spare):
+            block = mmap.mmap(-1, max(size, _BLOCK_BYTES), access=mmap.ACCESS_COPY)
+            with suppress(AttributeError, OSError):  # only Linux has huge pages
+                block.madvise(mmap.MADV_HUGEPAGE)
+            self._spare = memoryview(block)
+        piece, self._spare = self._spare[:size], self._spare[size:]
+        self._pieces.append(piece)
+        self.size += size
+        return piece
+
+
+class WorkerLost(Exception):
+    """The process ended. Its argument is the exit code."""
+
+
+class Worker:
+    """The server's handle. Its calls block, so they are made on threads."""
+
+    def __init__(self) -> None:
+        search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # a native library's last words may quote the data
+            env=ONE_BLAS_THREAD | _HUGE_PAGES | dict(os.environ) | search_path,
+            pipesize=_PIECE_BYTES,
+        )
+        self._input = cast(IO[bytes], self._child.stdin)
+        self._output = cast(IO[bytes], self._child.stdout)
+        self._process: psutil.Process | None = None
+        self._idle_bytes = 0
+        self._is_killed = False
+
+    def wait_until_ready(self) -> None:
+        try:
+            head, _ = _receive(self._output)
+            self._process = psutil.Process(head["pid"])  # on Windows the child is only a launcher
+        except (OSError, EOFError, psutil.Error):
+            raise WorkerLost(self.close()) from None
+        self._idle_bytes = self.memory()
+
+    def ask(
+        self, envelope: Envelope, allowance: Allowance, body: Spool, keep: bool, answer: Spool
+    ) -> dict[str, str]:
+        """Does as `respond`, but fills `answer` and returns the headers."""
+        limits = {name: getattr(settings(), name) for name in _LIMITS}
+        head = {"envelope": tuple(envelope), "allowance": allowance, "limits": limits}
+        try:
+            _send(self._input, head, body.size, body.pieces(keep))
+            reply, size = _receive(self._output)
+            answer.read_from(self._output, size)
+        except (OSError, EOFError):
+            raise WorkerLost(self.close()) from None
+        if "raised" in reply:
+            raise _PASSED_ON[reply["raised"]](*reply["arguments"])
+        return dict(reply["headers"])
+
+    def memory(self) -> int:
+        """Resident bytes beyond those it began with. The libraries' own files do not count."""
+        with suppress(psutil.Error):
+            if self._process and not self._is_killed:
+                sizes = self._process.memory_info()
+                return max(int(sizes.rss) - getattr(sizes, "shared", 0) - self._idle_bytes, 0)
+        return 0
+
+    def is_alive(self) -> bool:
+        return not self._is_killed and self._child.poll() is None
+
+    def kill(self) -> None:
+        self._is_killed = True
+        self._child.kill()
+
+    def close(self) -> int:
+        self.kill()
+        for pipe in (self._input, self._output):
+            with suppress(OSError):
+                pipe.close()
+        return self._child.wait()
+
+
+_PASSED_ON = {kind.__name__: kind for kind in (Problem, PastAllowance, MemoryError, WorkerFault)}
+
+
+def _send(pipe: IO[bytes], head: Any, size: int = 0, pieces: Iterable[Any] = ()) -> None:
+    text = orjson.dumps(head)
+    pipe.write(_SIZES.pack(len(text), size) + text)
+    pipe.writelines(pieces)
+    pipe.flush()
+
+
+def _receive(pipe: IO[bytes]) -> tuple[Any, int]:
+    """A message's head, and the number of bytes that follow it."""
+    if len(sizes := pipe.read(_SIZES.size)) == _SIZES.size:
+        head_size, size = _SIZES.unpack(sizes)
+        if len(text := pipe.read(head_size)) == head_size:
+            return orjson.loads(text), size
+    raise EOFError
+
+
+def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
+    head, size = _receive(requests)
+    vars(settings()).update(head["limits"])
+    body = requests.read(size)
+    try:
+        reply = respond(Envelope(*head["envelope"]), body, head["allowance"])
+    except (Problem, PastAllowance) as error:
+        _send(replies, {"raised": type(error).__name__, "arguments": error.args})
+    except MemoryError:
+        _send(replies, {"raised": "MemoryError", "arguments": []})
+    except BaseException as error:  # a Rust panic is no Exception
+        _send(replies, {"raised": "WorkerFault", "arguments": [describe_fault(error)]})
+    else:
+        del body
+        _send(replies, {"headers": reply.headers}, len(reply.body), [reply.body])
+
+
+def _end_with(server: psutil.Process) -> None:
+    """A worker that is busy would not notice that its input has closed."""
+    with suppress(psutil.Error):
+        while server.is_running() and server.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.25)
+    os._exit(0)
+
+
+def _main() -> None:
+    # These reach the whole process group, but the server first lets its requests finish.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    Thread(target=_end_with, args=[psutil.Process(int(sys.argv[1]))], daemon=True).start()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
+    with suppress(Problem):  # it loads the readers of files and the drawing library
+        respond(
+            Envelope("/fit", media.CSV, media.SVG, "formula=mass~flipper"), examples.CSV.encode()
+        )
+    gc.freeze()
+    _send(replies, {"pid": os.getpid()})
+    while True:
+        _serve_one(sys.stdin.buffer, replies)
+
+
+if __name__ == "__main__":
+    _main()
