@@ -10,15 +10,12 @@ import numpy as np
 
 from ..arrays import count_byte
 from ..errors import Problem
-from ..parallel import spans
-from ..tables.columnar import scan_parquet
+from ..tables.columnar import open_parquet
 from ..tables.conventions import Conventions
 from ..tables.delimited.dialect import SEPARATORS, as_utf8
 from ..tables.delimited.quoting import end_of_rows
 from ..tables.delimited.sheet import DelimitedSheet, open_delimited
 from ..tables.files import File, is_delimited, is_parquet
-from ..tables.footprints import MALFORMED, parquet
-from ..tables.guards import unreadable_as
 from ..tables.table import Sheet
 
 PART_BYTES = 2**22
@@ -47,10 +44,9 @@ class LocalFile(NamedTuple):
         with path.open("rb") as file:
             head = file.read(16)
             if conventions.sheet is None and is_parquet(head):
-                for rows in _runs_of_rows(file):
-                    yield Part(
-                        path, partial(scan_parquet, path, rows, conventions, needed, optional)
-                    )
+                sheet = open_parquet(path, conventions, needed, optional)
+                for groups in _runs_of_groups(sheet.group_rows):
+                    yield Part(path, partial(sheet._replace, groups=groups))
             elif conventions.sheet is None and is_delimited(head):
                 yield from self._runs_of_lines(file, needed, optional)
             else:
@@ -123,13 +119,12 @@ def _next_run(file: BinaryIO, start: int, mark: bytes, separators: str) -> tuple
         size *= 2
 
 
-def _runs_of_rows(file: BinaryIO) -> Iterator[range]:
-    """Small row groups are joined and large ones are cut, so that no part spans a large one."""
-    with unreadable_as("Parquet", *MALFORMED):
-        counts = [group.rows for group in parquet.row_groups(file)]
-    start = stop = 0
-    for count, following in zip(counts or [0], [*counts[1:], None], strict=True):
-        stop += count
-        if following is None or stop + following - start > PART_ROWS:
-            yield from (range(start, stop)[span] for span in spans(stop - start, PART_ROWS))
-            start = stop
+def _runs_of_groups(counts: Sequence[int]) -> Iterator[range]:
+    """Small row groups are joined."""
+    start = rows = 0
+    for stop, count in enumerate(counts):
+        if rows and rows + count > PART_ROWS:
+            yield range(start, stop)
+            start, rows = stop, 0
+        rows += count
+    yield range(start, len(counts))

@@ -1,40 +1,31 @@
 """Parquet and Arrow, whose columns bring their own types."""
 
-import io
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ..parallel import spans
 from . import numerals
 from .conventions import Conventions
-from .footprints import MALFORMED, arrow, parquet
 from .frames import to_table
-from .guards import claim_cells, claim_expansion, unreadable_as
+from .guards import check_cells, check_expansion, unreadable_as
 from .names import Names
-from .table import ColumnSpec, Table
+from .table import ColumnSpec, Table, row_number
 
-# Times are stored in UTC, so their zone is not needed. Polars would panic at one like +05:30.
-os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-
-_MOST_TURNS = 12
-
+_ERRORS = (pa.ArrowException, ValueError)
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
 
-class ColumnarSheet(NamedTuple):
-    frame: pl.LazyFrame
+class ParquetSheet(NamedTuple):
+    file: bytes | Path
     columns: Names
     conventions: Conventions
-    rows: range
-    expanded_bytes: Callable[[set[str]], int] | None = None
-    """What the named columns will take, if the file came from a stranger and is yet to be read."""
-    saves_memory: bool = False
+    group_rows: list[int]
+    groups: range
 
     @property
     def names(self) -> list[str]:
@@ -42,81 +33,83 @@ class ColumnarSheet(NamedTuple):
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         places = self.columns.places(specs)
-        claim_cells(len(self.rows), len(places))
-        with unreadable_as("Parquet or Arrow", *MALFORMED):
-            stored = list(self.frame.collect_schema().items())
-            if self.expanded_bytes:
-                claim_expansion(self.expanded_bytes({stored[place][0] for place in places}))
-            selection = [_values(place, stored[place][1]).alias(str(place)) for place in places]
-            frame = self._collect(selection)
-            # Rows share the text of a dictionary, until it is worked on.
-            claim_expansion(sum(map(_text_bytes, frame)))
-            conventions = numerals.with_marks_shown(self.conventions, frame)
-            table = to_table(frame, specs, self._locate, conventions)
-        return table if specs else table._replace(n=len(self.rows))
+        with unreadable_as("Parquet", *_ERRORS), _parquet(self.file) as file:
+            names = [file.schema_arrow.names[place] for place in places]
+            if isinstance(self.file, bytes):
+                check_cells(sum(self.group_rows), len(places))
+                groups = map(file.metadata.row_group, self.groups)
+                chunks = (group.column(k) for group in groups for k in range(group.num_columns))
+                used = set(names)
+                check_expansion(
+                    sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in used)
+                )
+            table = file.read_row_groups(self.groups, names).select(names)
+            return _table(table, specs, self.conventions, sum(self.group_rows[: self.groups.start]))
 
-    def _collect(self, selection: list[pl.Expr]) -> pl.DataFrame:
-        rows = self.frame.slice(self.rows.start, len(self.rows))
-        if not self.saves_memory:
-            return rows.select(selection).collect()
-        # However few its rows, a slice holds its columns' whole row group while it is decoded.
-        turns = spans(len(selection), len(selection) // _MOST_TURNS + 1)
-        return pl.DataFrame(
-            [series for turn in turns for series in rows.select(selection[turn]).collect()]
-        )
 
-    def _locate(self, row: int) -> str:
-        return f"row {self.rows.start + row + 1}"
+class ArrowSheet(NamedTuple):
+    content: bytes
+    columns: Names
+    conventions: Conventions
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns.names
+
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
+        places = self.columns.places(specs)
+        with unreadable_as("Arrow", *_ERRORS):
+            table = _arrow(self.content, sorted(places)).read_all()
+            check_cells(table.num_rows, len(places))
+            check_expansion(table.get_total_buffer_size())
+            table = table.select([sorted(places).index(place) for place in places])
+            return _table(table, specs, self.conventions, 0)
 
 
 def open_parquet(
-    content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
-) -> ColumnarSheet:
-    with unreadable_as("Parquet", *MALFORMED):
-        groups = parquet.row_groups(io.BytesIO(content))
-    rows = range(sum(group.rows for group in groups))
-    sheet = scan_parquet(content, rows, conventions, needed, optional)
-    return sheet._replace(expanded_bytes=partial(parquet.expanded_bytes, content, groups))
-
-
-def scan_parquet(
-    file: bytes | Path,
-    rows: range,
-    conventions: Conventions,
-    needed: Sequence[str],
-    optional: Sequence[str],
-) -> ColumnarSheet:
-    with unreadable_as("Parquet", *MALFORMED):
-        frame = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-        names = _names(frame, needed, optional)
-    return ColumnarSheet(frame, names, conventions, rows, saves_memory=isinstance(file, Path))
+    source: bytes | Path, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
+) -> ParquetSheet:
+    with unreadable_as("Parquet", *_ERRORS), _parquet(source) as file:
+        names, groups = _names(file.schema_arrow, needed, optional), range(file.num_row_groups)
+        rows = [file.metadata.row_group(group).num_rows for group in groups]
+    return ParquetSheet(source, names, conventions, rows, groups)
 
 
 def open_arrow(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
-) -> ColumnarSheet:
-    with unreadable_as("Arrow", *MALFORMED):
-        footprint = arrow.measure(content)
-        claim_cells(footprint.cells, 1)
-        claim_expansion(footprint.expanded_bytes)
-        frame = pl.read_ipc_stream(footprint.stream)
-        names = _names(frame.lazy(), needed, optional)
-    return ColumnarSheet(frame.lazy(), names, conventions, range(frame.height))
+) -> ArrowSheet:
+    with unreadable_as("Arrow", *_ERRORS):
+        return ArrowSheet(content, _names(_arrow(content).schema, needed, optional), conventions)
 
 
-def _names(frame: pl.LazyFrame, needed: Sequence[str], optional: Sequence[str]) -> Names:
-    stored = frame.collect_schema().names()
-    return Names(["" if _is_pandas_index(name) else name for name in stored], needed, optional)
+def _parquet(source: bytes | Path) -> Any:
+    return pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source)
 
 
-def _values(place: int, kind: pl.DataType) -> pl.Expr:
-    if kind.is_nested() or kind == pl.Binary:  # refused for its type alone, so never expanded
-        return pl.repeat(None, pl.len(), dtype=pl.Binary)
-    return pl.nth(place)
+def _arrow(content: bytes, places: list[int] | None = None) -> Any:
+    open_reader = pa.ipc.open_file if content.startswith(b"ARROW1") else pa.ipc.open_stream
+    return open_reader(content, options=pa.ipc.IpcReadOptions(included_fields=places))
 
 
-def _text_bytes(series: pl.Series) -> int:
-    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return 0
-    sizes = series.str.len_bytes() if series.dtype == pl.String else series.cat.len_bytes()
-    return int(sizes.cast(pl.Int64).sum())
+def _names(schema: Any, needed: Sequence[str], optional: Sequence[str]) -> Names:
+    return Names(
+        ["" if _is_pandas_index(name) else name for name in schema.names], needed, optional
+    )
+
+
+def _table(
+    table: Any, specs: Mapping[str, ColumnSpec], conventions: Conventions, rows_before: int
+) -> Table:
+    table.validate(full=True)
+    frame = pl.DataFrame({str(k): _series(array) for k, array in enumerate(table.columns)})
+    conventions = numerals.with_marks_shown(conventions, frame)
+    found = to_table(frame, specs, lambda row: row_number(rows_before + row), conventions)
+    return found._replace(n=table.num_rows)
+
+
+def _series(array: Any) -> pl.Series:
+    if pa.types.is_nested(array.type):  # refused for its type alone
+        return pl.repeat(None, len(array), dtype=pl.Binary, eager=True)
+    if pa.types.is_timestamp(array.type):  # it is stored in UTC, so its zone is not needed
+        array = array.cast(pa.timestamp(array.type.unit))
+    return pl.Series(array)

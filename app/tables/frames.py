@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 
 from ..arrays import Mask
-from ..budget import checkpoint
 from ..errors import Notice, Problem, quoted
 from .conventions import MISSING_MARKS, Conventions
 from .dates import MICROSECONDS_PER_DAY
 from .footer import adds_up, is_named_total
 from .header import Row
 from .kinds import Cells, by_majority, from_labels, from_numbers, from_text
-from .labels import encoded
+from .labels import encoded, numbered
 from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
 
 _FEW_CELLS = 1_000
@@ -29,7 +28,6 @@ def to_table(
     columns, refusals = {}, {}
     # Joining the chunks of all columns at once uses every core.
     for (name, spec), series in zip(specs.items(), frame.rechunk(), strict=False):
-        checkpoint()
         try:
             columns[name] = _column(series, Cells(name, spec, locate, conventions))
         except Problem as problem:
@@ -81,8 +79,11 @@ def _column(series: pl.Series, cells: Cells) -> Column:
     if kind == pl.String:
         quick = None if as_labels else _plain_numbers(series, cells) or _many_values(series, cells)
         return quick or from_text(cells, _encode(series))
+    if as_labels and kind.is_integer():
+        missing = series.is_null().to_numpy() if series.has_nulls() else None
+        return numbered(series.fill_null(0).to_numpy(), missing)
     if kind in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time) or (
-        as_labels and (kind.is_integer() or kind in (pl.Float32, pl.Decimal))
+        as_labels and kind in (pl.Float32, pl.Decimal)
     ):
         return from_labels(cells, _encode(series))
     if kind in (pl.Date, pl.Datetime):

@@ -5,25 +5,19 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from ..budget import claim
-from ..errors import Problem, enforce_limit
+from ..errors import Problem
+from ..limits import enforce_limit
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
-def claim_cells(rows: int, columns: int, cell_bytes: int = 16) -> None:
+def check_cells(rows: int, columns: int) -> None:
     cells = rows * max(columns, 1)
     enforce_limit("max_cells", cells, "Cells to read from the file")
-    claim(memory=cell_bytes * cells)
 
 
 def check_expansion(size: int) -> None:
     enforce_limit("max_body_bytes", size, "Bytes in the file once it is decompressed", 413)
-
-
-def claim_expansion(size: int) -> None:
-    check_expansion(size)
-    claim(memory=size)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ..budget import checkpoint
 from .conventions import is_missing_mark, is_rule, starts_as_number, tidied
 from .labels import folded
 
@@ -77,7 +76,6 @@ def _candidates(rows: Sequence[Row], wanted: set[str], may_name_rows: bool) -> I
     last_rows = {index: _filled(rows[index]) for index in filled[-_BODY_ROWS:]}
     first_name = min(wanted, default=None)
     for order, index in enumerate(filled):
-        checkpoint()
         text = " ".join(rows[index])
         if is_rule(text) or (
             order > _PREAMBLE_ROWS and (first_name is None or first_name not in folded(text))

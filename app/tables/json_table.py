@@ -1,48 +1,59 @@
 """A table that came in JSON, as columns, as records or as a matrix."""
 
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from functools import cached_property
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Floats
-from ..budget import claim
 from ..errors import Problem, counted, quoted, unknown_name
+from ..parallel import spans
 from .kinds import Cells, from_numbers, from_text
 from .labels import encoded, spell
 from .table import Column, ColumnSpec, Numbers, Table, numbers, row_number
 
 Values = Floats | list[Any]
-"""An array has no missing value: numbers with a null among them stay a list."""
+"""In an array, NaN stands for null."""
 
 Records = list[dict[str, Any]]
 
 _NULL = type(None)
+_NUMBER_TYPES = {float, int, _NULL}
+_RUN_CELLS = 2**13
+# Records that each have a few of many keys would make a table far larger than their text.
+_MANY_CELLS = 5_000_000
+_SPARSEST = 20
 
 
 class JsonTable:
     def __init__(self, columns: Mapping[str, Values], records: Records | None = None) -> None:
         self.columns, self._records = columns, records
-        keys: dict[str, Any] = {}
-        for record in records or ():
-            keys |= record
-        self.names = [*keys, *columns]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys(chain.from_iterable(self._records or ())), *self.columns]
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
+        if self._records and {*self._records[0], *self.columns}.issuperset(needed):
+            return self
         # A key that no record has is a missing value, unless another key may be its misspelling.
         if self._records is None or not {*needed, *optional}.issuperset(self.names):
             _check_names(needed, self.names)
         return self
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        if not self.names and self._records is None:
+        if self._records is None and not self.columns:
             raise Problem("no_rows", "The data is empty.")
-        first = next(iter(specs or self.names), "")
+        first = next(iter(specs or self.columns), "")
         n = len(self.values(first) if self._records is None else self._records)
+        keys = {name: spec for name, spec in specs.items() if name not in self.columns}
+        gathered = _gather(self._records, keys) if self._records else {}
         columns = {}
         for name, spec in specs.items():
-            if len(values := self.values(name)) != n:
+            if len(values := gathered[name] if name in gathered else self.values(name)) != n:
                 detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
                 raise Problem("lengths_differ", f"{detail} Give each one value for each row.")
             columns[name] = _column(name, spec, values)
@@ -50,7 +61,6 @@ class JsonTable:
 
     def values(self, name: str) -> Values:
         if self._records is not None and name not in self.columns:
-            claim(memory=16 * len(self._records), work=500 * len(self._records))
             return list(map(dict.get, self._records, repeat(name)))
         if not is_column(values := self.columns[name]):
             raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
@@ -90,6 +100,33 @@ def is_column(value: object) -> bool:
     return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
 
 
+def _gather(records: Records, specs: Mapping[str, ColumnSpec]) -> dict[str, Values]:
+    """The columns that are all numbers, taken in one visit to each record."""
+    cells = len(records) * len(specs)
+    if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
+        detail = (
+            f"{len(records):,} records hold only {members:,} values for {len(specs):,} columns."
+        )
+        raise Problem("over_limit", f"{detail} Use the columns that most records have.")
+    names = [
+        name
+        for name, spec in specs.items()
+        if spec.kind != "category" and type(records[0].get(name)) in _NUMBER_TYPES
+    ]
+    if len(names) < 2:
+        return {}
+    matrix = np.empty((len(names), len(records)))
+    for rows in spans(len(records), _RUN_CELLS // len(names) + 1):
+        try:
+            run = list(chain.from_iterable(map(itemgetter(*names), records[rows])))
+        except KeyError:
+            run = [record.get(name) for record in records[rows] for name in names]
+        if not set(map(type, run)) <= _NUMBER_TYPES:
+            return {}
+        matrix[:, rows] = np.array(run, float).reshape(-1, len(names)).T
+    return dict(zip(names, matrix, strict=True))
+
+
 def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
     if needed and (absent := set(needed).difference(names)):
         raise unknown_name("column", next(name for name in needed if name in absent), names)
@@ -103,7 +140,7 @@ def _as_wanted(name: str, spec: ColumnSpec, column: Numbers) -> Column:
 
 def _column(name: str, spec: ColumnSpec, values: Values) -> Column:
     if isinstance(values, np.ndarray):
-        return _as_wanted(name, spec, Numbers(values, True))
+        return _as_wanted(name, spec, numbers(values))
     cells = Cells(name, spec, row_number)
     types = set(map(type, values))
     if nested := types & {list, dict}:
@@ -111,7 +148,7 @@ def _column(name: str, spec: ColumnSpec, values: Values) -> Column:
         raise cells.refusal(
             row, "a cell holds a number, text, a boolean or null, not a list or object."
         )
-    if types <= {float, int, _NULL} and spec.kind != "category":
+    if types <= _NUMBER_TYPES and spec.kind != "category":
         return from_numbers(cells, numbers(np.array(values, float)))
     if not types <= {str, _NULL}:
         values = [None if value is None else spell(value) for value in values]

@@ -1,98 +1,192 @@
-"""A JSON body of any size as values. Long lists of numbers are read a piece at a time.
+"""A JSON body as values, with its long lists of numbers going straight into arrays.
 
-One parse of a large body would hold the interpreter throughout, and its index would take more
-memory than the body. Pieces stay in cache, and other requests get their turn between them.
+Most of the cost of parsing is in making a Python float for each cell. So those lists are cut out
+and read by simdjson, which makes none, and orjson reads the rest. Where simdjson is not
+installed, orjson reads the lists too.
 """
 
+import json
 import re
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
-from threading import Lock
+from operator import attrgetter
+from threading import local
 from typing import Any
 
 import numpy as np
+import orjson
 
-from ..arrays import Floats
-from ..budget import checkpoint, claim
-from ..errors import Problem
-from .json_values import ARRAY_FIELDS, SMALL_BYTES, read_array, read_whole
+from ..arrays import Floats, count_byte
+from ..errors import Problem, quoted
 
-_PIECE_BYTES = 2**17
+try:
+    import simdjson
+except ImportError:
+    simdjson = None  # type: ignore[assignment]
 
-_opens_list = re.compile(rb"\s*:\s*\[\s*").match
+_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
+_SHORTEST_LIST_BYTES = 256
+# A parser's index is several times the size of its text, so a long list is parsed in runs.
+_RUN_BYTES = 2**17
+_EXACT_WHOLES = 2.0**53
+_NULL_STAND_IN = 1e308
+_PLACEHOLDER = secrets.token_hex()
+
 _follows_row = re.compile(rb"\]\s*,").search
 _follows_number = re.compile(rb",").search
+_parsers = local()
 
-# Taking turns leaves gaps in which small requests are answered.
-_one_large_parse = Lock()
+# In a body's outline, digits and minus signs are zeros, and what may precede a value is a comma.
+_OUTLINE = bytes.maketrans(b"123456789-\t\r\n :[", b"0000000000,,,,,,")
+_LONG_WHOLE = b"," + b"0" * 20
 
 
 def read_json(body: bytes) -> Any:
-    if len(body) <= SMALL_BYTES:
-        return read_whole(body)
-    # Each list that is read in pieces leaves a placeholder that no sender can guess.
-    arrays: dict[str, Floats] = {}
-    kept, end = [], 0
-    for start, stop in _long_lists(body):
-        if (array := _in_pieces(body, start, stop)) is not None:
-            arrays[placeholder := secrets.token_hex()] = array
-            kept += [body[end:start], f'"{placeholder}"'.encode()]
-            end = stop
-    if arrays:
+    if spans := list(_number_lists(body)):
         with suppress(Problem):  # a fault is reported at its place in the body itself
-            fields = _read_large(b"".join([*kept, body[end:]]))
-            if isinstance(fields, dict) and _restore(fields, arrays):
-                return fields
-    return _read_large(body)
+            return _with_arrays(body, spans)
+    return _parse(body)
 
 
-def _long_lists(body: bytes) -> Iterator[tuple[int, int]]:
-    """Where a member's value seems to be a long list with no text in it."""
-    probe = _PIECE_BYTES
-    while probe < len(body):
-        start, stop = body.rfind(b'"', 0, probe) + 1, body.find(b'"', probe) % (len(body) + 1)
-        if _opens_list(body, start, stop) and stop - start > _PIECE_BYTES:
-            yield body.find(b"[", start), body.rfind(b"]", start, stop) + 1
-        probe = stop + _PIECE_BYTES
+def _number_lists(body: bytes) -> Iterator[slice]:
+    """Where a long list seems to have no text in it."""
+    stop = 0
+    while (start := body.find(b"[", stop)) >= 0:
+        stop = body.find(b'"', start) % (len(body) + 1)
+        if (end := body.rfind(b"]", start, stop) + 1) - start > _SHORTEST_LIST_BYTES:
+            yield slice(start, end)
 
 
-def _in_pieces(body: bytes, start: int, stop: int) -> Floats | None:
-    """None unless it is a list of numbers, or of equal rows of them."""
-    has_rows = body[start + 1 : start + 100].lstrip().startswith(b"[")
-    next_comma = _follows_row if has_rows else _follows_number
-    pieces: list[Floats] = []
-    while start < stop - 1:
-        checkpoint()
-        comma = next_comma(body, start + _PIECE_BYTES, stop)
-        end = comma.end() - 1 if comma else stop - 1
-        if end - start > 8 * _PIECE_BYTES:
-            return None
-        piece = read_array(b"[%b]" % body[start + 1 : end])
-        if piece is None or (pieces and piece.shape[1:] != pieces[0].shape[1:]):
-            return None
-        claim(memory=2 * piece.nbytes)
-        pieces.append(piece)
-        start = end
-    return np.concatenate(pieces) if pieces else None
-
-
-def _restore(fields: dict[str, Any], arrays: dict[str, Floats]) -> bool:
-    """Whether every placeholder stood where an array may."""
-    places = [(fields, name) for name in ARRAY_FIELDS.intersection(fields)]
+def _with_arrays(body: bytes, spans: list[slice]) -> Any:
+    """Each list leaves a placeholder that no sender can guess, which shows where it stood."""
+    lists = {f"{_PLACEHOLDER}{span.start}": span for span in spans}
+    rest, end = [], 0
+    for placeholder, span in lists.items():
+        rest += [body[end : span.start], f'"{placeholder}"'.encode()]
+        end = span.stop
+    fields = _parse(b"".join([*rest, body[end:]]))
+    if not isinstance(fields, dict):
+        return _parse(body)
+    places = [(fields, name) for name in _ARRAY_FIELDS.intersection(fields)]
     if isinstance(data := fields.get("data"), dict):
         places += [(data, name) for name in data]
-    for holder, name in places:
-        if isinstance(value := holder[name], str):
-            holder[name] = arrays.pop(value, value)
-    return not arrays
+    found = [
+        (holder, name, lists[value])
+        for holder, name in places
+        if isinstance(value := holder[name], str) and value in lists
+    ]
+    if len(found) < len(lists):
+        return _with_arrays(body, sorted((span for _, _, span in found), key=attrgetter("start")))
+    for holder, name, span in found:
+        array = _array(body, span, takes_nulls=holder is data)
+        holder[name] = _parse(body[span]) if array is None else array
+    return fields
 
 
-def _read_large(body: bytes) -> Any:
-    if len(body) <= SMALL_BYTES:
-        return read_whole(body)
-    sample = body[:: len(body) // 50_000]
-    values_per_byte = (sample.count(b",") + sample.count(b"[")) / len(sample)
-    claim(memory=len(body) * (1 + 36 * values_per_byte))
-    with _one_large_parse:
-        return read_whole(body)
+def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
+    """None unless it is a list of numbers, or of equal rows of them."""
+    start, stop = span.start, span.stop
+    has_rows = body[start + 1 : start + 100].lstrip().startswith(b"[")
+    next_comma = _follows_row if has_rows else _follows_number
+    runs: list[Floats] = []
+    while start < stop - 1:
+        comma = next_comma(body, start + _RUN_BYTES, stop)
+        end = comma.end() - 1 if comma else stop - 1
+        run = _run(b"[%b]" % body[start + 1 : end], has_rows, takes_nulls)
+        if run is None or (runs and run.shape[1:] != runs[0].shape[1:]):
+            return None
+        runs.append(run)
+        start = end
+    return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+
+def _run(text: bytes, has_rows: bool, takes_nulls: bool) -> Floats | None:
+    nulls = text.count(b"null") if takes_nulls and b"n" in text else 0
+    try:
+        values = _numbers(text.replace(b"null", b"1e308") if nulls else text, has_rows)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    known = values[values != _NULL_STAND_IN] if nulls else values
+    # Large whole numbers may be ids, which must keep all their digits.
+    is_small = np.vdot(known, known) < _EXACT_WHOLES**2 or abs(known).max() < _EXACT_WHOLES
+    if not (values.size and is_small and known.size + nulls == values.size):
+        return None
+    return np.where(values == _NULL_STAND_IN, np.nan, values) if nulls else values
+
+
+def _numbers(text: bytes, has_rows: bool) -> Floats:
+    if simdjson is None:
+        rows: Any = orjson.loads(text)
+        values = np.array(rows, float)
+        if b"t" in text or b"f" in text or values.ndim != 1 + has_rows:
+            raise TypeError
+        return values
+    if not hasattr(_parsers, "parser"):
+        _parsers.parser = simdjson.Parser()
+    # A parser keeps its buffers, so only short texts share one.
+    rows = (_parsers.parser if len(text) < 2 * _RUN_BYTES else simdjson.Parser()).parse(text)
+    try:
+        # simdjson flattens nested lists in silence, so every bracket is accounted for.
+        values = np.frombuffer(rows.as_buffer(of_type="d"))
+        if not has_rows and text.find(b"[", 1) < 0:
+            return values
+        (width,) = set(map(len, rows))
+        if not has_rows or count_byte(text, b"[") != len(rows) + 1:
+            raise TypeError
+        return values.reshape(len(rows), width)
+    finally:
+        del rows  # a parser cannot be used again while its document lives
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        value = orjson.loads(body.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        detail = f"The body is not JSON: {error.msg} at {place}."
+        if error.doc[error.pos :].lstrip("-").startswith(("NaN", "Infinity")):
+            detail += " Send a missing number as null."
+        elif body.startswith(b"\x1f\x8b"):
+            detail = "The body is not JSON but gzip. Send the header Content-Encoding: gzip."
+        raise Problem("bad_json", detail, 400) from None
+    # orjson keeps the last of two equal keys, and rounds a whole number past 64 bits.
+    # The standard parser, which is slower, reads a body that may have either.
+    try:
+        if _has_long_whole(body) or _may_repeat_keys(body, _count_members(value)):
+            return json.loads(body.decode("utf-8-sig"), object_pairs_hook=_distinct)
+    except RecursionError:
+        raise Problem("bad_json", "The body is nested too deeply.", 400) from None
+    return value
+
+
+def _has_long_whole(body: bytes) -> bool:
+    runs = (body[at : at + _RUN_BYTES + 20] for at in range(0, len(body), _RUN_BYTES))
+    return any(_LONG_WHOLE in run.translate(_OUTLINE) for run in runs)
+
+
+def _may_repeat_keys(body: bytes, members: int) -> bool:
+    """Each member has a colon, which follows a quote or a space. Few colons in text do."""
+    if count_byte(body, b":") == members:
+        return False
+    view = np.frombuffer(body, np.uint8)
+    return int((view[:-1][view[1:] == ord(":")] <= ord('"')).sum()) > members
+
+
+def _count_members(value: Any) -> int:
+    """At least so many. Records are not searched for objects within them."""
+    if isinstance(value, dict):
+        return len(value) + sum(map(_count_members, value.values()))
+    if isinstance(value, list) and value and type(value[0]) is dict:
+        return sum(map(len, value)) if set(map(type, value)) == {dict} else 0
+    return 0
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise Problem("duplicate_name", f"The name {quoted(name)} appears twice in one object.")
+        members[name] = value
+    return members

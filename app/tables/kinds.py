@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..budget import claim
 from ..errors import Problem, quoted
 from .conventions import Conventions, is_missing_mark, tidied
 from .labels import BOOLEANS, as_categories, is_plain_number, relabelled
@@ -52,7 +51,6 @@ def from_labels(cells: Cells, column: Categories) -> Column:
 
 
 def from_text(cells: Cells, text: Categories) -> Column:
-    claim(memory=200 * len(text.labels), work=5_000 * len(text.labels))
     kind, levels, _ = cells.spec
     if cells.conventions is not None:
         listed = set(levels)

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..budget import claim
 from ..errors import Notice
 from .plain import plain_values
 from .table import Column, ColumnSpec, Kind, Source
@@ -37,7 +36,6 @@ class Survey(NamedTuple):
 
 def survey(source: Source) -> Survey:
     sheet = source.open(())
-    claim(work=1e7 * len(sheet.names))
     table = sheet.read(dict.fromkeys(sheet.names, ColumnSpec(tolerant=True)))
     columns = [
         _column(name, column, name in table.unreadable) for name, column in table.columns.items()

@@ -37,12 +37,14 @@ class Categories(NamedTuple):
     labels: Sequence[str]
     complete: bool
     kind: Kind = "category"
+    ordered: bool = False
+    """Whether the labels already stand in the order of levels."""
 
     def missing(self) -> Mask:
         return self.codes < 0
 
     def take(self, rows: Selection) -> "Categories":
-        return Categories(self.codes[rows], self.labels, self.complete)
+        return Categories(self.codes[rows], *self[1:])
 
 
 Column = Numbers | Categories

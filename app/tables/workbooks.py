@@ -1,7 +1,9 @@
 """Excel workbooks."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import Literal
+from zipfile import BadZipFile, ZipFile
 
 import fastexcel
 import numpy as np
@@ -11,15 +13,14 @@ from ..errors import Problem, listing, unknown_name
 from . import numerals
 from .conventions import Conventions
 from .footer import count_notes
-from .footprints import xlsx
 from .frames import blank_rows, is_missing_mark, to_table_without_totals
-from .guards import unreadable_as
+from .guards import check_cells, check_expansion, unreadable_as
 from .header import SAMPLE_ROWS, find_header
 from .labels import folded
 from .names import Names
 from .table import ColumnSpec, Table
 
-_ERRORS = (fastexcel.FastExcelError, *xlsx.MALFORMED)
+_ERRORS = (fastexcel.FastExcelError, BadZipFile, ValueError, RuntimeError, EOFError)
 
 
 class WorkbookSheet:
@@ -32,7 +33,7 @@ class WorkbookSheet:
     ) -> None:
         self._conventions = conventions
         with unreadable_as("an xlsx workbook", *_ERRORS):
-            xlsx.check_workbook(content)
+            _check_archive(content)
             self._book = fastexcel.read_excel(content)
         sheets = self._book.sheet_names
         self._sheet = _sheet_name(sheets, conventions.sheet)
@@ -74,7 +75,16 @@ class WorkbookSheet:
     def _load(self, kind: Literal["string", "float"]) -> pl.DataFrame:
         with unreadable_as("an xlsx workbook", *_ERRORS):
             sheet = self._book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes=kind)
+            check_cells(sheet.height, sheet.width)
             return sheet.to_polars()
+
+
+def _check_archive(content: bytes) -> None:
+    with ZipFile(io.BytesIO(content)) as archive:
+        check_expansion(sum(member.file_size for member in archive.infolist()))
+        if {"mimetype", "xl/workbook.bin"}.intersection(archive.namelist()):
+            detail = "This is an OpenDocument or binary workbook. Save it as xlsx or CSV."
+            raise Problem("unreadable_file", detail, 400)
 
 
 def _sheet_name(names: list[str], wanted: str | None) -> str:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from ...budget import claim
 from ...errors import Problem
 from ..conventions import is_rule, starts_as_number
 from ..header import SAMPLE_ROWS, Header, Row, find_header
@@ -45,7 +44,6 @@ class Dialect(NamedTuple):
 def as_utf8(content: bytes) -> bytes:
     """UTF-8, in lines that end in a line feed."""
     if not content.isascii():
-        claim(memory=5 * len(content))
         # With no text to judge by, it takes the first encoding that fits every byte. Left to
         # judge, it garbles about one short file in thirty.
         match = from_bytes(
@@ -140,7 +138,6 @@ def _first_lines(content: bytes) -> list[str]:
         if size > _LONGEST_HEAD or (size > SAMPLE_BYTES and len(lines) >= _FEWEST_LINES):
             break
         lines.append(line.decode().replace("\r", "").removeprefix("\ufeff"))
-    claim(memory=100 * size if size > SAMPLE_BYTES else 0)
     return lines
 
 

@@ -4,7 +4,6 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from ...budget import checkpoint, claim
 from ...errors import Problem
 
 
@@ -19,11 +18,9 @@ class _Grammar(NamedTuple):
 
 def mended(rows: bytes, separator: str, first_line: int) -> bytes:
     """The same cells on the same lines, with regular quoting."""
-    claim(memory=2 * len(rows))
     regular, irregular, _ = _grammar(separator)
     done, at = bytearray(), 0
     while (quote := rows.find(b'"', at)) >= 0:
-        checkpoint()
         start = max(at, *(rows.rfind(end, at, quote) + 1 for end in (separator.encode(), b"\n")))
         done += rows[at:start]
         if cells := regular.match(rows, start):
@@ -63,8 +60,7 @@ def _grammar(separator: str) -> _Grammar:
     unescaped = r'(?<!\\")' if separator == " " else ""
     bare = rf'(?! *")[^{ends}]++|(?:[^"{ends}]*+"[^"{ends}]*+")++[^"{ends}]*+'
     patterns = (
-        # Bounded, so that other requests get their turn at the interpreter.
-        rf'(?:[^"]*+(?<![^{ends}]){quoted}{unescaped}{at_end}){{1,10000}}+',
+        rf'(?:[^"]*+(?<![^{ends}]){quoted}{unescaped}{at_end})++',
         # R and MySQL write \" for a quote. People write 5" pipe, "Big" Jim, and a space first.
         rf'{padding}"(?P<escaped>(?:[^"\\\n]++|\\.)++)"{at_end}'
         rf"|{padding}(?P<padded>{quoted}){padding}{at_end}"

@@ -7,9 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from ...arrays import Integers, count_byte
-from ...budget import checkpoint, claim
 from ...errors import Notice
-from ...parallel import spans
 from ..conventions import starts_as_number
 from ..footer import count_notes
 from ..header import SAMPLE_ROWS, Row
@@ -77,12 +75,8 @@ class RowText:
         fillers = r"\s" + re.escape(self.dialect.separator) + '"' * (len(self.dialect.header) > 1)
         is_blank = re.compile(f"[{fillers}]*+".encode()).fullmatch
         bounds = self._line_starts[self._row_lines]
-        blank = np.zeros(len(rows), bool)
-        for span in spans(len(rows), _STRIDE):
-            checkpoint()
-            places = zip(bounds[rows[span]].tolist(), bounds[rows[span] + 1].tolist(), strict=True)
-            blank[span] = [bool(is_blank(self.content, start, stop)) for start, stop in places]
-        return rows[blank]
+        places = zip(bounds[rows], bounds[rows + 1], strict=True)
+        return rows[[bool(is_blank(self.content, start, stop)) for start, stop in places]]
 
     def swallowed_rows(self) -> tuple[Notice, ...]:
         """Two stray quotes, such as ditto marks, make one valid cell of the rows between them."""
@@ -116,7 +110,6 @@ class RowText:
         return np.flatnonzero(quotes_before % 2 == 0)
 
     def _offsets(self, byte: bytes) -> Integers:
-        claim(memory=24 * count_byte(self.content, byte))
         view = np.frombuffer(self.content, np.uint8)
         strides = range(self._start, len(view) + 1, _STRIDE)
         return np.concatenate(

@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from ...arrays import Integers
-from ...budget import claim
 from ...errors import Problem
 from .. import numerals
 from ..conventions import MISSING_MARKS, Conventions
 from ..frames import blank_rows, to_table_without_totals
-from ..guards import READ_ERRORS, claim_cells, unreadable_as
+from ..guards import READ_ERRORS, check_cells, unreadable_as
 from ..labels import is_plain_number
 from ..names import Names
 from ..table import ColumnSpec, Table
@@ -44,7 +43,7 @@ class DelimitedSheet(NamedTuple):
         places = self.columns.places(specs)
         text = RowText(self.content, self.dialect, self.lines_before + self.dialect.lines_above + 1)
         text, last_row = text.without_notes() if self.ends_file else (text, ())
-        claim_cells(text.line_count, len(places), cell_bytes=24)
+        check_cells(text.line_count, len(places))
         numeric = self._plain_places(text, dict(zip(places, specs.values(), strict=True)))
         frame, text = _parse(text, places or [0], numeric, self.conventions.has_decimal_commas)
         conventions = numerals.with_marks_shown(self.conventions, frame)
@@ -107,7 +106,6 @@ def _parse(
             with suppress(*READ_ERRORS):
                 frame = _columns(text, places, numeric, decimal_comma)
     if frame is None:
-        claim(memory=2 * len(text.content))
         with unreadable_as("delimited text"):
             frame = _columns(text, places, {}, False)
     if len(overfull := _overfull(frame)):

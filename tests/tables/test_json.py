@@ -1,0 +1,82 @@
+"""JSON gives one answer, whatever its size and layout, and with or without simdjson."""
+
+import json
+
+import numpy as np
+import pytest
+
+from leastwise.tables import json_text
+from tests.service import answer, column, refusal
+
+SIZES = [12, 2_000, 30_000]
+
+
+@pytest.fixture(params=["simdjson", "orjson alone"])
+def post(request, api, monkeypatch):
+    if request.param == "orjson alone":
+        monkeypatch.setattr(json_text, "simdjson", None)
+
+    def send(body, path="/fit"):
+        text = body if isinstance(body, str) else json.dumps(body)
+        return api.post(path, content=text, headers={"content-type": "application/json"})
+
+    return send
+
+
+def as_records(data):
+    return [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_every_layout_gives_the_fit(post, n):
+    x, z, y = np.random.default_rng(n).normal(size=(3, n)).tolist()
+    expected = np.linalg.lstsq(np.column_stack([np.ones(n), x, z])[:-1], y[:-1])[0]
+    data = {"x": [*x[:-1], None], "note": ["[1, 2] at 12:30 : ok"] * n, "z": z, "y": y}
+    lacking = [*as_records(data)[:-1], {"z": 1, "y": 2}]
+    for body in (
+        *({"formula": "y ~ x + z", "data": rows} for rows in (data, as_records(data), lacking)),
+        {"X": list(zip(x, z, strict=True))[:-1], "y": y[:-1]},
+        {"X": list(zip(data["x"], z, strict=True)), "y": y},
+    ):
+        assert column(answer(post(body))["coefficients"], "estimate") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_repeated_key_is_refused(post, n):
+    records, cells = ', {"x": 1, "y": 2}' * n, "[" + "1, " * n + "2]"
+    for name, rest in [
+        ("formula", f'"formula": "y ~ 1", "data": [{{"x": 2, "y": 3}}{records}]'),
+        ("x", f'"data": [{{"x": 2, "y": 3}}{records}, {{"x": 2, "y": 3, "x" : 4}}]'),
+        ("y", f'"data": {{"y": {cells}, "x": {cells}, "y": {cells}}}'),
+    ]:
+        assert f"'{name}' appears twice" in refusal(post(f'{{"formula": "y ~ x", {rest}}}'))
+
+
+@pytest.mark.parametrize("first", [2**53, 2**63, 10**20, -(2**63) - 9])
+@pytest.mark.parametrize("n", SIZES[:2])
+def test_long_ids_keep_their_digits(post, n, first):
+    data = {"id": [first + k % 3 for k in range(n)], "y": [k % 3 + k % 2 for k in range(n)]}
+    for rows in (data, as_records(data)):
+        terms = answer(post({"formula": "y ~ factor(id)", "data": rows}))["coefficients"]
+        assert [row["term"] for row in terms[1:]] == [f"factor(id)[{first + k}]" for k in (1, 2)]
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(
+    ("last", "status"), [("[2]", 422), ("true", 422), ("-null", 400), ("", 400), ("NaN", 400)]
+)
+def test_a_fault_at_the_end_of_a_list_is_found(post, n, last, status):
+    cells, rows = "[" + "1.25, " * n, "[" + "[1.25, 2], " * n
+    data = f'{{"x": {cells}2], "y": {cells}{last}]}}'
+    refusal(post(f'{{"formula": "y ~ x", "data": {data}}}'), status)
+    refusal(post(f'{{"X": {rows}[1, {last}]], "y": {cells}2]}}'), status)
+
+
+def test_records_that_share_few_keys_are_refused(post):
+    records = [{"y": 1, f"k{k % 1900}": 2} for k in range(100_000)]
+    assert "1,901 columns" in refusal(post({"formula": "y ~ .", "data": records}))
+
+
+def test_a_list_longer_than_simdjson_can_count():
+    values = json_text.read_json(b'{"data": {"y": [' + b"1," * 17_000_000 + b"null]}}")["data"]["y"]
+    assert (len(values), np.nansum(values)) == (17_000_001, 17_000_000)
