@@ -17,7 +17,7 @@ from . import __version__, logs
 from .api.bodies import ProblemResponse
 from .api.observation import Observer
 from .api.pages import add_pages
-from .api.routes import router
+from .api.routes import add_routes, lifespan
 from .errors import Problem
 
 _DESCRIPTION = """\
@@ -45,13 +45,14 @@ def create_app() -> FastAPI:
         title="Leastwise",
         version=__version__,
         description=_DESCRIPTION,
+        lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
         # FastAPI's own traces would carry query strings, which may hold a formula or a model.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={HTTPException: _refuse},
     )
-    app.include_router(router)
+    add_routes(app.router)
     add_pages(app)
     if origins := settings().cors_origins:
         exposed = ["Leastwise-Warnings", "Retry-After", "X-Request-ID"]

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -17,7 +17,7 @@ from .replies import problem_reply
 PROBLEM_CODE = "leastwise.problem"
 
 _BODY_ENDED = "leastwise.body_ended"
-_LEAST_PIECE_BYTES = 2**16
+_LEAST_PIECE_BYTES = 2**14  # a trickle is gathered, as each piece has its overhead
 _PAUSE_SECONDS = 0.01
 _DRAIN_SECONDS = 3
 
@@ -28,38 +28,41 @@ class StreamedRequest(Request):
     This tells it that there is none. The endpoint reads it, after the dependencies have agreed.
     """
 
-    def __init__(self, request: Request) -> None:
-        async def receive() -> Message:
-            if not (message := await request.receive()).get("more_body"):
-                request.scope[_BODY_ENDED] = True
-            return message
-
-        super().__init__(request.scope, receive)
-        self._was_asked = False
+    _was_asked = False
 
     async def body(self) -> bytes:
-        was_asked, self._was_asked = self._was_asked, True
-        return await super().body() if was_asked else b""
+        if not self._was_asked:
+            self._was_asked = True
+            return b""
+        body = await super().body()  # a host's dependency wants it
+        self.scope[_BODY_ENDED] = True
+        return body
 
 
 async def receive_body(request: Request, ticket: Ticket) -> None:
-    limits, pending = settings(), bytearray()
+    limits, pending, scope = settings(), b"", request.scope
+    if _BODY_ENDED in scope:
+        ticket.body.write(await request.body())
+        return check_body_size(ticket.body.size)
     check_body_size(ticket.stated_bytes)
-    stream = request.stream()
     while True:
         try:
             async with asyncio.timeout(limits.stall_seconds):
-                piece = await anext(stream)
+                message = await request.receive()
         except TimeoutError:
             raise _late(request, "stall_seconds") from None
-        pending += piece
-        check_body_size(ticket.body.size + len(pending))
-        is_last = _BODY_ENDED in request.scope
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        pending += message.get("body", b"")
+        if is_last := not message.get("more_body"):
+            scope[_BODY_ENDED] = True
         if is_last or len(pending) >= _LEAST_PIECE_BYTES:
             ticket.body.write(pending)
-            pending.clear()
+            pending = b""
+        if ticket.body.size > ticket.stated_bytes:
+            check_body_size(ticket.body.size)
         if is_last:
-            break
+            return
         if time.monotonic() - ticket.since > limits.deadline_seconds:
             raise _late(request, "deadline_seconds")
         pool.admit(ticket)

@@ -127,9 +127,9 @@ class Pool:
                 self.start()
 
     def release(self, ticket: Ticket) -> None:
-        with self._changed:
-            if ticket in self._tickets:
-                del self._tickets[ticket]
+        if ticket in self._tickets:
+            with self._changed:
+                self._tickets.pop(ticket, None)
                 self.end(ticket, busy())
                 ticket.body = ticket.answer = Spool()  # a traceback may keep the ticket alive
 
@@ -261,9 +261,8 @@ class Pool:
         kept = {worker: worker.memory() for worker in self._idle}
         is_full = self._used + sum(kept.values()) > _FULL * budget
         bloated = [worker for worker, size in kept.items() if size > _SLIGHT * budget]
-        if bloated and (is_full or is_at_rest):
-            for worker in bloated:
-                worker.kill()
+        if bloated and (is_full or (is_at_rest and not self._starting)):
+            max(bloated, key=kept.__getitem__).kill()
         elif (
             is_full
             and self._working

@@ -1,12 +1,13 @@
-"""The API as a router, for the service or for a host application to include."""
+"""The API's routes. Each receives a body, and answers it on the event loop or through a worker."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from hmac import compare_digest
 from inspect import cleandoc
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal, cast, get_type_hints
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -27,6 +28,7 @@ from .exchange import Envelope, respond
 from .fields.base import Answer, Warnings
 from .observation import metrics_text
 from .pool import SMALL_BYTES, Ticket, pool
+from .replies import Reply
 from .worker import Spool
 
 _INLINE_BYTES = 2**18
@@ -38,16 +40,22 @@ _bearer = HTTPBearer(scheme_name="key", auto_error=False)
 
 
 class _Route(APIRoute):
+    """Answers a `Problem` with its document, unless the application has a handler for it."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
+        # FastAPI asks again for each router that includes this one, and may add dependencies.
+        is_as_declared = self.body_field is not None and not hasattr(self, "app")
 
         async def handle(request: Request) -> Response:
             try:
-                return await handler(StreamedRequest(request))
+                if is_as_declared and not self.dependant.dependencies:  # there is nothing to solve
+                    return cast(Response, await self.endpoint(request))
+                return await handler(StreamedRequest(request.scope, request.receive))
             except ClientDisconnect:
                 return Response(status_code=_CLIENT_LEFT)
             except Problem as problem:
-                if Problem in request.app.exception_handlers:  # a host answers in its own way
+                if Problem in request.app.exception_handlers:
                     raise
                 return ProblemResponse(problem)
 
@@ -68,33 +76,31 @@ async def _serve(endpoint: Endpoint[Any, Any], request: Request) -> Response:
     ticket = Ticket(int(headers.get(b"content-length", 0)))
     try:
         await receive_body(request, ticket)
-        answer_headers = _inline(envelope, ticket) or await _in_worker(envelope, ticket, request)
+        if reply := _inline(envelope, ticket.body):
+            if len(reply.body) <= _INLINE_BYTES:
+                pool.release(ticket)
+                return Response(reply.body, headers=reply.headers)
+            ticket.answer.write(reply.body)
+        answer_headers = reply.headers if reply else await _in_worker(envelope, ticket, request)
     except BaseException:
         pool.release(ticket)
         raise
-    if ticket.answer.size <= _INLINE_BYTES:
-        answer = b"".join(ticket.answer.pieces())
-        pool.release(ticket)
-        return Response(answer, headers=answer_headers)
     ticket.body = Spool()
     ticket.enter("reply")
     pool.admit(ticket)
     return SpooledResponse(ticket, answer_headers)
 
 
-def _inline(envelope: Envelope, ticket: Ticket) -> dict[str, str] | None:
+def _inline(envelope: Envelope, body: Spool) -> Reply | None:
     """Answers a plainly small request on the event loop, since a worker would double its time."""
     if (
         envelope.body_type == media.JSON
         and envelope.answer_type in (media.JSON, media.TEXT)
         and not envelope.is_gzipped
-        and (size := ticket.body.size + len(envelope.query)) <= _INLINE_BYTES
+        and (size := body.size + len(envelope.query)) <= _INLINE_BYTES
     ):
-        body = b"".join(ticket.body.pieces(keep=True))
         with suppress(PastAllowance):
-            reply = respond(envelope, body, inline_allowance(size))
-            ticket.answer.write(reply.body)
-            return reply.headers
+            return respond(envelope, b"".join(body.pieces(keep=True)), inline_allowance(size))
     return None
 
 
@@ -124,43 +130,6 @@ async def _check_key(
         raise Problem("unauthorized", detail, 401)
 
 
-@asynccontextmanager
-async def _lifespan(_: object) -> AsyncIterator[None]:
-    pool.start()
-    yield
-    pool.stop()
-
-
-router = APIRouter(route_class=_Route, lifespan=_lifespan)
-_GUARD = [Depends(_check_key)] if settings().api_key else []
-
-
-def _add_route(endpoint: Endpoint[Any, Any]) -> None:
-    # An endpoint that takes only files has its options described in `openapi_extra` alone.
-    schema, form = (endpoint.request, media.JSON) if endpoint.takes_json else (str, media.CSV)
-    declared: Any = Annotated[schema, Body(media_type=form)]
-
-    async def serve(request: Request, body: declared = None) -> Response:
-        return await _serve(endpoint, request)
-
-    router.post(
-        endpoint.path,
-        summary=endpoint.summary,
-        description=cleandoc(endpoint.compute.__doc__ or ""),
-        operation_id=endpoint.path.strip("/"),
-        tags=["models"],
-        dependencies=_GUARD,
-        response_model=get_type_hints(endpoint.answer)["return"],
-        response_description="The result.",
-        responses=openapi.responses(endpoint),
-        openapi_extra=openapi.request_forms(endpoint),
-    )(serve)
-
-
-for _endpoint in ENDPOINTS.values():
-    _add_route(_endpoint)
-
-
 class Health(Answer):
     """The service is up."""
 
@@ -171,21 +140,66 @@ class Health(Answer):
     warnings: Warnings
 
 
-@router.get("/health", summary="Check health", operation_id="health", tags=["service"])
 async def health() -> Health:
     """Answers while the server is up. It needs no API key."""
     return Health(status="ok", version=__version__, warnings=[])
 
 
-@router.get(
-    "/metrics",
-    summary="Read metrics",
-    operation_id="metrics",
-    tags=["service"],
-    dependencies=_GUARD,
-    response_class=PlainTextResponse,
-    responses=openapi.refusals(401),
-)
 def metrics() -> Response:
     """Prometheus metrics, summed over the server's processes."""
     return Response(metrics_text(), media_type=CONTENT_TYPE_LATEST)
+
+
+@asynccontextmanager
+async def lifespan(_: object) -> AsyncIterator[None]:
+    pool.start()
+    yield
+    pool.stop()
+
+
+def create_router() -> APIRouter:
+    """For a host application to include."""
+    add_routes(router := APIRouter(lifespan=lifespan))
+    return router
+
+
+def add_routes(router: APIRouter) -> None:
+    add = partial(router.add_api_route, route_class_override=_Route)
+    guard = [Depends(_check_key)] if settings().api_key else []
+    for path, endpoint in ENDPOINTS.items():
+        add(
+            path,
+            _operation(endpoint),
+            methods=["POST"],
+            summary=endpoint.summary,
+            description=cleandoc(endpoint.compute.__doc__ or ""),
+            operation_id=path.strip("/"),
+            tags=["models"],
+            dependencies=guard,
+            response_model=get_type_hints(endpoint.answer)["return"],
+            response_description="The result.",
+            responses=openapi.responses(endpoint),
+            openapi_extra=openapi.request_forms(endpoint),
+        )
+    add("/health", health, summary="Check health", operation_id="health", tags=["service"])
+    add(
+        "/metrics",
+        metrics,
+        summary="Read metrics",
+        operation_id="metrics",
+        tags=["service"],
+        dependencies=guard,
+        response_class=PlainTextResponse,
+        responses=openapi.refusals(401),
+    )
+
+
+def _operation(endpoint: Endpoint[Any, Any]) -> Callable[..., Any]:
+    """The body is declared for its schema. `StreamedRequest` keeps FastAPI from reading it."""
+    schema, form = (endpoint.request, media.JSON) if endpoint.takes_json else (str, media.CSV)
+    declared: Any = Annotated[schema, Body(media_type=form)]
+
+    async def serve(request: Request, body: declared = None) -> Response:
+        return await _serve(endpoint, request)
+
+    return serve

@@ -7,6 +7,7 @@ import gc
 import mmap
 import os
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from threading import Thread
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import orjson
 import psutil
@@ -44,8 +46,12 @@ class Spool:
         self._pieces: deque[memoryview] = deque()
         self._spare = memoryview(b"")
 
-    def write(self, data: bytes | bytearray) -> None:
-        self._extend(len(data))[:] = data
+    def write(self, data: bytes) -> None:
+        if self.size:
+            self._extend(len(data))[:] = data
+        else:
+            self._pieces.append(memoryview(data))
+            self.size = len(data)
 
     def read_from(self, stream: Any, size: int) -> None:
         for start in range(0, size, _PIECE_BYTES):
@@ -84,17 +90,7 @@ class Worker:
     """The server's handle. Its calls block, so they are made on threads."""
 
     def __init__(self) -> None:
-        search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # a native library's last words may quote the data
-            env=ONE_BLAS_THREAD | _HUGE_PAGES | dict(os.environ) | search_path,
-            pipesize=_PIECE_BYTES,
-        )
-        self._input = cast(IO[bytes], self._child.stdin)
-        self._output = cast(IO[bytes], self._child.stdout)
+        self._child, self._input, self._output = _launch()
         self._process: psutil.Process | None = None
         self._idle_bytes = 0
         self._is_killed = False
@@ -144,6 +140,26 @@ class Worker:
             with suppress(OSError):
                 pipe.close()
         return self._child.wait()
+
+
+def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
+    """The process, and the files that write to it and read from it."""
+    search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    start = partial(
+        subprocess.Popen,
+        [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+        stderr=subprocess.DEVNULL,  # a native library's last words may quote the data
+        env=ONE_BLAS_THREAD | _HUGE_PAGES | dict(os.environ) | search_path,
+    )
+    if os.name == "nt":
+        child = start(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        return child, child.stdin, child.stdout
+    ours, theirs = socket.socketpair()  # twice as fast as a pipe
+    with ours, theirs:
+        for end in (ours, theirs):
+            end.setblocking(True)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PIECE_BYTES)
+        return start(stdin=theirs, stdout=theirs), ours.makefile("wb"), ours.makefile("rb")
 
 
 _PASSED_ON = {kind.__name__: kind for kind in (Problem, PastAllowance, MemoryError, WorkerFault)}
