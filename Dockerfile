@@ -16,6 +16,7 @@ ENV PATH=/opt/leastwise/bin:$PATH \
     MPLCONFIGDIR=/tmp/matplotlib
 USER 10001
 EXPOSE 8000
+# http.client, unlike urllib, never sends this through a proxy.
 HEALTHCHECK --interval=15s --timeout=5s --start-period=15s \
-    CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"LEASTWISE_PORT\"]}/health')"]
+    CMD ["python", "-c", "import os, http.client as h; c = h.HTTPConnection('127.0.0.1', int(os.environ['LEASTWISE_PORT'])); c.request('GET', '/health'); exit(c.getresponse().status != 200)"]
 CMD ["leastwise", "serve"]

@@ -30,6 +30,7 @@ ONE_BLAS_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
+_CGROUP = Path("/sys/fs/cgroup")
 _IDLE_BYTES = 500 * 2**20  # a server process and its workers, with no request
 
 
@@ -41,7 +42,7 @@ def use_one_blas_thread() -> None:
 
 def _cgroup(*files: str) -> list[int]:
     """The numbers in those of a Linux container's files that exist. "max" and -1 set no limit."""
-    paths = (Path("/sys/fs/cgroup", file) for file in files)
+    paths = (_CGROUP / file for file in files)
     words = [word for path in paths if path.exists() for word in path.read_text().split()]
     return [int(word) for word in words if word.isdigit()]
 

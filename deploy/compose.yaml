@@ -6,17 +6,11 @@ services:
     build: ..
     environment:
       - LEASTWISE_API_KEY  # passed on if it is set
-      - LEASTWISE_THREADS=2
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
     restart: unless-stopped
     stop_grace_period: 5m
-    healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
-      interval: 10s
-      timeout: 5s
-      start_period: 15s
     deploy:
       replicas: 2
       resources:
@@ -27,6 +21,7 @@ services:
     ports: ["127.0.0.1:8000:8080"]
     volumes: ["./nginx.conf:/etc/nginx/conf.d/default.conf:ro"]
     restart: unless-stopped
+    stop_grace_period: 5m  # it stops first, and must pass on the answers in flight
     depends_on:
       leastwise: { condition: service_healthy, restart: true }
     deploy:

@@ -1,6 +1,7 @@
 """Starts the service, and talks to it as a client would."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
@@ -72,6 +74,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def held(api):
+    return float(re.search(r"^leastwise_reserved_bytes (\S+)", api.get("/metrics").text, re.M)[1])
+
+
+def connect(url):
+    return socket.create_connection(("127.0.0.1", urlsplit(str(url)).port), timeout=30)
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -87,15 +97,16 @@ def is_up(url):
 
 
 @contextmanager
-def in_process():
+def in_process(app="leastwise.main:app", **options):
     port = free_port()
     config = uvicorn.Config(
-        "leastwise.main:app",
+        app,
         port=port,
         http="leastwise.api.connection:Connection",
         log_config=None,
         ws="none",
         timeout_keep_alive=600,
+        **options,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, daemon=True)
@@ -115,7 +126,7 @@ class Running(NamedTuple):
 
 
 @contextmanager
-def running_server(*flags, command=(LEASTWISE, "serve"), **settings):
+def running_server(*flags, command=(LEASTWISE, "serve"), folder=ROOT, **settings):
     """A server in its own process. Settings are given by name, as api_key="secret"."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
@@ -123,7 +134,7 @@ def running_server(*flags, command=(LEASTWISE, "serve"), **settings):
     with tempfile.NamedTemporaryFile() as log:
         arguments = [*command, "--port", str(port), *flags]
         process = subprocess.Popen(
-            arguments, env=os.environ | variables, stdout=log, stderr=log, cwd=ROOT
+            arguments, env=os.environ | variables, stdout=log, stderr=log, cwd=folder
         )
         try:
             wait_until(lambda: is_up(url) or process.poll() is not None)

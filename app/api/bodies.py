@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 from ..errors import Problem
 from ..settings import settings, variable
 from .exchange import check_body_size
-from .pool import Ticket, pool
+from .pool import SMALL_BYTES, Ticket, pool
 from .replies import problem_reply
 
 PROBLEM_CODE = "leastwise.problem"
@@ -40,10 +40,11 @@ class StreamedRequest(Request):
 
 
 async def receive_body(request: Request, ticket: Ticket) -> None:
-    limits, pending, scope = settings(), b"", request.scope
+    limits, scope, pending, next_check = settings(), request.scope, b"", 0
     if _BODY_ENDED in scope:
         ticket.body.write(await request.body())
-        return check_body_size(ticket.body.size)
+        check_body_size(ticket.body.size)
+        return
     check_body_size(ticket.stated_bytes)
     while True:
         try:
@@ -65,13 +66,13 @@ async def receive_body(request: Request, ticket: Ticket) -> None:
             return
         if time.monotonic() - ticket.since > limits.deadline_seconds:
             raise _late(request, "deadline_seconds")
-        pool.admit(ticket)
-        if not pool.may_receive(ticket):
-            await _pause(ticket)
-    await stream.aclose()
+        if ticket.body.size >= next_check:
+            next_check = min(2 * ticket.body.size, ticket.body.size + SMALL_BYTES)
+            pool.admit(ticket)
+            await _wait_for_room(ticket)
 
 
-async def _pause(ticket: Ticket) -> None:
+async def _wait_for_room(ticket: Ticket) -> None:
     ticket.stage, began = "paused", time.monotonic()
     while not pool.may_receive(ticket):
         pool.check_queue(ticket, time.monotonic() - began)

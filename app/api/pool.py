@@ -317,7 +317,7 @@ def _survives(worker: Worker) -> bool:
 
 def _crash(envelope: Envelope, exit_code: int) -> Problem:
     if envelope.body_type != media.JSON and -exit_code in (signal.SIGABRT, signal.SIGSEGV):
-        return Problem("unreadable_file", "The file is damaged, and its reader gave up.", 400)
+        return Problem("unreadable_file", "The file is damaged, or too large to read.", 400)
     detail = f"The process that worked on this request ended with code {exit_code}."
     return Problem("worker_lost", f"{detail} If it happens again, report it.", 500)
 

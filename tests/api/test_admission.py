@@ -3,11 +3,8 @@
 import gzip
 import io
 import json
-import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from urllib.parse import urlsplit
 
 import numpy as np
 import orjson
@@ -16,7 +13,7 @@ import psutil
 import pytest
 
 from tests.samples import study
-from tests.service import Client, answer, refusal, running_server, wait_until
+from tests.service import Client, answer, connect, held, refusal, running_server, wait_until
 
 MIB = 2**20
 BUDGET = 200 * MIB
@@ -47,14 +44,6 @@ def client(tight):
         yield client
         assert answer(client.send_file("/fit", SMALL_FILE, formula="y ~ x"))["summary"]["n"] == 3
         wait_until(lambda: not held(client))
-
-
-def held(api):
-    return float(re.search(r"^leastwise_reserved_bytes (\S+)", api.get("/metrics").text, re.M)[1])
-
-
-def connect(url):
-    return socket.create_connection(("127.0.0.1", urlsplit(str(url)).port), timeout=30)
 
 
 @contextmanager

@@ -12,12 +12,18 @@ import psutil
 import pytest
 
 from leastwise.api.catalog import ENDPOINTS
+from leastwise.cache import CAPACITY_BYTES, cached
+from leastwise.logs import JsonLines
+from leastwise.settings import Settings
 from tests.samples import SIX
 from tests.service import (
     LEASTWISE,
     ROOT,
     Client,
+    answer,
+    connect,
     free_port,
+    held,
     is_up,
     refusal,
     running_server,
@@ -34,7 +40,9 @@ PREFLIGHT = {
 
 @pytest.fixture(scope="module")
 def guarded():
-    with running_server("--workers", "2", api_key="sesame", cors_origins=ORIGIN) as server:
+    flags = ("--workers", "2", "--root-path", "/stats")
+    link = "tcp://10.0.0.1:80"  # what Kubernetes sets beside a Service of the same name
+    with running_server(*flags, api_key="sesame", cors_origins=ORIGIN, port=link) as server:
         yield server
 
 
@@ -67,6 +75,66 @@ def test_metrics_add_up_across_workers(guarded):
     wait_until(
         lambda: line in httpx.get(f"{guarded.url}/metrics", headers=key, trust_env=False).text, 10
     )
+
+
+def test_a_dead_process_leaves_no_bytes_in_the_metrics(guarded):
+    with Client(guarded.url, headers={"authorization": "Bearer sesame"}) as client:
+        head = b"POST /fit HTTP/1.1\r\nAuthorization: Bearer sesame\r\nContent-Type: text/csv\r\n"
+        with connect(guarded.url) as sender:
+            sender.sendall(head + b"Content-Length: 9000000\r\n\r\n" + bytes(2**20))
+            wait_until(lambda: held(client))
+            for process in psutil.Process(guarded.process.pid).children():
+                if sender.getsockname() in [one.raddr for one in process.net_connections()]:
+                    process.kill()
+    with Client(guarded.url, headers=client.headers) as client:
+        wait_until(lambda: not held(client), 10)
+
+
+def test_the_schema_names_the_prefix_that_a_proxy_strips(guarded):
+    with Client(guarded.url) as client:
+        assert client.get("/openapi.json").json()["servers"] == [{"url": "/stats"}]
+
+
+def test_a_fault_of_ours_is_a_500_whose_log_line_says_where(api, configure, caplog):
+    configure(max_formula_length="secret")
+    for response in (
+        api.send_json("/fit", formula="y ~ inline", data=SIX),
+        api.send_file("/fit", b"y,x\n1,2\n", formula="y ~ in_a_worker"),
+    ):
+        assert "X-Request-ID" in refusal(response, 500)
+    wait_until(lambda: len(caplog.records) == 2)
+    lines = [JsonLines().format(record) for record in caplog.records]
+    assert response.headers["x-request-id"] in lines[1]
+    for entry in map(json.loads, lines):
+        assert (entry["code"], entry["error"]) == ("internal_error", "TypeError")
+        assert entry["stack"][-1].endswith("enforce_limit")
+    assert "'str'" not in "".join(lines)  # the exception's own message
+
+
+def test_the_cache_evicts_its_oldest_entry_when_it_is_full():
+    computed = []
+    remember = cached(lambda _: CAPACITY_BYTES // 2)(computed.append)
+    for key in "abab" + "cbca":
+        remember(key)
+    assert computed == list("abca")
+
+
+@pytest.mark.parametrize(
+    ("files", "cores", "memory"),
+    [
+        ({"cpu.max": "50000 100000", "memory.max": str(2**30)}, 1, 2**30),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1, 2**33),
+        ({"cpu.max": "max 100000", "memory/memory.limit_in_bytes": str(2**31)}, 3, 2**31),
+    ],
+)
+def test_the_defaults_keep_within_a_container(monkeypatch, tmp_path, files, cores, memory):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("leastwise.settings._CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
+    assert Settings().threads == cores
+    assert Settings().memory_budget_bytes < 0.75 * memory
 
 
 def test_cors_is_off_unless_origins_are_listed(api, guarded):
@@ -158,6 +226,9 @@ def test_behind_the_shipped_proxy_a_model_from_one_replica_predicts_on_another(s
             with Client(f"http://127.0.0.1:{port}") as client:
                 fitted = client.send_json("/fit", formula="y ~ x", data=SIX)
                 predicted = client.send_json("/predict", model=fitted.json()["model"], data=SIX)
+                long = client.send_file(
+                    "/fit", b"y,x\n1,1\n2,3\n4,4\n", formula="y ~ x" + "\t" * 19_000
+                )
         finally:
             proxy.terminate()
             proxy.wait()
@@ -165,4 +236,5 @@ def test_behind_the_shipped_proxy_a_model_from_one_replica_predicts_on_another(s
         len({response.headers["x-request-id"].split("-")[0] for response in (fitted, predicted)})
         == 2
     )
+    assert answer(long)["summary"]["n"] == 3
     assert predicted.json()["score"]["rss"] == pytest.approx(fitted.json()["summary"]["rss"])

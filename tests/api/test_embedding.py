@@ -1,0 +1,82 @@
+"""Leastwise within other people's programs: a host application, and a plain import."""
+
+import subprocess
+import sys
+from typing import Annotated
+
+import pytest
+from fastapi import Depends, FastAPI, Header, HTTPException, Request
+from fastapi.responses import JSONResponse
+
+from leastwise.api.routes import create_router
+from leastwise.errors import Problem
+from leastwise.main import app
+from tests.samples import SIX
+from tests.service import Client, answer, in_process, refusal
+
+FILE = b"y,x\n1,1\n2,3\n4,4\n"
+
+IMPORT = """
+import logging, os, sys, threading
+for name in [name for name in os.environ if name.endswith("_THREADS")]:
+    del os.environ[name]
+before = dict(os.environ)
+import leastwise
+assert "numpy" not in sys.modules
+from leastwise.api.exchange import Envelope, respond
+assert b'"n":3' in respond(Envelope("/fit"), b'{"X": [1, 2, 3], "y": [1, 2, 4]}').body
+assert dict(os.environ) == before and not logging.getLogger("leastwise").handlers
+assert threading.active_count() == 1 and "fastapi" not in sys.modules
+"""
+
+
+async def members_only(request: Request, member: Annotated[str, Header()] = ""):
+    if not member:
+        raise HTTPException(403, "Members only")
+    request.app.state.body = await request.body() if member == "audited" else None
+
+
+@pytest.fixture(scope="module")
+def host(api):
+    host = FastAPI()
+    host.include_router(create_router(), prefix="/stats", dependencies=[Depends(members_only)])
+    host.include_router(app.router, prefix="/whole", dependencies=[Depends(members_only)])
+    # The workers stay with the `api` service, which shares this process.
+    with in_process(host, lifespan="off") as url, Client(url) as client:
+        yield host, client
+
+
+@pytest.mark.parametrize("prefix", ["/stats", "/whole"])
+def test_a_hosts_dependency_guards_every_route(host, prefix):
+    host, client = host
+    client.headers["member"] = ""
+    for response in (client.get(f"{prefix}/health"), client.send_json(f"{prefix}/fit")):
+        assert (response.status_code, response.json()) == (403, {"detail": "Members only"})
+    for client.headers["member"] in ("plain", "audited"):
+        assert client.call(f"{prefix}/fit", formula="y ~ x", data=SIX)["summary"]["n"] == 6
+        assert answer(client.send_file(f"{prefix}/fit", FILE, formula="y ~ x"))["summary"]["n"] == 3
+    assert host.state.body == FILE
+    assert "`level`" in refusal(client.send_json(f"{prefix}/fit", level=2))
+
+
+def test_a_hosts_schema_describes_the_requests(host):
+    document = host[0].openapi()
+    forms = document["paths"]["/stats/fit"]["post"]["requestBody"]["content"]
+    name = forms["application/json"]["schema"]["$ref"].rpartition("/")[2]
+    assert "formula" in document["components"]["schemas"][name]["properties"]
+
+
+def test_a_hosts_handler_answers_a_problem(api):
+    host = FastAPI()
+    host.include_router(create_router())
+    host.add_exception_handler(Problem, lambda _, error: JSONResponse([error.code], 418))
+    with in_process(host, lifespan="off") as url, Client(url) as client:
+        for response in (
+            client.send_json("/fit", formula="y ~ absent", data=SIX),
+            client.send_file("/fit", FILE, formula="y ~ absent"),
+        ):
+            assert (response.status_code, response.json()) == (418, ["unknown_column"])
+
+
+def test_an_answer_in_process_leaves_the_callers_program_as_it_was():
+    subprocess.run([sys.executable, "-c", IMPORT], check=True)
