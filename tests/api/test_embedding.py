@@ -59,8 +59,10 @@ def test_a_hosts_dependency_guards_every_route(host, prefix):
     assert "`level`" in refusal(client.send_json(f"{prefix}/fit", level=2))
 
 
-def test_a_hosts_schema_describes_the_requests(host):
-    document = host[0].openapi()
+def test_a_hosts_schema_describes_the_requests():
+    host = FastAPI()
+    host.include_router(create_router(), prefix="/stats")
+    document = host.openapi()
     forms = document["paths"]["/stats/fit"]["post"]["requestBody"]["content"]
     name = forms["application/json"]["schema"]["$ref"].rpartition("/")[2]
     assert "formula" in document["components"]["schemas"][name]["properties"]

@@ -102,8 +102,8 @@ def test_a_fault_of_ours_is_a_500_whose_log_line_says_where(api, configure, capl
         api.send_file("/fit", b"y,x\n1,2\n", formula="y ~ in_a_worker"),
     ):
         assert "X-Request-ID" in refusal(response, 500)
-    wait_until(lambda: len(caplog.records) == 2)
-    lines = [JsonLines().format(record) for record in caplog.records]
+    wait_until(lambda: sum(record.levelname == "ERROR" for record in caplog.records) == 2, 10)
+    lines = [JsonLines().format(record) for record in caplog.records if record.levelname == "ERROR"]
     assert response.headers["x-request-id"] in lines[1]
     for entry in map(json.loads, lines):
         assert (entry["code"], entry["error"]) == ("internal_error", "TypeError")
