@@ -8,7 +8,6 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from ..errors import Notice
 from ..reports.pictures.chart import Chart
 from .fields.base import Answer, Request
-from .fields.pictures import PictureRequest
 from .fields.rows import FileRequest
 from .media import ARROW_STREAM, CSV, JSON, PNG, SVG
 
@@ -19,7 +18,6 @@ class Outcome(Protocol):
 
 
 R = TypeVar("R", bound=Request)
-P = TypeVar("P", bound=PictureRequest)
 O = TypeVar("O", bound=Outcome)  # noqa: E741
 
 View = Callable[[R, O], bytes]
@@ -60,8 +58,10 @@ def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[
     return {CSV: as_csv, ARROW_STREAM: as_arrow}
 
 
-def picture_views(chart: Callable[[P, O], Chart]) -> dict[str, View[P, O]]:
-    def draw(form: Literal["svg", "png"], request: P, outcome: O) -> bytes:
+def picture_views(chart: Callable[[R, O], Chart]) -> dict[str, View[R, O]]:
+    """For a request that has a `width`."""
+
+    def draw(form: Literal["svg", "png"], request: Any, outcome: O) -> bytes:
         from ..reports.pictures.render import render  # loads matplotlib
 
         return render(partial(chart, request, outcome), request.width, form)

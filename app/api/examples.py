@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-from ..model.arithmetic import compute
-from ..model.codec import encode
+from ..models.strings import encode
+from ..numerics.floating import compute
 from .endpoints import fit
 
 Example = dict[str, Any]

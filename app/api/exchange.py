@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..limits import NO_LOWER_LIMITS, Allowance, begin_request, enforce_limit
-from ..model.arithmetic import compute
+from ..numerics.floating import compute
 from ..tables.json_text import read_json
 from . import forms, media
 from .catalog import ENDPOINTS

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..design.frame import ModelFrame, Omissions, Roles, complete_rows
+from ..design.frame import ModelFrame, Omissions
+from ..design.roles import Roles, complete_rows
 from ..errors import Notice, Problem, printable, quoted
-from ..model.arithmetic import compute
+from ..numerics.floating import compute
 from ..tables.table import ColumnSpec, Kind
 from .parts import Part
 
@@ -51,15 +52,16 @@ class FileRows:
         self.omissions = Omissions()
 
     def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterator[T]:
-        n_dropped, lacking, notices = 0, set[str](), list[Notice]()
+        n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), list[Notice]()
         job = partial(compute, partial(self._reader.apply, step, width))
         for results, omitted in self._executor(job, self._parts):
             n_dropped += omitted.n_dropped
+            n_weightless += omitted.n_weightless
             lacking.update(omitted.columns)
             notices += omitted.notices
             yield from results
         columns = tuple(name for name in self._reader.specs if name in lacking)
-        self.omissions = Omissions(n_dropped, columns, tuple(notices))
+        self.omissions = Omissions(n_dropped, columns, tuple(notices), n_weightless)
 
 
 @contextmanager

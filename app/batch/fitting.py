@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
+from ..analyses.fit import Fit, FitOptions, fit
+from ..design.reading import ModelData, Specification, model_data, plan_reading
 from ..errors import Problem
-from ..model.fitting import Fit, FitOptions, fit
-from ..model.training import Specification, Training, plan, train
 from ..tables.conventions import Conventions, DateOrder, Decimal
 from ..tables.table import ColumnSpec, Kind
 from .file_rows import Executor, FileRows, Reader, naming
@@ -44,9 +44,9 @@ def fit_files(
 
 def _prepare(
     files: Sequence[LocalFile], specification: Specification, executor: Executor
-) -> Training:
+) -> ModelData:
     with naming(files[0].path):
-        reading = plan(files[0], specification)
+        reading = plan_reading(files[0], specification)
     parts: list[Part] = []
     for file in files:
         with naming(file.path):
@@ -57,9 +57,8 @@ def _prepare(
         name: spec if kinds[name] == "category" else spec._replace(kind=kinds[name])
         for name, spec in reading.specs.items()
     }
-    reader = Reader(specs, kinds, specification.roles, specification.drop_missing)
-    used = {name: kinds[name] for name in reading.terms[0].column_names if name in kinds}
-    return train(specification, reading, used, FileRows(parts, reader, executor))
+    reader = Reader(specs, kinds, reading.roles, specification.drop_missing)
+    return model_data(specification, reading, kinds, FileRows(parts, reader, executor))
 
 
 def _first_kinds(parts: Sequence[Part], specs: Mapping[str, ColumnSpec]) -> dict[str, Kind]:

@@ -2,16 +2,29 @@
 
 import re
 import sys
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
-_NOT_FIT_OPTIONS = ("arguments", "as_json", "scheduler")
+from ..errors import Problem
+
+if TYPE_CHECKING:
+    from ..analyses.fit import Fit
+
+# The engine has the same lists, but importing it would make help slow. mypy keeps them in step.
+Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
+
+
+class Extra(StrEnum):
+    VCOV = "vcov"
+    ROWS = "rows"
+    ANOVA = "anova"
+    DIAGNOSTICS = "diagnostics"
 
 
 def fit(
-    context: Context,
     arguments: Annotated[
         list[str],
         Argument(
@@ -19,30 +32,33 @@ def fit(
             help="A formula, then CSV or Parquet files. With --like, files alone.",
         ),
     ],
-    level: Annotated[
-        float | None, Option(help="The level of intervals and tests.  [default: 0.95]")
+    level: Annotated[float, Option(help="The level of intervals and tests.")] = 0.95,
+    covariance: Annotated[Covariance | None, Option(help="The estimator of the errors.")] = None,
+    cluster: Annotated[
+        str | None, Option(help="The column that names each row's cluster, or two as 'a + b'.")
     ] = None,
-    covariance: Annotated[str | None, Option(help="classical, HC0 to HC3, cluster or HAC.")] = None,
-    cluster: Annotated[str | None, Option(help="The column that names each row's cluster.")] = None,
     lags: Annotated[
-        int | None, Option(help="For HAC: how many rows apart errors may be correlated.")
+        int | None, Option(min=0, help="For HAC: how many rows apart errors may be correlated.")
     ] = None,
-    weights: Annotated[str | None, Option(help="The column of precision weights.")] = None,
+    weights: Annotated[
+        str | None, Option(help="The column of precision weights, or an expression.")
+    ] = None,
     frequencies: Annotated[str | None, Option(help="The column of whole counts.")] = None,
-    missing: Annotated[str | None, Option(help="drop or error.  [default: drop]")] = None,
+    missing: Annotated[
+        Literal["drop", "error"], Option(help="What to do about a row with a missing value.")
+    ] = "drop",
     levels: Annotated[
         str | None, Option(help='Levels in order, as JSON: {"arm": ["a", "b"]}.')
     ] = None,
-    include: Annotated[
-        list[str] | None, Option(help="vcov, anova or diagnostics. May be repeated.")
-    ] = None,
-    anova_type: Annotated[int | None, Option(help="1 or 2.  [default: 2]")] = None,
+    include: Annotated[list[Extra] | None, Option(help="What to add. May be repeated.")] = None,
+    anova_type: Annotated[int, Option(min=1, max=3, help="The type of the ANOVA.")] = 2,
     like: Annotated[str | None, Option(help="A model string whose frozen design to reuse.")] = None,
     decimal: Annotated[
-        str | None, Option(help="The decimal mark, where a file leaves a doubt.")
+        Literal[".", ","] | None, Option(help="The decimal mark, where a file leaves a doubt.")
     ] = None,
     date_order: Annotated[
-        str | None, Option(help="dmy or mdy, where a file leaves a doubt.")
+        Literal["dmy", "mdy"] | None,
+        Option(help="The order of dates, where a file leaves a doubt."),
     ] = None,
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
     as_json: Annotated[
@@ -51,20 +67,74 @@ def fit(
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, or 'local'.")] = None,
 ) -> None:
     """Fit a model to local files of any size, with no server."""
-    from ..errors import Problem
-    from ..model.arithmetic import compute
+    # The engine loads here, so that help comes at once.
+    from ..analyses.fit import FitOptions, ReportOptions
+    from ..batch.executors import executor_for
+    from ..batch.fitting import fit_files
+    from ..design.reading import Specification
+    from ..design.roles import RoleOptions
+    from ..design.variables import read_formula
+    from ..models.estimation import choose_estimator
+    from ..models.strings import decode
+    from ..numerics.floating import compute
+    from ..tables.conventions import Conventions
 
-    options = {
-        name: value for name, value in context.params.items() if name not in _NOT_FIT_OPTIONS
-    }
-    if like is None:
-        options["formula"], *arguments = arguments
+    def report() -> bytes:
+        roles, drop = RoleOptions(weights, frequencies, cluster), missing == "drop"
+        if like is None:
+            specification = Specification(read_formula(arguments[0]), roles, _levels(levels), drop)
+        elif levels is None:
+            specification = decode(like).specification(roles, drop)
+        else:
+            raise Problem("bad_form", "`levels` is fixed by the model.")
+        if not 0 < level < 1:
+            raise Problem("bad_option", "`level` lies between 0 and 1, as 0.95.")
+        options = FitOptions(
+            choose_estimator(specification, covariance, lags),
+            ReportOptions(level, [extra.value for extra in include or ()], anova_type),
+        )
+        if not (paths := [Path(name) for name in arguments[like is None :]]):
+            raise Problem("bad_form", "Name one or more files after the formula.")
+        if scheduler is not None:  # its workers may have been started in another folder
+            paths = [path.absolute() for path in paths]
+        conventions = Conventions(decimal, date_order, sheet)
+        with executor_for(scheduler) as executor:
+            return _printed(
+                fit_files(paths, conventions, specification, options, executor), as_json
+            )
+
     try:
-        output = compute(_report, options, list(map(Path, arguments)), as_json, scheduler)
+        sys.stdout.buffer.write(compute(report))
     except Problem as problem:
         print(f"leastwise: {_with_flags(problem.detail)}", file=sys.stderr)
         raise Exit(1) from None
-    sys.stdout.buffer.write(output)
+
+
+def _levels(text: str | None) -> dict[str, tuple[str, ...]]:
+    if text is None:
+        return {}
+    from pydantic import TypeAdapter, ValidationError
+
+    from ..api.fields.rows import ListedLevels, given_levels
+
+    try:
+        return given_levels(TypeAdapter(ListedLevels).validate_json(text))
+    except ValidationError as error:
+        fault = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise Problem(
+            "bad_option", f'`levels` is JSON, as {{"arm": ["a", "b"]}}: {fault}.'
+        ) from None
+
+
+def _printed(result: "Fit", as_json: bool) -> bytes:
+    if not as_json:
+        from ..reports.text import summary_text
+
+        return summary_text(result).encode()
+    from ..api.endpoints.fit import answer
+    from ..api.replies import to_json
+
+    return to_json(answer(None, result)) + b"\n"
 
 
 def _with_flags(detail: str) -> str:
@@ -76,31 +146,3 @@ def _with_flags(detail: str) -> str:
         ),
         detail,
     )
-
-
-def _report(
-    options: dict[str, Any], paths: list[Path], as_json: bool, scheduler: str | None
-) -> bytes:
-    from ..api.endpoints.fit import FitRequest, answer, as_text
-    from ..api.forms import typed_options
-    from ..api.replies import to_json
-    from ..api.validation import validate
-    from ..batch.executors import executor_for
-    from ..batch.fitting import fit_files
-    from ..errors import Problem
-
-    if not paths:
-        raise Problem("bad_form", "Name one or more files after the formula.")
-    listed = (
-        (name, value if isinstance(value, list | tuple) else [value])
-        for name, value in options.items()
-    )
-    pairs = [(name, str(value)) for name, values in listed for value in values if value is not None]
-    request = validate(FitRequest, typed_options(pairs, FitRequest))
-    fit_options = request.options()
-    _, specification = request.rows(file=b"")
-    if scheduler is not None:  # its workers may have been started in another folder
-        paths = [path.absolute() for path in paths]
-    with executor_for(scheduler) as executor:
-        result = fit_files(paths, request.conventions(), specification, fit_options, executor)
-    return to_json(answer(request, result)) + b"\n" if as_json else as_text(request, result)

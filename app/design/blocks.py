@@ -1,17 +1,42 @@
 """Replays a design on some rows. Fitted rows and new rows take this one path."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Integers
 from ..errors import Problem, listing, quoted
-from ..formula.syntax import Name, label
+from ..formula.syntax import Name, Node, label
+from ..limits import enforce_limit
 from ..tables.labels import level_places
 from ..tables.table import Numbers
 from .design import Design, Part
-from .evaluation import categories, numeric, numeric_columns
-from .frame import ModelFrame
+from .frame import HeldRows, ModelFrame, Rows
+from .variables import categories, numeric, numeric_columns
+
+T = TypeVar("T")
+
+
+def over_blocks(
+    design: Design,
+    rows: Rows,
+    step: Callable[[Floats, ModelFrame], T],
+    with_response: bool = True,
+    width: int | None = None,
+) -> Iterable[T]:
+    """One pass over the rows: the step's result for each block of the design, in order.
+
+    `width` is the numbers that the step makes for each row. The fewer, the longer the blocks.
+    """
+    if isinstance(rows, HeldRows):
+        work = rows.frame.n * design.width**2
+        enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
+
+    def on_frame(frame: ModelFrame) -> T:
+        return step(design_block(design, frame, with_response), frame)
+
+    return rows.map(on_frame, width or design.width)
 
 
 def design_block(
@@ -25,7 +50,7 @@ def design_block(
     `given` holds the columns of variables that are not to be computed, by their text.
     """
     columns = frame.columns
-    block = np.empty((design.width, len(frame.positions)))
+    block = np.empty((design.width, frame.n))
     block[0] = 1
     for name, place in design.plain_places.items():
         block[place] = columns[name][0]
@@ -53,12 +78,15 @@ def response_values(design: Design, frame: ModelFrame) -> Floats:
     return numeric(response, frame, design.learned)
 
 
-def input_values(design: Design, frame: ModelFrame, block: Floats) -> Floats:
-    """One row for each of the design's `ranged_inputs`."""
-    if not design.derived_terms:
-        return block.T[1:-1]  # already gathered, and in cache
-    values = [frame.columns[name][0] for name in design.ranged_inputs]
-    return np.array(values, float).reshape(-1, len(block))
+def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
+    """The place of each row's level among the factor's levels."""
+    column, levels = categories(factor, frame, design.learned), design.levels[factor.text]
+    places = level_places(column.labels, levels, frame.from_file)[column.codes]
+    if places[row := int(places.argmin())] < 0:
+        cell, name = quoted(column.labels[column.codes[row]]), quoted(label(factor))
+        detail = f"{cell}, on {frame.place(row)}, is not one of the levels of {name}:"
+        raise Problem("unknown_level", f"{detail} {listing(levels, 25)}.")
+    return places
 
 
 def _part_columns(
@@ -69,16 +97,6 @@ def _part_columns(
         if levels is None:
             known[variable.text] = numeric_columns(variable, frame, design.learned)
         else:
-            known[variable.text] = _indicators(part, design, frame)
+            codes = level_codes(variable, design, frame)
+            known[variable.text] = codes == np.arange(len(levels))[:, None]
     return known[variable.text][first_level:]
-
-
-def _indicators(part: Part, design: Design, frame: ModelFrame) -> Floats:
-    assert part.levels is not None
-    column = categories(part.variable, frame, design.learned)
-    places = level_places(column.labels, part.levels, frame.from_file)[column.codes]
-    if places[row := int(places.argmin())] < 0:
-        cell, name = quoted(column.labels[column.codes[row]]), quoted(label(part.variable))
-        detail = f"{cell}, on {frame.place(row)}, is not one of the levels of {name}:"
-        raise Problem("unknown_level", f"{detail} {listing(part.levels, 25)}.")
-    return np.asarray(places == np.arange(len(part.levels))[:, None])

@@ -1,26 +1,29 @@
 """The frozen design: everything needed to turn any rows into the same design columns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from ..budget import claim
+import numpy as np
+
+from ..arrays import Floats
 from ..cache import cached
-from ..errors import Problem, enforce_limit, quoted
-from ..formula.syntax import Name, Node, label, walk
+from ..errors import Problem, counted, listing, quoted, unknown_name
+from ..formula.syntax import Name, Node, label
 from ..formula.terms import Terms
-from ..formula.variables import FACTORS, is_call, polynomial, unwrapped
+from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind
-from .evaluation import is_categorical
-from .polynomials import Constants
+from .transforms import Learned, Learner, transform_of
+from .variables import is_categorical, source_column
 
 INTERCEPT = "(Intercept)"
 LONGEST_NAME = 500
 
 Levels = tuple[str, ...]
+ByTerm = float | Sequence[float] | Mapping[str, float]
 
 
 class Part(NamedTuple):
@@ -45,12 +48,13 @@ class Design:
     kinds: Mapping[str, Kind]
     levels: Mapping[str, Levels]
     """By the text of each categorical variable."""
-    learned: Mapping[str, Constants]
+    learned: Learned
     ones: str | None
     """The name of the column of ones that a textbook design matrix starts with."""
     layout: tuple[TermColumns, ...]
     names: tuple[str, ...]
     width: int
+    """Of a block: the constant, the other design columns, and the response."""
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -75,7 +79,7 @@ class Design:
         return tuple(term for term in self.layout if not self._plain(term))
 
     @cached_property
-    def transforms(self) -> tuple[Node, ...]:
+    def computed(self) -> tuple[Node, ...]:
         """The numeric variables, and the response, that are computed from columns."""
         nodes = (*self.terms.variables, self.terms.response)
         return tuple(
@@ -85,16 +89,13 @@ class Design:
     @cached_property
     def column_levels(self) -> dict[str, Levels]:
         """The levels of the columns that are categorical variables as they stand."""
-        sources = (
-            (source_column(node), self.levels.get(node.text)) for node in self.terms.variables
-        )
-        return {name: levels for name, levels in sources if name and name in self.kinds and levels}
+        sources = ((source_column(node), self.levels[node.text]) for node in self.factors)
+        return {name: levels for name, levels in sources if name and name in self.kinds}
 
     @cached_property
     def stated_levels(self) -> dict[str, Levels]:
         """The `levels` option that gives every factor the levels that it has here."""
-        factors = (node for node in self.terms.variables if node.text in self.levels)
-        return {source_column(node) or node.text: self.levels[node.text] for node in factors}
+        return {source_column(node) or node.text: self.levels[node.text] for node in self.factors}
 
     @cached_property
     def matrix_names(self) -> tuple[str, ...]:
@@ -112,11 +113,58 @@ class Design:
         return {name: self.specs[name] for name in self.inputs}
 
     @cached_property
-    def row_work(self) -> int:
-        """A bound on the work of making one row of a block."""
-        variables = (self.terms.response, *self.terms.variables)
-        steps = sum(1 for variable in variables for _ in walk(variable))
-        return 50 * (steps + sum(len(term.parts) * len(term.places) for term in self.layout))
+    def factors(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.terms.variables if node.text in self.levels)
+
+    @property
+    def places(self) -> slice:
+        """The places in a row of a block that have a coefficient."""
+        return slice(0 if self.terms.intercept else 1, self.width - 1)
+
+    def contrasts(self, weights: Floats | None = None) -> Floats:
+        """Rows of weights on the coefficients, laid out as a block. By default, one for each."""
+        if weights is None:
+            return np.eye(self.width)[self.places]
+        rows = np.zeros((len(weights), self.width))
+        rows[:, self.places] = weights
+        return rows
+
+    def is_reference(self, pieces: Sequence[str]) -> bool:
+        """Whether these parts of a name, as `arm[a]`, would be a column but for a reference."""
+        return any(
+            len(term.parts) == len(pieces)
+            and all(
+                piece.removeprefix(label(part.variable)) in _suffixes(part._replace(first_level=0))
+                and piece.startswith(label(part.variable))
+                for piece, part in zip(pieces, term.parts, strict=True)
+            )
+            for term in self.layout
+        )
+
+    def in_order(self, given: ByTerm, field: str) -> Floats:
+        """A request's numbers for the coefficients, in design order however they were written."""
+        names = self.names
+        if isinstance(given, float | int):
+            return np.full(len(names), float(given))
+        if isinstance(given, Mapping):
+            spellings = {"".join(name.split()): name for name in names}
+            known = set(names)
+            values = {
+                key if key in known else spellings.get("".join(key.split()), key): value
+                for key, value in given.items()
+            }
+            for key in values:
+                if key not in known:
+                    raise unknown_name("term", key, names)
+            if absent := [name for name in names if name not in values]:
+                raise Problem("missing_term", f"`{field}` gives no number for {listing(absent)}.")
+            given = [values[name] for name in names]
+        if len(given) != len(names):
+            detail = (
+                f"`{field}` has {counted(len(given), 'number')}, for {len(names)} design columns:"
+            )
+            raise Problem("lengths_differ", f"{detail} {listing(names)}.")
+        return np.array(given, float)
 
     @cached_property
     def size(self) -> int:
@@ -130,23 +178,15 @@ class Design:
         return label(variable) if is_plain and label(variable) in self.kinds else None
 
 
-def source_column(variable: Node) -> str | None:
-    """The column whose values are the variable's levels, if it is a column or factor(column)."""
-    node = unwrapped(variable)
-    if is_call(node, *FACTORS):
-        return source_column(node.children[0])
-    return node.name if isinstance(node, Name) else None
-
-
 @cached(lambda design: design.size)
 def assemble(
     terms: Terms,
     kinds: tuple[tuple[str, Kind], ...],
     levels: tuple[tuple[str, Levels], ...],
-    learned: tuple[tuple[str, Constants], ...],
+    learned: tuple[tuple[str, Learner], ...],
     ones: str | None,
 ) -> Design:
-    """Its mappings come as pairs, so that a design that is asked for again is found again."""
+    """The mappings come as pairs, because the cache needs arguments that it can hash."""
     coded = _coded_terms(terms, dict(kinds), dict(levels))
     sizes = [math.prod(len(_suffixes(part)) for part in parts) for parts in coded]
     enforce_limit("max_columns", min(sum(sizes) + terms.intercept, 1e18), "Design columns")
@@ -177,7 +217,6 @@ def _coded_terms(
     terms: Terms, kinds: Mapping[str, Kind], levels: Mapping[str, Levels]
 ) -> list[tuple[Part, ...]]:
     """R's rule: a factor gets contrasts if the rest of its term is empty or in an earlier term."""
-    claim(work=20_000 * len(terms.terms) + (100 * len(terms.terms) ** 2 if levels else 0))
     for name in kinds:
         _check_length(name, "A column's name")
     coded, earlier = [], [0]
@@ -209,8 +248,8 @@ def _factor_part(variable: Node, levels: Levels, contrasts: bool) -> Part:
 def _suffixes(part: Part) -> list[str]:
     if part.levels is not None:
         return [f"[{level}]" for level in part.levels[part.first_level :]]
-    degree = polynomial(part.variable)[0] if is_call(part.variable, "poly") else 1
-    return [f"[{power}]" for power in range(1, degree + 1)] if degree > 1 else [""]
+    width = transform_of(part.variable).width
+    return [f"[{column}]" for column in range(1, width + 1)] if width > 1 else [""]
 
 
 def _check_length(text: str, what: str) -> None:

@@ -5,27 +5,17 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..arrays import Floats, Integers, Mask
-from ..errors import Notice, Problem, quoted
+from ..arrays import Floats, Integers
+from ..errors import Notice, Problem, counted, listing
+from ..numerics.triangle import Weighting
 from ..parallel import block_rows, ordered_map, spans
-from ..tables.labels import as_categories
-from ..tables.table import Categories, Column, Locator, Numbers, Selection, Table
+from ..tables.table import Column, Locator, Selection
 
 T = TypeVar("T")
 
-_MOST_ROWS = 2.0**53
-
-
-class Roles(NamedTuple):
-    """The columns that say something about a row instead of being a predictor."""
-
-    weights: str | None = None
-    frequencies: str | None = None
-    cluster: str | None = None
-
 
 class ModelFrame(NamedTuple):
-    """Rows with no missing value."""
+    """The columns that a model uses, on rows with no missing value."""
 
     columns: dict[str, Column]
     positions: range | Integers
@@ -34,7 +24,14 @@ class ModelFrame(NamedTuple):
     from_file: bool
     precision: Floats | None = None
     frequencies: Floats | None = None
-    cluster: Categories | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.positions)
+
+    @property
+    def weighting(self) -> Weighting:
+        return Weighting(self.precision, self.frequencies)
 
     def place(self, row: int) -> str:
         return self.locate(int(self.positions[row]))
@@ -48,7 +45,6 @@ class ModelFrame(NamedTuple):
             self.from_file,
             None if self.precision is None else self.precision[rows],
             None if self.frequencies is None else self.frequencies[rows],
-            None if self.cluster is None else self.cluster.take(rows),
         )
 
 
@@ -57,6 +53,26 @@ class Omissions(NamedTuple):
     columns: tuple[str, ...] = ()
     """Those in which a value was missing."""
     notices: tuple[Notice, ...] = ()
+    n_weightless: int = 0
+    """Rows left out for a precision weight of zero."""
+
+    def warnings(self) -> list[Notice]:
+        notices = list(self.notices)
+        if self.n_dropped:
+            where = f" in {listing(self.columns)}" if self.columns else ""
+            message = f"Dropped {counted(self.n_dropped, 'row')} with a missing value{where}."
+            notices.append(Notice("rows_dropped", message))
+        if self.n_weightless:
+            message = f"Left out {counted(self.n_weightless, 'row')} of weight 0."
+            notices.append(Notice("zero_weights", message))
+        return notices
+
+    def no_rows(self) -> Problem:
+        """The refusal for when no row is left."""
+        if not self.n_dropped:
+            return Problem("no_rows", "There are no rows, or none with a weight above zero.")
+        detail = "Every row lacks a value in at least one of these columns:"
+        return Problem("no_rows", f"{detail} {listing(self.columns)}.")
 
 
 class Rows(Protocol):
@@ -81,7 +97,7 @@ class HeldRows(NamedTuple):
 
     def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterable[T]:
         frame = self.frame
-        count, size = len(frame.positions), block_rows(width)
+        count, size = frame.n, block_rows(width)
         if count <= size:
             return (step(frame),) if count else ()
         return ordered_map(lambda rows: step(frame.take(rows)), spans(count, size))
@@ -93,73 +109,3 @@ class HeldRows(NamedTuple):
         full = np.full((*values.shape[:-1], self.n_input), np.nan)
         full[..., self.frame.positions] = values
         return full
-
-
-def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
-    """Leaves out rows of zero weight, and drops (or refuses) the rest that lack a value."""
-    columns = table.columns
-    frame = ModelFrame(columns, range(table.n), table.locate, table.from_file)
-    ignored = None
-    if any(roles):
-        frame = frame._replace(
-            precision=checked_weights(table, roles.weights),
-            frequencies=_checked_counts(table, roles.frequencies),
-            cluster=None if roles.cluster is None else as_categories(columns[roles.cluster]),
-        )
-        zeros = [
-            values == 0 for values in (frame.precision, frame.frequencies) if values is not None
-        ]
-        ignored = np.any(zeros, axis=0) if any(zero.any() for zero in zeros) else None
-    incomplete = [name for name, column in columns.items() if not column.complete]
-    if not incomplete and ignored is None:
-        return HeldRows(frame, table.n, Omissions(0, (), table.notices))
-    counted = np.ones(table.n, bool) if ignored is None else ~ignored
-    dropped, lacking = np.zeros(table.n, bool), []
-    for name in incomplete:
-        if (missing := columns[name].missing() & counted).any():
-            if not drop:
-                raise _missing_value(table, name, missing)
-            dropped |= missing
-            lacking.append(name)
-    n_dropped = int(dropped.sum())
-    if frame.frequencies is not None:
-        n_dropped = int(np.nan_to_num(frame.frequencies[dropped], nan=1).sum())
-    omissions = Omissions(n_dropped, tuple(lacking), table.notices)
-    return HeldRows(frame.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
-
-
-def checked_weights(table: Table, name: str | None) -> Floats | None:
-    return (
-        None
-        if name is None
-        else _checked(table, name, "A weight is zero or more", lambda values: values < 0)
-    )
-
-
-def _checked_counts(table: Table, name: str | None) -> Floats | None:
-    if name is None:
-        return None
-    counts = _checked(
-        table, name, "A frequency is a whole count", lambda values: (values < 0) | (values % 1 > 0)
-    )
-    if np.nansum(counts) >= _MOST_ROWS:
-        raise Problem("bad_weight", "The frequencies add up to more than 2^53 rows.")
-    return counts
-
-
-def _checked(table: Table, name: str, rule: str, is_wrong: Callable[[Floats], Mask]) -> Floats:
-    column = table.columns[name]
-    if not isinstance(column, Numbers):
-        raise Problem("bad_weight", f"{rule}, but the column {quoted(name)} is text.")
-    if (wrong := is_wrong(column.values)).any():
-        row = int(wrong.argmax())
-        raise Problem(
-            "bad_weight",
-            f"{rule}, but {quoted(name)} is {column.values[row]:g} on {table.locate(row)}.",
-        )
-    return column.values
-
-
-def _missing_value(table: Table, name: str, missing: Mask) -> Problem:
-    detail = f"Column {quoted(name)} has no value on {table.locate(int(missing.argmax()))}."
-    return Problem("missing_value", f"{detail} Fill it in, or set `missing` to drop.")

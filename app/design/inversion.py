@@ -1,25 +1,13 @@
 """Takes simulated values of a transformed response, such as log(y), back to its column."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..arrays import Floats
 from ..errors import Problem, quoted
-from ..formula.syntax import Call, Chain, Name, Node, Signed
-from ..formula.variables import is_comparison, names_in, unwrapped
-from . import polynomials
-from .evaluation import Learned, numeric
+from ..formula.syntax import Chain, Name, Node, Signed, is_comparison, names_in, unwrapped
 from .frame import ModelFrame
-
-_INVERSES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda values: 10.0**values,
-    "log1p": np.expm1,
-    "exp": np.log,
-    "sqrt": lambda values: np.where(values < 0, np.nan, values**2),
-}
+from .transforms import Learned, transform_of
+from .variables import numeric
 
 
 def invert(
@@ -36,12 +24,8 @@ def invert(
                 values = -values if node.sign == "-" else values
             case Chain() if not is_comparison(node):
                 values = _undo_chain(node, inner, values, frame, learned)
-            case Call(function=function) if function in _INVERSES:
-                values = _INVERSES[function](values)
-            case Call(function="center" | "scale") if node.text in learned:
-                known = learned[node.text]
-                size = polynomials.deviation(known) if node.function == "scale" else 1
-                values = values * size + known[3] + known[1]
+            case _ if (undone := transform_of(node, learned).invert(values)) is not None:
+                values = undone
             case _:
                 raise _no_inverse(response)
         node = unwrapped(inner)

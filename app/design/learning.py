@@ -1,24 +1,24 @@
 """Learns a design from the rows to be fitted: the transforms' constants and the levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..budget import claim
-from ..errors import Notice, Problem, enforce_limit, listing, quoted
+from ..arrays import Floats
+from ..errors import Notice, Problem, quoted
 from ..formula.syntax import Call, Node, label
 from ..formula.terms import Terms
-from ..formula.variables import is_call, polynomial
+from ..limits import enforce_limit
 from ..tables.labels import case_twins, sorted_levels
 from ..tables.table import Kind
-from . import polynomials
-from .design import Design, Levels, assemble, source_column
-from .evaluation import Learned, categories, is_categorical, numeric
+from .design import Design, Levels, assemble
 from .frame import ModelFrame, Rows
-from .polynomials import Constants
+from .transforms import Argument, Learned, Learner, learners
+from .variables import categories, is_categorical, numeric, source_column
 
-_SURVEY_WIDTH = 4
+_SURVEY_WIDTH = 8
 
 
 def learn(
@@ -28,9 +28,13 @@ def learn(
     rows: Rows,
     ones: str | None = None,
 ) -> tuple[Design, list[Notice]]:
-    learned: dict[str, Constants] = {}
-    for call in terms.learning_calls:
-        learned[call.text] = _constants(call, rows, learned)
+    """`kinds` may hold more columns than the terms use. `given` is the `levels` option."""
+    kinds = {name: kinds[name] for name in terms.column_names if name in kinds}
+    learned: dict[str, Learner] = {}
+    if not terms.is_plain or terms.response.children:
+        for call, transform in learners(terms.response, *terms.variables).items():
+            argument = Argument(call, partial(_over_argument, call, learned, rows))
+            learned[call.text] = transform.learn(argument)
     levels: dict[str, Levels] = {}
     notices: list[Notice] = []
     if not terms.is_plain or "category" in kinds.values():
@@ -42,40 +46,19 @@ def learn(
     return assemble(terms, *pairs, ones), notices
 
 
-def constants_needed(call: Call) -> int:
-    degree = polynomial(call)[0] if is_call(call, "poly") else 1
-    return polynomials.constants_needed(call.function, degree)
+def _over_argument(
+    call: Call, learned: Learned, rows: Rows, step: Callable[[Floats, Floats], Any]
+) -> Iterator[Any]:
+    def on_frame(frame: ModelFrame) -> Any:
+        frequencies = np.ones(frame.n) if frame.frequencies is None else frame.frequencies
+        return step(numeric(call.children[0], frame, learned), frequencies)
 
-
-def no_rows(rows: Rows) -> Problem:
-    omissions = rows.omissions
-    if not omissions.n_dropped:
-        return Problem("no_rows", "There are no rows, or none with a weight above zero.")
-    detail = (
-        f"Every row lacks a value in at least one of these columns: {listing(omissions.columns)}."
-    )
-    return Problem("no_rows", detail)
-
-
-def _constants(call: Call, rows: Rows, learned: Learned) -> Constants:
-    known: Constants = ()
-    while len(known) < constants_needed(call):
-        parts = list(rows.map(partial(_sums, call, learned, known), _SURVEY_WIDTH + len(known)))
-        if not parts:
-            raise no_rows(rows)
-        known = polynomials.extended(known, np.sum(parts, axis=0))
-        if polynomials.has_collapsed(known):
-            detail = f"{quoted(call.text)} needs more than the {len(known) // 2 - 2} distinct"
-            raise Problem("too_few_values", f"{detail} value(s) that these rows have.")
-        if not np.isfinite(known).all():
-            raise Problem("out_of_range", f"The values in {quoted(call.text)} are too large.")
-    return known
-
-
-def _sums(call: Call, learned: Learned, known: Constants, frame: ModelFrame) -> Sequence[float]:
-    claim(work=50 * len(frame.positions) * (len(known) + len(call.text)))
-    values = numeric(call.children[0], frame, learned)
-    return list(polynomials.next_sums(values, frame.frequencies, known))
+    is_empty = True
+    for result in rows.map(on_frame, _SURVEY_WIDTH):
+        is_empty = False
+        yield result
+    if is_empty:
+        raise rows.omissions.no_rows()
 
 
 def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice]) -> Levels:
@@ -87,7 +70,7 @@ def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice])
             "max_columns", len(found), f"Levels of {name}, each a design column, at least"
         )
     if not found:
-        raise no_rows(rows)
+        raise rows.omissions.no_rows()
     levels = sorted_levels(found, from_file)
     if twins := case_twins(levels):
         detail = f"{name} has the levels {quoted(twins[0])} and {quoted(twins[1])}."
@@ -99,7 +82,6 @@ def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice])
 
 
 def _labels(variable: Node, learned: Learned, frame: ModelFrame) -> tuple[list[str], bool]:
-    claim(work=50 * len(frame.positions) * len(variable.text))
     column = categories(variable, frame, learned)
     present = np.bincount(column.codes).nonzero()[0]
     return [column.labels[code] for code in present.tolist()], frame.from_file

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..arrays import Floats, Mask
 from ..cache import cached
-from ..errors import Problem, counted, enforce_limit, listing, quoted
+from ..errors import Problem, counted, listing, quoted
 from ..formula.terms import Terms, plain_terms
+from ..limits import enforce_limit
 from .design import Design
 
 

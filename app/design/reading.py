@@ -1,76 +1,146 @@
-"""Decides which columns a formula needs from a source, and as what kinds."""
+"""From a specification and a source to the rows and design that a model is fitted to."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import unknown_name
+from ..errors import Notice, Problem, quoted, unknown_name
+from ..formula.syntax import names_in
 from ..formula.terms import Formula, Terms, expand
-from ..formula.variables import FACTORS, PI, is_call, names_in, unwrapped
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
-from .design import Design, Levels, source_column
-from .frame import Roles
+from .design import Design, Levels
+from .frame import Rows
+from .learning import learn
+from .matrix import MatrixDesign
+from .roles import RoleOptions, Roles, complete_rows
+from .variables import PI, compared_with_text, is_factor_call, source_column
 
-_ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
+_ANY, _NUMERIC = ColumnSpec(), ColumnSpec("numeric")
 
 
-class Reading(NamedTuple):
+class Specification(NamedTuple):
+    """What to make of a table. The API and the command line both build one."""
+
+    formula: Formula | MatrixDesign | Design
+    """Written out, implied by a matrix, or frozen in an earlier model."""
+    roles: RoleOptions = RoleOptions()
+    levels: Mapping[str, Levels] = {}
+    drop_missing: bool = True
+
+
+class ReadingPlan(NamedTuple):
+    """What is known once a table's names are, before any cell is read."""
+
     sheet: Sheet
     terms: Sequence[Terms]
+    """Of each formula."""
+    roles: Roles
     specs: dict[str, ColumnSpec]
 
 
+class ModelData(NamedTuple):
+    """Rows that are ready to fit, and their design."""
+
+    design: Design
+    rows: Rows
+    roles: Roles
+    specification: Specification
+    kinds: Mapping[str, Kind]
+    """Of every column that was read."""
+    notices: list[Notice]
+
+
+def prepare(source: Source, specification: Specification) -> ModelData:
+    """Reads the whole table into memory."""
+    plan = plan_reading(source, specification)
+    table = plan.sheet.read(plan.specs)
+    rows = complete_rows(table, plan.roles, specification.drop_missing)
+    return model_data(specification, plan, kinds_of(table), rows)
+
+
+def model_data(
+    specification: Specification, plan: ReadingPlan, kinds: Mapping[str, Kind], rows: Rows
+) -> ModelData:
+    formula = specification.formula
+    if isinstance(formula, Design):
+        return ModelData(formula, rows, plan.roles, specification, kinds, [])
+    ones = formula.ones if isinstance(formula, MatrixDesign) else None
+    design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
+    return ModelData(design, rows, plan.roles, specification, kinds, notices)
+
+
+def kinds_of(table: Table) -> dict[str, Kind]:
+    return {name: column.kind for name, column in table.columns.items()}
+
+
 def plan_reading(
+    source: Source, specification: Specification, with_response: bool = True
+) -> ReadingPlan:
+    """Without the response, as for simulation, the table need not hold its column."""
+    formula, options, levels, _ = specification
+    if isinstance(formula, Formula):
+        return plan_formulas(source, [formula], options, levels, with_response)
+    if isinstance(formula, Design):
+        specs = formula.specs if with_response else formula.input_specs
+        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs)
+    else:
+        names = formula.names + formula.terms.response_names if with_response else formula.names
+        specs = dict.fromkeys(names, _NUMERIC)
+        sheet, roles = open_sheet(source, options, ())
+    return ReadingPlan(sheet, [formula.terms], roles, with_roles(specs, roles, sheet))
+
+
+def plan_formulas(
     source: Source,
     formulas: Sequence[Formula],
-    roles: Roles,
+    options: RoleOptions,
     levels: Mapping[str, Levels],
     with_response: bool = True,
-) -> Reading:
-    """Without the response, as for simulation, the table need not hold its column."""
-    special = [name for name in roles if name is not None]
-    mentioned = [name for formula in formulas for name in formula.mentioned]
+) -> ReadingPlan:
+    mentioned = [name for formula in formulas for name in formula.column_names]
     drawn = () if with_response else formulas[0].response_names[:1]
     constants = () if formulas[0].response.text == PI else (PI,)
-    needed = [name for name in mentioned if name not in constants and name not in drawn] + special
-    sheet = source.open(needed, [PI, *drawn, *levels])
-    expanded = [expand(formula, _dot(formula, sheet, special)) for formula in formulas]
+    needed = [name for name in mentioned if name not in constants and name not in drawn]
+    sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
+    expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
     specs: dict[str, ColumnSpec] = {}
     for terms in expanded:
         specs |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
     if PI in specs and PI not in sheet.names:
         del specs[PI]
     if levels or not all(terms.is_plain for terms in expanded):
-        _check_levels(levels, sheet, expanded)
-        labelled = specs.keys() - _used_as_values(expanded, levels)
-        specs |= {
-            name: ColumnSpec("category" if name in labelled else None, levels.get(name, ()))
+        values = _used_as_values(expanded, levels)
+        _check_levels(levels, sheet, expanded, values)
+        specs = {
+            name: ColumnSpec(None if name in values else "category", levels.get(name, ()))
             for name in specs
         }
-    return Reading(sheet, expanded, with_roles(specs, roles))
+    return ReadingPlan(sheet, expanded, roles, with_roles(specs, roles, sheet))
 
 
-def replay_reading(source: Source, design: Design, roles: Roles, with_response: bool) -> Reading:
-    """For more rows of a design that is already frozen."""
-    specs = with_roles(design.specs if with_response else design.input_specs, roles)
-    return Reading(source.open(list(specs), design.response_inputs), [design.terms], specs)
+def open_sheet(
+    source: Source, options: RoleOptions, needed: Sequence[str], optional: Sequence[str] = ()
+) -> tuple[Sheet, Roles]:
+    certain, possible = options.column_names()
+    sheet = source.open([*needed, *certain], [*optional, *possible])
+    return sheet, options.resolved(sheet.names)
 
 
-def with_roles(specs: dict[str, ColumnSpec], roles: Roles) -> dict[str, ColumnSpec]:
+def with_roles(specs: dict[str, ColumnSpec], roles: Roles, sheet: Sheet) -> dict[str, ColumnSpec]:
     if not any(roles):
         return specs
-    wanted = zip(roles, (_NUMERIC, _NUMERIC, _LABELS), strict=True)
-    return specs | {name: spec for name, spec in wanted if name is not None and name not in specs}
+    absent = {PI}.difference(sheet.names)
+    return specs | {
+        name: spec for name, spec in roles.specs.items() if name not in specs and name not in absent
+    }
 
 
-def kinds_of(terms: Terms, table: Table) -> dict[str, Kind]:
-    columns = table.columns
-    return {name: columns[name].kind for name in terms.column_names if name in columns}
-
-
-def _dot(formula: Formula, sheet: Sheet, special: Sequence[str]) -> tuple[str, ...]:
+def _dot(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...]:
+    """The columns that the dot stands for. One inside an expression of weights stays in."""
     if not formula.has_dot:
         return ()
-    left_out = {*formula.response_names, *special}
+    if roles.weights is not None and roles.weights.children:
+        roles = roles._replace(weights=None)
+    left_out = {*formula.response_names, *roles.specs}
     return tuple(name for name in sheet.names if name not in left_out)
 
 
@@ -81,13 +151,21 @@ def _used_as_values(expanded: Iterable[Terms], levels: Mapping[str, Levels]) -> 
         names.update(terms.response_names)
         for variable in terms.variables:
             name = source_column(variable)
-            if name is None or not (name in levels or is_call(unwrapped(variable), *FACTORS)):
+            if name is None or not (name in levels or is_factor_call(variable)):
                 names.update(names_in(variable))
     return names
 
 
-def _check_levels(levels: Mapping[str, Levels], sheet: Sheet, expanded: Iterable[Terms]) -> None:
-    known = {*sheet.names, *(variable.text for terms in expanded for variable in terms.variables)}
+def _check_levels(
+    levels: Mapping[str, Levels], sheet: Sheet, expanded: Iterable[Terms], values: set[str]
+) -> None:
+    variables = [variable for terms in expanded for variable in terms.variables]
+    known = {*sheet.names, *(variable.text for variable in variables)}
+    factors = {source_column(variable) for variable in variables if is_factor_call(variable)}
+    compared = {name for variable in variables for name in compared_with_text(variable)}
     for name in levels:
         if name not in known:
             raise unknown_name("column", name, sheet.names)
+        if name in values - factors - compared:
+            detail = f"`levels` lists {quoted(name)}, but the formula uses it as a number."
+            raise Problem("bad_option", f"{detail} Write factor() around it, or leave it out.")

@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Floats
-from ..formula.syntax import Call, Chain, Node, Number, Signed
-from ..formula.variables import is_comparison, unwrapped
+from ..formula.syntax import Call, Chain, Node, Number, Signed, is_comparison, unwrapped
 from .blocks import design_block
 from .design import Design
-from .evaluation import OPERATORS, Learned, function_of, numeric
 from .frame import ModelFrame
+from .transforms import Learned, transform_of
+from .variables import OPERATORS, numeric
 
 Traced = tuple[Floats, Floats]
 """Values, and a bound on the error of each."""
@@ -23,7 +23,7 @@ Traced = tuple[Floats, Floats]
 def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floats:
     """A block of errors, if each value that is not whole is off by `rounding` of its size."""
     tracer = _Tracer(frame, design.learned, rounding)
-    traced = {call.text: tracer.trace(call) for call in design.transforms}
+    traced = {call.text: tracer.trace(call) for call in design.computed}
     exact, nudged = (
         design_block(
             design,
@@ -52,8 +52,8 @@ class _Tracer:
                 return -values if sign == "-" else values, error
             case Call():
                 values, error = self.trace(node.children[0])
-                column = np.broadcast_to(values, len(self._frame.positions))
-                return self._through(function_of(node, self._learned), (column, error))
+                column = np.broadcast_to(values, self._frame.n)
+                return self._through(transform_of(node, self._learned).apply, (column, error))
             case Chain() if not is_comparison(node):
                 traced = self.trace(node.children[0])
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
@@ -77,4 +77,4 @@ class _Tracer:
 
 
 def _rows(values: Floats, frame: ModelFrame) -> Floats:
-    return np.atleast_2d(values) * np.ones(len(frame.positions))
+    return np.atleast_2d(values) * np.ones(frame.n)

@@ -3,11 +3,10 @@
 from functools import reduce
 from operator import or_
 
-from ..budget import claim
-from ..errors import Problem, enforce_limit, quoted
+from ..errors import Problem, quoted
+from ..limits import enforce_limit
 from . import syntax
-from .syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed
-from .variables import is_comparison
+from .syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed, is_comparison
 
 MAX_INTERACTION = 20
 _MAX_PRODUCTS = 2_000_000
@@ -94,7 +93,6 @@ class Expansion:
         return self._bits[node.text]
 
     def _spend(self, products: int) -> None:
-        claim(work=500 * products)
         self._products += products
         if self._products > _MAX_PRODUCTS:
             raise Problem("over_limit", "The formula crosses its terms too often to expand.")

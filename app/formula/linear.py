@@ -1,17 +1,15 @@
 """Hypotheses and questions: linear equations and inequalities over the coefficients' names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
-from ..budget import claim
-from ..errors import Problem, unknown_name
+from ..errors import unknown_name
 from .parser import parse
-from .syntax import Chain, Group, Indexed, Misplaced, Node, Number, Signed, label
-from .variables import is_comparison
+from .syntax import Chain, Group, Indexed, Misplaced, Node, Number, Signed, is_comparison, label
 
 
 class Interval(NamedTuple):
@@ -25,8 +23,8 @@ class Interval(NamedTuple):
 class LinearReader:
     """Reads each side as a vector: a weight for each coefficient, and then a constant."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], is_reference: Callable[[list[str]], bool]) -> None:
+        self._names, self._is_reference = names, is_reference
         self._exact = {name: index for index, name in enumerate(names)}
         self._unspaced: dict[str, int | None] = {}
         for index, name in enumerate(map(_unspaced, names)):
@@ -70,7 +68,6 @@ class LinearReader:
         return vector[:-1], 0.0 - float(vector[-1])
 
     def _vector(self, node: Node) -> Floats:
-        claim(work=10 * len(self._names))
         vector = np.zeros(len(self._names) + 1)
         match node:
             case Number():
@@ -87,13 +84,8 @@ class LinearReader:
                 vector = self._vector(node.children[0])
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     vector = _combine(operator, vector, self._vector(child), child.position)
-            case Indexed() if any(
-                name.startswith(f"{label(node.children[0])}[") for name in self._names
-            ):
-                detail = unknown_name("term", label(node), self._names).detail
-                raise Problem(
-                    "unknown_term", f"{detail} A reference level has no term: its effect is 0."
-                )
+            case _ if self._is_reference(_pieces(node)):
+                pass  # the effect of a reference level is 0
             case _:
                 raise unknown_name("term", label(node), self._names)
         return vector
@@ -116,6 +108,17 @@ def _combine(operator: str, left: Floats, right: Floats, position: int) -> Float
     if operator == "^" and left_is_number and right_is_number:
         return np.append(left[:-1], left[-1] ** right[-1])
     raise Misplaced(position, "this is not linear. A coefficient may only be scaled by a number.")
+
+
+def _pieces(node: Node) -> list[str]:
+    """The names that an interaction joins."""
+    return [_name(part) for part in (node.children if isinstance(node, Chain) else [node])]
+
+
+def _name(node: Node) -> str:
+    if not isinstance(node, Indexed):
+        return label(node)
+    return label(node.children[0]) + node.text.removeprefix(node.children[0].text)
 
 
 def _unspaced(name: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-from ..budget import claim
-from ..errors import enforce_limit, quoted
+from ..errors import quoted
+from ..limits import enforce_limit
 from . import syntax
 from .syntax import Chain, Misplaced, Node
 
@@ -52,7 +52,6 @@ _BACKTICK_HINT = "Put a name that holds spaces or symbols in backticks, as `body
 def parse(text: str) -> Node:
     """Raises `Misplaced` for text that is not in the grammar."""
     enforce_limit("max_formula_length", len(text), "Characters in a formula or hypothesis")
-    claim(work=20_000 * len(text))
     try:
         tree, _ = _parser().parse(text)  # type: ignore[misc]
     except UnexpectedCharacters as error:

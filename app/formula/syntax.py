@@ -85,6 +85,28 @@ def ungrouped(node: Node) -> Node:
     return node
 
 
+def is_call(node: Node, *functions: str) -> bool:
+    return isinstance(node, Call) and node.function in functions
+
+
+def is_comparison(node: Node) -> bool:
+    return isinstance(node, Chain) and node.operators[0][0] in "<>=!"
+
+
+def unwrapped(node: Node) -> Node:
+    """The node inside any parentheses and I(), which change nothing in arithmetic."""
+    node = ungrouped(node)
+    return unwrapped(node.children[0]) if is_call(node, "I") else node
+
+
+def names_in(node: Node) -> list[str]:
+    """The columns that a node uses. A function's later arguments are options, not columns."""
+    if isinstance(node, Name):
+        return [node.name]
+    operands = node.children[:1] if isinstance(node, Call) else node.children
+    return [name for child in operands for name in names_in(child)]
+
+
 def walk(node: Node) -> Iterator[Node]:
     """Every node, children before their parent."""
     for child in node.children:

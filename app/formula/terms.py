@@ -10,17 +10,12 @@ from ..errors import Problem, quoted
 from . import syntax
 from .expansion import Expansion, members
 from .parser import parse
-from .syntax import Call, Chain, Dot, Misplaced, Name, Node
-from .variables import (
-    PI,
-    check_variable,
-    is_call,
-    learns,
-    names_in,
-    polynomial,
-)
+from .syntax import Call, Chain, Dot, Misplaced, Name, Node, names_in
 
 _NODE_BYTES = 600
+
+Combination = tuple[str, ...]
+"""Columns whose values together name a group, as in sector:year."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +25,23 @@ class Formula:
     text: str
     response: Node
     predictors: Node
-    response_names: tuple[str, ...]
-    mentioned: tuple[str, ...]
+    variables: tuple[Node, ...]
+    """Every column and function call on the right side."""
     has_dot: bool
+
+    @cached_property
+    def response_names(self) -> tuple[str, ...]:
+        return _distinct(names_in(self.response))
+
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        nodes = (self.response, *self.variables)
+        return _distinct(name for node in nodes for name in names_in(node))
+
+    @property
+    def size(self) -> int:
+        """A bound on the bytes that this holds."""
+        return _weigh_text(self.text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +77,6 @@ class Terms:
         return all(isinstance(variable, Name) for variable in self.variables)
 
     @cached_property
-    def learning_calls(self) -> tuple[Call, ...]:
-        """The calls that learn constants from the data, inner ones first."""
-        nodes = (node for root in (self.response, *self.variables) for node in syntax.walk(root))
-        return tuple({node.text: node for node in nodes if learns(node)}.values())
-
-    @cached_property
     def labels(self) -> tuple[str, ...]:
         names = [syntax.label(variable) for variable in self.variables]
         return tuple(":".join(names[index] for index in term) for term in self.terms)
@@ -84,32 +87,15 @@ class Terms:
         return _weigh_text(self.text) + 200 * sum(map(len, self.terms))
 
 
-@cached(lambda formula: _weigh_text(formula.text))
-def read_formula(text: str) -> Formula:
-    try:
-        tree = parse(text)
-        if not (isinstance(tree, Chain) and tree.operators == ("~",)):
-            raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
-        response, predictors = syntax.ungrouped(tree.children[0]), tree.children[1]
-        check_response(response)
-        nodes = list(_leaves(predictors))
-        for node in nodes:
-            if not isinstance(node, Dot):
-                check_variable(node)
-    except Misplaced as fault:
-        raise fault.within(text, "formula") from None
-    mentioned = _distinct(name for node in (response, *nodes) for name in names_in(node))
-    has_dot = any(isinstance(node, Dot) for node in nodes)
-    response_names = _distinct(names_in(response))
-    return Formula(text, response, predictors, response_names, mentioned, has_dot)
-
-
-def check_response(response: Node) -> None:
-    check_variable(response)
-    if is_call(response, "poly") and polynomial(response)[0] > 1:
-        raise Misplaced(response.position, "the response is one column.")
-    if set(names_in(response)) <= {PI} and not isinstance(response, Name):
-        raise Misplaced(response.position, "the response must use a column.")
+def split_formula(text: str) -> Formula:
+    """Raises `Misplaced` for text that is not a formula."""
+    tree = parse(text)
+    if not (isinstance(tree, Chain) and tree.operators == ("~",)):
+        raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
+    response, predictors = syntax.ungrouped(tree.children[0]), tree.children[1]
+    leaves = list(_leaves(predictors))
+    variables = tuple(node for node in leaves if not isinstance(node, Dot))
+    return Formula(text, response, predictors, variables, has_dot=len(variables) < len(leaves))
 
 
 @cached(lambda terms: terms.size)
@@ -142,6 +128,19 @@ def plain_terms(response: str, names: tuple[str, ...], intercept: bool) -> Terms
     left, variables = syntax.column(response), tuple(map(syntax.column, names))
     terms = tuple((index,) for index in range(len(names)))
     return Terms(_spelt_out(left, variables, terms, intercept), left, variables, terms, intercept)
+
+
+def combinations(node: Node) -> tuple[Combination, ...]:
+    """The groupings that `a + b:c` or `a/b` names, in order. Raises `Misplaced` for other text."""
+    for leaf in syntax.walk(node):
+        is_operator = isinstance(leaf, Chain) and set(leaf.operators) <= {"+", ":", "/"}
+        if not (is_operator or isinstance(leaf, Name | syntax.Group)):
+            raise Misplaced(leaf.position, "name columns here, as firm + year or sector:year.")
+    expansion = Expansion(())
+    return tuple(
+        tuple(syntax.label(expansion.variables[index]) for index in members(term))
+        for term in expansion.terms(node)
+    )
 
 
 def _leaves(node: Node) -> Iterable[Node]:

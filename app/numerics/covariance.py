@@ -11,14 +11,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..budget import claim
+from .clusters import ClusterDf, ClusterRows, bias_reduced
+from .rank import LEVERAGE_ONE
 from .solution import Solution
+from .stack import present_levels
 from .triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
 
-Estimator = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+CovarianceType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
 
 # Whitened coordinates are good to about 13 digits. These leave a margin above that.
-LEVERAGE_ONE = 1 - 1e-11
 _LEAST_ERROR = 1e-11
 _LEAST_RELIANCE = 1e-8
 
@@ -26,12 +27,16 @@ _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 
 
 class Covariance(NamedTuple):
-    estimator: Estimator
+    kind: CovarianceType
     df: int
+    """Of every t and F, unless `cluster_df` gives each its own."""
     factor: Floats | None = None
     """S, where S'S is the covariance. None stands for sigma times the identity."""
     unknown: Floats | None = None
     """Unit rows along which the variance cannot be estimated: those of leverage 1."""
+    excess: Floats | None = None
+    """For two-way clusters, a factor of what S'S counts twice. It is subtracted."""
+    cluster_df: ClusterDf | None = None
 
 
 class Scores(NamedTuple):
@@ -40,7 +45,6 @@ class Scores(NamedTuple):
 
 
 class ClusterSums(NamedTuple):
-    labels: Sequence[str]
     codes: Integers
     sums: Floats
 
@@ -51,9 +55,10 @@ def standard_errors(solution: Solution, covariance: Covariance, whitened: Floats
     if covariance.factor is None:
         return length * solution.sigma
     errors = lengths(whitened @ covariance.factor.T, 1)
-    errors[
-        (errors < rounding_floor(solution) * length) | rests_on_unknown(covariance, whitened)
-    ] = np.nan
+    if covariance.excess is not None:
+        errors *= np.sqrt(1 - (lengths(whitened @ covariance.excess.T, 1) / errors) ** 2)
+    is_rounding = errors < rounding_floor(solution) * length
+    errors[is_rounding | rests_on_unknown(covariance, whitened)] = np.nan
     return errors
 
 
@@ -70,12 +75,14 @@ def rounding_floor(solution: Solution) -> float:
     return max(solution.residual_noise / math.sqrt(solution.n), _LEAST_ERROR * solution.sigma)
 
 
-def covariance_matrix(solution: Solution, covariance: Covariance) -> Floats:
-    loadings = solution.loadings[solution.design, :-1]
-    factor = covariance.factor
-    root = loadings * solution.sigma if factor is None else loadings @ factor.T
-    root[np.isnan(standard_errors(solution, covariance, loadings)) | ~loadings.any(axis=1)] = np.nan
-    return root @ root.T
+def covariance_matrix(solution: Solution, covariance: Covariance, whitened: Floats) -> Floats:
+    """Of the combinations of coefficients with these coordinates."""
+    factor, excess = covariance.factor, covariance.excess
+    root = whitened * solution.sigma if factor is None else whitened @ factor.T
+    if excess is None:
+        return np.asarray(root @ root.T)
+    twice = whitened @ excess.T
+    return np.asarray(root @ root.T - twice @ twice.T)
 
 
 def row_scores(whitened: Floats, weighting: Weighting) -> Floats:
@@ -84,21 +91,19 @@ def row_scores(whitened: Floats, weighting: Weighting) -> Floats:
     return whitened[:, :-1] * (whitened[:, -1] if mass is None else whitened[:, -1] * mass)[:, None]
 
 
-def heteroskedastic_scores(estimator: Estimator, whitened: Floats, weighting: Weighting) -> Scores:
+def heteroskedastic_scores(kind: CovarianceType, whitened: Floats, weighting: Weighting) -> Scores:
     whitened = weighting.whitened(whitened)
     rows, residuals = whitened[:, :-1], whitened[:, -1]
-    unknown = rows[:0]
-    if power := _LEVERAGE_POWERS.get(estimator):
-        leverage = np.einsum("ij,ij->i", rows, rows)
-        alone = leverage > LEVERAGE_ONE
-        unknown = rows[alone]
+    leverage = np.einsum("ij,ij->i", rows, rows)
+    alone = leverage > LEVERAGE_ONE
+    if power := _LEVERAGE_POWERS.get(kind):
         residuals = np.where(alone, 0, residuals / (1 - leverage) ** power)
     scores = scaled_rows(rows * residuals[:, None], weighting.frequencies)
-    return Scores(upper_factor(scores), unknown)
+    return Scores(upper_factor(scores), rows[alone])
 
 
 def heteroskedastic(
-    solution: Solution, estimator: Estimator, parts: Iterable[Scores]
+    solution: Solution, kind: CovarianceType, parts: Iterable[Scores]
 ) -> Covariance:
     """White's estimator, and MacKinnon and White's corrections to it."""
     factor, unknown = None, []
@@ -106,37 +111,39 @@ def heteroskedastic(
         factor = joint_factor(factor, part.factor)
         unknown += list(part.unknown)
     assert factor is not None
-    if estimator == "HC1":
+    if kind == "HC1":
         factor *= math.sqrt(solution.n / solution.residual_df)
-    return Covariance(
-        estimator, solution.residual_df, factor, np.array(unknown) if unknown else None
-    )
+    return Covariance(kind, solution.residual_df, factor, np.array(unknown) if unknown else None)
 
 
-def cluster_sums(scores: Floats, labels: Sequence[str], codes: Integers) -> ClusterSums:
-    present, places = np.unique(codes, return_inverse=True)
-    sums = np.array([np.bincount(places, column, len(present)) for column in scores.T], float)
-    return ClusterSums(labels, present, sums.T)
+def cluster_sums(scores: Floats, codes: Integers) -> ClusterSums:
+    present, places = present_levels(codes)
+    return ClusterSums(present, np.array([np.bincount(places, column) for column in scores.T]))
 
 
-def clustered(solution: Solution, parts: Iterable[ClusterSums]) -> Covariance:
-    """Liang and Zeger's estimator, with the small-sample factor that Stata and vcovCL use."""
-    slots: dict[str, int] = {}
-    labels, places = None, np.empty(0, np.intp)
-    sums, seen = np.zeros((0, solution.rank)), np.zeros(0, bool)
+def clustered(
+    solution: Solution, sizes: Sequence[int], parts: Iterable[Sequence[ClusterSums]]
+) -> Covariance:
+    """CR1: Liang and Zeger's estimator, with the small-sample factor of Stata and vcovCL.
+
+    There is one way to cluster, or else two and their combination (Cameron, Gelbach and Miller).
+    """
+    totals = [np.zeros((solution.rank, size)) for size in sizes]
     for part in parts:
-        if part.labels is not labels:  # the blocks of one table share their labels
-            labels = part.labels
-            places = np.array([slots.setdefault(label, len(slots)) for label in labels], np.intp)
-        if (extra := len(slots) - len(sums)) > 0:
-            extra = max(extra, len(sums) // 2)
-            claim(memory=24 * extra * solution.rank)
-            sums, seen = np.pad(sums, ((0, extra), (0, 0))), np.pad(seen, (0, extra))
-        sums[places[part.codes]] += part.sums
-        seen[places[part.codes]] = True
-    count = int(seen.sum())
-    scale = count / max(count - 1, 1) * (solution.n - 1) / max(solution.residual_df, 1)
-    return Covariance("cluster", count - 1, upper_factor(sums[seen]) * math.sqrt(scale))
+        for total, (codes, sums) in zip(totals, part, strict=True):
+            total[:, codes] += sums
+    count = min(sizes)
+    scale = math.sqrt(count / (count - 1) * (solution.n - 1) / solution.residual_df)
+    factor = upper_factor(np.hstack(totals[:2]).T) * scale
+    excess = upper_factor(totals[2].T) * scale if len(totals) > 1 else None
+    return Covariance("CR1", count - 1, factor, excess=excess)
+
+
+def bias_reduced_clustered(solution: Solution, parts: Iterable[ClusterRows]) -> Covariance:
+    """CR2: Bell and McCaffrey's estimator."""
+    scores, unknown, df = bias_reduced(parts, solution.rank)
+    factor = upper_factor(scores)
+    return Covariance("cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df)
 
 
 def autocorrelated(solution: Solution, lags: int, parts: Iterable[Floats]) -> Covariance:
@@ -145,7 +152,6 @@ def autocorrelated(solution: Solution, lags: int, parts: Iterable[Floats]) -> Co
     Bartlett's kernel is the overlap of two windows of lags + 1 rows, so the meat is the
     cross-product of moving sums. That takes the same time for any number of lags.
     """
-    claim(memory=64 * lags * solution.rank)
     padding = np.zeros((lags, solution.rank))
     factor, pending = None, [padding]
     for scores in parts:

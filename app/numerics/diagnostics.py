@@ -1,4 +1,4 @@
-"""Checks of the model's assumptions, made on the weighted residuals."""
+"""How each row bears on the fit, and checks of the assumptions, from the weighted residuals."""
 
 import math
 from collections.abc import Iterable
@@ -9,8 +9,21 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ..arrays import Floats
-from .solution import Solution, residuals, solve
+from .rank import LEVERAGE_ONE
+from .solution import Solution, solve
 from .triangle import Triangle, Weighting, lengths, merge, reduce_rows
+
+_LEAST_LEFT = 1e-5
+"""Of the RSS once a row's share is taken away. Below that, too few digits are left."""
+
+MEASURES = (
+    "fitted",
+    "residual",
+    "leverage",
+    "standardized_residual",
+    "studentized_residual",
+    "cooks_distance",
+)
 
 
 @dataclass
@@ -31,15 +44,35 @@ class ResidualSums(NamedTuple):
     squares_fit: Triangle
     powers: Floats
     steps: float
+    """The squared differences between neighbours. Rows with frequencies have no neighbours."""
     first: float
     last: float
 
 
-def residual_sums(solution: Solution, block: Floats, weighting: Weighting) -> ResidualSums:
-    errors = weighting.whitened(residuals(solution, block.copy("F"))) / solution.sigma
+def influence(
+    solution: Solution, whitened: Floats, response: Floats, weighting: Weighting
+) -> Floats:
+    """One row for each of `MEASURES`. A row with a frequency is measured as one of its copies."""
+    residual = whitened[:, -1]
+    weighted = weighting.whitened(whitened)
+    leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1])
+    leverage[leverage > LEVERAGE_ONE] = 1
+    free = np.where(leverage < 1, 1 - leverage, np.nan)
+    sigma = np.nan if solution.is_perfect else solution.sigma
+    standardized = weighted[:, -1] / (sigma * np.sqrt(free))
+    df = solution.residual_df
+    left = df - standardized**2
+    left[left < _LEAST_LEFT * df] = np.nan
+    studentized = standardized * np.sqrt((df - 1 or np.nan) / left)
+    cooks = standardized**2 * leverage / (free * solution.rank)
+    return np.array([response - residual, residual, leverage, standardized, studentized, cooks])
+
+
+def residual_sums(errors: Floats, block: Floats, weighting: Weighting) -> ResidualSums:
+    """`errors` are the block's weighted residuals over sigma. Overwrites `block`."""
     block[:, -1] = squares = errors**2
     powers = [weighting.total(power) for power in (errors, squares, squares * errors, squares**2)]
-    steps = np.diff(errors)
+    steps = np.diff(errors) if weighting.frequencies is None else np.full(1, np.nan)
     squares_fit = reduce_rows(block, Weighting(None, weighting.frequencies))
     return ResidualSums(squares_fit, np.array(powers), float(steps @ steps), errors[0], errors[-1])
 

@@ -18,6 +18,8 @@ from .precise import precise_product
 from .rank import INPUT_ROUNDING, column_noise, independent_columns
 from .triangle import Triangle, lengths, positive_diagonal, upper_factor
 
+_RSS_RANGE = (1e-300, 1e300)
+
 
 class Refinement(NamedTuple):
     """A better basis for ill-conditioned rows, and their factor in it. See `refinement`."""
@@ -37,7 +39,7 @@ class Solution(NamedTuple):
     transform: Floats
     """Takes a row's `coordinates` to its whitened coordinates, followed by its residual."""
     loadings: Floats
-    """The same from the raw row. So row j holds coefficient j's coordinates, and then minus it."""
+    """The same, starting from the raw row. Its last column holds the coefficients, negated."""
     projections: Floats
     """Each shifted column of the data, the response's last, in whitened coordinates."""
     residual_length: float
@@ -168,6 +170,15 @@ def _solve_selected(
     )
 
 
+def checked(solution: Solution) -> Solution:
+    least, most = _RSS_RANGE
+    if not math.isfinite(solution.residual_noise):
+        raise OutOfRange("The coefficients")
+    if not solution.rss < most or (solution.rss < least and not solution.is_perfect):
+        raise OutOfRange("The response's weighted sums of squares")
+    return solution
+
+
 def with_refinement(solution: Solution, refinement: Refinement) -> Solution:
     rank = solution.rank
     transform = _inverse(refinement.factor[:, : rank + 1])
@@ -184,7 +195,7 @@ def coordinates(solution: Solution, rows: Floats) -> Floats:
     """Rows, or combinations of coefficients, in the basis that `transform` starts from."""
     if solution.refinement is not None:
         return precise_product(rows, solution.refinement.basis)[0]
-    return rows - rows[:, :1] * solution.centre
+    return (rows.T - solution.centre[:, None] * rows[:, 0]).T
 
 
 def whiten(solution: Solution, block: Floats) -> Floats:
@@ -199,15 +210,20 @@ def residuals(solution: Solution, block: Floats) -> Floats:
 
 def estimable(solution: Solution, rows: Floats) -> Mask:
     """Whether each row keeps the relations that held among the fitted columns."""
-    aliased = solution.aliased
-    if not aliased:
+    if not solution.aliased:
         return np.ones(len(rows), bool)
+    return np.asarray(~violations(solution, rows).any(axis=1))
+
+
+def violations(solution: Solution, rows: Floats) -> Floats:
+    """The rows' `departures`, with zero for each that rounding could explain."""
+    aliased = solution.aliased
     whitened = coordinates(solution, rows) @ solution.transform[:, :-1]
     relations = solution.projections[:, aliased]
     gaps = departures(solution, rows, whitened)
     noise = solution.noise[aliased] + solution.noise @ np.abs(solution.loadings[:, :-1] @ relations)
     allowed = 4 * np.outer(lengths(whitened, 1), noise) + INPUT_ROUNDING * np.abs(rows[:, aliased])
-    return np.asarray((np.abs(gaps) <= allowed).all(axis=1))
+    return np.where(np.abs(gaps) <= allowed, 0, gaps)
 
 
 def departures(solution: Solution, rows: Floats, whitened: Floats) -> Floats:

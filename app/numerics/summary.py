@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special.cython_special import fdtrc
 
 from ..arrays import Floats
-from .covariance import Covariance, Estimator
+from .covariance import Covariance, CovarianceType
 from .solution import Solution
 from .triangle import Triangle
-from .wald import explained, overall_restriction, wald_statistic
+from .wald import f_test, overall_restriction
 
 _LOG_2_PI_E = math.log(2 * math.pi) + 1
 
@@ -41,7 +40,7 @@ class Summary:
     """R² adjusted for the number of coefficients."""
     f_statistic: float | None
     """F against the baseline. With a robust covariance, the Wald test under it."""
-    f_df: list[int] | None
+    f_df: list[int | float | None] | None
     """Numerator and denominator degrees of freedom of F. Null for a model of the mean alone."""
     f_p_value: float | None
     """The p-value of F."""
@@ -53,8 +52,8 @@ class Summary:
     """Schwarz's criterion, counting sigma as a parameter."""
     residual_quantiles: list[float] | None
     """Minimum, quartiles and maximum of the weighted residuals."""
-    covariance: Estimator
-    """The estimator behind every standard error."""
+    covariance: CovarianceType
+    """The estimator behind every standard error. `cluster` is CR2."""
     level: float
     """The level of the intervals and of `significant`."""
 
@@ -69,10 +68,10 @@ def summarise(
 ) -> Summary:
     n, rank, df = solution.n, solution.rank, solution.residual_df
     model_df = rank - solution.spans_constant
-    response_centre = triangle.centre.item(-1)
-    explained_length = math.hypot(*explained(solution, response_centre).tolist())
+    overall = overall_restriction(solution, triangle.centre.item(-1))
+    explained_length = math.hypot(*overall.gaps.tolist())
     total_length = math.hypot(explained_length, solution.residual_length)
-    r_squared = adjusted = f_statistic = log_likelihood = math.nan
+    r_squared = adjusted = log_likelihood = math.nan
     if total_length and not solution.is_constant:
         r_squared = (explained_length / total_length) ** 2
         if df:
@@ -80,11 +79,7 @@ def summarise(
     if not solution.is_perfect:
         log_variance = 2 * math.log(solution.residual_length) - math.log(n)
         log_likelihood = (triangle.log_precision - n * (_LOG_2_PI_E + log_variance)) / 2
-        if model_df and covariance.factor is None:
-            f_statistic = (explained_length / solution.sigma) ** 2 / model_df
-        elif model_df:
-            restriction = overall_restriction(solution, response_centre)
-            f_statistic = wald_statistic(solution, covariance, restriction) / model_df
+    test = f_test(solution, covariance, overall)
     return Summary(
         n=n,
         n_dropped=n_dropped,
@@ -95,20 +90,16 @@ def summarise(
         baseline="mean" if solution.spans_constant else "zero",
         r_squared=r_squared,
         adj_r_squared=adjusted,
-        f_statistic=f_statistic,
-        f_df=[model_df, covariance.df] if model_df else None,
-        f_p_value=f_tail(f_statistic, model_df, covariance.df),
+        f_statistic=test.statistic,
+        f_df=[model_df, test.df_denominator] if model_df else None,
+        f_p_value=test.p_value,
         log_likelihood=log_likelihood,
         aic=2 * (rank + 1) - 2 * log_likelihood,
         bic=math.log(n) * (rank + 1) - 2 * log_likelihood,
         residual_quantiles=quantiles,
-        covariance=covariance.estimator,
+        covariance=covariance.kind,
         level=level,
     )
-
-
-def f_tail(statistic: float, numerator_df: int, denominator_df: int) -> float:
-    return float(fdtrc(float(numerator_df), float(denominator_df), float(statistic)))
 
 
 def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:

@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dgeqrf
 from ..arrays import Floats, Mask
 from ..cache import cached
 
-_LARGE_WHOLES = (2.0**32, 2.0**52)
+_LARGE_WHOLES = (2.0**32, 2.0**63)
 
 
 class Weighting(NamedTuple):
@@ -49,9 +49,11 @@ class Triangle(NamedTuple):
     log_precision: float = 0.0
     """The sum of the logs of the precision weights, which the likelihood needs."""
     whole: frozenset[int] = frozenset()
-    """Columns of large whole numbers, such as timestamps, which carry no rounding."""
+    """Columns of large whole numbers, such as timestamps, which were not saved to 15 digits."""
     inherited: Floats | None = None
     """For each column, the length of the rounding that it inherits from what it was made of."""
+    noise: Floats | None = None
+    """For each column, the length of all its rounding, where the weights would overstate it."""
 
 
 def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
@@ -60,7 +62,7 @@ def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
     sums = (block[:, 0] if mass is None else mass).dot(block)
     centre = sums / sums.item(0)
     centre[0] = 0
-    whole = _whole_columns(block, centre)
+    whole = whole_columns(block, centre)
     block -= centre
     factor = upper_factor(scaled_rows(block, mass))
     precision = weighting.precision
@@ -86,16 +88,6 @@ def merge(triangles: Sequence[Triangle]) -> Triangle:
         math.fsum(triangle.log_precision for triangle in triangles),
         frozenset.intersection(*(triangle.whole for triangle in triangles)),
         lengths(np.array(inherited)) if inherited else None,
-    )
-
-
-def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
-    """The triangle of some columns, the constant first, without reading the rows again."""
-    return triangle._replace(
-        factor=upper_factor(triangle.factor[:, places]),
-        centre=triangle.centre[list(places)],
-        whole=frozenset(new for new, old in enumerate(places) if old in triangle.whole),
-        inherited=None if triangle.inherited is None else triangle.inherited[list(places)],
     )
 
 
@@ -144,10 +136,16 @@ def _stacked(factors: Sequence[Floats]) -> Floats:
     return np.concatenate([factor.T for factor in factors], axis=1).T
 
 
-def _whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
+def whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
     low, high = _LARGE_WHOLES
     sizes = list(map(abs, centre.tolist()))
     if max(sizes) < low:
         return frozenset()
     large = (place for place, size in enumerate(sizes) if low <= size < high)
-    return frozenset(place for place in large if not (block[:, place] % 1).any())
+    return frozenset(place for place in large if _is_whole(block[:, place]))
+
+
+def _is_whole(values: Floats) -> bool:
+    """Past 2^52 every float is whole. There, times are told from amounts by their narrow range."""
+    size = np.abs(values).max()
+    return not (values % 1).any() and bool(size < 2**52 or np.ptp(values) < size / 16)

@@ -1,6 +1,7 @@
 """Joint tests. A set of linear restrictions is a subspace of the whitened coordinates."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,13 @@ from scipy.linalg import qr, solve_triangular
 
 from ..arrays import Floats
 from .covariance import Covariance, rests_on_unknown, rounding_floor
+from .distributions import FTest
 from .precise import precise_product
-from .solution import Solution, coordinates
+from .rank import independent_rows
+from .solution import Solution, coordinates, violations
 from .triangle import upper_factor
+
+_MOST_EXCESS = 1 - 1e-10
 
 
 class Restriction(NamedTuple):
@@ -33,32 +38,74 @@ def restrict(solution: Solution, rows: Floats) -> Restriction:
     return Restriction(directions.T, gaps)
 
 
-def explained(solution: Solution, response_centre: float) -> Floats:
+def nested_restrictions(
+    solution: Solution, rows: Floats, groups: Sequence[slice]
+) -> list[Restriction]:
+    """For each group of rows, what it adds to all the rows before it, where that is estimable."""
+    places = np.arange(len(rows))
+    if solution.aliased:
+        # A row that cannot be estimated is spent on making the later rows estimable.
+        gaps = violations(solution, rows)
+        gaps /= np.abs(gaps).max(axis=0).clip(min=1e-300)
+        spent = independent_rows(gaps, 1e-9)
+        places = np.delete(places, spent)
+        rows = rows[places] - np.linalg.lstsq(gaps[spent].T, gaps[places].T)[0].T @ rows[spent]
+    whole = (
+        restrict(solution, rows) if len(rows) else Restriction(rows[:, : solution.rank], rows[:, 0])
+    )
+    spans = (slice(*places.searchsorted([group.start, group.stop])) for group in groups)
+    return [Restriction(whole.directions[span], whole.gaps[span]) for span in spans]
+
+
+def fitted_coordinates(solution: Solution, response_centre: float) -> Floats:
+    """The fitted values in whitened coordinates."""
+    return np.asarray(solution.projections[:, -1] + response_centre * solution.projections[:, 0])
+
+
+def _explained(solution: Solution, response_centre: float) -> Floats:
     """The fitted values in whitened coordinates, less the baseline: their mean, or else zero."""
-    constant, response = solution.projections[:, 0], solution.projections[:, -1]
+    response = solution.projections[:, -1]
     if solution.intercept:
         return response[1:]
     if solution.spans_constant:
         return _beside_constant(solution) @ response
-    return response + response_centre * constant
+    return fitted_coordinates(solution, response_centre)
 
 
 def overall_restriction(solution: Solution, response_centre: float) -> Restriction:
     directions = _beside_constant(solution) if solution.spans_constant else np.eye(solution.rank)
-    return Restriction(directions, explained(solution, response_centre))
+    return Restriction(directions, _explained(solution, response_centre))
 
 
-def wald_statistic(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:
-    """The chi-squared form. NaN if the covariance along the restrictions has no inverse."""
+def f_test(solution: Solution, covariance: Covariance, restriction: Restriction) -> FTest:
+    """The statistic is NaN if the covariance along the restrictions has no inverse."""
     directions, gaps = restriction
-    if solution.is_perfect or rests_on_unknown(covariance, directions).any():
-        return math.nan
+    size, df = len(gaps), covariance.df
+    statistic = math.nan
+    if size and not solution.is_perfect and not rests_on_unknown(covariance, directions).any():
+        statistic = _chi_squared(solution, covariance, restriction) / size
+    if covariance.cluster_df is None:
+        return FTest(statistic, size, df, float(gaps @ gaps))
+    has_test = size < covariance.cluster_df.n_clusters and not math.isnan(statistic)
+    wishart_df = covariance.cluster_df.of_all(directions) if has_test else math.nan
+    denominator = wishart_df - size + 1 if wishart_df > size - 1 else math.nan
+    return FTest(statistic * denominator / wishart_df, size, denominator, float(gaps @ gaps))
+
+
+def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:
+    directions, gaps = restriction
     if covariance.factor is None:
-        return float(np.square(gaps / solution.sigma).sum())
+        return (math.hypot(*gaps.tolist()) / solution.sigma) ** 2
     _, scales, axes = np.linalg.svd(covariance.factor @ directions.T, full_matrices=False)
-    if scales.min(initial=math.inf) < rounding_floor(solution):
+    if scales.min() < rounding_floor(solution):
         return math.nan
-    return float(np.square(axes @ gaps / scales).sum())
+    standardised = axes @ gaps / scales
+    if covariance.excess is not None:
+        _, shares, axes = np.linalg.svd(covariance.excess @ directions.T @ axes.T / scales)
+        if shares.max() > _MOST_EXCESS:
+            return math.nan
+        standardised = axes @ standardised / np.sqrt(1 - shares**2)
+    return float(standardised @ standardised)
 
 
 def _beside_constant(solution: Solution) -> Floats:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from ..analyses.anova import AnovaRow
+from ..analyses.diagnostics import Diagnostics
+from ..analyses.fit import Coefficient, Fit
 from ..errors import printable
-from ..model.extras import AnovaRow, Diagnostics
-from ..model.fitting import Coefficient, Fit
 from ..numerics.summary import Summary
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -16,7 +17,7 @@ def summary_text(fit: Fit) -> str:
     summary = fit.summary
     sections = [[f"Formula: {printable(fit.model.design.terms.text)}"]]
     if summary.residual_quantiles is not None:
-        heading = "Weighted residuals:" if fit.model.weighted else "Residuals:"
+        heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
         quantiles = [_number(value, 4) for value in summary.residual_quantiles]
         sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
     robust = "" if summary.covariance == "classical" else f" ({summary.covariance} standard errors)"

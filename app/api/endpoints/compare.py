@@ -1,25 +1,41 @@
 """POST /compare"""
 
-from typing import Literal
-
 from pydantic import Field
 
-from ...model.comparison import ComparedModel, Comparison, compare
+from ...analyses.compare import ComparedModel, Comparison, compare
+from ...design.reading import Specification
+from ...design.variables import read_formula
+from ...models.estimation import choose_estimator
 from ..endpoint import Endpoint
-from ..fields.arrays import NumbersOrName
 from ..fields.base import Answer, Warnings
-from ..fields.rows import LevelsRequest, TableRequest
+from ..fields.rows import (
+    ChosenCovariance,
+    Cluster,
+    FileRequest,
+    Frequencies,
+    Lags,
+    ListedLevels,
+    Missing,
+    TableData,
+    Weights,
+    given_levels,
+    split_roles,
+)
 
 
-class CompareRequest(LevelsRequest, TableRequest):
+class CompareRequest(FileRequest):
     """Formulas with one response, and `data` or a file."""
 
     formulas: list[str] = Field(min_length=1, max_length=100, fail_fast=True)
     """The models, usually from the smallest to the largest."""
-    frequencies: NumbersOrName | None = None
-    """Whole counts, as a column's name or a list. The same as repeating the rows."""
-    missing: Literal["drop", "error"] = "drop"
-    """What to do about a row that lacks a value which any of the models needs."""
+    data: TableData = None
+    levels: ListedLevels = None
+    weights: Weights = None
+    missing: Missing = "drop"
+    frequencies: Frequencies = None
+    covariance: ChosenCovariance = None
+    cluster: Cluster = None
+    lags: Lags = None
 
 
 class CompareAnswer(Answer):
@@ -37,12 +53,16 @@ def compute(request: CompareRequest, file: bytes | None) -> Comparison:
 
     Models are nested when one's columns lie in the span of the other's, however written.
     """
-    source, roles = request.table_source(
-        file, {"weights": request.weights, "frequencies": request.frequencies}
+    roles, lists = split_roles(
+        weights=request.weights, frequencies=request.frequencies, cluster=request.cluster
     )
-    return compare(
-        source, request.formulas, roles, request.given_levels(), request.missing == "drop"
-    )
+    source, levels = request.table_source(file, request.data, lists), given_levels(request.levels)
+    specifications = [
+        Specification(read_formula(text), roles, levels, request.missing == "drop")
+        for text in request.formulas
+    ]
+    estimator = choose_estimator(specifications[0], request.covariance, request.lags)
+    return compare(source, specifications, estimator)
 
 
 def answer(_: CompareRequest, result: Comparison) -> CompareAnswer:

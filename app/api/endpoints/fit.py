@@ -4,83 +4,86 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ...analyses.anova import AnovaRow
+from ...analyses.diagnostics import Diagnostics
+from ...analyses.fit import Coefficient, Extra, Fit, FitOptions, ReportOptions, fit
+from ...design.reading import prepare
 from ...errors import Problem
-from ...model.codec import decode, encode
-from ...model.extras import AnovaRow, Diagnostics
-from ...model.fitting import Coefficient, Extra, Fit, FitOptions, choose_estimator, fit
-from ...model.training import Specification, prepare
-from ...numerics.covariance import Estimator
+from ...models.estimation import choose_estimator
+from ...models.strings import decode, encode
 from ...numerics.summary import Summary
 from ...reports.pictures import residuals
 from ...reports.pictures.chart import Chart
 from ...reports.pictures.lines import MOST_RIVALS, fit_chart
 from ...reports.pictures.terms import coefficients_chart
+from ...reports.plots.aspect import Choice
 from ...reports.text import summary_text
-from ...tables.table import Source
 from ..endpoint import Endpoint, picture_views, table_views
-from ..fields.arrays import LabelsOrName, NumberList, NumberRows, NumbersOrName, Vector
-from ..fields.base import Answer, Level, ModelString, Request, Warnings, Whole
-from ..fields.pictures import PredictorPictureRequest, TermPictureRequest
-from ..fields.rows import DesignRequest
-from ..fields.scenario import NumberPerTerm
+from ..fields.arrays import NumberList, NumberRows, Vector
+from ..fields.base import (
+    Answer,
+    Level,
+    ModelString,
+    NumberPerTerm,
+    Request,
+    ShownGroup,
+    ShownPredictor,
+    ShownTerms,
+    Warnings,
+    Whole,
+    Width,
+)
+from ..fields.rows import (
+    ChosenCovariance,
+    Cluster,
+    DesignRequest,
+    Frequencies,
+    Lags,
+    Missing,
+    split_roles,
+)
 from ..media import TEXT
 
-
-class ReportRequest(Request):
-    """How a fit is reported, whether its rows came at once or in shards."""
-
-    level: Level = 0.95
-    include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
-    """What to add to the answer."""
-    anova_type: Annotated[int, Field(ge=1, le=2), Whole] = 2
-    """1 tests each term after those before it. 2 tests it after all that do not contain it."""
-
-
-class PlotRequest(TermPictureRequest, PredictorPictureRequest):
-    """Which picture of a fit to draw, when `Accept` asks for one."""
-
-    plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients"] = "fit"
-    """For a picture: which one."""
-    lines: Annotated[list[NumberPerTerm], Field(max_length=MOST_RIVALS)] | None = None
-    """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
-    segments: bool = False
-    """For the `fit` picture: whether to draw each residual, from its point to the line."""
+Include = Annotated[
+    Annotated[list[Extra], Field(fail_fast=True)] | None,
+    Field(description="What to add to the answer."),
+]
+AnovaType = Annotated[
+    int,
+    Field(ge=1, le=3),
+    Whole,
+    Field(
+        description="1 tests each term after those before it, 2 after all that do not contain it,"
+        " and 3 averaged over the levels of the other factors."
+    ),
+]
 
 
-class FitRequest(PlotRequest, ReportRequest, DesignRequest):
+class FitRequest(DesignRequest):
     """A formula with `data` or a file, or else `X` and `y`."""
 
     y: Vector | None = None
     """The response, with one number for each row of `X`."""
     like: ModelString | None = None
     """A model whose frozen design to reuse in place of `formula`, so that the two can be merged."""
-    missing: Literal["drop", "error"] = "drop"
-    """What to do about a row with a missing value."""
-    frequencies: NumbersOrName | None = None
-    """Whole counts, as a column's name or a list. The same as repeating the rows."""
-    covariance: Estimator | None = None
-    """The estimator of the standard errors: classical, unless `cluster` is given."""
-    cluster: LabelsOrName | None = None
-    """Each row's cluster, as a column's name or a list. Errors may be correlated within one."""
-    lags: Annotated[int, Field(ge=0, le=2**53), Whole] | None = None
-    """For HAC: how many rows apart errors may be correlated."""
-
-    def options(self) -> FitOptions:
-        estimator = choose_estimator(
-            self.covariance, self.cluster is not None, self.frequencies is not None, self.lags
-        )
-        return FitOptions(
-            self.level, estimator, self.lags or 0, self.include or (), self.anova_type
-        )
-
-    def rows(self, file: bytes | None) -> tuple[Source, Specification]:
-        if (self.X is None) != (self.y is None):
-            raise Problem(
-                "bad_form", "`X` and `y` go together. With a table, the formula names the response."
-            )
-        frozen = None if self.like is None else decode(self.like).design
-        roles = {"weights": self.weights, "frequencies": self.frequencies, "cluster": self.cluster}
-        return self.specification(file, frozen, roles, self.y, self.missing == "drop")
+    missing: Missing = "drop"
+    frequencies: Frequencies = None
+    covariance: ChosenCovariance = None
+    cluster: Cluster = None
+    lags: Lags = None
+    level: Level = 0.95
+    include: Include = None
+    anova_type: AnovaType = 2
+    plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients"] = "fit"
+    """For a picture: which one."""
+    lines: Annotated[list[NumberPerTerm], Field(max_length=MOST_RIVALS)] | None = None
+    """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
+    segments: bool = False
+    """For the `fit` picture: whether to draw each residual, from its point to the line."""
+    predictor: ShownPredictor = None
+    group: ShownGroup = None
+    terms: ShownTerms = None
+    width: Width = 640
 
 
 class RowMeasures(Answer):
@@ -126,11 +129,23 @@ def compute(request: FitRequest, file: bytes | None) -> Fit:
     The rows come as a matrix, as a table with a formula, or as a file. The service keeps
     nothing: the answer's `model` string is the fit, and goes to the other endpoints.
     """
-    options = request.options()
-    return fit(prepare(*request.rows(file)), options)
+    if (request.X is None) != (request.y is None):
+        detail = "`X` and `y` go together. With a table, the formula names the response."
+        raise Problem("bad_form", detail)
+    roles, lists = split_roles(
+        weights=request.weights, frequencies=request.frequencies, cluster=request.cluster
+    )
+    like = None if request.like is None else decode(request.like)
+    specification = request.specification(like, roles, request.missing == "drop")
+    options = FitOptions(
+        choose_estimator(specification, request.covariance, request.lags),
+        ReportOptions(request.level, request.include or (), request.anova_type),
+    )
+    source = request.source(file, specification, lists, request.y)
+    return fit(prepare(source, specification), options)
 
 
-def answer(_: ReportRequest, result: Fit) -> FitAnswer:
+def answer(_: Request | None, result: Fit) -> FitAnswer:
     return FitAnswer(
         coefficients=result.coefficients,
         summary=result.summary,
@@ -140,7 +155,7 @@ def answer(_: ReportRequest, result: Fit) -> FitAnswer:
     )
 
 
-def as_text(_: ReportRequest, result: Fit) -> bytes:
+def as_text(_: Request | None, result: Fit) -> bytes:
     return summary_text(result).encode()
 
 
@@ -152,7 +167,12 @@ def _columns(_: FitRequest, result: Fit) -> dict[str, list[Any]]:
 def _chart(request: FitRequest, result: Fit) -> Chart:
     match request.plot:
         case "fit":
-            return fit_chart(result, request.choice(), request.lines or (), request.segments)
+            return fit_chart(
+                result,
+                Choice(request.predictor, request.group),
+                request.lines or (),
+                request.segments,
+            )
         case "residuals":
             return residuals.residuals_chart(result)
         case "histogram":

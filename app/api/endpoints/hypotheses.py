@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from ...model.codec import decode
-from ...model.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
-from ...numerics.student import Alternative
+from ...analyses.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
+from ...models.strings import decode
+from ...numerics.distributions import Adjustment, Alternative
 from ..endpoint import Endpoint
 from ..fields.base import Answer, Level, ModelString, Request, Warnings
 
@@ -18,6 +18,8 @@ class HypothesesRequest(Request):
     alternative: Alternative = "two-sided"
     """For each t-test: whether the left side differs from the right, is less, or is greater."""
     level: Level = 0.95
+    adjust: Adjustment = "none"
+    """How `adjusted_p_value` allows for testing several hypotheses. `fdr` is Benjamini-Hochberg."""
 
 
 class HypothesesAnswer(Answer):
@@ -36,7 +38,11 @@ def compute(request: HypothesesRequest, _: bytes | None) -> Tests:
     Fixing every coefficient gives the residual sum of squares of any line.
     """
     return check_hypotheses(
-        decode(request.model), request.hypotheses, request.alternative, request.level
+        decode(request.model),
+        request.hypotheses,
+        request.alternative,
+        request.level,
+        request.adjust,
     )
 
 

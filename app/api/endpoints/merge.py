@@ -2,18 +2,22 @@
 
 from pydantic import Field
 
-from ...model.fitting import Fit, FitOptions
-from ...model.merging import merge_models
+from ...analyses.fit import Fit, ReportOptions
+from ...analyses.merge import merge_models
 from ..endpoint import Endpoint
+from ..fields.base import Level, Request
 from ..media import TEXT
-from .fit import ReportRequest, answer, as_text
+from .fit import AnovaType, Include, answer, as_text
 
 
-class MergeRequest(ReportRequest):
+class MergeRequest(Request):
     """Models of one design, each fitted to different rows."""
 
     models: list[str] = Field(min_length=1, fail_fast=True)
     """Their `model` strings. Fit the first with `formula`, and the rest with `like`."""
+    level: Level = 0.95
+    include: Include = None
+    anova_type: AnovaType = 2
 
 
 def compute(request: MergeRequest, _: bytes | None) -> Fit:
@@ -21,9 +25,7 @@ def compute(request: MergeRequest, _: bytes | None) -> Fit:
 
     Use it to fit more rows than one request holds, or to update a model as rows arrive.
     """
-    options = FitOptions(
-        request.level, include=request.include or (), anova_type=request.anova_type
-    )
+    options = ReportOptions(request.level, request.include or (), request.anova_type)
     return merge_models(request.models, options)
 
 

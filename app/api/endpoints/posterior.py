@@ -1,22 +1,22 @@
 """POST /posterior"""
 
-from collections.abc import Sequence
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ...model.by_term import in_design_order
-from ...model.codec import decode, encode
-from ...model.posterior import (
-    Beliefs,
+from ...analyses.posterior import (
     CoefficientPosterior,
+    PosteriorSummary,
     Probability,
     SigmaPosterior,
-    describe,
     draw_parameters,
+    summarise_posterior,
 )
-from ...model.priors import posterior_of
-from ...numerics.bayes.posterior import Method, Prior
+from ...design.design import Design
+from ...models.bayesian import BayesianModel
+from ...models.strings import decode, encode
+from ...numerics.bayes.update import Method, Prior
 from ...reports.pictures.chart import Chart
 from ...reports.pictures.terms import posterior_chart
 from ..endpoint import Endpoint, picture_views
@@ -25,14 +25,14 @@ from ..fields.base import (
     Answer,
     Level,
     ModelString,
+    NumberPerTerm,
     Request,
     Seed,
+    ShownTerms,
     Warnings,
     Whole,
-    chosen_seed,
+    Width,
 )
-from ..fields.pictures import TermPictureRequest
-from ..fields.scenario import NumberPerTerm
 
 PriorMean = Annotated[
     float | NumberPerTerm,
@@ -48,7 +48,7 @@ class ReferencePrior(Request):
     kind: Literal["reference"]
     """Names the prior."""
 
-    def resolved(self, names: Sequence[str], method: Method) -> Prior:
+    def resolved(self, design: Design, method: Method) -> Prior:
         return Prior(self.kind, method)
 
 
@@ -65,11 +65,8 @@ class ConjugatePrior(Request):
     rate: float = Field(gt=0)
     """The rate of the prior on sigma²."""
 
-    def resolved(self, names: Sequence[str], method: Method) -> Prior:
-        mean, scale = (
-            in_design_order(self.mean, names, "mean"),
-            in_design_order(self.scale, names, "scale"),
-        )
+    def resolved(self, design: Design, method: Method) -> Prior:
+        mean, scale = design.in_order(self.mean, "mean"), design.in_order(self.scale, "scale")
         return Prior(self.kind, method, mean, scale, (self.shape, self.rate))
 
 
@@ -81,21 +78,22 @@ class NormalPrior(Request):
     mean: PriorMean
     sd: float | NumberPerTerm
     """The coefficients' prior standard deviations, in any form that `mean` takes."""
-    log_sigma_mean: float
-    """The prior mean of the natural log of sigma."""
-    log_sigma_sd: float = Field(gt=0)
+    log_sigma_mean: float | None = None
+    """The prior mean of the natural log of sigma. The log of the response's sd unless given."""
+    log_sigma_sd: float = Field(5, gt=0)
     """Its prior standard deviation."""
 
-    def resolved(self, names: Sequence[str], method: Method) -> Prior:
-        mean, sd = in_design_order(self.mean, names, "mean"), in_design_order(self.sd, names, "sd")
-        return Prior(self.kind, method, mean, sd, (self.log_sigma_mean, self.log_sigma_sd))
+    def resolved(self, design: Design, method: Method) -> Prior:
+        mean, sd = design.in_order(self.mean, "mean"), design.in_order(self.sd, "sd")
+        centre = math.nan if self.log_sigma_mean is None else self.log_sigma_mean
+        return Prior(self.kind, method, mean, sd, (centre, self.log_sigma_sd))
 
 
 def _reference_by_default(prior: Any) -> Any:
     return {"kind": "reference"} if prior in (None, {}) else prior
 
 
-class PosteriorRequest(TermPictureRequest):
+class PosteriorRequest(Request):
     """A model with the classical covariance, and what was believed before its data."""
 
     model: ModelString
@@ -113,6 +111,8 @@ class PosteriorRequest(TermPictureRequest):
     draws: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
     """How many draws of the parameters to give."""
     seed: Seed = None
+    terms: ShownTerms = None
+    width: Width = 640
 
 
 class Draws(Answer):
@@ -148,19 +148,18 @@ class PosteriorAnswer(Answer):
     """The posterior, as a string that `/predict` and `/simulate` take."""
 
 
-def compute(request: PosteriorRequest, _: bytes | None) -> Beliefs:
+def compute(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
     """Gives the Bayesian posterior of a fitted model, and the probability of any linear claim.
 
     It works from the model string alone, so its cost does not depend on the number of rows.
     """
     model = decode(request.model)
-    prior = request.prior.resolved(model.design.names, request.method)
-    return describe(posterior_of(model, prior), request.questions, request.level)
+    prior = request.prior.resolved(model.design, request.method)
+    return summarise_posterior(BayesianModel.of(model, prior), request.questions, request.level)
 
 
-def answer(request: PosteriorRequest, result: Beliefs) -> PosteriorAnswer:
+def answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
     posterior = result.model.posterior
-    assert posterior is not None
     optional: dict[str, Any] = {}
     if posterior.ascent is not None:
         optional |= {
@@ -168,9 +167,7 @@ def answer(request: PosteriorRequest, result: Beliefs) -> PosteriorAnswer:
             "converged": posterior.ascent.converged,
         }
     if request.draws:
-        seed = chosen_seed(request.seed)
-        coefficients, sigmas = draw_parameters(result.model, request.draws, seed)
-        by_term = dict(zip(result.model.design.names, coefficients, strict=True))
+        by_term, sigmas, seed = draw_parameters(result.model, request.draws, request.seed)
         optional |= {"draws": Draws(coefficients=by_term, sigma=sigmas), "seed": seed}
     return PosteriorAnswer(
         coefficients=result.coefficients,
@@ -183,7 +180,7 @@ def answer(request: PosteriorRequest, result: Beliefs) -> PosteriorAnswer:
     )
 
 
-def _chart(request: PosteriorRequest, result: Beliefs) -> Chart:
+def _chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
     return posterior_chart(result, request.terms, request.level)
 
 

@@ -4,16 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ...model.power import Power, TermPower, find_power
+from ...analyses.power import Power, TermPower, find_power
 from ...reports.pictures.chart import Chart
 from ...reports.pictures.terms import power_chart
 from ..endpoint import Endpoint, picture_views
-from ..fields.base import Answer, Level, UsedSeed, Warnings, Whole
-from ..fields.pictures import TermPictureRequest
-from ..fields.scenario import ScenarioRequest
+from ..fields.base import Answer, Level, ShownTerms, UsedSeed, Warnings, Whole, Width
+from ..fields.rows import StudyRequest
 
 
-class PowerRequest(TermPictureRequest, ScenarioRequest):
+class PowerRequest(StudyRequest):
     """What `/simulate` takes, and the power to reach."""
 
     replicates: Annotated[int, Field(ge=1, le=2**53), Whole] | None = None
@@ -21,6 +20,8 @@ class PowerRequest(TermPictureRequest, ScenarioRequest):
     level: Level = 0.95
     target_power: float = Field(0.8, gt=0, lt=1)
     """The power for which `n_for_power` is found."""
+    terms: ShownTerms = None
+    width: Width = 640
 
 
 class PowerAnswer(Answer):
@@ -29,7 +30,7 @@ class PowerAnswer(Answer):
     terms: list[TermPower]
     """One entry for each design column, in order."""
     n: int
-    """The number of rows."""
+    """The number of rows: as given, or else enough for every effect but the intercept's."""
     replicates: int
     """How many responses were drawn and refitted."""
     seed: UsedSeed
@@ -41,10 +42,7 @@ def compute(request: PowerRequest, file: bytes | None) -> Power:
 
     It also draws many responses and refits them, which shows how the estimates vary.
     """
-    scenario, seed, generated = request.setting(file)
-    return find_power(
-        scenario, request.replicates, request.level, request.target_power, seed, generated
-    )
+    return find_power(request.study(file), request.replicates, request.level, request.target_power)
 
 
 def answer(_: PowerRequest, power: Power) -> PowerAnswer:

@@ -4,26 +4,32 @@ from typing import Any
 
 import numpy as np
 
+from ...analyses.predict import FIGURES, Prediction, Score, predict
 from ...formula.syntax import label
-from ...model.codec import decode
-from ...model.prediction import FIGURES, Prediction, Score, predict
+from ...models.strings import decode
 from ...reports.pictures.chart import Chart
 from ...reports.pictures.lines import prediction_chart
+from ...reports.plots.aspect import Choice
 from ...tables.table import is_complete
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import FlagList, NumberList, Vector
-from ..fields.base import Answer, Level, ModelString, Warnings
-from ..fields.pictures import PredictorPictureRequest
-from ..fields.rows import RowsRequest
+from ..fields.base import Answer, Level, ModelString, ShownGroup, ShownPredictor, Warnings, Width
+from ..fields.rows import FileRequest, PredictorRows, TableData, Weights, split_roles
 
 
-class PredictRequest(PredictorPictureRequest, RowsRequest):
+class PredictRequest(FileRequest):
     """A model, and new rows as `X`, as `data` or as a file."""
 
     model: ModelString
+    data: TableData = None
+    X: PredictorRows = None
     y: Vector | None = None
     """The observed response for the rows of `X`, to score the predictions against."""
+    weights: Weights = None
     level: Level = 0.95
+    predictor: ShownPredictor = None
+    group: ShownGroup = None
+    width: Width = 640
 
 
 class Predictions(Answer):
@@ -66,11 +72,12 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     If the rows carry the response, the predictions are scored against it.
     """
     model = decode(request.model)
+    roles, lists = split_roles(weights=request.weights)
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
-    source, roles = request.replayed_source(
-        file, model.design, {"weights": request.weights}, request.y
-    )
+        source = request.table_source(file, request.data, lists)
+    else:
+        source = request.matrix_source(file, request.X, model.design, lists, request.y)
     return predict(model, source, roles.weights, request.level)
 
 
@@ -95,7 +102,7 @@ def _columns(_: PredictRequest, result: Prediction) -> dict[str, Any]:
 
 
 def _chart(request: PredictRequest, result: Prediction) -> Chart:
-    return prediction_chart(result, request.choice(), request.level)
+    return prediction_chart(result, Choice(request.predictor, request.group), request.level)
 
 
 ENDPOINT = Endpoint(

@@ -4,24 +4,26 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ...model.dataset import dataset_columns
-from ...model.simulation import Simulation, simulate
+from ...analyses.simulate import Simulation, dataset_columns, simulate
+from ...design.roles import listed_column
 from ...reports.pictures.chart import Chart
 from ...reports.pictures.lines import simulation_chart
+from ...reports.plots.aspect import Choice
 from ...tables.json_table import Values
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import ColumnLists, NumberList, NumberRows
-from ..fields.base import Answer, UsedSeed, Warnings, Whole
-from ..fields.pictures import PredictorPictureRequest
-from ..fields.rows import role_column
-from ..fields.scenario import ScenarioRequest
+from ..fields.base import Answer, ShownGroup, ShownPredictor, UsedSeed, Warnings, Whole, Width
+from ..fields.rows import StudyRequest
 
 
-class SimulateRequest(PredictorPictureRequest, ScenarioRequest):
+class SimulateRequest(StudyRequest):
     """Rows, and either `coefficients` with `sigma` or a `model`."""
 
     replicates: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
     """How many more response vectors to draw for the same rows."""
+    predictor: ShownPredictor = None
+    group: ShownGroup = None
+    width: Width = 640
 
 
 class Dataset(Answer):
@@ -42,7 +44,7 @@ class Dataset(Answer):
     intercept: bool | None = None
     """Matrix form: whether there is an intercept."""
     weights: NumberList | str | None = None
-    """The precision weights, or the name of their column."""
+    """The precision weights, or their column or expression."""
 
 
 class SimulateAnswer(Answer):
@@ -68,8 +70,7 @@ def compute(request: SimulateRequest, file: bytes | None) -> Simulation:
     A column of `data` may be a generator. With a model from `/posterior`, the parameters are
     drawn afresh for each replicate. The answer's `dataset` goes into `/fit` unchanged.
     """
-    scenario, seed, generated = request.setting(file)
-    return simulate(scenario, request.replicates, seed, generated)
+    return simulate(request.study(file), request.replicates)
 
 
 def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
@@ -79,7 +80,7 @@ def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
         mean=simulation.mean,
         coefficients=dict(zip(names, simulation.coefficients.tolist(), strict=True)),
         sigma=simulation.sigma,
-        seed=simulation.seed,
+        seed=simulation.scenario.seed,
         warnings=simulation.notices,
         **({"replicates": simulation.responses[1:]} if request.replicates else {}),
     )
@@ -88,13 +89,16 @@ def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:
 def _dataset(request: SimulateRequest, simulation: Simulation) -> dict[str, Any]:
     design = simulation.scenario.design
     terms = design.terms
-    fields: dict[str, Any] = {} if request.weights is None else {"weights": request.weights}
+    weights = simulation.scenario.weights
+    fields: dict[str, Any] = {} if weights is None else {"weights": weights}
     if (
         request.X is not None
         and not design.derived_terms
         and terms.response.text == terms.drawn_name
     ):
         names = list(design.matrix_names)
+        if weights == listed_column("weights"):
+            fields["weights"] = request.weights
         return fields | {
             "X": request.X.values,
             "y": simulation.responses[0],
@@ -103,8 +107,6 @@ def _dataset(request: SimulateRequest, simulation: Simulation) -> dict[str, Any]
         }
     if levels := design.stated_levels:
         fields["levels"] = levels
-    if not isinstance(request.weights, str | None):
-        fields["weights"] = role_column("weights")
     return fields | {"formula": terms.text, "data": _columns(request, simulation)}
 
 
@@ -113,7 +115,7 @@ def _columns(_: SimulateRequest, simulation: Simulation) -> dict[str, Values]:
 
 
 def _chart(request: SimulateRequest, simulation: Simulation) -> Chart:
-    return simulation_chart(simulation, request.choice())
+    return simulation_chart(simulation, Choice(request.predictor, request.group))
 
 
 ENDPOINT = Endpoint(

@@ -1,14 +1,14 @@
 """POST /ttest"""
 
+from ...analyses.ttest import MeanComparison, Method, compare_means
 from ...errors import Problem
-from ...model.ttest import MeanComparison, Method, compare_means
-from ...numerics.student import Alternative
+from ...numerics.distributions import Alternative
 from ..endpoint import Endpoint
 from ..fields.arrays import Vector
 from ..fields.base import Answer, Level, Request, Warnings
 
 
-class MeansRequest(Request):
+class TTestRequest(Request):
     """One sample, or two."""
 
     x: Vector
@@ -28,12 +28,14 @@ class MeansRequest(Request):
     def method(self) -> Method:
         if self.y is None and self.paired:
             raise Problem("bad_option", "`paired` needs a second sample, `y`.")
+        if self.equal_variance and (self.y is None or self.paired):
+            raise Problem("bad_option", "`equal_variance` applies only to two unpaired samples.")
         if self.y is None:
             return "one-sample"
         return "paired" if self.paired else "pooled" if self.equal_variance else "welch"
 
 
-class MeansAnswer(Answer):
+class TTestAnswer(Answer):
     """A t-test."""
 
     method: Method
@@ -57,21 +59,16 @@ class MeansAnswer(Answer):
     warnings: Warnings
 
 
-def compute(request: MeansRequest, _: bytes | None) -> MeanComparison:
+def compute(request: TTestRequest, _: bytes | None) -> MeanComparison:
     """Tests one mean, or the difference of two: paired, pooled or by Welch's method."""
     return compare_means(
         request.method(), request.x, request.y, request.mu, request.alternative, request.level
     )
 
 
-def answer(_: MeansRequest, result: MeanComparison) -> MeansAnswer:
-    return MeansAnswer(
-        method=result.method,
-        df=result.df,
-        cohens_d=result.cohens_d,
-        warnings=result.notices,
-        **result.test._asdict(),
-    )
+def answer(_: TTestRequest, result: MeanComparison) -> TTestAnswer:
+    figures = result._asdict()
+    return TTestAnswer(warnings=figures.pop("notices"), **figures)
 
 
-ENDPOINT = Endpoint("/ttest", "Compare means with a t-test", MeansRequest, compute, answer)
+ENDPOINT = Endpoint("/ttest", "Compare means with a t-test", TTestRequest, compute, answer)

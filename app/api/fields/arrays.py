@@ -7,10 +7,11 @@ from itertools import chain
 from typing import Annotated, Any, cast
 
 import numpy as np
-from pydantic import GetPydanticSchema, PlainValidator
+from pydantic import GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema
 
 from ...arrays import Floats
+from ...design.generators import Balanced, Generator, Normal, Steps, Uniform
 from ...tables.json_table import Records, Values, is_column
 from ...tables.table import Numbers, numbers
 
@@ -18,6 +19,8 @@ Cell = float | str | bool | None
 
 _NUMBER_TYPES = {float, int, type(None)}
 _JSON_NAMES = {bool: "true or false", str: "text", list: "a list"}
+_STEPS, _BALANCED = TypeAdapter(dict[str, Steps]), TypeAdapter(dict[str, Balanced])
+_NORMAL, _UNIFORM = TypeAdapter(dict[str, Normal]), TypeAdapter(dict[str, Uniform])
 
 
 def _check_numbers(cells: list[Any], width: int = 0) -> None:
@@ -66,7 +69,7 @@ def _labels_or_name(value: Any) -> Values | str:
     return cast(Values | str, value)
 
 
-def check_data(value: Any) -> dict[str, Values] | Records:
+def _data(value: Any) -> dict[str, Values] | Records:
     """The cells are checked when their column is read, since only the used columns count."""
     if isinstance(value, dict):
         return value
@@ -75,11 +78,43 @@ def check_data(value: Any) -> dict[str, Values] | Records:
     return value
 
 
+def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
+    if "distribution" in description:
+        return _UNIFORM if description["distribution"] == "uniform" else _NORMAL
+    return _BALANCED if "levels" in description else _STEPS
+
+
+def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
+    data = _data(value)
+    if isinstance(data, list):
+        return data
+    columns: dict[str, Values | Generator] = dict(data)
+    for name, column in value.items():
+        if isinstance(column, dict):
+            # Validated under its name, so that a fault points at the column.
+            columns |= _adapter(column).validate_python({name: column})
+    return columns
+
+
+def _as_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_lists(column) for name, column in value.items()}
+    return (
+        np.where(value != value, np.array(None), value).tolist()
+        if isinstance(value, np.ndarray)
+        else value
+    )
+
+
 def _sent_as(form: Any) -> GetPydanticSchema:
     """An answer's array goes to the JSON writer untouched. `form` is what it is written as."""
     return GetPydanticSchema(
         lambda _, handler: core_schema.json_or_python_schema(
-            handler.generate_schema(form), core_schema.any_schema()
+            handler.generate_schema(form),
+            core_schema.any_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _as_lists, return_schema=handler.generate_schema(form), when_used="json"
+            ),
         )
     )
 
@@ -90,7 +125,11 @@ NumbersOrName = Annotated[Values | str, PlainValidator(_numbers_or_name, list[fl
 LabelsOrName = Annotated[Values | str, PlainValidator(_labels_or_name, list[Cell] | str)]
 Data = Annotated[
     dict[str, Values] | Records,
-    PlainValidator(check_data, dict[str, list[Cell]] | list[dict[str, Cell]]),
+    PlainValidator(_data, dict[str, list[Cell]] | list[dict[str, Cell]]),
+]
+GeneratedData = Annotated[
+    dict[str, Values | Generator] | Records,
+    PlainValidator(_with_generators, dict[str, list[Cell] | Generator] | list[dict[str, Cell]]),
 ]
 
 NumberList = Annotated[Floats, _sent_as(list[float | None])]

@@ -1,17 +1,23 @@
-"""The bases of every request and answer, and their plainest fields."""
+"""The bases of every request and answer, and the fields that several of them have."""
 
-import secrets
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from ...errors import Notice
+from ...errors import Notice, Problem
 
 
 class Request(BaseModel):
     model_config = ConfigDict(
         strict=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def refuse_fields(self, names: tuple[str, ...], reason: str) -> None:
+        """A field at its default counts as absent, since generated clients send every default."""
+        given = self.model_fields_set
+        for name in names:
+            if name in given and getattr(self, name) is not type(self).model_fields[name].default:
+                raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
 
 
 class Answer(BaseModel):
@@ -50,7 +56,34 @@ Warnings = Annotated[
     Field(description="Such things as why a value is null. Empty for clean data."),
 ]
 
+NumberPerTerm = Annotated[list[float], Field(fail_fast=True)] | dict[str, float]
 
-def chosen_seed(seed: int | None) -> int:
-    """Below 2^53, so that JavaScript holds it exactly."""
-    return secrets.randbits(53) if seed is None else seed
+Width = Annotated[
+    int,
+    Field(ge=300, le=1_000),
+    Whole,
+    Field(description="For a picture: its width in points. A PNG has two pixels to the point."),
+]
+
+ShownPredictor = Annotated[
+    str | None,
+    Field(
+        description="For a picture: the column along its x axis. The first numeric predictor"
+        " unless given."
+    ),
+]
+
+ShownGroup = Annotated[
+    str | None,
+    Field(
+        description="For a picture: the categorical column to colour by. The first that fits"
+        " unless given."
+    ),
+]
+
+ShownTerms = Annotated[
+    Annotated[list[str], Field(fail_fast=True)] | None,
+    Field(
+        description="For a picture that goes term by term: the names of the coefficients to show."
+    ),
+]

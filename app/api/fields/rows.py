@@ -1,46 +1,95 @@
 """How a request carries rows: as a matrix, a table or a file."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from ...analyses.scenario import Study
 from ...design.design import Design, Levels
-from ...design.frame import Roles
-from ...design.matrix import matrix_design, matrix_names
-from ...errors import Problem, quoted
-from ...formula.terms import read_formula
-from ...model.training import Predictors, Specification
+from ...design.generators import Generator, distinct_labels
+from ...design.matrix import MatrixDesign, matrix_design, matrix_names
+from ...design.reading import Specification
+from ...design.roles import RoleOptions, listed_column
+from ...design.variables import read_formula
+from ...errors import Problem
+from ...formula.terms import Formula
+from ...models.model import Model
+from ...models.strings import decode
+from ...numerics.covariance import CovarianceType
 from ...tables.conventions import Conventions, DateOrder, Decimal
 from ...tables.files import File
-from ...tables.json_table import JsonTable, MatrixTable, Values
-from ...tables.labels import spell
-from ...tables.table import Source
-from .arrays import Data, Matrix, NumbersOrName
-from .base import Request
+from ...tables.json_table import JsonTable, MatrixTable, Records, Values
+from ...tables.table import Numbers, Source
+from .arrays import Data, GeneratedData, LabelsOrName, Matrix, NumbersOrName
+from .base import ModelString, NumberPerTerm, Request, Seed, Whole
 
-RoleFields = Mapping[str, Values | str | None]
-"""By role: a column's name, or the values themselves."""
-
-
-def distinct_labels(levels: list[str | bool | int | float]) -> list[str]:
-    labels = list(map(spell, levels))
-    if len(set(labels)) < len(labels):
-        raise ValueError("a level is listed twice")
-    return labels
-
-
+TableData = Annotated[
+    Data | None,
+    Field(
+        description="The table: an object of columns, or a list of records."
+        " `null` is a missing value."
+    ),
+]
+PredictorRows = Annotated[
+    Matrix | None,
+    Field(
+        description="Predictors as rows, or one as a flat list."
+        " A first column of ones is the intercept."
+    ),
+]
+Weights = Annotated[
+    NumbersOrName | None,
+    Field(
+        description="Precision weights: a column's name, an expression such as `1/conc^2`, or a"
+        " list. A row's variance is sigma² / weight. A model remembers the name or expression."
+    ),
+]
+Frequencies = Annotated[
+    NumbersOrName | None,
+    Field(
+        description="Whole counts, as a column's name or a list. The same as repeating the rows."
+    ),
+]
+Cluster = Annotated[
+    LabelsOrName | None,
+    Field(
+        description="Each row's cluster, within which errors may be correlated: a column's name"
+        " or a list. `firm + year` clusters in two ways, and `firm:year` by their combination."
+    ),
+]
+ChosenCovariance = Annotated[
+    CovarianceType | None,
+    Field(
+        description="The estimator of the standard errors: classical, unless `cluster` is given."
+        " `cluster` is CR2, and `CR1` is Stata's estimator."
+    ),
+]
+Lags = Annotated[
+    Annotated[int, Field(ge=0, le=2**53), Whole] | None,
+    Field(description="For HAC: how many rows apart errors may be correlated."),
+]
+Missing = Annotated[
+    Literal["drop", "error"], Field(description="What to do about a row with a missing value.")
+]
 LevelList = Annotated[
     list[str | bool | int | float],
     Field(min_length=1, max_length=100_000, fail_fast=True),
     AfterValidator(distinct_labels),
+]
+ListedLevels = Annotated[
+    dict[str, LevelList] | None,
+    Field(
+        description="Fixes the levels of categorical columns, and their order."
+        " The first is the reference."
+    ),
 ]
 
 
 class FileRequest(Request):
     """The options that settle a doubt about a file."""
 
-    json_only: ClassVar[tuple[str, ...]] = ()
+    json_only: ClassVar[tuple[str, ...]] = ("data", "X", "y", "names", "intercept")
 
     decimal: Decimal | None = None
     """For a file: its decimal mark, where its numbers leave a doubt."""
@@ -52,132 +101,140 @@ class FileRequest(Request):
     def conventions(self) -> Conventions:
         return Conventions(self.decimal, self.date_order, self.sheet)
 
-
-class TableRequest(FileRequest):
-    json_only: ClassVar[tuple[str, ...]] = ("data",)
-
-    data: Data | None = None
-    """The table: an object of columns, or a list of records. `null` is a missing value."""
-    weights: NumbersOrName | None = None
-    """Precision weights, as a column's name or a list. A row's variance is sigma² / weight."""
-
-    def table_source(self, file: bytes | None, roles: RoleFields) -> tuple[Source, Roles]:
-        names, lists = split_roles(roles)
+    def table_source(
+        self,
+        file: bytes | None,
+        data: Mapping[str, Values] | Records | None,
+        lists: Mapping[str, Values],
+    ) -> Source:
+        """`lists` are the columns that came beside the table, such as weights."""
         if file is not None:
-            if self.data is not None or lists:
+            if data is not None or lists:
                 raise Problem(
                     "bad_form", "With a file, name its columns instead of sending values."
                 )
-            return File(file, self.conventions()), names
-        self.refuse_fields(("decimal", "date_order", "sheet"), "applies only to a file")
-        if self.data is None:
+            return File(file, self.conventions())
+        self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
+        if data is None:
             raise Problem("bad_form", "There are no rows. Send `data`, `X` or a file.")
-        if isinstance(self.data, list):
-            return JsonTable(lists, self.data), names
-        return JsonTable(self.data | lists), names
-
-    def refuse_fields(self, names: tuple[str, ...], reason: str) -> None:
-        """A field at its default counts as absent, since generated clients send every default."""
-        given = self.__pydantic_fields_set__
-        for name in names:
-            if name in given and getattr(self, name) is not type(self).model_fields[name].default:
-                raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
-
-
-class RowsRequest(TableRequest):
-    json_only: ClassVar[tuple[str, ...]] = ("data", "X", "y", "names", "intercept")
-
-    X: Matrix | None = None
-    """Predictors as rows, or one as a flat list. A first column of ones is the intercept."""
+        return JsonTable(lists, data) if isinstance(data, list) else JsonTable({**data, **lists})
 
     def matrix_source(
         self,
         file: bytes | None,
-        names: tuple[str, ...],
-        roles: RoleFields,
-        response: Mapping[str, Values],
-    ) -> tuple[Source, Roles]:
-        assert self.X is not None
+        matrix: Numbers,
+        design: Design | MatrixDesign,
+        lists: Mapping[str, Values],
+        y: Values | None,
+    ) -> Source:
         if file is not None:
             raise Problem("bad_form", "Send the rows once: as `X` or as a file.")
-        self.refuse_fields(("data", "decimal", "date_order", "sheet"), "does not go with `X`")
-        given, lists = split_roles(roles)
-        if len(lists) < len(given) - given.count(None):
-            role = next(role for role, value in roles.items() if isinstance(value, str))
-            raise Problem("bad_form", f"With `X`, `{role}` is a list with a value for each row.")
-        return MatrixTable(self.X, names, {**response, **lists}), given
-
-    def replayed_source(
-        self, file: bytes | None, design: Design, roles: RoleFields, y: Values | None = None
-    ) -> tuple[Source, Roles]:
-        """Rows for a design that a model has frozen."""
-        if self.X is None:
-            return self.table_source(file, roles)
+        self.refuse_fields(("data", *_FILE_OPTIONS), "does not go with `X`")
+        names = matrix_names(matrix.values, design) if isinstance(design, Design) else design.names
         response = {} if y is None else {design.terms.drawn_name: y}
-        return self.matrix_source(file, matrix_names(self.X.values, design), roles, response)
+        return MatrixTable(matrix, names, {**response, **lists})
 
 
-class LevelsRequest(Request):
-    levels: dict[str, LevelList] | None = None
-    """Fixes the levels of categorical columns, and their order. The first is the reference."""
-
-    def given_levels(self) -> dict[str, Levels]:
-        return {name: tuple(map(str, levels)) for name, levels in (self.levels or {}).items()}
+_FILE_OPTIONS = tuple(FileRequest.model_fields)
 
 
-class DesignRequest(LevelsRequest, RowsRequest):
+class DesignRequest(FileRequest):
     """Rows, and the design to make of them."""
 
     formula: str | None = None
     """The model in R's notation, such as `mass ~ flipper + species`."""
+    data: TableData = None
+    X: PredictorRows = None
     names: Annotated[list[str], Field(fail_fast=True)] | None = None
     """The names of the columns of `X`: `x1`, `x2` and so on unless given."""
     intercept: bool = True
     """Whether to add an intercept to `X`."""
+    levels: ListedLevels = None
+    weights: Weights = None
 
     def specification(
-        self,
-        file: bytes | None,
-        frozen: Design | None,
-        roles: RoleFields,
-        y: Values | None = None,
-        drop_missing: bool = True,
-    ) -> tuple[Source, Specification]:
-        design: Predictors
-        if frozen is not None:
+        self, like: Model | None, roles: RoleOptions, drop_missing: bool = True
+    ) -> Specification:
+        formula: Formula | MatrixDesign
+        if like is not None:
             self.refuse_fields(("formula", "levels", "names", "intercept"), "is fixed by the model")
-            design, (source, names) = frozen, self.replayed_source(file, frozen, roles, y)
-        elif self.X is not None:
+            return like.specification(roles, drop_missing)
+        if self.X is not None:
             self.refuse_fields(("formula", "levels"), "goes with `data` or a file, not with `X`")
-            design = matrix_design(self.X.values, self.names, self.intercept)
-            response = {} if y is None else {design.terms.drawn_name: y}
-            source, names = self.matrix_source(file, design.names, roles, response)
+            formula = matrix_design(self.X.values, self.names, self.intercept)
         elif self.formula is not None:
             self.refuse_fields(
                 ("names", "intercept"), "goes with `X`. With a formula, write it there"
             )
-            design, (source, names) = read_formula(self.formula), self.table_source(file, roles)
+            formula = read_formula(self.formula)
         else:
-            raise Problem(
-                "bad_form", "Send a `formula` with `data` or a file, or send the matrix `X`."
-            )
-        return source, Specification(design, names, self.given_levels(), drop_missing)
+            detail = "Send a `formula` with `data` or a file, or send the matrix `X`."
+            raise Problem("bad_form", detail)
+        return Specification(formula, roles, given_levels(self.levels), drop_missing)
+
+    def source(
+        self,
+        file: bytes | None,
+        specification: Specification,
+        lists: Mapping[str, Values],
+        y: Values | None = None,
+    ) -> Source:
+        if self.X is None or isinstance(specification.formula, Formula):
+            return self.table_source(file, self.data, lists)
+        return self.matrix_source(file, self.X, specification.formula, lists, y)
 
 
-def role_column(role: str) -> str:
-    return f"({role})"
+class StudyRequest(DesignRequest):
+    """Rows, and the truth about them."""
+
+    data: GeneratedData | None = None  # type: ignore[assignment]
+    """The predictors: an object of columns, each a list or a generator, or a list of records."""
+    n: Annotated[int, Field(ge=1, le=2**53), Whole] | None = None
+    """The number of rows for generators to draw. /power finds it, unless given."""
+    coefficients: NumberPerTerm | None = None
+    """The true coefficients: a list in design order, intercept first, or an object by term name."""
+    sigma: Annotated[float, Field(ge=0)] | None = None
+    """The standard deviation of the errors. With a fitted `model`, it replaces the model's."""
+    model: ModelString | None = None
+    """A fitted model or a posterior, in place of `formula`, `coefficients` and `sigma`."""
+    error_mean: float = 0
+    """The mean of the errors."""
+    seed: Seed = None
+
+    def study(self, file: bytes | None) -> Study:
+        model = None if self.model is None else decode(self.model)
+        truth = model or self.coefficients
+        if truth is None or (model is None and self.sigma is None):
+            raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
+        if model is not None:
+            self.refuse_fields(("coefficients",), "is fixed by the model")
+        roles, lists = split_roles(weights=self.weights)
+        specification = self.specification(model, roles)
+        rows: Source | Mapping[str, Values | Generator]
+        columns = self.data if isinstance(self.data, dict) else {}
+        has_generator = any(isinstance(column, Generator) for column in columns.values())
+        if file is None and self.X is None and (has_generator or not self.data):
+            self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
+            rows = {**columns, **lists}
+        else:
+            rows = self.source(file, specification, lists)
+        return Study(rows, self.n, specification, truth, self.sigma, self.error_mean, self.seed)
 
 
-def split_roles(roles: RoleFields) -> tuple[Roles, dict[str, Values]]:
+def given_levels(levels: ListedLevels) -> dict[str, Levels]:
+    return {name: tuple(map(str, labels)) for name, labels in (levels or {}).items()}
+
+
+def split_roles(**roles: Values | str | None) -> tuple[RoleOptions, dict[str, Values]]:
     """A role that came as a list becomes a column of its own."""
     names: dict[str, str] = {}
     lists: dict[str, Values] = {}
     for role, value in roles.items():
         if isinstance(value, str):
             if not value:
-                raise Problem("bad_option", f"`{role}` must name a column, but is {quoted(value)}.")
+                raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
             names[role] = value
         elif value is not None:
-            names[role] = role_column(role)
+            names[role] = listed_column(role)
             lists[names[role]] = value
-    return Roles(**names), lists
+    return RoleOptions(**names), lists

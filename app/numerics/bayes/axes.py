@@ -11,7 +11,6 @@ import numpy as np
 from scipy.linalg import qr, svd
 
 from ...arrays import Floats
-from ...budget import claim
 from ..solution import Solution, coordinates, departures
 
 _EVEN_ENOUGH = 1e-5
@@ -27,10 +26,11 @@ class Axes(NamedTuple):
     prior_mean: Floats
     prior_loadings: Floats
     """The coefficients along the axes, and then along those that the data do not see."""
+    basis: Floats
+    """The same axes as orthonormal columns, with each coefficient in units of its prior's width."""
 
 
 def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
-    claim(memory=80 * len(mean) ** 2, work=30 * len(mean) ** 3)
     shifted, constant = solution.projections[:, solution.design], solution.projections[:, 0]
     centre = solution.centre[solution.design]
     scaled = (shifted + np.outer(constant, centre)) * width
@@ -43,7 +43,7 @@ def find_axes(solution: Solution, response_centre: float, mean: Floats, width: F
     offsets = misfit @ rotation
     loadings = width[:, None] * back
     loadings[:, : len(widths)] /= widths
-    return Axes(rotation, widths, offsets, mean, loadings)
+    return Axes(rotation, widths, offsets, mean, loadings, back)
 
 
 def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Floats, Floats]:

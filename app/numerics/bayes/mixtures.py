@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, poch, stdtr
 
 from ...arrays import Floats
-from ..student import critical_value
+from ..distributions import critical_value
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats, Integers
-from ...model.plots.aspect import Aspect
-from ...model.plots.section import Trace
+from ..plots.aspect import Aspect
+from ..plots.section import Trace
 from .chart import (
     BLACK,
     BLUE,

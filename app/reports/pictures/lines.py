@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...analyses.fit import Fit
+from ...analyses.predict import Prediction
+from ...analyses.simulate import Simulation
+from ...design.design import ByTerm
 from ...errors import counted, listing
 from ...formula.syntax import label
-from ...model.by_term import ByTerm
-from ...model.fitting import Fit
-from ...model.plots.aspect import Aspect, Choice, evenly
-from ...model.plots.forecast import forecast
-from ...model.plots.lines import FittedLine, Rival, fitted_line, true_line
-from ...model.plots.section import Section
-from ...model.prediction import Prediction
-from ...model.simulation import Simulation
+from ...models.bayesian import BayesianModel
+from ..plots.aspect import Aspect, Choice, evenly
+from ..plots.forecast import forecast
+from ..plots.lines import FittedLine, Rival, fitted_line, true_line
+from ..plots.section import Section
 from .bands import dodged, draw_intervals, draw_means, jittered, predictor_chart
 from .chart import (
     BLACK,
@@ -66,8 +67,8 @@ def simulation_chart(simulation: Simulation, choice: Choice) -> Chart:
     scenario, aspect = simulation.scenario, cut.aspect
     shift = f", error mean {number(scenario.error_mean)}" if scenario.error_mean else ""
     drawn = f"{counted(len(cut.response), 'row')} drawn with σ = {number(simulation.sigma)}"  # noqa: RUF001
-    notes = [f"{drawn}{shift} and seed {simulation.seed}.", *_adjustment_notes(aspect)]
-    is_posterior = scenario.model is not None and scenario.model.posterior is not None
+    notes = [f"{drawn}{shift} and seed {simulation.scenario.seed}.", *_adjustment_notes(aspect)]
+    is_posterior = isinstance(scenario.truth, BayesianModel)
     terms = scenario.design.terms
     y = scale_over(_response_title(label(terms.response), cut), cut.response, means)
     chart = predictor_chart(f"Simulated: {terms.text}", aspect, y)
@@ -99,7 +100,7 @@ def prediction_chart(prediction: Prediction, choice: Choice, level: float) -> Ch
             chart.key("Predicted", dots(darker(BLUE), 5.5))
         if len(traced) < len(x):
             chart.notes.append(f"Intervals are drawn for {len(traced)} of them.")
-    is_posterior = prediction.model.posterior is not None
+    is_posterior = isinstance(prediction.model, BayesianModel)
     draw_intervals(chart, aspect, trace, shown[2:6], level, is_posterior)
     if (outside := traced[extrapolated[traced]]).size:
         ring = dots(BLACK if aspect.group_names else VERMILION, 6, is_hollow=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ...analyses.fit import Fit
 from ...errors import counted
-from ...model.fitting import Fit
-from ...model.plots import residuals as checks
-from ...model.plots.lines import fitted_rows
+from ..plots import residuals as checks
+from ..plots.lines import fitted_rows
 from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, number, scale_over
 
 _STANDARDIZED = "Standardized residual"
@@ -76,7 +76,7 @@ def leverage_chart(fit: Fit) -> Chart:
 
 
 def _residual_title(fit: Fit) -> str:
-    return "Weighted residual" if fit.model.weighted else "Residual"
+    return "Weighted residual" if fit.model.data.weighted else "Residual"
 
 
 def _unscaled_notes(fit: Fit, shown: int) -> list[str]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...analyses.fit import Fit
+from ...analyses.posterior import PosteriorSummary
+from ...analyses.power import Power
 from ...arrays import Floats
 from ...errors import counted
-from ...model.fitting import Fit
-from ...model.plots.terms import densities, power_curves, shown_estimates
-from ...model.posterior import Beliefs
-from ...model.power import Power
+from ..plots.terms import densities, power_curves, shown_estimates
 from .chart import (
     BLUE,
     COLOURS,
@@ -60,7 +60,7 @@ def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     return chart
 
 
-def posterior_chart(beliefs: Beliefs, terms: Sequence[str] | None, level: float) -> Chart:
+def posterior_chart(beliefs: PosteriorSummary, terms: Sequence[str] | None, level: float) -> Chart:
     found = densities(beliefs, terms, level)
     notes = _selection_notes(len(found) - 1, len(beliefs.coefficients))
     chart = Chart(f"Posterior: {beliefs.model.design.terms.text}", *notes)

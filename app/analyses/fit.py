@@ -1,0 +1,135 @@
+"""A fit as it is reported: the coefficient table, the summary and whatever else was asked for."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..design.blocks import over_blocks
+from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.reading import ModelData
+from ..errors import Notice, OutOfRange, Problem
+from ..models.estimation import Estimator
+from ..models.kinds import fit_model
+from ..models.linear import LinearModel
+from ..models.model import Model
+from ..numerics.distributions import Estimates
+from ..numerics.summary import Summary, five_numbers
+from .anova import anova
+from .diagnostics import diagnose, row_table
+
+Extra = Literal["vcov", "rows", "anova", "diagnostics"]
+
+_MOST_STREAMED_RESIDUALS = 500_000
+
+
+@dataclass
+class Coefficient:
+    """One design column's estimate, with the t-test that it is zero."""
+
+    term: str
+    """The design column's name."""
+    estimate: float | None
+    """The least-squares estimate. Null for an aliased column."""
+    std_error: float | None
+    """Its standard error under the chosen covariance."""
+    statistic: float | None
+    """The t statistic."""
+    df: float | None
+    """Its degrees of freedom, which may be fractional."""
+    p_value: float | None
+    """The two-sided p-value."""
+    conf_low: float | None
+    """The lower end of the confidence interval."""
+    conf_high: float | None
+    """The upper end of the confidence interval."""
+    significant: bool | None
+    """Whether `p_value` is below `1 - level`."""
+
+
+@dataclass
+class ReportOptions:
+    level: float = 0.95
+    include: Collection[Extra] = ()
+    anova_type: int = 2
+
+    def __post_init__(self) -> None:
+        if self.anova_type != 2 and "anova" not in self.include:
+            raise Problem("bad_option", "`anova_type` applies only when `include` has anova.")
+
+
+class FitOptions(NamedTuple):
+    estimator: Estimator
+    report: ReportOptions
+
+
+class Fit(NamedTuple):
+    model: LinearModel
+    coefficients: list[Coefficient]
+    summary: Summary
+    notices: list[Notice]
+    extras: dict[str, Any]
+    """What `include` asked for, by name."""
+    rows: Rows | None = None
+    """A merged model no longer has them."""
+
+
+def fit(data: ModelData, options: FitOptions) -> Fit:
+    model = fit_model(data, options.estimator)
+    return report(model, options.report, data.notices + data.rows.omissions.warnings(), data.rows)
+
+
+def report(
+    model: LinearModel, options: ReportOptions, notices: list[Notice], rows: Rows | None = None
+) -> Fit:
+    """Adds to `notices` the reason for anything that is null."""
+    estimates = model.estimate(model.design.contrasts())
+    quantiles = None if rows is None else _residual_quantiles(model, rows, notices)
+    summary = model.summary(options.level, quantiles)
+    figures = [summary.f_statistic] if summary.f_df else []
+    extras: dict[str, Any] = {}
+    if "vcov" in options.include:
+        extras["vcov"] = model.covariance_matrix()
+        if np.isinf(extras["vcov"]).any():
+            raise OutOfRange("The coefficients' variances")
+    if "rows" in options.include:
+        extras["rows"] = row_table(model, rows, notices)
+    if "anova" in options.include:
+        extras["anova"] = anova(model, options.anova_type)
+        figures += [row.f_statistic for row in extras["anova"] if row.df and row.f_statistic]
+    if "diagnostics" in options.include:
+        extras["diagnostics"] = diagnose(model, rows, notices)
+    has_null = estimates.lacks_error() or any(math.isnan(figure or 0) for figure in figures)
+    notices += model.aliasing_warnings() + model.warnings(has_null)
+    table = coefficient_table(model, estimates, options.level)
+    return Fit(model, table, summary, notices, extras, rows)
+
+
+def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[Coefficient]:
+    """A coefficient that an aliased fit does not determine keeps its estimate, and has no test."""
+    errors = estimates.std_error.tolist()
+    if math.inf in errors or (estimates.is_testable and 0 in errors):
+        raise OutOfRange("The standard errors")
+    statistics, p_values = (figures.tolist() for figures in estimates.test())
+    lows, highs = (ends.tolist() for ends in estimates.interval(level))
+    significant = [None if math.isnan(p_value) else p_value < 1 - level for p_value in p_values]
+    values, dfs = model.coefficients.tolist(), estimates.each_df()
+    columns = values, errors, statistics, dfs, p_values, lows, highs, significant
+    return list(map(Coefficient, model.design.names, *columns))
+
+
+def _residual_quantiles(
+    model: LinearModel, rows: Rows, notices: list[Notice]
+) -> list[float] | None:
+    if not isinstance(rows, HeldRows) and model.data.inputs.n > _MOST_STREAMED_RESIDUALS:
+        most = f"{_MOST_STREAMED_RESIDUALS:,} rows of files"
+        notices.append(Notice("needs_rows", f"Residual quantiles are kept for at most {most}."))
+        return None
+
+    def step(block: Floats, frame: ModelFrame) -> tuple[Floats, Floats | None]:
+        return frame.weighting.whitened(model.residuals(block, frame)), frame.frequencies
+
+    return five_numbers(list(over_blocks(model.design, rows, step)))

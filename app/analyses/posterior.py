@@ -1,0 +1,110 @@
+"""What a posterior says of each coefficient, of sigma, and of the caller's questions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..design.generators import check_generated, chosen_seed
+from ..errors import Notice, OutOfRange
+from ..formula.linear import LinearReader
+from ..limits import enforce_limit
+from ..models.bayesian import BayesianModel
+from ..numerics.bayes.update import sigma_quantiles
+
+
+@dataclass
+class CoefficientPosterior:
+    """The posterior of one coefficient."""
+
+    term: str
+    """The design column's name."""
+    mean: float | None
+    """Null if the tails are too heavy for it to exist."""
+    sd: float | None
+    """The standard deviation. Null if the tails are too heavy for it to exist."""
+    cred_low: float
+    """The lower end of the credible interval, which has equal tails."""
+    cred_high: float
+    """The upper end of the credible interval."""
+    prob_positive: float
+    """The probability that the coefficient is above zero."""
+
+
+@dataclass
+class SigmaPosterior:
+    """The posterior of the noise's standard deviation."""
+
+    median: float
+    """Its median."""
+    cred_low: float
+    """The lower end of the credible interval, which has equal tails."""
+    cred_high: float
+    """The upper end of the credible interval."""
+
+
+@dataclass
+class Probability:
+    """The answer to one question."""
+
+    question: str
+    """As it was written."""
+    probability: float
+    """The posterior probability that it holds."""
+
+
+class PosteriorSummary(NamedTuple):
+    model: BayesianModel
+    coefficients: list[CoefficientPosterior]
+    sigma: SigmaPosterior
+    probabilities: list[Probability]
+    notices: list[Notice]
+
+
+def summarise_posterior(
+    model: BayesianModel, questions: Sequence[str], level: float
+) -> PosteriorSummary:
+    enforce_limit("max_columns", len(questions), "Questions")
+    posterior, solution = model.posterior, model.fit.solution
+    each = model.estimate(model.design.contrasts()).marginals
+    table = np.array([each.mean(), each.sd(), *each.interval(level), each.between(0, math.inf)])
+    low, median, high = sigma_quantiles(posterior, level).tolist()
+    answers = _probabilities(model, questions) if questions else []
+    if not np.isfinite([*table[2:].ravel(), high, *answers]).all():
+        raise OutOfRange("The posterior's quantiles")
+    notices = model.warnings(has_null_error=True)
+    if solution.is_perfect and solution.residual_df:
+        message = "The residuals are no more than rounding, so only the prior keeps sigma above 0."
+        notices.append(Notice("perfect_fit", message))
+    if posterior.ascent is not None and not posterior.ascent.converged:
+        message = "The ascent did not converge. Use the exact method."
+        notices.append(Notice("not_converged", message))
+    return PosteriorSummary(
+        model,
+        list(map(CoefficientPosterior, model.design.names, *table.tolist())),
+        SigmaPosterior(median, low, high),
+        list(map(Probability, questions, answers)),
+        notices,
+    )
+
+
+def draw_parameters(
+    model: BayesianModel, count: int, seed: int | None
+) -> tuple[dict[str, Floats], Floats, int]:
+    """The draws of each coefficient by name, those of sigma, and the seed that gave them."""
+    check_generated(count * (len(model.design.names) + 1))
+    seed = chosen_seed(seed)
+    coefficients, sigmas = model.draw_parameters(count, np.random.default_rng(seed))
+    if not np.isfinite(coefficients).all():
+        raise OutOfRange("The draws")
+    return dict(zip(model.design.names, coefficients, strict=True)), sigmas, seed
+
+
+def _probabilities(model: BayesianModel, questions: Sequence[str]) -> list[float]:
+    reader = LinearReader(model.design.names, model.design.is_reference)
+    weights, lows, highs = zip(*map(reader.inequality, questions), strict=True)
+    asked = model.estimate(model.design.contrasts(np.array(weights))).marginals
+    return list(map(float, asked.between(np.array(lows), np.array(highs))))

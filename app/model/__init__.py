@@ -1,1 +1,0 @@
-"""Joins design and regression: what each endpoint computes, and the model string."""

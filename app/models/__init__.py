@@ -1,0 +1,1 @@
+"""The kinds of fitted model, behind one interface, and the string that holds one."""

@@ -1,0 +1,168 @@
+"""The passes that turn rows into a linear model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from ..arrays import Floats
+from ..design.blocks import over_blocks
+from ..design.design import Design
+from ..design.frame import ModelFrame, Rows
+from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
+from ..design.reading import ModelData, Specification
+from ..design.roles import listed_column
+from ..design.rounding import inherited_errors
+from ..errors import Problem, counted, quoted
+from ..numerics.covariance import Covariance, CovarianceType
+from ..numerics.rank import INPUT_ROUNDING
+from ..numerics.refinement import loses_digits, rebase, refine
+from ..numerics.solution import Solution, checked, solve, with_refinement
+from ..numerics.triangle import Triangle, lengths, merge, reduce_rows, scaled_rows
+from ..parallel import block_rows
+from .linear import LinearModel
+from .model import DataSummary
+from .robust import robust_covariance
+
+_TRACED_ROWS = 200
+
+
+class Estimator(NamedTuple):
+    """How to fit, once the rows and the design are settled."""
+
+    covariance: CovarianceType = "classical"
+    lags: int = 0
+
+
+class Reduction(NamedTuple):
+    """All that a classical fit needs of some rows."""
+
+    triangle: Triangle
+    inputs: InputSummary
+
+
+def choose_estimator(
+    specification: Specification, covariance: CovarianceType | None, lags: int | None
+) -> Estimator:
+    """Refuses the combinations of options that have no meaning."""
+    has_cluster = specification.roles.cluster is not None
+    kind = covariance or ("cluster" if has_cluster else "classical")
+    if has_cluster and kind not in ("cluster", "CR1"):
+        detail = f"With `cluster`, `covariance` is cluster or CR1. It cannot be {kind}."
+    elif kind in ("cluster", "CR1") and not has_cluster:
+        detail = f"The {kind} covariance needs `cluster`, which says what cluster each row is in."
+    elif kind == "HAC" and lags is None:
+        detail = "The HAC covariance needs `lags`: how many rows apart errors may be correlated."
+    elif kind != "HAC" and lags is not None:
+        detail = "`lags` applies only when `covariance` is HAC."
+    elif kind == "HAC" and specification.roles.frequencies is not None:
+        detail = "HAC needs rows in time order, which `frequencies` do not have. Repeat the rows."
+    else:
+        return Estimator(kind, lags or 0)
+    raise Problem("bad_option", detail)
+
+
+def fit_linear(data: ModelData, estimator: Estimator) -> LinearModel:
+    design, rows = data.design, data.rows
+    triangle, inputs = reduce(design, rows)
+    is_shard = isinstance(data.specification.formula, Design)
+    if triangle.n < len(design.names) and not is_shard:
+        raise too_few_rows(design, triangle.n, rows.omissions.n_dropped)
+    triangle, solution = least_squares(design, rows, triangle)
+    classical = Covariance("classical", solution.residual_df)
+    model = LinearModel(design, data_summary(data, inputs), triangle, solution, classical)
+    if estimator.covariance == "classical":
+        return model
+    return replace(model, covariance=robust_covariance(model, data, *estimator))
+
+
+def data_summary(data: ModelData, inputs: InputSummary) -> DataSummary:
+    weights = data.specification.roles.weights
+    remembered = None if weights == listed_column("weights") else weights
+    return DataSummary(inputs, data.rows.omissions.n_dropped, weights is not None, remembered)
+
+
+def reduce(design: Design, rows: Rows, with_response: bool = True) -> Reduction:
+    """The first pass. Without the response, it describes the design alone."""
+    parts = over_blocks(design, rows, partial(_reduce, design), with_response)
+    if (reduction := combine(parts)) is None:
+        raise rows.omissions.no_rows()
+    return reduction
+
+
+def combine(reductions: Iterable[Reduction]) -> Reduction | None:
+    """Merges in batches of about a block, so memory is flat however many there are."""
+    batch: list[Reduction] = []
+    for reduction in reductions:
+        batch.append(reduction)
+        width = len(reduction.triangle.centre)
+        if len(batch) > 2 and len(batch) * width >= block_rows(width) // 4:
+            batch = [_merged(batch)]
+    return (batch[0] if len(batch) == 1 else _merged(batch)) if batch else None
+
+
+def least_squares(design: Design, rows: Rows, triangle: Triangle) -> tuple[Triangle, Solution]:
+    """Solves the rows' triangle, and reads them again if that alone would lose digits."""
+    solution = checked(solve(triangle, design.terms.intercept))
+    if triangle.log_precision and (solution.is_perfect or solution.aliased):
+        triangle, solution = _judged_without_weights(design, rows, triangle, solution)
+    if triangle.noise is not None or loses_digits(solution, triangle):
+        rough, centre = solution, triangle.centre.item(-1)
+        parts = over_blocks(
+            design, rows, lambda block, frame: rebase(rough, centre, block, frame.weighting)
+        )
+        solution = with_refinement(rough, refine(rough, parts))
+    return triangle, solution
+
+
+def too_few_rows(design: Design, n: int, dropped: int) -> Problem:
+    detail = f"There are {len(design.names)} design columns but only {counted(n, 'row')}"
+    detail += f", after dropping {dropped:,} with a missing value." if dropped else "."
+    widest = max(design.layout, key=lambda term: len(term.places))
+    if len(widest.places) > 1:
+        detail += f" The term {quoted(widest.label)} alone makes {len(widest.places)} columns."
+    return Problem("too_few_rows", f"{detail} Add rows or remove terms.")
+
+
+def _judged_without_weights(
+    design: Design, rows: Rows, triangle: Triangle, solution: Solution
+) -> tuple[Triangle, Solution]:
+    """The rounding of one very heavy row can dwarf the other rows, though the fit absorbs it.
+
+    Weights change neither the rank nor whether a fit is perfect, so both are judged without them.
+    """
+
+    def step(block: Floats, frame: ModelFrame) -> tuple[Reduction, float]:
+        assert frame.precision is not None
+        return _reduce(design, block, frame._replace(precision=None)), frame.precision.min()
+
+    reductions, lightest = zip(*over_blocks(design, rows, step), strict=True)
+    plain = solve(_merged(reductions).triangle, design.terms.intercept)
+    if plain.rank <= solution.rank and plain.is_perfect >= solution.is_perfect:
+        return triangle, solution
+    if not plain.is_perfect:
+        triangle = triangle._replace(noise=plain.noise * math.sqrt(min(lightest)))
+    return triangle, checked(solve(triangle, design.terms.intercept, plain.kept))
+
+
+def _reduce(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
+    inputs = summarise_inputs(design, block, frame)
+    triangle = reduce_rows(block, frame.weighting)
+    if design.computed:
+        triangle = triangle._replace(inherited=_inherited(design, frame, triangle))
+    return Reduction(triangle, inputs)
+
+
+def _inherited(design: Design, frame: ModelFrame, triangle: Triangle) -> Floats:
+    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
+    few = frame.take(slice(None, None, 1 + frame.n // _TRACED_ROWS))
+    mass = few.weighting.mass()
+    errors = scaled_rows(inherited_errors(design, few, INPUT_ROUNDING), mass)
+    traced_mass = len(errors) if mass is None else float(mass.sum())
+    return lengths(errors) * (abs(triangle.factor.item(0)) / math.sqrt(traced_mass))
+
+
+def _merged(reductions: Sequence[Reduction]) -> Reduction:
+    triangles, inputs = zip(*reductions, strict=True)
+    return Reduction(merge(triangles), merge_inputs(inputs))

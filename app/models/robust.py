@@ -1,0 +1,67 @@
+"""The further pass over the rows that a robust covariance takes."""
+
+import numpy as np
+
+from ..arrays import Floats
+from ..design.blocks import over_blocks
+from ..design.frame import ModelFrame
+from ..design.grouping import Grouping, learn_grouping
+from ..design.reading import ModelData
+from ..errors import Problem, quoted
+from ..numerics import covariance as estimators
+from ..numerics.clusters import ClusterRows
+from ..numerics.covariance import ClusterSums, Covariance, CovarianceType, Scores
+from ..numerics.triangle import scaled_rows
+from .linear import LinearModel
+
+
+def robust_covariance(
+    model: LinearModel, data: ModelData, kind: CovarianceType, lags: int
+) -> Covariance:
+    solution, design, rows = model.solution, model.design, data.rows
+    if kind == "HAC" and lags >= solution.n:
+        raise Problem("bad_option", f"`lags` is {lags}, but must be below the {solution.n} rows.")
+    ways, df = _ways_to_cluster(data), solution.residual_df
+    if ways:
+        kind, df = "CR1" if len(ways) > 1 else kind, min(way.size for way in ways) - 1
+    if not solution.rank or solution.is_perfect:
+        return Covariance(kind, df)
+
+    def scores(block: Floats, frame: ModelFrame) -> Floats:
+        return estimators.row_scores(model.whitened(block, frame), frame.weighting)
+
+    def by_row(block: Floats, frame: ModelFrame) -> Scores:
+        whitened = model.whitened(block, frame)
+        return estimators.heteroskedastic_scores(kind, whitened, frame.weighting)
+
+    def by_cluster(block: Floats, frame: ModelFrame) -> list[ClusterSums]:
+        found = scores(block, frame)
+        return [estimators.cluster_sums(found, way.codes(frame)) for way in ways]
+
+    def cluster_rows(block: Floats, frame: ModelFrame) -> ClusterRows:
+        whitened = scaled_rows(model.whitened(block, frame), frame.weighting.mass())
+        return ClusterRows(np.ascontiguousarray(whitened), ways[0].codes(frame))
+
+    match kind:
+        case "cluster":
+            parts = over_blocks(design, rows, cluster_rows)
+            return estimators.bias_reduced_clustered(solution, parts)
+        case "CR1":
+            sizes = [way.size for way in ways]
+            return estimators.clustered(solution, sizes, over_blocks(design, rows, by_cluster))
+        case "HAC":
+            return estimators.autocorrelated(solution, lags, over_blocks(design, rows, scores))
+    return estimators.heteroskedastic(solution, kind, over_blocks(design, rows, by_row))
+
+
+def _ways_to_cluster(data: ModelData) -> list[Grouping]:
+    """None, one, or two and then their combination."""
+    ways = list(data.roles.clusters)
+    if len(ways) == 2:
+        ways.append(tuple(dict.fromkeys(ways[0] + ways[1])))
+    groupings = [learn_grouping(columns, data.rows) for columns in ways]
+    for grouping in groupings:
+        if grouping.size == 1:
+            detail = f"Every row is in one cluster of {quoted(grouping.name)}, and clustered errors"
+            raise Problem("single_cluster", f"{detail} need two. Check `cluster`, or use HC3.")
+    return groupings

@@ -1,0 +1,164 @@
+"""The contents of a model string: named fields and named arrays. What comes back is untrusted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from ..arrays import Floats
+from ..cache import cached
+from ..design.design import Design, assemble
+from ..design.transforms import Learner, learners
+from ..design.variables import PI, check_response, check_variable, is_categorical
+from ..formula.expansion import MAX_INTERACTION
+from ..formula.parser import parse
+from ..formula.syntax import Call, Name
+from ..formula.terms import Terms
+from ..numerics.triangle import upper_mask
+from ..settings import settings
+from ..tables.table import Kind
+
+_Term = Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_INTERACTION)]
+
+
+class Inconsistent(ValueError):
+    """The parts of a model string do not agree."""
+
+
+def expect(holds: object, fault: str) -> None:
+    if not holds:
+        raise Inconsistent(fault)
+
+
+class Stored:
+    def __init__(self, fields: dict[str, Any], arrays: dict[str, Floats]) -> None:
+        self.fields, self.arrays = fields, arrays
+
+    def put(self, **arrays: Floats | None) -> None:
+        self.arrays |= {name: array for name, array in arrays.items() if array is not None}
+
+    def put_triangles(self, **matrices: Floats | None) -> None:
+        """Keeps the upper part of each."""
+        for name, matrix in matrices.items():
+            if matrix is not None:
+                self.arrays[name] = matrix[upper_mask(len(matrix))]
+
+    def field(self, name: str, kind: Any) -> Any:
+        return _validated(kind, self.fields.get(name))
+
+    def array(self, name: str, *shape: int | None, allow_nan: bool = False) -> Floats:
+        """A size of None may be any."""
+        expect(name in self.arrays, "it has too few numbers")
+        array = self.arrays[name]
+        fits = (size in (None, found) for size, found in zip(shape, array.shape, strict=True))
+        expect(all(fits), "an array has the wrong size")
+        is_wrong = np.isinf(array) if allow_nan else ~np.isfinite(array)
+        expect(not is_wrong.any(), "a number is not finite")
+        return array
+
+    def optional(self, name: str, *shape: int | None) -> Floats | None:
+        return self.array(name, *shape) if name in self.arrays else None
+
+    def counts(self, name: str, size: int | None) -> list[int]:
+        values = self.array(name, size)
+        expect(((values >= 0) & (values < 2**53) & (values % 1 == 0)).all(), "a count is not whole")
+        return list(values.astype(np.int64).tolist())
+
+    def triangle(self, name: str, width: int) -> Floats:
+        packed = self.array(name, width * (width + 1) // 2)
+        matrix = np.zeros((width, width), order="F")
+        matrix[upper_mask(width)] = packed
+        return matrix
+
+
+def named_arrays(shapes: Mapping[str, Sequence[int]], data: bytes) -> dict[str, Floats]:
+    """The arrays that lie end to end in `data`."""
+    numbers, arrays = np.frombuffer(data, "<f8"), {}
+    for name, shape in shapes.items():
+        expect(len(shape) <= 8 and 0 <= math.prod(shape) <= len(numbers), "it has too few numbers")
+        array, numbers = np.split(numbers, [math.prod(shape)])
+        arrays[name] = array.reshape(shape)
+    expect(not len(numbers), "it has too many numbers")
+    return arrays
+
+
+class _Design(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    formula: str
+    response: str
+    variables: tuple[str, ...]
+    terms: tuple[_Term, ...]
+    intercept: bool
+    kinds: dict[str, Kind]
+    levels: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]]
+    learned: dict[str, dict[str, float | list[float]]]
+    ones: str | None
+
+
+@cached(lambda text: 1_000 * len(text))  # an entry keeps its design alive
+def design_json(design: Design) -> bytes:
+    terms = design.terms
+    return orjson.dumps(
+        {
+            "formula": terms.text,
+            "response": terms.response.text,
+            "variables": [variable.text for variable in terms.variables],
+            "terms": terms.terms,
+            "intercept": terms.intercept,
+            "kinds": design.kinds,
+            "levels": design.levels,
+            "learned": {text: vars(state) for text, state in design.learned.items()},
+            "ones": design.ones,
+        }
+    )
+
+
+def restore_design(value: Any) -> Design:
+    """Raises `ValueError` or `Misplaced` if the parts do not agree."""
+    stored: _Design = _validated(_Design, value)
+    expect(len(stored.terms) <= settings().max_columns, "it has more terms than the limit")
+    used = {index for term in stored.terms for index in term}
+    expect(used == set(range(len(stored.variables))), "its terms and variables differ")
+    expect(all(sorted(set(term)) == list(term) for term in stored.terms), "a term is out of order")
+    expect(bool(stored.terms) or stored.intercept, "it has no term")
+    response, variables = parse(stored.response), tuple(map(parse, stored.variables))
+    check_response(response)
+    for variable in variables:
+        expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
+        check_variable(variable)
+    terms = Terms(stored.formula, response, variables, stored.terms, stored.intercept)
+    names = set(terms.column_names)
+    expect(names - {PI} <= stored.kinds.keys() <= names, "its columns and their kinds differ")
+    expect(any(name in stored.kinds for name in terms.response_names), "it has no response")
+    expect(stored.ones not in names, "its column of ones is a predictor too")
+    factors = {variable.text for variable in variables if is_categorical(variable, stored.kinds)}
+    expect(factors == stored.levels.keys(), "its factors and their levels differ")
+    calls = learners(response, *variables)
+    expect({call.text for call in calls} == stored.learned.keys(), "its transforms differ")
+    learned = tuple(
+        (call.text, _learned(blank, value["learned"][call.text])) for call, blank in calls.items()
+    )
+    kinds, levels = tuple(stored.kinds.items()), tuple(stored.levels.items())
+    return assemble(terms, kinds, levels, learned, stored.ones)
+
+
+def _learned(blank: Learner, state: dict[str, Any]) -> Learner:
+    learned: Learner = _validated(type(blank), state)
+    fits = state.keys() == vars(blank).keys() and blank.could_become(learned)
+    expect(fits, "a transform's constants do not suit it")
+    return learned
+
+
+def _validated(kind: Any, value: Any) -> Any:
+    # As JSON, because strict validation of Python values would not take a list for a tuple.
+    return _adapter(kind).validate_json(orjson.dumps(value), strict=True)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,213 @@
+"""Each level's rows reduced to a small triangle, for all the levels at once.
+
+A block is laid out as for a single triangle, with the constant first. Each level keeps the first
+rows of its own triangle, and what they leave of the later columns is pooled. The levels lie along
+the last axis, so that numpy's loops are long. Each has its own centre, so an offset costs no
+digits, even one that differs from level to level.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from ..arrays import Floats, Integers
+from .triangle import Triangle, Weighting, upper_factor, whole_columns
+
+_MOST_SWEEPS = 6
+"""Beyond this many rows to a level, one call of LAPACK for each beats sweeping the columns."""
+_CACHED_CELLS = 2**16
+
+
+class Stack(NamedTuple):
+    levels: Integers
+    """The codes of the levels that have rows, in rising order."""
+    factor: Floats
+    """By row, column and level: the first rows of each level's R. A pivot is never negative."""
+    centre: Floats
+    """By column and level: 0 for the constant, and about the level's mean for the rest."""
+    counts: Floats
+    """Each level's rows, counting frequencies."""
+    remainder: Floats
+    """One R for what the levels' rows leave of the later columns."""
+    log_precision: float = 0.0
+    whole: frozenset[int] = frozenset()
+
+    def about(self, centre: Floats) -> Floats:
+        """`factor`, had the columns of every level been shifted by this one centre."""
+        factor = self.factor.copy()
+        factor[0] += factor[0, 0] * (self.centre - centre[:, None])
+        return factor
+
+    def pooled(self) -> Triangle:
+        """The triangle of all the rows, whatever their level."""
+        depth = len(self.factor)
+        mass = np.square(self.factor[0, 0])
+        centre = self.centre @ (mass / mass.sum())
+        rest = np.pad(self.remainder, ((0, 0), (depth, 0)))
+        factor = _tall_factor(np.hstack([*self.about(centre), rest.T]))
+        return Triangle(factor, centre, int(self.counts.sum()), self.log_precision, self.whole)
+
+
+def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: int) -> Stack:
+    """Keeps `depth` rows for each level. Overwrites `block`, which is laid out by column."""
+    levels, places = present_levels(codes)
+    whole = whole_columns(block, block[0])
+    columns = block.T[1:]
+    origin = _shift_to_origin(columns, places, len(levels))
+    mass = weighting.mass()
+    first_row, centre = _centre(columns, places, block[:, 0] if mass is None else mass, origin)
+    if mass is not None:
+        columns *= np.sqrt(mass)
+    factor, remainder = _triangularise(first_row, columns, places, depth)
+    counts = np.bincount(places, weighting.frequencies).astype(float)
+    precision = weighting.precision
+    log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
+    return Stack(levels, factor, centre, counts, remainder, log_precision, whole)
+
+
+def merge_stacks(stacks: Iterable[Stack]) -> Stack:
+    """Of one stack or more. Each waits until there are enough to be worth a pass."""
+    pending: list[Stack] = []
+    waiting = 0
+    for stack in stacks:
+        pending.append(stack)
+        waiting += stack.factor.size
+        if waiting > 4 * max(pending[0].factor.size, _CACHED_CELLS):
+            pending = [_merged(pending)]
+            waiting = pending[0].factor.size
+    return _merged(pending)
+
+
+def present_levels(codes: Integers) -> tuple[Integers, Integers]:
+    """The distinct codes in rising order, and each row's place among them."""
+    if codes.max() > 8 * len(codes):
+        return np.unique(codes, return_inverse=True)
+    seen = np.bincount(codes) > 0
+    return np.flatnonzero(seen), codes if seen.all() else (seen.cumsum() - 1)[codes]
+
+
+def summing(places: Integers, weights: Floats, count: int) -> csc_array:
+    """The matrix that takes a value for each row to the weighted sum for each level."""
+    return csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
+
+
+def _merged(stacks: Sequence[Stack]) -> Stack:
+    """A level's first row stands for its mean, with its mass. Its other rows are centred."""
+    if len(stacks) == 1:
+        return stacks[0]
+    levels, places = present_levels(np.concatenate([stack.levels for stack in stacks]))
+    factor = np.concatenate([stack.factor for stack in stacks], axis=2)
+    means = np.concatenate([stack.centre[1:] for stack in stacks], axis=1)
+    depth, roots = len(factor), factor[0, 0]
+    origin = _shift_to_origin(means, places, len(levels))
+    means += factor[0, 1:] / roots
+    first_row, centre = _centre(means, places, roots * roots, origin)
+    means *= roots
+    columns = np.hstack([means, *factor[1:, 1:]]) if depth > 1 else means
+    factor, remainder = _triangularise(first_row, columns, np.tile(places, depth), depth)
+    return Stack(
+        levels,
+        factor,
+        centre,
+        np.bincount(places, np.concatenate([stack.counts for stack in stacks])).astype(float),
+        _tall_factor(np.hstack([remainder.T, *(stack.remainder.T for stack in stacks)])),
+        math.fsum(stack.log_precision for stack in stacks),
+        frozenset.intersection(*(stack.whole for stack in stacks)),
+    )
+
+
+def _shift_to_origin(columns: Floats, places: Integers, count: int) -> Floats:
+    """Takes one of its own rows from each level. Unlike a mean, that is free of rounding."""
+    chosen = np.empty(count, np.intp)
+    chosen[places] = np.arange(len(places))
+    origin = columns.take(chosen, axis=1)
+    for column, values in zip(columns, origin, strict=True):
+        column -= values.take(places)
+    return origin
+
+
+def _centre(
+    columns: Floats, places: Integers, mass: Floats, origin: Floats
+) -> tuple[Floats, Floats]:
+    """Takes each level's mean from its rows. Gives its triangle's first row, and its centre."""
+    count = origin.shape[1]
+    sums, total = summing(places, mass, count), np.bincount(places, mass)
+    first_row, centre = np.ones((len(columns) + 1, count)), np.zeros((len(columns) + 1, count))
+    for place, (column, start) in enumerate(zip(columns, origin, strict=True), 1):
+        mean = sums @ column / total
+        column -= mean.take(places)
+        centre[place] = start + mean
+        first_row[place] = (start - centre[place]) + mean
+    first_row *= np.sqrt(total)
+    return first_row, centre
+
+
+def _triangularise(
+    first_row: Floats, columns: Floats, places: Integers, depth: int
+) -> tuple[Floats, Floats]:
+    """The levels' further rows and the remainder, from centred and weighted columns."""
+    factor = np.zeros((depth, *first_row.shape))
+    factor[0] = first_row
+    reduce = _sweep if depth <= _MOST_SWEEPS else _factor_each
+    return factor, _tall_factor(reduce(columns, places, factor[1:, 1:]))
+
+
+def _sweep(columns: Floats, places: Integers, factor: Floats) -> Floats:
+    """Modified Gram-Schmidt, whose R is as good as Householder's. Gives what is left."""
+    count = factor.shape[2]
+    for pivot, row in enumerate(factor):
+        scale = max(columns[pivot].max(), -columns[pivot].min()) or 1.0
+        unit = columns[pivot] / scale  # so that its square cannot overflow
+        sums = summing(places, unit, count)
+        length = np.sqrt(sums @ unit)
+        row[pivot] = length * scale
+        length[length == 0] = np.inf
+        for later in range(pivot + 1, len(columns)):
+            row[later] = sums @ columns[later] / length
+            part = (row[later] / length).take(places)
+            part *= unit
+            columns[later] -= part
+    return columns[len(factor) :]
+
+
+def _factor_each(columns: Floats, places: Integers, factor: Floats) -> Floats:
+    """The same by Householder's QR of each level."""
+    depth, width, count = factor.shape
+    rows = np.vstack([columns.T, np.zeros(width)])
+    left = [np.zeros((width - depth, 0))]
+    for levels, members in padded_batches(places, count, width):
+        found = np.asarray(np.linalg.qr(rows[members], mode="r"))
+        found *= np.where(found.diagonal(0, 1, 2) < 0, -1.0, 1.0)[:, :, None]
+        factor[: found.shape[1], :, levels] = found[:, :depth].transpose(1, 2, 0)
+        if depth < width:
+            left.append(found[:, depth:, depth:].reshape(-1, width - depth).T)
+    return np.hstack(left) if depth < width else left[0]
+
+
+def padded_batches(places: Integers, count: int, width: int) -> Iterator[tuple[Integers, Integers]]:
+    """Levels of about one size, and a table of their rows in which -1 fills the gaps."""
+    by_level = summing(places, np.ones(len(places)), count).tocsr()
+    sizes = np.diff(by_level.indptr)
+    classes = np.ceil(3 * np.log2(sizes))
+    for size_class in np.unique(classes):
+        alike = np.flatnonzero(classes == size_class)
+        steps = np.arange(sizes[alike].max())
+        batch = max(4 * _CACHED_CELLS // (len(steps) * width), 1)
+        for levels in np.split(alike, range(batch, len(alike), batch)):
+            members = by_level.indices.take(by_level.indptr[levels, None] + steps, mode="clip")
+            yield levels, np.where(steps < sizes[levels, None], members, -1)
+
+
+def _tall_factor(columns: Floats) -> Floats:
+    """The R of these columns, a cached piece at a time."""
+    width, count = columns.shape
+    if not width or not count:
+        return np.zeros((width, width))
+    size = max(_CACHED_CELLS // width, 8 * width)
+    if count <= size:
+        return upper_factor(columns.T)
+    pieces = (columns[:, start : start + size].copy() for start in range(0, count, size))
+    return _tall_factor(np.hstack([upper_factor(piece.T).T for piece in pieces]))
