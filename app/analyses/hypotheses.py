@@ -74,7 +74,9 @@ def check_hypotheses(
     contrasts = design.contrasts(np.array(weights))
     estimates = model.estimate(contrasts)
     if (unknown := np.isnan(estimates.value)).any() and model.aliased_names:
-        detail = f"The fit cannot estimate {quoted(texts[int(unknown.argmax())])}: the data do not tell"
+        detail = (
+            f"The fit cannot estimate {quoted(texts[int(unknown.argmax())])}: the data do not tell"
+        )
         raise Problem(
             "not_estimable", f"{detail} its terms apart from {listing(model.aliased_names)}."
         )

@@ -13,10 +13,10 @@ from ..arrays import Floats
 from ..design.blocks import over_blocks, response_values
 from ..design.frame import HeldRows, ModelFrame
 from ..design.reading import open_sheet, with_roles
-from ..design.roles import RoleOptions, Roles, precision_weights, rows_with
+from ..design.roles import RoleOptions, precision_weights, rows_with
 from ..errors import Notice, OutOfRange, counted, listing
 from ..models.model import Model, Predicted
-from ..tables.table import Sheet, Source, Table, is_complete
+from ..tables.table import Source, Table, is_complete
 
 FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
 
@@ -47,7 +47,8 @@ class Prediction(NamedTuple):
 
 def predict(model: Model, source: Source, weights: str | None, level: float) -> Prediction:
     design = model.design
-    sheet, roles = _open(model, source, weights)
+    options, needed = RoleOptions(weights or model.data.weights), list(model.input_specs)
+    sheet, roles = open_sheet(source, options, needed, design.response_inputs, weights is None)
     is_scored = all(name in sheet.names for name in design.response_inputs)
     specs = design.specs | model.input_specs if is_scored else model.input_specs
     table = sheet.read(with_roles(specs, roles, sheet))
@@ -75,19 +76,6 @@ def figures_of(predicted: Predicted, level: float) -> list[Floats]:
     """Each of `FIGURES`."""
     mean, response, _ = predicted
     return [mean.value, mean.std_error, *mean.interval(level), *response.interval(level)]
-
-
-def _open(model: Model, source: Source, weights: str | None) -> tuple[Sheet, Roles]:
-    """The model's own weights apply, unless others are given or the rows lack their columns."""
-    needed, optional = list(model.input_specs), model.design.response_inputs
-    if weights is not None or model.data.weights is None:
-        return open_sheet(source, RoleOptions(weights), needed, optional)
-    remembered = RoleOptions(model.data.weights)
-    certain, possible = remembered.column_names()
-    sheet = source.open(needed, [*optional, *certain, *possible])
-    return sheet, remembered.resolved(sheet.names) if remembered.has_weights(
-        sheet.names
-    ) else Roles()
 
 
 _Remarks = Mapping[tuple[str, str], int]

@@ -14,7 +14,7 @@ from .matrix import MatrixDesign
 from .roles import RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
 
-_ANY, _NUMERIC = ColumnSpec(), ColumnSpec("numeric")
+_ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
 
 
 class Specification(NamedTuple):
@@ -63,6 +63,8 @@ def model_data(
     formula = specification.formula
     if isinstance(formula, Design):
         return ModelData(formula, rows, plan.roles, specification, kinds, [])
+    if isinstance(formula, Formula) and formula.group_names:
+        raise Problem("bad_formula", "Random terms and absorbed effects are not built.")
     ones = formula.ones if isinstance(formula, MatrixDesign) else None
     design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
     return ModelData(design, rows, plan.roles, specification, kinds, notices)
@@ -81,7 +83,10 @@ def plan_reading(
         return plan_formulas(source, [formula], options, levels, with_response)
     if isinstance(formula, Design):
         specs = formula.specs if with_response else formula.input_specs
-        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs)
+        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True)
+        if options.weights is not None and roles.weights is None:
+            detail = f"The rows lack a column for their weights, {quoted(options.weights)}."
+            raise Problem("weights_needed", f"{detail} Add it, or send other `weights`.")
     else:
         names = formula.names + formula.terms.response_names if with_response else formula.names
         specs = dict.fromkeys(names, _NUMERIC)
@@ -102,26 +107,41 @@ def plan_formulas(
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
     expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
+    designs = expanded + [expand(term.formula, ()) for one in formulas for term in one.random]
     specs: dict[str, ColumnSpec] = {}
-    for terms in expanded:
+    for terms in designs:
         specs |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
     if PI in specs and PI not in sheet.names:
         del specs[PI]
-    if levels or not all(terms.is_plain for terms in expanded):
-        values = _used_as_values(expanded, levels)
-        _check_levels(levels, sheet, expanded, values)
+    if levels or not all(terms.is_plain for terms in designs):
+        values = _used_as_values(designs, levels)
+        _check_levels(levels, sheet, designs, values)
         specs = {
             name: ColumnSpec(None if name in values else "category", levels.get(name, ()))
             for name in specs
         }
-    return ReadingPlan(sheet, expanded, roles, with_roles(specs, roles, sheet))
+    specs = dict(with_roles(specs, roles, sheet))
+    groups = [name for formula in formulas for name in formula.group_names]
+    for name in (*groups, *(name for columns in roles.clusters for name in columns)):
+        if name not in specs or specs[name] == _LABELS:
+            specs[name] = ColumnSpec("category", levels.get(name, ()))
+    return ReadingPlan(sheet, expanded, roles, specs)
 
 
 def open_sheet(
-    source: Source, options: RoleOptions, needed: Sequence[str], optional: Sequence[str] = ()
+    source: Source,
+    options: RoleOptions,
+    needed: Sequence[str],
+    optional: Sequence[str] = (),
+    may_lack_weights: bool = False,
 ) -> tuple[Sheet, Roles]:
     certain, possible = options.column_names()
+    if may_lack_weights and options.weights in certain:
+        certain.remove(options.weights)
+        possible.append(options.weights)
     sheet = source.open([*needed, *certain], [*optional, *possible])
+    if may_lack_weights and not options.has_weights(sheet.names):
+        options = options._replace(weights=None)
     return sheet, options.resolved(sheet.names)
 
 
@@ -140,7 +160,7 @@ def _dot(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...]:
         return ()
     if roles.weights is not None and roles.weights.children:
         roles = roles._replace(weights=None)
-    left_out = {*formula.response_names, *roles.specs}
+    left_out = {*formula.response_names, *formula.group_names, *roles.specs}
     return tuple(name for name in sheet.names if name not in left_out)
 
 

@@ -54,7 +54,7 @@ def read_formula(text: str) -> Formula:
     try:
         formula = split_formula(text)
         check_response(formula.response)
-        for variable in formula.variables:
+        for variable in (node for part in formula.parts for node in part.variables):
             check_variable(variable)
     except Misplaced as fault:
         raise fault.within(text, "formula") from None
@@ -79,7 +79,7 @@ def check_variable(variable: Node) -> None:
                 raise Misplaced(node.position, "the dot cannot stand inside a function.")
             case Indexed():
                 raise Misplaced(node.position, "put a name that holds brackets in backticks.")
-            case Chain(operators=operators) if {":", "=", "~"} & set(operators):
+            case Chain(operators=operators) if {":", "=", "~", "|", "||"} & set(operators):
                 reason = "arithmetic takes + - * / ^ and the comparisons < <= > >= == !=."
                 raise Misplaced(node.position, reason)
             case Chain(operators=(operator, _, *_)) if operator[0] in "<>=!":

@@ -6,7 +6,19 @@ from operator import or_
 from ..errors import Problem, quoted
 from ..limits import enforce_limit
 from . import syntax
-from .syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed, is_comparison
+from .syntax import (
+    Call,
+    Chain,
+    Dot,
+    Group,
+    Misplaced,
+    Name,
+    Node,
+    Number,
+    Signed,
+    is_bar,
+    is_comparison,
+)
 
 MAX_INTERACTION = 20
 _MAX_PRODUCTS = 2_000_000
@@ -40,6 +52,9 @@ class Expansion:
                 return inner if sign == "+" else []
             case Chain(operators=("^",)):
                 return self._power(node, adding)
+            case Chain() if is_bar(node):
+                reason = "a random term is added to the others in parentheses, as x + (1 | g)."
+                raise Misplaced(node.position, reason)
             case Chain() if not is_comparison(node):
                 found = self.terms(node.children[0], adding)
                 for operator, child in zip(node.operators, node.children[1:], strict=True):

@@ -13,7 +13,8 @@ from . import syntax
 from .syntax import Chain, Misplaced, Node
 
 _GRAMMAR = rf"""
-?start: comparison | comparison TILDE comparison -> chain
+?start: bars | bars TILDE bars -> chain
+?bars: comparison | comparison (BAR comparison)+ -> chain
 ?comparison: sum | sum (COMPARE sum)+ -> chain
 ?sum: product | product (SIGN product)+ -> chain
 ?product: interaction | interaction (TIMES interaction)+ -> chain
@@ -25,11 +26,12 @@ _GRAMMAR = rf"""
      | NUMBER -> number
      | STRING -> string
      | DOT -> dot
-     | OPEN comparison ")" -> group
+     | OPEN bars ")" -> group
      | NAME OPEN comparison ("," comparison)* ")" -> call
      | atom INDEX -> indexed
 
 TILDE: "~"
+BAR: /\|\|?/
 COMPARE: /[<>=!]=|[<>=]/
 SIGN: /[+-]/
 POWER.2: /\^|\*\*/

@@ -6,6 +6,7 @@ Each node carries `text`, its spelling as R would print it, which names it and i
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from ..errors import Problem, printable
 
@@ -91,6 +92,10 @@ def is_call(node: Node, *functions: str) -> bool:
 
 def is_comparison(node: Node) -> bool:
     return isinstance(node, Chain) and node.operators[0][0] in "<>=!"
+
+
+def is_bar(node: Node) -> TypeGuard[Chain]:
+    return isinstance(node, Chain) and node.operators[0][0] == "|"
 
 
 def unwrapped(node: Node) -> Node:

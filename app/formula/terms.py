@@ -1,16 +1,17 @@
 """A formula expanded to its terms, in R's order."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
+from typing import NamedTuple
 
 from ..cache import cached
 from ..errors import Problem, quoted
 from . import syntax
 from .expansion import Expansion, members
 from .parser import parse
-from .syntax import Call, Chain, Dot, Misplaced, Name, Node, names_in
+from .syntax import Call, Chain, Dot, Misplaced, Name, Node, is_bar, names_in
 
 _NODE_BYTES = 600
 
@@ -26,8 +27,22 @@ class Formula:
     response: Node
     predictors: Node
     variables: tuple[Node, ...]
-    """Every column and function call on the right side."""
+    """Every column and function call in `predictors`."""
     has_dot: bool
+    random: tuple["RandomTerm", ...] = ()
+    absorbed: tuple[Combination, ...] = ()
+    grouped_text: str = ""
+    """The random terms and absorbed effects as text, ready to follow the other terms."""
+
+    @property
+    def parts(self) -> tuple["Formula", ...]:
+        """Itself, and the formula of each random term."""
+        return (self, *(term.formula for term in self.random))
+
+    @cached_property
+    def group_names(self) -> tuple[str, ...]:
+        groups = (*self.absorbed, *(term.group for term in self.random))
+        return _distinct(name for group in groups for name in group)
 
     @cached_property
     def response_names(self) -> tuple[str, ...]:
@@ -35,13 +50,22 @@ class Formula:
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
-        nodes = (self.response, *self.variables)
-        return _distinct(name for node in nodes for name in names_in(node))
+        nodes = (self.response, *(node for part in self.parts for node in part.variables))
+        return _distinct([*(name for node in nodes for name in names_in(node)), *self.group_names])
 
     @property
     def size(self) -> int:
         """A bound on the bytes that this holds."""
         return _weigh_text(self.text)
+
+
+class RandomTerm(NamedTuple):
+    """Such as (x | subject). One of (1 | a/b) is for a, and another for a:b."""
+
+    formula: Formula
+    """The response, against what varies between the groups."""
+    group: Combination
+    is_correlated: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +117,20 @@ def split_formula(text: str) -> Formula:
     if not (isinstance(tree, Chain) and tree.operators == ("~",)):
         raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
     response, predictors = syntax.ungrouped(tree.children[0]), tree.children[1]
-    leaves = list(_leaves(predictors))
-    variables = tuple(node for node in leaves if not isinstance(node, Dot))
-    return Formula(text, response, predictors, variables, has_dot=len(variables) < len(leaves))
+    absorbed: tuple[Combination, ...] = ()
+    after_bar = ""
+    if is_bar(predictors):
+        if predictors.operators[0] == "||":
+            raise Misplaced(predictors.position, "put a random term in parentheses, as (x || g).")
+        after_bar = f" | {predictors.children[1].text}"
+        predictors, absorbed = _sides(predictors)
+    predictors, bars = _split_sum(predictors)
+    return replace(
+        _formula(text, response, predictors),
+        random=tuple(term for bar in bars for term in _random_terms(text, response, bar)),
+        absorbed=absorbed,
+        grouped_text="".join(f" + ({bar.text})" for bar in bars) + after_bar,
+    )
 
 
 @cached(lambda terms: terms.size)
@@ -119,6 +154,7 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     if formula.has_dot or len(used) < len(expansion.variables):
         # Spelt out, it needs no column besides those that it uses.
         text = _spelt_out(formula.response, variables, terms, expansion.intercept)
+        text += formula.grouped_text
     return Terms(text, formula.response, variables, terms, expansion.intercept)
 
 
@@ -141,6 +177,44 @@ def combinations(node: Node) -> tuple[Combination, ...]:
         tuple(syntax.label(expansion.variables[index]) for index in members(term))
         for term in expansion.terms(node)
     )
+
+
+def _formula(text: str, response: Node, predictors: Node) -> Formula:
+    leaves = list(_leaves(predictors))
+    variables = tuple(node for node in leaves if not isinstance(node, Dot))
+    return Formula(text, response, predictors, variables, has_dot=len(variables) < len(leaves))
+
+
+def _split_sum(node: Node) -> tuple[Node, list[Chain]]:
+    """The sum without its random terms, and those."""
+    addends = [("+", node)]
+    if isinstance(node, Chain) and node.operators[0] in "+-":
+        addends = list(zip(("+", *node.operators), node.children, strict=True))
+    rest, bars = [], []
+    for sign, child in addends:
+        if sign == "+" and is_bar(bar := syntax.ungrouped(child)):
+            bars.append(bar)
+        else:
+            rest.append((sign, child))
+    if not bars:
+        return node, []
+    one = syntax.Number("1", node.position, (), 1)
+    text = " ".join([one.text, *(f"{sign} {child.text}" for sign, child in rest)])
+    terms = (one, *(child for _, child in rest))
+    return Chain(text, node.position, terms, tuple(sign for sign, _ in rest)) if rest else one, bars
+
+
+def _sides(bar: Chain) -> tuple[Node, tuple[Combination, ...]]:
+    if len(bar.children) > 2:
+        raise Misplaced(bar.children[2].position, "write one bar, and join groups with +.")
+    return bar.children[0], combinations(bar.children[1])
+
+
+def _random_terms(text: str, response: Node, bar: Chain) -> list[RandomTerm]:
+    varying, groups = _sides(bar)
+    if (formula := _formula(text, response, varying)).has_dot:
+        raise Misplaced(varying.position, "the dot cannot stand in a random term.")
+    return [RandomTerm(formula, group, bar.operators == ("|",)) for group in groups]
 
 
 def _leaves(node: Node) -> Iterable[Node]:

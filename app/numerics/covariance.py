@@ -143,7 +143,9 @@ def bias_reduced_clustered(solution: Solution, parts: Iterable[ClusterRows]) -> 
     """CR2: Bell and McCaffrey's estimator."""
     scores, unknown, df = bias_reduced(parts, solution.rank)
     factor = upper_factor(scores)
-    return Covariance("cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df)
+    return Covariance(
+        "cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df
+    )
 
 
 def autocorrelated(solution: Solution, lags: int, parts: Iterable[Floats]) -> Covariance:

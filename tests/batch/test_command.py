@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from leastwise.model import fitting
+from leastwise.analyses import fit as fitting
 from tests.batch.local_files import assert_same, fitted, refused, run, study
 from tests.service import LEASTWISE, answer, codes, column
 
