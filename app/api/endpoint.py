@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from ..errors import Notice
-from ..reports.pictures.chart import Chart
+from ..reports.plots.chart import Chart
 from .fields.base import Answer, Request
 from .fields.rows import FileRequest
 from .media import ARROW_STREAM, CSV, JSON, PNG, SVG
@@ -62,7 +62,7 @@ def picture_views(chart: Callable[[R, O], Chart]) -> dict[str, View[R, O]]:
     """For a request that has a `width`."""
 
     def draw(form: Literal["svg", "png"], request: Any, outcome: O) -> bytes:
-        from ..reports.pictures.render import render  # loads matplotlib
+        from ..reports.plots.render import render  # loads matplotlib
 
         return render(partial(chart, request, outcome), request.width, form)
 

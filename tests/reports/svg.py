@@ -30,8 +30,12 @@ class Picture:
         """The corners of the last path drawn in this style."""
         return self._in_units(_paths(self.axes, style)[-1])
 
-    def all(self, style):
-        return self._in_units(np.vstack(_paths(self.axes, style)))
+    def curve(self, panel, style):
+        """In a panel that has no y axis: x in its units, and heights in points."""
+        self.axes = self.root.find(f".//{{*}}g[@id='axes_{panel}']")
+        floor = _paths(self.axes, "fill: #ffffff")[0][0, 1]
+        x, y = _paths(self.axes, style)[-1].T
+        return self._scale(0)(x), floor - y
 
     def ticks(self, axis):
         return [group.find(".//{*}text") for group in self._tick_groups(axis)]

@@ -1,6 +1,5 @@
 """Pictures, read back from the bytes that the service sends."""
 
-import logging
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,10 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from scipy import stats
 
+from leastwise.reports.plots.render import render
+from leastwise.reports.plots.terms import interval_chart
 from tests.reports.svg import SVG, Picture, box_of
 from tests.service import ROOT, refusal
 
@@ -79,8 +81,8 @@ def test_other_lines_carry_their_weighted_rss(api):
 
 def test_segments_join_each_point_to_the_line(api):
     fields = {"formula": "y ~ x", "data": ROWS}
-    _, ends = draw(api, **fields, segments=True).all("stroke-opacity: 0.7")
-    starts, stops = ends.reshape(-1, 2).T
+    _, ends = draw(api, **fields, segments=True).last("stroke-opacity: 0.7")
+    starts, stops = ends[:120].reshape(-1, 2).T  # matplotlib repeats the last corner of a long path
     assert stops - starts == near(api.fit(**fields, include=["rows"])["rows"]["residual"])
 
 
@@ -94,6 +96,18 @@ def test_the_checks_show_the_rows_of_the_json_answer(api):
     assert qq[0][[0, 29]] == near([-2.388, 0])
     labels = [text for text in draw(api, **fields, plot="leverage").texts if text[:4] == "row "]
     assert labels == [f"row {row + 2}" for row in np.argsort(-rows["cooks_distance"])[:3]]
+
+
+def test_weights_scale_the_residuals_and_the_prediction_band(api):
+    weights = np.array([1, 4, 9] * 20)
+    fields = {"formula": "y ~ x", "data": ROWS, "weights": weights}
+    line, unscaled = np.polyfit(X, Y, 1, w=np.sqrt(weights), cov="unscaled")
+    residuals = np.sqrt(weights) * (Y - np.polyval(line, X))
+    assert draw(api, **fields, plot="residuals").dots()[1] == near(residuals)
+    x, y = draw(api, **fields).last("opacity: 0.08")
+    rows = np.vander(x, 2)
+    variance = residuals @ residuals / 58 * (1 / 4 + (rows @ unscaled * rows).sum(axis=1))
+    assert abs(y - np.polyval(line, x)) == near(stats.t.ppf(0.975, 58) * np.sqrt(variance))
 
 
 def test_the_histogram_counts_frequencies(api):
@@ -121,7 +135,7 @@ def test_predictions_show_both_intervals(api):
     fields = {"model": api.fit("y ~ x", ROWS)["model"], "data": {"x": [2, 5, 12]}}
     picture, found = draw(api, "/predict", **fields), api.call("/predict", **fields)["predictions"]
     for style, kind in (("stroke-width: 8", "conf"), ("stroke-opacity: 0.8", "pred")):
-        ends = picture.all(style)[1].reshape(-1, 2).T
+        ends = picture.last(style)[1].reshape(-1, 2).T
         assert ends == near([found[f"{kind}_low"], found[f"{kind}_high"]])
     assert "Extrapolated" in picture.texts
 
@@ -142,6 +156,34 @@ def test_a_posterior_and_what_follows_from_it(api, options):
     after = {"model": posterior["model"], "data": {"x": X}}
     assert "95% credible band" in draw(api, "/predict", **after).texts
     assert "Posterior mean" in draw(api, "/simulate", **after).texts
+
+
+CONJUGATE = {"kind": "conjugate", "mean": 1, "scale": 0.1, "shape": 3, "rate": 50}
+INFORMED = NORMAL | {"mean": 1, "sd": 0.5, "log_sigma_mean": 1.5, "log_sigma_sd": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("prior", "slope", "sigma"),
+    [
+        (INFORMED, stats.norm(1, 0.5).pdf, stats.lognorm(0.2, scale=np.exp(1.5)).pdf),
+        (
+            CONJUGATE,
+            stats.t(6, 1, 0.1 * np.sqrt(50 / 3)).pdf,
+            lambda x: 2 * x * stats.invgamma(3, scale=50).pdf(x**2),
+        ),
+    ],
+    ids=["normal", "conjugate"],
+)
+def test_a_proper_prior_is_drawn_on_the_posteriors_scale(api, prior, slope, sigma):
+    fields = {"model": api.fit("y ~ x", ROWS)["model"], "terms": ["x"]}
+    assert "Prior" not in draw(api, "/posterior", **fields).texts
+    picture = draw(api, "/posterior", **fields, prior=prior)
+    assert "Prior" in picture.texts
+    for panel, density in enumerate((slope, sigma), 1):
+        x, heights = picture.curve(panel, "stroke: #0072b2")
+        area = np.trapezoid(heights, x)
+        x, heights = picture.curve(panel, "stroke: #d55e00")
+        assert heights / area == pytest.approx(density(x), abs=0.005)
 
 
 def test_the_power_curve_passes_through_the_answer(api):
@@ -210,11 +252,10 @@ def test_dates_are_written_as_dates(api, unit, label):
     ],
     ids=["markup", "scripts", "controls", "long"],
 )
-def test_names_are_plain_text(api, caplog, name, shown):
+def test_names_are_plain_text(api, name, shown):
     fields = {"X": X, "y": Y, "names": [name]}
     assert any(shown in text for text in draw(api, **fields).texts)
     assert api.send_json("/fit", accept=PNG, **fields).status_code == 200
-    assert all(record.levelno < logging.WARNING for record in caplog.records)
 
 
 def test_half_a_million_points_are_small_and_keep_a_lone_outlier(api):
@@ -243,11 +284,18 @@ def test_concurrent_pictures_equal_serial_ones(api):
         assert list(pool.map(send, requests * 2)) == serial * 2
 
 
-def test_a_host_programs_style_is_neither_used_nor_changed(api):
-    usual = api.send_json("/fit", SVG, **table("y ~ x")).content
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["svg", "png"])
+def test_a_host_programs_style_is_neither_used_nor_changed(form):
+    """Not through the service, whose workers are other processes."""
+
+    def chart():
+        return interval_chart("$a$", ["体重 🐧 وزن"], np.array([[1.0], [0], [2]]), "interval")
+
+    usual = render(chart, 400, form)
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.bbox": "tight"}):
         before = dict(matplotlib.rcParams.copy())
-        assert api.send_json("/fit", SVG, **table("y ~ x")).content == usual
+        assert render(chart, 400, form) == usual
         assert dict(matplotlib.rcParams.copy()) == before
     assert matplotlib.rcParams["svg.hashsalt"] is None
 

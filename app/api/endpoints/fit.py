@@ -12,11 +12,10 @@ from ...errors import Problem
 from ...models.estimation import choose_estimator
 from ...models.strings import decode, encode
 from ...numerics.summary import Summary
-from ...reports.pictures import residuals
-from ...reports.pictures.chart import Chart
-from ...reports.pictures.lines import MOST_RIVALS, fit_chart
-from ...reports.pictures.terms import coefficients_chart
-from ...reports.plots.aspect import Choice
+from ...reports.plots import residuals
+from ...reports.plots.chart import Chart
+from ...reports.plots.lines import LINE_DASHES, fit_chart
+from ...reports.plots.terms import coefficients_chart
 from ...reports.text import summary_text
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import NumberList, NumberRows, Vector
@@ -76,7 +75,7 @@ class FitRequest(DesignRequest):
     anova_type: AnovaType = 2
     plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients"] = "fit"
     """For a picture: which one."""
-    lines: Annotated[list[NumberPerTerm], Field(max_length=MOST_RIVALS)] | None = None
+    lines: Annotated[list[NumberPerTerm], Field(max_length=len(LINE_DASHES))] | None = None
     """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
     segments: bool = False
     """For the `fit` picture: whether to draw each residual, from its point to the line."""
@@ -169,7 +168,8 @@ def _chart(request: FitRequest, result: Fit) -> Chart:
         case "fit":
             return fit_chart(
                 result,
-                Choice(request.predictor, request.group),
+                request.predictor,
+                request.group,
                 request.lines or (),
                 request.segments,
             )

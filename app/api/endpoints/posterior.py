@@ -17,8 +17,8 @@ from ...design.design import Design
 from ...models.bayesian import BayesianModel
 from ...models.strings import decode, encode
 from ...numerics.bayes.update import Method, Prior
-from ...reports.pictures.chart import Chart
-from ...reports.pictures.terms import posterior_chart
+from ...reports.plots.chart import Chart
+from ...reports.plots.posterior import posterior_chart
 from ..endpoint import Endpoint, picture_views
 from ..fields.arrays import ColumnLists, NumberList
 from ..fields.base import (

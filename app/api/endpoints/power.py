@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ...analyses.power import Power, TermPower, find_power
-from ...reports.pictures.chart import Chart
-from ...reports.pictures.terms import power_chart
+from ...reports.plots.chart import Chart
+from ...reports.plots.terms import power_chart
 from ..endpoint import Endpoint, picture_views
 from ..fields.base import Answer, Level, ShownTerms, UsedSeed, Warnings, Whole, Width
 from ..fields.rows import StudyRequest

@@ -7,9 +7,8 @@ import numpy as np
 from ...analyses.predict import FIGURES, Prediction, Score, predict
 from ...formula.syntax import label
 from ...models.strings import decode
-from ...reports.pictures.chart import Chart
-from ...reports.pictures.lines import prediction_chart
-from ...reports.plots.aspect import Choice
+from ...reports.plots.chart import Chart
+from ...reports.plots.lines import prediction_chart
 from ...tables.table import is_complete
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import FlagList, NumberList, Vector
@@ -102,7 +101,7 @@ def _columns(_: PredictRequest, result: Prediction) -> dict[str, Any]:
 
 
 def _chart(request: PredictRequest, result: Prediction) -> Chart:
-    return prediction_chart(result, Choice(request.predictor, request.group), request.level)
+    return prediction_chart(result, request.predictor, request.group, request.level)
 
 
 ENDPOINT = Endpoint(

@@ -6,9 +6,8 @@ from pydantic import Field
 
 from ...analyses.simulate import Simulation, dataset_columns, simulate
 from ...design.roles import listed_column
-from ...reports.pictures.chart import Chart
-from ...reports.pictures.lines import simulation_chart
-from ...reports.plots.aspect import Choice
+from ...reports.plots.chart import Chart
+from ...reports.plots.lines import simulation_chart
 from ...tables.json_table import Values
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import ColumnLists, NumberList, NumberRows
@@ -115,7 +114,7 @@ def _columns(_: SimulateRequest, simulation: Simulation) -> dict[str, Values]:
 
 
 def _chart(request: SimulateRequest, simulation: Simulation) -> Chart:
-    return simulation_chart(simulation, Choice(request.predictor, request.group))
+    return simulation_chart(simulation, request.predictor, request.group)
 
 
 ENDPOINT = Endpoint(

@@ -1,1 +1,4 @@
-"""The numbers behind each picture, so that drawing does no statistics."""
+"""Results as pictures. Each is a function that draws on a `Chart`, which `render` saves.
+
+The pictures are in `lines`, `residuals`, `terms` and `posterior`.
+"""

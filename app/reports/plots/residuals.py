@@ -1,4 +1,4 @@
-"""What the residuals show: their trend, their distribution, and the rows that pull hardest."""
+"""The pictures that check a fit's assumptions."""
 
 import math
 from typing import NamedTuple
@@ -9,22 +9,17 @@ from scipy.special import ndtri
 from ...analyses.diagnostics import row_measures
 from ...analyses.fit import Fit
 from ...arrays import Floats
-from ...errors import Problem
+from ...design.frame import HeldRows
+from ...errors import Problem, counted
 from ...numerics.triangle import Weighting
-from .lines import fitted_rows
+from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, number, scale_over
 
-COOKS_CONTOURS = (0.5, 1.0)
-
+_STANDARDIZED = "Standardized residual"
 _STEPS = 100
 _FEWEST_FOR_TREND = 20
 _BANDWIDTH = 0.1
 _MOST_BINS = 80
-_LABELLED_ROWS = 3
-
-
-class Curve(NamedTuple):
-    x: Floats
-    y: Floats
+_NAMED_ROWS = 3
 
 
 class Residuals(NamedTuple):
@@ -38,14 +33,95 @@ class Residuals(NamedTuple):
     counts: Floats
 
 
-class Histogram(NamedTuple):
-    edges: Floats
-    counts: Floats
-    normal: Curve
-    """The counts that the fitted normal density gives a bin."""
+def residuals_chart(fit: Fit) -> Chart:
+    residuals, is_perfect = _residuals(fit), fit.model.solution.is_perfect
+    note = "Look for a level band of even width."
+    if is_perfect:
+        note = "The fit is perfect: these residuals are only rounding."
+    chart = Chart("Residuals against fitted values", note)
+    y = scale_over(_residual_title(fit), residuals.weighted, 0)
+    axes = chart.panel(scale_over("Fitted value", residuals.fitted), y)
+    chart.scatter(residuals.fitted, residuals.weighted)
+    axes.axhline(0, **GUIDE)
+    if not is_perfect and (trend := _local_mean(residuals)):
+        axes.plot(*trend, **chart.key("Local mean", {"color": VERMILION}))
+    return chart
 
 
-def residuals_of(fit: Fit) -> Residuals:
+def histogram_chart(fit: Fit) -> Chart:
+    residuals, sigma, n = _noisy_residuals(fit), fit.summary.sigma, fit.summary.n
+    assert sigma is not None
+    values = residuals.weighted
+    low, high = min(values.min(), -3.5 * sigma), max(values.max(), 3.5 * sigma)
+    width = max(2.5 * sigma / n ** (1 / 3), (high - low) / _MOST_BINS)  # near Scott's rule
+    edges = width * np.arange(math.floor(low / width), math.floor(high / width) + 2.0)
+    counts, _ = np.histogram(
+        values, len(edges) - 1, (edges[0], edges[-1]), weights=residuals.counts
+    )
+    z = np.linspace(-4, 4, _STEPS + 1)
+    expected = n * (width / sigma) * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+
+    chart = Chart("Distribution of the residuals", "Look for bars that follow the curve.")
+    y = Scale("Rows", 0, 1.05 * max(counts.max(), expected.max()))
+    axes = chart.panel(Scale(_residual_title(fit), edges[0], edges[-1]), y)
+    axes.stairs(counts, edges, fill=True, color=BLUE, alpha=0.55)
+    axes.vlines(edges[1:], 0, counts, color="white", linewidth=1)
+    name = f"Normal with σ = {number(sigma)}"  # noqa: RUF001
+    axes.plot(sigma * z, expected, **chart.key(name, {"color": VERMILION}))
+    return chart
+
+
+def qq_chart(fit: Fit) -> Chart:
+    """The standardized residuals in order, against the normal quantile of each one's mid-rank."""
+    residuals = _noisy_residuals(fit)
+    known = ~np.isnan(residuals.standardized)
+    values, counts = residuals.standardized[known], residuals.counts[known]
+    if counts.max() > 1:
+        counts = counts[values.argsort()]
+    expected, found = ndtri((np.cumsum(counts) - counts / 2) / counts.sum()), np.sort(values)
+
+    chart = Chart("Normal Q-Q plot of the residuals", "Normal errors lie along the line.")
+    chart.notes += _unscaled_notes(fit, len(found))
+    x = scale_over("Normal quantile", expected)
+    axes = chart.panel(x, scale_over(_STANDARDIZED, found, expected[[0, -1]]))
+    axes.plot([x.low, x.high], [x.low, x.high], zorder=0.7, **GUIDE)
+    chart.scatter(expected, found)
+    return chart
+
+
+def leverage_chart(fit: Fit) -> Chart:
+    residuals = _noisy_residuals(fit)
+    leverage, standardized = residuals.leverage, residuals.standardized
+    x = Scale("Leverage", 0, 1.08 * leverage.max() or 1)
+    y = scale_over(_STANDARDIZED, 1.1 * standardized, 0)
+    chart = Chart("Residuals against leverage")
+    axes = chart.panel(x, y)
+    chart.scatter(leverage, standardized)
+    axes.axhline(0, **GUIDE)
+    at = np.linspace(0, min(x.high, 1), _STEPS + 1)[1:]
+    for distance, dashes in ((0.5, (2, 2)), (1, (7, 3))):
+        size = np.sqrt(distance * fit.summary.rank * (1 - at) / at)
+        if size[-1] < max(-y.low, y.high):
+            style = GUIDE | {"color": VERMILION, "linewidth": 1.2, "dashes": dashes}
+            axes.plot(at, size, at, -size, **chart.key(f"Cook’s distance {distance:g}", style))
+    if worst := _most_influential(fit, residuals):
+        rows, dot = list(worst), chart.key("Most influential", dots(VERMILION, 6.5))
+        axes.plot(leverage[rows], standardized[rows], **dot)
+        chart.labels = [(name, leverage[row], standardized[row]) for row, name in worst.items()]
+        distances = (
+            f"{number(residuals.cooks_distance[row], 2)} ({name})" for row, name in worst.items()
+        )
+        chart.notes.append(f"Greatest Cook’s distances: {', '.join(distances)}.")
+    chart.notes += _unscaled_notes(fit, int(np.isfinite(standardized).sum()))
+    return chart
+
+
+def fitted_rows(fit: Fit) -> HeldRows:
+    assert isinstance(fit.rows, HeldRows)
+    return fit.rows
+
+
+def _residuals(fit: Fit) -> Residuals:
     rows = fitted_rows(fit)
     fitted, residual, leverage, standardized, _, cooks = row_measures(fit.model, rows)
     counts = np.ones(len(fitted)) if rows.frame.frequencies is None else rows.frame.frequencies
@@ -53,15 +129,15 @@ def residuals_of(fit: Fit) -> Residuals:
     return Residuals(fitted, weighted, leverage, standardized, cooks, counts)
 
 
-def noisy_residuals(fit: Fit) -> Residuals:
+def _noisy_residuals(fit: Fit) -> Residuals:
     """For the pictures that measure residuals against their own spread."""
     if fit.model.solution.is_perfect:
         detail = "The fit is perfect, so its residuals are only rounding and have no spread."
         raise Problem("no_picture", f"{detail} Set `plot` to fit, residuals or coefficients.")
-    return residuals_of(fit)
+    return _residuals(fit)
 
 
-def trend(residuals: Residuals) -> Curve | None:
+def _local_mean(residuals: Residuals) -> tuple[Floats, Floats] | None:
     """A local linear smooth with a normal kernel, from binned sums (Fan and Marron)."""
     fitted = residuals.fitted
     low, span = fitted.min(), np.ptp(fitted)
@@ -78,46 +154,22 @@ def trend(residuals: Residuals) -> Curve | None:
     smooth = (second * (kernel @ sums) - first * (kernel * offsets @ sums)) / (
         mass * second - first**2
     )
-    return Curve(low + span * grid[counts > 0], smooth[counts > 0])
+    return low + span * grid[counts > 0], smooth[counts > 0]
 
 
-def histogram(fit: Fit) -> Histogram:
-    residuals, sigma, n = noisy_residuals(fit), fit.summary.sigma, fit.summary.n
-    assert sigma is not None
-    values = residuals.weighted
-    low, high = min(values.min(), -3.5 * sigma), max(values.max(), 3.5 * sigma)
-    width = max(2.5 * sigma / n ** (1 / 3), (high - low) / _MOST_BINS)  # near Scott's rule
-    first, last = math.floor(low / width), math.floor(high / width) + 1
-    bins = np.floor(values / width).astype(np.intp) - first
-    x = np.linspace(-4, 4, _STEPS + 1)
-    expected = n * (width / sigma) * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
-    return Histogram(
-        width * np.arange(first, last + 1.0),
-        np.asarray(np.bincount(bins, residuals.counts, last - first), float),
-        Curve(sigma * x, expected),
-    )
-
-
-def normal_quantiles(fit: Fit) -> Curve:
-    """The standardized residuals in order, against the normal quantile of each one's mid-rank."""
-    residuals = noisy_residuals(fit)
-    known = ~np.isnan(residuals.standardized)
-    values, counts = residuals.standardized[known], residuals.counts[known]
-    if counts.max() > 1:
-        counts = counts[values.argsort()]
-    return Curve(ndtri((np.cumsum(counts) - counts / 2) / counts.sum()), np.sort(values))
-
-
-def most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
+def _most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
     """The rows of greatest Cook's distance, each named as its author sees it."""
     distances = np.nan_to_num(residuals.cooks_distance)
-    count = min(_LABELLED_ROWS, len(distances))
+    count = min(_NAMED_ROWS, len(distances))
     worst = np.argpartition(-distances, count - 1)[:count].tolist()
     worst.sort(key=lambda row: -distances[row])
     return {row: fitted_rows(fit).frame.place(row) for row in worst if distances[row]}
 
 
-def cooks_contour(distance: float, rank: int, greatest_leverage: float) -> Curve:
-    """The standardized residual that gives the distance at each leverage."""
-    leverage = np.linspace(0, min(greatest_leverage, 1), _STEPS + 1)[1:]
-    return Curve(leverage, np.sqrt(distance * rank * (1 - leverage) / leverage))
+def _residual_title(fit: Fit) -> str:
+    return "Weighted residual" if fit.model.data.weighted else "Residual"
+
+
+def _unscaled_notes(fit: Fit, shown: int) -> list[str]:
+    hidden = fitted_rows(fit).frame.n - shown
+    return [f"Not shown: {counted(hidden, 'row')} of leverage 1."] if hidden else []

@@ -1,83 +1,88 @@
-"""What is shown term by term: estimates, posterior densities and power."""
+"""The pictures that go term by term: estimates with their intervals, and power."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from ...analyses.fit import Coefficient, Fit
-from ...analyses.posterior import PosteriorSummary
-from ...analyses.power import Power, TermPower
+from ...analyses.fit import Fit
+from ...analyses.power import Power
 from ...arrays import Floats
 from ...design.design import INTERCEPT
-from ...errors import Problem, unknown_name
-from ...numerics.bayes.update import Posterior, sigma_quantiles
-from .aspect import MOST_GROUPS
-from .residuals import Curve
+from ...errors import Problem, counted, unknown_name
+from .chart import BLUE, COLOURS, GREY, GUIDE, Chart, Scale, dots, number, percent, scale_over
 
 _MOST_ESTIMATES = 40
-_MOST_DENSITIES = 11
-_STEPS = 120
-_USUAL_LEVEL = 0.95
+_WIDEST_LINEAR_RATIO = 30
 
 
-class Density(NamedTuple):
-    name: str
-    curve: Curve
-    """Scaled to a greatest height of 1."""
-    low: float
-    high: float
+def interval_chart(title: str, names: Sequence[str], table: Floats, key: str) -> Chart:
+    """A line for each name, from the top down. `table` has rows of estimates, lows and highs."""
+    chart, (_, low, high) = Chart(title), table
+    axes = chart.panel(scale_over("Estimate", np.append(table, 0)), Scale.of_names("", names))
+    axes.invert_yaxis()
+    axes.axvline(0, **GUIDE)
+    if not np.isnan(low).all():
+        axes.hlines(range(len(names)), low, high, **chart.key(key, {"color": BLUE}))
+    return chart
 
 
-def shown_estimates(fit: Fit, asked: Sequence[str] | None) -> list[Coefficient]:
+def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     """Unless asked otherwise, the slopes. Of very many, those with the largest t."""
-    names, rows = fit.model.design.names, fit.coefficients
-    sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in rows], float)))
-    strongest = sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_ESTIMATES]
-    return [rows[place] for place in _chosen(names, asked, sorted(strongest), _MOST_ESTIMATES)]
+    names = fit.model.design.names
+    sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in fit.coefficients], float)))
+    usual = sorted(sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_ESTIMATES])
+    rows = [fit.coefficients[place] for place in chosen_terms(names, terms, usual, _MOST_ESTIMATES)]
+    table = np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows], float).T
+    aliased = set(fit.model.aliased_names)
+    labels = [row.term + " (aliased)" * (row.term in aliased) for row in rows]
+    key = f"{percent(fit.summary.level)} confidence interval"
+    chart = interval_chart(f"Coefficients: {fit.model.design.terms.text}", labels, table, key)
+    for verdict, name in ((True, "Significant"), (False, "Not significant"), (None, "Not tested")):
+        own = np.array([row.significant is verdict for row in rows]) & ~np.isnan(table[0])
+        if own.any():
+            style = dots(GREY if verdict is None else BLUE, is_hollow=verdict is False)
+            chart.panels[0].axes.plot(table[0, own], np.flatnonzero(own), **chart.key(name, style))
+    notes = chart.notes = ["Each is in the units of its own term."]
+    if not terms and len(rows) < len(fit.coefficients):
+        intercept = fit.model.design.terms.intercept
+        if len(rows) + intercept < len(fit.coefficients):
+            notes.append(f"These are the {len(rows)} of {len(fit.coefficients):,} with largest t.")
+        if intercept:
+            notes.append(f"Not shown: (Intercept), {number(fit.coefficients[0].estimate)}.")
+    return chart
 
 
-def densities(
-    beliefs: PosteriorSummary, asked: Sequence[str] | None, level: float
-) -> list[Density]:
-    """Of the coefficients, and then of sigma."""
-    names, posterior = beliefs.model.design.names, beliefs.model.posterior
-    places = _chosen(names, asked, range(len(names)), _MOST_DENSITIES)
-    each = beliefs.model.estimate(beliefs.model.design.contrasts()).marginals
-    each = each._replace(locations=each.locations[places], scales=each.scales[places])
-    low, high = each.interval(wide := max(level, _USUAL_LEVEL))
-    x = np.linspace(low - (high - low) / 2, high + (high - low) / 2, _STEPS + 1)
-    rows = [beliefs.coefficients[place] for place in places]
-    found = [
-        Density(row.term, _scaled(points, heights), row.cred_low, row.cred_high)
-        for row, points, heights in zip(rows, x.T, each.pdf(x).T, strict=True)
-    ]
-    sigma = beliefs.sigma
-    return [*found, Density("σ", _sigma_density(posterior, wide), sigma.cred_low, sigma.cred_high)]  # noqa: RUF001
-
-
-def power_curves(
-    power: Power, asked: Sequence[str] | None, level: float
-) -> tuple[Floats, list[tuple[TermPower, Floats]]]:
-    """Numbers of rows that reach past every term's need, and each term's power with them."""
+def power_chart(power: Power, terms: Sequence[str] | None, level: float, target: float) -> Chart:
+    """The curves reach past the number of rows that each term needs."""
     names = [term.term for term in power.terms]
     usual = [place for place in _slopes(names) if not math.isnan(power.curves.effects[place])]
-    places = _chosen(names, asked, usual or [0], MOST_GROUPS)
-    needs = [power.terms[place].n_for_power or 0 for place in places]
-    rows = np.unique(
-        np.geomspace(power.curves.rank + 1, 1.6 * max(power.n, *needs), 2 * _STEPS).round()
-    )
+    places = chosen_terms(names, terms, usual or [0], len(COLOURS))
+    sizes = [power.n, *filter(None, (power.terms[place].n_for_power for place in places))]
+    rows = np.unique(np.geomspace(power.curves.rank + 1, 1.6 * max(sizes), 240).round())
     curves = power.curves.select(places).at(rows[:, None], level).T
-    return rows, [(power.terms[place], curve) for place, curve in zip(places, curves, strict=True)]
+
+    x = Scale("Rows", 0, rows[-1])
+    if rows[-1] > _WIDEST_LINEAR_RATIO * min(sizes):
+        x = Scale("Rows (log scale)", rows[0], rows[-1], "log")
+    note = f"Two-sided t-tests at {percent(1 - level)}, with rows spread as these are."
+    chart = Chart("Power against the number of rows", note)
+    chart.notes += selection_notes(places, names)
+    axes = chart.panel(x, Scale("Power", 0, 1.02))
+    axes.axhline(target, **chart.key(f"Target, {percent(target)}", GUIDE))
+    now = chart.key(f"This study, {counted(power.n, 'row')}", GUIDE | {"dashes": (1, 2)})
+    axes.axvline(power.n, **now)
+    for group, (place, curve) in enumerate(zip(places, curves, strict=True)):
+        dot, need = dots(COLOURS[group], group=group), power.terms[place].n_for_power
+        axes.plot(rows, curve, color=COLOURS[group])
+        if need:
+            axes.plot(float(need), np.interp(need, rows, curve), **dot)
+        text = f"{names[place]}: {counted(need, 'row') if need else 'never'}"
+        chart.group_keys.append((text, dot | {"linestyle": "solid"}))
+    return chart
 
 
-def _slopes(names: Sequence[str]) -> range:
-    """An intercept is seldom of interest, and its size would swamp the rest."""
-    return range(len(names) > 1 and names[0] == INTERCEPT, len(names))
-
-
-def _chosen(
+def chosen_terms(
     names: Sequence[str], asked: Sequence[str] | None, usual: Sequence[int], most: int
 ) -> list[int]:
     if not asked:
@@ -90,22 +95,11 @@ def _chosen(
     return [names.index(name) for name in dict.fromkeys(asked)]
 
 
-def _sigma_density(posterior: Posterior, level: float) -> Curve:
-    low, _, high = sigma_quantiles(posterior, level)
-    sigma = np.geomspace(
-        low * (low / high) ** 0.4, min(high * (high / low) ** 0.4, 2 * high), _STEPS
-    )
-    logs = np.log(sigma)
-    if posterior.ascent is not None:
-        log_density = -((logs - posterior.ascent.mean) ** 2) / (2 * posterior.ascent.variance)
-    elif posterior.grid is not None:
-        inside = (posterior.grid.nodes[0] < logs) & (logs < posterior.grid.nodes[-1])
-        log_density = np.log(np.where(inside, posterior.grid.pdf(logs), 0).clip(0))
-    else:  # the precision has a gamma distribution
-        log_ratio = 2 * (np.log(posterior.sigmas) - logs)
-        log_density = posterior.df / 2 * (log_ratio - np.expm1(log_ratio))
-    return _scaled(sigma, np.exp(log_density - log_density.max()) / sigma)
+def selection_notes(shown: Sized, names: Sized) -> list[str]:
+    note = f"It shows {len(shown)} of the {len(names):,} coefficients."
+    return [note] if len(shown) < len(names) else []
 
 
-def _scaled(x: Floats, heights: Floats) -> Curve:
-    return Curve(x, heights / heights.max())
+def _slopes(names: Sequence[str]) -> range:
+    """An intercept is seldom of interest, and its size would swamp the rest."""
+    return range(len(names) > 1 and names[0] == INTERCEPT, len(names))

@@ -41,6 +41,10 @@ class Scale(NamedTuple):
     kind: Literal["number", "date", "log", "names", "bare"] = "number"
     names: Sequence[str] = ()
 
+    @classmethod
+    def of_names(cls, title: str, names: Sequence[str]) -> "Scale":
+        return cls(title, -0.5, len(names) - 0.5, "names", names)
+
 
 class Panel(NamedTuple):
     axes: "Axes"
@@ -132,10 +136,6 @@ def scale_over(title: str, values: ArrayLike, *extras: ArrayLike) -> Scale:
     if not 1e-280 < margin < 1e305:  # beyond these, matplotlib finds no ticks
         raise OverflowError
     return Scale(title, low - margin, high + margin)
-
-
-def scale_of_names(title: str, names: Sequence[str]) -> Scale:
-    return Scale(title, -0.5, len(names) - 0.5, "names", names)
 
 
 def percent(share: float) -> str:

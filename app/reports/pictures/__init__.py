@@ -1,1 +1,0 @@
-"""Results as pictures. Each is a function that fills a `Chart`, which `render` saves."""

@@ -1,0 +1,103 @@
+"""Gives each predictor its part in a picture: along the x axis, as the colour, or not shown."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Integers
+from ...design.design import Design
+from ...design.frame import ModelFrame
+from ...design.variables import is_factor_call
+from ...errors import Problem, quoted, unknown_name
+from ...formula.syntax import names_in
+from ...tables.labels import as_categories, level_places, sorted_levels
+from ...tables.table import Column, Numbers
+from .chart import COLOURS
+
+
+class Variable(NamedTuple):
+    name: str
+    values: Floats
+    """One for each row. For a categorical predictor, the place of the row's level."""
+    levels: Sequence[str] = ()
+    is_date: bool = False
+
+
+class Predictors(NamedTuple):
+    x: Variable
+    groups: Integers
+    """The place of each row's colour."""
+    group_names: Sequence[str]
+    hidden: dict[str, Column]
+    """Those that are not shown, each as one typical row."""
+
+    def members(self) -> list[Integers]:
+        """The rows of each group."""
+        return [np.flatnonzero(self.groups == group) for group in range(len(self.group_names) or 1)]
+
+
+def choose_predictors(
+    design: Design, frame: ModelFrame, predictor: str | None, group: str | None
+) -> Predictors:
+    """`predictor` and `group` are what the caller asked for, if anything."""
+    inputs, discrete = design.inputs, _discrete_inputs(design)
+    for name in (predictor, group):
+        if name is not None and name not in inputs:
+            raise unknown_name("predictor", name, inputs)
+    ranked = sorted(inputs, key=lambda name: (name == group, name in discrete))
+    shown = predictor or next(iter(ranked), None)
+    if shown is None:
+        x = Variable("Row", np.arange(1.0, frame.n + 1))
+    elif shown in discrete:
+        x = _categorical(design, frame, shown)
+    else:
+        values = np.asarray(frame.columns[shown][0], float)
+        x = Variable(shown, values, is_date=design.kinds[shown] == "date")
+    names = (name for name in inputs if name in discrete - {shown} and group in (None, name))
+    factors = (_categorical(design, frame, name) for name in names)
+    colour = next((factor for factor in factors if len(factor.levels) <= len(COLOURS)), None)
+    if colour is None and group is not None:
+        detail = f"`group` cannot be {quoted(group)}. It takes a categorical predictor with"
+        raise Problem("bad_option", f"{detail} at most {len(COLOURS)} levels, not on the axis.")
+    hidden = {
+        name: _typical(frame, name, name in discrete)
+        for name in inputs
+        if name != shown and (colour is None or name != colour.name)
+    }
+    if colour is None:
+        return Predictors(x, np.zeros(len(x.values), np.intp), (), hidden)
+    group_names = [f"{colour.name} = {level}" for level in colour.levels]
+    return Predictors(x, colour.values.astype(np.intp), group_names, hidden)
+
+
+def evenly(count: int, most: int) -> Integers:
+    """The places of at most `most` of `count` things, the first and last among them."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def _discrete_inputs(design: Design) -> set[str]:
+    factors = (node for node in design.terms.variables if is_factor_call(node))
+    categories = {name for name in design.inputs if design.kinds[name] == "category"}
+    return categories.union(*map(names_in, factors))
+
+
+def _categorical(design: Design, frame: ModelFrame, name: str) -> Variable:
+    """With only the levels that these rows have."""
+    column = as_categories(frame.columns[name])
+    levels = design.column_levels.get(name) or sorted_levels(column.labels, frame.from_file)
+    places = level_places(column.labels, levels, frame.from_file)[column.codes]
+    present = np.bincount(places) > 0
+    names = [levels[place] for place in np.flatnonzero(present)]
+    return Variable(name, (np.cumsum(present, dtype=float) - 1)[places], names)
+
+
+def _typical(frame: ModelFrame, name: str, is_discrete: bool) -> Column:
+    """The mean, or the commonest level."""
+    column = frame.columns[name]
+    if isinstance(column, Numbers) and not is_discrete:
+        mean = np.average(column.values, weights=frame.frequencies)
+        return column._replace(values=np.array([mean]))
+    codes = as_categories(column).codes
+    row = int((codes == np.bincount(codes, frame.frequencies).argmax()).argmax())
+    return column.take(slice(row, row + 1))
