@@ -1,0 +1,132 @@
+"""What a model holds: enough to ask it for predictions, or to write its formula again."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..design.calendar import iso_text
+from ..design.roles import RoleOptions
+from ..design.variables import read_formula
+from ..errors import Notice
+from ..formula.syntax import label
+from ..models.bayesian import BayesianModel
+from ..models.linear import LinearModel
+from ..models.model import Model
+from ..tables.table import ColumnSpec, Kind
+from .fit import Fit, ReportOptions, report
+from .posterior import PosteriorSummary, summarise_posterior
+
+
+@dataclass
+class Input:
+    """A column that new rows have."""
+
+    name: str
+    """The column's name."""
+    kind: Kind
+    """How it is read."""
+    role: Literal["predictor", "group"]
+    """A group names a row's absorbed effect, its random effect or its fit among many."""
+    low: float | None = None
+    """The least fitted value of a number, or of a date as days since 1970."""
+    high: float | None = None
+    """The greatest."""
+    mean: float | None = None
+    """The mean of the fitted values."""
+    low_date: str | None = None
+    """For a date: `low` as ISO text."""
+    high_date: str | None = None
+    """For a date: `high` as ISO text."""
+    levels: list[str] | None = None
+    """For categories: their labels in order. Null if the formula only compares them with text."""
+
+
+@dataclass
+class ResponseColumn:
+    """What the model predicts."""
+
+    label: str
+    """The left side of the formula, such as `log(y)`."""
+    name: str
+    """The column that it is made from, such as `y`."""
+    kind: Kind
+    """How that column is read."""
+
+
+@dataclass
+class FormulaParts:
+    """The formula is `response`, `~`, `terms` joined by `+`, and then `grouping`."""
+
+    response: str
+    """As a formula writes it, with any backticks."""
+    intercept: bool
+    """If false, the terms start with `0`."""
+    terms: list[str]
+    """Each term and offset, as a formula writes it."""
+    grouping: str
+    """The random terms and absorbed effects, such as ` + (1 | g)` or ` | firm`. Often empty."""
+
+
+@dataclass
+class WeightColumns:
+    """The weights that a prediction interval needs."""
+
+    expression: str | None
+    """The column or expression that the model remembers. Null if they came as a list."""
+    columns: list[str]
+    """The columns that it uses, besides the `inputs`."""
+
+
+class Description(NamedTuple):
+    model: Model
+    response: ResponseColumn
+    parts: FormulaParts
+    inputs: list[Input]
+    weights: WeightColumns | None
+    fit: Fit | PosteriorSummary | None
+
+    @property
+    def notices(self) -> list[Notice]:
+        return [] if self.fit is None else self.fit.notices
+
+
+def describe(model: Model, level: float) -> Description:
+    design, terms = model.design, model.design.terms
+    name = design.response_inputs[0]
+    texts = [":".join(terms.variables[index].text for index in term) for term in terms.terms]
+    grouping = read_formula(terms.text).grouped_text if "|" in terms.text else ""
+    return Description(
+        model,
+        ResponseColumn(label(terms.response), name, design.kinds[name]),
+        FormulaParts(terms.response.text, terms.intercept, texts, grouping),
+        [_input(model, name, spec) for name, spec in model.input_specs.items()],
+        _weights(model),
+        _fit(model, level),
+    )
+
+
+def _input(model: Model, name: str, spec: ColumnSpec) -> Input:
+    design, inputs = model.design, model.data.inputs
+    found = Input(name, spec.kind or "category", "predictor" if name in design.inputs else "group")
+    found.levels = list(spec.levels) or None
+    if name in design.ranged_inputs:
+        place = design.ranged_inputs.index(name)
+        found.low, found.high = ends = inputs.ranges[:, place].tolist()
+        found.mean = None if inputs.means is None else inputs.means.item(place)
+        if spec.kind == "date":
+            found.low_date, found.high_date = map(iso_text, ends)
+    return found
+
+
+def _weights(model: Model) -> WeightColumns | None:
+    if not model.data.weighted:
+        return None
+    # An expression's own text comes first among the names that it may need.
+    certain, possible = RoleOptions(model.data.weights).column_names()
+    names = dict.fromkeys(certain + possible[1:])
+    return WeightColumns(model.data.weights, [n for n in names if n not in model.input_specs])
+
+
+def _fit(model: Model, level: float) -> Fit | PosteriorSummary | None:
+    if isinstance(model, BayesianModel):
+        return summarise_posterior(model, (), level)
+    return report(model, ReportOptions(level), []) if isinstance(model, LinearModel) else None

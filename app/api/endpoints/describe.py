@@ -1,0 +1,76 @@
+"""POST /describe"""
+
+from typing import Any
+
+from ...analyses.describe import (
+    Description,
+    FormulaParts,
+    Input,
+    ResponseColumn,
+    WeightColumns,
+    describe,
+)
+from ...analyses.fit import Coefficient, Fit
+from ...analyses.posterior import CoefficientPosterior
+from ...models.strings import decode
+from ...numerics.summary import Summary
+from ..endpoint import Endpoint
+from ..fields.base import Answer, Level, ModelString, Request, Warnings
+
+
+class DescribeRequest(Request):
+    """A model of any kind."""
+
+    model: ModelString
+    level: Level = 0.95
+
+
+class DescribeAnswer(Answer):
+    """What the model holds."""
+
+    kind: str
+    """`linear`, `posterior`, `absorbed`, `mixed` or `many`."""
+    formula: str
+    """Its formula, with a dot spelt out."""
+    parts: FormulaParts
+    """The formula in parts, to edit without parsing it."""
+    response: ResponseColumn
+    """What it predicts."""
+    inputs: list[Input]
+    """The columns that `/predict` takes, in the order of the formula."""
+    weights: WeightColumns | None
+    """Null unless the fit was weighted."""
+    coefficients: list[Coefficient] | list[CoefficientPosterior] | None = None
+    """For a single fit or a posterior: as `/fit` or `/posterior` gave them."""
+    summary: Summary | None = None
+    """For a single fit: as `/fit` gave it, without the residuals' quantiles."""
+    warnings: Warnings
+
+
+def compute(request: DescribeRequest, _: bytes | None) -> Description:
+    """Says what a model string holds: its formula, the inputs that it takes, and its results.
+
+    A client can keep the string alone, and build a form for `/predict` from this answer.
+    """
+    return describe(decode(request.model), request.level)
+
+
+def answer(_: DescribeRequest, result: Description) -> DescribeAnswer:
+    fitted: dict[str, Any] = {}
+    if result.fit is not None:
+        fitted["coefficients"] = result.fit.coefficients
+    if isinstance(result.fit, Fit):
+        fitted |= {"summary": result.fit.summary, **result.fit.extras}
+    return DescribeAnswer(
+        kind=result.model.kind,
+        formula=result.model.design.terms.text,
+        parts=result.parts,
+        response=result.response,
+        inputs=result.inputs,
+        weights=result.weights,
+        warnings=result.notices,
+        **fitted,
+    )
+
+
+ENDPOINT = Endpoint("/describe", "Describe a model", DescribeRequest, compute, answer)
