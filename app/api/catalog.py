@@ -15,6 +15,7 @@ _MODULES = (
     "power",
     "posterior",
     "merge",
+    "describe",
     "columns",
 )
 

@@ -97,6 +97,7 @@ def examples() -> dict[str, dict[str, Example]]:
             },
         },
         "/merge": {"Two shards": {"models": shards}},
+        "/describe": {"A fitted model": {"model": model}},
     }
 
 
