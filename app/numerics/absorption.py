@@ -1,0 +1,193 @@
+"""Sweeps the effects of factors out of columns, so that the slopes can be fitted on what is left.
+
+Effects come from sums, which lose digits. So the swept rows are summed again: that measures the
+error, and gives a correction if one is needed. What error remains is at right angles to the swept
+columns, and reaches the slopes only as its square.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
+
+from ..arrays import Floats, Integers
+from .precise import two_sum
+from .schur import NotConverged, Schur
+from .stack import present_levels, summing
+from .triangle import lengths, scaled_rows
+
+Effects = Sequence[Floats]
+"""For each factor, an array by column and level."""
+
+_MOST_ROUNDS = 8
+_MOST_ERROR = 1e-11
+"""Of the length of a swept column."""
+_MOST_CANCELLATION = 1e4
+_LEAST_PIVOT = 1e-14
+_MOST_CACHED = 2**24
+
+
+class LevelSums(NamedTuple):
+    """Of one block."""
+
+    levels: Sequence[Integers | slice]
+    sums: Sequence[Floats]
+    lengths: Floats
+    """Of the weighted columns."""
+
+
+def level_sums(
+    columns: Floats, codes: Sequence[Integers], mass: Floats | None, sizes: Sequence[int]
+) -> LevelSums:
+    """`columns` has a row for each column."""
+    weights = np.ones(columns.shape[1]) if mass is None else mass
+    present: list[Integers | slice] = []
+    sums = []
+    for places, count in zip(codes, sizes, strict=True):
+        levels: Integers | slice = slice(None)
+        if count > len(places):
+            levels, places = present_levels(places)
+            count = len(levels)
+        matrix = summing(places, weights, count)
+        present.append(levels)
+        sums.append(np.array([matrix @ column for column in columns]))
+    return LevelSums(present, sums, lengths(scaled_rows(columns.T, mass)))
+
+
+def total_sums(parts: Iterable[LevelSums], width: int, sizes: Sequence[int]) -> LevelSums:
+    totals, length = [np.zeros((width, size)) for size in sizes], np.zeros(width)
+    for part in parts:
+        for total, levels, sums in zip(totals, part.levels, part.sums, strict=True):
+            total[:, levels] += sums
+        length = np.hypot(length, part.lengths)
+    return LevelSums([slice(None)] * len(sizes), totals, length)
+
+
+def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> None:
+    """Takes each round's effects from the columns, without rounding if there are several."""
+    for place, column in enumerate(columns):
+        lost = np.zeros(len(column) if len(rounds) > 1 else 0)
+        for effects in rounds:
+            for values, places in zip(effects, codes, strict=True):
+                if len(rounds) == 1:
+                    column -= values[place].take(places)
+                else:
+                    column[:], error = two_sum(column, -values[place].take(places))
+                    lost += error
+        if len(rounds) > 1:
+            column += lost
+
+
+def absorb(
+    schur: Schur, raw: LevelSums, noise: Floats, measure: Callable[[list[Effects]], LevelSums]
+) -> list[Effects]:
+    """The rounds of effects to sweep. `measure` sums the rows from which some have been swept.
+
+    `noise` is each column's own rounding. The error must be below it for rank to be judged.
+    """
+    rounds = [_effects(schur, raw, noise / 4)[0]]
+    before = np.full_like(noise, np.inf)
+    for _ in range(_MOST_ROUNDS):
+        left = measure(rounds)
+        is_explained = left.lengths <= noise
+        allowed = np.minimum(noise, _MOST_ERROR * left.lengths)
+        correction, error = _effects(schur, left, np.where(is_explained, np.inf, allowed / 2))
+        has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.lengths)
+        is_rounded = (len(rounds) == 1) & (raw.lengths > _MOST_CANCELLATION * left.lengths)
+        if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
+            return rounds
+        rounds.append(correction)
+        before = error
+    raise NotConverged
+
+
+def _effects(schur: Schur, given: LevelSums, tolerances: Floats) -> tuple[Effects, Floats]:
+    """The effects that explain these sums, and the length of what they explain of each column."""
+    units = np.where(given.lengths > 0, given.lengths, 1)  # so that no square can overflow
+    first, *others = (given.sums[factor].T / units for factor in schur.order)
+    means = first / schur.largest_mass[:, None]
+    left = np.concatenate([first[:0], *others]) - schur.totals(means)
+    rest = schur.solve(left, tolerances / units)
+    explained = np.einsum("ij,ij->j", first, means) + np.abs(np.einsum("ij,ij->j", left, rest))
+    effects = _by_factor(schur, means - schur.means(rest), rest)
+    return [
+        np.multiply(one.T, units[:, None], order="C") for one in effects
+    ], units * explained**0.5
+
+
+def _by_factor(schur: Schur, first: Floats, rest: Floats) -> list[Floats]:
+    found = dict(zip(schur.order, [first, *(rest[span] for span in schur.spans)], strict=True))
+    return [found[factor] for factor in sorted(found)]
+
+
+def null_effects(schur: Schur) -> list[Floats]:
+    """Effects that add up to zero on the fitted rows, and only on rows that those determine."""
+    if not schur.others:
+        return [np.zeros(len(schur.largest_mass))]
+    if len(schur.others) == 1:
+        first, second = schur.crossing.connected_sets(0, 1)
+        return [first.astype(float), 0.0 - second]
+    # What the rows cannot see of some arbitrary effects lies along every dependence at once.
+    rest = np.random.default_rng(0).uniform(-1e3, 1e3, len(schur.mass))
+    tolerance = np.array([1e-10 * np.sqrt(schur.mass.sum())])
+    for _ in range(2):
+        rest -= schur.solve(schur.times(rest)[:, None], tolerance)[:, 0]
+    return _by_factor(schur, -schur.means(rest), rest)
+
+
+def anchored(schur: Schur, effects: Sequence[Floats]) -> list[Floats]:
+    """The same sums, as dummies give them: in each set, a later factor's first level is zero."""
+    first, *later = effects
+    moved = []
+    for factor, values in enumerate(later, 1):
+        own, sets = schur.crossing.connected_sets(0, factor)
+        shifts = values[..., np.unique(sets, return_index=True)[1]]
+        first = first + shifts[..., own]
+        moved.append(values - shifts[..., sets])
+    return [first, *moved]
+
+
+class Basis:
+    """Orthonormal columns for what some factors add to the span of others. They have few levels."""
+
+    def __init__(self, schur: Schur, given: Sequence[int]) -> None:
+        inner = schur.of(schur.crossing.by_size(given))
+        added = [factor for factor in schur.order if factor not in given]
+        outer = schur.of([*inner.order, *added])
+        self._root = np.zeros((len(outer.mass), 0))
+        if rank := schur.rank - inner.rank:
+            self._root = _added_root(inner, outer, rank)
+        self.width = self._root.shape[1]
+        self._order, self._spans, self._tables = outer.order, outer.spans, outer.tables
+        self._mass = outer.largest_mass
+        is_small = len(self._mass) * self.width <= _MOST_CACHED
+        self._means = outer.means(self._root) if is_small else None
+
+    def rows(self, codes: Sequence[Integers]) -> Floats:
+        """Before weighting."""
+        first, *others = (codes[factor] for factor in self._order)
+        rows = np.zeros((len(first), self.width)) if self._means is None else -self._means[first]
+        for places, span, table in zip(others, self._spans, self._tables, strict=True):
+            rows += self._root[span][places]
+            if self._means is None:
+                rows -= table[first] @ self._root[span] / self._mass[first, None]
+        return rows
+
+    def leverage(self, codes: Sequence[Integers]) -> Floats:
+        """Of all the effects on a row of weight 1, if only the largest factor was given."""
+        rows = self.rows(codes)
+        return np.asarray(1 / self._mass[codes[self._order[0]]] + np.einsum("ij,ij->i", rows, rows))
+
+
+def _added_root(inner: Schur, outer: Schur, rank: int) -> Floats:
+    known = len(inner.mass)
+    scale = 1 / np.sqrt(outer.mass[known:])
+    columns = outer.whole[:, known:].toarray() * scale
+    explained = inner.solve(columns[:known], np.full(len(scale), 1e-14))
+    left = columns[known:] * scale[:, None] - columns[:known].T @ explained
+    factor, pivots, found, _ = dpstrf(left, _LEAST_PIVOT)
+    rank = min(rank, found)
+    kept = np.vstack([-explained, np.diag(scale)])[:, pivots[:rank] - 1]
+    return np.ascontiguousarray(solve_triangular(factor[:rank, :rank], kept.T, trans="T").T)

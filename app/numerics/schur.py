@@ -1,0 +1,229 @@
+"""The equations that are left for the other factors' effects once the largest is eliminated.
+
+The largest factor's effects are only means, so they can be eliminated exactly. What remains is
+the Schur complement, with a row for each level of the other factors. If it is small it is
+factored densely. If few rows join its levels, as when workers seldom move, it has a sparse
+factor. If many do, that factor would fill up, but conjugate gradients then converge quickly.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, combinations_with_replacement, pairwise
+
+import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf, dpstrf
+from scipy.sparse import block_array, csr_array, diags_array, eye_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import LinearOperator, SuperLU, cg, splu
+
+from ..arrays import Floats, Mask
+from ..errors import Problem
+from ..parallel import ordered_map
+from .crossing import Crossing, Table
+
+_MOST_DENSE = 1_500
+_LEAST_PIVOT = 1e-11
+"""Of a level's count of rows. A smaller pivot is the rounding of a zero."""
+_MOST_GROWTH = 4
+_FLOPS_PER_ENTRY = 2_000
+"""A sparse factor is chosen if it costs no more than this, which is some hundreds of iterations."""
+_FEW_ITERATIONS = 100
+_MOST_ITERATIONS = 2_000
+
+
+class NotConverged(Problem):
+    def __init__(self) -> None:
+        detail = "The absorbed effects cannot be found to 9 digits, because some of their levels"
+        advice = "Check for weights of very different sizes, or absorb fewer factors."
+        super().__init__("not_converged", f"{detail} are all but unconnected. {advice}")
+
+
+class Schur:
+    """A vector holds the levels of the other factors, one factor after another."""
+
+    def __init__(
+        self, crossing: Crossing, order: Sequence[int], unweighted: Crossing | None = None
+    ) -> None:
+        """Rank is judged on `unweighted` rows, where a light row cannot be mistaken for none."""
+        self.crossing, self.order, self._unweighted = crossing, order, unweighted
+        self.largest, *self.others = order
+        edges = [0, *accumulate(crossing.sizes[factor] for factor in self.others)]
+        self.spans = [slice(*span) for span in pairwise(edges)]
+        self.largest_mass = crossing.masses[self.largest]
+        self.mass = np.concatenate([[], *(crossing.masses[factor] for factor in self.others)])
+        self.tables = [crossing.table(self.largest, factor) for factor in self.others]
+        self._methods = [Schur._dense, Schur._unformed, Schur._formed, Schur._sparse]
+
+    def of(self, order: Sequence[int]) -> "Schur":
+        """The same for some of the factors, or for another order."""
+        return self if order == self.order else Schur(self.crossing, order, self._unweighted)
+
+    @cached_property
+    def free(self) -> Mask:
+        """The levels whose effects are not held at zero."""
+        free = np.ones(len(self.mass), bool)
+        for place, (factor, span) in enumerate(zip(self.others, self.spans, strict=True), 1):
+            free[span] = self.crossing.free_levels(factor, self.order[:place])
+        if len(self.others) < 2 or not 0 < free.sum() <= _MOST_DENSE:
+            return free
+        if self._unweighted is not None:
+            return Schur(self._unweighted, self.order).free
+        # Three factors can be dependent though no two are, as age, period and cohort are.
+        matrix = self.scaled(free).toarray()
+        _, pivots, rank, _ = dpstrf(matrix, _LEAST_PIVOT)
+        # LAPACK takes the first pivot however small it is.
+        free[np.flatnonzero(free)[pivots[rank * (matrix.max() > _LEAST_PIVOT) :] - 1]] = False
+        return free
+
+    @property
+    def rank(self) -> int:
+        """Exact, except that three or more factors with many levels may have less."""
+        return len(self.largest_mass) + int(self.free.sum())
+
+    def means(self, effects: Floats) -> Floats:
+        """The mean of the other factors' effects in each level of the largest."""
+        total = np.zeros((len(self.largest_mass), *effects.shape[1:]))
+        for table, span in zip(self.tables, self.spans, strict=True):
+            total += table @ effects[span]
+        return (total.T / self.largest_mass).T
+
+    def totals(self, effects: Floats) -> Floats:
+        """The sum of the largest factor's effects over the rows of each other level."""
+        return np.concatenate([effects[:0], *(table.T @ effects for table in self.tables)])
+
+    def times(self, effects: Floats) -> Floats:
+        """The complement times one vector, without forming it."""
+        product = self.mass * effects - self.totals(self.means(effects))
+        for factor, span in zip(self.others, self.spans, strict=True):
+            for other, columns in zip(self.others, self.spans, strict=True):
+                if other != factor:
+                    product[span] += self.crossing.table(factor, other) @ effects[columns]
+        return product
+
+    def solve(self, sums: Floats, tolerances: Floats) -> Floats:
+        """The effects for each column of sums. Iterations stop within its tolerance."""
+        effects = np.zeros_like(sums)
+        if not self.free.any():
+            return effects
+        scaled = sums[self.free] * self._scale[:, None]
+        while (found := self._methods[0](self, scaled, tolerances)) is None:
+            del self._methods[0]
+        effects[self.free] = found * self._scale[:, None]
+        return effects
+
+    def scaled(self, levels: Mask) -> csr_array:
+        """The complement for these levels, in units in which each level's mass is 1."""
+        scale = diags_array(1 / np.sqrt(self.mass[levels]))
+        return scale @ self.whole[levels][:, levels] @ scale
+
+    @cached_property
+    def _scale(self) -> Floats:
+        return 1 / np.sqrt(self.mass[self.free])
+
+    @cached_property
+    def _blocks(self) -> list[list[Table]]:
+        count = len(self.others)
+        blocks: list[list[Table]] = [[None] * count for _ in range(count)]
+        shares = [(table * (1 / self.largest_mass[:, None])) for table in self.tables]
+        for row, column in combinations_with_replacement(range(count), 2):
+            met = csr_array(self.tables[row].T @ shares[column])
+            if row == column:
+                # Each row sums to zero, which gives the diagonal without any cancellation.
+                met -= diags_array(met.diagonal())
+                blocks[row][row] = diags_array(met.sum(axis=1)) - met
+            else:
+                direct = csr_array(self.crossing.table(self.others[row], self.others[column]))
+                blocks[row][column] = block = direct - met
+                blocks[column][row] = block.T
+        return blocks
+
+    @cached_property
+    def whole(self) -> csr_array:
+        return block_array(self._blocks, format="csr")
+
+    @cached_property
+    def _matrix(self) -> csr_array:
+        return self.scaled(self.free)
+
+    @cached_property
+    def _cholesky(self) -> Floats:
+        factor: Floats
+        factor, failed = dpotrf(self._matrix.toarray())
+        if failed:
+            raise NotConverged
+        return factor
+
+    @cached_property
+    def _is_costly(self) -> bool:
+        """Whether the complement could be much larger than the table that it is formed from."""
+        table = self.tables[0]
+        if isinstance(table, np.ndarray):
+            return False
+        return bool(np.square(np.diff(table.indptr), dtype=float).sum() > _MOST_GROWTH * table.nnz)
+
+    @cached_property
+    def _is_thin(self) -> bool:
+        """Whether a sparse factor is sure to be cheap. The band of one ordering bounds its cost."""
+        graph = csr_array(self._blocks[0][0] + eye_array(self.spans[0].stop))
+        places = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+        band = places - np.minimum.reduceat(places[graph.indices], graph.indptr[:-1])
+        border = float(len(self.mass) - len(band))
+        return bool(np.square(band + border).sum() + border**3 < _FLOPS_PER_ENTRY * self.whole.nnz)
+
+    @cached_property
+    def _sparse_factor(self) -> SuperLU:
+        # A dependence among three factors leaves a zero pivot. Refinement undoes the shift.
+        shift = _LEAST_PIVOT * (len(self.others) > 1) * eye_array(len(self._scale))
+        matrix = (self._matrix + shift).tocsc()
+        try:
+            return splu(matrix, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        except RuntimeError:
+            raise NotConverged from None
+
+    # The methods, in the order in which they are tried. Each gives None if it does not suit.
+
+    def _dense(self, sums: Floats, _: Floats) -> Floats | None:
+        if len(sums) > _MOST_DENSE:
+            return None
+        return np.asarray(cho_solve((self._cholesky, False), sums, check_finite=False))
+
+    def _unformed(self, sums: Floats, tolerances: Floats) -> Floats | None:
+        if not self._is_costly:
+            return None
+        matrix = LinearOperator((len(sums),) * 2, self._scaled_times, dtype=float)
+        return _conjugate_gradients(matrix, None, sums, tolerances, _FEW_ITERATIONS)
+
+    def _formed(self, sums: Floats, tolerances: Floats) -> Floats | None:
+        if self._is_thin:
+            return None
+        jacobi = diags_array(1 / np.maximum(self._matrix.diagonal(), _LEAST_PIVOT))
+        return _conjugate_gradients(self._matrix, jacobi, sums, tolerances, _MOST_ITERATIONS)
+
+    def _sparse(self, sums: Floats, _: Floats) -> Floats | None:
+        effects: Floats = self._sparse_factor.solve(sums)
+        for _step in range(2):
+            effects += self._sparse_factor.solve(sums - self._matrix @ effects)
+        return effects
+
+    def _scaled_times(self, values: Floats) -> Floats:
+        effects = np.zeros(len(self.mass))
+        effects[self.free] = values * self._scale
+        return self.times(effects)[self.free] * self._scale
+
+
+def _conjugate_gradients(
+    matrix: Table, jacobi: Table, sums: Floats, tolerances: Floats, most: int
+) -> Floats | None:
+    def solve(place: int) -> tuple[Floats, int]:
+        effects, failed = cg(
+            matrix, sums[:, place], rtol=0, atol=tolerances[place], maxiter=most, M=jacobi
+        )
+        return effects, failed
+
+    found = []
+    for effects, failed in ordered_map(solve, range(sums.shape[1])):
+        if failed:
+            return None
+        found.append(effects)
+    return np.array(found).T
