@@ -72,6 +72,8 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 512 * 2**20
     max_cells: PositiveInt = 200_000_000
     max_columns: PositiveInt = 2_000
+    max_levels: PositiveInt = 10_000_000
+    max_fits: PositiveInt = 2_000_000
     max_generated_values: PositiveInt = 50_000_000
     max_formula_length: PositiveInt = 20_000
     max_formula_depth: int = Field(50, ge=1, le=100)

@@ -9,20 +9,27 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from ..arrays import Floats
+from ..arrays import Floats, Integers
 from ..cache import cached
 from ..design.design import Design, assemble
+from ..design.grouping import ColumnLevels, Grouping, whole_numbers
 from ..design.transforms import Learner, learners
 from ..design.variables import PI, check_response, check_variable, is_categorical
+from ..errors import quoted
 from ..formula.expansion import MAX_INTERACTION
 from ..formula.parser import parse
 from ..formula.syntax import Call, Name
 from ..formula.terms import Terms
+from ..limits import enforce_limit
 from ..numerics.triangle import upper_mask
 from ..settings import settings
+from ..tables.labels import NumberLabels
 from ..tables.table import Kind
 
 _Term = Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_INTERACTION)]
+_GroupColumns = Annotated[
+    list[tuple[str, list[str] | None]], Field(min_length=1, max_length=MAX_INTERACTION)
+]
 
 
 class Inconsistent(ValueError):
@@ -73,6 +80,38 @@ class Stored:
         matrix = np.zeros((width, width), order="F")
         matrix[upper_mask(width)] = packed
         return matrix
+
+    def places(self, name: str, end: float, start: float = 0) -> Integers:
+        """One or more whole numbers that rise, from `start` and below `end`."""
+        values = self.array(name, None)
+        is_within = len(values) and start <= values[0] and values[-1] < end
+        expect(is_within and (np.diff(values) > 0).all(), "some places are out of order")
+        expect(not (values % 1).any(), "a place is not whole")
+        return values.astype(np.intp)
+
+    def put_grouping(self, name: str, grouping: Grouping) -> None:
+        """Levels that are whole numbers go as an array, which is quicker to write and read."""
+        self.fields[name] = columns = []
+        for place, column in enumerate(grouping.columns):
+            numbers = whole_numbers(column.levels)
+            columns.append((column.name, list(column.levels) if numbers is None else None))
+            if numbers is not None:
+                self.arrays[f"{name}_levels_{place}"] = numbers.astype(float)
+        for place, cells in enumerate(grouping.cells):
+            self.arrays[f"{name}_cells_{place}"] = cells.astype(float)
+
+    def grouping(self, name: str) -> Grouping:
+        grouping = Grouping(())
+        for place, (column, texts) in enumerate(self.field(name, _GroupColumns)):
+            expect(texts is None or 0 < len(texts) == len(set(texts)), "a level comes twice")
+            levels = texts or NumberLabels(self.places(f"{name}_levels_{place}", 2**53, -(2**53)))
+            cells = grouping.cells
+            if place:
+                cells += (self.places(f"{name}_cells_{place - 1}", grouping.size * len(levels)),)
+            grouping = Grouping((*grouping.columns, ColumnLevels(column, levels)), cells)
+        expect(len(set(grouping.names)) == len(grouping.names), "a grouping names a column twice")
+        enforce_limit("max_levels", grouping.size, f"Levels of {quoted(grouping.name)}")
+        return grouping
 
 
 def named_arrays(shapes: Mapping[str, Sequence[int]], data: bytes) -> dict[str, Floats]:

@@ -44,7 +44,9 @@ class Fits(NamedTuple):
 
     @property
     def r_squared(self) -> Floats:
-        return np.square(self.explained_length / np.hypot(self.explained_length, self.residual_length))
+        return np.square(
+            self.explained_length / np.hypot(self.explained_length, self.residual_length)
+        )
 
     @property
     def loadings(self) -> Floats:

@@ -27,8 +27,8 @@ from .triangle import (
 )
 
 # The most that cancellation may magnify rounding while 12 digits are still safe.
-_COLUMN_GROWTH = 200
-_RESPONSE_GROWTH = 2_000
+COLUMN_GROWTH = 200
+RESPONSE_GROWTH = 2_000
 
 
 class Rebased(NamedTuple):
@@ -43,7 +43,7 @@ def loses_digits(solution: Solution, triangle: Triangle) -> bool:
     root_mass, residual_length = abs(triangle.factor.item(0)), solution.residual_length
     # An intercept near zero is the small difference of two large means.
     scale = max(abs(solution.loadings.item(0, -1)), residual_length / root_mass)
-    if abs(solution.centre.item(-1)) > _COLUMN_GROWTH * scale:
+    if abs(solution.centre.item(-1)) > COLUMN_GROWTH * scale:
         return True
     # The judgement of rank has already bounded the growth, which usually settles it.
     if _is_modest(
@@ -58,7 +58,7 @@ def loses_digits(solution: Solution, triangle: Triangle) -> bool:
 
 
 def _is_modest(column_growth: float, cancelled: float, residual_length: float) -> bool:
-    return column_growth <= _COLUMN_GROWTH and cancelled <= _RESPONSE_GROWTH * residual_length
+    return column_growth <= COLUMN_GROWTH and cancelled <= RESPONSE_GROWTH * residual_length
 
 
 def rebase(

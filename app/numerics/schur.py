@@ -86,7 +86,7 @@ class Schur:
         total = np.zeros((len(self.largest_mass), *effects.shape[1:]))
         for table, span in zip(self.tables, self.spans, strict=True):
             total += table @ effects[span]
-        return (total.T / self.largest_mass).T
+        return np.asarray((total.T / self.largest_mass).T)
 
     def totals(self, effects: Floats) -> Floats:
         """The sum of the largest factor's effects over the rows of each other level."""
@@ -94,7 +94,7 @@ class Schur:
 
     def times(self, effects: Floats) -> Floats:
         """The complement times one vector, without forming it."""
-        product = self.mass * effects - self.totals(self.means(effects))
+        product: Floats = self.mass * effects - self.totals(self.means(effects))
         for factor, span in zip(self.others, self.spans, strict=True):
             for other, columns in zip(self.others, self.spans, strict=True):
                 if other != factor:
@@ -119,7 +119,7 @@ class Schur:
 
     @cached_property
     def _scale(self) -> Floats:
-        return 1 / np.sqrt(self.mass[self.free])
+        return np.asarray(1 / np.sqrt(self.mass[self.free]))
 
     @cached_property
     def _blocks(self) -> list[list[Table]]:
