@@ -42,15 +42,7 @@ class AnovaRow:
 
 def anova(model: LinearModel, anova_type: int) -> list[AnovaRow]:
     design, solution = model.design, model.solution
-    work = 20 * len(design.layout) * design.width**2
-    enforce_limit("max_work", work, "Multiply-adds for the analysis of variance")
-    if anova_type == 1:
-        tests = _after_earlier(model)
-    else:
-        tests = [
-            (_after_others if anova_type == 2 else _on_average)(model, term)
-            for term in design.layout
-        ]
+    tests = {1: _after_earlier, 2: _after_others, 3: _on_average}[anova_type](model)
     table = []
     for term, test in zip(design.layout, tests, strict=True):
         if math.isinf(test.sum_sq):
@@ -68,34 +60,54 @@ def anova(model: LinearModel, anova_type: int) -> list[AnovaRow]:
 def _after_earlier(model: Model) -> list[FTest]:
     """Type I: each term is dropped from the model that has already lost every later one."""
     design, last = model.design, model.design.width - 1
+    _check_work(design, design.width)
     groups = [slice(last - term.places.stop, last - term.places.start) for term in design.layout]
     return model.nested_tests(_unit_rows(design, range(last - 1, 0, -1)), groups)
 
 
-def _after_others(model: Model, term: TermColumns) -> FTest:
-    """Type II: the term is dropped from the model that has lost the terms which contain it."""
-    own = _variables(term)
-    lost = [
-        place for other in model.design.layout if own < _variables(other) for place in other.places
+def _after_others(model: Model) -> list[FTest]:
+    """Type II: each term is dropped from the model that has lost the terms which contain it."""
+    design, tests = model.design, []
+    relatives = [
+        [place for term in terms for place in term.places] for terms in _containing(design)
     ]
-    contrasts = _unit_rows(model.design, [*lost, *term.places])
-    return model.nested_tests(contrasts, [slice(len(lost), len(contrasts))])[0]
+    _check_work(design, sum(map(len, relatives)))
+    for term, places in zip(design.layout, relatives, strict=True):
+        lost = [place for place in places if place not in term.places]
+        contrasts = _unit_rows(design, [*lost, *term.places])
+        tests += model.nested_tests(contrasts, [slice(len(lost), len(contrasts))])
+    return tests
 
 
-def _on_average(model: Model, term: TermColumns) -> FTest:
-    """Type III: the term's effect, averaged evenly over the levels of the other factors."""
-    # A factor with a column for every level also stands for the term without that factor.
-    choices = [
-        (True, False) if part.levels is not None and not part.first_level else (True,)
-        for part in term.parts
-    ]
-    effects = [
-        {part.variable.text for part, is_in in zip(term.parts, choice, strict=True) if is_in}
-        for choice in product(*choices)
-    ]
-    design = model.design
-    rows = np.vstack([_effect(design, own) for own in effects if own or not design.terms.intercept])
-    return model.joint_test(rows[independent_rows(rows, 1e-9)])
+def _on_average(model: Model) -> list[FTest]:
+    """Type III: each term's effect, averaged evenly over the levels of the other factors."""
+    design, tests = model.design, []
+    _check_work(design, design.width)
+    for term in design.layout:
+        # A factor with a column for every level also stands for the term without that factor.
+        choices = [
+            [{part.variable.text}, set()]
+            if part.levels and not part.first_level
+            else [{part.variable.text}]
+            for part in term.parts
+        ]
+        effects = [set[str]().union(*choice) for choice in product(*choices)]
+        rows = np.vstack(
+            [_effect(design, own) for own in effects if own or not design.terms.intercept]
+        )
+        tests.append(model.joint_test(rows[independent_rows(rows, 1e-9)]))
+    return tests
+
+
+def _containing(design: Design) -> list[list[TermColumns]]:
+    """For each term, the terms that hold all its variables, itself among them."""
+    pairs = [(_variables(term), term) for term in design.layout]
+    return [[term for theirs, term in pairs if own <= theirs] for own, _ in pairs]
+
+
+def _check_work(design: Design, contrasts: int) -> None:
+    work = 20 * contrasts * design.width**2
+    enforce_limit("max_work", work, "Multiply-adds for the analysis of variance")
 
 
 def _effect(design: Design, variables: set[str]) -> Floats:

@@ -198,7 +198,7 @@ def _curves(
     return PowerCurves(
         precision.for_every_column(effects),
         precision.solution.rank,
-        *precision.for_every_column(np.array([lost, variability]), 0),
+        *precision.for_every_column(np.array([lost, variability]), 0.0),
     )
 
 

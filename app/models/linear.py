@@ -148,7 +148,7 @@ class LinearModel(Model):
 def ordinary(model: Model, purpose: str) -> LinearModel:
     """The model, if it is a plain one with the classical covariance, as `purpose` needs."""
     if not isinstance(model, LinearModel) or model.kind != LinearModel.kind:
-        detail = f"This model's kind is {model.kind}, and {purpose} takes a plain linear model"
+        detail = f"This model is of the kind {model.kind}, and {purpose} takes a plain linear one"
         raise Problem(f"{model.kind}_model", f"{detail} from /fit or /merge.")
     if (kind := model.covariance.kind) != "classical":
         detail = f"The model's covariance is {kind}, but {purpose} needs the classical one."

@@ -20,9 +20,10 @@ def summary_text(fit: Fit) -> str:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
         quantiles = [_number(value, 4) for value in summary.residual_quantiles]
         sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
-    robust = "" if summary.covariance == "classical" else f" ({summary.covariance} standard errors)"
+    kind = "CR2" if summary.covariance == "cluster" else summary.covariance
+    robust = "" if kind == "classical" else f" ({kind} standard errors)"
     sections.append(
-        [f"Coefficients{robust}:", *_coefficients(fit.coefficients, summary.level), "---", _LEGEND]
+        [f"Coefficients{robust}:", *_coefficients(fit.coefficients, summary), "---", _LEGEND]
     )
     sections.append(_overall(summary))
     if anova := fit.extras.get("anova"):
@@ -34,34 +35,20 @@ def summary_text(fit: Fit) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-def _coefficients(coefficients: Iterable[Coefficient], level: float) -> list[str]:
-    tail = 100 * (1 - level) / 2
-    rows = [
-        [
-            "",
-            "Estimate",
-            "Std. Error",
-            f"{tail:.6g} %",
-            f"{100 - tail:.6g} %",
-            "t value",
-            "Pr(>|t|)",
-        ]
-    ]
-    stars = [""]
+def _coefficients(coefficients: Sequence[Coefficient], summary: Summary) -> list[str]:
+    tail = 100 * (1 - summary.level) / 2
+    rows = [["", "Estimate", "Std. Error", f"{tail:.6g} %", f"{100 - tail:.6g} %"]]
     for row in coefficients:
-        figures = (
-            _number(row.estimate),
-            _number(row.std_error, 4),
-            _number(row.conf_low, 5),
-            _number(row.conf_high, 5),
-        )
-        rows.append([row.term, *figures, _number(row.statistic, 4), _p_value(row.p_value)])
-        stars.append(
-            next(
-                (mark for bound, mark in _STARS if row.p_value is not None and row.p_value < bound),
-                "",
-            )
-        )
+        ends = _number(row.conf_low, 5), _number(row.conf_high, 5)
+        rows.append([row.term, _number(row.estimate), _number(row.std_error, 4), *ends])
+    columns = {"t value": [_number(row.statistic, 4) for row in coefficients]}
+    if any(row.df != summary.df_residual for row in coefficients):
+        columns["df"] = [_df(row.df) for row in coefficients]
+    columns["Pr(>|t|)"] = [_p_value(row.p_value) for row in coefficients]
+    for heading, cells in columns.items():
+        for line, cell in zip(rows, [heading, *cells], strict=True):
+            line.append(cell)
+    stars = ["", *(_stars(row.p_value) for row in coefficients)]
     return [f"{line} {mark}".rstrip() for line, mark in zip(_aligned(rows, 1), stars, strict=True)]
 
 
@@ -77,18 +64,17 @@ def _overall(summary: Summary) -> list[str]:
     ]
     if summary.f_df is not None:
         (first, second), p_value = summary.f_df, _p_value(summary.f_p_value)
-        lines.append(f"F-statistic: {statistic} on {first} and {second} DF, p-value: {p_value}")
+        lines.append(
+            f"F-statistic: {statistic} on {first} and {_df(second)} DF, p-value: {p_value}"
+        )
     return lines
 
 
 def _anova(anova: Iterable[AnovaRow]) -> list[str]:
-    rows = [["", "Df", "Sum Sq", "F value", "Pr(>F)"]]
+    rows = [["", "Df", "Sum Sq", "F value", "Den Df", "Pr(>F)"]]
     for row in anova:
-        test = (
-            ["", ""]
-            if row.p_value is None
-            else [_number(row.f_statistic, 4), _p_value(row.p_value)]
-        )
+        test = [_number(row.f_statistic, 4), _df(row.df_denominator), _p_value(row.p_value)]
+        test = [""] * len(test) if row.p_value is None else test
         rows.append([row.term, str(row.df), _number(row.sum_sq), *test])
     return ["Analysis of variance:", *map(str.rstrip, _aligned(rows, 1))]
 
@@ -121,6 +107,14 @@ def _aligned(rows: Sequence[Sequence[str]], names: int) -> list[str]:
 
 def _number(value: float | None, digits: int = 6) -> str:
     return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def _df(value: float | None) -> str:
+    return str(value) if isinstance(value, int) else _number(value and round(value, 2), 9)
+
+
+def _stars(p_value: float | None) -> str:
+    return next((mark for bound, mark in _STARS if p_value is not None and p_value < bound), "")
 
 
 def _p_value(value: float | None) -> str:

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
+from leastwise.api.endpoints import fit
 from tests.samples import SIX, study
 from tests.service import ROOT, answer, codes, column, refusal
 
@@ -61,6 +62,10 @@ def test_every_figure_matches_statsmodels(api, n):
         summary[name]
         for name in ("rss", "r_squared", "adj_r_squared", "f_statistic", "log_likelihood", "aic")
     ]
+    assert summary["bic"] == pytest.approx(peer.bic + np.log(n), rel=1e-9)
+    assert summary["f_p_value"] == pytest.approx(peer.f_pvalue, rel=1e-6, abs=1e-300)
+    assert summary["sigma"] == pytest.approx(peer.scale**0.5)
+    assert column(table, "df").tolist() == [peer.df_resid] * 5
     assert_allclose(
         ours,
         [peer.ssr, peer.rsquared, peer.rsquared_adj, peer.fvalue, peer.llf, peer.aic + 2],
@@ -125,7 +130,7 @@ def test_json_is_read_exactly(api):
 
 def test_long_whole_numbers_keep_their_digits(api):
     ids = [2**60 + place % 3 for place in range(6)]
-    assert api.fit("y ~ x", SIX, cluster=ids)["summary"]["f_df"] == [1, 2]
+    assert api.fit("y ~ x", SIX, cluster=ids, covariance="CR1")["summary"]["f_df"] == [1, 2]
     body = b'{"X": [1e21, 2000000000000000000000, 3e21], "y": [1, 2, 4]}'
     result = answer(api.post("/fit", content=body, headers={"content-type": "application/json"}))
     assert result["coefficients"][1]["estimate"] == pytest.approx(1.5e-21, abs=0)
@@ -163,3 +168,11 @@ def test_a_design_that_spans_a_constant_is_judged_against_the_mean(api):
     assert (cells["baseline"], cells["f_df"]) == ("mean", [2, 3])
     assert cells["r_squared"] == pytest.approx(usual["r_squared"])
     assert api.fit("y ~ 0 + x", SIX)["summary"]["baseline"] == "zero"
+
+
+def test_an_answer_is_an_ordinary_pydantic_model(api):
+    fields = {"formula": "y ~ x + I(2*x)", "data": SIX, "include": ["vcov", "rows", "anova"]}
+    request = fit.FitRequest(**fields)
+    with np.errstate(all="ignore"):
+        text = fit.answer(request, fit.compute(request, None)).model_dump_json(exclude_unset=True)
+    assert json.loads(text) == api.call("/fit", **fields)

@@ -24,7 +24,7 @@ JSON = {"content-type": "application/json"}
         ({"X": X, "y": Y, "levle": 0.9}, "Did you mean `level`?"),
         ({"X": X, "y": Y, "level": 95}, "`level`"),
         ({"X": X, "y": Y, "covariance": "HAC", "lags": True}, "`lags`"),
-        ({"X": X, "y": Y, "weights": "w"}, "`weights` is a list"),
+        ({"X": X, "y": Y, "weights": "w"}, "no column 'w'"),
         ({"X": X, "y": Y, "weights": [1, 1, -1, 1, 1, 1]}, "-1 on row 3"),
         ({"X": X, "y": Y, "frequencies": [1, 1.5, 1, 1, 1, 1]}, "whole count"),
         ({"X": X, "y": Y, "formula": "y ~ x"}, "`formula`"),

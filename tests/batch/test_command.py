@@ -122,7 +122,7 @@ def test_an_error_names_the_file_and_the_place(files, tmp_path):
     assert "absent.csv: No such file" in refused("y ~ x", tmp_path / "absent.csv")
     assert "folder" in refused("y ~ x", tmp_path)
     assert "files" in refused("y ~ x")
-    assert "covariance" in refused("y ~ x", files[0], "--covariance", "HC9")
+    assert "covariance" in refused("y ~ x", files[0], "--covariance", "CR1")
 
 
 def test_without_the_extra_it_says_how_to_install_it(files, monkeypatch):

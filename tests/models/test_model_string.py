@@ -13,22 +13,28 @@ from tests.samples import SIX, study
 from tests.service import ROOT, column
 
 DATA = study(20)
+KEPT = json.loads((ROOT / "tests/data/models.json").read_text())
 PRIOR = {"kind": "normal", "mean": 0, "sd": 10, "log_sigma_mean": 0, "log_sigma_sd": 1}
 
 
 def unpack(model):
-    """Reads a model as docs/model-string.md describes it."""
-    _, *parts, _ = model.split(".")
-    design, contents, numbers = (base64.urlsafe_b64decode(part + "==") for part in parts)
-    return json.loads(design), json.loads(contents), np.frombuffer(numbers, "<f8").copy()
+    """Reads a model of either format as docs/model-string.md describes it."""
+    version, *parts, _ = model.split(".")
+    *headers, numbers = (base64.urlsafe_b64decode(part + "==") for part in parts)
+    return version, list(map(json.loads, headers)), np.frombuffer(numbers, "<f8").copy()
 
 
-def pack(design, contents, numbers, version="lw1"):
-    parts = (json.dumps(design).encode(), json.dumps(contents).encode(), numbers.tobytes())
-    body = ".".join(
-        [version, *(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)]
-    )
+def pack(version, headers, numbers):
+    parts = [*(json.dumps(header).encode() for header in headers), numbers.tobytes()]
+    texts = (base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+    body = ".".join([version, *texts])
     return f"{body}.{zlib.crc32(body.encode()):08x}"
+
+
+def arrays_of(model):
+    _, (header,), numbers = unpack(model)
+    sizes = [int(np.prod(shape)) for shape in header["arrays"].values()]
+    return dict(zip(header["arrays"], np.split(numbers, np.cumsum(sizes)), strict=False))
 
 
 @pytest.fixture(scope="module")
@@ -38,26 +44,39 @@ def models(api):
         plain,
         api.fit("y ~ 0 + g + x + I(2*x)", DATA, covariance="HC3", weights="w")["model"],
         api.fit("y ~ I(x + 1e9) * h", DATA, cluster="site")["model"],
+        api.fit("y ~ scale(x) + g", DATA, cluster="count + h")["model"],
         api.call("/posterior", model=plain, prior=PRIOR)["model"],
     ]
 
 
 def test_the_layout_is_as_documented(api):
-    fit = api.fit("y ~ x", SIX)
-    design, _, numbers = unpack(fit["model"])
-    assert re.fullmatch(r"lw1\.[\w.-]+", fit["model"], re.ASCII)
-    assert (design["formula"], numbers[:4].tolist()) == ("y ~ x", [6, 0, 4, 0])
-    assert_allclose(numbers[4:9], [0, 3.5, np.mean(SIX["y"]), 1, 6])
-    assert numbers[-2:].tolist() == column(fit["coefficients"], "estimate").tolist()
+    fit = api.fit("y ~ x + g", SIX, frequencies="z", weights="1/x")
+    _, (header,), _ = unpack(fit["model"])
+    assert re.fullmatch(r"lw2\.[\w.-]+", fit["model"], re.ASCII)
+    assert (header["kind"], header["design"]["formula"]) == ("linear", "y ~ x + g")
+    assert header["weights"] == "1/x"
+    arrays = arrays_of(fit["model"])
+    assert (arrays["rows"].tolist(), arrays["ranges"].tolist()) == ([22, 0], [1, 6])
+    assert arrays["means"] == pytest.approx([np.average(SIX["x"], weights=SIX["z"])])
+    assert arrays["level_counts"].tolist() == [7, 4, 11]
+    assert arrays["coefficients"].tolist() == column(fit["coefficients"], "estimate").tolist()
+
+
+def test_the_newline_that_an_editor_leaves_does_no_harm(api, models):
+    plain, saved = (api.call("/predict", model=models[0] + end, data=DATA) for end in ("", "\r\n"))
+    assert saved == plain
+
+
+def test_the_clusters_of_format_1_are_cr1(api):
+    (kept,) = (kept for kept in KEPT if kept["name"] == "format 1: refined and clustered")
+    assert "covariance is CR1" in api.refused("/posterior", model=kept["model"])
 
 
 def test_its_size_does_not_depend_on_the_rows(api):
     assert len({len(api.fit("y ~ x + g", study(n))["model"]) for n in (20, 20_000)}) == 1
 
 
-@pytest.mark.parametrize(
-    "kept", json.loads((ROOT / "tests/data/models.json").read_text()), ids=lambda kept: kept["name"]
-)
+@pytest.mark.parametrize("kept", KEPT, ids=lambda kept: kept["name"])
 def test_a_model_of_every_released_format_still_predicts_the_same(api, kept):
     predictions = api.call("/predict", model=kept["model"], **kept["rows"])["predictions"]
     for name, values in kept["predictions"].items():
@@ -66,14 +85,17 @@ def test_a_model_of_every_released_format_still_predicts_the_same(api, kept):
 
 def test_a_damaged_newer_or_inconsistent_model_is_refused(api, models):
     model = models[0]
-    design, contents, numbers = unpack(model)
+    version, (header,), numbers = unpack(model)
+    stated = arrays_of(model)["coefficients"]
+    code = header["design"] | {"variables": ["exec('1')", "g"]}
     cases = {
         "not a model": "hello",
         "cut short or altered": model[:40] + model[41:],
-        "newer Leastwise": pack(design, contents, numbers, "lw2"),
-        "too few numbers": pack(design, contents, numbers[:-1]),
-        "do not follow": pack(design, contents, np.append(numbers[:-1], 99)),
-        "malformed": pack(design | {"variables": ["exec('1')", "g"]}, contents, numbers),
+        "newer Leastwise": pack("lw3", [header], numbers),
+        "too few numbers": pack(version, [header], numbers[:-1]),
+        "do not follow": pack(version, [header], np.where(numbers == stated[1], 99, numbers)),
+        "malformed": pack(version, [header | {"design": code}], numbers),
+        "its kind": pack(version, [header | {"kind": "tree"}], numbers),
     }
     for words, string in cases.items():
         assert words in api.refused("/predict", model=string, data=DATA)
@@ -106,15 +128,14 @@ def _tampered(value, data):
 @settings(max_examples=300)
 @given(data=st.data())
 def test_no_model_behind_a_valid_checksum_crashes_the_service(api, models, data):
-    design, contents, numbers = unpack(data.draw(st.sampled_from(models)))
-    match data.draw(st.integers(0, 3)):
-        case 0:
-            design = _tampered(design, data)
-        case 1:
-            contents = _tampered(contents, data)
-        case _:
-            numbers[data.draw(st.integers(0, len(numbers) - 1))] = data.draw(st.floats())
-    model = pack(design, contents, numbers)
+    released = [kept["model"] for kept in KEPT[::3]]
+    version, headers, numbers = unpack(data.draw(st.sampled_from(models + released)))
+    if data.draw(st.booleans()):
+        place = data.draw(st.integers(0, len(headers) - 1))
+        headers[place] = _tampered(headers[place], data)
+    else:
+        numbers[data.draw(st.integers(0, len(numbers) - 1))] = data.draw(st.floats())
+    model = pack(version, headers, numbers)
     for path, fields in {
         "/predict": {"model": model, "data": DATA},
         "/simulate": {"model": model, "data": DATA, "weights": "w"},

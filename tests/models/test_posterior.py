@@ -250,6 +250,31 @@ def test_what_has_no_posterior_is_refused(api, fit, options, words):
 def test_a_posterior_is_refused_where_it_has_no_meaning(api):
     model = api.call("/posterior", model=api.fit("y ~ x", SIX)["model"])["model"]
     assert "is a posterior" in api.refused("/test", model=model, hypotheses=["x = 0"])
-    assert "is a posterior" in api.refused("/merge", models=[model])
-    assert "is a posterior" in api.refused("/power", model=model, data=SIX)
-    assert "is a posterior" in api.refused("/posterior", model=model)
+    assert "kind posterior" in api.refused("/merge", models=[model])
+    assert "kind posterior" in api.refused("/power", model=model, data=SIX)
+    assert "kind posterior" in api.refused("/posterior", model=model)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e9])
+def test_the_default_prior_on_sigma_is_as_vague_in_any_units(api, unit):
+    def summary(unit):
+        model = api.fit(X=SIX["x"], y=np.multiply(SIX["y"], unit))["model"]
+        prior = {"kind": "normal", "mean": 0, "sd": 1e3 * unit}
+        return api.call("/posterior", model=model, prior=prior)["sigma"]["median"] / unit
+
+    reference = api.call("/posterior", model=api.fit("y ~ x", SIX)["model"])["sigma"]["median"]
+    assert summary(unit) == pytest.approx(summary(1), rel=1e-6)
+    assert summary(unit) == pytest.approx(reference, rel=0.03)
+
+
+def test_draws_use_the_symmetric_root_even_when_the_axes_tie(api):
+    groups = np.arange(12) % 3
+    response = groups + np.sin(np.arange(12.0))
+    model = api.fit("y ~ 0 + factor(g)", {"y": response, "g": groups})["model"]
+    prior = {"kind": "conjugate", "mean": 0, "scale": 2, "shape": 3, "rate": 1}
+    result = api.call("/posterior", model=model, prior=prior, draws=5, seed=4)
+    # The posterior covariance is sigma² / (4 + 1/4) times the identity, and so is its own root.
+    normal = np.random.default_rng(4).standard_normal((5, 3)).T
+    means = np.bincount(groups, response)[:, None] / 4.25
+    expected = means + normal * result["draws"]["sigma"] / 4.25**0.5
+    assert_allclose(list(result["draws"]["coefficients"].values()), expected)

@@ -9,7 +9,7 @@ from tests.service import column
 
 ESTIMATORS = [
     *(({"covariance": name}, name, {}) for name in ("HC0", "HC1", "HC2", "HC3")),
-    ({"cluster": "site"}, "cluster", {}),
+    ({"cluster": "site", "covariance": "CR1"}, "cluster", {}),
     *(
         ({"covariance": "HAC", "lags": lags}, "HAC", {"maxlags": lags, "use_correction": True})
         for lags in (0, 4, 59)
@@ -54,6 +54,9 @@ def test_the_wald_test_of_cell_means_is_against_their_common_mean(api):
         ({"covariance": "HAC", "lags": 6}, "below the 6 rows"),
         ({"covariance": "HAC", "lags": 1, "frequencies": "z"}, "time order"),
         ({"lags": 1}, "only when"),
+        ({"cluster": "g + x + z"}, "one or two ways"),
+        ({"cluster": "log(z)"}, "name columns"),
+        ({"cluster": "g + site"}, "no column 'site'"),
         ({"cluster": ["one"] * 6}, "one cluster"),
     ],
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.samples import SIX, study
+from tests.samples import SIX, exact_fit, study
 from tests.service import codes, column
 
 x, y, z = (np.array(SIX[name]) for name in "xyz")
@@ -89,7 +89,45 @@ def test_an_offset_does_not_hide_what_cannot_be_estimated(api):
 
 def test_the_warning_names_the_columns_that_determine_it(api):
     message = api.fit("y ~ x + z + I(2 * x + 1)", SIX)["warnings"][0]["message"]
-    assert message.endswith("'I(2 * x + 1)' follows from 'x'.")
+    assert "'I(2 * x + 1)' follows from 'x'." in message
+    assert message.endswith("no test: '(Intercept)', 'x'.")
+
+
+def test_only_what_no_choice_of_dropped_column_changes_has_a_test(api):
+    result = api.fit("y ~ x + z + I(2 * x)", SIX, include=["vcov"])
+    plain = api.fit("y ~ x + z", SIX)["coefficients"]
+    assert nulls(result, "estimate") == [False, False, False, True]
+    assert nulls(result, "p_value") == nulls(result, "conf_low") == [False, True, False, True]
+    assert result["coefficients"][2] == pytest.approx(plain[2])
+    assert result["vcov"][1] == [None] * 4
+
+
+def test_a_reference_level_without_rows_leaves_no_contrast_with_it(api):
+    result = api.fit("y ~ g", SIX, levels={"g": ["control", "a", "b", "c"]})
+    assert all(nulls(result, "p_value"))
+    assert "'g' has no rows at 'control'" in result["warnings"][0]["message"]
+
+
+def test_whole_number_times_past_2_to_the_53_are_not_taken_for_rounding(api):
+    steps = np.array([0, 72, 164, 228, 320, 404]) * 256.0
+    late, early = (api.fit(X=x, y=steps + start) for start in (2.0**60, 0))
+    assert codes(late) == []
+    assert late["coefficients"][1] == pytest.approx(early["coefficients"][1])
+    assert codes(api.fit(X=x, y=2.0**60 + 1e4 * x)) == ["perfect_fit"]
+
+
+@pytest.mark.parametrize("heavy", [[0], [3], [1, 4]])
+@pytest.mark.parametrize("root", [2**47, 2**53])
+def test_a_few_very_heavy_rows_do_not_make_a_fit_perfect(api, heavy, root):
+    roots = np.where(np.isin(np.arange(6), heavy), float(root), 1)
+    result = api.fit(X=x, y=y, weights=roots**2)
+    coefficients, rss, inverse = exact_fit(np.c_[roots, roots * x], roots * y)
+    assert codes(result) == []
+    assert_allclose(column(result["coefficients"], "estimate"), coefficients.astype(float), 1e-9)
+    errors = np.sqrt((inverse.diagonal() * rss / 4).astype(float))
+    assert_allclose(column(result["coefficients"], "std_error"), errors, 1e-4)
+    assert api.call("/test", model=result["model"], hypotheses=["x1 = 0"])["warnings"] == []
+    assert all(nulls(api.fit(X=x, y=0.1 + 0.7 * x, weights=roots**2), "p_value"))
 
 
 def test_dummies_that_add_up_are_aliased_however_many_rows(api):
@@ -132,7 +170,7 @@ def test_as_many_rows_as_coefficients_give_estimates_alone(api):
     assert (nulls(result, "std_error"), codes(result)) == ([True, True], ["no_residual_df"])
 
 
-@pytest.mark.parametrize("covariance", ["HC2", "HC3"])
+@pytest.mark.parametrize("covariance", ["HC0", "HC2", "HC3"])
 def test_leverage_one_voids_only_what_rests_on_that_row(api, covariance):
     result = api.fit(X=[0, 0, 0, 0, 0, 1], y=y, covariance=covariance)
     others = api.fit("y ~ 1", {"y": y[:5]}, covariance=covariance)["coefficients"][0]["std_error"]
@@ -141,14 +179,14 @@ def test_leverage_one_voids_only_what_rests_on_that_row(api, covariance):
     predicted = api.call("/predict", model=result["model"], X=[0, 1])
     assert (predicted["predictions"]["std_error"], codes(predicted)) == (
         [pytest.approx(others), None],
-        ["leverage_one"],
+        ["constant_variance_assumed", "leverage_one"],
     )
 
 
 def test_a_singular_covariance_voids_only_what_needs_its_inverse(api):
     absorbed = api.fit("y ~ g", SIX, cluster="g")
     assert all(nulls(absorbed, "std_error"))
-    result = api.fit("y ~ x + z", SIX, cluster=list("aaabbb"))
+    result = api.fit("y ~ x + z", SIX, cluster=list("aaabbb"), covariance="CR1")
     assert not any(nulls(result, "std_error"))
     assert (result["summary"]["f_statistic"], codes(result)) == (
         None,

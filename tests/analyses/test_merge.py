@@ -36,3 +36,12 @@ def test_a_matrix_model_takes_shards_as_matrices(api):
 def test_like_takes_the_place_of_the_formula(api):
     model = api.fit("y ~ x", SIX)["model"]
     assert "fixed by the model" in api.refused("/fit", like=model, formula="y ~ z", data=SIX)
+
+
+def test_a_merge_names_the_constants_that_were_learned_from_other_rows(api):
+    first = api.fit("y ~ center(x)", {"x": [1, 2, 6], "y": [1, 3, 4]})["model"]
+    second = api.fit(like=first, data={"x": [7, 9], "y": [6, 9]})["model"]
+    (warning,) = api.call("/merge", models=[first, second])["warnings"]
+    assert warning["code"] == "frozen_transform"
+    assert "'center(x)' has mean 3, count 3." in warning["message"]
+    assert api.call("/merge", models=[first])["warnings"] == []

@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+from tests.samples import study
+from tests.service import codes, column
+
+DATA = study()
+FRAME = pd.DataFrame(DATA)
+
+
+def test_the_f_for_one_added_column_is_t_squared(api):
+    added = api.call("/compare", formulas=["y ~ x", "y ~ x + z"], data=DATA)["models"][1]
+    assert added["f_statistic"] == pytest.approx(
+        api.fit("y ~ x + z", DATA)["coefficients"][2]["statistic"] ** 2
+    )
+
+
+def test_models_are_compared_on_common_rows_and_nested_by_span(api):
+    formulas = ["y ~ z", "y ~ poly(z, 2)", "y ~ 0 + g + z + I(z^2) + x"]
+    result = api.call("/compare", formulas=formulas, data=DATA | {"x": [None, *DATA["x"][1:]]})
+    peers = [
+        smf.ols(f"y ~ z{more}", FRAME[1:]).fit()
+        for more in ("", " + I(z**2)", " + I(z**2) + g + x")
+    ]
+    assert (result["n"], codes(result)) == (59, ["rows_dropped"])
+    table, expected = result["models"], sm.stats.anova_lm(*peers)
+    assert_allclose(column(table, "f_statistic"), expected["F"])
+    assert_allclose(column(table, "p_value"), [np.nan, *stats.f.sf(expected["F"][1:], [1, 3], 53)])
+    assert_allclose(column(table, "df"), [np.nan, 1, 3])
+    assert_allclose(column(table, "df_denominator"), [np.nan, 53, 53])
+    for row, peer in zip(table, peers, strict=True):
+        # R counts sigma as a parameter, and statsmodels does not.
+        figures = peer.df_resid, peer.ssr, peer.rsquared_adj, peer.aic + 2, peer.bic + np.log(59)
+        names = "df_residual", "rss", "adj_r_squared", "aic", "bic"
+        assert [row[name] for name in names] == pytest.approx(figures)
+    apart = api.call("/compare", formulas=["y ~ z", "y ~ x + g"], data=DATA)
+    assert (apart["models"][1]["f_statistic"], codes(apart)) == (None, ["not_nested"])
+    assert "different responses" in api.refused("/compare", formulas=["y ~ x", "z ~ x"], data=DATA)
+
+
+def test_the_bayes_factor_is_the_zellner_siow_integral(api):
+    models = api.call("/compare", formulas=["y ~ 1", "y ~ z + w"], data=DATA)["models"]
+    unexplained = models[1]["rss"] / models[0]["rss"]
+
+    def integrand(g):
+        return (
+            (1 + g) ** (57 / 2)
+            * (1 + g * unexplained) ** (-59 / 2)
+            * stats.invgamma.pdf(g, 0.5, scale=60 / 16)
+        )
+
+    assert_allclose(
+        column(models, "log_bayes_factor"),
+        [0, np.log(integrate.quad(integrand, 0, np.inf)[0])],
+        1e-6,
+    )
+
+
+def test_an_unrelated_model_changes_no_comparison(api):
+    pair = ["y ~ x", "y ~ x + z"]
+    alone, beside = (
+        api.call("/compare", formulas=formulas, data=DATA)["models"][1]
+        for formulas in (pair, [*pair, "y ~ g * h + w"])
+    )
+    assert beside == pytest.approx(alone)
+
+
+@pytest.mark.parametrize("options", [{"covariance": "HC3"}, {"cluster": "site", "weights": "w"}])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_robust_comparison_is_the_wald_test_however_the_models_are_written(api, options, order):
+    formulas = ["y ~ I(x + z)", "y ~ 0 + g + x + z"][::order]
+    row = api.call("/compare", formulas=formulas, data=DATA, **options)["models"][1]
+    model = api.fit("y ~ g + x + z", DATA, **options)["model"]
+    joint = api.call("/test", model=model, hypotheses=["x = z", "g[b] = 0", "g[c] = 0"])["joint"]
+    assert [row["f_statistic"], abs(row["df"]), row["df_denominator"], row["p_value"]] == (
+        pytest.approx([joint["f_statistic"], *joint["f_df"], joint["p_value"]])
+    )

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from tests.samples import SIX, study
+from tests.service import codes, column
+
+DATA = study()
+FRAME = pd.DataFrame(DATA)
+
+
+def test_power_is_the_noncentral_t_and_the_replicates_agree(api):
+    rows = {
+        "formula": "y ~ arm",
+        "data": {"arm": {"levels": ["a", "b"]}},
+        "coefficients": [0, 0.5],
+        "sigma": 1,
+    }
+    null, effect = api.call("/power", n=40, seed=1, replicates=20_000, **rows)["terms"]
+
+    def power(n):
+        critical, shift = stats.t.ppf(0.975, n - 2), 0.5 * np.sqrt(n / 4)
+        return stats.nct.sf(critical, n - 2, shift) + stats.nct.sf(critical, n - 2, -shift)
+
+    assert_allclose(
+        [null["power"], effect["power"], effect["std_error"]], [0.05, power(40), 0.1**0.5]
+    )
+    assert power(effect["n_for_power"] - 1) < 0.8 <= power(effect["n_for_power"])
+    assert null["n_for_power"] is None
+    simulated = [
+        effect[name] for name in ("rejection_rate", "coverage", "mean_estimate", "sd_estimate")
+    ]
+    assert_allclose(simulated, [power(40), 0.95, 0.5, 0.1**0.5], atol=0.01)
+
+
+@pytest.mark.parametrize("slope", [1e-3, 3, 40, 1e3, 1e9])
+def test_power_exists_for_any_effect(api, slope):
+    term = api.call(
+        "/power", X=[1, 2, 3, 4], coefficients=[0, slope], sigma=1, replicates=20_000, seed=2
+    )["terms"][1]
+    assert term["power"] == pytest.approx(term["rejection_rate"], abs=0.01)
+    assert term["n_for_power"] >= 3
+
+
+def test_the_error_mean_biases_only_the_intercept(api):
+    terms = api.call("/power", X=SIX["x"], coefficients=[1, 2], sigma=0.01, error_mean=3, seed=1)[
+        "terms"
+    ]
+    assert_allclose(column(terms, "mean_estimate"), [4, 2], atol=1e-3)
+    assert_allclose(column(terms, "coverage"), [0, 0.95], atol=0.02)
+
+
+NORMAL = {"distribution": "normal", "mean": 3, "sd": 1}
+
+
+def power_with_random_x(n, slope):
+    """The noncentral t, averaged over the chi-squared sum of squares of a normal predictor."""
+    critical = stats.t.ppf(0.975, n - 2)
+    shifts = slope * np.sqrt(stats.chi2.ppf((np.arange(400) + 0.5) / 400, n - 1))
+    return np.mean(stats.nct.sf(critical, n - 2, shifts) + stats.nct.sf(critical, n - 2, -shifts))
+
+
+@pytest.mark.parametrize("slope", [0.3, 1])
+@pytest.mark.parametrize("rows", [{"n": 20, "seed": 1}, {"n": 20, "seed": 2}, {}])
+def test_the_rows_needed_are_for_predictors_drawn_afresh(api, slope, rows):
+    study = {"formula": "y ~ x", "data": {"x": NORMAL}, "coefficients": [0, slope], "sigma": 1}
+    result = api.call("/power", **study, **rows)
+    needed = result["terms"][1]["n_for_power"]
+    assert power_with_random_x(needed - 1, slope) < 0.8 <= power_with_random_x(needed, slope)
+    assert result["n"] == rows.get("n", needed)
+
+
+def test_levels_may_split_unevenly(api):
+    arms = {"arm": {"levels": ["a", "b"], "shares": [90, 10]}}
+    study = {"formula": "y ~ arm", "data": arms, "coefficients": [0, 1], "sigma": 1}
+    assert api.call("/simulate", **study, n=200)["dataset"]["data"]["arm"].count("b") == 20
+    expected = sm.stats.TTestIndPower().solve_power(1, alpha=0.05, power=0.8, ratio=9) * 10
+    assert api.call("/power", **study)["terms"][1]["n_for_power"] == np.ceil(expected)
+
+
+def test_a_formula_that_rare_draws_would_break_falls_back_on_the_rows_in_hand(api):
+    study = {"data": {"x": NORMAL}, "coefficients": [0, 1], "sigma": 1, "n": 20, "seed": 1}
+    result = api.call("/power", formula="y ~ log(x)", **study)
+    assert "rows_in_hand" in codes(result)
+    assert result["terms"][1]["n_for_power"] > 2
