@@ -11,7 +11,7 @@ from ..design.inversion import invert
 from ..errors import Notice, OutOfRange
 from ..models.model import Draws, Model
 from ..tables.json_table import JsonTable, Values, is_column
-from ..tables.plain import plain_values
+from ..tables.survey import plain_values
 from .scenario import Scenario, Study, set_up
 
 

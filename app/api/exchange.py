@@ -29,7 +29,7 @@ class Envelope(NamedTuple):
     answer_type: str = media.JSON
     query: str = ""
     content_type: str = ""
-    """The header as it came, which holds a form's boundary."""
+    """The header as it came, which holds a form's boundary or a file's charset."""
     is_gzipped: bool = False
 
 
@@ -57,20 +57,22 @@ def _respond(envelope: Envelope, body: bytes, allowance: Allowance) -> Reply:
 def _contents(envelope: Envelope, body: bytes) -> tuple[dict[str, Any], bytes | None]:
     """The request's fields, wherever they were written, and its file if it has one."""
     pairs = forms.query_pairs(envelope.query) if envelope.query else []
-    fields, file = {}, None
+    fields, file, file_type = {}, None, None
     if envelope.body_type == media.JSON:
         if not isinstance(fields := read_json(body), dict):
             raise Problem("invalid_request", "The body must be a JSON object.")
     elif envelope.body_type == media.FORM:
-        form_pairs, file = forms.read_form(body, envelope.content_type)
+        form_pairs, file, file_type = forms.read_form(body, envelope.content_type)
         pairs += form_pairs
     else:
-        file = body
+        file, file_type = body, envelope.content_type
     if pairs:
         for name, value in forms.typed_options(pairs, ENDPOINTS[envelope.path].request).items():
             if name in fields:
                 raise forms.given_twice(name)
             fields[name] = value
+    if file_type and (charset := forms.charset_of(file_type)):
+        fields.setdefault("encoding", charset)
     return fields, file
 
 

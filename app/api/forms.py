@@ -30,28 +30,33 @@ def query_pairs(query: str) -> Pairs:
         ) from None
 
 
-def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes]:
+def charset_of(content_type: str | None) -> str | None:
+    return parse_options_header(content_type)[1].get(b"charset", b"").decode("latin-1") or None
+
+
+def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes, str | None]:
+    """The options, the file, and the file's own content type."""
     try:
         parts = _parts(body, parse_options_header(content_type)[1].get(b"boundary"))
-        pairs = [(name, content.decode()) for name, content in parts if name != "file"]
+        pairs = [(name, content.decode()) for name, content, _ in parts if name != "file"]
     except ValueError:
         detail = "The form is malformed or cut short, or a part other than `file` is not UTF-8."
         raise Problem("bad_form", detail, 400) from None
-    files = [content for name, content in parts if name == "file"]
+    files = [(content, own_type) for name, content, own_type in parts if name == "file"]
     if len(files) != 1:
         raise Problem("bad_form", f"Send one part named `file`. This form has {len(files)}.")
-    return pairs, files[0]
+    return pairs, *files[0]
 
 
-def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes]]:
-    parts: list[tuple[str, bytes]] = []
+def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes, str | None]]:
+    parts: list[tuple[str, bytes, str | None]] = []
     ends: list[bool] = []
 
     def keep(part: Any) -> None:
         if len(parts) == _MOST_FIELDS:
             raise ValueError("too many parts")
         content = (part.value or b"") if isinstance(part, Field) else part.file_object.getvalue()
-        parts.append((part.field_name.decode(), content))
+        parts.append((part.field_name.decode(), content, part.content_type))
 
     in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # nothing from a request may reach the disk
     parser = FormParser(FORM, keep, keep, lambda: ends.append(True), boundary, config=in_memory)
@@ -99,7 +104,7 @@ def _shape(choices: list[dict[str, Any]]) -> Shape:
     items = choices[0].get("items", {})
     if any(choice.get("type") == "array" for choice in items.get("anyOf", ())):
         return "vectors"
-    if items.get("type") != "string":
+    if all(choice.get("type") != "string" for choice in items.get("anyOf", [items])):
         return "json"
     return "words" if "enum" in items else "texts"
 

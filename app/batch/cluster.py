@@ -12,8 +12,7 @@ from uuid import uuid4
 import distributed
 
 from ..errors import Problem, printable
-from .file_rows import Executor
-from .parts import Part
+from .judging import Executor, Task
 
 _CONNECT_SECONDS = 10
 _TASKS_PER_THREAD = 4
@@ -45,7 +44,7 @@ def _local_cluster() -> Any:
     )
 
 
-def _run(client: Any, job: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
+def _run(client: Any, job: Callable[[Task], Any], parts: Sequence[Task]) -> Iterator[Any]:
     # A window of tasks, so that finished results do not pile up on the cluster.
     window = _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 2)
     pending: deque[Any] = deque()

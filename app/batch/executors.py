@@ -8,8 +8,7 @@ from itertools import count
 from typing import Any
 
 from ..errors import Problem
-from .file_rows import Executor
-from .parts import Part
+from .judging import Executor, Task
 
 
 @contextmanager
@@ -36,7 +35,7 @@ def _with_progress(executor: Executor) -> Iterator[Executor]:
     with Progress(console=Console(stderr=True), transient=True) as progress:
         bar = progress.add_task("Opening", total=None)
 
-        def run(job: Callable[[Part], Any], parts: Sequence[Part]) -> Iterator[Any]:
+        def run(job: Callable[[Task], Any], parts: Sequence[Task]) -> Iterator[Any]:
             progress.reset(bar, total=len(parts), description=f"Pass {next(passes)}")
             for result in executor(job, parts):
                 progress.advance(bar)

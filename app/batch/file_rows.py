@@ -1,79 +1,95 @@
 """The rows of local files, read again a part at a time for each pass of the engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..design.frame import ModelFrame, Omissions
 from ..design.roles import Roles, complete_rows
-from ..errors import Notice, Problem, printable, quoted
+from ..errors import Notice
 from ..numerics.floating import compute
-from ..tables.table import ColumnSpec, Kind
-from .parts import Part
+from ..tables import missing
+from ..tables.missing import Extremes
+from .judging import Executor, Finding, Inquiry, Specs, Task, Verdict, finding
+from .parts import in_file
 
 T = TypeVar("T")
 
-Executor = Callable[[Callable[[Part], Any], Sequence[Part]], Iterable[Any]]
-"""Runs a job on each part, and gives the results in order."""
+
+class WrongGuess(Exception):
+    """The first part did not show how to read the others."""
 
 
 class Reader(NamedTuple):
     """How each part becomes rows. It is sent to wherever the part is read."""
 
-    specs: Mapping[str, ColumnSpec]
-    kinds: Mapping[str, Kind]
+    specs: Specs
+    n_totals: int
     roles: Roles
     drop_missing: bool
+    reports: bool
+    """Whether to say what each part shows, so that a guess can be checked."""
 
     def apply(
-        self, step: Callable[[ModelFrame], T], width: int, part: Part
-    ) -> tuple[list[T], Omissions]:
-        with naming(part.path):
-            table = part.sheet().read(self.specs)
-            for name, column in table.columns.items():
-                if column.kind != self.kinds[name] and not (missing := column.missing()).all():
-                    place = table.locate(int(missing.argmin()))
-                    detail = f"Column {quoted(name)} is text in earlier rows, but not on {place}."
-                    advice = "Correct it, or write factor() around the column to use categories."
-                    raise Problem("bad_column", f"{detail} {advice}")
-            rows = complete_rows(table, self.roles, self.drop_missing)
-            results = list(rows.map(step, width))
-        notices = tuple(
-            Notice(notice.code, _in_file(part.path, notice.message)) for notice in table.notices
-        )
-        return results, rows.omissions._replace(notices=notices)
+        self, step: Callable[[ModelFrame], T], width: int, task: Task
+    ) -> list[tuple[list[T], Omissions, dict[str, Extremes], Finding | None]]:
+        outcomes, totals = [], task.total_rows
+        with task.part.reading():
+            for cells, draft in task.drafts(self.specs):
+                table = draft.table(totals[(totals >= 0) & (totals < cells.n)], self.n_totals)
+                totals = totals - cells.n
+                rows = complete_rows(table, self.roles, self.drop_missing)
+                found = finding(cells, draft) if self.reports else None
+                results = list(rows.map(step, width))
+                outcomes.append((results, rows.omissions, missing.extremes(table.columns), found))
+        return outcomes
 
 
 class FileRows:
-    def __init__(self, parts: Sequence[Part], reader: Reader, executor: Executor) -> None:
-        self._parts, self._reader, self._executor = parts, reader, executor
+    """Given an inquiry, it takes the verdict for a guess, which its first pass checks."""
+
+    def __init__(
+        self,
+        verdict: Verdict,
+        roles: Roles,
+        drop_missing: bool,
+        executor: Executor,
+        inquiry: Inquiry | None = None,
+    ) -> None:
+        self._verdict, self._executor, self.inquiry = verdict, executor, inquiry
+        self._reader = Reader(verdict.specs, verdict.n_totals, roles, drop_missing, False)
         self.omissions = Omissions()
 
     def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterator[T]:
-        n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), list[Notice]()
-        job = partial(compute, partial(self._reader.apply, step, width))
-        for results, omitted in self._executor(job, self._parts):
-            n_dropped += omitted.n_dropped
-            n_weightless += omitted.n_weightless
-            lacking.update(omitted.columns)
-            notices += omitted.notices
-            yield from results
-        columns = tuple(name for name in self._reader.specs if name in lacking)
-        self.omissions = Omissions(n_dropped, columns, tuple(notices), n_weightless)
+        n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), dict[object, Notice]()
+        extremes = dict.fromkeys(self._verdict.specs, Extremes())
+        reader, tasks = self._reader._replace(reports=bool(self.inquiry)), self._verdict.tasks
+        job = partial(compute, partial(reader.apply, step, width))
+        for task, outcomes in zip(tasks, self._executor(job, tasks), strict=True):
+            if self.inquiry:
+                self.inquiry.add(found for *_, found in outcomes)
+            for results, omitted, own, _ in outcomes:
+                n_dropped += omitted.n_dropped
+                n_weightless += omitted.n_weightless
+                lacking.update(omitted.columns)
+                extremes |= {name: extremes[name].joined(more) for name, more in own.items()}
+                for notice in omitted.notices:
+                    # The first notice of totals counts those of every file.
+                    key = notice.code, notice.code == "totals_row" or task.part.path
+                    notices.setdefault(
+                        key, Notice(notice.code, in_file(task.part.path, notice.message))
+                    )
+                yield from results
+        self._check_guess()
+        columns = tuple(name for name in reader.specs if name in lacking)
+        self.omissions = Omissions(
+            n_dropped, columns, (*notices.values(), *missing.notices(extremes)), n_weightless
+        )
 
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Problem as problem:
-        detail = _in_file(path, problem.detail)
-        raise Problem(problem.code, detail, problem.status, problem.fields) from None
-    except OSError as error:
-        raise Problem("unreadable_file", _in_file(path, f"{error.strerror}."), 400) from None
-
-
-def _in_file(path: Path, message: str) -> str:
-    return f"{printable(str(path))}: {message}"
+    def _check_guess(self) -> None:
+        if inquiry := self.inquiry:
+            rules = inquiry.rules()
+            is_right = rules == self._verdict.rules and not inquiry.mixed_categories(rules)
+            if not is_right or inquiry.verdict(rules).n_totals:
+                raise WrongGuess
+            self.inquiry = None

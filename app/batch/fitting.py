@@ -1,22 +1,15 @@
 """Fits local files as if they were one table."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
 
 from ..analyses.fit import Fit, FitOptions, fit
-from ..design.reading import ModelData, Specification, model_data, plan_reading
+from ..design.reading import Specification, model_data, plan_reading
 from ..errors import Problem
-from ..tables.conventions import Conventions, DateOrder, Decimal
-from ..tables.table import ColumnSpec, Kind
-from .file_rows import Executor, FileRows, Reader, naming
-from .parts import LocalFile, Part
-
-_SETTLEMENTS: dict[str, list[dict[str, Any]]] = {
-    "/decimal": [{"decimal": mark} for mark in get_args(Decimal)],
-    "/date_order": [{"date_order": order} for order in get_args(DateOrder)],
-}
+from ..tables.conventions import Conventions
+from .file_rows import FileRows, WrongGuess
+from .judging import Executor, Inquiry, Verdict, guess, judge
+from .parts import LocalFile, naming
 
 
 def fit_files(
@@ -26,50 +19,22 @@ def fit_files(
     options: FitOptions,
     executor: Executor,
 ) -> Fit:
-    """What one part leaves in doubt, such as 01/02/2024, the others may settle."""
+    """The fit starts on a guess at how to read the files, and starts again if that was wrong."""
+    with naming(paths[0]):
+        plan = plan_reading(LocalFile(paths[0], conventions), specification)
+    specs, roles, drop_missing = plan.specs, plan.roles, specification.drop_missing
+    files = [LocalFile(path, conventions).parts(list(specs)) for path in paths]
+
+    def fit_rows(verdict: Verdict, rows: FileRows) -> Fit:
+        return fit(model_data(specification, plan, verdict.kinds, rows), options)
+
+    rows = None
     try:
-        files = [LocalFile(path, conventions) for path in paths]
-        return fit(_prepare(files, specification, executor), options)
-    except Problem as problem:
-        fits = []
-        for pointer, _ in problem.fields:
-            for choice in _SETTLEMENTS.get(pointer, ()):
-                with suppress(Problem):
-                    settled = conventions._replace(**choice)
-                    fits.append(fit_files(paths, settled, specification, options, executor))
-        if len(fits) != 1:
+        verdict = guess(files, specs)
+        rows = FileRows(verdict, roles, drop_missing, executor, Inquiry(files, specs))
+        return fit_rows(verdict, rows)
+    except (Problem, WrongGuess):
+        if rows and not rows.inquiry:  # the guess has been borne out, so the refusal stands
             raise
-        return fits[0]
-
-
-def _prepare(
-    files: Sequence[LocalFile], specification: Specification, executor: Executor
-) -> ModelData:
-    with naming(files[0].path):
-        reading = plan_reading(files[0], specification)
-    parts: list[Part] = []
-    for file in files:
-        with naming(file.path):
-            parts += file.parts(list(reading.specs))
-    kinds = _first_kinds(parts, reading.specs)
-    # Text is left for each part to judge, so that numbers after a few stray words are noticed.
-    specs = {
-        name: spec if kinds[name] == "category" else spec._replace(kind=kinds[name])
-        for name, spec in reading.specs.items()
-    }
-    reader = Reader(specs, kinds, reading.roles, specification.drop_missing)
-    return model_data(specification, reading, kinds, FileRows(parts, reader, executor))
-
-
-def _first_kinds(parts: Sequence[Part], specs: Mapping[str, ColumnSpec]) -> dict[str, Kind]:
-    """Each column's kind in the first part that has a value for it."""
-    kinds = {name: spec.kind for name, spec in specs.items() if spec.kind is not None}
-    for part in parts:
-        if not (unknown := {name: spec for name, spec in specs.items() if name not in kinds}):
-            break
-        with naming(part.path):
-            columns = part.sheet().read(unknown).columns
-        kinds |= {
-            name: column.kind for name, column in columns.items() if not column.missing().all()
-        }
-    return {name: kinds.get(name, "numeric") for name in specs}
+    verdict = judge(files, specs, executor)
+    return fit_rows(verdict, FileRows(verdict, roles, drop_missing, executor))

@@ -61,6 +61,10 @@ def fit(
         Option(help="The order of dates, where a file leaves a doubt."),
     ] = None,
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    encoding: Annotated[str | None, Option(help="The encoding of text files.")] = None,
+    missing_values: Annotated[
+        list[str] | None, Option(help="A text or number that means missing. May be repeated.")
+    ] = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the answer that /fit would give.")
     ] = False,
@@ -97,7 +101,7 @@ def fit(
             raise Problem("bad_form", "Name one or more files after the formula.")
         if scheduler is not None:  # its workers may have been started in another folder
             paths = [path.absolute() for path in paths]
-        conventions = Conventions(decimal, date_order, sheet)
+        conventions = Conventions(decimal, date_order, sheet, encoding, tuple(missing_values or ()))
         with executor_for(scheduler) as executor:
             return _printed(
                 fit_files(paths, conventions, specification, options, executor), as_json

@@ -1,17 +1,17 @@
 """Learns a design from the rows to be fitted: the transforms' constants and the levels."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import Notice, Problem, quoted
+from ..errors import Notice, quoted
 from ..formula.syntax import Call, Node, label
 from ..formula.terms import Terms
 from ..limits import enforce_limit
-from ..tables.labels import case_twins, sorted_levels
+from ..tables.labels import NumberLabels, case_twins, sorted_levels
 from ..tables.table import Kind
 from .design import Design, Levels, assemble
 from .frame import ModelFrame, Rows
@@ -64,24 +64,23 @@ def _over_argument(
 def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice]) -> Levels:
     name = quoted(label(variable))
     found: set[str] = set()
-    for labels, from_file in rows.map(partial(_labels, variable, learned), _SURVEY_WIDTH):  # noqa: B007
+    for labels, order in rows.map(partial(_labels, variable, learned), _SURVEY_WIDTH):  # noqa: B007
         found.update(labels)
         enforce_limit(
             "max_columns", len(found), f"Levels of {name}, each a design column, at least"
         )
     if not found:
         raise rows.omissions.no_rows()
-    levels = sorted_levels(found, from_file)
-    if twins := case_twins(levels):
+    levels = tuple(filter(found.__contains__, order)) or sorted_levels(found)
+    if twins := case_twins(levels):  # in a text file, its reader has refused them
         detail = f"{name} has the levels {quoted(twins[0])} and {quoted(twins[1])}."
-        if from_file:
-            advice = "In `levels`, list one spelling to join them, or both to keep them apart."
-            raise Problem("similar_levels", f"{detail} {advice}")
         notices.append(Notice("similar_levels", f"{detail} They are kept apart."))
     return levels
 
 
-def _labels(variable: Node, learned: Learned, frame: ModelFrame) -> tuple[list[str], bool]:
+def _labels(variable: Node, learned: Learned, frame: ModelFrame) -> tuple[list[str], Sequence[str]]:
+    """Those that the rows have, and the order of an ordered dictionary."""
     column = categories(variable, frame, learned)
     present = np.bincount(column.codes).nonzero()[0]
-    return [column.labels[code] for code in present.tolist()], frame.from_file
+    has_order = column.ordered and not isinstance(column.labels, NumberLabels)
+    return [column.labels[code] for code in present.tolist()], column.labels if has_order else ()

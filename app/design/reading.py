@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import Notice, Problem, quoted, unknown_name
-from ..formula.syntax import names_in
+from ..formula.syntax import Name, names_in
 from ..formula.terms import Formula, Terms, expand
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
 from .design import Design, Levels
@@ -15,6 +15,7 @@ from .roles import RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
 
 _ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
+_BARE, _VALUE = ColumnSpec(use="bare"), ColumnSpec(use="value")
 
 
 class Specification(NamedTuple):
@@ -110,15 +111,26 @@ def plan_formulas(
     designs = expanded + [expand(term.formula, ()) for one in formulas for term in one.random]
     specs: dict[str, ColumnSpec] = {}
     for terms in designs:
-        specs |= dict.fromkeys(terms.column_names[len(drawn) :], _ANY)
+        specs |= dict.fromkeys(terms.column_names[len(drawn) :], _BARE)
+    specs |= {name: _ANY for one in formulas for name in one.response_names if name in specs}
     if PI in specs and PI not in sheet.names:
         del specs[PI]
     if levels or not all(terms.is_plain for terms in designs):
         values = _used_as_values(designs, levels)
         _check_levels(levels, sheet, designs, values)
+        computed = _computed_from(designs)
+        compared = {
+            name
+            for terms in designs
+            for variable in terms.variables
+            for name in compared_with_text(variable)
+        }
+        specs |= dict.fromkeys(compared & specs.keys(), _ANY)
         specs = {
-            name: ColumnSpec(None if name in values else "category", levels.get(name, ()))
-            for name in specs
+            name: ((_VALUE if name in computed else spec) if name in values else _LABELS)._replace(
+                levels=levels.get(name, ())
+            )
+            for name, spec in specs.items()
         }
     specs = dict(with_roles(specs, roles, sheet))
     groups = [name for formula in formulas for name in formula.group_names]
@@ -173,6 +185,17 @@ def _used_as_values(expanded: Iterable[Terms], levels: Mapping[str, Levels]) -> 
             name = source_column(variable)
             if name is None or not (name in levels or is_factor_call(variable)):
                 names.update(names_in(variable))
+    return names
+
+
+def _computed_from(expanded: Iterable[Terms]) -> set[str]:
+    """The columns that stand in I() or a function, which says that they are numbers or dates."""
+    names: set[str] = set()
+    for terms in expanded:
+        for variable in (terms.response, *terms.variables):
+            is_labels = source_column(variable) is not None and is_factor_call(variable)
+            if not (isinstance(variable, Name) or is_labels):
+                names.update(set(names_in(variable)).difference(compared_with_text(variable)))
     return names
 
 

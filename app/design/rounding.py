@@ -1,4 +1,4 @@
-"""How much rounding a transformed column inherits from its inputs.
+"""How much rounding a column inherits from its inputs, or from being stored in 32 bits.
 
 center(kelvin) is small, but is only as exact as the large values that it came from. Judged by its
 own size, it would seem to differ from center(celsius).
@@ -9,12 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Floats
-from ..formula.syntax import Call, Chain, Node, Number, Signed, is_comparison, unwrapped
+from ..formula.syntax import Call, Chain, Name, Node, Number, Signed, is_comparison, unwrapped
+from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
 from .frame import ModelFrame
 from .transforms import Learned, transform_of
 from .variables import OPERATORS, numeric
+
+_SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
 
 Traced = tuple[Floats, Floats]
 """Values, and a bound on the error of each."""
@@ -23,7 +26,7 @@ Traced = tuple[Floats, Floats]
 def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floats:
     """A block of errors, if each value that is not whole is off by `rounding` of its size."""
     tracer = _Tracer(frame, design.learned, rounding)
-    traced = {call.text: tracer.trace(call) for call in design.computed}
+    traced = {node.text: tracer.trace(node) for node in (*design.computed, *singles(design, frame))}
     exact, nudged = (
         design_block(
             design,
@@ -34,9 +37,22 @@ def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floa
         for side in (0, 1)
     )
     errors = nudged - exact
+    for node in singles(design, frame):
+        if node.name in design.plain_places:
+            errors[:, design.plain_places[node.name]] = traced[node.text][1]
     if (response := design.terms.response.text) in traced:
         errors[:, -1] = traced[response][1]
     return errors
+
+
+def singles(design: Design, frame: ModelFrame) -> list[Name]:
+    """The variables that are columns of 32-bit floats."""
+    nodes = (*design.terms.variables, design.terms.response)
+    return [node for node in nodes if isinstance(node, Name) and _is_single(node, frame)]
+
+
+def _is_single(node: Name, frame: ModelFrame) -> bool:
+    return isinstance(column := frame.columns.get(node.name), Numbers) and column.is_single
 
 
 class _Tracer:
@@ -60,6 +76,9 @@ class _Tracer:
                     traced = self._through(OPERATORS[operator], traced, self.trace(child))
                 return traced
         values = numeric(node, self._frame, self._learned)
+        if isinstance(node, Name) and _is_single(node, self._frame):
+            is_exact = (values % 1 == 0) & (np.abs(values) <= 2**24)
+            return values, np.where(is_exact, 0, np.abs(values) * _SINGLE_ROUNDING)
         return values, self._own(values)
 
     def _through(self, function: Callable[..., Floats], *operands: Traced) -> Traced:

@@ -13,7 +13,7 @@ from ..design.frame import ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ..design.reading import ModelData, Specification
 from ..design.roles import listed_column
-from ..design.rounding import inherited_errors
+from ..design.rounding import inherited_errors, singles
 from ..errors import Problem, counted, quoted
 from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.rank import INPUT_ROUNDING
@@ -149,7 +149,7 @@ def _judged_without_weights(
 def _reduce(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
     inputs = summarise_inputs(design, block, frame)
     triangle = reduce_rows(block, frame.weighting)
-    if design.computed:
+    if design.computed or (frame.from_file and singles(design, frame)):
         triangle = triangle._replace(inherited=_inherited(design, frame, triangle))
     return Reduction(triangle, inputs)
 

@@ -1,69 +1,86 @@
 """Parquet and Arrow, whose columns bring their own types."""
 
 import re
-from collections.abc import Mapping, Sequence
+from base64 import b64decode
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from . import numerals
 from .conventions import Conventions
-from .frames import to_table
-from .guards import check_cells, check_expansion, unreadable_as
-from .names import Names
-from .table import ColumnSpec, Table, row_number
+from .frames import LABEL_COLUMNS, FileSheet, check_cells, check_expansion, to_cells, unreadable_as
+from .header import Names
+from .labels import relabelled, spell
+from .reading import Cells
+from .table import Categories, ColumnSpec, row_number
 
 _ERRORS = (pa.ArrowException, ValueError)
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
 
-class ParquetSheet(NamedTuple):
-    file: bytes | Path
+@dataclass
+class ParquetSheet(FileSheet):
+    source: bytes | Path
     columns: Names
     conventions: Conventions
     group_rows: list[int]
     groups: range
+    batch_rows: int = 0
+    """How many rows of a local file to decode at a time."""
 
-    @property
-    def names(self) -> list[str]:
-        return self.columns.names
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        places, start = self.columns.places(specs), sum(self.group_rows[: self.groups.start])
+        with unreadable_as("Parquet", *_ERRORS), _parquet(self.source) as file:
+            schema = file.schema_arrow
+            used = [schema.field(place).name for place in places]
+            labels = [schema.field(place).name for place in _label_places(schema)]
+            dictionaries = _dictionaries(file)
+            for table in self._tables(file, list(dict.fromkeys(used + labels)), len(used)):
+                table.validate(full=True)
+                arrays = {name: table.column(name) for name in table.column_names}
+                # Parquet gives back a dictionary of numbers as plain numbers.
+                arrays |= {
+                    name: arrays[name].dictionary_encode() for name in dictionaries & {*used}
+                }
+                yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, start)
+                start += table.num_rows
 
-    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        places = self.columns.places(specs)
-        with unreadable_as("Parquet", *_ERRORS), _parquet(self.file) as file:
-            names = [file.schema_arrow.names[place] for place in places]
-            if isinstance(self.file, bytes):
-                check_cells(sum(self.group_rows), len(places))
-                groups = map(file.metadata.row_group, self.groups)
-                chunks = (group.column(k) for group in groups for k in range(group.num_columns))
-                used = set(names)
-                check_expansion(
-                    sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in used)
-                )
-            table = file.read_row_groups(self.groups, names).select(names)
-            return _table(table, specs, self.conventions, sum(self.group_rows[: self.groups.start]))
+    def _tables(self, file: Any, names: list[str], n_used: int) -> Iterator[Any]:
+        if not (self.batch_rows and any(self.group_rows)):
+            check_cells(sum(self.group_rows), n_used)
+            groups, used = map(file.metadata.row_group, self.groups), set(names[:n_used])
+            chunks = (group.column(k) for group in groups for k in range(group.num_columns))
+            check_expansion(
+                sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in used)
+            )
+            yield file.read(names)
+            return
+        for batch in file.iter_batches(self.batch_rows, self.groups, names):
+            yield pa.Table.from_batches([batch])
 
 
-class ArrowSheet(NamedTuple):
+@dataclass
+class ArrowSheet(FileSheet):
     content: bytes
     columns: Names
     conventions: Conventions
 
-    @property
-    def names(self) -> list[str]:
-        return self.columns.names
-
-    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        places = self.columns.places(specs)
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        used = self.columns.places(specs)
         with unreadable_as("Arrow", *_ERRORS):
-            table = _arrow(self.content, sorted(places)).read_all()
-            check_cells(table.num_rows, len(places))
-            check_expansion(table.get_total_buffer_size())
-            table = table.select([sorted(places).index(place) for place in places])
-            return _table(table, specs, self.conventions, 0)
+            labels = _label_places(_arrow(self.content).schema)
+            table = _arrow(self.content, places := sorted({*used, *labels})).read_all()
+            check_cells(table.num_rows, len(used))
+            check_expansion(table.nbytes)
+            table.validate(full=True)
+            arrays = dict(zip(places, table.columns, strict=False))
+            yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, 0)
 
 
 def open_parquet(
@@ -72,18 +89,21 @@ def open_parquet(
     with unreadable_as("Parquet", *_ERRORS), _parquet(source) as file:
         names, groups = _names(file.schema_arrow, needed, optional), range(file.num_row_groups)
         rows = [file.metadata.row_group(group).num_rows for group in groups]
-    return ParquetSheet(source, names, conventions, rows, groups)
+    return ParquetSheet(source, names, conventions._replace(origin="typed"), rows, groups)
 
 
 def open_arrow(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> ArrowSheet:
     with unreadable_as("Arrow", *_ERRORS):
-        return ArrowSheet(content, _names(_arrow(content).schema, needed, optional), conventions)
+        names = _names(_arrow(content).schema, needed, optional)
+    return ArrowSheet(content, names, conventions._replace(origin="typed"))
 
 
 def _parquet(source: bytes | Path) -> Any:
-    return pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source)
+    if isinstance(source, bytes):
+        return pq.ParquetFile(pa.BufferReader(source), pre_buffer=False)
+    return pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
 
 
 def _arrow(content: bytes, places: list[int] | None = None) -> Any:
@@ -97,19 +117,65 @@ def _names(schema: Any, needed: Sequence[str], optional: Sequence[str]) -> Names
     )
 
 
-def _table(
-    table: Any, specs: Mapping[str, ColumnSpec], conventions: Conventions, rows_before: int
-) -> Table:
-    table.validate(full=True)
-    frame = pl.DataFrame({str(k): _series(array) for k, array in enumerate(table.columns)})
-    conventions = numerals.with_marks_shown(conventions, frame)
-    found = to_table(frame, specs, lambda row: row_number(rows_before + row), conventions)
-    return found._replace(n=table.num_rows)
+def _dictionaries(file: Any) -> set[str]:
+    if not (stored := (file.metadata.metadata or {}).get(b"ARROW:schema")):
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
-def _series(array: Any) -> pl.Series:
-    if pa.types.is_nested(array.type):  # refused for its type alone
-        return pl.repeat(None, len(array), dtype=pl.Binary, eager=True)
-    if pa.types.is_timestamp(array.type):  # it is stored in UTC, so its zone is not needed
-        array = array.cast(pa.timestamp(array.type.unit))
+def _label_places(schema: Any) -> list[int]:
+    places = [
+        place
+        for place, field in enumerate(schema)
+        if field.type in _TEXTS and len(schema.get_all_field_indices(field.name)) == 1
+    ]
+    return places[:LABEL_COLUMNS]
+
+
+def _cells(
+    arrays: Mapping[Any, Any],
+    used: Sequence[Any],
+    labels: Sequence[Any],
+    n: int,
+    specs: Mapping[str, ColumnSpec],
+    conventions: Conventions,
+    start: int,
+) -> Cells:
+    columns = {key: _column(arrays[key]) for key in dict.fromkeys([*used, *labels])}
+    texts = [series for key in labels if isinstance(series := columns[key], pl.Series)]
+    own = [columns[key] for key in used]
+    return to_cells(
+        own, texts, n, specs, lambda row: row_number(start + row), conventions, not start
+    )
+
+
+def _column(array: Any) -> pl.Series | Categories:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _column(array.cast(kind.storage_type))
+    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+        return _categories(array.unify_dictionaries().combine_chunks())
+    if pa.types.is_run_end_encoded(kind):
+        return _column(pa.chunked_array([pa.array(array.to_pylist(), kind.value_type)]))
+    if pa.types.is_timestamp(kind):  # it is stored in UTC, so its zone is not needed
+        array = array.cast(pa.timestamp(kind.unit))
+    elif pa.types.is_decimal256(kind):
+        array = array.cast(pa.float64())
+    elif pa.types.is_nested(kind) or pa.types.is_interval(kind) or pa.types.is_dictionary(kind):
+        return pl.repeat(None, len(array), dtype=pl.Binary, eager=True)  # refused for its type
     return pl.Series(array)
+
+
+def _categories(array: Any) -> Categories:
+    codes = np.asarray(array.indices.cast(pa.int64()).fill_null(-1))
+    labels = [
+        None
+        if value is None or value != value
+        else spell(value)
+        if isinstance(value, float | int)
+        else str(value)
+        for value in array.dictionary.to_pylist()
+    ]
+    column = relabelled(Categories(codes, [], not array.null_count), labels)
+    return column._replace(ordered=array.type.ordered)

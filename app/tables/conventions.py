@@ -13,6 +13,12 @@ MISSING_MARKS = frozenset(
     | {"#N/A", "#NV", "#N/D", "#N/B"}  # Excel, in several languages
 )
 
+GAP = (
+    r"\.\.\.?|…|:(?: ?[a-z]{1,3})?|\.[a-z_]|#[^#a-z]{2,20}[!?]|#GETTING_DATA|#\u041d/Д|Err:[0-9]{3}"
+)
+"""Missing only among numbers: the marks of the World Bank, Eurostat, Stata and spreadsheets."""
+
+is_gap = re.compile(GAP).fullmatch
 starts_as_number = re.compile(r"[-+(]?[$€£]?[.,]?[0-9]").match
 is_rule = re.compile(r"(?=[+|:\s]*+---)[-+|:,;\s]*+").fullmatch
 """A line of dashes, as SQL clients and Markdown draw."""
@@ -21,15 +27,24 @@ _SPACES = re.compile("[\u00a0\u202f]")
 
 
 class Conventions(NamedTuple):
+    """What the request says of its rows, and then what their reader has found."""
+
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
     sheet: str | None = None
+    encoding: str | None = None
+    missing_values: tuple[str, ...] = ()
+
+    origin: Literal["json", "typed", "text"] = "json"
+    """Parquet and Arrow are typed. A workbook counts as text, since people fill it in."""
     marks_shown: frozenset[Decimal] = frozenset()
-    """The decimal marks that the file's columns leave no doubt about."""
+    """The decimal marks that the file's first rows leave no doubt about."""
+    has_semicolons: bool = False
 
     @property
-    def has_decimal_commas(self) -> bool:
-        return self.decimal == "," if self.decimal else "," in self.marks_shown
+    def mark(self) -> Decimal | None:
+        """The decimal mark of every column, if it is known before they are read."""
+        return self.decimal or (min(self.marks_shown) if len(self.marks_shown) == 1 else None)
 
 
 def tidied(cell: str) -> str:

@@ -2,13 +2,13 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ..arrays import Floats, Mask
-from .conventions import Conventions
-from .numerals import Doubt, evaluate, matches
+from ..arrays import Floats, Integers, Mask
+from .numerals import evaluate, matches
 
 MICROSECONDS_PER_DAY = 86_400e6
 
@@ -59,38 +59,51 @@ _IN_FILES = (
 _PLAIN_ISO = r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z?)?$"
 
 
-def recognised(labels: pl.Series, conventions: Conventions | None) -> Mask:
-    return matches(labels, _any_form(_forms(conventions)))
-
-
-def values(labels: pl.Series, conventions: Conventions | None) -> Floats:
+class Dates(NamedTuple):
     """NaN for a label that is no day of the calendar."""
+
+    day_first: Floats
+    month_first: Floats
+    short_years: Integers
+    """The year where it has two digits, and otherwise -1."""
+
+
+def recognised(labels: pl.Series, only_iso: bool) -> Mask:
+    return matches(labels, _any_form((_ISO,) if only_iso else _IN_FILES))
+
+
+def with_first_days(labels: pl.Series) -> pl.Series:
+    """A month, such as 2023-01 or Jan 2023, becomes its first day."""
+    full = pl.first().str.replace("^([0-9]{4})[-/M]([0-9]{2})$", "${1}-${2}-01")
+    return evaluate(labels, full.str.replace(rf"(?i)^{_MONTH}\.?[- ][0-9]{{4}}$", "1 $0"))
+
+
+def read(labels: pl.Series, only_iso: bool) -> Dates:
+    years = np.full(len(labels), -1)
     if matches(labels, _PLAIN_ISO).all():  # the short way for the times that programs write
         plain = pl.first().str.replace("T", " ", literal=True).str.strip_suffix("Z")
         times = plain.str.to_datetime(
             "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False
         )
-        return np.asarray(
-            evaluate(labels, times.cast(pl.Float64)).to_numpy() / MICROSECONDS_PER_DAY
-        )
-    days = np.full(len(labels), np.nan)
-    for form in _forms(conventions):
+        days = evaluate(labels, times.cast(pl.Float64)).to_numpy() / MICROSECONDS_PER_DAY
+        return Dates(days, days, years)
+    days, swapped = np.full(len(labels), np.nan), None
+    for form in (_ISO,) if only_iso else _IN_FILES:
         if not (chosen := matches(labels, _whole(form))).any():
             continue
         groups = pl.first().str.extract_groups(_whole(form))
         parts = evaluate(labels.filter(chosen), groups).struct.unnest()
-        days[chosen] = _days(parts)
-        if conventions is not None and form == _EITHER_FIRST:
-            month_first = days.copy()
-            month_first[chosen] = _days(parts.rename({"day": "month", "month": "day"}))
-            days = _settle_order(days, month_first, chosen, conventions)
-        if np.isfinite(days).all():
+        days[chosen], year = _days(parts), parts["year"]
+        years[chosen] = np.where(year.str.len_bytes() == 2, year.cast(pl.Int64), -1)
+        if form == _EITHER_FIRST:
+            swapped = chosen, _days(parts.rename({"day": "month", "month": "day"}))
+        if chosen.all():
             break
-    return days
-
-
-def _forms(conventions: Conventions | None) -> tuple[str, ...]:
-    return (_ISO,) if conventions is None else _IN_FILES
+    if swapped is None:
+        return Dates(days, days, years)
+    month_first = days.copy()
+    month_first[swapped[0]] = swapped[1]
+    return Dates(days, month_first, years)
 
 
 def _whole(form: str) -> str:
@@ -100,19 +113,6 @@ def _whole(form: str) -> str:
 @cache
 def _any_form(forms: tuple[str, ...]) -> str:
     return re.sub(r"\?P<\w+>", "?:", _whole(f"(?:{'|'.join(forms)})"))
-
-
-def _settle_order(
-    day_first: Floats, month_first: Floats, chosen: Mask, given: Conventions
-) -> Floats:
-    if given.date_order:
-        return day_first if given.date_order == "dmy" else month_first
-    against_day, against_month = (np.isnan(days[chosen]).sum() for days in (day_first, month_first))
-    differing = chosen & (day_first != month_first) & ~np.isnan(day_first + month_first)
-    if against_day == against_month and differing.any():
-        reason = "may have the day or the month first. Set `date_order` to dmy or mdy."
-        raise Doubt(differing, reason, "date_order")
-    return day_first if against_day <= against_month else month_first
 
 
 def _days(parts: pl.DataFrame) -> Floats:

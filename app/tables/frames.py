@@ -1,153 +1,218 @@
-"""The columns that polars has read from any file, as a typed table."""
+"""The columns that polars holds of any file, as cells to be judged."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 
-from ..arrays import Mask
-from ..errors import Notice, Problem, quoted
-from .conventions import MISSING_MARKS, Conventions
-from .dates import MICROSECONDS_PER_DAY
-from .footer import adds_up, is_named_total
-from .header import Row
-from .kinds import Cells, by_majority, from_labels, from_numbers, from_text
-from .labels import encoded, numbered
-from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
+from ..errors import Notice, Problem, counted, quoted
+from ..limits import enforce_limit
+from . import dates, missing, numerals
+from .conventions import MISSING_MARKS, Conventions, is_gap, is_missing_mark, tidied
+from .header import Names
+from .labels import encoded, is_plain_number, numbered
+from .reading import Cells, Stored, Text, read_whole
+from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
+from .totals import Labelled, total_labels
+
+READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+LABEL_COLUMNS = 4
+"""How many columns of text are searched for the labels of totals, besides the used ones."""
 
 _FEW_CELLS = 1_000
-_MOSTLY_DISTINCT = 0.99
+_MOST_UNIT_ROWS = 3
 _MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
-def to_table(
-    frame: pl.DataFrame, specs: Mapping[str, ColumnSpec], locate: Locator, conventions: Conventions
-) -> Table:
-    """`frame` holds the wanted-for columns in the order of the specs."""
-    columns, refusals = {}, {}
-    # Joining the chunks of all columns at once uses every core.
-    for (name, spec), series in zip(specs.items(), frame.rechunk(), strict=False):
-        try:
-            columns[name] = _column(series, Cells(name, spec, locate, conventions))
-        except Problem as problem:
-            if not spec.tolerant or problem.code not in ("bad_cell", "bad_column"):
-                raise
-            refusals[name] = Notice("unreadable_column", problem.detail)
-            has_text = series.dtype == pl.String or series.dtype.is_numeric()
-            columns[name] = _encode(series) if has_text else encoded([None] * len(series))
-    return Table(columns, frame.height, locate, True, tuple(refusals.values()), frozenset(refusals))
+class FileSheet(ABC):
+    columns: Names
+    conventions: Conventions
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns.names
+
+    @abstractmethod
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        """All the rows at once, except in a long row group of a local Parquet file."""
+
+    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
+        (cells,) = self.cells(specs)
+        return read_whole(cells, specs)
 
 
-def to_table_without_totals(
-    frame: pl.DataFrame,
+def to_cells(
+    used: Sequence[pl.Series | Categories],
+    labels: Sequence[pl.Series],
+    n: int,
     specs: Mapping[str, ColumnSpec],
     locate: Locator,
     conventions: Conventions,
-    last_row: Row,
-    is_whole: bool = True,
-) -> Table:
-    """Leaves out a last row that is named as a total and adds up one of the columns."""
-    if frame.height > (2 if is_whole else 0) and is_named_total(last_row):
-        table = to_table(frame.head(-1), specs, locate, conventions)
-        lenient = dict.fromkeys(specs, ColumnSpec("numeric", tolerant=True))
-        totals = to_table(frame.tail(1), lenient, locate, conventions).columns
-        if any(adds_up(table.columns[name], totals[name], is_whole) for name in specs):
-            notice = Notice("totals_row", f"Left out {locate(table.n)}, a row of totals.")
-            return table._replace(notices=(*table.notices, notice))
-    return to_table(frame, specs, locate, conventions)
+    follows_header: bool = True,
+) -> Cells:
+    """`used` holds the columns of the specs. `labels` are those that may name or number a row."""
+    if follows_header and (units := _count_unit_rows(used, specs)):
+        rest = slice(units, None)
+        used = [cut.take(rest) if isinstance(cut, Categories) else cut[rest] for cut in used]
+        labels = [series[rest] for series in labels]
+        cells = to_cells(
+            used, labels, n - units, specs, lambda row: locate(row + units), conventions, False
+        )
+        message = (
+            f"Left out {counted(units, 'row')} of words under the header, from {locate(0)} on."
+        )
+        return cells._replace(notices=(Notice("rows_skipped", message),))
+    cells = Cells({}, n, locate, conventions)
+    for (name, spec), column in zip(specs.items(), used, strict=True):
+        cells.columns[name] = _stored(column, name, spec, cells)
+    return cells._replace(labelled=_labelled(cells, used, labels))
 
 
-def blank_rows(frame: pl.DataFrame) -> Mask:
-    blank = np.ones(frame.height, bool)
-    for series in frame:
-        is_text = series.dtype == pl.String
-        blank &= (
-            series.str.strip_chars().eq("").fill_null(True) if is_text else series.is_null()
-        ).to_numpy()
-        if not blank.any():
-            break
-    return blank
-
-
-def is_missing_mark(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.strip_chars("*").is_in(_MARKS)
-
-
-def _column(series: pl.Series, cells: Cells) -> Column:
-    kind, as_labels = series.dtype, cells.spec.kind == "category"
-    if kind == pl.String:
-        quick = None if as_labels else _plain_numbers(series, cells) or _many_values(series, cells)
-        return quick or from_text(cells, _encode(series))
-    if as_labels and kind.is_integer():
-        missing = series.is_null().to_numpy() if series.has_nulls() else None
-        return numbered(series.fill_null(0).to_numpy(), missing)
-    if kind in (pl.Boolean, pl.Categorical, pl.Enum, pl.Time) or (
-        as_labels and kind in (pl.Float32, pl.Decimal)
-    ):
-        return from_labels(cells, _encode(series))
-    if kind in (pl.Date, pl.Datetime):
-        in_utc = series.cast(pl.Datetime("us"))
-        if as_labels:
-            return _encode(in_utc.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00"))
-        days = in_utc.cast(pl.Float64).to_numpy() / MICROSECONDS_PER_DAY
-        return from_numbers(cells, numbers(days, "date"))
-    if kind == pl.Duration:
-        return _figures(series.dt.total_days(fractional=True), cells)
-    if kind.is_numeric() or kind == pl.Null:
-        return _figures(series if kind == pl.Float64 else series.cast(pl.Float64), cells)
-    detail = f"Column {quoted(cells.name)} holds lists, records or bytes, which no model can use."
-    raise Problem("bad_column", detail)
-
-
-def _plain_numbers(text: pl.Series, cells: Cells) -> Column | None:
-    """The short way for numbers that are at most padded, marked missing or with a comma."""
-    assert cells.conventions is not None
-    if len(text) > _FEW_CELLS and not _plain_numbers(text.head(100), cells):
-        return None
-    if cells.conventions.has_decimal_commas:
-        if "." in cells.conventions.marks_shown or text.str.contains(".", literal=True).any():
-            return None
-        text = text.str.replace(",", ".", literal=True)
-    parsed = text.cast(pl.Float64, strict=False)
-    if parsed.null_count() > text.null_count():
-        places = (parsed.is_null() & text.is_not_null()).arg_true()
-        others = text.gather(places)
-        padded = others.str.strip_chars().cast(pl.Float64, strict=False)
-        if not (padded.is_not_null() | is_missing_mark(others)).all():
-            return None
-        parsed = parsed.scatter(places, padded)
-    return _figures(parsed, cells)
-
-
-def _many_values(text: pl.Series, cells: Cells) -> Column | None:
-    """The short way for amounts and times, which are too many to tidy one at a time."""
-    if len(text) <= _FEW_CELLS:
-        return None
-    sample = text.head(_FEW_CELLS).filter(~is_missing_mark(text.head(_FEW_CELLS)))
-    if sample.n_unique() <= _MOSTLY_DISTINCT * len(sample):
-        return None
-    tidy = text.str.strip_chars().fill_null("")
-    labels = tidy.set(tidy.is_in(_MARKS), "")
-    with suppress(Problem):  # the long way may yet read it, or else says why not
-        column = by_majority(cells, Categories(np.arange(len(text)), labels, True))  # type: ignore[arg-type]
-        if isinstance(column, Numbers):
-            return column
-    return None
-
-
-def _figures(series: pl.Series, cells: Cells) -> Column:
-    values = series.to_numpy()
-    finite = np.isfinite(np.vdot(values, values))
-    if not finite and (infinite := np.isinf(values)).any():
-        raise cells.refusal(int(infinite.argmax()), "the number is infinite. Correct or empty it.")
-    return from_numbers(cells, Numbers(values, True) if finite else numbers(values))
-
-
-def _encode(series: pl.Series) -> Categories:
-    text = series.cast(pl.String)
+def encode(cells: pl.Series | list[str | None]) -> Categories:
+    text = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells.cast(pl.String)
     if len(text) <= _FEW_CELLS:
         return encoded(text.to_list())
     labels = text.drop_nulls().unique(maintain_order=True)
     codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1)
     return Categories(codes.to_numpy(), labels.to_list(), not text.has_nulls())
+
+
+def check_cells(rows: int, columns: int) -> None:
+    enforce_limit("max_cells", rows * max(columns, 1), "Cells to read from the file")
+
+
+def check_expansion(size: int) -> None:
+    enforce_limit("max_body_bytes", size, "Bytes in the file once it is decompressed", 413)
+
+
+@contextmanager
+def unreadable_as(kind: str, *errors: type[Exception], advice: str = "") -> Iterator[None]:
+    """The libraries' own messages may quote the data, so they are not passed on."""
+    failures: tuple[type[BaseException], ...] = (*READ_ERRORS, OSError, *errors)
+    try:
+        yield
+    except MemoryError:
+        raise
+    except failures:
+        detail = f"The file cannot be read as {kind}: it is damaged, cut short or of another type."
+        raise Problem("unreadable_file", f"{detail} {advice}".strip(), 400) from None
+
+
+def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: Cells) -> Stored:
+    conventions, as_labels = cells.conventions, spec.kind == "category"
+    if isinstance(series, Categories):
+        labelled = missing.without_labels(series, conventions.missing_values)
+        return labelled if as_labels or spec.kind is None else Text(labelled, spec, conventions)
+    kind = series.dtype
+    if kind == pl.String:
+        return Text(_text(series, spec, conventions), spec, conventions)
+    if as_labels and kind.is_integer():
+        nulls = series.is_null().to_numpy() if series.has_nulls() else None
+        return _stored(numbered(series.fill_null(0).to_numpy(), nulls), name, spec, cells)
+    if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
+        return _stored(encode(series), name, spec, cells)
+    if kind in (pl.Date, pl.Datetime):
+        in_utc = series.cast(pl.Datetime("us"))
+        if as_labels:
+            return encode(in_utc.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00"))
+        return numbers(in_utc.cast(pl.Float64).to_numpy() / dates.MICROSECONDS_PER_DAY, "date")
+    if kind == pl.Duration:
+        series = series.dt.total_days(fractional=True)
+    elif not (kind.is_numeric() or kind == pl.Null):
+        detail = f"Column {quoted(name)} holds lists, records, intervals or bytes."
+        return Problem("bad_column", f"{detail} No model can use them.")
+    values = (series if kind == pl.Float64 else series.cast(pl.Float64)).to_numpy()
+    is_finite = bool(np.isfinite(np.vdot(values, values)))
+    if not is_finite and (infinite := np.isinf(values)).any():
+        reason = "the number is infinite. Correct or empty it."
+        return cells.refusal(name, int(infinite.argmax()), reason)
+    column = Numbers(values, True) if is_finite else numbers(values)
+    return column._replace(is_single=True) if kind == pl.Float32 else column
+
+
+def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Categories:
+    """Amounts and times are too many to tidy one at a time, so their labels stay in polars."""
+    if len(series) > _FEW_CELLS and spec.kind != "category" and not conventions.missing_values:
+        sample = series.drop_nulls().head(_FEW_CELLS)
+        if 2 * sample.n_unique() > _FEW_CELLS and numerals.matches(sample, "[0-9]").mean() > 0.5:
+            tidy = series.str.strip_chars()
+            if not numerals.matches(tidy, "[\0\ufeff\u200b\u00a0\u202f\u0300-\u036f]").any():
+                is_filled = (~tidy.str.strip_chars("*").is_in(_MARKS)).fill_null(False).to_numpy()
+                codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
+                return Categories(codes, tidy.filter(is_filled), bool(is_filled.all()))  # type: ignore[arg-type]
+    return missing.without_marks(encode(series), spec, conventions)
+
+
+def _count_unit_rows(
+    used: Sequence[pl.Series | Categories], specs: Mapping[str, ColumnSpec]
+) -> int:
+    """How many rows under the header hold words, or nothing, in every used numeric column."""
+    heads = []
+    for series, spec in zip(used, specs.values(), strict=True):
+        if spec.kind == "category" or not isinstance(series, pl.Series) or len(series) < 2:
+            continue
+        if series.dtype == pl.String and not is_plain_number(series[0] or ""):
+            heads.append([tidied(cell or "") for cell in series.head(20 + _MOST_UNIT_ROWS)])
+        elif series.dtype != pl.Boolean and series[0] is not None:
+            return 0
+        elif series.dtype.is_numeric():
+            heads.append(["" if cell is None else "0" for cell in series.head(_MOST_UNIT_ROWS + 1)])
+    numeric = []
+    for cells in heads:
+        text = pl.Series(cells)
+        is_value = numerals.matches(text, numerals.ANY_NUMBER + "|^[<>≤≥]")
+        is_value = is_value | dates.recognised(text, False)
+        is_word = ~is_value & [not (is_missing_mark(cell) or is_gap(cell)) for cell in cells]
+        below = min(_MOST_UNIT_ROWS, len(cells) - 1)
+        if is_value[below:].sum() > is_word[below:].sum():
+            numeric.append((is_value[: below + 1], is_word[: below + 1]))
+    if not numeric:
+        return 0
+    has_values, has_words = np.any(numeric, axis=0)
+    units = int(has_values.argmax())
+    return units if has_words[:units].all() else 0
+
+
+def _labelled(
+    cells: Cells, used: Sequence[pl.Series | Categories], labels: Sequence[pl.Series]
+) -> Labelled | None:
+    """The rows whose label says total, or is blank."""
+    found: dict[int, str | int] = {}
+    blanks = None
+    for place, series in enumerate(labels):
+        if series.dtype == pl.String:
+            is_blank = (series.str.strip_chars() == "").fill_null(True)
+        else:
+            is_blank = series.is_null()
+        if is_blank.any():
+            blanks = (0 if blanks is None else blanks) + (is_blank.to_numpy().astype(int) << place)
+    if blanks is not None:
+        sets, counts = np.unique(blanks, return_counts=True)
+        rows = np.flatnonzero(np.isin(blanks, sets[(sets > 0) & (2 * counts <= max(cells.n, 2e4))]))
+        found = dict(zip(rows.tolist(), blanks[rows].tolist(), strict=True))
+    texts = [
+        stored.cells if isinstance(stored, Text) else stored
+        for stored in cells.columns.values()
+        if isinstance(stored, Text)
+        or (isinstance(stored, Categories) and type(stored.labels) is list)
+    ]
+    is_used = set(map(id, used))
+    texts += [
+        encode(series.set(~series.is_in(named).fill_null(False), None))
+        for series in labels
+        if series.dtype == pl.String
+        and id(series) not in is_used
+        and (named := total_labels(series))
+    ]
+    for codes, names, *_ in texts:
+        if named := total_labels(names):
+            is_named = pl.Series(names, dtype=pl.String).is_in(named).to_numpy()
+            rows = np.flatnonzero(np.append(is_named, False)[codes])
+            spelt = pl.Series(names).gather(codes[rows]).str.strip_chars().str.to_lowercase()
+            found.update(zip(rows.tolist(), spelt.to_list(), strict=True))
+    if not found:
+        return None
+    rows = np.sort(np.fromiter(found, np.intp))
+    return Labelled(rows, list(map(found.__getitem__, rows.tolist())))

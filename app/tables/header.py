@@ -1,10 +1,12 @@
-"""Finds a table's header among the first rows of a file, below any titles and comments."""
+"""Where a table lies in a file: its header below any titles, its names, and notes under it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from ..errors import Problem, quoted, unknown_name
 from .conventions import is_missing_mark, is_rule, starts_as_number, tidied
 from .labels import folded
 
@@ -13,6 +15,10 @@ Row = Sequence[str]
 SAMPLE_ROWS = 1_000
 _BODY_ROWS = 20
 _PREAMBLE_ROWS = 100
+
+_is_remark = re.compile(
+    r"# |```|\x1a|\(?[0-9,]+ rows?\b|(sources?|notes?|quelle|fuente) ?: ", re.IGNORECASE
+).match
 
 
 class Header(NamedTuple):
@@ -115,3 +121,65 @@ def _names(row: Row, wanted: set[str]) -> tuple[list[str], bool]:
 
 def _filled(row: Row) -> set[int]:
     return {place for place, cell in enumerate(row) if cell.strip()}
+
+
+def count_notes(rows_upward: Iterable[Row], width: int) -> int:
+    """How many of the last rows are blank, remarks, or lone texts that a blank row sets apart."""
+    notes = 0
+    for count, row in enumerate(rows_upward, 1):
+        filled = [cell.strip() for cell in row if cell.strip()]
+        is_lone_text = len(filled) == 1 < width and not starts_as_number(filled[0])
+        # In a note, a comma is followed by a space, so no cell of it starts as a number.
+        is_remark = filled and _is_remark(filled[0]) and not any(map(starts_as_number, row[1:]))
+        if not filled or is_remark or is_rule(" ".join(row)):
+            notes = count
+        elif not is_lone_text:
+            break
+    return notes
+
+
+class Names:
+    """A file's column names. Those asked for take the asker's spelling, whatever their case."""
+
+    def __init__(
+        self, cells: Sequence[str], needed: Sequence[str], optional: Sequence[str]
+    ) -> None:
+        spelt = [tidied(cell) for cell in cells]
+        loose = _places([folded(name) for name in spelt])
+        exact = _places(spelt)
+        asked = {*needed, *optional}
+        for name in (*needed, *optional):
+            matches = exact.get(name) or loose.get(folded(name), [])
+            matches = [
+                place for place in matches if spelt[place] == name or spelt[place] not in asked
+            ]
+            if len(matches) > 1 and name in needed:
+                raise _twice(name)
+            for place in matches:
+                spelt[place] = name
+        self._places = _places(spelt)
+        self._places.pop("", None)
+        self.names = list(self._places)
+        for name in needed:
+            if name not in self._places:
+                raise unknown_name("column", name, self.names)
+
+    def places(self, names: Iterable[str]) -> list[int]:
+        found = []
+        for name in names:
+            if len(self._places[name]) > 1:
+                raise _twice(name)
+            found += self._places[name]
+        return found
+
+
+def _places(names: Sequence[str]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(name, []).append(place)
+    return places
+
+
+def _twice(name: str) -> Problem:
+    detail = f"More than one column of the file is named {quoted(name)}. Rename or remove one."
+    return Problem("duplicate_name", detail)

@@ -11,9 +11,11 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..parallel import spans
-from .kinds import Cells, from_numbers, from_text
+from .conventions import Conventions
 from .labels import encoded, spell
-from .table import Column, ColumnSpec, Numbers, Table, numbers, row_number
+from .missing import without_labels
+from .reading import Cells, Stored, Text, read_whole
+from .table import ColumnSpec, Numbers, Table, numbers, row_number
 
 Values = Floats | list[Any]
 """In an array, NaN stands for null."""
@@ -23,14 +25,21 @@ Records = list[dict[str, Any]]
 _NULL = type(None)
 _NUMBER_TYPES = {float, int, _NULL}
 _RUN_CELLS = 2**13
+_MANY_LABELS = 50_000
+_EXACT = Conventions()
 # Records that each have a few of many keys would make a table far larger than their text.
 _MANY_CELLS = 5_000_000
 _SPARSEST = 20
 
 
 class JsonTable:
-    def __init__(self, columns: Mapping[str, Values], records: Records | None = None) -> None:
-        self.columns, self._records = columns, records
+    def __init__(
+        self,
+        columns: Mapping[str, Values],
+        records: Records | None = None,
+        conventions: Conventions = _EXACT,
+    ) -> None:
+        self.columns, self._records, self._conventions = columns, records, conventions
 
     @cached_property
     def names(self) -> list[str]:
@@ -52,12 +61,12 @@ class JsonTable:
         keys = {name: spec for name, spec in specs.items() if name not in self.columns}
         gathered = _gather(self._records, keys) if self._records else {}
         columns = {}
-        for name, spec in specs.items():
+        for name in specs:
             if len(values := gathered[name] if name in gathered else self.values(name)) != n:
                 detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
                 raise Problem("lengths_differ", f"{detail} Give each one value for each row.")
-            columns[name] = _column(name, spec, values)
-        return Table(columns, n, row_number)
+            columns[name] = values
+        return _table(columns, n, specs, self._conventions)
 
     def values(self, name: str) -> Values:
         if self._records is not None and name not in self.columns:
@@ -70,7 +79,13 @@ class JsonTable:
 class MatrixTable:
     """The columns of a matrix, and other lists of the same length."""
 
-    def __init__(self, matrix: Numbers, names: Sequence[str], others: Mapping[str, Values]) -> None:
+    def __init__(
+        self,
+        matrix: Numbers,
+        names: Sequence[str],
+        others: Mapping[str, Values],
+        conventions: Conventions = _EXACT,
+    ) -> None:
         for name, values in others.items():
             if name in names:
                 raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
@@ -78,22 +93,16 @@ class MatrixTable:
                 detail = f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
                 raise Problem("lengths_differ", f"{detail} Give one value for each row.")
         self._matrix, self._own_names, self._others = matrix, names, others
-        self.names = [*names, *others]
+        self.names, self._conventions = [*names, *others], conventions
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
         _check_names(needed, self.names)
         return self
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        rows, complete, _ = self._matrix
-        columns: dict[str, Column] = {}
-        for place, name in enumerate(self._own_names):
-            if spec := specs.get(name):
-                columns[name] = _as_wanted(name, spec, Numbers(rows[:, place], complete))
-        for name, values in self._others.items():
-            if spec := specs.get(name):
-                columns[name] = _column(name, spec, values)
-        return Table(columns, len(rows), row_number)
+        rows, complete, *_ = self._matrix
+        own = {name: Numbers(rows[:, k], complete) for k, name in enumerate(self._own_names)}
+        return _table({**own, **self._others}, len(rows), specs, self._conventions)
 
 
 def is_column(value: object) -> bool:
@@ -132,24 +141,41 @@ def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
         raise unknown_name("column", next(name for name in needed if name in absent), names)
 
 
-def _as_wanted(name: str, spec: ColumnSpec, column: Numbers) -> Column:
-    if spec.kind in (None, "numeric"):
-        return column
-    return from_numbers(Cells(name, spec, row_number), column)
+def _table(
+    columns: Mapping[str, Values | Numbers],
+    n: int,
+    specs: Mapping[str, ColumnSpec],
+    given: Conventions,
+) -> Table:
+    cells = Cells({}, n, row_number, given)
+    for name, spec in specs.items():
+        values = columns[name]
+        cells.columns[name] = (
+            values if isinstance(values, Numbers) else _stored(name, spec, values, cells)
+        )
+    return read_whole(cells, specs)
 
 
-def _column(name: str, spec: ColumnSpec, values: Values) -> Column:
+def _stored(name: str, spec: ColumnSpec, values: Values, cells: Cells) -> Stored:
     if isinstance(values, np.ndarray):
-        return _as_wanted(name, spec, numbers(values))
-    cells = Cells(name, spec, row_number)
+        return numbers(values)
     types = set(map(type, values))
     if nested := types & {list, dict}:
         row = next(row for row, value in enumerate(values) if type(value) in nested)
-        raise cells.refusal(
-            row, "a cell holds a number, text, a boolean or null, not a list or object."
-        )
-    if types <= _NUMBER_TYPES and spec.kind != "category":
-        return from_numbers(cells, numbers(np.array(values, float)))
+        reason = "a cell holds a number, text, a boolean or null, not a list or object."
+        raise cells.refusal(name, row, reason)
+    if types <= _NUMBER_TYPES:
+        column = numbers(np.array(values, float))
+        # As floats, long ids would lose digits.
+        if spec.kind != "category" or not (abs(column.values) >= 2**53).any():
+            return column
     if not types <= {str, _NULL}:
         values = [None if value is None else spell(value) for value in values]
-    return from_text(cells, encoded(values))
+    if len(values) > _MANY_LABELS:
+        from .frames import encode  # it loads polars, which a small request does without
+
+        text = encode(values)
+    else:
+        text = encoded(values)
+    text = without_labels(text, cells.conventions.missing_values)
+    return Text(text, spec, cells.conventions, is_mixed=not types.isdisjoint((int, float)))

@@ -1,126 +1,216 @@
-"""The one place that decides a column's kind, for JSON and for files."""
+"""The one rule for a column's kind and labels, in JSON and in files.
 
-import re
-from collections.abc import Callable
+A column is judged whole. Each run of its rows gives `Evidence`, which adds up across the parts of
+a file and across files, and `settle` turns the sum into a `Rule` for reading each file.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, pairwise
 from typing import NamedTuple
 
-import numpy as np
+from ..errors import quoted
+from .conventions import Conventions, DateOrder, Decimal, is_gap
+from .labels import is_plain_number, one_spelling
+from .table import ColumnSpec, Kind
 
-from ..arrays import Floats, Mask
-from ..errors import Problem, quoted
-from .conventions import Conventions, is_missing_mark, tidied
-from .labels import BOOLEANS, as_categories, is_plain_number, relabelled
-from .table import Categories, Column, ColumnSpec, Kind, Locator, Numbers, numbers
+FIRST_ROWS = 200
 
-# Every number and date has a digit that does not follow a plain letter, unlike "b2".
-_may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]").search
-_NOUNS = {"numeric": "number", "date": "date"}
-
-
-class Cells(NamedTuple):
-    """One column of one source, with what is needed to read it and to say what is wrong."""
-
-    name: str
-    spec: ColumnSpec
-    locate: Locator
-    conventions: Conventions | None = None
-
-    def refusal(self, row: int, reason: str, option: str | None = None) -> Problem:
-        """`option` is the one that would settle the matter."""
-        detail = f"Column {quoted(self.name)}, {self.locate(row)}: {reason}"
-        return Problem("bad_cell", detail, fields=[(f"/{option}", detail)] if option else ())
+_MARKS: tuple[Decimal, ...] = (".", ",")
+_NOT_NUMBERS = frozenset(("word", "flagged", "date", "label"))
+_WRITTEN_WITH_POINTS = frozenset(
+    ["$", "US$", "A$", "C$", "£", "¥", "₹", "USD", "AUD", "CAD", "GBP", "JPY", "CNY", "INR", "CHF"]
+)
 
 
-def from_numbers(cells: Cells, column: Numbers) -> Column:
-    """A column that came typed as numbers or dates, as the kind that is asked for."""
-    kind = cells.spec.kind
+class Seen(NamedTuple):
+    """The cells that show a sign: how many there are, and the first of them."""
+
+    cells: int
+    row: int
+    text: str
+
+
+Signs = dict[str, Seen]
+"""Each filled cell is a number, date, flagged (number), word, label (by its type), gap or total.
+
+Numbers may also show: zero (a leading one), fraction, "typed digits", "sure ." or "sure ,",
+"either ." or "either ,", and "currency X". Dates may show: dmy, mdy, "either order" and "year NN".
+"""
+
+
+class Evidence(NamedTuple):
+    signs: Signs
+    labels: dict[str, None]
+    """Those of a column that may be categories, in the order met."""
+
+    def add(self, later: "Evidence", rows_before: int = 0) -> None:
+        for sign, seen in later.signs.items():
+            first = self.signs.get(sign, Seen(0, seen.row + rows_before, seen.text))
+            self.signs[sign] = first._replace(cells=first.cells + seen.cells)
+        self.labels.update(later.labels)
+
+
+class FileEvidence(NamedTuple):
+    evidence: Evidence
+    conventions: Conventions
+    marks_shown: frozenset[Decimal]
+
+
+class Rule(NamedTuple):
+    kind: Kind
+    decimal: Decimal = "."
+    date_order: DateOrder = "dmy"
+    renamed: Mapping[str, str | None] = {}
+    """None makes a label missing."""
+    order: tuple[str, ...] = ()
+    """The levels of an ordered dictionary."""
+
+
+class Doubt(Exception):
+    """A cell that can be read in two ways. Whoever holds the rows says where it stands."""
+
+    def __init__(self, seen: Seen, reason: str, option: str | None = None) -> None:
+        self.row, self.reason, self.option = seen.row, f"{quoted(seen.text)} {reason}", option
+
+
+def marks_shown(conventions: Conventions, columns: Sequence[Signs]) -> frozenset[Decimal]:
+    """The decimal marks that a file is sure to use, in its first rows or in these columns."""
+    numeric = [signs for signs in columns if kind_of(ColumnSpec(), signs) == "numeric"]
+    return conventions.marks_shown.union(*map(_sure_marks, numeric))
+
+
+def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[Rule]:
+    """The kind, labels and currency belong to the column, and the conventions to each file."""
+    whole = Evidence({}, {})
+    for evidence, _, _ in files:
+        whole.add(Evidence(evidence.signs, {}))
+    kind = kind_of(spec, signs := whole.signs)
     if kind == "category":
-        return as_categories(column)
-    if kind is None or kind == column.kind:
-        return column
-    # JSON may give a date as days. In a file, they are as likely a spreadsheet's days since 1900.
-    if (kind == "numeric" or cells.conventions is not None) and not column.missing().all():
-        reason = f"found a {_NOUNS[column.kind]}, but need a {_NOUNS[kind]}."
-        raise cells.refusal(int(np.argmin(column.missing())), reason)
-    return column._replace(kind=kind)
+        return _label_rules(name, spec, signs, files)
+    if kind == "date":
+        _check_century(signs)
+        return [Rule(kind, date_order=_date_order(own.signs, given)) for own, given, _ in files]
+    if len(currencies := _starting(signs, "currency ")) > 1:
+        first, second, *_ = sorted(currencies, key=lambda sign: currencies[sign].row)
+        raise Doubt(currencies[second], f"is in another currency than the cells in {first}.")
+    if spec.use == "bare" and (seen := _may_be_code(signs)):
+        shown = name if name.isidentifier() else f"`{name}`"
+        advice = f"Write factor({shown}) for categories, or I({shown}) for numbers."
+        raise Doubt(seen, f"may be a code or a number. {advice}")
+    return [Rule(kind, _decimal_mark(own.signs, given, shown)) for own, given, shown in files]
 
 
-def from_labels(cells: Cells, column: Categories) -> Column:
-    """A column that came typed as categories stays so, unless another kind is asked for."""
-    return column if cells.spec.kind in (None, "category") else from_text(cells, column)
+def kind_of(spec: ColumnSpec, signs: Signs) -> Kind:
+    """A column that is mostly numbers is numeric, and its other cells are refused when read."""
+    if spec.kind is not None:
+        return spec.kind
+    numbers, dates, flagged, words = (
+        signs[sign].cells if sign in signs else 0 for sign in ("number", "date", "flagged", "word")
+    )
+    if "label" in signs:
+        return "category"
+    if dates > numbers + flagged + words:
+        return "date"
+    if numbers and numbers + flagged > dates + words:
+        return "numeric"
+    return "category" if signs.keys() - {"gap"} else "numeric"
 
 
-def from_text(cells: Cells, text: Categories) -> Column:
-    kind, levels, _ = cells.spec
-    if cells.conventions is not None:
-        listed = set(levels)
-        text = relabelled(text, (_label(cell, listed) for cell in map(tidied, text.labels)))
-    if kind == "category":
-        return text if cells.conventions is None else _with_plain_numbers(cells, text)
-    if kind is None and text.labels and not any(map(_may_be_value, text.labels)):
-        return text
-    if kind == "numeric" and all(label.lower() in BOOLEANS for label in text.labels):
-        return _spread(text, np.array([label.lower() == "true" for label in text.labels], float))
-    return by_majority(cells, text)
+def _may_be_code(signs: Signs) -> Seen | None:
+    if "word" in signs or "flagged" in signs:
+        return None
+    # Among fractions, a leading zero is looked for only in the first rows, which is far quicker.
+    if (zero := signs.get("zero")) and (zero.row < FIRST_ROWS or "fraction" not in signs):
+        return zero
+    digits = signs.get("typed digits")
+    return digits if digits and digits.cells == signs["number"].cells else None
 
 
-def _label(cell: str, levels: set[str]) -> str | None:
-    return None if is_missing_mark(cell) and cell not in levels else cell
+def _starting(signs: Signs, prefix: str) -> Signs:
+    return {sign[len(prefix) :]: seen for sign, seen in signs.items() if sign.startswith(prefix)}
 
 
-def by_majority(cells: Cells, text: Categories) -> Column:
-    """Numbers or dates if every filled cell is one, and a refusal if only most are."""
-    from . import dates, numerals  # they load polars, which plain JSON never needs
-
-    labels, wanted = numerals.as_series(text.labels), cells.spec.kind
-    counts = np.bincount(text.codes + 1, minlength=len(labels) + 1)[1:]
-    filled = (labels != "").to_numpy()
-    total = counts[filled].sum()
-    readers: list[tuple[Kind, Callable[..., Mask], Callable[..., Floats]]] = [
-        ("numeric", numerals.recognised, numerals.values),
-        ("date", dates.recognised, dates.values),
-    ]
-    for kind, recognised, values in readers[: 1 if wanted == "numeric" else 2]:
-        fits = recognised(labels, cells.conventions)
-        share = counts[fits].sum()
-        if share < total and 2 * share <= total and kind != wanted:
-            continue
-        if share == total:
-            try:
-                found = values(labels, cells.conventions)
-            except numerals.Doubt as doubt:
-                raise _refuse_label(cells, text, *doubt.args) from None
-            fits = np.isfinite(found)
-            if (fits == filled).all():
-                return from_numbers(cells, _spread(text, found, kind))
-        reason = f"is not a {_NOUNS[kind]}. Correct it"
-        reason += "." if wanted else ", or write factor() around the column to use categories."
-        raise _refuse_label(cells, text, filled & ~fits, reason)
-    return text
+def _sure_marks(signs: Signs) -> list[Decimal]:
+    return [mark for mark in _MARKS if f"sure {mark}" in signs]
 
 
-def _with_plain_numbers(cells: Cells, text: Categories) -> Categories:
-    """Levels such as 0,5 get the names that they would have in a clean file."""
-    listed = set(cells.spec.levels)
-    if all(label in listed or is_plain_number(label) for label in text.labels) or not all(
-        map(_may_be_value, text.labels)
-    ):
-        return text
-    try:
-        column = by_majority(cells._replace(spec=ColumnSpec("numeric")), text)
-    except Problem:
-        return text
-    plain = as_categories(column)
-    # Labels such as "1,1" and "1,10" are codes rather than numbers, and stay apart.
-    return plain if len(plain.labels) == len(text.labels) else text
+def _decimal_mark(signs: Signs, conventions: Conventions, shown: frozenset[Decimal]) -> Decimal:
+    if conventions.mark:
+        return conventions.mark
+    if sure := _sure_marks(signs):
+        return max(sure, key=lambda mark: signs[f"sure {mark}"].cells)
+    if len(shown) == 1:
+        return min(shown)
+    currencies = _starting(signs, "currency ").keys()
+    dots_may_group = shown or conventions.has_semicolons or currencies - _WRITTEN_WITH_POINTS
+    if seen := signs.get("either ,") or (signs.get("either .") if dots_may_group else None):
+        reason = "may hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','."
+        raise Doubt(seen, reason, "decimal")
+    return "."
 
 
-def _spread(text: Categories, values: Floats, kind: Kind = "numeric") -> Numbers:
-    return numbers(np.append(values, np.nan)[text.codes], kind)
+def _date_order(signs: Signs, conventions: Conventions) -> DateOrder:
+    if conventions.date_order:
+        return conventions.date_order
+    days, months = (signs[sign].cells if sign in signs else 0 for sign in ("dmy", "mdy"))
+    if days == months and (seen := signs.get("either order")):
+        reason = "may have the day or the month first. Set `date_order` to dmy or mdy."
+        raise Doubt(seen, reason, "date_order")
+    return "dmy" if days >= months else "mdy"
 
 
-def _refuse_label(
-    cells: Cells, text: Categories, at_fault: Mask, reason: str, option: str | None = None
-) -> Problem:
-    row = int(np.argmax(np.append(at_fault, False)[text.codes]))
-    return cells.refusal(row, f"{quoted(text.labels[int(text.codes[row])])} {reason}", option)
+def _check_century(signs: Signs) -> None:
+    """Two-digit years run from 1969 to 2068, which is safe only if that parts them least."""
+    short = _starting(signs, "year ")
+    if years := sorted(short, key=lambda year: (int(year) - 69) % 100):
+        gaps = [(int(later) - int(earlier)) % 100 for earlier, later in pairwise(years)]
+        if max(gaps, default=0) > 100 - sum(gaps):
+            reason = "may be in either of two centuries. Write the years with four digits."
+            raise Doubt(short[years[-1]], reason)
+
+
+def _label_rules(
+    name: str,
+    spec: ColumnSpec,
+    signs: Signs,
+    files: Sequence[FileEvidence],
+) -> list[Rule]:
+    are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs)
+    plain = [_plain_labels(*file, spec) if are_numbers else {} for file in files]
+    labels: dict[str, None] = {}
+    for (own, _, _), names in zip(files, plain, strict=True):
+        spelt = (names.get(label, label) for label in own.labels)
+        labels |= dict.fromkeys(filter(None, spelt)) if names else own.labels
+    is_text = any(conventions.origin == "text" for _, conventions, _ in files)
+    common = one_spelling(name, list(labels), spec.levels, is_text, are_numbers)
+    order: tuple[str, ...] = ()
+    if "ordered" in signs and all("ordered" in own.signs for own, _, _ in files if own.signs):
+        order = tuple(dict.fromkeys(common.get(label, label) for label in labels))
+    renamed = (
+        dict(
+            chain(common.items(), ((old, new and common.get(new, new)) for old, new in own.items()))
+        )
+        for own in plain
+    )
+    return [Rule("category", renamed=names, order=order) for names in renamed]
+
+
+def _plain_labels(
+    evidence: Evidence, conventions: Conventions, shown: frozenset[Decimal], spec: ColumnSpec
+) -> dict[str, str | None]:
+    """Among numbers, a gap is missing, and 0,5 gets the name that it has in a clean file."""
+    signs, names = evidence.signs, dict[str, str | None]()
+    if "gap" in signs:
+        names = dict.fromkeys(filter(is_gap, evidence.labels))
+    if conventions.origin == "text" and "fraction" in signs:
+        from .numerals import plainly_spelt
+
+        with suppress(Doubt):
+            mark = _decimal_mark(signs, conventions, shown)
+            labels = [
+                label for label in evidence.labels if mark == "," or not is_plain_number(label)
+            ]
+            names |= plainly_spelt(labels, mark) if len(_starting(signs, "currency ")) < 2 else {}
+    listed = set(spec.levels)
+    return {old: new for old, new in names.items() if old not in listed}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Integers, Mask
+from ..errors import Problem, quoted
 from .table import Categories, Column
 
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -18,6 +19,8 @@ _SLOTS_PER_ROW = 8
 
 is_plain_number = re.compile(PLAIN_NUMBER).fullmatch
 _is_whole = re.compile(r"[+-]?[0-9]{1,100}").fullmatch
+_is_whole_point = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+").fullmatch
+_has_leading_zero = re.compile("0[0-9]").match
 
 
 def spell(value: str | float | bool) -> str:
@@ -110,23 +113,75 @@ def encoded(cells: Sequence[str | None]) -> Categories:
     return Categories(codes, labels, None not in distinct)
 
 
-def relabelled(column: Categories, labels: Iterable[str | None]) -> Categories:
+def relabelled(
+    column: Categories, labels: Iterable[str | None], order: Sequence[str] = ()
+) -> Categories:
     """The column under new labels, which may coincide. None makes a label missing."""
-    places: dict[str, int] = {}
+    places = {label: place for place, label in enumerate(order)}
     moves = [-1 if label is None else places.setdefault(label, len(places)) for label in labels]
     codes = np.array([*moves, -1])[column.codes]
-    return Categories(codes, list(places), column.complete and -1 not in moves)
+    return Categories(codes, list(places), column.complete and -1 not in moves, ordered=bool(order))
 
 
-def sorted_levels(labels: Collection[str], from_file: bool) -> tuple[str, ...]:
+def one_spelling(
+    name: str, labels: list[str], levels: Sequence[str], is_text: bool, are_numbers: bool
+) -> dict[str, str]:
+    """The labels that take another spelling, given all the labels of a column.
+
+    1 and 1.0 are always one label. In typed text, every other spelling is a label of its own. In a text file,
+    two spellings of a number or a word may be a slip or may be meant, so `levels` must say.
+    """
+    listed, joined = set(levels), "\n" + "\n".join(labels)
+    renamed: dict[str, str] = {}
+    if is_text and len(labels) < 9 and all(label.lower() in BOOLEANS for label in labels):
+        renamed = {label: label.lower() for label in labels}
+    elif ".0" in joined:
+        renamed = {whole[0]: whole[1] for whole in map(_is_whole_point, labels) if whole}
+        if not (are_numbers or all(map(is_plain_number, labels))):  # among words, only to join two
+            present = set(labels)
+            renamed = {old: new for old, new in renamed.items() if new in present}
+    renamed = {old: new for old, new in renamed.items() if old not in listed and old != new}
+    if not is_text:
+        return renamed
+    spellings = list(dict.fromkeys(map(renamed.get, labels, labels))) if renamed else labels
+    is_padded = "\n0" in joined and len(set(map(len, labels))) > 1
+    may_vary = is_padded or any(mark in joined for mark in ".+" + "eE" * are_numbers)
+    if not may_vary and len(set(map(str.casefold, spellings))) == len(spellings):
+        return renamed
+
+    def key(label: str) -> str:
+        # Among words, 1e3 is more likely an id than a number.
+        loose = label.casefold()
+        return by_value(loose) if are_numbers or "e" not in loose else loose
+
+    twins: dict[str, list[str]] = {}
+    for label in spellings:
+        twins.setdefault(key(label), []).append(label)
+    chosen: dict[str, list[str]] = {}
+    for level in levels:
+        chosen.setdefault(key(level), []).append(level)
+    final: dict[str, str] = {}
+    for value, (first, *others) in twins.items():
+        if listed.issuperset((first, *others)):
+            continue
+        if len(chosen.get(value, ())) == 1:
+            final |= dict.fromkeys((first, *others), chosen[value][0])
+        elif others:
+            detail = (
+                f"Column {quoted(name)} has the labels {quoted(first)} and {quoted(others[0])}."
+            )
+            advice = "In `levels`, list one spelling to join them, or both to keep them apart."
+            raise Problem("similar_levels", f"{detail} {advice}")
+        elif are_numbers and is_plain_number(first) and not _has_leading_zero(first):
+            final[first] = value
+    renamed = final | {old: final.get(new, new) for old, new in renamed.items()}
+    return {old: new for old, new in renamed.items() if old != new}
+
+
+def sorted_levels(labels: Collection[str]) -> tuple[str, ...]:
     if all(map(is_plain_number, labels)):
-        values = set(map(by_value, labels))
-        # JSON is read exactly, so "1.1" and "1.10" stay apart there.
-        levels = values if from_file or len(values) == len(labels) else labels
-        return tuple(sorted(levels, key=_numeric_key))
-    if all((label.lower() if from_file else label) in BOOLEANS for label in labels):
-        return BOOLEANS
-    return tuple(sorted(labels))
+        return tuple(sorted(labels, key=_numeric_key))
+    return BOOLEANS if all(label in BOOLEANS for label in labels) else tuple(sorted(labels))
 
 
 def case_twins(levels: Iterable[str]) -> tuple[str, str] | None:

@@ -1,27 +1,29 @@
 """Numbers as people write them: decimal commas, thousands, currency, percent and brackets."""
 
+import math
+import re
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, zip_longest
 
 import numpy as np
 import polars as pl
 
 from ..arrays import Floats, Mask
-from .conventions import Conventions, Decimal
-from .labels import PLAIN_NUMBER
+from .conventions import Decimal, starts_as_number
+from .labels import is_plain_number, spell
 
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|[SDN][EKO]K|PLN|kr|zł|Kč|Ft)"
+_CODES = (
+    "USD EUR GBP CHF JPY CNY RMB CAD AUD NZD HKD SGD INR KRW BRL MXN ARS CLP COP ZAR SEK DKK NOK "
+    "ISK PLN CZK HUF RON BGN TRY RUB UAH ILS AED SAR THB IDR MYR PHP VND NGN KES EGP"
+)
+CURRENCY = (
+    rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES.replace(' ', '|')}|(?:kr|Fr|Rs|руб|лв)\.?"  # noqa: RUF001
+    "|zł|Kč|Ft|lei|Rp|TL|грн|円|元|원)"
+)
 _MINUS = "\\-\u2212\u2013"
 _SPACERS = " '\u2019\u2009\u00a0\u202f"
 _GAP = "[ \u00a0\u202f]*"
 _MANY_LABELS = 50_000
-
-
-class Doubt(Exception):
-    """Some labels cannot be read in one sure way. An option may settle it."""
-
-    def __init__(self, labels: Mask, reason: str, option: str | None = None) -> None:
-        super().__init__(labels, reason, option)
 
 
 def _pattern(point: str, comma: str) -> str:
@@ -30,65 +32,80 @@ def _pattern(point: str, comma: str) -> str:
     spaced = rf"[1-9][0-9]{{0,2}}(?:[{_SPACERS}][0-9]{{3}})+"
     digits = rf"(?:(?:[0-9]+|{grouped}|{spaced})(?:{point}[0-9]*)?|{point}[0-9]+)"
     bare = rf"{digits}(?:[eE][+-]?[0-9]+)?"
-    amount = rf"(?:(?:{_CURRENCY}{_GAP})?{bare}|{bare}{_GAP}(?:%|{_CURRENCY}))"
-    signed = rf"[+{_MINUS}]?{_GAP}{amount}|{_CURRENCY}{_GAP}[{_MINUS}]{bare}|{amount}-"
+    amount = rf"(?:(?:{CURRENCY}{_GAP})?{bare}|{bare}{_GAP}(?:%|{CURRENCY}))"
+    signed = rf"[+{_MINUS}]?{_GAP}{amount}|{CURRENCY}{_GAP}[{_MINUS}]{bare}|{amount}-"
     # Accountants put a loss in brackets, and write a dash for nothing.
-    bracketed = rf"\( *{amount} *\)|{_CURRENCY} *\({bare}\)|\p{{Sc}} *-|-{_GAP}\p{{Sc}}"
+    bracketed = rf"\( *{amount} *\)|{CURRENCY} *\({bare}\)|\p{{Sc}} *-|-{_GAP}\p{{Sc}}"
     # A spreadsheet keeps a number as text by writing '12 or ="12".
     return rf"""^(?:'?(?:{signed})|{bracketed}|="{bare}")$"""
 
 
-_PATTERNS: dict[Decimal, str] = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+PATTERNS: dict[Decimal, str] = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+ANY_NUMBER = "|".join(PATTERNS.values())
+
+_is_sure_point = re.compile(
+    r"(?![-+]?[1-9][0-9]{0,2}\.[0-9]{3}$)[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?"
+).fullmatch
 
 
-def recognised(labels: pl.Series, conventions: Conventions | None) -> Mask:
-    if conventions is None:
-        return matches(labels, f"^{PLAIN_NUMBER}$")
-    return matches(labels, "|".join(_PATTERNS.values()))
-
-
-def values(labels: pl.Series, conventions: Conventions | None) -> Floats:
-    """The values of labels that are all recognised or empty."""
-    if conventions is None:
-        return labels.cast(pl.Float64, strict=False).to_numpy()
-    currency = _currency(labels)
-    thousands = "," if _decimal_mark(labels, conventions) == "." else "."
-    ornaments = [*currency, *_SPACERS, thousands, *'%()="\u2212\u2013']
-    plain = pl.first().str.replace_many(ornaments, [""]).str.strip_chars("+-")
+def values(labels: pl.Series, mark: Decimal) -> Floats:
+    """NaN for a label that is no number with this decimal mark."""
+    found = np.full(len(labels), np.nan)
+    if not (fits := matches(labels, PATTERNS[mark])).any():
+        return found
+    labels = labels.filter(fits)
+    signs = {currency_of(label)[0] for label in labels.filter(matches(labels, CURRENCY)).head(1)}
+    ornaments = [*signs, *_SPACERS, "," if mark == "." else ".", *'%()="\u2212\u2013']
+    plain = pl.first().str.replace_many(ornaments, [""], leftmost=True).str.strip_chars("+-")
     figures = plain.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    nothing = pl.when(pl.first() != "").then(0.0)
-    signs = np.where(matches(labels, f"^[^0-9]*[({_MINUS}].*[0-9]|[0-9].*-$"), -1.0, 1.0)
+    nothing = pl.when(~pl.first().str.contains("[0-9]")).then(0.0)
+    sides = np.where(matches(labels, f"^[^0-9]*[({_MINUS}].*[0-9]|[0-9].*-$"), -1.0, 1.0)
     units = np.where(matches(labels, "%"), 100.0, 1.0)
-    found = evaluate(labels, pl.coalesce(figures, nothing)).to_numpy()
-    return np.asarray(found * signs / units)
+    found[fits] = evaluate(labels, pl.coalesce(figures, nothing)).to_numpy() * sides / units
+    return found
 
 
-def marks_shown(columns: Sequence[Sequence[str]]) -> frozenset[Decimal]:
-    """The decimal marks that columns of numbers are sure to use."""
-    labels = as_series(list(chain.from_iterable(columns))).str.strip_chars()
-    point, comma, digit = (matches(labels, pattern) for pattern in (*_PATTERNS.values(), "[0-9]"))
-    shown: set[Decimal] = set()
-    stop = 0
-    for column in columns:
-        own = slice(stop, stop := stop + len(column))
-        if 2 * (point[own] | comma[own]).sum() > digit[own].sum():
-            shown |= _sure_marks(point[own], comma[own])
-    return frozenset(shown)
+def currency_of(label: str) -> tuple[str, str]:
+    """The label's currency, and the pattern of any label in the same one."""
+    sign: str = pl.Series([label]).str.extract(CURRENCY, 0).item()
+    return sign, f"(?:^|[^A-Z]){pl.escape_regex(sign)}"
 
 
-def with_marks_shown(conventions: Conventions, frame: pl.DataFrame) -> Conventions:
-    """Adds what the frame's text shows. Until a comma turns up, there is no doubt to settle."""
-    texts = [series for series in frame if series.dtype == pl.String]
-    if conventions.decimal or conventions.marks_shown:
-        return conventions
-    if not any(matches(text, "[0-9],[0-9]").any() for text in texts):
-        return conventions
-    columns = [text.drop_nulls().unique(maintain_order=True).head(_MANY_LABELS) for text in texts]
-    return conventions._replace(marks_shown=marks_shown([text.to_list() for text in columns]))
+def plainly_spelt(labels: Sequence[str], mark: Decimal) -> dict[str, str]:
+    """The labels that are numbers, in plain digits. 1,10 becomes 1.10, and so stays unlike 1,1."""
+    found = values(pl.Series(labels, dtype=pl.String), mark).tolist()
+    names = {}
+    for label, value in zip(labels, found, strict=True):
+        if math.isfinite(value):
+            pointed = label.replace(",", ".")
+            is_same = is_plain_number(pointed) and float(pointed) == value
+            names[label] = pointed if is_same else spell(value)
+    return {old: new for old, new in names.items() if old != new}
 
 
-def as_series(labels: Sequence[str]) -> pl.Series:
-    return pl.Series(labels, dtype=pl.String)
+def marks_shown(rows: Sequence[Sequence[str]]) -> frozenset[Decimal]:
+    """The decimal marks that the columns of numbers in these rows are sure to use."""
+    if not any("," in "".join(row) for row in rows):
+        for row in rows:
+            for place, cell in enumerate(row):
+                if "." in cell and _is_sure_point(cell.strip()):
+                    cells = [
+                        text
+                        for other in rows[:20]
+                        if (text := "".join(other[place : place + 1]).strip())
+                    ]
+                    if 2 * sum(map(bool, map(starts_as_number, cells))) >= len(cells):
+                        return frozenset(["."])
+        return frozenset()
+    columns = list(zip_longest(*rows, fillvalue=""))
+    labels = pl.Series(list(chain.from_iterable(columns)), dtype=pl.String).str.strip_chars()
+    point, comma, digit = (
+        matches(labels, pattern).reshape(len(columns), -1)
+        for pattern in (*PATTERNS.values(), "[0-9]")
+    )
+    numeric = 2 * (point | comma).sum(axis=1) > digit.sum(axis=1)
+    only: dict[Decimal, Mask] = {".": point & ~comma, ",": comma & ~point}
+    return frozenset(mark for mark, cells in only.items() if cells[numeric].any())
 
 
 def matches(labels: pl.Series, pattern: str) -> Mask:
@@ -101,39 +118,3 @@ def evaluate(labels: pl.Series, expression: pl.Expr) -> pl.Series:
     if len(labels) > _MANY_LABELS:
         return query.collect(engine="streaming").to_series()
     return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none()).to_series()
-
-
-def _sure_marks(point: Mask, comma: Mask) -> set[Decimal]:
-    only: dict[Decimal, Mask] = {".": point & ~comma, ",": comma & ~point}
-    return {mark for mark, labels in only.items() if labels.any()}
-
-
-def _decimal_mark(labels: pl.Series, conventions: Conventions) -> Decimal:
-    point, comma = (matches(labels, pattern) for pattern in _PATTERNS.values())
-    sure = _sure_marks(point, comma)
-    if conventions.decimal or sure:
-        mark = conventions.decimal or ("." if point.sum() >= comma.sum() else ",")
-        if sure - {mark}:
-            cause = "`decimal` says" if conventions.decimal else "other cells show"
-            reason = f"is not a number if the decimal mark is '{mark}', as {cause}."
-            raise Doubt((point ^ comma) & (comma if mark == "." else point), reason)
-        return mark
-    if len(conventions.marks_shown) == 1:
-        return next(iter(conventions.marks_shown))
-    doubtful = matches(labels, "[.,]" if conventions.marks_shown else ",")
-    if doubtful.any():
-        reason = "may hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','."
-        raise Doubt(doubtful, reason, "decimal")
-    return "."
-
-
-def _currency(labels: pl.Series) -> list[str]:
-    """The one currency that the labels are in, if any."""
-    priced = matches(labels, _CURRENCY)
-    if not priced.any():
-        return []
-    sign: str = labels.slice(int(priced.argmax()), 1).str.extract(_CURRENCY, 0).item()
-    other = priced & ~matches(labels, f"(?:^|[^A-Z]){pl.escape_regex(sign)}")
-    if other.any():
-        raise Doubt(other, f"is in another currency than the cells in {sign}.")
-    return [sign]

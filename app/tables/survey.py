@@ -1,4 +1,4 @@
-"""How each column of a file is read."""
+"""Columns as they were read: a survey of a file's, and any column as JSON values."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..errors import Notice
-from .plain import plain_values
-from .table import Column, ColumnSpec, Kind, Source
+from .json_table import Values
+from .labels import BOOLEANS
+from .table import Categories, Column, ColumnSpec, Kind, Source
 
+_MILLISECONDS_PER_DAY = 86_400_000
 _EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
 _SEARCHED_ROWS = 1_000
@@ -32,6 +34,8 @@ class Survey(NamedTuple):
     n: int
     columns: list[ColumnSurvey]
     notices: list[Notice]
+    sheet: str | None
+    sheets: list[str] | None
 
 
 def survey(source: Source) -> Survey:
@@ -40,7 +44,12 @@ def survey(source: Source) -> Survey:
     columns = [
         _column(name, column, name in table.unreadable) for name, column in table.columns.items()
     ]
-    return Survey(table.n, columns, list(table.notices))
+    return Survey(
+        table.n,
+        columns,
+        list(table.notices),
+        *(getattr(sheet, name, None) for name in ("sheet", "sheets")),
+    )
 
 
 def _column(name: str, column: Column, is_refused: bool) -> ColumnSurvey:
@@ -51,3 +60,17 @@ def _column(name: str, column: Column, is_refused: bool) -> ColumnSurvey:
     return ColumnSurvey(
         name, "unreadable" if is_refused else column.kind, int(missing.sum()), examples
     )
+
+
+def plain_values(column: Column) -> Values:
+    """The JSON values that would be read as the same column."""
+    if isinstance(column, Categories):
+        labels: list[str | bool | None] = [*column.labels, None]
+        if all(label.lower() in BOOLEANS for label in column.labels):
+            labels = [*(label.lower() == "true" for label in column.labels), None]
+        return list(map(labels.__getitem__, column.codes.tolist()))
+    if column.kind == "numeric":
+        return column.values
+    times = np.round(column.values * _MILLISECONDS_PER_DAY).astype("datetime64[ms]")
+    texts = np.datetime_as_string(times, "ms" if (column.values % 1 > 0).any() else "D")
+    return [None if text == "NaT" else text.removesuffix(".000") for text in texts.tolist()]

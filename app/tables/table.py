@@ -22,12 +22,14 @@ class Numbers(NamedTuple):
     values: Floats
     complete: bool
     kind: Kind = "numeric"
+    is_single: bool = False
+    """Whether the values were stored as 32-bit floats, and so carry their rounding."""
 
     def missing(self) -> Mask:
         return np.isnan(self.values)
 
     def take(self, rows: Selection) -> "Numbers":
-        return Numbers(self.values[rows], self.complete, self.kind)
+        return Numbers(self.values[rows], *self[1:])
 
 
 class Categories(NamedTuple):
@@ -66,6 +68,8 @@ class ColumnSpec(NamedTuple):
     levels: tuple[str, ...] = ()
     tolerant: bool = False
     """A file's column that cannot be read comes as its text, with a notice."""
+    use: Literal["bare", "value"] | None = None
+    """Whether it stands alone as a predictor, or within `I()` or a function."""
 
 
 class Sheet(Protocol):

@@ -1,29 +1,33 @@
 """Excel workbooks."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Literal
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import fastexcel
-import numpy as np
 import polars as pl
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from ..errors import Problem, listing, unknown_name
-from . import numerals
-from .conventions import Conventions
-from .footer import count_notes
-from .frames import blank_rows, is_missing_mark, to_table_without_totals
-from .guards import check_cells, check_expansion, unreadable_as
-from .header import SAMPLE_ROWS, find_header
-from .labels import folded
-from .names import Names
-from .table import ColumnSpec, Table
+from .conventions import Conventions, is_missing_mark
+from .frames import LABEL_COLUMNS, FileSheet, check_cells, check_expansion, to_cells, unreadable_as
+from .header import SAMPLE_ROWS, Names, count_notes, find_header
+from .labels import folded, spell
+from .reading import Cells
+from .table import ColumnSpec
 
-_ERRORS = (fastexcel.FastExcelError, BadZipFile, ValueError, RuntimeError, EOFError)
+_ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)
+_DAY = timedelta(days=1)
 
 
-class WorkbookSheet:
+class WorkbookSheet(FileSheet):
     def __init__(
         self,
         content: bytes,
@@ -31,52 +35,50 @@ class WorkbookSheet:
         needed: Sequence[str],
         optional: Sequence[str],
     ) -> None:
-        self._conventions = conventions
+        self.conventions = conventions._replace(origin="text")
         with unreadable_as("an xlsx workbook", *_ERRORS):
             _check_archive(content)
-            self._book = fastexcel.read_excel(content)
-        sheets = self._book.sheet_names
-        self._sheet = _sheet_name(sheets, conventions.sheet)
-        self._text = self._load("string")
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+            self.sheets, self.sheet = book.sheet_names, _sheet_name(book, conventions.sheet)
+            sheet = book.get_sheet_by_name(self.sheet, load_merged_cells=True)
+            last_row, last_column = sheet.end or (0, 0)
+            check_cells(last_row + 1, last_column + 1)
+            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
         try:
-            header = find_header(_as_rows(self._text.head(SAMPLE_ROWS)), needed)
+            header = find_header([_texts(row) for row in rows[:SAMPLE_ROWS]], needed)
             if header is None:
                 raise Problem("no_rows", "The sheet is empty.")
-            self._columns = Names(header.cells, needed, optional)
+            self.columns = Names(header.cells, needed, optional)
         except Problem as problem:
-            if len(sheets) == 1:
+            if len(self.sheets) == 1:
                 raise
-            detail = f"{problem.detail} Set `sheet` to read another of {listing(sheets)}."
+            detail = f"{problem.detail} Set `sheet` to read another of {listing(self.sheets)}."
             raise Problem(problem.code, detail) from None
-        self._first_row = header.row + 1
-        self.names = self._columns.names
+        start = header.row + 1
+        stop = len(rows) - count_notes(map(_texts, reversed(rows[start:])), len(self.names))
+        # Merged cells are filled last, so that a title or a note does not look like a row.
+        self._places = [at for at in range(start, stop) if any(map(_is_filled, rows[at]))]
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+            if start <= top < stop and left <= last_column:
+                _fill(rows[top : min(bottom + 1, stop)], left, min(right, last_column))
+        self._grid = list(zip(*(rows[at] for at in self._places), strict=True))
+        self._grid = self._grid or [()] * len(header.cells)
 
-    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        places = self._columns.places(specs)
-        last_rows = _as_rows(self._text[self._first_row :].tail(SAMPLE_ROWS))
-        end = self._text.height - count_notes(reversed(last_rows), len(self.names))
-        rows = self._first_row + np.flatnonzero(~blank_rows(self._text[self._first_row : end]))
-        text = self._text[rows]
-        # As text a number keeps only nine decimals, so its value comes from a second reading.
-        figures = self._load("float")[rows]
-        columns = [
-            _merged(text.to_series(place), figures.to_series(place), spec)
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        places = self.columns.places(specs)
+        used = {
+            place: _series(self._grid[place], spec.kind == "category")
             for place, spec in zip(places, specs.values(), strict=True)
-        ]
-        frame = pl.DataFrame(columns) if columns else text
-        return to_table_without_totals(
-            frame,
-            specs,
-            lambda row: f"row {rows[row] + 1}",
-            numerals.with_marks_shown(self._conventions, frame),
-            _as_rows(text.tail(1))[0] if len(rows) else (),
-        )
+        }
+        filled = [place for place, cells in enumerate(self._grid) if any(cells)]
+        worded = [k for k in filled if k == filled[0] or _has_words(self._grid[k])][:LABEL_COLUMNS]
+        labels = [used[k] if k in used else _series(self._grid[k], True) for k in worded]
+        labels = [series for series in labels if series.dtype == pl.String]
+        n, conventions = len(self._places), self.conventions
+        yield to_cells(list(used.values()), labels, n, specs, self._locate, conventions)
 
-    def _load(self, kind: Literal["string", "float"]) -> pl.DataFrame:
-        with unreadable_as("an xlsx workbook", *_ERRORS):
-            sheet = self._book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes=kind)
-            check_cells(sheet.height, sheet.width)
-            return sheet.to_polars()
+    def _locate(self, row: int) -> str:
+        return f"row {self._places[row] + 1}"
 
 
 def _check_archive(content: bytes) -> None:
@@ -87,22 +89,55 @@ def _check_archive(content: bytes) -> None:
             raise Problem("unreadable_file", detail, 400)
 
 
-def _sheet_name(names: list[str], wanted: str | None) -> str:
-    for name in names:
-        if wanted is None or folded(name) == folded(wanted):
-            return name
-    raise unknown_name("sheet", wanted or "1", names)
+def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
+    for sheet in book.sheets_metadata:
+        is_shown = (
+            sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        )
+        if is_shown if wanted is None else folded(sheet.name) == folded(wanted):
+            return sheet.name
+    if wanted is None:
+        detail = f"Every sheet is hidden. Set `sheet` to read one of {listing(book.sheet_names)}."
+        raise Problem("no_rows", detail)
+    raise unknown_name("sheet", wanted, book.sheet_names)
 
 
-def _as_rows(text: pl.DataFrame) -> list[tuple[str, ...]]:
-    return text.fill_null("").rows()
+def _fill(rows: list[list[Any]], left: int, right: int) -> None:
+    """A heading that is merged across a row stays in its first column, with the numbers empty."""
+    value = rows[0][left]
+    width = 1 if isinstance(value, str) and len(rows) == 1 else right + 1 - left
+    for row in rows:
+        row[left : left + width] = [value] * width
 
 
-def _merged(text: pl.Series, figures: pl.Series, spec: ColumnSpec) -> pl.Series:
+def _is_filled(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(cell.strip())
+
+
+def _has_words(cells: Sequence[Any]) -> bool:
+    return any(isinstance(cell, str) and not is_missing_mark(cell) for cell in set(cells))
+
+
+def _series(cells: Sequence[Any], as_labels: bool) -> pl.Series:
     """Numbers if every cell is one, or else text in which the numbers have all their digits."""
-    rounded = text.cast(pl.Float64, strict=False)
-    is_number = rounded.is_not_null() & figures.is_not_null()
-    if spec.kind != "category" and is_missing_mark(text.filter(~is_number)).all():
-        return figures.alias(text.name)
-    exact = figures.cast(pl.String).zip_with(is_number & (rounded != figures), text)
-    return exact.str.strip_suffix(" 00:00:00").alias(text.name)
+    if not as_labels and set(map(type, filter("".__ne__, cells))) <= {float, int}:
+        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
+    texts = _texts(cells)
+    if not as_labels:  # a fourth decimal shows that the dot of a stored 1.234 is a decimal point
+        texts = [
+            f"{text}0" if text[-4:-3] == "." and not isinstance(cell, str | date) else text
+            for cell, text in zip(cells, texts, strict=True)
+        ]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [cell if isinstance(cell, str) else _text(cell) for cell in cells]
+
+
+def _text(cell: float | date | time | timedelta) -> str:
+    if isinstance(cell, date):
+        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, time):
+        cell = datetime.combine(date.min, cell) - datetime.min
+    return spell(cell / _DAY if isinstance(cell, timedelta) else cell)

@@ -32,7 +32,7 @@ def assert_is_the_fit(result):
 
 def read_back(api, content, name="x", **options):
     """A column as it is read: the mean of y = 0 + 1 x, with no noise to speak of."""
-    options |= {"formula": f"drawn ~ {name}", "coefficients": "[0, 1]", "sigma": 1}
+    options |= {"formula": f"drawn ~ I({name})", "coefficients": "[0, 1]", "sigma": 1}
     return answer(api.send_file("/simulate", content, **options))["mean"]
 
 

@@ -103,7 +103,7 @@ def test_a_short_file_is_decoded(api, name, encoding):
         ('"mass\n(kg)",y\n1,2\n3,4\n', ["mass\n(kg)", "y"], 2),
         ("x^2,y\n1,2\n3,4\n", ["x^2", "y"], 2),
         ("Weight, kg;y\n1,5;2\n3,5;4\n", ["Weight, kg", "y"], 2),
-        ("x,y\nkg,cm\n1,2\n3,4\n", ["x", "y"], 3),
+        ("x,y\nkg,cm\n1,2\n3,4\n", ["x", "y"], 2),
         ("x,y\n", ["x", "y"], 0),
         ('x\n1\n""\n\n2\n', ["x"], 3),
     ],

@@ -18,6 +18,10 @@ class ColumnsAnswer(Answer):
     """The number of rows."""
     columns: list[ColumnSurvey]
     """One entry for each named column, in order."""
+    sheet: str | None
+    """The sheet that was read, if the file is a workbook."""
+    sheets: list[str] | None
+    """All the sheets of a workbook, hidden ones included."""
     warnings: Warnings
 
 
@@ -31,7 +35,13 @@ def compute(request: ColumnsRequest, file: bytes | None) -> Survey:
 
 
 def answer(_: ColumnsRequest, result: Survey) -> ColumnsAnswer:
-    return ColumnsAnswer(n=result.n, columns=result.columns, warnings=result.notices)
+    return ColumnsAnswer(
+        n=result.n,
+        columns=result.columns,
+        sheet=result.sheet,
+        sheets=result.sheets,
+        warnings=result.notices,
+    )
 
 
 ENDPOINT = Endpoint(

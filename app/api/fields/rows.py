@@ -20,6 +20,7 @@ from ...numerics.covariance import CovarianceType
 from ...tables.conventions import Conventions, DateOrder, Decimal
 from ...tables.files import File
 from ...tables.json_table import JsonTable, MatrixTable, Records, Values
+from ...tables.labels import spell
 from ...tables.table import Numbers, Source
 from .arrays import Data, GeneratedData, LabelsOrName, Matrix, NumbersOrName
 from .base import ModelString, NumberPerTerm, Request, Seed, Whole
@@ -87,7 +88,7 @@ ListedLevels = Annotated[
 
 
 class FileRequest(Request):
-    """The options that settle a doubt about a file."""
+    """The options that settle a doubt about the cells."""
 
     json_only: ClassVar[tuple[str, ...]] = ("data", "X", "y", "names", "intercept")
 
@@ -96,10 +97,15 @@ class FileRequest(Request):
     date_order: DateOrder | None = None
     """For a file: whether the day or the month comes first, where its dates leave a doubt."""
     sheet: str | None = None
-    """For a workbook: the name of the sheet to read, if not the first."""
+    """For a workbook: the name of the sheet to read, if not the first visible one."""
+    encoding: Annotated[str, Field(max_length=50)] | None = None
+    """For a text file: its encoding, such as `windows-1251`. A `charset` does the same."""
+    missing_values: Annotated[list[str | int | float], Field(max_length=1000)] | None = None
+    """Texts or numbers that stand for a missing value, such as -999, in a file or in JSON."""
 
     def conventions(self) -> Conventions:
-        return Conventions(self.decimal, self.date_order, self.sheet)
+        marks = tuple(map(spell, self.missing_values or ()))
+        return Conventions(self.decimal, self.date_order, self.sheet, self.encoding, marks)
 
     def table_source(
         self,
@@ -117,7 +123,9 @@ class FileRequest(Request):
         self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
         if data is None:
             raise Problem("bad_form", "There are no rows. Send `data`, `X` or a file.")
-        return JsonTable(lists, data) if isinstance(data, list) else JsonTable({**data, **lists})
+        if isinstance(data, list):
+            return JsonTable(lists, data, self.conventions())
+        return JsonTable({**data, **lists}, None, self.conventions())
 
     def matrix_source(
         self,
@@ -132,10 +140,10 @@ class FileRequest(Request):
         self.refuse_fields(("data", *_FILE_OPTIONS), "does not go with `X`")
         names = matrix_names(matrix.values, design) if isinstance(design, Design) else design.names
         response = {} if y is None else {design.terms.drawn_name: y}
-        return MatrixTable(matrix, names, {**response, **lists})
+        return MatrixTable(matrix, names, {**response, **lists}, self.conventions())
 
 
-_FILE_OPTIONS = tuple(FileRequest.model_fields)
+_FILE_OPTIONS = tuple(name for name in FileRequest.model_fields if name != "missing_values")
 
 
 class DesignRequest(FileRequest):

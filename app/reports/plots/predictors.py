@@ -85,7 +85,7 @@ def _discrete_inputs(design: Design) -> set[str]:
 def _categorical(design: Design, frame: ModelFrame, name: str) -> Variable:
     """With only the levels that these rows have."""
     column = as_categories(frame.columns[name])
-    levels = design.column_levels.get(name) or sorted_levels(column.labels, frame.from_file)
+    levels = design.column_levels.get(name) or sorted_levels(column.labels)
     places = level_places(column.labels, levels, frame.from_file)[column.codes]
     present = np.bincount(places) > 0
     names = [levels[place] for place in np.flatnonzero(present)]

@@ -1,5 +1,6 @@
 """Works out how a delimited file is written, from its first lines."""
 
+import codecs
 import csv
 import io
 import re
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from ...errors import Problem
+from ...errors import Problem, quoted
 from ..conventions import is_rule, starts_as_number
 from ..header import SAMPLE_ROWS, Header, Row, find_header
 from ..labels import is_plain_number
@@ -18,6 +19,7 @@ from ..labels import is_plain_number
 SAMPLE_BYTES = 2**16
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape")
 SEPARATORS = "\t;|,"  # the comma is last, because it also turns up in numbers and prose
 _NO_SEPARATOR = "\x1f"
 _LONGEST_HEAD = 2**22
@@ -26,6 +28,7 @@ _FEWEST_LINES = 25
 
 _has_lone_return = re.compile(rb"\r(?!\n|\Z)").search
 _has_separator = re.compile(f"[{SEPARATORS}](?! )").search
+_is_aligned = re.compile(r"  |^ | $", re.MULTILINE).search
 
 csv.field_size_limit(_LONGEST_HEAD)
 
@@ -36,14 +39,22 @@ class Dialect(NamedTuple):
     lines_above: int
     """Lines before the first row of data, the header's included."""
     sample: list[list[str]]
+    gap: int
+    """In aligned columns, the fewest spaces that part two. They are read as tabs."""
 
     def sampled(self, place: int) -> list[str]:
         return [row[place] for row in self.sample if place < len(row)]
 
 
-def as_utf8(content: bytes) -> bytes:
+def as_utf8(content: bytes, encoding: str | None) -> bytes:
     """UTF-8, in lines that end in a line feed."""
-    if not content.isascii():
+    if encoding is not None:
+        try:
+            content = content.decode(codec_name(encoding)).encode()
+        except UnicodeError:
+            detail = f"The file is not text in {quoted(encoding)}. Set `encoding` to its own."
+            raise Problem("unreadable_file", detail, 400) from None
+    elif not content.isascii():
         # With no text to judge by, it takes the first encoding that fits every byte. Left to
         # judge, it garbles about one short file in thirty.
         match = from_bytes(
@@ -55,6 +66,25 @@ def as_utf8(content: bytes) -> bytes:
     return with_line_feeds(content) if _has_lone_return(content, 0, SAMPLE_BYTES) else content
 
 
+def codec_name(encoding: str) -> str:
+    with suppress(LookupError, ValueError):
+        if (name := codecs.lookup(encoding).name) not in _NOT_CHARSETS and "a".encode(name):
+            return name
+    detail = f"There is no `encoding` {quoted(encoding)}. Name one such as utf-8 or windows-1251."
+    raise Problem("bad_option", detail)
+
+
+def with_tabs(text: bytes, gap: int) -> bytes:
+    """Aligned columns, with a tab for each run of `gap` or more spaces."""
+    run = rb"[ \t]{%d,}|\t" % gap
+    if b'"' in text:
+        text = re.sub(rb'("[^"\n]*")|' + run, lambda found: found[1] or b"\t", text)
+    else:
+        text = re.sub(run, b"\t", text)
+    # numpy's mark is no column.
+    return re.sub(rb"(?m)^\t|\t(?=\r?$)", b"", text).replace(b"#\t", b"# ", text[:2] == b"#\t")
+
+
 def with_line_feeds(content: bytes) -> bytes:
     return content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
@@ -64,19 +94,25 @@ def find_dialect(content: bytes, needed: Sequence[str]) -> Dialect:
     text = "".join(lines)
     present = [separator for separator in SEPARATORS if separator in text]
     # Without one, the file is a single column, which may hold decimal commas.
-    choices = [*present, _NO_SEPARATOR, *(" " if " " in text else "")]
+    choices = [(separator, 0) for separator in (*present, _NO_SEPARATOR)]
+    if " " in text:
+        aligned = [("\t", 1), ("\t", 2)] if _is_aligned(text) else []
+        choices += [*aligned, (" ", 0)] if lines[-1].startswith(" ") else [(" ", 0), *aligned]
     found = []
-    for separator in choices:
-        rows = _rows_by_line(lines, separator)
+    for separator, gap in choices:
+        own = [with_tabs(line.encode(), gap).decode() for line in lines] if gap else lines
+        rows = _rows_by_line(own, separator)
         # With commas, one field too many is more likely a decimal comma than a row's name.
         may_name_rows = separator != "," or lines[-1].startswith('"') or "." in lines[-1]
-        if header := find_header(rows, needed, may_name_rows):
-            found.append((merit := _merit(header, separator, rows), header, separator))
+        header = find_header(rows, needed, may_name_rows)
+        if header and not (separator == " " and "  " in lines[header.row].strip()):
+            merit = _merit(header, " " if gap else separator, rows)
+            found.append((merit, header, separator, gap, own))
             if all(merit) and header.agreement == 1:
                 break
     if not found:
         raise Problem("no_rows", "The file is empty.")
-    _, header, separator = max(found, key=lambda choice: choice[0])
+    _, header, separator, gap, lines = max(found, key=lambda choice: choice[0])
     if len(header.cells) > _MOST_FIELDS:
         raise Problem("over_limit", f"The header has more than {_MOST_FIELDS:,} fields.")
     reader = csv.reader(lines[header.row :], delimiter=separator, skipinitialspace=True)
@@ -84,7 +120,7 @@ def find_dialect(content: bytes, needed: Sequence[str]) -> Dialect:
     lines_above, sample = header.row + reader.line_num, list(reader)
     if sample and is_rule(lines[lines_above]):
         lines_above, sample = lines_above + 1, sample[1:]
-    return Dialect(separator, header.cells, lines_above, sample)
+    return Dialect(separator, header.cells, lines_above, sample, gap)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -143,4 +179,4 @@ def _first_lines(content: bytes) -> list[str]:
 
 def _not_text() -> Problem:
     detail = "The file is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark."
-    return Problem("unreadable_file", f"{detail} Save it as CSV UTF-8.", 400)
+    return Problem("unreadable_file", f"{detail} Set `encoding`, or save it as CSV UTF-8.", 400)

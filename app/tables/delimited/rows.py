@@ -9,8 +9,7 @@ import numpy as np
 from ...arrays import Integers, count_byte
 from ...errors import Notice
 from ..conventions import starts_as_number
-from ..footer import count_notes
-from ..header import SAMPLE_ROWS, Row
+from ..header import SAMPLE_ROWS, Row, count_notes
 from . import quoting
 from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
 
@@ -35,6 +34,16 @@ class RowText:
     def holds(self, text: bytes) -> bool:
         return self.content.find(text, self._start) >= 0
 
+    def may_have_leading_zeros(self) -> bool:
+        """Whether any cell starts with a zero and another digit."""
+        view, separator = np.frombuffer(self.content, np.uint8), ord(self.dialect.separator)
+        for at in range(max(self._start, 1), len(view), _STRIDE):
+            run = view[at - 1 : at + _STRIDE + 1]
+            is_first = (run[:-2] <= ord('"')) | (run[:-2] == separator)
+            if (is_first & (run[1:-1] == ord("0")) & (run[2:] - ord("0") < 10)).any():
+                return True
+        return self._start == 0 and self.content[:1] == b"0" and self.content[1:2].isdigit()
+
     def is_regular(self, row_count: int) -> bool:
         """Whether a reading that found so many rows cannot have been misled by a quote."""
         if not self.holds(b'"'):
@@ -52,8 +61,8 @@ class RowText:
             return self
         return RowText(regular, self.dialect._replace(lines_above=0), self._first_line)
 
-    def without_notes(self) -> tuple["RowText", Row]:
-        """The text without what stands below the table, and the table's last row."""
+    def without_notes(self) -> tuple["RowText", list[Row]]:
+        """The text without what stands below the table, and the table's last rows."""
         tail = max(self._start, len(self.content) - SAMPLE_BYTES)
         lines = self.content[tail:].splitlines(keepends=True)[tail > self._start :]
         notes = 0
@@ -61,11 +70,11 @@ class RowText:
             # A line with an odd number of quotes ends a cell that starts further up.
             whole = takewhile(lambda line: line.count(b'"') % 2 == 0, reversed(lines))
             notes = count_notes(map(self._cells, whole), width)
-        last_row = self._cells(lines[-notes - 1]) if len(lines) > notes else ()
+        last_rows = [self._cells(line) for line in lines[: len(lines) - notes][-3:]]
         if not notes:
-            return self, last_row
+            return self, last_rows
         table = self.content[: -sum(map(len, lines[-notes:]))]
-        return RowText(table, self.dialect, self._first_line), last_row
+        return RowText(table, self.dialect, self._first_line), last_rows
 
     def locate(self, row: int) -> str:
         return f"line {self._first_line + self._row_lines[row]}"

@@ -1,7 +1,11 @@
 """Reads the wanted-for columns of a delimited file: as numbers where it can, or else as text."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import filterfalse, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -10,23 +14,35 @@ import polars as pl
 from ...arrays import Integers
 from ...errors import Problem
 from .. import numerals
-from ..conventions import MISSING_MARKS, Conventions
-from ..frames import blank_rows, to_table_without_totals
-from ..guards import READ_ERRORS, check_cells, unreadable_as
-from ..labels import is_plain_number
-from ..names import Names
-from ..table import ColumnSpec, Table
-from .dialect import Dialect, as_utf8, find_dialect
+from ..conventions import MISSING_MARKS, Conventions, starts_as_number
+from ..frames import LABEL_COLUMNS, READ_ERRORS, FileSheet, check_cells, to_cells, unreadable_as
+from ..header import Names, Row
+from ..kinds import FIRST_ROWS
+from ..labels import PLAIN_NUMBER
+from ..reading import Cells
+from ..table import ColumnSpec
+from ..totals import total_labels
+from .dialect import Dialect, as_utf8, find_dialect, with_tabs
 from .rows import RowText
 
-_TRIED_CELLS = 200
 _SPARE_FIELDS = ("spare 1", "spare 2")
 _OVERFULL = pl.coalesce(_SPARE_FIELDS).alias("overfull")
 # Polars would take text that starts so, as a column named x^2 does, for a zlib stream.
 _ZLIB_STARTS = (b"x\x01", b"x^", b"x\xda")
+_ENCODING_ADVICE = "If its letters look wrong, set `encoding`."
+
+_are_plain = re.compile(rf"(?:\n(?!0[0-9]){PLAIN_NUMBER})*+\n?").fullmatch
 
 
-class DelimitedSheet(NamedTuple):
+class _Plain(NamedTuple):
+    """A column to try as numbers, and its mark for a missing value."""
+
+    kind: type[pl.DataType]
+    missing: str
+
+
+@dataclass
+class DelimitedSheet(FileSheet):
     content: bytes
     dialect: Dialect
     columns: Names
@@ -35,94 +51,138 @@ class DelimitedSheet(NamedTuple):
     """Lines of the file that precede `content`, when it is one part of a large file."""
     ends_file: bool = True
 
-    @property
-    def names(self) -> list[str]:
-        return self.columns.names
-
-    def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        places = self.columns.places(specs)
-        text = RowText(self.content, self.dialect, self.lines_before + self.dialect.lines_above + 1)
-        text, last_row = text.without_notes() if self.ends_file else (text, ())
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        dialect, places = self.dialect, self.columns.places(specs)
+        content = with_tabs(self.content, dialect.gap) if dialect.gap else self.content
+        text = RowText(content, dialect, self.lines_before + dialect.lines_above + 1)
+        text, last_rows = text.without_notes() if self.ends_file else (text, [])
         check_cells(text.line_count, len(places))
-        numeric = self._plain_places(text, dict(zip(places, specs.values(), strict=True)))
-        frame, text = _parse(text, places or [0], numeric, self.conventions.has_decimal_commas)
-        conventions = numerals.with_marks_shown(self.conventions, frame)
-        if numeric and conventions.has_decimal_commas != self.conventions.has_decimal_commas:
-            return self._replace(conventions=conventions).read(specs)  # its dots may be thousands
+        labels = self._label_places(last_rows)
+        plain = self._plain_places(text, dict(zip(places, specs.values(), strict=True)), last_rows)
+        # An empty cell leaves no trace between aligned columns, but its row then ends early.
+        last = [len(dialect.header) - 1] * bool(dialect.gap)
+        read = list(dict.fromkeys(places + labels + last))
+        frame, text = _parse(text, read, plain, self.conventions.mark == ",")
         notices = text.swallowed_rows() if frame.height < text.line_count else ()
         kept = _filled_rows(frame, text)
-        table = to_table_without_totals(
-            frame if kept is None else frame[kept],
-            specs,
-            text.locate if kept is None else lambda row: text.locate(kept[row]),
-            conventions,
-            last_row,
-            is_whole=not self.lines_before,
-        )
-        return table._replace(notices=table.notices + notices)
+        # Joining the chunks of all columns at once uses every core.
+        columns = dict(zip(read, (frame if kept is None else frame[kept]).rechunk(), strict=True))
 
-    def _plain_places(self, text: RowText, specs: Mapping[int, ColumnSpec]) -> dict[int, str]:
-        """The columns to try as numbers, each with its mark for a missing value.
+        def locate(row: int) -> str:
+            return text.locate(row if kept is None else kept[row])
+
+        if last and len(short := columns[last[0]].is_null().arg_true()):
+            detail = f"The columns are aligned with spaces, but {locate(short[0])} has too few."
+            raise Problem("ragged_row", f"{detail} Write NA for a missing value.")
+        cells = to_cells(
+            [columns[place] for place in places],
+            [columns[k] for k in labels if k not in places or columns[k].dtype == pl.String],
+            frame.height if kept is None else len(kept),
+            specs,
+            locate,
+            self.conventions,
+            follows_header=not self.lines_before,
+        )
+        yield cells._replace(notices=cells.notices + notices)
+
+    def _label_places(self, last_rows: Sequence[Row]) -> list[int]:
+        """The first column, those of words, and any that says total at the foot of the table."""
+        places, width = [0], len(self.dialect.header)
+        sample = self.dialect.sample[:20]
+        for place, cells in enumerate(zip_longest(*sample, fillvalue="")):
+            if len(places) == LABEL_COLUMNS or place == width:
+                break
+            words = filterfalse(starts_as_number, set(cells) - MISSING_MARKS)
+            places += [place] * (place > 0 and any(words))
+        for row in last_rows:
+            words = filterfalse(starts_as_number, row[:width])
+            places += map(row.index, total_labels(list(words)))
+        return list(dict.fromkeys(places))
+
+    def _plain_places(
+        self, text: RowText, specs: Mapping[int, ColumnSpec], last_rows: Sequence[Row]
+    ) -> dict[int, _Plain]:
+        """The columns to try as numbers, because nothing would be learned from their text.
 
         This is only a guess at the quickest way. One cell that does not fit means reading text.
         """
-        has_commas = self.conventions.has_decimal_commas
-        if has_commas and text.holds(b"."):
-            return {}  # polars would take 1.234 for a fraction
+        mark, found = self.conventions.mark, {}
+        takes_fractions = mark == "." or not text.holds(b".")  # elsewhere a dot may group thousands
         # Looking for a mark slows the parse by more than this search does.
-        found, usual_mark = {}, "NA" if text.holds(b"N") else ""
+        usual_mark = "NA" if text.holds(b"N") else ""
+        has_zeros = cache(text.may_have_leading_zeros)
+        rows = [*self.dialect.sample[3 * bool(self.lines_before) : FIRST_ROWS], *last_rows]
         for place, spec in specs.items():
-            cells = set(self.dialect.sampled(place)[:_TRIED_CELLS]) - {""}
+            cells = {row[place] for row in rows if place < len(row)} - {""}
             marks = cells & MISSING_MARKS
-            figures = (cell.replace(",", ".") if has_commas else cell for cell in cells - marks)
-            if spec.kind in (None, "numeric") and all(map(is_plain_number, figures)):
-                found[place] = min(marks, default=usual_mark)
+            joined = "\n" + "\n".join(cells - marks)
+            joined = joined.replace(",", ".") if mark == "," else joined
+            if spec.kind == "date" or not _are_plain(joined):
+                continue
+            is_whole = "." not in joined and "e" not in joined.lower()
+            as_labels, missing = spec.kind == "category", min(marks, default=usual_mark)
+            if as_labels and (spec.levels or not is_whole):
+                continue
+            if is_whole and (as_labels or spec.use == "bare") and has_zeros():
+                continue
+            if takes_fractions and not as_labels:
+                found[place] = _Plain(pl.Float64, missing)
+            elif is_whole:
+                found[place] = _Plain(pl.Int64, missing)
         return found
 
 
 def open_delimited(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> DelimitedSheet:
-    content = as_utf8(content)
+    content = as_utf8(content, conventions.encoding)
     dialect = find_dialect(content, needed)
-    columns = Names(dialect.header, needed, optional)
-    if any("," in "".join(row) for row in dialect.sample):
-        sample = [dialect.sampled(place) for place in range(len(dialect.header))]
-        conventions = conventions._replace(marks_shown=numerals.marks_shown(sample))
+    try:
+        columns = Names(dialect.header, needed, optional)
+    except Problem as problem:
+        if problem.code != "unknown_column":
+            raise
+        raise Problem(problem.code, f"{problem.detail} {_ENCODING_ADVICE}") from None
+    conventions = conventions._replace(
+        origin="text",
+        marks_shown=numerals.marks_shown(dialect.sample),
+        has_semicolons=dialect.separator == ";",
+    )
     return DelimitedSheet(content, dialect, columns, conventions)
 
 
 def _parse(
-    text: RowText, places: Sequence[int], numeric: Mapping[int, str], decimal_comma: bool
+    text: RowText, places: Sequence[int], plain: Mapping[int, _Plain], decimal_comma: bool
 ) -> tuple[pl.DataFrame, RowText]:
     """The columns, and the text that they came from, which is mended if it had to be."""
     frame = None
     with suppress(*READ_ERRORS):
-        frame = _columns(text, places, numeric, decimal_comma)
+        frame = _columns(text, places, plain, decimal_comma)
     if frame is None or len(_overfull(frame)) or not text.is_regular(frame.height):
         text, original = text.mended(), text
         if text is not original:
             frame = None
             with suppress(*READ_ERRORS):
-                frame = _columns(text, places, numeric, decimal_comma)
+                frame = _columns(text, places, plain, decimal_comma)
     if frame is None:
-        with unreadable_as("delimited text"):
+        with unreadable_as("delimited text", advice=_ENCODING_ADVICE):
             frame = _columns(text, places, {}, False)
     if len(overfull := _overfull(frame)):
         separator, header, *_ = text.dialect
         detail = f"There are more than the header's {len(header)} fields on"
-        advice = f"Quote any cell that holds {separator!r}."
+        advice = f"Quote any cell that holds {' ' if text.dialect.gap else separator!r}."
         raise Problem("ragged_row", f"{detail} {text.locate(overfull[0])}. {advice}")
     frame.drop_in_place("overfull")
     return frame, text
 
 
 def _columns(
-    text: RowText, places: Collection[int], numeric: Mapping[int, str], decimal_comma: bool
+    text: RowText, places: Collection[int], plain: Mapping[int, _Plain], decimal_comma: bool
 ) -> pl.DataFrame:
-    separator, header, lines_above, _ = text.dialect
+    separator, header, lines_above, *_ = text.dialect
     schema = {
-        str(place): pl.Float64 if place in numeric else pl.String for place in range(len(header))
+        str(place): plain[place].kind if place in plain else pl.String
+        for place in range(len(header))
     }
     guard = b"\n" * text.content.startswith(_ZLIB_STARTS)
     scan = pl.scan_csv(
@@ -131,7 +191,7 @@ def _columns(
         separator=separator,
         skip_lines=lines_above + len(guard),
         schema=schema | dict.fromkeys(_SPARE_FIELDS, pl.String),
-        null_values={str(place): mark for place, mark in numeric.items() if mark} or None,
+        null_values={str(place): mark for place, (_, mark) in plain.items() if mark} or None,
         decimal_comma=decimal_comma,
         truncate_ragged_lines=True,
         missing_columns="insert",
@@ -151,9 +211,17 @@ def _overfull(frame: pl.DataFrame) -> pl.Series:
 
 def _filled_rows(frame: pl.DataFrame, text: RowText) -> Integers | None:
     """The rows that are not empty in every column of the file. None if that is all of them."""
-    if any(series.dtype == pl.Float64 and not series.has_nulls() for series in frame):
+    if any(series.dtype != pl.String and not series.has_nulls() for series in frame):
         return None
-    suspects = np.flatnonzero(blank_rows(frame))
-    if not len(suspects) or not len(blank := text.blank_among(suspects)):
+    is_blank = np.ones(frame.height, bool)
+    for series in sorted(frame, key=lambda series: series.dtype == pl.String):
+        if series.dtype == pl.String:
+            is_blank &= series.str.strip_chars().eq("").fill_null(True).to_numpy()
+        else:
+            is_blank &= series.is_null().to_numpy()
+        if not is_blank.any():
+            return None
+    suspects = np.flatnonzero(is_blank)
+    if not len(blank := text.blank_among(suspects)):
         return None
     return np.delete(np.arange(frame.height), blank)

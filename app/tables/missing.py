@@ -1,0 +1,98 @@
+"""Cells that stand for a missing value: marks, `missing_values`, and codes such as -999."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import Notice, quoted
+from .conventions import MISSING_MARKS, Conventions, is_missing_mark, tidied
+from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell
+from .table import Categories, Column, ColumnSpec, Numbers, numbers
+
+_USUAL_CODES = (-99, -99.9, -99.99, 999, 9999, 99999, 999.9, 9999.9)
+_CODES = frozenset(
+    float(stored(signed))
+    for code in _USUAL_CODES
+    for signed in (code, -abs(code))
+    for stored in (np.float64, np.float32)
+)
+
+
+def without_marks(text: Categories, spec: ColumnSpec, conventions: Conventions) -> Categories:
+    """A file's text, tidied, with its marks missing unless they are listed as levels."""
+    labels = list(text.labels)
+    joined = "\n".join(labels)
+    is_tidy = joined.isascii() and list(map(str.strip, labels)) == labels and "\0" not in joined
+    if not (is_tidy and MISSING_MARKS.isdisjoint(labels) and "*" not in joined):
+        listed, cells = set(spec.levels), labels if is_tidy else map(tidied, labels)
+        text = relabelled(
+            text, (None if is_missing_mark(cell) and cell not in listed else cell for cell in cells)
+        )
+    return without_labels(text, conventions.missing_values)
+
+
+def without_labels(column: Categories, declared: Sequence[str]) -> Categories:
+    if not declared:
+        return column
+    marks = set(map(by_value, declared))
+    labels = (None if by_value(label) in marks else label for label in column.labels)
+    is_stored_order = column.ordered and not isinstance(column.labels, NumberLabels)
+    return relabelled(column, labels)._replace(ordered=is_stored_order)
+
+
+def without(column: Numbers, declared: Sequence[str]) -> Numbers:
+    codes = [float(text) for text in declared if is_plain_number(text)]
+    if not codes or column.kind != "numeric":
+        return column
+    with np.errstate(over="ignore"):
+        is_code = np.isin(column.values, np.array(codes, "f4" if column.is_single else "f8"))
+    return numbers(np.where(is_code, np.nan, column.values))._replace(is_single=column.is_single)
+
+
+class Extremes(NamedTuple):
+    """The usual codes that a column holds, and the range of its other values."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    codes: frozenset[float] = frozenset()
+
+    def joined(self, other: "Extremes") -> "Extremes":
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return Extremes(low, high, self.codes | other.codes)
+
+
+def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
+    found = {}
+    for name, column in columns.items():
+        if isinstance(column, Numbers) and column.kind == "numeric":
+            values, codes = column.values, frozenset[float]()
+            least, most = (np.minimum, np.maximum) if column.complete else (np.fmin, np.fmax)
+            while len(values):
+                ends = float(least.reduce(values)), float(most.reduce(values))
+                if _CODES.isdisjoint(ends):
+                    found[name] = Extremes(*ends, codes) if ends[0] <= ends[1] else Extremes()
+                    break
+                codes |= _CODES.intersection(ends)
+                values = values[~np.isin(values, list(codes))]
+                found[name] = Extremes(codes=codes)
+    return found
+
+
+def notices(columns: Mapping[str, Extremes]) -> tuple[Notice, ...]:
+    """A code is far if it lies more than their range from the others, or alone is negative."""
+    suspects = [
+        (name, code)
+        for name, (low, high, codes) in columns.items()
+        for code in sorted(codes)
+        if low <= high and (max(low - code, code - high) > high - low or code < 0 <= low)
+    ]
+    return tuple(
+        Notice(
+            "possible_missing_code",
+            f"Column {quoted(name)} holds {spell(round(code, 2))}, far from its other values. It "
+            "is used as a number. If it stands for a missing value, list it in `missing_values`.",
+        )
+        for name, code in suspects[:10]
+    )

@@ -1,0 +1,252 @@
+"""From the columns as a source stores them to a typed table."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Integers, Mask
+from ..errors import Notice, Problem, quoted
+from . import kinds, missing, totals
+from .conventions import Conventions
+from .kinds import Doubt, Evidence, Rule, Seen
+from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
+from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
+
+if TYPE_CHECKING:
+    from .values import Values
+
+# Every number and date has a digit that does not follow a plain letter, unlike "b2".
+_may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]|^[.:#…]|^Err:", re.MULTILINE).search
+_NOUNS = {"numeric": "number", "date": "date"}
+_NO_ROWS = np.zeros(0, np.intp)
+
+
+class Text:
+    """A column of text, whose kind is yet to be judged. Its labels may repeat."""
+
+    def __init__(
+        self, cells: Categories, spec: ColumnSpec, conventions: Conventions, is_mixed: bool = False
+    ) -> None:
+        self.cells, self._spec, self._conventions = cells, spec, conventions
+        self._is_mixed = is_mixed  # some of its cells came typed as numbers
+
+    @cached_property
+    def values(self) -> "Values":
+        from .values import Values  # it loads polars, which plain JSON never needs
+
+        takes_months = self._spec.use == "value" or self._spec.kind == "date"
+        return Values(self.cells.labels, self._conventions, takes_months)
+
+    def evidence(self) -> Evidence:
+        codes, labels = self.cells[:2]
+        if not len(labels):
+            return Evidence({}, {})
+        if isinstance(labels, list) and self._is_words(labels):
+            words = Seen(int((codes >= 0).sum()), 0, labels[0])
+            return Evidence({"word": words}, dict.fromkeys(labels))
+        counts, signs = np.bincount(codes + 1, minlength=len(labels) + 1)[1:], {}
+        for sign, shown in self.values.signs():
+            if shown.any() and not (self._is_mixed and sign == "typed digits"):
+                # Labels stand in the order in which they were met.
+                first = int(shown.argmax())
+                signs[sign] = Seen(
+                    int(counts @ shown), int((codes == first).argmax()), labels[first]
+                )
+        is_labelled = kinds.kind_of(self._spec, signs) == "category"
+        return Evidence(signs, dict.fromkeys(labels) if is_labelled else {})
+
+    def _is_words(self, labels: list[str]) -> bool:
+        """Whether it is plain that the labels are not numbers, as far as that matters."""
+        if self._spec.kind != "category":
+            return not _may_be_value("\n".join(labels))
+        is_word = not (_may_be_value(labels[0]) or totals.total_labels(labels[:1]))
+        return is_word or self._conventions.origin == "json"
+
+    def spread(self, values: Floats) -> Floats:
+        """A value for each row, from one for each label."""
+        return np.append(values, np.nan)[self.cells.codes]
+
+
+Stored = Numbers | Categories | Text | Problem
+"""A column of a type that no model can use is stored as its refusal."""
+
+
+class Cells(NamedTuple):
+    """The used columns of a run of rows, and the rows that are labelled like totals."""
+
+    columns: dict[str, Stored]
+    n: int
+    locate: Locator
+    conventions: Conventions
+    labelled: totals.Labelled | None = None
+    notices: tuple[Notice, ...] = ()
+
+    def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
+        """`option` is the one that would settle the matter."""
+        detail = f"Column {quoted(name)}, {self.locate(row)}: {reason}"
+        return Problem("bad_cell", detail, fields=[(f"/{option}", detail)] if option else ())
+
+
+def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
+    """For cells that are all the rows there are."""
+    evidence = {
+        name: evidence_of(stored)
+        for name, stored in cells.columns.items()
+        if isinstance(stored, Text)
+        or (isinstance(stored, Categories) and not isinstance(stored.labels, NumberLabels))
+    }
+    shown = kinds.marks_shown(cells.conventions, [own.signs for own in evidence.values()])
+    draft = Draft(cells, specs)
+    for name, spec in specs.items():
+        stored = cells.columns[name]
+        is_ready = isinstance(stored, Numbers) and spec.kind in (None, stored.kind)
+        if is_ready and not cells.conventions.missing_values:
+            draft.columns[name] = stored  # type: ignore[assignment]
+            continue
+        with draft.refusing(name):
+            rule = None
+            if name in evidence:
+                file = kinds.FileEvidence(evidence[name], cells.conventions, shown)
+                (rule,) = kinds.settle(name, spec, [file])
+            draft.add(name, rule)
+    rows = _NO_ROWS
+    if cells.labelled:
+        ledger = totals.Ledger()
+        ledger.add(draft.candidates())
+        ledger.end_file()
+        rows = ledger.totals()
+    table = draft.table(rows, len(rows))
+    codes = missing.notices(missing.extremes(table.columns))
+    return table._replace(notices=table.notices + codes) if codes else table
+
+
+def evidence_of(stored: Stored) -> Evidence:
+    if isinstance(stored, Text):
+        return stored.evidence()
+    if isinstance(stored, Problem):
+        raise stored
+    if not len(filled := np.flatnonzero(~stored.missing())):
+        return Evidence({}, {})
+    seen = Seen(len(filled), int(filled[0]), "")
+    if isinstance(stored, Numbers):
+        signs = {_NOUNS[stored.kind]: seen}
+        has_fractions = (stored.values[filled[: kinds.FIRST_ROWS]] % 1).any()
+        return Evidence(signs | {"fraction": seen} if has_fractions else signs, {})
+    if isinstance(stored.labels, NumberLabels):
+        return Evidence({"number": seen}, dict.fromkeys(stored.labels))
+    signs = {"label": seen, "ordered": seen} if stored.ordered else {"label": seen}
+    return Evidence(signs, dict.fromkeys(stored.labels))
+
+
+class Draft:
+    """A table that still has its rows of totals.
+
+    A cell that is not of its column's kind is refused only once those rows are known, since it
+    may be the label of one.
+    """
+
+    def __init__(self, cells: Cells, specs: Mapping[str, ColumnSpec]) -> None:
+        self.columns: dict[str, Column] = {}
+        self._cells, self._specs = cells, specs
+        self._strays: dict[str, tuple[Mask, Callable[[int], str]]] = {}
+        self._refusals: dict[str, Notice] = {}
+
+    def add(self, name: str, rule: Rule | None) -> None:
+        stored, conventions = self._cells.columns[name], self._cells.conventions
+        if isinstance(stored, Problem):
+            raise stored
+        rule = rule or Rule(self._specs[name].kind or stored.kind)  # type: ignore[union-attr]
+        if isinstance(stored, Numbers):
+            column = self._as_kind(name, missing.without(stored, conventions.missing_values), rule)
+        elif isinstance(stored, Text) and rule.kind != "category":
+            column = missing.without(self._values(name, stored, rule), conventions.missing_values)
+        else:
+            column = _renamed(stored.cells if isinstance(stored, Text) else stored, rule)
+        self.columns[name] = column
+
+    def candidates(self) -> totals.Candidates:
+        used = [
+            column.values
+            for column in self.columns.values()
+            if isinstance(column, Numbers) and column.kind == "numeric"
+        ]
+        return totals.candidates(self._cells.labelled, used, self._cells.n)
+
+    def table(self, total_rows: Integers, n_totals: int) -> Table:
+        """`n_totals` also counts the rows of totals in the other parts."""
+        _, n, locate, conventions, _, notices = self._cells
+        for name, (is_stray, reason) in self._strays.items():
+            is_stray[total_rows] = False
+            if is_stray.any():
+                with self.refusing(name):
+                    raise self._cells.refusal(name, row := int(is_stray.argmax()), reason(row))
+        notices += tuple(self._refusals.values())
+        is_file = conventions.origin != "json"
+        table = Table(self.columns, n, locate, is_file, notices, frozenset(self._refusals))
+        return totals.left_out(table, total_rows, n_totals) if len(total_rows) else table
+
+    @contextmanager
+    def refusing(self, name: str) -> Iterator[None]:
+        """Places a doubt. A tolerant column comes as its text instead, with a notice."""
+        try:
+            try:
+                yield
+            except Doubt as doubt:
+                raise self._cells.refusal(name, doubt.row, doubt.reason, doubt.option) from None
+        except Problem as problem:
+            if not self._specs[name].tolerant:
+                raise
+            self._refusals[name] = Notice("unreadable_column", problem.detail)
+            stored = self._cells.columns[name]
+            is_text = isinstance(stored, Text)
+            self.columns[name] = stored.cells if is_text else encoded([None] * self._cells.n)  # type: ignore[union-attr]
+
+    def _as_kind(self, name: str, column: Numbers, rule: Rule) -> Column:
+        if rule.kind == "category":
+            return as_categories(column)
+        # JSON may give a date as days. In a file, they are as likely a spreadsheet's since 1900.
+        is_days = rule.kind == "date" and self._cells.conventions.origin == "json"
+        if rule.kind != column.kind and not is_days and not column.missing().all():
+            reason = f"found a {_NOUNS[column.kind]}, but need a {_NOUNS[rule.kind]}."
+            raise self._cells.refusal(name, int(column.missing().argmin()), reason)
+        return column._replace(kind=rule.kind)
+
+    def _values(self, name: str, text: Text, rule: Rule) -> Numbers:
+        codes, labels = text.cells[:2]
+        if rule.kind == "numeric" and all(label.lower() in BOOLEANS for label in labels):
+            return numbers(text.spread(np.array([label.lower() == "true" for label in labels])))
+        values = text.values
+        found = (
+            values.days(rule.date_order) if rule.kind == "date" else values.numbers(rule.decimal)
+        )
+        is_read = np.isfinite(found)
+        if rule.kind == "date" and not is_read.any() and not np.isnan(values.numbers(".")).any():
+            column = self._as_kind(name, numbers(text.spread(values.numbers("."))), rule)
+            assert isinstance(column, Numbers)
+            return column
+
+        def reason(row: int) -> str:
+            if np.isinf(found[code := int(codes[row])]):
+                return "the number is infinite. Correct or empty it."
+            start = f"{quoted(labels[code])} is not a {_NOUNS[rule.kind]}"
+            other = values.numbers("," if rule.decimal == "." else ".")[code]
+            if rule.kind == "numeric" and not np.isnan(other):
+                cause = "`decimal` says" if self._cells.conventions.decimal else "other cells show"
+                return f"{start} if the decimal mark is '{rule.decimal}', as {cause}."
+            advice = "" if self._specs[name].kind else ", or write factor() around the column"
+            return f"{start}. Correct it, or list it in `missing_values`{advice}."
+
+        if not is_read.all() and (is_stray := ~(is_read | values.gaps)).any():
+            self._strays[name] = np.append(is_stray, False)[codes], reason
+        return numbers(text.spread(np.where(is_read, found, np.nan)), rule.kind)
+
+
+def _renamed(column: Categories, rule: Rule) -> Categories:
+    if rule.renamed or rule.order or not isinstance(column.labels, list | NumberLabels):
+        labels = (rule.renamed.get(label, label) for label in column.labels)
+        return relabelled(column, labels, rule.order)
+    return column

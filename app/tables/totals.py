@@ -1,0 +1,249 @@
+"""Rows of totals and means, which are left out on two signs: their label, and their numbers.
+
+Each part of a file gives its labelled rows, with the sums of the rows before each. So the sum of
+the rows between any two is a difference, and no row is read again.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Integers, Mask
+from ..errors import Notice
+from .table import Table
+
+# The words of spreadsheets and statistical offices. Those of the first kind may end a longer
+# word, as in Subtotal and Zwischensumme.
+_SUM_ENDINGS = "total totals totale totales totaux totali totaal totalt summe summa ergebnis gesamt"
+_SUMS = (
+    "sum sums suma soma somme somma som totais overall result razem ogółem celkem celkový součet "
+    "spolu összesen yhteensä toplam ukupno skupaj kokku jumlah ialt ensemble gesamtwert "
+    "итого итог всего сумма усього разом общо σύνολο \u03c3 ∑"
+)
+_ALL = "all alle alla tous toutes todos todas tutti"
+_MEANS = (
+    "average averages avg mean means mittelwert mittel durchschnitt moyenne media média promedio "
+    "gemiddelde gemiddeld medel medelvärde gjennomsnitt gennemsnit średnia průměr átlag keskiarvo "
+    "ortalama среднее"
+)
+_UNSPACED = "合计 总计 小计 汇总 合計 総計 小計 集計 總計 합계 총계 소계 平均 평균 المجموع"
+_STEMS = [*f"{_SUM_ENDINGS} {_SUMS} {_ALL} {_MEANS} {_UNSPACED}".split(), "i alt"]
+_SPELLINGS = [
+    *_STEMS,
+    *(case(stem) for stem in _STEMS if not stem.isascii() for case in (str.title, str.upper)),
+]
+
+
+def _any_of(words: str) -> str:
+    return f"(?:{words.replace(' ', '|')})"
+
+
+_says_mean = re.compile(f"{_any_of(_MEANS)}|平均|평균").search
+_says_total = re.compile(
+    rf"(?:{_any_of(_SUM_ENDINGS)}|(?<![^\W_])(?:{_any_of(f'{_SUMS} {_MEANS}')}|i alt))(?![^\W\d_])"
+    rf"|{_any_of(_UNSPACED)}|^\W*{_any_of(_ALL)}(?:[ _]\w+){{0,2}}\W*$"
+).search
+
+_LONGEST_LABEL = 80
+_MOST_ALIKE = 10_000
+"""A label that more rows bear is a category."""
+_MOST_PAIRS = 50_000
+_DEEPEST_NESTING = 8
+
+
+_Entry = tuple[int, str | int | None, Floats, Floats]
+"""A candidate's row, label, values and the sums before it. No label marks the end of a file."""
+
+
+class Labelled(NamedTuple):
+    """The rows that have the first sign. A blank label is the number of its blank columns' set."""
+
+    rows: Integers
+    labels: list[str | int]
+
+
+class Candidates(NamedTuple):
+    rows: Integers
+    labels: list[str | int]
+    values: Floats
+    before: Floats
+    """By row, the sum and the count of each column in all the rows before. Then, in all rows."""
+    n: int
+    common: frozenset[str | int]
+
+
+def total_labels(labels: Iterable[str]) -> list[str]:
+    """Those that call their row a total or a mean."""
+    if not isinstance(labels, list):
+        series: Any = labels  # of polars, which picks out the few that may
+        if len(series) > 1_000:
+            series = series.filter(series.str.contains_any(_SPELLINGS, ascii_case_insensitive=True))
+        labels = series.drop_nulls().unique().to_list()
+    joined = "\n".join(labels).lower()
+    if not (stems := [stem for stem in _STEMS if stem in joined]):
+        return []
+    has_stem = re.compile("|".join(stems)).search
+    return [
+        label
+        for label in labels
+        if len(label) <= _LONGEST_LABEL and has_stem(text := label.lower()) and _says_total(text)
+    ]
+
+
+def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> Candidates:
+    rows, labels = labelled or (np.zeros(0, np.intp), [])
+    common = frozenset(label for label, count in Counter(labels).items() if count > _MOST_ALIKE)
+    rare = np.array([label not in common for label in labels], bool)
+    values = (
+        np.array([column[rows[rare]] for column in columns]).reshape(len(columns), rare.sum()).T
+    )
+    has_numbers = ~np.isnan(values).all(axis=1)
+    kept = np.flatnonzero(rare)[has_numbers]
+    before = np.zeros((len(kept) + 1, 2, len(columns)))
+    for place, column in enumerate(columns):
+        is_filled = ~np.isnan(column)
+        for side, terms in enumerate((np.where(is_filled, column, 0), is_filled)):
+            if len(kept):
+                before[:-1, side, place] = (terms.cumsum() - terms)[rows[kept]]
+            before[-1, side, place] = terms.sum()
+    return Candidates(rows[kept], [labels[k] for k in kept], values[has_numbers], before, n, common)
+
+
+def left_out(table: Table, rows: Integers, count: int) -> Table:
+    kept, place = np.delete(np.arange(table.n), rows), table.locate(int(rows[0]))
+    what = (
+        f"{place}, a row of totals" if count == 1 else f"{count:,} rows of totals, from {place} on"
+    )
+    return table._replace(
+        columns={name: column.take(kept) for name, column in table.columns.items()},
+        n=len(kept),
+        locate=lambda row: table.locate(int(kept[row])),
+        notices=(*table.notices, Notice("totals_row", f"Left out {what}.")),
+    )
+
+
+class Ledger:
+    """Gathers the candidates of each part of each file, in order."""
+
+    def __init__(self) -> None:
+        self._entries: list[_Entry] = []
+        self._n, self._sums = 0, np.zeros((2, 1))
+        self._counts, self._common = Counter[str | int](), set[str | int]()
+
+    def add(self, part: Candidates) -> None:
+        self._counts.update(part.labels)
+        self._common |= part.common | {k for k in part.labels if self._counts[k] > _MOST_ALIKE}
+        entries = zip(
+            self._n + part.rows, part.labels, part.values, self._sums + part.before, strict=False
+        )
+        self._entries += (entry for entry in entries if entry[1] not in self._common)
+        self._n, self._sums = self._n + part.n, self._sums + part.before[-1]
+
+    def end_file(self) -> None:
+        self._entries.append((self._n, None, np.full(self._sums.shape[1], np.nan), self._sums))
+
+    def totals(self) -> Integers:
+        """The rows of totals, counted through all the files."""
+        entries = [entry for entry in self._entries if entry[1] not in self._common]
+        families: dict[str | int, list[int]] = {}
+        for place, (_, label, _, _) in enumerate(entries, 1):
+            if label is not None:
+                families.setdefault(label if isinstance(label, int) else "named", []).append(place)
+        if not families:
+            return np.zeros(0, np.intp)
+        sums = _Sums([(0, None, entries[-1][2], 0 * self._sums), *entries])
+        # Twice, since a named total may cover blank ones, and the other way round.
+        for family in [*families.values()] * min(len(families), 2):
+            if len(places := np.array(family)[~sums.is_total[family]]):
+                sums.is_total[_believed(sums, places)] = True
+        return sums.rows[sums.is_total]
+
+
+class _Sums:
+    def __init__(self, entries: Sequence[_Entry]) -> None:
+        rows, self.labels, values, before = zip(*entries, strict=True)
+        self.rows, self.values, self._before = np.array(rows), np.array(values), np.array(before)
+        self.is_total = np.zeros(len(rows), bool)
+        self._is_file_end = np.array([label is None for label in self.labels])
+        self._own = np.stack([np.nan_to_num(self.values), ~np.isnan(self.values)], axis=1)
+
+    def between(self, first: Integers, second: Integers, is_total: Mask) -> tuple[Floats, Floats]:
+        """The sums and counts of the rows between two entries, without the totals among them."""
+        totals = self._own * is_total[:, None, None]
+        before = self._before - (totals.cumsum(axis=0) - totals)
+        upper, lower = np.minimum(first, second), np.maximum(first, second)
+        window = before[lower] - (before + self._own - totals)[upper]
+        return window[:, 0], window[:, 1].clip(0)
+
+    def is_at_an_end(self, places: Integers, is_total: Mask) -> bool:
+        """Whether only totals stand between one of these and the start or end of its file."""
+        ends = np.flatnonzero(self._is_file_end)
+        after = ends.searchsorted(places)
+        _, counts = self.between(np.tile(places, 2), ends[np.append(after - 1, after)], is_total)
+        return bool((counts == 0).all(axis=1).any())
+
+
+def _believed(ledger: _Sums, places: Integers) -> Integers:
+    """Of rows that add up, those for which that is unlikely to be chance."""
+    is_total, is_sum, has_several = _adding_up(ledger, places)
+    found = places[is_total[places]]
+    if not has_several:
+        return found[:0]
+    labels = [ledger.labels[place] for place in found]
+    borne, added = Counter(ledger.labels[place] for place in places), Counter(labels)
+    # Many an ordinary row is near a mean, so means count only as the layout of the whole table.
+    is_layout = 2 * len(found) > len(places) and ledger.is_at_an_end(found, is_total)
+    # A blank says less than a word, and one small number is often the sum of those before it.
+    are_sums = bool(
+        is_sum[found].all() and (np.isfinite(ledger.values[found]).sum(axis=1) > 1).all()
+    )
+
+    def is_believed(place: int, label: str | int | None) -> bool:
+        is_always = added[label] == borne[label]
+        if not isinstance(label, str):
+            return is_always and (is_layout or are_sums)
+        if is_sum[place]:
+            return 2 * added[label] > borne[label]
+        return is_always and (is_layout or (len(places) == 1 and bool(_says_mean(label))))
+
+    return found[[is_believed(*pair) for pair in zip(found, labels, strict=True)]]
+
+
+def _adding_up(ledger: _Sums, places: Integers) -> tuple[Mask, Mask, bool]:
+    """Finds the innermost totals first. Once they are left out, those around them add up."""
+    is_total, last = ledger.is_total.copy(), len(ledger.rows) - 1
+    is_sum, has_several = np.zeros_like(is_total), False
+    for _ in range(_DEEPEST_NESTING):
+        if len(places) * last <= _MOST_PAIRS:
+            bounds = np.tile(np.arange(last + 1)[:, None], len(places))
+        else:  # only the neighbours, and the ends
+            padded = np.concatenate([[0], places, [last]])
+            bounds = np.array([padded[:-2], padded[2:], 0 * places, 0 * places + last])
+        own = np.broadcast_to(places, bounds.shape).ravel()
+        sums, counts = ledger.between(own, bounds.ravel(), is_total)
+        values, slack = ledger.values[own], _half_unit(ledger.values[places])
+        slack = np.tile(slack, (len(bounds), 1)) + 1e-9 * abs(values)
+        # The rows may be rounded too, but that never explains much of a small total.
+        spread = np.minimum(slack * np.minimum(counts, 2 * np.sqrt(counts)), 0.02 * abs(values))
+        as_sum = abs(values - sums) <= slack + spread
+        as_mean = abs(values * counts - sums) <= slack * counts + spread
+        fits = (np.isnan(values) | as_sum | (as_mean & (counts > 0))).all(axis=1)
+        telling = (abs(values) > 0) & (counts > 0)
+        fits &= telling.any(axis=1)
+        is_sum[own[fits & (telling & as_sum & ~as_mean).any(axis=1)]] = True
+        has_several |= bool((counts[fits] > 1).any())
+        is_total[own[fits]] = True
+        if not (fits.any() and len(places := places[~is_total[places]])):
+            break
+    return is_total, is_sum, has_several
+
+
+def _half_unit(values: Floats) -> Floats:
+    """Half a unit in the last decimal place. A small whole number is taken nearly as it is."""
+    slack = np.zeros_like(values)
+    for decimals in range(9, 0, -1):
+        slack[np.isclose(values.round(decimals), values, 1e-12, 0)] = 0.5 * 10.0**-decimals
+    return np.where(values % 1 == 0, np.clip(abs(values) / 10, 0.05, 0.5), slack)
