@@ -10,14 +10,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..errors import Problem
 from ..settings import settings, variable
-from .exchange import check_body_size
+from .exchange import Envelope, check_body_size
 from .pool import SMALL_BYTES, Ticket, pool
 from .replies import problem_reply
+from .worker import Spool
 
 PROBLEM_CODE = "leastwise.problem"
 
 _BODY_ENDED = "leastwise.body_ended"
-_LEAST_PIECE_BYTES = 2**14  # a trickle is gathered, as each piece has its overhead
+_LEAST_PIECE_BYTES = 2**12  # a trickle is gathered, as each piece has its overhead
 _PAUSE_SECONDS = 0.01
 _DRAIN_SECONDS = 3
 
@@ -39,14 +40,38 @@ class StreamedRequest(Request):
         return body
 
 
-async def receive_body(request: Request, ticket: Ticket) -> None:
-    limits, scope, pending, next_check = settings(), request.scope, b"", 0
-    if _BODY_ENDED in scope:
+async def receive_body(request: Request, envelope: Envelope, ticket: Ticket) -> None:
+    if _BODY_ENDED in request.scope:
         ticket.body.write(await request.body())
-        check_body_size(ticket.body.size)
+        check_body_size(ticket.memory)
         return
-    check_body_size(ticket.stated_bytes)
+    check_body_size(stated := ticket.stated_bytes)
+    next_check, passing = 0, None
     while True:
+        ticket.body.write(await _next_piece(request, ticket))
+        if (size := ticket.memory) > stated:
+            check_body_size(size)
+        if _BODY_ENDED in request.scope:
+            break
+        if size >= next_check:
+            next_check = size + min(size, SMALL_BYTES)
+            pool.admit(ticket)
+            await _wait_for_room(ticket)
+            if SMALL_BYTES < size < stated and (worker := pool.lend_worker(ticket)):
+                if passing:
+                    await passing
+                part, ticket.body, ticket.worker_bytes = ticket.body, Spool(), size
+                sending = pool.threads.submit(worker.send_ahead, envelope, stated, part)
+                passing = asyncio.wrap_future(sending)
+    if passing:
+        await passing
+
+
+async def _next_piece(request: Request, ticket: Ticket) -> bytes:
+    piece, limits = b"", settings()
+    while len(piece) < _LEAST_PIECE_BYTES:
+        if time.monotonic() - ticket.since > limits.deadline_seconds:
+            raise _late(request, "deadline_seconds")
         try:
             async with asyncio.timeout(limits.stall_seconds):
                 message = await request.receive()
@@ -54,22 +79,11 @@ async def receive_body(request: Request, ticket: Ticket) -> None:
             raise _late(request, "stall_seconds") from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
-        pending += message.get("body", b"")
-        if is_last := not message.get("more_body"):
-            scope[_BODY_ENDED] = True
-        if is_last or len(pending) >= _LEAST_PIECE_BYTES:
-            ticket.body.write(pending)
-            pending = b""
-        if ticket.body.size > ticket.stated_bytes:
-            check_body_size(ticket.body.size)
-        if is_last:
-            return
-        if time.monotonic() - ticket.since > limits.deadline_seconds:
-            raise _late(request, "deadline_seconds")
-        if ticket.body.size >= next_check:
-            next_check = min(2 * ticket.body.size, ticket.body.size + SMALL_BYTES)
-            pool.admit(ticket)
-            await _wait_for_room(ticket)
+        piece += message.get("body", b"")
+        if not message.get("more_body"):
+            request.scope[_BODY_ENDED] = True
+            break
+    return piece
 
 
 async def _wait_for_room(ticket: Ticket) -> None:

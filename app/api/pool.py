@@ -7,6 +7,7 @@ and starts again when it can run alone. One worker is always left for brief requ
 import logging
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Condition, Event, Thread
@@ -56,6 +57,7 @@ class Ticket:
     must_run_alone: bool = False
     can_restart: bool = False
     worker: Worker | None = None
+    """It has one while it works, and may be lent one during its upload."""
     worker_bytes: int = 0
     refusal: Problem | None = None
 
@@ -69,7 +71,7 @@ class Ticket:
     def is_advancing(self) -> bool:
         """False for a slow sender, for whom nobody waits, and for a reader."""
         if self.stage == "upload":
-            return self.body.size > (time.monotonic() - self.since) * _PROMPT_BYTES_PER_SECOND
+            return self.memory > (time.monotonic() - self.since) * _PROMPT_BYTES_PER_SECOND
         return self.stage != "reply"
 
 
@@ -89,11 +91,14 @@ class Pool:
         self._changed = Condition()
         self._tickets: dict[Ticket, None] = {}  # in the order of their arrival
         self._working: list[Ticket] = []  # in the order in which they started
+        self._borrower: Ticket | None = None
         self._idle: list[Worker] = []
         self._starting: list[Worker] = []
         self._cores = usable_cores()
         self._used = 0
         self._next_start = 0.0
+        # A request has a thread while it waits for a worker, and while it works.
+        self.threads = ThreadPoolExecutor(settings().queue_length + 32, "request")
         self._in_use = Event()
         self._watcher: Thread | None = None
 
@@ -131,6 +136,9 @@ class Pool:
             with self._changed:
                 self._tickets.pop(ticket, None)
                 self.end(ticket, busy())
+                if ticket is self._borrower and ticket.worker:
+                    self._borrower = None
+                    self._idle.append(ticket.worker)  # dead, and soon cleared away
                 ticket.body = ticket.answer = Spool()  # a traceback may keep the ticket alive
 
     def end(self, ticket: Ticket, refusal: Problem) -> None:
@@ -144,21 +152,29 @@ class Pool:
     def may_receive(self, ticket: Ticket) -> bool:
         """Whether to read more of a body. What is left unread waits with its sender."""
         budget = settings().memory_budget_bytes
-        if (size := max(ticket.stated_bytes, ticket.body.size)) > _MOST_FOR_ONE * budget:
+        if (size := max(ticket.stated_bytes, ticket.memory)) > _MOST_FOR_ONE * budget:
             raise over_budget()
-        if ticket.body.size <= SMALL_BYTES:
+        if ticket.memory <= SMALL_BYTES:
             return self._used <= budget
         with self._changed:
             tickets = list(self._tickets)
         ahead = [
-            max(other.body.size, other.stated_bytes * (other.stage in ("upload", "paused")))
+            other.body.size if other.stage == "work" else max(other.memory, other.stated_bytes)
             for other in tickets[: tickets.index(ticket)]
             if other.memory > SMALL_BYTES and other.is_advancing()
         ]
         if ahead and sum(ahead) + size > _FOR_WAITING_BODIES * budget:
             return False
         others = sum(other.memory for other in tickets if other is not ticket)
-        return others < _SLIGHT * budget or others + ticket.body.size < _OPEN_TO_UPLOADS * budget
+        return others < _SLIGHT * budget or others + ticket.memory < _OPEN_TO_UPLOADS * budget
+
+    def lend_worker(self, ticket: Ticket) -> Worker | None:
+        """A worker to take a body as it arrives, which saves holding it twice. One at a time."""
+        with self._changed:
+            is_free = len(self._idle) > 1 and not (self._borrower or self._long())
+            if is_free and ticket.is_advancing() and self._idle[-1].is_alive():
+                self._borrower, ticket.worker = ticket, self._idle.pop()
+        return ticket.worker
 
     def check_queue(self, ticket: Ticket, waited: float) -> None:
         """Refuses a request that must wait, if too many are ahead of it or it has waited enough."""
@@ -193,30 +209,39 @@ class Pool:
                 self._hand_back(ticket, worker)
             ticket.enter("queue")
 
+    def _long(self) -> list[Ticket]:
+        return [ticket for ticket in self._working if not ticket.is_brief]
+
     def _take_turn(self, ticket: Ticket) -> Worker:
         with self._changed:
             while not ticket.refusal:
+                self._idle = list(filter(_survives, self._idle))
                 queue = [other for other in self._tickets if other.stage == "queue"]
-                long = [other for other in self._working if not other.is_brief]
+                long = self._long()
                 brief = len(self._working) - len(long)
-                is_alone = any(other.must_run_alone for other in (ticket, *long))
-                lanes = 1 if is_alone else self._lanes
+                lanes = 1 if any(one.must_run_alone for one in (ticket, *long)) else self._lanes
                 has_lane = len(long) + queue.index(ticket) < lanes
-                self._idle = [worker for worker in self._idle if _survives(worker)]
-                is_long = has_lane and queue[0] is ticket and len(self._idle) + brief > 1
+                if has_lane and (ticket.worker or (self._idle and len(self._idle) + brief > 1)):
+                    return self._begin(ticket, is_brief=False)
                 first_brief = next((other for other in queue if other.may_be_brief), None)
-                if self._idle and (is_long or (ticket is first_brief and not brief)):
-                    # The first to start is the last to be ended, so it need not keep its body.
-                    ticket.is_brief, ticket.can_restart = not is_long, bool(long) or not is_long
-                    ticket.worker = self._idle.pop()
-                    ticket.enter("work")
-                    self._working.append(ticket)
-                    self._changed.notify_all()
-                    return ticket.worker
+                if ticket is first_brief and self._idle and not brief:
+                    return self._begin(ticket, is_brief=True)
                 if not (has_lane or ticket.must_run_alone):
                     self.check_queue(ticket, time.monotonic() - ticket.since)
                 self._changed.wait(0.1)
             raise ticket.refusal
+
+    def _begin(self, ticket: Ticket, is_brief: bool) -> Worker:
+        # One request at a time gives up its body, and is then the last to be ended.
+        has_company = bool(self._long() or self._borrower) and not ticket.must_run_alone
+        ticket.is_brief, ticket.can_restart = is_brief, is_brief or has_company
+        if ticket is self._borrower:
+            self._borrower, ticket.can_restart = None, False
+        worker = ticket.worker = ticket.worker or self._idle.pop()
+        ticket.enter("work")
+        self._working.append(ticket)
+        self._changed.notify_all()
+        return worker
 
     def _hand_back(self, ticket: Ticket, worker: Worker) -> None:
         with self._changed:
@@ -283,10 +308,11 @@ class Pool:
             self.end(ticket, busy())
 
     def _replenish(self) -> None:
-        self._idle = [worker for worker in self._idle if _survives(worker)]
+        self._idle = list(filter(_survives, self._idle))
         asking = sum(ticket.stage in ("queue", "work") for ticket in self._tickets)
         wanted = min(max(asking + 1, _WARM_WORKERS), self._lanes + 1)
         count = len(self._idle) + len(self._working) + len(self._starting)
+        count += bool(self._borrower and self._borrower.is_advancing())  # a slow one is made up for
         if count < wanted and len(self._starting) < 2 and time.monotonic() > self._next_start:
             self._next_start = time.monotonic() + 1
             with suppress(OSError):  # the system has no room for a process just now

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hmac import compare_digest
@@ -34,8 +33,6 @@ from .worker import Spool
 _INLINE_BYTES = 2**18
 _CLIENT_LEFT = 499
 
-# A request has a thread while it waits for a worker, and while it works.
-_threads = ThreadPoolExecutor(settings().queue_length + 32, thread_name_prefix="request")
 _bearer = HTTPBearer(scheme_name="key", auto_error=False)
 
 
@@ -75,8 +72,8 @@ async def _serve(endpoint: Endpoint[Any, Any], request: Request) -> Response:
     )
     ticket = Ticket(int(headers.get(b"content-length", 0)))
     try:
-        await receive_body(request, ticket)
-        if reply := _inline(envelope, ticket.body):
+        await receive_body(request, envelope, ticket)
+        if reply := _inline(envelope, ticket):
             if len(reply.body) <= _INLINE_BYTES:
                 pool.release(ticket)
                 return Response(reply.body, headers=reply.headers)
@@ -91,24 +88,26 @@ async def _serve(endpoint: Endpoint[Any, Any], request: Request) -> Response:
     return SpooledResponse(ticket, answer_headers)
 
 
-def _inline(envelope: Envelope, body: Spool) -> Reply | None:
+def _inline(envelope: Envelope, ticket: Ticket) -> Reply | None:
     """Answers a plainly small request on the event loop, since a worker would double its time."""
     if (
         envelope.body_type == media.JSON
         and envelope.answer_type in (media.JSON, media.TEXT)
         and not envelope.is_gzipped
-        and (size := body.size + len(envelope.query)) <= _INLINE_BYTES
+        and (size := ticket.memory + len(envelope.query)) <= _INLINE_BYTES
     ):
         with suppress(PastAllowance):
-            return respond(envelope, b"".join(body.pieces(keep=True)), inline_allowance(size))
+            return respond(
+                envelope, b"".join(ticket.body.pieces(keep=True)), inline_allowance(size)
+            )
     return None
 
 
 async def _in_worker(envelope: Envelope, ticket: Ticket, request: Request) -> dict[str, str]:
-    ticket.may_be_brief = ticket.body.size <= SMALL_BYTES
+    ticket.may_be_brief = ticket.memory <= SMALL_BYTES
     ticket.enter("queue")
     pool.admit(ticket)
-    work = asyncio.wrap_future(_threads.submit(pool.run, ticket, envelope))
+    work = asyncio.wrap_future(pool.threads.submit(pool.run, ticket, envelope))
     departure = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((work, departure), return_when=asyncio.FIRST_COMPLETED)
@@ -152,6 +151,7 @@ def metrics() -> Response:
 
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
+    bytes(2**23)  # once glibc has freed this much, it reuses the room of an upload's pieces
     pool.start()
     yield
     pool.stop()

@@ -23,7 +23,7 @@ import orjson
 import psutil
 
 from ..errors import Problem
-from ..limits import Allowance, PastAllowance
+from ..limits import NO_LOWER_LIMITS, Allowance, PastAllowance
 from ..logs import WorkerFault, describe_fault
 from ..settings import ONE_BLAS_THREAD, Settings, settings
 from . import examples, media
@@ -32,6 +32,7 @@ from .exchange import Envelope, respond
 _SIZES = struct.Struct("!IQ")
 _LIMITS = [name for name in Settings.model_fields if name.startswith("max_")]
 _PIECE_BYTES = 2**20
+_PLAIN_BYTES = 2**21  # past this, a spool maps memory of its own
 _BLOCK_BYTES = 2**24
 
 # Faulting in small pages takes longer than filling them. Other C libraries ignore this.
@@ -47,11 +48,11 @@ class Spool:
         self._spare = memoryview(b"")
 
     def write(self, data: bytes) -> None:
-        if self.size:
+        if self.size > _PLAIN_BYTES:
             self._extend(len(data))[:] = data
         else:
             self._pieces.append(memoryview(data))
-            self.size = len(data)
+            self.size += len(data)
 
     def read_from(self, stream: Any, size: int) -> None:
         for start in range(0, size, _PIECE_BYTES):
@@ -69,7 +70,7 @@ class Spool:
             self.size -= len(self._pieces.popleft())
 
     def _extend(self, size: int) -> memoryview:
-        if self.size + size <= 2 * _PIECE_BYTES:
+        if self.size + size <= _PLAIN_BYTES:
             self._spare = memoryview(bytearray(size))
         elif size > len(self._spare):
             block = mmap.mmap(-1, max(size, _BLOCK_BYTES), access=mmap.ACCESS_COPY)
@@ -93,7 +94,7 @@ class Worker:
         self._child, self._input, self._output = _launch()
         self._process: psutil.Process | None = None
         self._idle_bytes = 0
-        self._is_killed = False
+        self._is_killed = self._has_head = False
 
     def wait_until_ready(self) -> None:
         try:
@@ -103,14 +104,18 @@ class Worker:
             raise WorkerLost(self.close()) from None
         self._idle_bytes = self.memory()
 
+    def send_ahead(self, envelope: Envelope, size: int, part: Spool) -> None:
+        """Passes on part of a body of `size` bytes while the rest arrives. `ask` sends the last."""
+        with suppress(OSError, ValueError):  # `ask` finds out that it has ended
+            self._send(envelope, NO_LOWER_LIMITS, size, part.pieces())
+
     def ask(
         self, envelope: Envelope, allowance: Allowance, body: Spool, keep: bool, answer: Spool
     ) -> dict[str, str]:
         """Does as `respond`, but fills `answer` and returns the headers."""
-        limits = {name: getattr(settings(), name) for name in _LIMITS}
-        head = {"envelope": tuple(envelope), "allowance": allowance, "limits": limits}
         try:
-            _send(self._input, head, body.size, body.pieces(keep))
+            self._send(envelope, allowance, body.size, body.pieces(keep))
+            self._has_head = False
             reply, size = _receive(self._output)
             answer.read_from(self._output, size)
         except (OSError, EOFError):
@@ -141,6 +146,17 @@ class Worker:
                 pipe.close()
         return self._child.wait()
 
+    def _send(
+        self, envelope: Envelope, allowance: Allowance, size: int, pieces: Iterable[memoryview]
+    ) -> None:
+        if not self._has_head:
+            limits = {name: getattr(settings(), name) for name in _LIMITS}
+            head = {"envelope": tuple(envelope), "allowance": allowance, "limits": limits}
+            self._input.write(_head(head, size))
+            self._has_head = True
+        self._input.writelines(pieces)
+        self._input.flush()
+
 
 def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
     """The process, and the files that write to it and read from it."""
@@ -165,10 +181,13 @@ def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
 _PASSED_ON = {kind.__name__: kind for kind in (Problem, PastAllowance, MemoryError, WorkerFault)}
 
 
-def _send(pipe: IO[bytes], head: Any, size: int = 0, pieces: Iterable[Any] = ()) -> None:
+def _head(head: Any, size: int) -> bytes:
     text = orjson.dumps(head)
-    pipe.write(_SIZES.pack(len(text), size) + text)
-    pipe.writelines(pieces)
+    return _SIZES.pack(len(text), size) + text
+
+
+def _reply(pipe: IO[bytes], head: Any, body: bytes = b"") -> None:
+    pipe.writelines((_head(head, len(body)), body))
     pipe.flush()
 
 
@@ -188,14 +207,14 @@ def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     try:
         reply = respond(Envelope(*head["envelope"]), body, head["allowance"])
     except (Problem, PastAllowance) as error:
-        _send(replies, {"raised": type(error).__name__, "arguments": error.args})
+        _reply(replies, {"raised": type(error).__name__, "arguments": error.args})
     except MemoryError:
-        _send(replies, {"raised": "MemoryError", "arguments": []})
+        _reply(replies, {"raised": "MemoryError", "arguments": []})
     except BaseException as error:  # a Rust panic is no Exception
-        _send(replies, {"raised": "WorkerFault", "arguments": [describe_fault(error)]})
+        _reply(replies, {"raised": "WorkerFault", "arguments": [describe_fault(error)]})
     else:
         del body
-        _send(replies, {"headers": reply.headers}, len(reply.body), [reply.body])
+        _reply(replies, {"headers": reply.headers}, reply.body)
 
 
 def _end_with(server: psutil.Process) -> None:
@@ -218,7 +237,7 @@ def _main() -> None:
             Envelope("/fit", media.CSV, media.SVG, "formula=mass~flipper"), examples.CSV.encode()
         )
     gc.freeze()
-    _send(replies, {"pid": os.getpid()})
+    _reply(replies, {"pid": os.getpid()})
     while True:
         _serve_one(sys.stdin.buffer, replies)
 
