@@ -28,14 +28,25 @@ Every JSON answer has `warnings`, a value that does not exist is `null`, and eve
 problem document (RFC 9457).
 """
 
+_RARE_FIELDS = (
+    "For a file",
+    "For a text file",
+    "For a workbook",
+    "For a picture",
+    "For the `fit` picture",
+)
+
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Without the fields' titles, after each of which a generated client would name a class."""
+        """FastAPI's document, with the options for files and pictures after the main fields."""
         document = super().openapi()
         for schema in document["components"]["schemas"].values():
-            for field in schema.get("properties", {}).values():
-                field.pop("title", None)
+            fields = schema["properties"]
+            for name, field in list(fields.items()):
+                field.pop("title", None)  # generated clients would name a class after each
+                if field.get("description", "").startswith(_RARE_FIELDS):
+                    fields[name] = fields.pop(name)
         return document
 
 

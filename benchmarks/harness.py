@@ -8,12 +8,14 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 import orjson
+import psutil
 
 from tests.service import free_port, is_up, running_server, wait_until
 
@@ -34,15 +36,31 @@ class Service(NamedTuple):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
-    def memory(self, field="VmHWM"):
-        """In megabytes: the peak so far, or with VmRSS, the present."""
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
+    def memory(self):
+        """In megabytes, with its workers. Pages that they share count once."""
+        server, total = psutil.Process(self.pid), 0
+        for place, process in enumerate([server, *server.children()]):
+            with suppress(psutil.Error):
+                sizes = process.memory_info()
+                total += sizes.rss - sizes.shared * bool(place)
+        return total / 1e6
+
+    def peak_memory(self, work):
+        """The most that `memory` gives while the work runs."""
+        with ThreadPoolExecutor(1) as pool:
+            running, peak = pool.submit(work), 0
+            while not running.done():
+                peak = max(peak, self.memory())
+                time.sleep(0.005)
+        running.result()
+        return peak
 
 
 @contextmanager
-def leastwise(*flags, **settings):
+def leastwise(*flags, warm_up_seconds=5, **settings):
+    """Its workers start in the background, which would disturb a measurement."""
     with running_server(*flags, **settings) as running:
+        time.sleep(warm_up_seconds)
         yield Service(running.url, running.process.pid)
 
 
@@ -83,7 +101,7 @@ def peer(name):
 
 
 def peer_environment():
-    """Without the thread limits that importing Leastwise sets."""
+    """Without the thread limits that are set for Leastwise."""
     return {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import orjson
@@ -116,7 +117,7 @@ def report(title, target, seconds, others):
 
 def peak_memory():
     print()
-    print_heading("peak memory of a fresh worker", "Leastwise", "peers")
+    print_heading("peak memory of a fresh server", "Leastwise", "peers")
     for title, workload in [
         ("JSON, 200,000 x 20", lambda: matrix_fit(200_000, 20)),
         ("CSV, 1,000,000 x 20", csv_fit),
@@ -128,8 +129,7 @@ def peak_memory():
             *((peer(name), theirs[name]) for name in theirs),
         ]:
             with start as service:
-                call(service, sent)
-                peaks.append(f"{service.memory():,.0f} MB")
+                peaks.append(f"{service.peak_memory(partial(call, service, sent)):,.0f} MB")
         print_row(title, peaks[0], ", ".join(map(" ".join, zip(theirs, peaks[1:], strict=True))))
 
 

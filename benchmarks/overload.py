@@ -1,9 +1,8 @@
-"""One worker under too much load, and under a long load: python -m benchmarks.overload [WORD...]
+"""One server under too much load, and under a long load: python -m benchmarks.overload [WORD...]
 
 It ends with an error if a promise is broken. Linux only.
 """
 
-import resource
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from benchmarks import data
 from benchmarks.harness import call, is_chosen, leastwise, post, receive
 
 BUDGET_BYTES = 2**30
-CAP_BYTES = 3 * 2**30
 SECONDS = 30
 CLIENTS = 6
 MIXED_REQUESTS = 100_000
@@ -26,15 +24,18 @@ def exchange(connection, request):
 
 
 def too_much():
-    """Six clients send 80 MB fits while /health is asked every 20 ms."""
+    """Six clients send 80 MB fits while a small request is sent every 20 ms."""
     request = post("/fit", data.matrix(200_000, 20))
+    probes = [
+        b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        post("/fit", data.matrix(100, 1)),
+        post("/fit", data.csv(data.table(100, 1)), "text/csv", formula=data.formula(1)),
+    ]
     with (
         leastwise(memory_budget_bytes=BUDGET_BYTES, queue_length=2) as service,
         ThreadPoolExecutor(CLIENTS) as pool,
     ):
-        # The cap counts mapped pages whether or not they are touched, so it lies above the budget.
-        resource.prlimit(service.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
-        idle, until = service.memory("VmRSS"), time.monotonic() + SECONDS
+        idle, until = service.memory(), time.monotonic() + SECONDS
 
         def keep_sending(_):
             statuses = []
@@ -44,15 +45,16 @@ def too_much():
                 time.sleep(1 if statuses[-1] == 503 else 0)
             return statuses
 
+        def keep_asking():
+            while (started := time.monotonic()) < until:
+                call(service, probes[len(waits) % len(probes)])
+                waits.append(time.monotonic() - started)
+                time.sleep(0.02)
+
         sending, waits = pool.map(keep_sending, range(CLIENTS)), []
-        while (started := time.monotonic()) < until:
-            call(service, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            waits.append(time.monotonic() - started)
-            time.sleep(0.02)
-        statuses, peak = Counter(status for part in sending for status in part), service.memory()
-    print(
-        f"Overload: statuses {dict(statuses)}, slowest of {len(waits)} /health {max(waits):.2f} s."
-    )
+        peak = service.peak_memory(keep_asking)
+        statuses = Counter(status for part in sending for status in part)
+    print(f"Overload: statuses {dict(statuses)}, slowest of {len(waits)} small {max(waits):.2f} s.")
     print(f"Memory in MB: {idle:,.0f} idle, {peak:,.0f} at peak, {BUDGET_BYTES / 1e6:,.0f} budget.")
     assert set(statuses) <= {200, 503}
     assert max(waits) < 0.5
@@ -97,7 +99,7 @@ def long_load():
             concurrent = list(pool.map(answers, batches))
             assert {status for batch in concurrent for status, _ in batch} == {200, 422}
             assert concurrent[::10] == list(map(answers, batches[::10]))
-            memory.append(service.memory("VmRSS"))
+            memory.append(service.memory())
     fifths = [f"{value:,.0f}" for value in memory[19::20]]
     print(f"Memory after each fifth of {MIXED_REQUESTS:,} mixed requests: {', '.join(fifths)} MB.")
     print("Concurrent answers equalled serial ones.")

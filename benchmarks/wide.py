@@ -201,7 +201,8 @@ def start_up():
             return time.perf_counter() - started
 
     times = [
-        [seconds_to_answer(leastwise()), seconds_to_answer(peer("statsmodels"))] for _ in range(3)
+        [seconds_to_answer(leastwise(warm_up_seconds=0)), seconds_to_answer(peer("statsmodels"))]
+        for _ in range(3)
     ]
     report("start-up", None, *np.median(times, axis=0))
 

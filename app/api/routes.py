@@ -96,10 +96,9 @@ def _inline(envelope: Envelope, ticket: Ticket) -> Reply | None:
         and not envelope.is_gzipped
         and (size := ticket.memory + len(envelope.query)) <= _INLINE_BYTES
     ):
+        body = b"".join(ticket.body.pieces(keep=True))
         with suppress(PastAllowance):
-            return respond(
-                envelope, b"".join(ticket.body.pieces(keep=True)), inline_allowance(size)
-            )
+            return respond(envelope, body, inline_allowance(size))
     return None
 
 
