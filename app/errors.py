@@ -39,12 +39,6 @@ class Notice:
     """What happened, in words."""
 
 
-def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
-    from . import limits
-
-    limits.enforce_limit(setting, amount, what, status)
-
-
 def quoted(text: str) -> str:
     """The user's text, short and on one line, so that a message never echoes the data."""
     shown = text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"

@@ -12,7 +12,7 @@ from .errors import Problem
 from .settings import settings, variable
 
 Allowance = Mapping[str, float]
-"""Lower values of some limits, by their settings' names."""
+"""Lower limits, by their settings' names. `open_ended` is `max_work` for an iterative fit."""
 
 NO_LOWER_LIMITS: Allowance = {}
 
@@ -23,7 +23,9 @@ BRIEF: Allowance = {
     "max_columns": 500,
     "max_formula_length": 10_000,
     "max_generated_values": 1e6,
+    "max_levels": 1_000,
     "max_work": 2e9,
+    "open_ended": 2e5,
 }
 
 # An allowance counts these over the whole request: all its formulas, all its passes over the rows.
@@ -39,11 +41,11 @@ class PastAllowance(Exception):
 def inline_allowance(body_bytes: int) -> Allowance:
     """Some milliseconds: what may run on the server's event loop."""
     return {
-        "max_columns": 64,
+        "max_columns": 32,
         "max_formula_length": 2_000,
         # Each value may be a label that is nearly as long as the body.
         "max_generated_values": 2e7 / max(body_bytes, 1_000),
-        "max_work": 2e7,
+        "max_work": 4e6,
         "open_ended": 0,
     }
 
@@ -55,8 +57,11 @@ def begin_request(allowance: Allowance) -> None:
 
 def require_worker() -> None:
     """Call before work whose cost no limit bounds, such as an iterative fit."""
-    if (request := _request.get(None)) and "open_ended" in request[0]:
-        raise PastAllowance
+    allowance, totals = _request.get((NO_LOWER_LIMITS, {}))
+    if "open_ended" in allowance:
+        if totals["max_work"] >= allowance["open_ended"]:
+            raise PastAllowance
+        _request.set(({**allowance, "max_work": allowance["open_ended"]}, totals))
 
 
 def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
