@@ -128,8 +128,8 @@ def one_spelling(
 ) -> dict[str, str]:
     """The labels that take another spelling, given all the labels of a column.
 
-    1 and 1.0 are always one label. In typed text, every other spelling is a label of its own. In a text file,
-    two spellings of a number or a word may be a slip or may be meant, so `levels` must say.
+    1 and 1.0 are always one label. In typed text, every other spelling is a label of its own. In a
+    text file, two spellings of a number or word may be a slip or be meant, so `levels` must say.
     """
     listed, joined = set(levels), "\n" + "\n".join(labels)
     renamed: dict[str, str] = {}
