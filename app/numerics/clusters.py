@@ -6,20 +6,24 @@ docs/methods.md has the formulas.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Integers
+from ..parallel import ordered_map, spans
 from .rank import EPSILON, LEVERAGE_ONE
 from .stack import padded_batches, present_levels
+
+T = TypeVar("T")
 
 _LOW_LEVERAGE = 0.01
 _HIGH_LEVERAGE = 0.5
 _HELD_CELLS = 2**23
-_CHUNK_CELLS = 2**21
-_EXACT_WORK = 5e10
+_CHUNK_CELLS = 2**20
+_EXACT_WORK = 1e10
 
 
 class ClusterRows(NamedTuple):
@@ -66,14 +70,15 @@ class ClusterDf(NamedTuple):
     def _wishart_df(self, tests: Floats) -> Floats:
         """`tests` is laid out by test, direction and coordinate."""
         count, size, _ = tests.shape
-        if not self.batches or self.row_work * count * size**2 > _EXACT_WORK:
+        if not self.batches:
             own, shared = (((tests @ bound) * tests).sum(axis=(1, 2)) for bound in self.bounds)
             return np.asarray(size * (size + 1) / (own + np.minimum(size * own, shared)))
         width = self.batches[0].rows.shape[2]
         tests = np.pad(tests, ((0, 0), (0, 0), (0, width - tests.shape[2])))
-        step = max(_CHUNK_CELLS // (self.n_clusters * width * size), 1)
-        chunks = (tests[start : start + step] for start in range(0, count, step))
-        variances = np.hstack([_variance(self.batches, part) for part in chunks])
+        is_exact = self.row_work * count * size**2 <= _EXACT_WORK
+        chunks = spans(count, max(_CHUNK_CELLS // (self.n_clusters * width * size), 1))
+        variance = partial(_variance if is_exact else _variance_if_independent, self.batches)
+        variances = np.hstack(list(ordered_map(lambda chunk: variance(tests[chunk]), chunks)))
         return np.asarray(size * (size + 1) / variances)
 
 
@@ -82,14 +87,15 @@ def bias_reduced(parts: Iterable[ClusterRows], rank: int) -> tuple[Floats, Float
 
     The coefficients have the first `rank` coordinates. Any others only add to the hat matrix.
     """
-    scores, unknown, batches, bounds = [], [], [], np.zeros((2, rank, rank))
-    for rows in _by_size(parts):
+
+    def step(_: Integers, rows: Floats) -> tuple[Batch, Floats, Floats, Floats]:
         batch, alone = adjust(np.ascontiguousarray(rows[:, :, :-1]))
-        scores.append((rows[:, None, :, -1] @ batch.adjusted)[:, 0, :rank])
-        unknown.append(alone[:, :rank])
-        bounds += _bounds(batch.adjusted, rank)
-        batches.append(batch)
-    return np.vstack(scores), np.vstack(unknown), ClusterDf(sum(map(len, scores)), bounds, batches)
+        scores = (rows[:, None, :, -1] @ batch.adjusted)[:, 0, :rank]
+        return batch, scores, alone[:, :rank], _bounds(batch.adjusted, rank)
+
+    batches, scores, unknown, bounds = zip(*_over_clusters(_gathered(parts), step), strict=True)
+    df = ClusterDf(sum(map(len, scores)), np.sum(bounds, axis=0), batches)
+    return np.vstack(scores), np.vstack(unknown), df
 
 
 def adjust(rows: Floats) -> tuple[Batch, Floats]:
@@ -112,36 +118,46 @@ def adjust(rows: Floats) -> tuple[Batch, Floats]:
     return Batch(rows, adjusted), turned[alone]
 
 
-def _by_size(parts: Iterable[ClusterRows]) -> Iterator[Floats]:
-    """Whole clusters, by cluster, row and column. None has more rows than coordinates."""
+def _gathered(parts: Iterable[ClusterRows]) -> list[ClusterRows]:
+    """Long clusters are shortened along the way, so memory grows with the clusters alone."""
+
+    def flattened(codes: Integers, rows: Floats) -> ClusterRows:
+        return ClusterRows(rows.reshape(-1, rows.shape[2]), codes.repeat(rows.shape[1]))
+
     pending: list[ClusterRows] = []
     held, most = 0, _HELD_CELLS
     for part in parts:
         pending.append(part)
         if (held := held + part.rows.size) > most:
-            pending = [
-                ClusterRows(rows.reshape(-1, rows.shape[2]), codes.repeat(rows.shape[1]))
-                for codes, rows in _shortened(pending)
-            ]
+            pending = list(_over_clusters(pending, flattened))
             held = sum(part.rows.size for part in pending)
             most = max(most, 3 * held)
-    return (rows for _, rows in _shortened(pending))
+    return pending
 
 
-def _shortened(parts: Sequence[ClusterRows]) -> Iterator[tuple[Integers, Floats]]:
+def _over_clusters(parts: list[ClusterRows], step: Callable[[Integers, Floats], T]) -> Iterator[T]:
+    """Takes the parts, and applies a step to the codes and rows of each batch of whole clusters."""
     codes, places = present_levels(np.concatenate([part.codes for part in parts]))
     width = parts[0].rows.shape[1]
-    rows = np.zeros((len(places) + 1, width))
-    np.concatenate([part.rows for part in parts], out=rows[:-1])
-    for clusters, members in padded_batches(places, len(codes), width):
-        batch = rows.take(members, axis=0)
-        if members.shape[1] >= width:
-            # The columns are orthonormal over all the rows, so their cross-products lose nothing.
-            gram = _gram(batch.mT)
-            diagonal = np.einsum("gii->gi", gram)
-            diagonal += 8 * width * EPSILON * diagonal + 1e-300
-            batch = np.asarray(np.linalg.cholesky(gram, upper=True)[:, :-1])
-        yield codes[clusters], batch
+    rows = np.concatenate([*(part.rows for part in parts), np.zeros((1, width))])
+    parts.clear()
+
+    def on_batch(batch: tuple[Integers, Integers]) -> T:
+        clusters, members = batch
+        return step(codes[clusters], _shortened(rows.take(members, axis=0)))
+
+    return ordered_map(on_batch, list(padded_batches(places, len(codes), width)))
+
+
+def _shortened(rows: Floats) -> Floats:
+    """Clusters with the same cross-products, and no more rows than coordinates."""
+    if rows.shape[1] < (width := rows.shape[2]):
+        return rows
+    # The columns are orthonormal over all the clusters, so their cross-products lose nothing.
+    gram = _gram(rows.mT)
+    diagonal = np.einsum("gii->gi", gram)
+    diagonal += 8 * width * EPSILON * diagonal + 1e-300
+    return np.asarray(np.linalg.cholesky(gram, upper=True)[:, :-1])
 
 
 def _gram(rows: Floats) -> Floats:
@@ -160,10 +176,7 @@ def _variance(batches: Sequence[Batch], tests: Floats) -> Floats:
     """For each test, the summed variances of the entries of its estimated covariance."""
     total, spills, leverages = np.zeros(len(tests)), [], []
     for rows, adjusted in batches:
-        along = (tests @ rows.reshape(-1, rows.shape[2]).T).reshape(
-            *tests.shape[:2], *rows.shape[:2]
-        )
-        along = along.transpose(0, 2, 1, 3)
+        along = _along(tests, rows)
         total += _moments(along @ along.mT).sum(axis=1)
         spills.append(along @ adjusted)
         leverages.append(np.einsum("gij,gij->g", rows, rows))
@@ -176,6 +189,18 @@ def _variance(batches: Sequence[Batch], tests: Floats) -> Floats:
         pairs[:, cluster] = 0
         total += pairs @ np.where(direct, 1, 2)
     return total if direct.all() else total + _over_pairs(spill[:, ~direct])
+
+
+def _variance_if_independent(batches: Sequence[Batch], tests: Floats) -> Floats:
+    """A little more than `_variance`, by about the share of the fit that one cluster has."""
+    parts = (_along(tests, batch.adjusted) for batch in batches)
+    return np.asarray(sum(_moments(along @ along.mT).sum(axis=1) for along in parts))
+
+
+def _along(tests: Floats, rows: Floats) -> Floats:
+    """The rows' parts along the tests' directions: by test, cluster, direction and row."""
+    flat = tests.reshape(-1, rows.shape[2]) @ rows.reshape(-1, rows.shape[2]).T
+    return flat.reshape(*tests.shape[:2], *rows.shape[:2]).transpose(0, 2, 1, 3)
 
 
 def _over_pairs(spill: Floats) -> Floats:

@@ -163,3 +163,14 @@ def test_cr2_covers_where_cr1_does_not(api, sizes, treated):
             misses[covariance] += fit["coefficients"][1]["significant"] / 600
     assert 0.01 < misses["cluster"] < 0.08
     assert misses["CR1"] > 0.12
+
+
+def test_the_df_that_save_work_err_low_by_little(api, monkeypatch):
+    X, y, clusters = clustered_rows([1, 2, 6] * 120, 2)
+    exact = api.fit(X=X, y=y, cluster=clusters)
+    monkeypatch.setattr("leastwise.numerics.clusters._EXACT_WORK", 0)
+    quick = api.fit(X=X, y=y, cluster=clusters)
+    dfs = [
+        [*column(fit["coefficients"], "df"), fit["summary"]["f_df"][1]] for fit in (quick, exact)
+    ]
+    assert all(0.9 < ratio < 1 for ratio in np.divide(*dfs))
