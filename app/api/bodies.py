@@ -11,9 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 from ..errors import Problem
 from ..settings import settings, variable
 from .exchange import Envelope, check_body_size
-from .pool import SMALL_BYTES, Ticket, pool
+from .pool import SMALL_BYTES, pool
 from .replies import problem_reply
-from .worker import Spool
+from .tickets import Spool, Ticket
 
 PROBLEM_CODE = "leastwise.problem"
 

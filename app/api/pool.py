@@ -9,9 +9,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from threading import Condition, Event, Thread
-from typing import Literal
 
 from prometheus_client import Gauge
 
@@ -20,68 +18,26 @@ from ..limits import BRIEF, NO_LOWER_LIMITS, PastAllowance
 from ..settings import settings, usable_cores, variable
 from . import media
 from .exchange import Envelope
-from .worker import Spool, Worker, WorkerLost
+from .tickets import Spool, Ticket, busy, over_budget
+from .worker import Worker, WorkerLost
 
 SMALL_BYTES = 2**20
 
 _WARM_WORKERS = 3
 _TICK_SECONDS = 0.005
-_PROMPT_BYTES_PER_SECOND = 20e6
 
 # Shares of the budget.
 _FULL = 0.95  # the rest is for what can be taken between two measurements
-_MOST_FOR_ONE = 0.85
-_OPEN_TO_UPLOADS = 0.75
-_FOR_WAITING_BODIES = 0.25
-_SLIGHT = 0.05
+_MOST_FOR_ONE = 0.85  # a request that fills this much when memory runs out could never fit
+_OPEN_TO_UPLOADS = 0.75  # past this, uploads pause
+_FOR_WAITING_BODIES = 0.25  # so that they leave room for the work ahead of them
+_SLIGHT = 0.05  # ending what holds less would not help
 
 _RESERVED = Gauge(
     "leastwise_reserved_bytes",
     "Memory held by the requests in flight.",
     multiprocess_mode="livesum",
 )
-
-
-@dataclass(eq=False)
-class Ticket:
-    """What one request holds, from the first byte of its body to the last of its answer."""
-
-    stated_bytes: int
-    body: Spool = field(default_factory=Spool)
-    answer: Spool = field(default_factory=Spool)
-    stage: Literal["upload", "paused", "queue", "work", "reply"] = "upload"
-    since: float = field(default_factory=time.monotonic)
-    """When the stage began."""
-    may_be_brief: bool = False
-    is_brief: bool = False
-    must_run_alone: bool = False
-    can_restart: bool = False
-    worker: Worker | None = None
-    """It has one while it works, and may be lent one during its upload."""
-    worker_bytes: int = 0
-    refusal: Problem | None = None
-
-    @property
-    def memory(self) -> int:
-        return self.body.size + self.worker_bytes + self.answer.size
-
-    def enter(self, stage: Literal["queue", "work", "reply"]) -> None:
-        self.stage, self.since = stage, time.monotonic()
-
-    def is_advancing(self) -> bool:
-        """False for a slow sender, for whom nobody waits, and for a reader."""
-        if self.stage == "upload":
-            return self.memory > (time.monotonic() - self.since) * _PROMPT_BYTES_PER_SECOND
-        return self.stage != "reply"
-
-
-def busy() -> Problem:
-    return Problem("busy", "The service is at capacity. Send the request again shortly.", 503)
-
-
-def over_budget() -> Problem:
-    budget = f"{settings().memory_budget_bytes:,} bytes ({variable('memory_budget_bytes')})"
-    return Problem("over_limit", f"The request needs more memory than the budget of {budget}.")
 
 
 class Pool:
@@ -288,11 +244,7 @@ class Pool:
         bloated = [worker for worker, size in kept.items() if size > _SLIGHT * budget]
         if bloated and (is_full or (is_at_rest and not self._starting)):
             max(bloated, key=kept.__getitem__).kill()
-        elif (
-            is_full
-            and self._working
-            and all(t.worker and t.worker.is_alive() for t in self._working)
-        ):
+        elif is_full and all(one.worker and one.worker.is_alive() for one in self._working):
             large = [ticket for ticket in self._working if ticket.memory > _SLIGHT * budget]
             if large:
                 self._make_room(large, budget)

@@ -26,9 +26,9 @@ from .endpoint import Endpoint
 from .exchange import Envelope, respond
 from .fields.base import Answer, Warnings
 from .observation import metrics_text
-from .pool import SMALL_BYTES, Ticket, pool
+from .pool import SMALL_BYTES, pool
 from .replies import Reply
-from .worker import Spool
+from .tickets import Spool, Ticket
 
 _INLINE_BYTES = 2**18
 _CLIENT_LEFT = 499

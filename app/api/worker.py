@@ -4,7 +4,6 @@ They talk over its standard input and output. A message is a short JSON head and
 """
 
 import gc
-import mmap
 import os
 import signal
 import socket
@@ -12,8 +11,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from threading import Thread
@@ -28,59 +26,14 @@ from ..logs import WorkerFault, describe_fault
 from ..settings import ONE_BLAS_THREAD, Settings, settings
 from . import examples, media
 from .exchange import Envelope, respond
+from .tickets import Spool
 
 _SIZES = struct.Struct("!IQ")
 _LIMITS = [name for name in Settings.model_fields if name.startswith("max_")]
-_PIECE_BYTES = 2**20
-_PLAIN_BYTES = 2**21  # past this, a spool maps memory of its own
-_BLOCK_BYTES = 2**24
+_BUFFER_BYTES = 2**20
 
 # Faulting in small pages takes longer than filling them. Other C libraries ignore this.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-
-
-class Spool:
-    """A body or an answer in the server's memory, which goes back to the system as it is sent."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._pieces: deque[memoryview] = deque()
-        self._spare = memoryview(b"")
-
-    def write(self, data: bytes) -> None:
-        if self.size > _PLAIN_BYTES:
-            self._extend(len(data))[:] = data
-        else:
-            self._pieces.append(memoryview(data))
-            self.size += len(data)
-
-    def read_from(self, stream: Any, size: int) -> None:
-        for start in range(0, size, _PIECE_BYTES):
-            piece = self._extend(min(_PIECE_BYTES, size - start))
-            if stream.readinto(piece) < len(piece):
-                raise EOFError
-
-    def pieces(self, keep: bool = False) -> Iterator[memoryview]:
-        if keep:
-            yield from self._pieces
-            return
-        self._spare = memoryview(b"")
-        while self._pieces:
-            yield self._pieces[0]
-            self.size -= len(self._pieces.popleft())
-
-    def _extend(self, size: int) -> memoryview:
-        if self.size + size <= _PLAIN_BYTES:
-            self._spare = memoryview(bytearray(size))
-        elif size > len(self._spare):
-            block = mmap.mmap(-1, max(size, _BLOCK_BYTES), access=mmap.ACCESS_COPY)
-            with suppress(AttributeError, OSError):  # only Linux has huge pages
-                block.madvise(mmap.MADV_HUGEPAGE)
-            self._spare = memoryview(block)
-        piece, self._spare = self._spare[:size], self._spare[size:]
-        self._pieces.append(piece)
-        self.size += size
-        return piece
 
 
 class WorkerLost(Exception):
@@ -174,7 +127,7 @@ def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
     with ours, theirs:
         for end in (ours, theirs):
             end.setblocking(True)
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PIECE_BYTES)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         return start(stdin=theirs, stdout=theirs), ours.makefile("wb"), ours.makefile("rb")
 
 
