@@ -76,7 +76,7 @@ class Pool:
             self._watcher = None
             for ticket in self._tickets:
                 self.end(ticket, busy())
-            for worker in self._starting:
+            for worker in self._starting + self._idle:
                 worker.kill()
             while self._idle:
                 self._idle.pop().close()
@@ -273,13 +273,14 @@ class Pool:
                 Thread(target=self._welcome, args=[worker], daemon=True).start()
 
     def _welcome(self, worker: Worker) -> None:
-        try:
-            worker.wait_until_ready()
-        except WorkerLost as loss:
-            self._next_start = time.monotonic() + 1
-            if self._watcher:
-                logging.getLogger("leastwise").error("A worker did not start: exit code %s", loss)
+        exit_code = worker.wait_until_ready()
         with self._changed:
+            if exit_code and exit_code > 0:  # it was not killed, so the next will fail too
+                self._next_start = time.monotonic() + 1
+                logging.getLogger("leastwise").error("A worker cannot start: code %d", exit_code)
+                for ticket in self._tickets:
+                    if ticket.stage == "queue":
+                        self.end(ticket, Problem("worker_lost", "No worker can be started.", 500))
             self._starting.remove(worker)
             if _survives(worker):
                 self._idle.insert(0, worker)

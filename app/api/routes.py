@@ -32,6 +32,7 @@ from .tickets import Spool, Ticket
 
 _INLINE_BYTES = 2**18
 _CLIENT_LEFT = 499
+_GRACE_SECONDS = 0.5
 
 _bearer = HTTPBearer(scheme_name="key", auto_error=False)
 
@@ -111,10 +112,13 @@ async def _in_worker(envelope: Envelope, ticket: Ticket, request: Request) -> di
     try:
         await asyncio.wait((work, departure), return_when=asyncio.FIRST_COMPLETED)
         if not work.done():
+            if ticket.may_be_brief and ticket.worker:  # finishing costs less than a new worker
+                await asyncio.wait([work], timeout=_GRACE_SECONDS)
             raise ClientDisconnect
         return work.result()
     finally:
-        work.cancel()
+        if not work.cancel():
+            work.exception()  # or asyncio would log one that nobody asked for, with its message
         departure.cancel()
 
 

@@ -49,13 +49,15 @@ class Worker:
         self._idle_bytes = 0
         self._is_killed = self._has_head = False
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self) -> int | None:
+        """Its exit code, if it ends instead."""
         try:
             head, _ = _receive(self._output)
             self._process = psutil.Process(head["pid"])  # on Windows the child is only a launcher
         except (OSError, EOFError, psutil.Error):
-            raise WorkerLost(self.close()) from None
+            return self.close()
         self._idle_bytes = self.memory()
+        return None
 
     def send_ahead(self, envelope: Envelope, size: int, part: Spool) -> None:
         """Passes on part of a body of `size` bytes while the rest arrives. `ask` sends the last."""
@@ -93,6 +95,8 @@ class Worker:
         self._child.kill()
 
     def close(self) -> int:
+        with suppress(subprocess.TimeoutExpired):  # one that is already leaving has its own code
+            self._child.wait(1)
         self.kill()
         for pipe in (self._input, self._output):
             with suppress(OSError):

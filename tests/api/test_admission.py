@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -161,6 +162,16 @@ def test_a_killed_worker_costs_one_request_and_is_replaced(tight, client):
             worker.kill()
         assert b"500 " in connection.recv(13)
         assert b"application/problem+json" in connection.recv(1_000)
+
+
+def test_a_worker_that_cannot_start_is_a_500_and_no_wait():
+    broken = "import sys, leastwise.cli; sys.executable = 'false'; leastwise.cli.main()"
+    with (
+        running_server(command=(sys.executable, "-c", broken, "serve")) as server,
+        Client(server.url) as client,
+    ):
+        assert "worker" in refusal(client.send_file("/fit", SMALL_FILE, formula="y ~ x"), 500)
+        assert "A worker cannot start" in server.log.read_text()
 
 
 def test_no_worker_outlives_the_server():
