@@ -17,6 +17,7 @@ _MODULES = (
     "merge",
     "describe",
     "columns",
+    "formula",
 )
 
 ENDPOINTS: dict[str, Endpoint[Any, Any]] = {

@@ -98,6 +98,13 @@ def examples() -> dict[str, dict[str, Example]]:
         },
         "/merge": {"Two shards": {"models": shards}},
         "/describe": {"A fitted model": {"model": model}},
+        "/formula": {
+            "Adding a predictor": {
+                "formula": "log(mass) ~ flipper",
+                "columns": list(_PENGUINS),
+                "add": ["sex"],
+            }
+        },
     }
 
 
