@@ -42,19 +42,19 @@ class AnovaRow:
 
 def anova(model: LinearModel, anova_type: int) -> list[AnovaRow]:
     design, solution = model.design, model.solution
+    if [len(term.parts) for term in design.layout] == [1]:
+        anova_type = 1  # the types then agree, and lmerTest takes its df from this one
     tests = {1: _after_earlier, 2: _after_others, 3: _on_average}[anova_type](model)
     table = []
     for term, test in zip(design.layout, tests, strict=True):
         if math.isinf(test.sum_sq):
             raise OutOfRange("The terms' sums of squares")
-        share = (
-            math.nan
-            if solution.is_constant
-            else test.sum_sq / (test.sum_sq + solution.rss or math.nan)
-        )
+        total = test.sum_sq + model.error_sum_sq(test)
+        share = math.nan if solution.is_constant or not total else test.sum_sq / total
         figures = test.statistic, test.df_denominator, test.p_value, share
         table.append(AnovaRow(term.label, test.df, test.sum_sq, *figures))
-    return [*table, AnovaRow("Residuals", solution.residual_df, solution.rss)]
+    residuals = model.residual_row()
+    return table if residuals is None else [*table, AnovaRow("Residuals", *residuals)]
 
 
 def _after_earlier(model: Model) -> list[FTest]:
@@ -74,8 +74,9 @@ def _after_others(model: Model) -> list[FTest]:
     _check_work(design, sum(map(len, relatives)))
     for term, places in zip(design.layout, relatives, strict=True):
         lost = [place for place in places if place not in term.places]
-        contrasts = _unit_rows(design, [*lost, *term.places])
-        tests += model.nested_tests(contrasts, [slice(len(lost), len(contrasts))])
+        contrasts = _unit_rows(design, [*lost, *term.places[::-1]])
+        own = slice(len(lost), len(contrasts))
+        tests += model.nested_tests(contrasts, [own]) if lost else [model.joint_test(contrasts)]
     return tests
 
 

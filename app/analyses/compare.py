@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from scipy.special import chdtrc
+
 from ..design.frame import HeldRows
 from ..design.reading import Specification, kinds_of, model_data, plan_formulas
 from ..design.roles import complete_rows
@@ -13,9 +15,9 @@ from ..formula.terms import Formula
 from ..models.estimation import Estimator
 from ..models.kinds import fit_model
 from ..models.linear import LinearModel
+from ..models.mixed.nesting import contains_variances
 from ..models.nesting import contains, nested_test
 from ..numerics.bayes.factors import log_bayes_factor
-from ..numerics.solution import Solution
 from ..tables.table import Source
 
 
@@ -36,19 +38,27 @@ class ComparedModel:
     bic: float | None
     """Schwarz's criterion. Lower is better."""
     df: int | None
-    """How many more coefficients it has than the model before it. Null for the first."""
+    """How many more parameters it has than the model before it. Null for the first."""
     f_statistic: float | None
     """F against the model before it. Null unless they are nested."""
     df_denominator: float | None
     """The denominator degrees of freedom of F, which may be fractional."""
     p_value: float | None
-    """The p-value of F."""
+    """The p-value of F, or of `chi_squared`."""
+    chi_squared: float | None
+    """In place of F if either model is mixed: twice the rise in the log likelihood."""
+    log_likelihood: float | None
+    """At its maximum. A mixed model is fitted by ML here, so that its fixed terms compare."""
     log_bayes_factor: float | None
     """Natural log of the Bayes factor against the first model, under the Zellner-Siow prior."""
 
 
-_Test = tuple[int | None, float | None, float | None, float | None]
-"""The df, F, its denominator df and its p-value."""
+class _Test(NamedTuple):
+    df: int | None = None
+    f_statistic: float | None = None
+    df_denominator: float | None = None
+    p_value: float | None = None
+    chi_squared: float | None = None
 
 
 class Comparison(NamedTuple):
@@ -76,18 +86,22 @@ def compare(
         zip(specifications, plan.terms, strict=True), 1
     ):
         data = model_data(specification, plan._replace(terms=[terms]), kinds_of(table), rows)
-        models.append(model := fit_model(data, estimator))
-        own = data.notices + model.aliasing_warnings() + model.warnings()
+        model = fit_model(data, estimator._replace(method="ml" if terms.random else None))
+        models.append(model)
+        own = data.notices + model.fitting_warnings() + model.warnings()
         notices += [Notice(notice.code, f"Model {number}: {notice.message}") for notice in own]
-    evidence = [_evidence(model.solution) for model in models]
+    evidence = [_evidence(model) for model in models]
     compared = []
     for index, (formula, model) in enumerate(zip(formulas, models, strict=True)):
         summary = model.summary()
         figures = summary.df_residual, summary.rss, summary.adj_r_squared, summary.aic, summary.bic
-        test: _Test = _test(models, index, rows, notices) if index else (None, None, None, None)
-        compared.append(ComparedModel(formula.text, *figures, *test, evidence[index] - evidence[0]))
+        test = _test(models, index, rows, notices) if index else _Test()
+        support = summary.log_likelihood, evidence[index] - evidence[0]
+        compared.append(ComparedModel(formula.text, *figures, *test, *support))
     if any(map(math.isnan, evidence)):
-        message = "A Bayes factor needs two models that have an intercept and do not fit perfectly."
+        message = (
+            "A Bayes factor needs models with an intercept, no random term and no perfect fit."
+        )
         notices.append(Notice("no_bayes_factor", message))
     return Comparison(models[0].data.inputs.n, compared, notices)
 
@@ -97,26 +111,34 @@ def _test(
 ) -> _Test:
     """Of one model against the one before it."""
     pair, names = models[index - 1 : index + 1], f"Models {index} and {index + 1}"
-    df = pair[1].solution.rank - pair[0].solution.rank
+    before, after = (model.solution.rank + model.n_variances for model in pair)
+    df = after - before
     small, large = pair if df > 0 else pair[::-1]
-    if not contains(large, small, rows):
-        message = f"{names} are not nested, so no F applies. Compare their AIC."
+    if not (contains(large, small, rows) and contains_variances(large.design, small.design, rows)):
+        message = f"{names} are not nested, so no test applies. Compare their AIC."
         notices.append(Notice("not_nested", message))
     elif not df:
         message = f"{names} span the same columns, so there is nothing to test."
         notices.append(Notice("same_model", message))
+    elif large.n_variances:
+        statistic = 2 * max(
+            (large.summary().log_likelihood or 0) - (small.summary().log_likelihood or 0), 0
+        )
+        return _Test(df, p_value=float(chdtrc(abs(df), statistic)), chi_squared=statistic)
     else:
-        by_size = sorted(models, key=lambda model: -model.solution.rank)
+        with_one_variance = (model for model in models if not model.n_variances)
+        by_size = sorted(with_one_variance, key=lambda model: -model.solution.rank)
         largest = next(model for model in by_size if contains(model, large, rows))
         test = nested_test(small, large, largest, rows)
         if math.isnan(test.statistic):
             notices += [notice for notice in large.warnings(True) if notice not in large.warnings()]
-        return df, test.statistic, test.df_denominator, test.p_value
-    return df, None, None, None
+        return _Test(df, test.statistic, test.df_denominator, test.p_value)
+    return _Test(df)
 
 
-def _evidence(solution: Solution) -> float:
-    if solution.is_perfect or not solution.spans_constant:
+def _evidence(model: LinearModel) -> float:
+    solution = model.solution
+    if model.n_variances or solution.is_perfect or not solution.spans_constant:
         return math.nan
     unexplained = min((solution.residual_length / solution.spread.item(-1)) ** 2, 1)
     return log_bayes_factor(solution.n, solution.rank - 1, unexplained)

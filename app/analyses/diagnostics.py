@@ -54,15 +54,10 @@ def row_table(
 def row_measures(model: LinearModel, rows: HeldRows) -> Floats:
     """One row for each of `MEASURES`, and a column for each fitted row."""
     solution = model.solution
-
-    def step(block: Floats, frame: ModelFrame) -> Floats:
-        response = block[:, -1].copy()
-        whitened = model.whitened(block, frame)
-        return diagnostics.influence(solution, whitened, response, frame.weighting)
-
-    measures = np.hstack(list(over_blocks(model.design, rows, step)))
+    parts = over_blocks(model.design, rows, model.influence, width=model.row_width)
+    measures = np.hstack(list(parts))
     *_, standardized, studentized, _ = measures
-    if solution.residual_df > 1:
+    if solution.residual_df > 1 and not model.n_variances:
         for row in np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))[:_MOST_REFITS]:
             studentized[row] = standardized[row] * solution.sigma / _sigma_without(model, rows, row)
     return measures

@@ -15,13 +15,13 @@ from ..errors import Notice, OutOfRange, Problem
 from ..models.estimation import Estimator
 from ..models.kinds import fit_model
 from ..models.linear import LinearModel
-from ..models.model import Model
+from ..models.model import GroupEffects, Model
 from ..numerics.distributions import Estimates
 from ..numerics.summary import Summary, five_numbers
 from .anova import anova
 from .diagnostics import diagnose, row_table
 
-Extra = Literal["vcov", "rows", "anova", "diagnostics"]
+Extra = Literal["vcov", "rows", "anova", "diagnostics", "effects"]
 
 _MOST_STREAMED_RESIDUALS = 500_000
 
@@ -33,7 +33,7 @@ class Coefficient:
     term: str
     """The design column's name."""
     estimate: float | None
-    """The least-squares estimate. Null for an aliased column."""
+    """The estimate. Null for an aliased column."""
     std_error: float | None
     """Its standard error under the chosen covariance."""
     statistic: float | None
@@ -102,10 +102,19 @@ def report(
         figures += [row.f_statistic for row in extras["anova"] if row.df and row.f_statistic]
     if "diagnostics" in options.include:
         extras["diagnostics"] = diagnose(model, rows, notices)
+    if "effects" in options.include:
+        extras["effects"] = level_effects(model)
     has_null = estimates.lacks_error() or any(math.isnan(figure or 0) for figure in figures)
-    notices += model.aliasing_warnings() + model.warnings(has_null)
+    notices += model.fitting_warnings() + model.warnings(has_null)
     table = coefficient_table(model, estimates, options.level)
     return Fit(model, table, summary, notices, extras, rows)
+
+
+def level_effects(model: LinearModel) -> list[GroupEffects]:
+    if (effects := model.effects()) is None:
+        detail = "Only a model with random terms or absorbed effects has `effects`."
+        raise Problem("bad_option", f"{detail} Here every level's effect is a coefficient.")
+    return effects
 
 
 def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[Coefficient]:

@@ -151,6 +151,9 @@ def _precision(scenario: Scenario) -> _Precision:
 
 def _parameters(scenario: Scenario) -> tuple[Floats, float]:
     truth, sigma = scenario.truth, scenario.sigma
+    if scenario.design.terms.random:
+        detail = "/power takes no random terms. Draw such studies with /simulate, and fit each."
+        raise Problem("mixed_model", detail)
     if isinstance(truth, Model):
         solution = ordinary(truth, "/power").solution
         truth = solution.coefficients

@@ -47,12 +47,16 @@ class Prediction(NamedTuple):
 
 def predict(model: Model, source: Source, weights: str | None, level: float) -> Prediction:
     design = model.design
-    options, needed = RoleOptions(weights or model.data.weights), list(model.input_specs)
-    sheet, roles = open_sheet(source, options, needed, design.response_inputs, weights is None)
+    options, optional = RoleOptions(weights or model.data.weights), model.optional_inputs
+    needed = [name for name in model.input_specs if name not in optional]
+    wanted = [*design.response_inputs, *optional]
+    sheet, roles = open_sheet(source, options, needed, wanted, weights is None)
     is_scored = all(name in sheet.names for name in design.response_inputs)
     specs = design.specs | model.input_specs if is_scored else model.input_specs
+    absent = set(optional).difference(sheet.names)
+    specs = {name: spec for name, spec in specs.items() if name not in absent}
     table = sheet.read(with_roles(specs, roles, sheet))
-    rows = rows_with(table, model.input_specs)
+    rows = rows_with(table, needed, optional)
     if (precision := precision_weights(table, roles.weights, strict=False)) is not None:
         precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
         rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))

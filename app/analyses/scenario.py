@@ -1,12 +1,13 @@
 """A stated truth and the rows that it applies to, which /simulate and /power share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..arrays import Floats
 from ..design.design import ByTerm, Design
 from ..design.frame import HeldRows
 from ..design.generators import Balanced, Generator, check_generated, chosen_seed, generate
+from ..design.random_terms import StatedVariance
 from ..design.reading import Specification, kinds_of, model_data, plan_reading
 from ..design.roles import complete_rows
 from ..design.transforms import learners
@@ -34,6 +35,8 @@ class Study(NamedTuple):
     """Needed with coefficients. With a model, it replaces the model's."""
     error_mean: float
     seed: int | None
+    random: Sequence[StatedVariance] = ()
+    """With coefficients: how the effects of each random term vary."""
 
 
 class Scenario(NamedTuple):

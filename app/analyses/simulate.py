@@ -1,5 +1,6 @@
 """Responses drawn from a model, or from stated coefficients."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..arrays import Floats
 from ..design.blocks import mean_of, over_blocks
 from ..design.generators import check_generated
 from ..design.inversion import invert
+from ..design.random_terms import StatedVariance, draw_effects, random_designs, stated_roots
 from ..errors import Notice, OutOfRange
 from ..models.model import Draws, Model
 from ..tables.json_table import JsonTable, Values, is_column
@@ -35,7 +37,7 @@ def simulate(study: Study, replicates: int) -> Simulation:
         truth = scenario.truth.draw(rows, count, random, scenario.sigma)
         notices = notices + scenario.truth.aliasing_warnings()
     else:
-        truth = _stated(scenario, scenario.truth)
+        truth = _stated(scenario, scenario.truth, study.random, count, random)
     precision = rows.frame.precision
     drawn *= truth.each_sigma if precision is None else truth.each_sigma / np.sqrt(precision)
     drawn += truth.each_mean + scenario.error_mean
@@ -61,13 +63,21 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
     return columns | {design.terms.drawn_name: simulation.responses[0]}
 
 
-def _stated(scenario: Scenario, coefficients: Floats) -> Draws:
+def _stated(
+    scenario: Scenario,
+    coefficients: Floats,
+    variances: Sequence[StatedVariance],
+    count: int,
+    random: np.random.Generator,
+) -> Draws:
     assert scenario.sigma is not None
     parts = over_blocks(
         scenario.design, scenario.rows, lambda block, _: mean_of(block, coefficients), False
     )
     mean = np.hstack(list(parts))
-    return Draws(mean, coefficients, scenario.sigma, mean, scenario.sigma)
+    terms = random_designs(scenario.design)
+    effects = draw_effects(terms, stated_roots(terms, variances), scenario.rows, count, random)
+    return Draws(mean, coefficients, scenario.sigma, mean + effects, scenario.sigma)
 
 
 def _is_flat(values: Values, n: int) -> bool:

@@ -22,6 +22,7 @@ class Extra(StrEnum):
     ROWS = "rows"
     ANOVA = "anova"
     DIAGNOSTICS = "diagnostics"
+    EFFECTS = "effects"
 
 
 def fit(
@@ -39,6 +40,9 @@ def fit(
     ] = None,
     lags: Annotated[
         int | None, Option(min=0, help="For HAC: how many rows apart errors may be correlated.")
+    ] = None,
+    method: Annotated[
+        Literal["reml", "ml"] | None, Option(help="For random terms: reml unless given.")
     ] = None,
     weights: Annotated[
         str | None, Option(help="The column of precision weights, or an expression.")
@@ -94,7 +98,7 @@ def fit(
         if not 0 < level < 1:
             raise Problem("bad_option", "`level` lies between 0 and 1, as 0.95.")
         options = FitOptions(
-            choose_estimator(specification, covariance, lags),
+            choose_estimator(specification, covariance, lags, method),
             ReportOptions(level, [extra.value for extra in include or ()], anova_type),
         )
         if not (paths := [Path(name) for name in arguments[like is None :]]):

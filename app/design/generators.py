@@ -126,8 +126,22 @@ class Balanced(_Description):
         return np.searchsorted(ends[:-1], np.arange(n) + 0.5)
 
 
+class Groups(_Description):
+    """Labels in runs of equal length, such as the subjects of repeated measures."""
+
+    groups: int = Field(ge=1, le=2**53)
+    """How many labels: g01, g02 and so on. Their runs differ by at most a row."""
+
+    def values(self, n: int, random: np.random.Generator) -> Values:
+        if self.groups > n:
+            raise Problem("bad_option", f"`groups` is {self.groups:,}, but there are {n:,} rows.")
+        digits = len(str(self.groups))
+        labels = [f"g{number:0{digits}}" for number in range(1, self.groups + 1)]
+        return list(map(labels.__getitem__, (np.arange(n) * self.groups // n).tolist()))
+
+
 RandomGenerator = Normal | Uniform | Balanced
-Generator = Steps | RandomGenerator
+Generator = Steps | Groups | RandomGenerator
 
 
 def distinct_labels(levels: list[str | bool | int | float]) -> list[str]:

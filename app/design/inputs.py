@@ -67,7 +67,7 @@ def merge_inputs(parts: Sequence[InputSummary]) -> InputSummary:
 
 def _values(design: Design, block: Floats, frame: ModelFrame) -> Floats:
     """One row for each of the design's `ranged_inputs`."""
-    if not design.derived_terms:
+    if not design.derived_terms and len(design.ranged_inputs) == design.width - 2:
         return block.T[1:-1]  # already gathered, and in cache
     values = [frame.columns[name][0] for name in design.ranged_inputs]
     return np.array(values, float).reshape(-1, len(block))

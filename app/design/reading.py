@@ -64,8 +64,8 @@ def model_data(
     formula = specification.formula
     if isinstance(formula, Design):
         return ModelData(formula, rows, plan.roles, specification, kinds, [])
-    if isinstance(formula, Formula) and formula.group_names:
-        raise Problem("bad_formula", "Random terms and absorbed effects are not built.")
+    if isinstance(formula, Formula) and formula.absorbed:
+        raise Problem("bad_formula", "Absorbed effects are not built.")
     ones = formula.ones if isinstance(formula, MatrixDesign) else None
     design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
     return ModelData(design, rows, plan.roles, specification, kinds, notices)
@@ -84,6 +84,7 @@ def plan_reading(
         return plan_formulas(source, [formula], options, levels, with_response)
     if isinstance(formula, Design):
         specs = formula.specs if with_response else formula.input_specs
+        specs = dict.fromkeys(formula.terms.group_names, _LABELS) | specs
         sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True)
         if options.weights is not None and roles.weights is None:
             detail = f"The rows lack a column for their weights, {quoted(options.weights)}."
@@ -108,20 +109,19 @@ def plan_formulas(
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
     expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
-    designs = expanded + [expand(term.formula, ()) for one in formulas for term in one.random]
     specs: dict[str, ColumnSpec] = {}
-    for terms in designs:
+    for terms in expanded:
         specs |= dict.fromkeys(terms.column_names[len(drawn) :], _BARE)
     specs |= {name: _ANY for one in formulas for name in one.response_names if name in specs}
     if PI in specs and PI not in sheet.names:
         del specs[PI]
-    if levels or not all(terms.is_plain for terms in designs):
-        values = _used_as_values(designs, levels)
-        _check_levels(levels, sheet, designs, values)
-        computed = _computed_from(designs)
+    if levels or not all(terms.is_plain for terms in expanded):
+        values = _used_as_values(expanded, levels)
+        _check_levels(levels, sheet, expanded, values)
+        computed = _computed_from(expanded)
         compared = {
             name
-            for terms in designs
+            for terms in expanded
             for variable in terms.variables
             for name in compared_with_text(variable)
         }

@@ -104,8 +104,13 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     return HeldRows(frame.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
 
 
-def rows_with(table: Table, names: Collection[str]) -> HeldRows:
-    """The rows that have a value in each of these columns."""
+def rows_with(table: Table, names: Collection[str], optional: Collection[str] = ()) -> HeldRows:
+    """The rows that have a value in each of these columns. `optional` ones come as they are."""
+    if beside := [name for name in optional if name in table.columns]:
+        rows = rows_with(table, names)
+        places = np.asarray(rows.frame.positions)
+        columns = rows.frame.columns | {name: table.columns[name].take(places) for name in beside}
+        return rows._replace(frame=rows.frame._replace(columns=columns))
     if len(table.columns) > len(names):
         columns = table.columns
         table = table._replace(columns={name: columns[name] for name in names if name in columns})

@@ -70,13 +70,21 @@ class RandomTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Each term is a product of variables, given by their places in `variables`."""
+    """Each term is a product of variables, given by their places in `variables`.
+
+    The variables that only the random terms use come last.
+    """
 
     text: str
     response: Node
     variables: tuple[Node, ...]
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
+    random: tuple[RandomTerm, ...] = ()
+
+    @cached_property
+    def group_names(self) -> tuple[str, ...]:
+        return _distinct(name for term in self.random for name in term.group)
 
     @cached_property
     def predictor_names(self) -> tuple[str, ...]:
@@ -155,7 +163,11 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
         # Spelt out, it needs no column besides those that it uses.
         text = _spelt_out(formula.response, variables, terms, expansion.intercept)
         text += formula.grouped_text
-    return Terms(text, formula.response, variables, terms, expansion.intercept)
+    known = {variable.text: variable for variable in variables}
+    for term in formula.random:
+        known = {**known, **{one.text: one for one in expand(term.formula, ()).variables}, **known}
+    variables = tuple(known.values())
+    return Terms(text, formula.response, variables, terms, expansion.intercept, formula.random)
 
 
 @cached(lambda terms: terms.size)

@@ -19,6 +19,7 @@ from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.rank import INPUT_ROUNDING
 from ..numerics.refinement import loses_digits, rebase, refine
 from ..numerics.solution import Solution, checked, solve, with_refinement
+from ..numerics.summary import Method
 from ..numerics.triangle import Triangle, lengths, merge, reduce_rows, scaled_rows
 from ..parallel import block_rows
 from .linear import LinearModel
@@ -33,6 +34,8 @@ class Estimator(NamedTuple):
 
     covariance: CovarianceType = "classical"
     lags: int = 0
+    method: Method | None = None
+    """Of a mixed model."""
 
 
 class Reduction(NamedTuple):
@@ -43,7 +46,10 @@ class Reduction(NamedTuple):
 
 
 def choose_estimator(
-    specification: Specification, covariance: CovarianceType | None, lags: int | None
+    specification: Specification,
+    covariance: CovarianceType | None,
+    lags: int | None,
+    method: Method | None = None,
 ) -> Estimator:
     """Refuses the combinations of options that have no meaning."""
     has_cluster = specification.roles.cluster is not None
@@ -59,7 +65,7 @@ def choose_estimator(
     elif kind == "HAC" and specification.roles.frequencies is not None:
         detail = "HAC needs rows in time order, which `frequencies` do not have. Repeat the rows."
     else:
-        return Estimator(kind, lags or 0)
+        return Estimator(kind, lags or 0, method)
     raise Problem("bad_option", detail)
 
 
@@ -74,7 +80,7 @@ def fit_linear(data: ModelData, estimator: Estimator) -> LinearModel:
     model = LinearModel(design, data_summary(data, inputs), triangle, solution, classical)
     if estimator.covariance == "classical":
         return model
-    return replace(model, covariance=robust_covariance(model, data, *estimator))
+    return replace(model, covariance=robust_covariance(model, data, *estimator[:2]))
 
 
 def data_summary(data: ModelData, inputs: InputSummary) -> DataSummary:

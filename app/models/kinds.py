@@ -1,13 +1,23 @@
 """The kinds of model: their names in a model string, and which of them a formula asks for."""
 
 from ..design.reading import ModelData
+from ..errors import Problem
 from .bayesian import BayesianModel
 from .estimation import Estimator, fit_linear
 from .linear import LinearModel
+from .mixed.fitting import fit_mixed
+from .mixed.model import MixedModel
 from .model import Model
 
-KINDS: dict[str, type[Model]] = {model.kind: model for model in (LinearModel, BayesianModel)}
+KINDS: dict[str, type[Model]] = {
+    model.kind: model for model in (LinearModel, BayesianModel, MixedModel)
+}
 
 
 def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:
+    if data.design.terms.random:
+        return fit_mixed(data, estimator)
+    if estimator.method is not None:
+        detail = "`method` applies only to a formula with a random term, such as (1 | g)."
+        raise Problem("bad_option", detail)
     return fit_linear(data, estimator)

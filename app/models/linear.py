@@ -4,23 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Integers
 from ..design.blocks import over_blocks
 from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..errors import Notice, OutOfRange, Problem, listing
 from ..numerics.covariance import Covariance, covariance_matrix, standard_errors
+from ..numerics.diagnostics import influence
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, coordinates, estimable, residuals, whiten
 from ..numerics.summary import Summary, summarise
 from ..numerics.triangle import Triangle, lengths
 from ..numerics.wald import f_test, nested_restrictions
 from .linear_parts import restore_covariance, restore_solution, store_covariance, store_solution
-from .model import DataSummary, Draws, Model, Predicted
+from .model import DataSummary, Draws, GroupEffects, Model, Predicted
 from .notices import aliasing_notices, noise_notices, null_error_notices
 from .stored import Stored
 
@@ -90,6 +91,14 @@ class LinearModel(Model):
             remarks["constant_variance_assumed", words] = int((response.std_error > 0).sum())
         return Predicted(mean, response, remarks)
 
+    def predict_overall(self, block: Floats, frame: ModelFrame) -> Predicted:
+        """For rows of no particular group."""
+        return self.predict(block, frame)
+
+    def own_effects(self, frame: ModelFrame) -> tuple[str, Integers, Floats]:
+        """The formula's first group: its name, each fitted row's level, and what that adds."""
+        return "", np.zeros(frame.n, np.intp), np.zeros(frame.n)
+
     def draw(
         self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
     ) -> Draws:
@@ -119,6 +128,26 @@ class LinearModel(Model):
             self.triangle, self.solution, self.covariance, self.data.n_dropped, quantiles, level
         )
 
+    def description(self) -> dict[str, Any]:
+        """The fields that this kind adds to the report of a fit."""
+        return {}
+
+    def effects(self) -> list[GroupEffects] | None:
+        return None
+
+    @property
+    def n_variances(self) -> int:
+        """The variances and covariances that were estimated, besides the residual's."""
+        return 0
+
+    def residual_row(self) -> tuple[int, float] | None:
+        """The df and sum of squares that end an analysis of variance, if all terms share them."""
+        return self.solution.residual_df, self.rss
+
+    def error_sum_sq(self, test: FTest) -> float:
+        """What a test's own sum of squares is judged against."""
+        return self.rss
+
     def covariance_matrix(self) -> Floats:
         """Of the coefficients, with NaN for those that have no standard error."""
         whitened = self.solution.loadings[self.solution.design, :-1]
@@ -134,6 +163,11 @@ class LinearModel(Model):
     def whitened(self, block: Floats, frame: ModelFrame) -> Floats:
         """Fitted rows in whitened coordinates, and last their residuals. Overwrites `block`."""
         return whiten(self.solution, block)
+
+    def influence(self, block: Floats, frame: ModelFrame) -> Floats:
+        """Of fitted rows: one row for each of `diagnostics.MEASURES`. Overwrites `block`."""
+        response = block[:, -1].copy()
+        return influence(self.solution, self.whitened(block, frame), response, frame.weighting)
 
     def store(self, stored: Stored) -> None:
         store_solution(stored, self.triangle, self.solution)

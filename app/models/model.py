@@ -54,6 +54,15 @@ class Draws(NamedTuple):
     each_sigma: Floats | float
 
 
+class GroupEffects(NamedTuple):
+    """The effects of one term at each level of its group, by the effects' names."""
+
+    group: str
+    levels: list[str]
+    estimate: dict[str, Floats]
+    std_error: dict[str, Floats]
+
+
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     kind: ClassVar[str]
@@ -91,6 +100,10 @@ class Model(ABC):
     def aliasing_warnings(self) -> list[Notice]:
         return []
 
+    def fitting_warnings(self) -> list[Notice]:
+        """Those that go with the report of the fit, and not with every later answer."""
+        return self.aliasing_warnings()
+
     def warnings(self, has_null_error: bool = False) -> list[Notice]:
         """Those that go with any answer, and if one of its errors or tests is null, the reason."""
         return []
@@ -106,8 +119,13 @@ class Model(ABC):
 
     @property
     def input_specs(self) -> dict[str, ColumnSpec]:
-        """How to read the columns that new rows must have."""
+        """How to read the columns of new rows."""
         return self.design.input_specs
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        """Those of them that a row may lack, and still be predicted."""
+        return []
 
     @property
     def row_width(self) -> int:

@@ -19,7 +19,7 @@ from ..errors import quoted
 from ..formula.expansion import MAX_INTERACTION
 from ..formula.parser import parse
 from ..formula.syntax import Call, Name
-from ..formula.terms import Terms
+from ..formula.terms import Terms, expand, split_formula
 from ..limits import enforce_limit
 from ..numerics.triangle import upper_mask
 from ..settings import settings
@@ -137,6 +137,8 @@ class _Design(BaseModel):
     levels: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]]
     learned: dict[str, dict[str, float | list[float]]]
     ones: str | None
+    random: bool = False
+    """Whether the formula has random terms, which are then read from it."""
 
 
 @cached(lambda text: 1_000 * len(text))  # an entry keeps its design alive
@@ -154,6 +156,7 @@ def design_json(design: Design) -> bytes:
             "learned": {text: vars(state) for text, state in design.learned.items()},
             "ones": design.ones,
         }
+        | ({"random": True} if terms.random else {})
     )
 
 
@@ -162,6 +165,10 @@ def restore_design(value: Any) -> Design:
     stored: _Design = _validated(_Design, value)
     expect(len(stored.terms) <= settings().max_columns, "it has more terms than the limit")
     used = {index for term in stored.terms for index in term}
+    random = split_formula(stored.formula).random if stored.random else ()
+    varying = {node.text for term in random for node in expand(term.formula, ()).variables}
+    expect(varying <= set(stored.variables), "its random terms and variables differ")
+    used |= {place for place, text in enumerate(stored.variables) if text in varying}
     expect(used == set(range(len(stored.variables))), "its terms and variables differ")
     expect(all(sorted(set(term)) == list(term) for term in stored.terms), "a term is out of order")
     expect(bool(stored.terms) or stored.intercept, "it has no term")
@@ -170,13 +177,16 @@ def restore_design(value: Any) -> Design:
     for variable in variables:
         expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
         check_variable(variable)
-    terms = Terms(stored.formula, response, variables, stored.terms, stored.intercept)
+    terms = Terms(stored.formula, response, variables, stored.terms, stored.intercept, random)
     names = set(terms.column_names)
     expect(names - {PI} <= stored.kinds.keys() <= names, "its columns and their kinds differ")
     expect(any(name in stored.kinds for name in terms.response_names), "it has no response")
     expect(stored.ones not in names, "its column of ones is a predictor too")
     factors = {variable.text for variable in variables if is_categorical(variable, stored.kinds)}
     expect(factors == stored.levels.keys(), "its factors and their levels differ")
+    expect(
+        all(term.formula.response.text == response.text for term in random), "it has two responses"
+    )
     calls = learners(response, *variables)
     expect({call.text for call in calls} == stored.learned.keys(), "its transforms differ")
     learned = tuple(

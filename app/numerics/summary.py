@@ -15,6 +15,8 @@ from .wald import f_test, overall_restriction
 
 _LOG_2_PI_E = math.log(2 * math.pi) + 1
 
+Method = Literal["reml", "ml"]
+
 
 @dataclass
 class Summary:
@@ -31,13 +33,13 @@ class Summary:
     sigma: float | None
     """Residual standard error, of a row of weight 1."""
     rss: float
-    """Weighted residual sum of squares."""
+    """Weighted residual sum of squares. A mixed model's includes the penalty on its effects."""
     baseline: Literal["mean", "zero"]
     """What R² and F compare the model with: the mean whenever the design spans a constant."""
     r_squared: float | None
-    """Share of the variation about the baseline that the model explains."""
+    """Share of the variation about the baseline that the model, or its fixed part, explains."""
     adj_r_squared: float | None
-    """R² adjusted for the number of coefficients."""
+    """R² adjusted for the number of coefficients. Null for a mixed model."""
     f_statistic: float | None
     """F against the baseline. With a robust covariance, the Wald test under it."""
     f_df: list[int | float | None] | None
@@ -47,15 +49,19 @@ class Summary:
     log_likelihood: float | None
     """Normal log likelihood at its maximum."""
     aic: float | None
-    """Akaike's criterion, counting sigma as a parameter."""
+    """Akaike's criterion, counting sigma and any other variances as parameters."""
     bic: float | None
-    """Schwarz's criterion, counting sigma as a parameter."""
+    """Schwarz's criterion, counting the same parameters."""
     residual_quantiles: list[float] | None
     """Minimum, quartiles and maximum of the weighted residuals."""
     covariance: CovarianceType
     """The estimator behind every standard error. `cluster` is CR2."""
     level: float
     """The level of the intervals and of `significant`."""
+    method: Method | None = None
+    """For a mixed model: how the variances were estimated, and so which likelihood is given."""
+    conditional_r_squared: float | None = None
+    """For a mixed model: the share that the fixed and random effects explain together."""
 
 
 def summarise(

@@ -91,6 +91,17 @@ def merge(triangles: Sequence[Triangle]) -> Triangle:
     )
 
 
+def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
+    """The triangle of some columns, the constant first, without reading the rows again."""
+    return Triangle(
+        upper_factor(triangle.factor[:, places]),
+        triangle.centre[list(places)],
+        triangle.n,
+        triangle.log_precision,
+        frozenset(new for new, old in enumerate(places) if old in triangle.whole),
+    )
+
+
 def upper_factor(matrix: Floats, square: bool = True) -> Floats:
     """The R of a Householder QR. Overwrites `matrix`."""
     rows, width = matrix.shape

@@ -7,6 +7,7 @@ from ..analyses.anova import AnovaRow
 from ..analyses.diagnostics import Diagnostics
 from ..analyses.fit import Coefficient, Fit
 from ..errors import printable
+from ..models.mixed.factors import VarianceComponent
 from ..numerics.summary import Summary
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -16,10 +17,14 @@ _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 def summary_text(fit: Fit) -> str:
     summary = fit.summary
     sections = [[f"Formula: {printable(fit.model.design.terms.text)}"]]
+    if summary.method:
+        sections[0] += _likelihood(summary, summary.method)
     if summary.residual_quantiles is not None:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
         quantiles = [_number(value, 4) for value in summary.residual_quantiles]
         sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
+    if components := fit.model.description().get("random"):
+        sections.append(_random_effects(components, summary))
     kind = "CR2" if summary.covariance == "cluster" else summary.covariance
     robust = "" if kind == "classical" else f" ({kind} standard errors)"
     sections.append(
@@ -52,6 +57,32 @@ def _coefficients(coefficients: Sequence[Coefficient], summary: Summary) -> list
     return [f"{line} {mark}".rstrip() for line, mark in zip(_aligned(rows, 1), stars, strict=True)]
 
 
+def _likelihood(summary: Summary, method: str) -> list[str]:
+    figures = (_number(one, 7) for one in (summary.log_likelihood, summary.aic, summary.bic))
+    return [
+        f"Linear mixed model fit by {method.upper()}, with Satterthwaite's df",
+        "Log likelihood: {}, AIC: {}, BIC: {}".format(*figures),
+    ]
+
+
+def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -> list[str]:
+    """Each effect's correlations with those above it follow its standard deviation."""
+    rows = [["Groups", "Name", "Variance", "Std.Dev."]]
+    for one in components:
+        for place, (name, sd) in enumerate(zip(one.terms, one.sd, strict=True)):
+            rows.append(["" if place else one.group, name, _number(sd * sd, 5), _number(sd, 5)])
+            if any(any(row[:index]) for index, row in enumerate(one.correlation)):
+                rows[0][4:] = ["Corr"]
+                rows[-1] += [_number(round(r or 0, 3), 3) for r in one.correlation[place][:place]]
+    sigma = summary.sigma or 0
+    rows.append(["Residual", "", _number(sigma * sigma, 5), _number(sigma, 5)])
+    width = max(map(len, rows))
+    table = _aligned([row + [""] * (width - len(row)) for row in rows], 2)
+    groups = "; ".join(dict.fromkeys(f"{one.group}, {one.n_levels}" for one in components))
+    sizes = f"Number of rows: {summary.n}, groups: {printable(groups)}"
+    return ["Random effects:", *map(str.rstrip, table), sizes]
+
+
 def _overall(summary: Summary) -> list[str]:
     about = "" if summary.baseline == "mean" else " (about zero)"
     sigma, plain, adjusted, statistic = (
@@ -62,6 +93,9 @@ def _overall(summary: Summary) -> list[str]:
         f"Residual standard error: {sigma} on {summary.df_residual} degrees of freedom",
         f"Multiple R-squared{about}: {plain}, Adjusted R-squared: {adjusted}",
     ]
+    if summary.method:
+        both = _number(summary.conditional_r_squared, 4)
+        lines = [f"Marginal R-squared: {plain}, Conditional R-squared: {both}"]
     if summary.f_df is not None:
         (first, second), p_value = summary.f_df, _p_value(summary.f_p_value)
         lines.append(

@@ -10,10 +10,12 @@ from ...analyses.fit import Coefficient, Extra, Fit, FitOptions, ReportOptions, 
 from ...design.reading import prepare
 from ...errors import Problem
 from ...models.estimation import choose_estimator
+from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode, encode
-from ...numerics.summary import Summary
+from ...numerics.summary import Method, Summary
 from ...reports.plots import residuals
 from ...reports.plots.chart import Chart
+from ...reports.plots.effects import effects_chart
 from ...reports.plots.lines import LINE_DASHES, fit_chart
 from ...reports.plots.terms import coefficients_chart
 from ...reports.text import summary_text
@@ -70,10 +72,14 @@ class FitRequest(DesignRequest):
     covariance: ChosenCovariance = None
     cluster: Cluster = None
     lags: Lags = None
+    method: Method | None = None
+    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
     level: Level = 0.95
     include: Include = None
     anova_type: AnovaType = 2
-    plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients"] = "fit"
+    plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients", "effects"] = (
+        "fit"
+    )
     """For a picture: which one."""
     lines: Annotated[list[NumberPerTerm], Field(max_length=len(LINE_DASHES))] | None = None
     """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
@@ -102,6 +108,19 @@ class RowMeasures(Answer):
     """How far the coefficients would move without the row."""
 
 
+class LevelEffects(Answer):
+    """One term's effects at each level of its group."""
+
+    group: str
+    """The grouping column, or the combination of columns."""
+    levels: list[str]
+    """The labels of its levels."""
+    estimate: dict[str, NumberList]
+    """By the effect's name, its value at each level."""
+    std_error: dict[str, NumberList]
+    """The same for its standard error. A random effect's takes the coefficients as known."""
+
+
 class FitAnswer(Answer):
     """A fitted model."""
 
@@ -109,12 +128,16 @@ class FitAnswer(Answer):
     """One entry for each design column, in order."""
     summary: Summary
     """How well the model fits, and the test of it as a whole."""
+    random: list[VarianceComponent] | None = None
+    """For a mixed model: each random term, in the formula's order."""
+    effects: list[LevelEffects] | None = None
+    """If included: the effects of the groups' levels."""
     vcov: NumberRows | None = None
     """If included: the covariance of the coefficients, as rows."""
     rows: RowMeasures | None = None
     """If included: each row's fit and influence."""
     anova: list[AnovaRow] | None = None
-    """If included: the analysis of variance, ending with `Residuals`."""
+    """If included: the analysis of variance, ending with `Residuals` unless the model is mixed."""
     diagnostics: Diagnostics | None = None
     """If included: checks of the assumptions."""
     warnings: Warnings
@@ -123,7 +146,7 @@ class FitAnswer(Answer):
 
 
 def compute(request: FitRequest, file: bytes | None) -> Fit:
-    """Fits a linear model by least squares, and tests each coefficient.
+    """Fits a linear model, and tests each coefficient. Random terms make it a mixed model.
 
     The rows come as a matrix, as a table with a formula, or as a file. The service keeps
     nothing: the answer's `model` string is the fit, and goes to the other endpoints.
@@ -137,7 +160,7 @@ def compute(request: FitRequest, file: bytes | None) -> Fit:
     like = None if request.like is None else decode(request.like)
     specification = request.specification(like, roles, request.missing == "drop")
     options = FitOptions(
-        choose_estimator(specification, request.covariance, request.lags),
+        choose_estimator(specification, request.covariance, request.lags, request.method),
         ReportOptions(request.level, request.include or (), request.anova_type),
     )
     source = request.source(file, specification, lists, request.y)
@@ -145,12 +168,15 @@ def compute(request: FitRequest, file: bytes | None) -> Fit:
 
 
 def answer(_: Request | None, result: Fit) -> FitAnswer:
+    fields = result.model.description() | result.extras
+    if "effects" in fields:
+        fields["effects"] = [LevelEffects(**one._asdict()) for one in fields["effects"]]
     return FitAnswer(
         coefficients=result.coefficients,
         summary=result.summary,
         warnings=result.notices,
         model=encode(result.model),
-        **result.extras,
+        **fields,
     )
 
 
@@ -183,6 +209,8 @@ def _chart(request: FitRequest, result: Fit) -> Chart:
             return residuals.leverage_chart(result)
         case "coefficients":
             return coefficients_chart(result, request.terms)
+        case "effects":
+            return effects_chart(result, request.group, request.terms)
 
 
 ENDPOINT = Endpoint(

@@ -5,19 +5,40 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...analyses.simulate import Simulation, dataset_columns, simulate
+from ...design.random_terms import StatedVariance
 from ...design.roles import listed_column
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import simulation_chart
 from ...tables.json_table import Values
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import ColumnLists, NumberList, NumberRows
-from ..fields.base import Answer, ShownGroup, ShownPredictor, UsedSeed, Warnings, Whole, Width
+from ..fields.base import (
+    Answer,
+    Request,
+    ShownGroup,
+    ShownPredictor,
+    UsedSeed,
+    Warnings,
+    Whole,
+    Width,
+)
 from ..fields.rows import StudyRequest
+
+
+class RandomVariance(Request):
+    """How the effects of one random term vary."""
+
+    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
+    """The standard deviation of each effect, the intercept's first."""
+    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
+    """Their correlation matrix. They are uncorrelated unless it is given."""
 
 
 class SimulateRequest(StudyRequest):
     """Rows, and either `coefficients` with `sigma` or a `model`."""
 
+    random: list[RandomVariance] | None = Field(None, fail_fast=True)
+    """With `coefficients`: one entry for each random term of the formula, in order."""
     replicates: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
     """How many more response vectors to draw for the same rows."""
     predictor: ShownPredictor = None
@@ -67,9 +88,13 @@ def compute(request: SimulateRequest, file: bytes | None) -> Simulation:
     """Draws `y = X b + Normal(error_mean, sigma)`, from stated parameters or from a model.
 
     A column of `data` may be a generator. With a model from `/posterior`, the parameters are
-    drawn afresh for each replicate. The answer's `dataset` goes into `/fit` unchanged.
+    drawn afresh for each replicate, as are the effects of any random terms.
+    The answer's `dataset` goes into `/fit` unchanged.
     """
-    return simulate(request.study(file), request.replicates)
+    if request.model is not None:
+        request.refuse_fields(("random",), "is fixed by the model")
+    stated = [StatedVariance(one.sd, one.correlation) for one in request.random or ()]
+    return simulate(request.study(file)._replace(random=stated), request.replicates)
 
 
 def answer(request: SimulateRequest, simulation: Simulation) -> SimulateAnswer:

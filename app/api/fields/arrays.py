@@ -11,7 +11,7 @@ from pydantic import GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema
 
 from ...arrays import Floats
-from ...design.generators import Balanced, Generator, Normal, Steps, Uniform
+from ...design.generators import Balanced, Generator, Groups, Normal, Steps, Uniform
 from ...tables.json_table import Records, Values, is_column
 from ...tables.table import Numbers, numbers
 
@@ -19,6 +19,7 @@ Cell = float | str | bool | None
 
 _NUMBER_TYPES = {float, int, type(None)}
 _JSON_NAMES = {bool: "true or false", str: "text", list: "a list"}
+_GROUPS = TypeAdapter(dict[str, Groups])
 _STEPS, _BALANCED = TypeAdapter(dict[str, Steps]), TypeAdapter(dict[str, Balanced])
 _NORMAL, _UNIFORM = TypeAdapter(dict[str, Normal]), TypeAdapter(dict[str, Uniform])
 
@@ -81,6 +82,8 @@ def _data(value: Any) -> dict[str, Values] | Records:
 def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
     if "distribution" in description:
         return _UNIFORM if description["distribution"] == "uniform" else _NORMAL
+    if "groups" in description:
+        return _GROUPS
     return _BALANCED if "levels" in description else _STEPS
 
 

@@ -19,8 +19,21 @@ from ...models.model import Model
 from ...numerics.solution import coordinates, departures
 from ...tables.table import Numbers
 from .bands import Grid, PredictorChart
-from .chart import BLACK, BLUE, COLOURS, GREY, VERMILION, darker, dots, number, percent, scale_over
-from .partial_residuals import adjusted_rows, grid_along
+from .chart import (
+    BEHIND,
+    BLACK,
+    BLUE,
+    COLOURS,
+    GREY,
+    VERMILION,
+    Style,
+    darker,
+    dots,
+    number,
+    percent,
+    scale_over,
+)
+from .partial_residuals import adjusted_rows, grid_along, held_rows
 from .predictors import Predictors, choose_predictors, evenly
 from .residuals import fitted_rows
 
@@ -30,6 +43,8 @@ LINE_DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (12, 4), (4, 4), (8, 2, 2, 2, 2, 2)
 _MOST_SEGMENTS = 500
 _MOST_INTERVALS = 200
 _FEWEST_FOR_BANDS = 25
+_MOST_LEVELS = 100
+_MOST_CORNERS = 40
 
 
 def fit_chart(
@@ -38,12 +53,13 @@ def fit_chart(
     model, design, rows, summary = fit.model, fit.model.design, fitted_rows(fit), fit.summary
     others = [design.in_order(line, "lines") for line in lines]
     predictors = choose_predictors(design, rows.frame, predictor, group)
-    response, means = adjusted_rows(design, rows, model.solution.coefficients, predictors)
-    grid, block = grid_along(design, rows.frame, predictors)
+    coefficients = np.nan_to_num(model.coefficients)
+    response, means = adjusted_rows(design, rows, coefficients, predictors)
+    grid, (block, new_rows) = grid_along(design, rows.frame, predictors)
     weight = None if rows.frame.precision is None else float(np.median(rows.frame.precision))
     precision = None if weight is None else np.full(len(block), weight)
-    new_rows = ModelFrame({}, range(len(block)), rows.frame.locate, False, precision)
-    predicted = model.predict(_made_estimable(model, block), new_rows)
+    new_rows = new_rows._replace(precision=precision)
+    predicted = model.predict_overall(_made_estimable(model, block), new_rows)
     figures = np.array(figures_of(predicted, summary.level))
     other_means = [mean_of(block, line) for line in others]
 
@@ -59,7 +75,12 @@ def fit_chart(
         chart.segments(*ends, color=GREY, alpha=0.7, linewidth=0.8, zorder=0.7)
         if len(shown) < len(response):
             chart.notes.append(f"Residuals are drawn for {len(shown)} of the rows.")
-    chart.means(f"Least squares: RSS {number(summary.rss)}" if lines else "Fit", grid, figures[0])
+    name = "Least squares" if lines else "Fit"
+    if model.n_variances:
+        name = "Population"
+        _draw_levels(chart, model, rows.frame, means)
+    rss = _rss(model, coefficients) if model.n_variances else summary.rss
+    chart.means(f"{name}: RSS {number(rss)}" if lines else name, grid, figures[0])
     for place, line in enumerate(others):
         name = f"[{', '.join(map(number, line))}]" if len(line) <= 4 else f"Line {place + 1}"
         colour = BLACK if predictors.group_names else COLOURS[1 + place]
@@ -78,7 +99,7 @@ def simulation_chart(
     frame = rows.frame._replace(columns=rows.frame.columns | {design.terms.drawn_name: drawn})
     predictors = choose_predictors(design, frame, predictor, group)
     response, _ = adjusted_rows(design, rows._replace(frame=frame), coefficients, predictors)
-    grid, block = grid_along(design, frame, predictors)
+    grid, (block, _) = grid_along(design, frame, predictors)
     means = mean_of(block, coefficients)
 
     note = f"{counted(len(response), 'row')} drawn with σ = {number(simulation.sigma)}"  # noqa: RUF001
@@ -148,6 +169,28 @@ def _rows_chart(
     chart = PredictorChart(prefix + design.terms.text, predictors, y, note)
     chart.scatter(chart.jittered(), response, predictors.groups)
     return chart
+
+
+def _draw_levels(
+    chart: PredictorChart, model: LinearModel, frame: ModelFrame, means: Floats
+) -> None:
+    """A faint line for each level of the formula's first group, over that level's own rows."""
+    predictors = chart.predictors
+    group, codes, effects = model.own_effects(held_rows(model.design, frame, predictors).frame)
+    x, count = chart.dodged(predictors.x.values, predictors.groups), int(codes.max()) + 1
+    is_shown = np.isin(codes, evenly(count, _MOST_LEVELS))
+    style: Style = {"linewidth": 0.8, "alpha": 0.45, "zorder": BEHIND}
+    chart.key(f"Each {group}", style | {"color": GREY if chart.group_count else BLUE})
+    for colour, rows in zip(COLOURS, predictors.members(), strict=False):
+        rows = rows[is_shown[rows]]
+        rows = rows[np.lexsort((x[rows], codes[rows]))]
+        points = np.c_[x[rows], means[rows] + effects[rows]]
+        lines = np.split(points, np.flatnonzero(np.diff(codes[rows])) + 1)
+        gap = np.full((1, 2), np.nan)
+        broken = [np.r_[line[evenly(len(line), _MOST_CORNERS)], gap] for line in lines]
+        chart.axes.plot(*np.concatenate(broken).T, color=colour, **style)
+    if count > _MOST_LEVELS:
+        chart.notes.append(f"Lines are drawn for {_MOST_LEVELS} of the {count:,} levels.")
 
 
 def _draw_intervals(

@@ -4,6 +4,8 @@ Each row is moved to where the model would put it if the other predictors were t
 its residual. These are conditional partial residuals (Breheny and Burchett's visreg).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...arrays import Floats, Integers
@@ -20,6 +22,13 @@ _CURVED_STEPS = 300
 _MOST_CELLS = 2_000
 
 
+class Held(NamedTuple):
+    """Rows whose hidden predictors are at their typical values, and their design."""
+
+    block: Floats
+    frame: ModelFrame
+
+
 def adjusted_rows(
     design: Design, rows: HeldRows, coefficients: Floats, predictors: Predictors
 ) -> Floats:
@@ -28,15 +37,15 @@ def adjusted_rows(
     def step(block: Floats, frame: ModelFrame) -> Floats:
         response, means = block[:, -1], mean_of(block, coefficients)
         if predictors.hidden:
-            typical = mean_of(_held_block(design, frame, predictors), coefficients)
+            typical = mean_of(held_rows(design, frame, predictors).block, coefficients)
             response, means = response - means + typical, typical
         return np.array([response, means])
 
     return np.hstack(list(over_blocks(design, rows, step)))
 
 
-def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Floats]:
-    """Where to show the mean, and the rows of the design there."""
+def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
+    """Where to show the mean, and the rows there."""
     x, groups = predictors.x.values, predictors.groups
     is_joined = not predictors.x.levels and bool(np.ptp(x))
     if is_joined:
@@ -48,11 +57,11 @@ def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tup
     order = np.lexsort((x, groups))
     cells = order[np.append(True, (np.diff(x[order]) != 0) | (np.diff(groups[order]) != 0))]
     cells = cells[evenly(len(cells), _MOST_CELLS)]
-    block = _held_block(design, _taken(design, frame, cells), predictors)
-    return Grid(x[cells], groups[cells], is_joined), block
+    held = held_rows(design, _taken(design, frame, cells), predictors)
+    return Grid(x[cells], groups[cells], is_joined), held
 
 
-def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Floats]:
+def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
     """Each group's curve spans that group's own rows."""
     steps = _CURVED_STEPS if design.derived_terms else _STRAIGHT_STEPS
     members = predictors.members()
@@ -61,7 +70,7 @@ def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tup
     firsts = np.repeat([rows[0] for rows in members], steps)
     frame = _taken(design, frame, firsts)
     frame.columns[predictors.x.name] = Numbers(x, True)
-    return Grid(x, predictors.groups[firsts], True), _held_block(design, frame, predictors)
+    return Grid(x, predictors.groups[firsts], True), held_rows(design, frame, predictors)
 
 
 def _taken(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
@@ -69,12 +78,12 @@ def _taken(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
     return ModelFrame(columns, rows, frame.locate, frame.from_file)
 
 
-def _held_block(design: Design, frame: ModelFrame, predictors: Predictors) -> Floats:
+def held_rows(design: Design, frame: ModelFrame, predictors: Predictors) -> Held:
     first = np.zeros(frame.n, np.intp)
     held = {name: column.take(first) for name, column in predictors.hidden.items()}
     try:
         frame = frame._replace(columns=frame.columns | held)
-        return design_block(design, frame, with_response=False)
+        return Held(design_block(design, frame, with_response=False), frame)
     except Problem as problem:
         if problem.code not in ("out_of_domain", "unknown_level"):
             raise

@@ -1,0 +1,181 @@
+"""The passes that turn rows into a mixed model."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats
+from ...design.blocks import design_block, over_blocks
+from ...design.design import Design
+from ...design.frame import ModelFrame, Rows
+from ...design.grouping import Grouping, learn_grouping
+from ...design.inputs import InputSummary, merge_inputs, summarise_inputs
+from ...design.random_terms import RandomDesign, random_designs
+from ...design.reading import ModelData
+from ...errors import Problem, quoted
+from ...limits import enforce_limit, require_worker
+from ...numerics.covariance import Covariance
+from ...numerics.mixed.estimates import estimate
+from ...numerics.mixed.products import (
+    Bases,
+    Crossings,
+    Factor,
+    Products,
+    assemble,
+    choose_bases,
+    cross_rows,
+    plan_stages,
+)
+from ...numerics.mixed.search import no_residual
+from ...numerics.solution import checked, solve
+from ...numerics.stack import Stack, merge_stacks, reduce_levels
+from ...numerics.triangle import select_columns
+from .. import estimation
+from .factors import RandomFactor, by_group
+from .model import MixedModel
+
+_MOST_VARIANCES = 250
+_LONGEST_BLOCKS = 16
+"""Times the usual length. Each block makes a triangle for every level, so few blocks are quick."""
+
+
+class _Layout(NamedTuple):
+    """A block has the constant, each factor's slopes, the design columns and the response."""
+
+    design: Design
+    groupings: list[Grouping]
+    """The one with the most effects comes first."""
+    factors: list[Factor]
+    slopes: list[Design]
+
+    def widened(self, block: Floats, frame: ModelFrame) -> Floats:
+        if not self.slopes:
+            return block
+        slopes = (design_block(design, frame, False).T[1:-1] for design in self.slopes)
+        return np.vstack([block.T[:1], *slopes, block.T[1:]]).T
+
+    @property
+    def width(self) -> int:
+        return self.design.width + sum(design.width - 2 for design in self.slopes)
+
+
+def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
+    if estimator.covariance != "classical":
+        detail = "A mixed model has no robust `covariance`: its random terms model the dependence."
+        raise Problem("bad_option", f"{detail} Leave out either them, or it and `cluster`.")
+    require_worker()
+    design, rows, method = data.design, data.rows, estimator.method or "reml"
+    terms = by_group(random_designs(design))
+    groupings = [learn_grouping(group, rows, data.specification.levels) for group in terms]
+    layout = _lay_out(design, groupings, list(terms.values()))
+    stack, inputs = _reduce(layout, rows)
+    _check_levels(layout.factors, inputs.n)
+    if inputs.n < len(design.names):
+        raise estimation.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
+    pooled = stack.pooled()
+    if (
+        design.computed
+    ):  # their rank rests on the rounding that they inherit, which that pass traces
+        triangle = estimation.reduce(design, rows).triangle
+    else:
+        triangle = select_columns(pooled, [0, *range(layout.width)[1 - design.width :]])
+    solution = checked(solve(triangle, design.terms.intercept))
+    if solution.is_perfect:
+        raise no_residual()
+    bases = choose_bases(stack, pooled, layout.factors, solution)
+    found = estimate(_products(layout, rows, stack, bases), bases, method == "reml")
+    log_likelihood = (triangle.log_precision - found.deviance) / 2
+    if method == "reml":  # the determinant of X'X, which orthonormal columns left out
+        log_likelihood += np.log(np.abs(solution.transform[solution.kept].diagonal())).sum()
+    factors = zip(layout.groupings, found.effects, strict=True)
+    return MixedModel(
+        design,
+        estimation.data_summary(data, inputs),
+        triangle,
+        solution,
+        Covariance("classical", solution.residual_df),
+        method,
+        found.fixed,
+        [RandomFactor(grouping, terms[grouping.names], effects) for grouping, effects in factors],
+        found.shared,
+        float(log_likelihood),
+        (found.random_length / triangle.factor.item(0)) ** 2,
+        found.is_identified,
+    )
+
+
+def _lay_out(
+    design: Design, groupings: Sequence[Grouping], terms: Sequence[Sequence[RandomDesign]]
+) -> _Layout:
+    def n_effects(place: int) -> int:
+        return groupings[place].size * sum(len(term.names) for term in terms[place])
+
+    layout, free = _Layout(design, [], [], []), count(1)
+    for place in sorted(range(len(groupings)), key=n_effects, reverse=True):
+        sets: list[list[int]] = []
+        for term in terms[place]:
+            slopes = [next(free) for _ in range(term.design.width - 2)]
+            columns = [0, *slopes] if term.design.terms.intercept else slopes
+            sets += [columns] if term.is_correlated else [[column] for column in columns]
+            layout.slopes.extend([term.design] if slopes else [])
+        layout.groupings.append(groupings[place])
+        layout.factors.append(Factor(groupings[place].name, groupings[place].size, sets))
+    variances = sum(math.comb(len(one) + 1, 2) for each in layout.factors for one in each.terms)
+    if variances > _MOST_VARIANCES:
+        detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
+        raise Problem("over_limit", f"{detail} {_MOST_VARIANCES}. Use fewer slopes, or || for |.")
+    return layout
+
+
+def _reduce(layout: _Layout, rows: Rows) -> tuple[Stack, InputSummary]:
+    inputs: list[InputSummary] = []
+
+    def noted(part: tuple[Stack, InputSummary]) -> Stack:
+        inputs.append(part[1])
+        return part[0]
+
+    stretch = min(1 + layout.factors[0].n_levels // 1_000, _LONGEST_BLOCKS)
+    width = max(layout.width // stretch, 1)
+    parts = over_blocks(layout.design, rows, partial(_reduce_block, layout), width=width)
+    return merge_stacks(map(noted, parts)), merge_inputs(inputs)
+
+
+def _reduce_block(layout: _Layout, block: Floats, frame: ModelFrame) -> tuple[Stack, InputSummary]:
+    inputs, codes = summarise_inputs(layout.design, block, frame), layout.groupings[0].codes(frame)
+    depth = 1 + max(map(max, layout.factors[0].terms))
+    return reduce_levels(layout.widened(block, frame), codes, frame.weighting, depth), inputs
+
+
+def _check_levels(factors: Sequence[Factor], n: int) -> None:
+    for name, n_levels, _ in factors:
+        if n_levels == 1:
+            detail = "has only one level in these rows, so nothing can vary between its levels."
+        elif n_levels == n:
+            detail = "has a level for each row, so its variance cannot be told from the residual."
+        else:
+            continue
+        raise Problem("bad_random_effects", f"{quoted(name)} {detail} Leave its term out.")
+
+
+def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Products:
+    """Further factors take a second pass, for their cross-products."""
+    factors, crossings = layout.factors, None
+    if len(factors) > 1:
+        step = partial(_cross_block, layout, bases)
+        width = max(layout.width // _LONGEST_BLOCKS, 1)
+        crossings = reduce(Crossings.plus, over_blocks(layout.design, rows, step, width=width))
+    stages = plan_stages(factors, crossings)
+    if stages[-1].levels == 1:
+        what = f"Random effects that are crossed with those of {quoted(factors[0].name)}"
+        enforce_limit("max_crossed_effects", stages[-1].rows[-1].stop, what)
+    return assemble(stack, factors, bases, stages, crossings)
+
+
+def _cross_block(layout: _Layout, bases: Bases, block: Floats, frame: ModelFrame) -> Crossings:
+    codes = [grouping.codes(frame) for grouping in layout.groupings]
+    block, mass = layout.widened(block, frame), frame.weighting.mass()
+    return cross_rows(block, codes, mass, layout.factors, bases)

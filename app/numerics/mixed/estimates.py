@@ -1,0 +1,154 @@
+"""The optimum of a mixed model, and what is read from it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+
+from ...arrays import Floats, Integers, Mask
+from ...errors import Problem, quoted
+from .blocks import entries, sandwich
+from .criterion import Criterion
+from .inference import FixedEffects
+from .products import Bases, Products, absorbed_factor
+from .search import ZERO, Point, Space, minimise
+
+_FLAT = 1e-8
+"""A curvature below this is taken for none, as in lmerTest."""
+_MOST_SHARED = 2**22
+"""The numbers that are kept of the covariances between two factors."""
+
+
+class Effects(NamedTuple):
+    """A factor's random effects, as `root` times independent effects of the residual's variance."""
+
+    root: Floats
+    """A column of zeros marks an optimum on the boundary."""
+    modes: Floats
+    """By independent effect and level."""
+    variances: Floats
+    """Their covariance matrix at each level given the coefficients, over the residual variance."""
+    shifts: Floats
+    """By whitened coefficient, effect and level: how the modes fall as the coefficient rises."""
+
+
+class Shared(NamedTuple):
+    """How the errors of two factors' effects go together, at the levels that share rows."""
+
+    pairs: Integers
+    """In order, each as the first factor's level times the second's count, plus the second's."""
+    covariances: Floats
+    """By independent effect of each and by pair, on the scale of `Effects.variances`."""
+
+
+class Optimum(NamedTuple):
+    deviance: float
+    """With weights of 1, and under REML for design columns that are orthonormal."""
+    fixed: FixedEffects
+    effects: list[Effects]
+    shared: dict[tuple[int, int], Shared]
+    random_length: float
+    """The root of the variance that the random effects add to all the weighted rows together."""
+    is_identified: bool
+    """False if other variances would fit exactly as well."""
+
+
+def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
+    if (factor := absorbed_factor(products)) is not None:
+        raise Problem(
+            "bad_random_effects",
+            f"The fixed terms already give each level of {quoted(factor.name)} an effect of its "
+            "own, so a variance between the levels cannot be estimated. Keep only one of the two.",
+        )
+    space = Space(products, reml)
+    start = Point(space, np.eye(space.size), np.full(space.size, 2.0))
+    confounded = _confounded(start)
+    if confounded[0]:
+        raise Problem(
+            "bad_random_effects",
+            f"The random effects of {quoted(products.factors[0].name)} cannot be told from the "
+            "residual: each level has a row for each effect and no more. Use fewer effects.",
+        )
+    best = minimise(start)
+    criterion = best.criterion
+    unit = 1 / bases.to_ordinary.item(-1)
+    correction = bases.to_ordinary @ criterion.whitening
+    correction[:, -1] /= correction[-1, -1]
+    sigma = math.sqrt(criterion.rss / criterion.df) * unit
+    deviance = criterion.value - criterion.df * math.log(criterion.rss)
+    sizes = zip(products.factors, best.roots, strict=True)
+    return Optimum(
+        deviance + criterion.df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
+        FixedEffects(sigma, correction, _wobbles(best)),
+        _effects(best, bases, unit),
+        {
+            (first, second): _shared(criterion, products, first, second)
+            for (first, second), rows in products.meetings.items()
+            if rows.nnz * products.factors[first].width * products.factors[second].width
+            <= _MOST_SHARED
+        },
+        sigma * math.sqrt(sum(factor.n_levels * np.square(root).sum() for factor, root in sizes)),
+        not confounded.any(),
+    )
+
+
+def _confounded(point: Point) -> Mask:
+    """Which parameters take part in a change that leaves the response's covariance as it is."""
+    scales = np.sqrt(point.information.diagonal())
+    values, vectors = np.linalg.eigh(point.information / np.outer(scales, scales))
+    return np.asarray((np.abs(vectors[:, values < 1e-11]) > 1e-4).any(axis=1))
+
+
+def _wobbles(point: Point) -> Floats:
+    """By the delta method, with twice the inverse of the deviance's curvature as the covariance."""
+    criterion, shape = point.criterion, point.shape
+    found, root = criterion.derivatives, criterion.whitening[:-1, :-1]
+    identity = np.eye(len(root))
+    changes = dtrtrs(root, identity)[0] @ found.precisions[:, :-1, :-1] @ root
+    changes -= found.squares[:, None, None] / criterion.rss * identity
+    curved = shape.curvatures > _FLAT
+    steps = shape.directions[:, curved] * np.sqrt(2 / shape.curvatures[curved])
+    rates = steps.T / point.scales[point.space.rows]
+    wobbles = (rates @ changes.reshape(len(changes), -1)).reshape(-1, *identity.shape)
+    return np.concatenate([[identity * math.sqrt(2 / criterion.df)], wobbles])
+
+
+def _effects(point: Point, bases: Bases, unit: float) -> list[Effects]:
+    criterion, found = point.criterion, {}
+    for index, stage in enumerate(criterion.stages):
+        doubts = (criterion.doubts[index, later] for later in range(index + 1, criterion.last))
+        variances = sum(doubts, criterion.inverses[index])
+        solved = criterion.whitening.T @ criterion.links[index, criterion.last].T
+        for place, (member, rows) in enumerate(zip(stage.members, stage.rows, strict=True)):
+            root = bases.to_effects[member] @ point.roots[member]
+            root[:, point.scales[point.space.factors[member]] == ZERO] = 0
+            own = solved[:, rows].reshape(len(solved), len(root), -1)
+            found[member] = Effects(root, own[-1] * unit, stage.own(variances, place), own[:-1])
+    return [found[member] for member in range(len(found))]
+
+
+def _shared(criterion: Criterion, products: Products, first: int, second: int) -> Shared:
+    levels = products.meetings[first, second].tocoo().coords
+    stages, places = [], []
+    for member, own in zip((first, second), levels, strict=True):
+        stages.append(next(k for k, one in enumerate(products.stages) if member in one.members))
+        stage = products.stages[stages[-1]]
+        rows = stage.rows[stage.members.index(member)]
+        places.append(
+            np.arange(rows.start, rows.stop, products.factors[member].n_levels)[:, None] + own
+        )
+    places = list(np.broadcast_arrays(places[0][:, None], places[1]))
+    (early, left), (late, right) = sorted(
+        zip(stages, map(np.ravel, places), strict=True), key=lambda pair: pair[0]
+    )
+    links, inverses = criterion.links, criterion.inverses
+    if early == late:
+        found = inverses[late][left, right, 0]
+    else:
+        found = -entries(links[early, late], inverses[late], left, right)
+    for later in range(late + 1, criterion.last):
+        one, other = links[early, later][left], links[late, later][right]
+        found += sandwich(one, inverses[later], other, len(left)).ravel()
+    pairs = levels[0].astype(np.intp) * products.factors[second].n_levels + levels[1]
+    return Shared(pairs, found.reshape(places[0].shape))

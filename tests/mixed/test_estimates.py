@@ -1,0 +1,227 @@
+"""Every number of a mixed fit, against its definition or a classical test that it must equal."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.optimize import minimize
+
+from tests.mixed.dense import Dense, study
+from tests.service import codes, column
+
+TERMS = [
+    "(1 | g)",
+    "(x | g)",
+    "(x + z || g)",
+    "(0 + x | g) + (1 | item)",
+    "(0 + arm | top)",
+    "(1 | item) + (x | top/g)",
+    "(1 | g) + (z | item) + (0 + x | g)",
+]
+
+
+def fitted(api, terms, data, seed=0, fixed="x + arm"):
+    """The seed chooses the method, and whether there are weights."""
+    options = {"method": ("reml", "ml")[seed % 2], "weights": "w" if seed % 3 else None}
+    fit = api.fit(f"y ~ {fixed} + {terms}", data, include=["effects", "vcov", "rows"], **options)
+    return fit, Dense(fit, data, options["weights"], "||" in terms)
+
+
+def assert_as_defined(api, fit, dense):
+    _, covariance, coefficients, rss = dense.solved(dense.theta)
+    table, summary, n = fit["coefficients"], fit["summary"], len(dense.y)
+    deviance, count = dense.deviance(dense.theta), len(table) + len(dense.theta) + 1
+    assert -2 * summary["log_likelihood"] == pytest.approx(deviance, abs=1e-8)
+    criteria = [deviance + 2 * count, deviance + np.log(n) * count, rss]
+    assert_allclose([summary[name] for name in ("aic", "bic", "rss")], criteria)
+    assert_allclose(summary["sigma"] ** 2, rss / (n - dense.reml * len(table)))
+    assert_allclose(column(table, "estimate"), coefficients)
+    assert_allclose(fit["vcov"], dense.sigma**2 * covariance, atol=1e-10)
+    assert_allclose(column(table, "df"), dense.satterthwaite(np.eye(len(table))), rtol=2e-3)
+    modes, doubt = dense.modes()
+    for name, expected in (("estimate", modes), ("std_error", np.sqrt(doubt.diagonal().clip(0)))):
+        found = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
+        assert_allclose(np.concatenate(found), expected, atol=1e-6)
+    means, errors = dense.predicted(dense.data)
+    predicted = api.call("/predict", model=fit["model"], data=dense.data)["predictions"]
+    assert_allclose([predicted["fit"], predicted["std_error"]], [means, errors], atol=1e-6)
+    leverage = (errors / dense.sigma) ** 2 / dense.noise.diagonal()
+    assert_allclose([fit["rows"]["fitted"], fit["rows"]["leverage"]], [means, leverage], atol=1e-6)
+    residuals = (dense.y - means) / np.sqrt(dense.noise.diagonal())
+    assert_allclose(summary["residual_quantiles"], np.quantile(residuals, np.linspace(0, 1, 5)))
+
+
+@pytest.mark.parametrize(("seed", "terms"), list(enumerate(TERMS)))
+def test_a_fit_is_what_the_dense_covariance_gives(api, seed, terms):
+    assert_as_defined(api, *fitted(api, terms, study(seed), seed))
+
+
+def test_so_is_a_chain_of_nested_factors_that_are_too_large_to_be_dense(api):
+    data = study(3, levels=228, n=280)
+    assert_as_defined(api, *fitted(api, "(1 | g) + (x | top) + (1 | item)", data, 2, "x"))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_restart_finds_a_better_optimum(api, seed):
+    random = np.random.default_rng(seed)
+    data = study(100 + seed, levels=6, n=36, sd=random.choice([0, 0.3, 2], 3))
+    fit, dense = fitted(api, TERMS[seed % 4], data, seed, "x")
+    for scale in (0.1, 1, 10):
+        start = scale * random.normal(size=len(dense.theta))
+        assert minimize(dense.deviance, start).fun > -2 * fit["summary"]["log_likelihood"] - 1e-7
+
+
+def test_of_two_optima_the_higher_is_found(api):
+    """Two large groups agree closely, and the small ones lie far apart."""
+    random = np.random.default_rng(0)
+    g = np.repeat(np.arange(5), [60, 60, 1, 1, 1])
+    noise = random.normal(size=len(g))
+    for distance in np.linspace(2.2, 3.4, 7):
+        y = (
+            noise
+            - (np.bincount(g, noise) / np.bincount(g))[g]
+            + distance * np.array([0, 0, 1, -1, 1])[g]
+        )
+        fit, dense = fitted(api, "(1 | g)", {"y": y, "x": noise, "g": g}, fixed="1")
+        profile = [dense.deviance([theta]) for theta in np.linspace(0, 4, 21)]
+        assert -2 * fit["summary"]["log_likelihood"] < min(profile) + 1e-9
+
+
+@pytest.mark.parametrize("spread", [1, 1e7])
+def test_a_balanced_one_way_layout_gives_the_anova_estimates(api, spread):
+    random = np.random.default_rng(1)
+    y = 2 * spread * random.normal(size=(8, 1)) + random.normal(size=(8, 5))
+    between, within = 5 * y.mean(1).var(ddof=1), y.var(1, ddof=1).mean()
+    fit = api.fit("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(40) // 5})
+    assert_allclose(fit["summary"]["sigma"] ** 2, within, rtol=1e-5)
+    assert_allclose(fit["random"][0]["sd"], np.sqrt((between - within) / 5), rtol=1e-5)
+    mean = [fit["coefficients"][0][name] for name in ("estimate", "std_error", "df")]
+    assert_allclose(mean, [y.mean(), np.sqrt(between / 40), 7], rtol=1e-5)
+    assert (fit["random"][0]["n_levels"], fit["summary"]["f_df"], codes(fit)) == (8, None, [])
+
+
+def test_a_paired_design_gives_the_paired_t_test(api):
+    random = np.random.default_rng(2)
+    y = 3 * random.normal(size=12) + random.normal([[0], [1]], size=(2, 12))
+    data = {"y": y.ravel(), "when": ["a"] * 12 + ["b"] * 12, "pair": np.tile(np.arange(12), 2)}
+    fit, paired = api.fit("y ~ when + (1 | pair)", data), stats.ttest_rel(y[1], y[0])
+    names = "statistic", "df", "p_value", "conf_low", "conf_high"
+    expected = paired.statistic, 11, paired.pvalue, *paired.confidence_interval()
+    assert_allclose([fit["coefficients"][1][name] for name in names], expected, rtol=1e-6)
+    overall = [fit["summary"]["f_statistic"], *fit["summary"]["f_df"], fit["summary"]["f_p_value"]]
+    assert_allclose(overall, [paired.statistic**2, 1, 11, paired.pvalue], rtol=1e-6)
+
+
+@pytest.mark.parametrize("anova_type", [1, 2, 3])
+def test_a_split_plot_is_tested_in_its_strata(api, anova_type):
+    random = np.random.default_rng(3)
+    y = random.normal(size=(3, 5, 4)) + 2 * random.normal(size=(3, 5, 1))
+    a, plot, b = (index.ravel() for index in np.indices(y.shape))
+    data = {"y": y.ravel(), "a": a, "plot": plot, "b": b}
+    formula = "y ~ factor(a) * factor(b) + (1 | a:plot)"
+    table = api.fit(formula, data, include=["anova"], anova_type=anova_type)["anova"]
+    plots, cells = y.mean(2, keepdims=True), y.mean(1, keepdims=True)
+    by_a, by_b = plots.mean(1, keepdims=True), cells.mean(0, keepdims=True)
+    parts = by_a - y.mean(), by_b - y.mean(), cells - by_a - by_b + y.mean()
+    sums = [
+        np.sum((part + 0 * y) ** 2) for part in (*parts, plots - by_a, y - plots - cells + by_a)
+    ]
+    errors = np.array(sums)[[3, 4, 4]]
+    statistics = np.array(sums[:3]) / [2, 3, 6] / (errors / [12, 36, 36])
+    assert_allclose(column(table, "f_statistic"), statistics, rtol=1e-6)
+    assert_allclose(column(table, "df_denominator"), [12, 36, 36], rtol=1e-6)
+    assert_allclose(column(table, "partial_eta_squared"), sums[:3] / (sums[:3] + errors), rtol=1e-6)
+
+
+def test_a_joint_test_has_fai_and_cornelius_df(api):
+    fit, dense = fitted(api, "(x | g)", study(1))
+    joint = api.call("/test", model=fit["model"], hypotheses=["x = 1", "arm[b] = arm[c]"])["joint"]
+    _, covariance, coefficients, _ = dense.solved(dense.theta)
+    rows = np.array([[0, 1, 0, 0], [0, 0, 1, -1]])
+    variances, axes = np.linalg.eigh(dense.sigma**2 * rows @ covariance @ rows.T)
+    dfs = dense.satterthwaite(axes.T @ rows)
+    mean = np.sum(dfs / (dfs - 2))
+    assert_allclose(
+        joint["f_statistic"], np.mean(((rows @ coefficients - [1, 0]) @ axes) ** 2 / variances)
+    )
+    assert_allclose(joint["f_df"], [2, 2 * mean / (mean - 2)], rtol=1e-3)
+
+
+def test_r_squared_is_nakagawas(api):
+    fit, dense = fitted(api, "(x | g) + (1 | item)", study(0))
+    fixed = np.var(dense.X @ column(fit["coefficients"], "estimate"), ddof=1) / dense.sigma**2
+    random = np.mean(np.diag(dense.Z @ dense.effects_covariance(dense.theta) @ dense.Z.T))
+    found = fit["summary"]["r_squared"], fit["summary"]["conditional_r_squared"]
+    assert_allclose(found, np.array([fixed, fixed + random]) / (fixed + random + 1))
+
+
+def test_a_variance_of_zero_is_an_answer_and_leaves_least_squares(api):
+    data = study(4, sd=(0, 0, 0))
+    data["y"] -= (np.bincount(data["g"], data["y"]) / np.bincount(data["g"]))[data["g"]]
+    fit, plain = api.fit("y ~ z + (1 | g)", data), api.fit("y ~ z", data)
+    assert (fit["random"][0]["sd"], codes(fit)) == ([0], ["singular_fit"])
+    assert "(1 | g)" in fit["warnings"][0]["message"]
+    for name in ("estimate", "std_error", "df"):
+        assert_allclose(column(fit["coefficients"], name), column(plain["coefficients"], name))
+
+
+def test_a_correlation_of_one_is_an_answer(api):
+    data = study(5, sd=(0, 0, 0))
+    data["y"] += np.random.default_rng(0).normal(size=9)[data["g"]] * (2 - data["x"])
+    fit, dense = fitted(api, "(x | g)", data)
+    assert codes(fit) == ["singular_fit"]
+    assert fit["random"][0]["correlation"][0][1] == pytest.approx(-1, abs=1e-14)
+    assert_as_defined(api, fit, dense)
+
+
+def test_units_and_origins_change_nothing(api):
+    data, formula = study(6), "y ~ x + z + (x | g) + (x | item)"
+    data["x"] = np.round(data["x"] * 100)
+    moved = data | {
+        "x": 1.7e12 + 1e3 * data["x"],
+        "y": 1e-40 * (50 + data["y"]),
+        "z": 1e30 * data["z"],
+    }
+    plain, fit = api.fit(formula, data), api.fit(formula, moved)
+    for name in ("statistic", "df"):
+        assert_allclose(
+            column(fit["coefficients"][1:], name),
+            column(plain["coefficients"][1:], name),
+            rtol=1e-5,
+        )
+    for name in ("f_statistic", "f_df", "conditional_r_squared"):
+        assert_allclose(fit["summary"][name], plain["summary"][name], rtol=1e-5)
+    assert_allclose(fit["random"][0]["sd"][1], 1e-43 * plain["random"][0]["sd"][1], rtol=1e-5)
+    errors = [
+        api.call("/predict", model=one["model"], data=rows)["predictions"]["std_error"]
+        for one, rows in ((fit, moved), (plain, data))
+    ]
+    assert_allclose(errors[0], 1e-40 * np.array(errors[1]), rtol=1e-5)
+
+
+def test_frequencies_repeat_rows_and_an_aliased_column_changes_nothing(api):
+    data = study(7)
+    counts = np.arange(70) % 3
+    repeated = {name: np.repeat(values, counts) for name, values in data.items()}
+    plain = api.fit("y ~ x + (x | g) + (1 | item)", repeated)
+    fit = api.fit("y ~ x + I(x / 3) + (x | g) + (1 | item)", data, frequencies=counts)
+    assert "aliased" in codes(fit)
+    assert_allclose(fit["summary"]["bic"], plain["summary"]["bic"])
+    for name in ("estimate", "std_error", "df"):
+        assert_allclose(fit["coefficients"][0][name], plain["coefficients"][0][name], rtol=1e-5)
+
+
+def test_intervals_cover_the_truth(api):
+    """Of a coefficient, of a known level's mean, and of a new level's observation."""
+    random, (g, x) = np.random.default_rng(8), np.divmod(np.arange(120), 6)
+    hits = []
+    for _ in range(150):
+        effects = random.normal(size=(21, 2)) * [1.5, 0.5] + [1, 2]
+        y = effects[g, 0] + effects[g, 1] * x + random.normal(size=120)
+        fit = api.fit("y ~ x + (x | g)", {"y": y, "x": x, "g": g})
+        found = api.call("/predict", model=fit["model"], data={"x": [4] * 21, "g": np.arange(21)})
+        ends, means, slope = found["predictions"], effects @ [1, 4], fit["coefficients"][1]
+        known = ((ends["conf_low"] < means) & (means < ends["conf_high"]))[:20].mean()
+        new = stats.norm.cdf([ends["pred_low"][20], ends["pred_high"][20]], 9, np.sqrt(7.25))
+        hits.append([slope["conf_low"] < 2 < slope["conf_high"], known, new[1] - new[0]])
+    assert (np.abs(np.mean(hits, axis=0) - 0.95) < [0.04, 0.02, 0.02]).all()
