@@ -121,7 +121,8 @@ def _grid(panels: Sequence[Panel], room: int) -> tuple[int, int, int]:
     """The numbers of rows and columns, and the height of a row."""
     if len(panels) > 1:
         rows = math.ceil(len(panels) / ((room + _GUTTER) // (_SMALL_WIDTH + _GUTTER)))
-        return rows, math.ceil(len(panels) / rows), _SMALL_HEIGHT
+        height = max(_SMALL_HEIGHT, 60 + 14 * len(panels[0].y.names))
+        return rows, math.ceil(len(panels) / rows), height
     if names := len(panels[0].y.names):
         return 1, 1, 50 + names * (28 if names < 10 else 18)
     return 1, 1, min(160 + room // 3, 420)
