@@ -127,7 +127,7 @@ class Pool:
     def lend_worker(self, ticket: Ticket) -> Worker | None:
         """A worker to take a body as it arrives, which saves holding it twice. One at a time."""
         with self._changed:
-            is_free = len(self._idle) > 1 and not (self._borrower or self._long())
+            is_free = len(self._idle) > 1 and not (self._borrower or self._rivals())
             if is_free and ticket.is_advancing() and self._idle[-1].is_alive():
                 self._borrower, ticket.worker = ticket, self._idle.pop()
         return ticket.worker
@@ -150,9 +150,11 @@ class Pool:
             worker = self._take_turn(ticket)
             allowance = BRIEF if ticket.is_brief else NO_LOWER_LIMITS
             try:
-                return worker.ask(
+                headers = worker.ask(
                     envelope, allowance, ticket.body, ticket.can_restart, ticket.answer
                 )
+                ticket.enter("reply")
+                return headers
             except PastAllowance:
                 ticket.may_be_brief = False
             except MemoryError:
@@ -168,6 +170,16 @@ class Pool:
     def _long(self) -> list[Ticket]:
         return [ticket for ticket in self._working if not ticket.is_brief]
 
+    def _rivals(self) -> list[Ticket]:
+        """Those that hold much memory, and will soon give it back."""
+        recently = time.monotonic() - settings().queue_seconds
+        slight = _SLIGHT * settings().memory_budget_bytes
+        return self._long() + [
+            ticket
+            for ticket in self._tickets
+            if ticket.stage == "reply" and ticket.since > recently and ticket.memory > slight
+        ]
+
     def _take_turn(self, ticket: Ticket) -> Worker:
         with self._changed:
             while not ticket.refusal:
@@ -175,8 +187,11 @@ class Pool:
                 queue = [other for other in self._tickets if other.stage == "queue"]
                 long = self._long()
                 brief = len(self._working) - len(long)
-                lanes = 1 if any(one.must_run_alone for one in (ticket, *long)) else self._lanes
-                has_lane = len(long) + queue.index(ticket) < lanes
+                ahead = long + queue[: queue.index(ticket)]
+                if any(one.must_run_alone for one in (ticket, *ahead)):
+                    has_lane = not (ahead or self._rivals())
+                else:
+                    has_lane = len(ahead) < self._lanes
                 if has_lane and (ticket.worker or (self._idle and len(self._idle) + brief > 1)):
                     return self._begin(ticket, is_brief=False)
                 first_brief = next((other for other in queue if other.may_be_brief), None)
@@ -188,9 +203,9 @@ class Pool:
             raise ticket.refusal
 
     def _begin(self, ticket: Ticket, is_brief: bool) -> Worker:
-        # One request at a time gives up its body, and is then the last to be ended.
-        has_company = bool(self._long() or self._borrower) and not ticket.must_run_alone
-        ticket.is_brief, ticket.can_restart = is_brief, is_brief or has_company
+        # With no rival for memory a large body need not be kept. Its request is the last ended.
+        may_restart = ticket.memory <= SMALL_BYTES or bool(self._rivals() or self._borrower)
+        ticket.is_brief, ticket.can_restart = is_brief, may_restart and not ticket.must_run_alone
         if ticket is self._borrower:
             self._borrower, ticket.can_restart = None, False
         worker = ticket.worker = ticket.worker or self._idle.pop()
