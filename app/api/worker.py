@@ -32,9 +32,6 @@ _SIZES = struct.Struct("!IQ")
 _LIMITS = [name for name in Settings.model_fields if name.startswith("max_")]
 _BUFFER_BYTES = 2**20
 
-# Faulting in small pages takes longer than filling them. Other C libraries ignore this.
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-
 
 class WorkerLost(Exception):
     """The process ended. Its argument is the exit code."""
@@ -115,6 +112,14 @@ class Worker:
         self._input.flush()
 
 
+def _allocator_options() -> dict[str, str]:
+    """For glibc: huge pages, which fault in far sooner, and little kept back between requests."""
+    kept = min(settings().memory_budget_bytes // 40, 2**26)
+    options = {"hugetlb": 1, "trim_threshold": kept, "mmap_threshold": kept // 2}
+    tunables = (f"glibc.malloc.{name}={value}" for name, value in options.items())
+    return {"GLIBC_TUNABLES": ":".join(tunables)}
+
+
 def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
     """The process, and the files that write to it and read from it."""
     search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -122,7 +127,7 @@ def _launch() -> tuple[subprocess.Popen[Any], Any, Any]:
         subprocess.Popen,
         [sys.executable, "-P", "-m", __name__, str(os.getpid())],
         stderr=subprocess.DEVNULL,  # a native library's last words may quote the data
-        env=ONE_BLAS_THREAD | _HUGE_PAGES | dict(os.environ) | search_path,
+        env=ONE_BLAS_THREAD | _allocator_options() | dict(os.environ) | search_path,
     )
     if os.name == "nt":
         child = start(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
