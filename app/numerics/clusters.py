@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _LOW_LEVERAGE = 0.01
 _HIGH_LEVERAGE = 0.5
+_MOST_CHOLESKY_ROWS = 32
 _HELD_CELLS = 2**23
 _CHUNK_CELLS = 2**20
 _EXACT_WORK = 1e10
@@ -153,7 +154,10 @@ def _shortened(rows: Floats) -> Floats:
     """Clusters with the same cross-products, and no more rows than coordinates."""
     if rows.shape[1] < (width := rows.shape[2]):
         return rows
-    # The columns are orthonormal over all the clusters, so their cross-products lose nothing.
+    if rows.shape[1] > _MOST_CHOLESKY_ROWS:
+        return np.asarray(np.linalg.qr(rows, mode="r")[:, :-1])
+    # Cholesky is faster, but needs a margin above the rounding of the sums, which grows with the
+    # rows. Without it, a column that is constant within a cluster could give a negative pivot.
     gram = _gram(rows.mT)
     diagonal = np.einsum("gii->gi", gram)
     diagonal += 8 * width * EPSILON * diagonal + 1e-300

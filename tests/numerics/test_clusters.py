@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -93,6 +94,15 @@ def test_a_cluster_is_the_same_whether_its_rows_are_repeated_or_counted(api, mon
     counted = api.fit(X=X, y=y, cluster=clusters, frequencies=counts)
     for name in ("std_error", "df"):
         assert_allclose(*(column(fit["coefficients"], name) for fit in (repeated, counted)), 1e-6)
+
+
+@pytest.mark.parametrize("size", [8, 32, 33, 1_000, 50_000])
+def test_predictors_of_whole_clusters_give_hc2_of_the_clusters_means(api, size):
+    random = np.random.default_rng(size)
+    X, y = random.normal(size=(6, 2)), random.normal(size=(6, size))
+    fit = api.fit(X=X.repeat(size, 0), y=y.ravel(), cluster=np.arange(6).repeat(size))
+    peer = sm.OLS(y.mean(axis=1), sm.add_constant(X)).fit()
+    assert_allclose(column(fit["coefficients"], "std_error"), peer.HC2_se, 1e-8)
 
 
 def test_what_rests_on_one_cluster_has_no_test(api):
