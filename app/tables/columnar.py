@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,6 @@ class ParquetSheet(FileSheet):
             labels = [schema.field(place).name for place in _label_places(schema)]
             dictionaries = _dictionaries(file)
             for table in self._tables(file, list(dict.fromkeys(used + labels)), len(used)):
-                table.validate(full=True)
                 arrays = {name: table.column(name) for name in table.column_names}
                 # Parquet gives back a dictionary of numbers as plain numbers.
                 arrays |= {
@@ -78,7 +78,6 @@ class ArrowSheet(FileSheet):
             table = _arrow(self.content, places := sorted({*used, *labels})).read_all()
             check_cells(table.num_rows, len(used))
             check_expansion(table.nbytes)
-            table.validate(full=True)
             arrays = dict(zip(places, table.columns, strict=False))
             yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, 0)
 
@@ -142,8 +141,11 @@ def _cells(
     conventions: Conventions,
     start: int,
 ) -> Cells:
-    columns = {key: _column(arrays[key]) for key in dict.fromkeys([*used, *labels])}
-    texts = [series for key in labels if isinstance(series := columns[key], pl.Series)]
+    columns = {key: _column(arrays[key]) for key in used}
+    for key in set(labels).difference(used):
+        with suppress(pa.ArrowInvalid):  # a column that is not used never causes a refusal
+            columns[key] = _column(arrays[key])
+    texts = [series for key in labels if isinstance(series := columns.get(key), pl.Series)]
     own = [columns[key] for key in used]
     return to_cells(
         own, texts, n, specs, lambda row: row_number(start + row), conventions, not start
@@ -151,6 +153,7 @@ def _cells(
 
 
 def _column(array: Any) -> pl.Series | Categories:
+    array.validate(full=True)
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return _column(array.cast(kind.storage_type))

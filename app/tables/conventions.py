@@ -39,7 +39,8 @@ class Conventions(NamedTuple):
     """Parquet and Arrow are typed. A workbook counts as text, since people fill it in."""
     marks_shown: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's first rows leave no doubt about."""
-    has_semicolons: bool = False
+    may_group_by_dots: bool = False
+    """Whether 1.020 may be a thousand though no comma shows it, as between semicolons."""
 
     @property
     def mark(self) -> Decimal | None:

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
+from ..arrays import Integers, Mask
 from ..errors import Notice, Problem, counted, quoted
 from ..limits import enforce_limit
 from . import dates, missing, numerals
 from .conventions import MISSING_MARKS, Conventions, is_gap, is_missing_mark, tidied
 from .header import Names
-from .labels import encoded, is_plain_number, numbered
+from .labels import NumberLabels, encoded, is_plain_number, numbered
 from .reading import Cells, Stored, Text, read_whole
 from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
-from .totals import Labelled, total_labels
+from .totals import MOST_ALIKE, Labelled, total_labels
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 LABEL_COLUMNS = 4
@@ -74,9 +75,19 @@ def encode(cells: pl.Series | list[str | None]) -> Categories:
     text = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells.cast(pl.String)
     if len(text) <= _FEW_CELLS:
         return encoded(text.to_list())
-    labels = text.drop_nulls().unique(maintain_order=True)
-    codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(-1)
-    return Categories(codes.to_numpy(), labels.to_list(), not text.has_nulls())
+    # Arrow does it in one pass, where polars takes two.
+    coded = text.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+    codes = pl.Series(coded.indices).cast(pl.Int64).fill_null(-1).to_numpy()
+    return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
+
+
+def blank_cells(series: pl.Series) -> Mask:
+    if series.dtype != pl.String:
+        return series.is_null().to_numpy()
+    is_blank = (series < "!").fill_null(True)  # so far, also if it only starts with a space
+    if is_blank.sum() > series.null_count():
+        is_blank = (series.str.strip_chars() == "").fill_null(True)
+    return is_blank.to_numpy()
 
 
 def check_cells(rows: int, columns: int) -> None:
@@ -175,43 +186,38 @@ def _count_unit_rows(
     return units if has_words[:units].all() else 0
 
 
-def _labelled(
-    cells: Cells, used: Sequence[pl.Series | Categories], labels: Sequence[pl.Series]
-) -> Labelled | None:
+def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series]) -> Labelled | None:
     """The rows whose label says total, or is blank."""
     found: dict[int, str | int] = {}
-    blanks = None
-    for place, series in enumerate(labels):
-        if series.dtype == pl.String:
-            is_blank = (series.str.strip_chars() == "").fill_null(True)
-        else:
-            is_blank = series.is_null()
-        if is_blank.any():
-            blanks = (0 if blanks is None else blanks) + (is_blank.to_numpy().astype(int) << place)
-    if blanks is not None:
-        sets, counts = np.unique(blanks, return_counts=True)
-        rows = np.flatnonzero(np.isin(blanks, sets[(sets > 0) & (2 * counts <= max(cells.n, 2e4))]))
-        found = dict(zip(rows.tolist(), blanks[rows].tolist(), strict=True))
-    texts = [
-        stored.cells if isinstance(stored, Text) else stored
-        for stored in cells.columns.values()
-        if isinstance(stored, Text)
-        or (isinstance(stored, Categories) and type(stored.labels) is list)
+    blanks = [(place, mask) for place, mask in enumerate(map(blank_cells, labels)) if mask.any()]
+    if blanks:
+        sets = np.sum([mask.astype(np.intp) << place for place, mask in blanks], axis=0)
+        # Of a common set, enough rows are kept to show that it is common.
+        rows = np.concatenate(
+            [
+                np.flatnonzero(sets == k)[: MOST_ALIKE + 1]
+                for k in np.flatnonzero(np.bincount(sets))
+                if k
+            ]
+        )
+        found = dict(zip(rows.tolist(), sets[rows].tolist(), strict=True))
+    stored = (
+        column.cells if isinstance(column, Text) else column for column in cells.columns.values()
+    )
+    texts: list[tuple[Integers | None, Sequence[str] | pl.Series]] = [
+        (column.codes, column.labels)
+        for column in stored
+        if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels)
     ]
-    is_used = set(map(id, used))
-    texts += [
-        encode(series.set(~series.is_in(named).fill_null(False), None))
-        for series in labels
-        if series.dtype == pl.String
-        and id(series) not in is_used
-        and (named := total_labels(series))
-    ]
-    for codes, names, *_ in texts:
+    unused = (series for series in labels if not any(series is column for column in used))
+    texts += ((None, series) for series in unused if series.dtype == pl.String)
+    for codes, names in texts:
         if named := total_labels(names):
-            is_named = pl.Series(names, dtype=pl.String).is_in(named).to_numpy()
-            rows = np.flatnonzero(np.append(is_named, False)[codes])
-            spelt = pl.Series(names).gather(codes[rows]).str.strip_chars().str.to_lowercase()
-            found.update(zip(rows.tolist(), spelt.to_list(), strict=True))
+            text = pl.Series(names, dtype=pl.String)
+            text = text if codes is None else text.gather(pl.Series(codes).replace(-1, None))
+            places = text.is_in(named).arg_true()
+            spelt = text.gather(places).str.strip_chars().str.to_lowercase()
+            found.update(zip(places.to_list(), spelt.to_list(), strict=True))
     if not found:
         return None
     rows = np.sort(np.fromiter(found, np.intp))

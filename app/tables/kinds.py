@@ -5,7 +5,7 @@ a file and across files, and `settle` turns the sum into a `Rule` for reading ea
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -86,6 +86,14 @@ def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[R
     for evidence, _, _ in files:
         whole.add(Evidence(evidence.signs, {}))
     kind = kind_of(spec, signs := whole.signs)
+    if len(files) > 1 and any(
+        _shows_commas(file) and not file.conventions.may_group_by_dots for file in files
+    ):
+        # Such a file does not settle the others, but its like may write 1.020 for a thousand.
+        files = [
+            file._replace(conventions=file.conventions._replace(may_group_by_dots=True))
+            for file in files
+        ]
     if kind == "category":
         return _label_rules(name, spec, signs, files)
     if kind == "date":
@@ -135,6 +143,10 @@ def _sure_marks(signs: Signs) -> list[Decimal]:
     return [mark for mark in _MARKS if f"sure {mark}" in signs]
 
 
+def _shows_commas(file: FileEvidence) -> bool:
+    return "," in file.marks_shown or "sure ," in file.evidence.signs
+
+
 def _decimal_mark(signs: Signs, conventions: Conventions, shown: frozenset[Decimal]) -> Decimal:
     if conventions.mark:
         return conventions.mark
@@ -143,7 +155,7 @@ def _decimal_mark(signs: Signs, conventions: Conventions, shown: frozenset[Decim
     if len(shown) == 1:
         return min(shown)
     currencies = _starting(signs, "currency ").keys()
-    dots_may_group = shown or conventions.has_semicolons or currencies - _WRITTEN_WITH_POINTS
+    dots_may_group = shown or conventions.may_group_by_dots or currencies - _WRITTEN_WITH_POINTS
     if seen := signs.get("either ,") or (signs.get("either .") if dots_may_group else None):
         reason = "may hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','."
         raise Doubt(seen, reason, "decimal")
@@ -177,7 +189,8 @@ def _label_rules(
     files: Sequence[FileEvidence],
 ) -> list[Rule]:
     are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs)
-    plain = [_plain_labels(*file, spec) if are_numbers else {} for file in files]
+    must_know = len(files) > 1 and any(map(_shows_commas, files))
+    plain = [_plain_labels(file, spec, must_know) if are_numbers else {} for file in files]
     labels: dict[str, None] = {}
     for (own, _, _), names in zip(files, plain, strict=True):
         spelt = (names.get(label, label) for label in own.labels)
@@ -196,21 +209,24 @@ def _label_rules(
     return [Rule("category", renamed=names, order=order) for names in renamed]
 
 
-def _plain_labels(
-    evidence: Evidence, conventions: Conventions, shown: frozenset[Decimal], spec: ColumnSpec
-) -> dict[str, str | None]:
-    """Among numbers, a gap is missing, and 0,5 gets the name that it has in a clean file."""
-    signs, names = evidence.signs, dict[str, str | None]()
-    if "gap" in signs:
-        names = dict.fromkeys(filter(is_gap, evidence.labels))
-    if conventions.origin == "text" and "fraction" in signs:
-        from .numerals import plainly_spelt
+def _plain_labels(file: FileEvidence, spec: ColumnSpec, must_know: bool) -> dict[str, str | None]:
+    """Among numbers, a gap is missing, and 0,5 gets the name that it has in a clean file.
 
-        with suppress(Doubt):
+    Labels whose decimal mark is in doubt stay as they are, unless those of other files change.
+    """
+    (signs, labels), conventions, shown = file
+    names: dict[str, str | None] = dict.fromkeys(filter(is_gap, labels)) if "gap" in signs else {}
+    if (
+        conventions.origin == "text"
+        and "fraction" in signs
+        and len(_starting(signs, "currency ")) < 2
+    ):
+        from .numerals import plainly_spelt  # it loads polars, which plain JSON never needs
+
+        with nullcontext() if must_know else suppress(Doubt):
             mark = _decimal_mark(signs, conventions, shown)
-            labels = [
-                label for label in evidence.labels if mark == "," or not is_plain_number(label)
-            ]
-            names |= plainly_spelt(labels, mark) if len(_starting(signs, "currency ")) < 2 else {}
+            names |= plainly_spelt(
+                [k for k in labels if mark == "," or not is_plain_number(k)], mark
+            )
     listed = set(spec.levels)
     return {old: new for old, new in names.items() if old not in listed}

@@ -146,7 +146,8 @@ def one_spelling(
     spellings = list(dict.fromkeys(map(renamed.get, labels, labels))) if renamed else labels
     is_padded = "\n0" in joined and len(set(map(len, labels))) > 1
     may_vary = is_padded or any(mark in joined for mark in ".+" + "eE" * are_numbers)
-    if not may_vary and len(set(map(str.casefold, spellings))) == len(spellings):
+    has_one_case = joined.isascii() and (joined.islower() or joined.isupper())
+    if not may_vary and (has_one_case or len(set(map(str.casefold, spellings))) == len(spellings)):
         return renamed
 
     def key(label: str) -> str:

@@ -9,8 +9,9 @@ import numpy as np
 from ..errors import Notice, quoted
 from .conventions import MISSING_MARKS, Conventions, is_missing_mark, tidied
 from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell
-from .table import Categories, Column, ColumnSpec, Numbers, numbers
+from .table import Categories, Column, ColumnSpec, Numbers, Table, numbers
 
+_FEW_ROWS = 2_000
 _USUAL_CODES = (-99, -99.9, -99.99, 999, 9999, 99999, 999.9, 9999.9)
 _CODES = frozenset(
     float(stored(signed))
@@ -67,7 +68,7 @@ def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
     found = {}
     for name, column in columns.items():
         if isinstance(column, Numbers) and column.kind == "numeric":
-            values, codes = column.values, frozenset[float]()
+            values, codes = np.ascontiguousarray(column.values), frozenset[float]()
             least, most = (np.minimum, np.maximum) if column.complete else (np.fmin, np.fmax)
             while len(values):
                 ends = float(least.reduce(values)), float(most.reduce(values))
@@ -78,6 +79,23 @@ def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
                 values = values[~np.isin(values, list(codes))]
                 found[name] = Extremes(codes=codes)
     return found
+
+
+def code_notices(table: Table) -> tuple[Notice, ...]:
+    """The same as `notices` of the `extremes`, with one quick look at all the columns first."""
+    arrays = [column.values for column in table.columns.values() if isinstance(column, Numbers)]
+    if not (arrays and table.n):
+        return ()
+    if table.n < _FEW_ROWS:
+        arrays = [np.concatenate(arrays)]
+    else:  # the columns of a matrix are far quicker to search together
+        wholes = (array if array.flags.contiguous else array.base for array in arrays)
+        arrays = list({id(whole): np.asarray(whole) for whole in wholes}.values())
+    if all(
+        np.fmin.reduce(array, None) > -99 and np.fmax.reduce(array, None) < 999 for array in arrays
+    ):
+        return ()
+    return notices(extremes(table.columns))
 
 
 def notices(columns: Mapping[str, Extremes]) -> tuple[Notice, ...]:

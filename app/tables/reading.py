@@ -63,8 +63,9 @@ class Text:
         """Whether it is plain that the labels are not numbers, as far as that matters."""
         if self._spec.kind != "category":
             return not _may_be_value("\n".join(labels))
-        is_word = not (_may_be_value(labels[0]) or totals.total_labels(labels[:1]))
-        return is_word or self._conventions.origin == "json"
+        if self._conventions.origin == "json":
+            return True
+        return not (_may_be_value(labels[0]) or totals.total_labels(labels[:1]))
 
     def spread(self, values: Floats) -> Floats:
         """A value for each row, from one for each label."""
@@ -93,6 +94,19 @@ class Cells(NamedTuple):
 
 def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     """For cells that are all the rows there are."""
+    if not (cells.labelled or cells.conventions.missing_values) and all(
+        isinstance(stored, Numbers) and spec.kind in (None, stored.kind)
+        for stored, spec in zip(cells.columns.values(), specs.values(), strict=True)
+    ):  # plain numbers leave nothing to judge
+        is_file = cells.conventions.origin != "json"
+        table = Table(cells.columns, cells.n, cells.locate, is_file, cells.notices)  # type: ignore[arg-type]
+    else:
+        table = _judged(cells, specs)
+    codes = missing.code_notices(table)
+    return table._replace(notices=table.notices + codes) if codes else table
+
+
+def _judged(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     evidence = {
         name: evidence_of(stored)
         for name, stored in cells.columns.items()
@@ -119,9 +133,7 @@ def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
         ledger.add(draft.candidates())
         ledger.end_file()
         rows = ledger.totals()
-    table = draft.table(rows, len(rows))
-    codes = missing.notices(missing.extremes(table.columns))
-    return table._replace(notices=table.notices + codes) if codes else table
+    return draft.table(rows, len(rows))
 
 
 def evidence_of(stored: Stored) -> Evidence:

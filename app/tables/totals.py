@@ -6,14 +6,18 @@ the rows between any two is a difference, and no row is read again.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from itertools import compress, product
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..errors import Notice
 from .table import Table
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # The words of spreadsheets and statistical offices. Those of the first kind may end a longer
 # word, as in Subtotal and Zwischensumme.
@@ -47,11 +51,14 @@ _says_total = re.compile(
     rf"|{_any_of(_UNSPACED)}|^\W*{_any_of(_ALL)}(?:[ _]\w+){{0,2}}\W*$"
 ).search
 
+_FEW_LABELS = 1_000
 _LONGEST_LABEL = 80
-_MOST_ALIKE = 10_000
+MOST_ALIKE = 10_000
 """A label that more rows bear is a category."""
 _MOST_PAIRS = 50_000
 _DEEPEST_NESTING = 8
+_FOLLOWS, _HEADS = -1, 1
+"""The side on which the rows of a total lie."""
 
 
 _Entry = tuple[int, str | int | None, Floats, Floats]
@@ -75,13 +82,16 @@ class Candidates(NamedTuple):
     common: frozenset[str | int]
 
 
-def total_labels(labels: Iterable[str]) -> list[str]:
+def total_labels(labels: "Sequence[str] | pl.Series") -> list[str]:
     """Those that call their row a total or a mean."""
-    if not isinstance(labels, list):
-        series: Any = labels  # of polars, which picks out the few that may
-        if len(series) > 1_000:
+    if not isinstance(labels, list) or len(labels) > _FEW_LABELS:
+        import polars as pl  # only a file has totals, so this never loads it for JSON
+
+        series = pl.Series(labels, dtype=pl.String)
+        if len(series) > _FEW_LABELS:
             series = series.filter(series.str.contains_any(_SPELLINGS, ascii_case_insensitive=True))
-        labels = series.drop_nulls().unique().to_list()
+            series = series.unique()
+        labels = list(filter(None, set(series.to_list())))
     joined = "\n".join(labels).lower()
     if not (stems := [stem for stem in _STEMS if stem in joined]):
         return []
@@ -95,7 +105,7 @@ def total_labels(labels: Iterable[str]) -> list[str]:
 
 def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> Candidates:
     rows, labels = labelled or (np.zeros(0, np.intp), [])
-    common = frozenset(label for label, count in Counter(labels).items() if count > _MOST_ALIKE)
+    common = frozenset(label for label, count in Counter(labels).items() if count > MOST_ALIKE)
     rare = np.array([label not in common for label in labels], bool)
     values = (
         np.array([column[rows[rare]] for column in columns]).reshape(len(columns), rare.sum()).T
@@ -135,7 +145,7 @@ class Ledger:
 
     def add(self, part: Candidates) -> None:
         self._counts.update(part.labels)
-        self._common |= part.common | {k for k in part.labels if self._counts[k] > _MOST_ALIKE}
+        self._common |= part.common | {k for k in part.labels if self._counts[k] > MOST_ALIKE}
         entries = zip(
             self._n + part.rows, part.labels, part.values, self._sums + part.before, strict=False
         )
@@ -155,10 +165,10 @@ class Ledger:
         if not families:
             return np.zeros(0, np.intp)
         sums = _Sums([(0, None, entries[-1][2], 0 * self._sums), *entries])
-        # Twice, since a named total may cover blank ones, and the other way round.
-        for family in [*families.values()] * min(len(families), 2):
+        # Twice, since a total of one kind or side may cover totals of another.
+        for _, family, side in product(range(2), families.values(), (_FOLLOWS, _HEADS)):
             if len(places := np.array(family)[~sums.is_total[family]]):
-                sums.is_total[_believed(sums, places)] = True
+                sums.is_total[_believed(sums, places, side)] = True
         return sums.rows[sums.is_total]
 
 
@@ -167,7 +177,7 @@ class _Sums:
         rows, self.labels, values, before = zip(*entries, strict=True)
         self.rows, self.values, self._before = np.array(rows), np.array(values), np.array(before)
         self.is_total = np.zeros(len(rows), bool)
-        self._is_file_end = np.array([label is None for label in self.labels])
+        self.is_file_end = np.array([label is None for label in self.labels])
         self._own = np.stack([np.nan_to_num(self.values), ~np.isnan(self.values)], axis=1)
 
     def between(self, first: Integers, second: Integers, is_total: Mask) -> tuple[Floats, Floats]:
@@ -178,67 +188,76 @@ class _Sums:
         window = before[lower] - (before + self._own - totals)[upper]
         return window[:, 0], window[:, 1].clip(0)
 
-    def is_at_an_end(self, places: Integers, is_total: Mask) -> bool:
-        """Whether only totals stand between one of these and the start or end of its file."""
-        ends = np.flatnonzero(self._is_file_end)
-        after = ends.searchsorted(places)
-        _, counts = self.between(np.tile(places, 2), ends[np.append(after - 1, after)], is_total)
-        return bool((counts == 0).all(axis=1).any())
+    def reaches_an_end(self, places: Integers, side: int, is_total: Mask) -> bool:
+        """Whether one of these ends its file, or starts it if they head their rows."""
+        ends = np.flatnonzero(self.is_file_end)
+        nearest = ends[ends.searchsorted(places) - (side == _HEADS)]
+        return bool((self.between(places, nearest, is_total)[1] == 0).all(axis=1).any())
 
 
-def _believed(ledger: _Sums, places: Integers) -> Integers:
-    """Of rows that add up, those for which that is unlikely to be chance."""
-    is_total, is_sum, has_several = _adding_up(ledger, places)
-    found = places[is_total[places]]
-    if not has_several:
-        return found[:0]
-    labels = [ledger.labels[place] for place in found]
-    borne, added = Counter(ledger.labels[place] for place in places), Counter(labels)
+def _believed(sums: _Sums, places: Integers, side: int) -> Integers:
+    """Of the rows that add up, those for which that is unlikely to be chance."""
+    borne = Counter(sums.labels[place] for place in places)
+    is_unique = np.array([borne[label] == 1 for label in sums.labels])
+    is_total, is_sum = _adding_up(sums, places, side, is_unique)
+    if not len(found := places[is_total[places]]):
+        return found
+    labels = [sums.labels[place] for place in found]
+    added, summed = Counter(labels), Counter(compress(labels, is_sum[found]))
     # Many an ordinary row is near a mean, so means count only as the layout of the whole table.
-    is_layout = 2 * len(found) > len(places) and ledger.is_at_an_end(found, is_total)
+    is_layout = 2 * len(found) > len(places) and sums.reaches_an_end(found, side, is_total)
     # A blank says less than a word, and one small number is often the sum of those before it.
-    are_sums = bool(
-        is_sum[found].all() and (np.isfinite(ledger.values[found]).sum(axis=1) > 1).all()
-    )
+    are_sums = is_sum[found].all() and (np.isfinite(sums.values[found]).sum(axis=1) > 1).all()
 
     def is_believed(place: int, label: str | int | None) -> bool:
         is_always = added[label] == borne[label]
         if not isinstance(label, str):
-            return is_always and (is_layout or are_sums)
-        if is_sum[place]:
-            return 2 * added[label] > borne[label]
+            return is_always and (is_layout or bool(are_sums))
+        if is_sum[place] and 2 * summed[label] > borne[label]:
+            return True
         return is_always and (is_layout or (len(places) == 1 and bool(_says_mean(label))))
 
     return found[[is_believed(*pair) for pair in zip(found, labels, strict=True)]]
 
 
-def _adding_up(ledger: _Sums, places: Integers) -> tuple[Mask, Mask, bool]:
-    """Finds the innermost totals first. Once they are left out, those around them add up."""
-    is_total, last = ledger.is_total.copy(), len(ledger.rows) - 1
-    is_sum, has_several = np.zeros_like(is_total), False
+def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tuple[Mask, Mask]:
+    """Which entries are totals, and which are sums rather than means.
+
+    The innermost are found first. Once they are left out, those around them add up.
+    """
+    is_total, is_sum, has_several = sums.is_total.copy(), np.zeros_like(sums.is_total), False
+    anchors = np.union1d(places, np.flatnonzero(is_total | sums.is_file_end))
     for _ in range(_DEEPEST_NESTING):
-        if len(places) * last <= _MOST_PAIRS:
-            bounds = np.tile(np.arange(last + 1)[:, None], len(places))
-        else:  # only the neighbours, and the ends
-            padded = np.concatenate([[0], places, [last]])
-            bounds = np.array([padded[:-2], padded[2:], 0 * places, 0 * places + last])
-        own = np.broadcast_to(places, bounds.shape).ravel()
-        sums, counts = ledger.between(own, bounds.ravel(), is_total)
-        values, slack = ledger.values[own], _half_unit(ledger.values[places])
-        slack = np.tile(slack, (len(bounds), 1)) + 1e-9 * abs(values)
+        nearest = anchors[anchors.searchsorted(places) + side]
+        if len(places) * len(anchors) <= _MOST_PAIRS:
+            bounds = np.tile(anchors[:, None], len(places))
+        else:  # only the next that is not yet a total, and the end
+            rest = np.concatenate([anchors[:1], places, anchors[-1:]])
+            end = np.full_like(places, anchors[0 if side == _FOLLOWS else -1])
+            bounds = np.array([nearest, rest[1 + side :][: len(places)], end])
+        which = np.nonzero((bounds - places) * side > 0)
+        bound, own, nearest = bounds[which], places[which[1]], nearest[which[1]]
+        totals, counts = sums.between(own, bound, is_total)
+        values = sums.values[own]
+        slack = _half_unit(sums.values[places])[which[1]] + 1e-9 * abs(values)
         # The rows may be rounded too, but that never explains much of a small total.
         spread = np.minimum(slack * np.minimum(counts, 2 * np.sqrt(counts)), 0.02 * abs(values))
-        as_sum = abs(values - sums) <= slack + spread
-        as_mean = abs(values * counts - sums) <= slack * counts + spread
-        fits = (np.isnan(values) | as_sum | (as_mean & (counts > 0))).all(axis=1)
-        telling = (abs(values) > 0) & (counts > 0)
-        fits &= telling.any(axis=1)
-        is_sum[own[fits & (telling & as_sum & ~as_mean).any(axis=1)]] = True
+        as_sum = abs(values - totals) <= slack + spread
+        as_mean = (abs(values * counts - totals) <= slack * counts + spread) & (counts > 0)
+        is_telling = (abs(values) > 0) & (counts > 0)
+        has_sum = (is_telling & as_sum).any(axis=1)
+        # A mean that reaches past others of its name stands next to one of them.
+        may_be_mean = (
+            (bound == nearest) | is_unique[own] | (sums.rows[own] + side == sums.rows[nearest])
+        )
+        fits = (np.isnan(values) | as_sum | as_mean).all(axis=1)
+        fits &= has_sum | (may_be_mean & is_telling.any(axis=1))
+        is_total[own[fits]] = is_sum[own[fits & has_sum]] = True
         has_several |= bool((counts[fits] > 1).any())
-        is_total[own[fits]] = True
         if not (fits.any() and len(places := places[~is_total[places]])):
             break
-    return is_total, is_sum, has_several
+    # A row that only repeats its neighbour is a total only among others.
+    return (is_total if has_several or sums.is_total.any() else sums.is_total), is_sum
 
 
 def _half_unit(values: Floats) -> Floats:

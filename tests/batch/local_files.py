@@ -1,6 +1,7 @@
 """Rows saved as several unlike files, and the command run on them in this process."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from leastwise.cli import main
+from tests.service import codes
 
 
 def study(n=600):
@@ -70,3 +72,68 @@ def assert_same(found, expected):
         assert found == pytest.approx(expected, rel=1e-8, abs=1e-12)
     else:
         assert found == expected
+
+
+# How a column is spelt in most rows, and in a few.
+SPELLINGS = [
+    (str, "0{}".format),
+    (str, "{}.0".format),
+    (str, "<{}".format),
+    (str, lambda _: ".."),
+    (str, lambda _: "-999"),
+    (str, "{}.020".format),
+    ("{}.020".format, "{},5".format),
+    ("{},5".format, "{}.020".format),
+    ("{}.5".format, "{},5".format),
+    ("{}.1".format, "{}.10".format),
+    ("${}".format, "¥{}".format),
+    ("${}".format, str),
+    ("g{}".format, "G{}".format),
+    ("g{}".format, str),
+    (lambda _: "", "g{}".format),
+    (lambda k: "True" if k % 2 else "False", lambda _: "TRUE"),
+    ("0{}/02/2024".format, "2{}/02/2024".format),
+    ("02/2{}/75".format, "02/2{}/55".format),
+]
+
+
+def awkward_case(chance):
+    """Lines of a file in which what decides a column may stand anywhere, and a request."""
+    n, (usual, rare) = chance.choice([40, 700, 1300]), chance.choice(SPELLINGS)
+    start = chance.choice([0, n // 2, n - 9])
+    odd = range(start, start + chance.choice([0, 5, n]))
+    separator, every = chance.choice(";\t"), chance.choice([0, 0, n, 97])
+    rows, subtotal = [], 0
+    for k in range(n):
+        subtotal += (y := chance.randrange(10, 99))
+        rows.append([f"r{k}", (rare if k in odd else usual)(chance.randrange(1, 6)), y])
+        if every and (k % every == every - 1 or k == n - 1):
+            rows.append(["Total", "", subtotal])
+            subtotal = 0
+    lines = [separator.join(map(str, row)) + "\n" for row in [["id", "x", "y"], *rows]]
+    formula = chance.choice(["y ~ x", "y ~ x", "y ~ I(x)", "y ~ factor(x)", "y ~ 1"])
+    return lines, formula, {"cluster": "x"} if formula == "y ~ 1" else {}, chance
+
+
+def assert_agree(api, folder, case, *flags):
+    """/fit, the command on the file, and the command on the file cut in three."""
+    (header, *lines), formula, options, chance = case
+    cuts = [0, *sorted(chance.sample(range(1, len(lines)), 2)), len(lines)]
+    paths = [folder / f"{k}.csv" for k in range(4)]
+    for path, (start, stop) in zip(paths, [(0, None), *pairwise(cuts)], strict=True):
+        path.write_text(header + "".join(lines[start:stop]))
+    expected = api.send_file("/fit", paths[0].read_bytes(), formula=formula, **options)
+    flags = [*flags, *(f"--{name}={value}" for name, value in options.items()), "--json"]
+    whole, split = run(formula, paths[0], *flags), run(formula, *paths[1:], *flags)
+    assert whole.exit_code == (expected.status_code != 200), (whole.stderr, expected.text[:300])
+    # A decimal mark and an order of dates belong to a file, so each piece must show its own.
+    if "--decimal" in split.stderr or "--date-order" in split.stderr:
+        results = [whole]
+    else:
+        results = [whole, split]
+    for result in results:
+        assert result.exit_code == whole.exit_code, (result.stderr, expected.text[:300])
+        if not result.exit_code:
+            found, wanted = json.loads(result.stdout), expected.json()
+            assert sorted(codes(found)) == sorted(codes(wanted))
+            assert_same(found | {"warnings": []}, wanted | {"warnings": []})

@@ -2,13 +2,14 @@
 
 import json
 import os
+import random
 import subprocess
 
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 from leastwise.batch import cluster
-from tests.batch.local_files import assert_same, fitted, refused
+from tests.batch.local_files import assert_agree, assert_same, awkward_case, fitted, refused
 from tests.service import LEASTWISE, free_port
 
 FORMULA = "y ~ poly(x, 2) + arm"
@@ -73,3 +74,8 @@ def test_an_absent_scheduler_is_named(files, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     address = f"tcp://127.0.0.1:{free_port()}"
     assert address in refused(FORMULA, *files, "--scheduler", address)
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+def test_fit_and_dask_agree_or_all_refuse(api, scheduler, tmp_path, seed):
+    assert_agree(api, tmp_path, awkward_case(random.Random(seed)), "--scheduler", scheduler)

@@ -15,7 +15,15 @@ from ...arrays import Integers
 from ...errors import Problem
 from .. import numerals
 from ..conventions import MISSING_MARKS, Conventions, starts_as_number
-from ..frames import LABEL_COLUMNS, READ_ERRORS, FileSheet, check_cells, to_cells, unreadable_as
+from ..frames import (
+    LABEL_COLUMNS,
+    READ_ERRORS,
+    FileSheet,
+    blank_cells,
+    check_cells,
+    to_cells,
+    unreadable_as,
+)
 from ..header import Names, Row
 from ..kinds import FIRST_ROWS
 from ..labels import PLAIN_NUMBER
@@ -146,7 +154,7 @@ def open_delimited(
     conventions = conventions._replace(
         origin="text",
         marks_shown=numerals.marks_shown(dialect.sample),
-        has_semicolons=dialect.separator == ";",
+        may_group_by_dots=dialect.separator == ";",
     )
     return DelimitedSheet(content, dialect, columns, conventions)
 
@@ -214,14 +222,9 @@ def _filled_rows(frame: pl.DataFrame, text: RowText) -> Integers | None:
     if any(series.dtype != pl.String and not series.has_nulls() for series in frame):
         return None
     is_blank = np.ones(frame.height, bool)
-    for series in sorted(frame, key=lambda series: series.dtype == pl.String):
-        if series.dtype == pl.String:
-            is_blank &= series.str.strip_chars().eq("").fill_null(True).to_numpy()
-        else:
-            is_blank &= series.is_null().to_numpy()
-        if not is_blank.any():
+    for series in frame:
+        if not (is_blank := is_blank & blank_cells(series)).any():
             return None
-    suspects = np.flatnonzero(is_blank)
-    if not len(blank := text.blank_among(suspects)):
+    if not len(blank := text.blank_among(np.flatnonzero(is_blank))):
         return None
     return np.delete(np.arange(frame.height), blank)

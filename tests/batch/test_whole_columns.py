@@ -1,0 +1,63 @@
+"""The command line reads files as /fit would read them joined."""
+
+import random
+
+import pytest
+
+from leastwise.batch import file_rows
+from tests.batch.local_files import assert_agree, awkward_case, fitted, refused
+from tests.service import codes
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_fit_and_the_command_agree_or_all_refuse(api, tmp_path, seed):
+    assert_agree(api, tmp_path, awkward_case(random.Random(seed)))
+
+
+def saved(folder, *texts):
+    paths = [folder / f"{k}.csv" for k in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    return paths
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_the_last_rows_of_a_file_settle_its_dots(tmp_path, separator):
+    text = "x;y\n" + "51;1.020\n101;2.020\n" * 900 + "0,5;10\n"
+    (path,) = saved(tmp_path, text.replace(";", separator))
+    assert fitted("y ~ x", path)["coefficients"][1]["estimate"] == pytest.approx(20)
+
+
+def test_conventions_belong_to_a_file_and_the_currency_to_the_column(tmp_path):
+    doubtful, german = saved(tmp_path, 'x,y\n1,"1,100"\n2,"1,200"\n', "x;y\n3;1,5\n4;2,5\n")
+    assert f"{doubtful}: Column 'y', line 2" in refused("y ~ x", german, doubtful)
+    dollars, yen = saved(tmp_path, "x,y\n1,$5\n2,$7\n", "x,y\n3,600\n4,¥900\n")
+    assert f"{yen}: Column 'y', line 3: '¥900' is in another" in refused("y ~ x", dollars, yen)
+
+
+def test_each_file_may_have_its_units_and_its_total(tmp_path):
+    paths = saved(tmp_path, *["id,y\n,kg\na,1\nb,2\nc,6\nTotal,9\n"] * 2, "id,y\nd,3\ne,-999\n")
+    result = fitted("y ~ 1", *paths, "--missing-values=-999")
+    assert (result["summary"]["n"], result["coefficients"][0]["estimate"]) == (7, pytest.approx(3))
+    assert "possible_missing_code" in codes(fitted("y ~ 1", *paths))
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "utf-16-be", "utf-32"])
+def test_an_encoding_holds_for_every_part(tmp_path, encoding):
+    path = tmp_path / "towns.csv"
+    path.write_bytes(("g,y\n" + "上野,1\n東京,3\n" * 600).encode(encoding))
+    _, slope = fitted("y ~ g", path, "--encoding", encoding)["coefficients"]
+    assert (slope["term"], slope["estimate"]) == ("g[東京]", pytest.approx(2))
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 2])
+def test_a_file_that_changes_between_passes_is_refused(tmp_path, monkeypatch, share):
+    text = "x,y\n" + "".join(f"{k},{k % 7}\n" for k in range(2000))
+    (path,), one_pass = saved(tmp_path, text), file_rows.FileRows.map
+
+    def then_change(*arguments):
+        yield from one_pass(*arguments)
+        path.write_text((2 * text)[: int(share * len(text))])
+
+    monkeypatch.setattr(file_rows.FileRows, "map", then_change)
+    assert f"{path}: The file changed" in refused("y ~ x", path, "--covariance", "HC3")

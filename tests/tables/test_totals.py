@@ -1,0 +1,167 @@
+"""Rows that are not data: totals, means and units. And rows that only look like them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.service import answer, codes, column, refusal
+from tests.tables.saved import as_parquet, as_xlsx
+
+X = np.arange(1.0, 13)
+Y = np.array([2.1, 3.9, 6.2, 7.8, 10.3, 11.9, 14.4, 15.7, 18.1, 20.6, 21.7, 24.3])
+HEADER = ["region", "town", "x", "y"]
+ALL, NORTH, SOUTH = slice(0, 12), slice(0, 5), slice(5, 12)
+
+
+def rows(span):
+    return [["North" if k < 5 else "South", f"t{k}", X[k], Y[k]] for k in range(12)[span]]
+
+
+def total(span, *labels, of=np.sum, decimals=1):
+    labels = [*labels, None][:2]
+    return [[*labels, round(of(X[span]), decimals), round(of(Y[span]), decimals)]]
+
+
+def mean(span, *labels):
+    return total(span, *labels, of=np.mean, decimals=2)
+
+
+def below(span, *labels):
+    return rows(span) + total(span, *labels)
+
+
+def frame(body):
+    return pd.DataFrame(body, columns=HEADER)
+
+
+SAVERS = {
+    "csv": lambda body: frame(body).to_csv(index=False),
+    "German": lambda body: frame(body).to_csv(index=False, sep=";", decimal=","),
+    "xlsx": lambda body: as_xlsx([HEADER, *body]),
+    "parquet": lambda body: as_parquet(frame(body)),
+}
+LAYOUTS = {
+    "subtotals": below(NORTH, "North Total") + below(SOUTH, "South Total") + total(ALL, "Total"),
+    "nested": below(slice(0, 2), "North", "A Ergebnis")
+    + below(slice(2, 5), "North", "B Ergebnis")
+    + total(NORTH, "Nord Ergebnis")
+    + below(slice(5, 6), "South", "C Ergebnis")
+    + below(slice(6, 12), "South", "D Ergebnis")
+    + total(SOUTH, "Süd Ergebnis")
+    + total(ALL, "Gesamtergebnis"),
+    "at the head": total(ALL, "All regions")
+    + total(NORTH, "Total North")
+    + rows(NORTH)
+    + total(SOUTH, "Total South")
+    + rows(SOUTH),
+    "sums and means": below(NORTH, "Sum")
+    + mean(NORTH, "Average")
+    + below(SOUTH, "Sum")
+    + mean(SOUTH, "Average"),
+    "one mean midway": rows(NORTH) + mean(NORTH, "Moyenne") + rows(SOUTH),
+    "a total that is a mean": rows(ALL) + mean(ALL, "Total"),
+    "blank subtotals": below(NORTH, "North") + below(SOUTH, "South") + total(ALL, "TOTAL:"),
+    "a blank mean": rows(ALL) + mean(ALL, None),
+    "rounded": rows(ALL) + total(ALL, "Yhteensä", decimals=0),
+    "a sum beside a mean": [*rows(ALL), ["Итого", None, 6.5, Y.sum()]],
+    "Japanese": below(NORTH, "北 小計") + below(SOUTH, "南 小計") + total(ALL, "合計"),
+}
+
+
+def assert_fit(result, x, y):
+    assert result["summary"]["n"] == len(x)
+    assert column(result["coefficients"], "estimate") == pytest.approx(np.polyfit(x, y, 1)[::-1])
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_totals_are_left_out(api, layout, saver):
+    result = answer(api.send_file("/fit", SAVERS[saver](LAYOUTS[layout]), formula="y ~ x"))
+    assert_fit(result, X, Y)
+    assert codes(result) == ["totals_row"]
+
+
+def test_a_firm_named_total_counts_toward_the_total(api):
+    body = below(ALL, "Grand Total")
+    body[3][0], body[7][1] = "Total", "All Saints"
+    assert_fit(answer(api.send_file("/fit", SAVERS["csv"](body), formula="y ~ x")), X, Y)
+
+
+@pytest.mark.parametrize("n", [30, 3000])
+def test_a_total_may_be_named_in_a_column_of_numbers(api, n):
+    body = "".join(f"{k},${k % 7}.50\n" for k in range(n))
+    content = f'x,y\n{body}Total,"${sum(k % 7 + 0.5 for k in range(n)):,.2f}"\n'
+    result = answer(api.send_file("/fit", content, formula="y ~ x"))
+    assert_fit(result, np.arange(n), np.arange(n) % 7 + 0.5)
+    assert "'Total' is not" in refusal(
+        api.send_file("/fit", content + "Total,1\n", formula="y ~ x")
+    )
+
+
+def test_hundreds_of_subtotals(api):
+    y = np.random.default_rng(0).normal(50, 9, (20, 30, 3)).round(1)
+    lines = ["name,y"]
+    for region in y:
+        for town in region:
+            lines += [*(f"shop,{value}" for value in town), f"Subtotal,{town.sum():.1f}"]
+        lines.append(f"Region total,{region.sum():.1f}")
+    content = "\n".join([*lines, f"Grand total,{y.sum():.1f}"])
+    result = answer(api.send_file("/fit", content, formula="y ~ 1"))
+    assert result["summary"]["n"] == y.size
+    assert "621 rows" in result["warnings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [*rows(ALL), ["Total", "t", X.sum(), 3.3]],
+        rows(ALL) + total(ALL, "West", "t12"),
+        rows(NORTH) + total(NORTH, "Totally new", "Summerville") + rows(SOUTH),
+        [["East", None, 5, 1], *below(ALL, "East")[1:], *rows(slice(0, 1))],
+    ],
+)
+def test_one_sign_alone_drops_no_row(api, body):
+    result = answer(api.send_file("/fit", SAVERS["csv"](body), formula="y ~ x"))
+    assert_fit(result, frame(body).x, frame(body).y)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Poor", "Average", "Good"],
+        ["All", "Men", "Women"],
+        ["Media", "Retail", ""],
+        ["a", "b", "c", ""],
+    ],
+)
+def test_ordinary_categories_are_never_taken_for_totals(api, labels):
+    for seed in range(25):
+        random = np.random.default_rng(seed)
+        n = random.choice([20, 60, 400])
+        data = {"g": random.permutation(np.resize(labels, n)), "y": random.integers(1, 6, n)}
+        result = answer(api.send_file("/fit", pd.DataFrame(data).to_csv(), formula="y ~ 1"))
+        assert result["summary"]["n"] == n, seed
+
+
+@pytest.mark.parametrize("saver", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [[None, None, "m2", "1000 t"]],
+        [["-", "-", None, "[°C]"]],
+        [["text", "text", "%", "€"], ["Where?", "Town", "Q1. How old?", "Score (1-5)"]],
+        [["a", "b", "x", "y"]] * 3,
+    ],
+)
+def test_rows_of_words_under_the_header_are_left_out(api, saver, words):
+    result = answer(api.send_file("/fit", SAVERS[saver](words + rows(ALL)), formula="y ~ x"))
+    assert_fit(result, X, Y)
+    assert codes(result) == ["rows_skipped"]
+
+
+@pytest.mark.parametrize(
+    "words", [[["a", "b", "n.d.", 2]], [["a", "b", "<1", "<1"]], [["a", "b", "s", "mV"]] * 4]
+)
+def test_other_words_among_numbers_are_refused(api, words):
+    content = SAVERS["csv"](words + rows(ALL))
+    assert "line 2" in refusal(api.send_file("/fit", content, formula="y ~ x"))
