@@ -13,7 +13,7 @@ from ..design.design import INTERCEPT
 from ..design.frame import ModelFrame
 from ..design.generators import Balanced, RandomGenerator, check_generated, implied_rows, stream
 from ..design.transforms import Poly
-from ..errors import Notice, OutOfRange, Problem, listing
+from ..errors import Notice, OutOfRange, Problem, listing, quoted
 from ..limits import require_worker
 from ..models.estimation import reduce, too_few_rows
 from ..models.linear import ordinary
@@ -118,6 +118,10 @@ def _rows_needed(study: Study, level: float, target: float) -> int:
     """For a study without `n`: enough for every effect but the intercept's, within reason."""
     trial = study._replace(n=_TRIAL_ROWS, seed=0)
     scenario = set_up(trial)
+    for text, transform in scenario.design.learned.items():
+        if isinstance(transform, Poly) and not isinstance(study.truth, Model):
+            detail = f"The coefficients of {quoted(text)} are on a scale that depends on the rows."
+            raise Problem("bad_option", f"{detail} Send `n`, or write `raw = TRUE` in it.")
     needs = _curves(trial, scenario, _precision(scenario), []).rows_for(target, level)
     needs = needs[len(needs) > 1 and scenario.design.names[0] == INTERCEPT :]
     return _TRIAL_ROWS if np.isnan(needs).all() else int(min(np.nanmax(needs), _MOST_CHOSEN_ROWS))
@@ -223,9 +227,12 @@ def _population(study: Study, scenario: Scenario) -> tuple[Scenario, list[Intege
     }
     specification = study.specification._replace(levels=scenario.design.stated_levels)
     population = set_up(study._replace(rows=columns, n=None, specification=specification))
-    # Orthogonal polynomials have unit length over the study's rows, however many are drawn here.
+    # An orthogonal polynomial has unit length over the rows that it learned from, which are the
+    # study's or a model's. It keeps that scale, however many rows are drawn here.
     learned = {
-        text: replace(transform, count=n) if isinstance(transform, Poly) else transform
+        text: replace(transform, count=scenario.design.learned[text].count)
+        if isinstance(transform, Poly)
+        else transform
         for text, transform in population.design.learned.items()
     }
     frame = population.rows.frame

@@ -86,3 +86,39 @@ def test_a_formula_that_rare_draws_would_break_falls_back_on_the_rows_in_hand(ap
     result = api.call("/power", formula="y ~ log(x)", **study)
     assert "rows_in_hand" in codes(result)
     assert result["terms"][1]["n_for_power"] > 2
+
+
+def test_the_level_and_the_target_count(api):
+    result = api.call(
+        "/power",
+        formula="y ~ arm",
+        data={"arm": {"levels": ["a", "b"]}},
+        coefficients=[0, 0.5],
+        sigma=1,
+        n=40,
+        level=0.8,
+        target_power=0.95,
+        replicates=20_000,
+        seed=1,
+    )
+    effect, peer = result["terms"][1], sm.stats.TTestIndPower()
+    assert effect["power"] == pytest.approx(peer.power(0.5, 20, 0.2))
+    assert effect["n_for_power"] == np.ceil(2 * peer.solve_power(0.5, alpha=0.2, power=0.95))
+    assert_allclose(
+        [effect["rejection_rate"], effect["coverage"]], [effect["power"], 0.8], atol=0.01
+    )
+
+
+@pytest.mark.parametrize("rows", [{"n": 20}, {"n": 500}, {}])
+def test_a_models_polynomial_keeps_its_scale_in_a_study_of_any_size(api, rows):
+    study = {"data": {"x": NORMAL}, "sigma": 6, "seed": 1, "replicates": 2, **rows}
+    line, polynomial = (
+        api.call("/power", model=api.fit(formula, DATA)["model"], **study)["terms"][1]
+        for formula in ("y ~ x", "y ~ poly(x, 1)")
+    )
+    assert polynomial["n_for_power"] == line["n_for_power"]
+
+
+def test_stated_coefficients_of_a_polynomial_need_n(api):
+    study = {"data": {"x": NORMAL}, "coefficients": [0, 1, 1], "sigma": 1}
+    assert "Send `n`" in api.refused("/power", formula="y ~ poly(x, 2)", **study)
