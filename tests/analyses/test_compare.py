@@ -59,6 +59,8 @@ def test_the_bayes_factor_is_the_zellner_siow_integral(api):
         [0, np.log(integrate.quad(integrand, 0, np.inf)[0])],
         1e-6,
     )
+    backwards = api.call("/compare", formulas=["y ~ z + w", "y ~ 1"], data=DATA)["models"]
+    assert_allclose(column(backwards, "log_bayes_factor"), -column(models, "log_bayes_factor"))
 
 
 def test_an_unrelated_model_changes_no_comparison(api):

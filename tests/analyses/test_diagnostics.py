@@ -88,3 +88,10 @@ def test_diagnostics_match_statsmodels(api, n):
         [outliers_influence.variance_inflation_factor(design, k) for k in range(1, 5)],
     )
     assert_allclose(checks["condition_number"], np.linalg.cond(stats.zscore(design[:, 1:])))
+
+
+def test_an_aliased_column_changes_no_rows_influence(api):
+    rows = api.fit("y ~ x + I(2*x)", DATA, include=["rows"])["rows"]
+    influence = smf.ols("y ~ x", FRAME).fit().get_influence()
+    assert_allclose(rows["cooks_distance"], influence.cooks_distance[0])
+    assert_allclose(rows["studentized_residual"], influence.resid_studentized_external)

@@ -153,3 +153,16 @@ def test_an_option_that_would_do_nothing_is_refused(api):
     assert "`anova_type`" in api.refused("/fit", formula="y ~ x", data=SIX, anova_type=3)
     levels = {"z": [1, 2, 3, 4, 5, 7]}
     assert "as a number" in api.refused("/fit", formula="y ~ log(z)", data=SIX, levels=levels)
+
+
+def test_a_hypothesis_has_its_interval_at_the_level(api):
+    model = api.fit("y ~ x + z", DATA)["model"]
+    (test,) = api.call("/test", model=model, hypotheses=["x + z = 1"], level=0.8)["tests"]
+    peer = smf.ols("y ~ x + z", FRAME).fit().t_test("x + z = 1")
+    assert [test["conf_low"], test["conf_high"]] == pytest.approx(peer.conf_int(0.2)[0])
+
+
+def test_a_t_test_has_its_interval_at_the_level(api):
+    result = api.call("/ttest", x=SIX["y"], y=SIX["z"], mu=1, level=0.8)
+    expected = stats.ttest_ind(SIX["y"], SIX["z"], equal_var=False).confidence_interval(0.8)
+    assert [result["conf_low"], result["conf_high"]] == pytest.approx(list(expected))

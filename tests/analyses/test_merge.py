@@ -45,3 +45,9 @@ def test_a_merge_names_the_constants_that_were_learned_from_other_rows(api):
     assert warning["code"] == "frozen_transform"
     assert "'center(x)' has mean 3, count 3." in warning["message"]
     assert api.call("/merge", models=[first])["warnings"] == []
+
+
+def test_the_dropped_rows_of_the_shards_add_up(api):
+    shards = [SIX | {"x": [None] * count + SIX["x"][count:]} for count in (1, 2)]
+    merged = api.call("/merge", models=[api.fit("y ~ x", rows)["model"] for rows in shards])
+    assert (merged["summary"]["n"], merged["summary"]["n_dropped"]) == (9, 3)

@@ -176,3 +176,19 @@ def test_an_answer_is_an_ordinary_pydantic_model(api):
     with np.errstate(all="ignore"):
         text = fit.answer(request, fit.compute(request, None)).model_dump_json(exclude_unset=True)
     assert json.loads(text) == api.call("/fit", **fields)
+
+
+@pytest.mark.parametrize(("margin", "expected"), [(1.01, True), (0.99, False)])
+def test_significance_is_judged_at_the_level(api, margin, expected):
+    p_value = smf.ols("y ~ z", pd.DataFrame(SIX)).fit().pvalues["z"]
+    slope = api.fit("y ~ z", SIX, level=1 - margin * p_value.item())["coefficients"][1]
+    assert slope["significant"] is expected
+
+
+def test_a_fit_through_the_origin_is_measured_against_zero(api):
+    summary = api.fit("y ~ 0 + x + z", SIX)["summary"]
+    peer = smf.ols("y ~ 0 + x + z", pd.DataFrame(SIX)).fit()
+    assert [summary[name] for name in ("r_squared", "adj_r_squared", "f_statistic")] == (
+        pytest.approx([peer.rsquared, peer.rsquared_adj, peer.fvalue], rel=1e-10)
+    )
+    assert (summary["baseline"], summary["f_df"]) == ("zero", [2, 4])

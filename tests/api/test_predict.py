@@ -82,3 +82,9 @@ def test_new_rows_of_a_textbook_matrix_carry_its_column_of_ones(api):
 def test_no_rows_give_no_predictions(api):
     result = api.call("/predict", model=api.fit("y ~ x + g", SIX)["model"], data={"x": [], "g": []})
     assert result["predictions"]["fit"] == []
+
+
+def test_a_response_below_its_interval_is_not_covered(api):
+    model = api.fit(X=SIX["x"], y=SIX["y"])["model"]
+    score = api.call("/predict", model=model, X=[3, 3, 3], y=[-100, 6, 100])["score"]
+    assert score["coverage"] == pytest.approx(1 / 3)

@@ -278,3 +278,24 @@ def test_draws_use_the_symmetric_root_even_when_the_axes_tie(api):
     means = np.bincount(groups, response)[:, None] / 4.25
     expected = means + normal * result["draws"]["sigma"] / 4.25**0.5
     assert_allclose(list(result["draws"]["coefficients"].values()), expected)
+
+
+def test_the_credible_intervals_are_at_the_level(api):
+    result = api.call("/posterior", model=api.fit(X=x, y=y)["model"], level=0.8)
+    line = stats.linregress(x, y)
+    slope, marginal = result["coefficients"][1], stats.t(10, line.slope, line.stderr)
+    assert [slope["cred_low"], slope["cred_high"]] == pytest.approx(marginal.interval(0.8))
+    assert slope["prob_positive"] == pytest.approx(marginal.sf(0))
+    rss = np.sum((y - line.intercept - line.slope * x) ** 2)
+    assert [result["sigma"][name] for name in ("cred_low", "median", "cred_high")] == (
+        pytest.approx(np.sqrt(rss / stats.chi2.isf([0.1, 0.5, 0.9], 10)))
+    )
+
+
+def test_the_default_prior_on_sigma_is_centred_on_the_responses_sd(api):
+    model, prior = api.fit(X=x, y=y)["model"], {"kind": "normal", "mean": 0, "sd": 10}
+    default, stated = (
+        api.call("/posterior", model=model, prior=prior | more)["log_evidence"]
+        for more in ({}, {"log_sigma_mean": np.log(y.std()).item(), "log_sigma_sd": 5})
+    )
+    assert default == pytest.approx(stated)
