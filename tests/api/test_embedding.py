@@ -1,5 +1,6 @@
 """Leastwise within other people's programs: a host application, and a plain import."""
 
+import os
 import subprocess
 import sys
 from typing import Annotated
@@ -12,7 +13,7 @@ from leastwise.api.routes import create_router
 from leastwise.errors import Problem
 from leastwise.main import app
 from tests.samples import SIX
-from tests.service import Client, answer, in_process, refusal
+from tests.service import ROOT, Client, answer, in_process, refusal
 
 FILE = b"y,x\n1,1\n2,3\n4,4\n"
 
@@ -82,3 +83,15 @@ def test_a_hosts_handler_answers_a_problem(api):
 
 def test_an_answer_in_process_leaves_the_callers_program_as_it_was():
     subprocess.run([sys.executable, "-c", IMPORT], check=True)
+
+
+def test_the_server_takes_nothing_from_its_machines_blas_or_media_types():
+    script = """
+import mimetypes, threadpoolctl
+mimetypes.add_type("text/plain", ".js")
+import app.main
+assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
+assert mimetypes.guess_type("main.js")[0] == "text/javascript"
+"""
+    plain = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    subprocess.run([sys.executable, "-c", script], env=plain, cwd=ROOT, check=True)
