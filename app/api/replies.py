@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
 from pydantic import Field
 
+from .. import __version__
 from ..errors import Notice, Problem
-from .fields.base import Answer
+from .fields.base import Answer, Warnings
 from .media import PROBLEM, SVG
 
 _LONGEST_PROBLEM = 4_000
@@ -43,6 +44,20 @@ class ProblemDocument(Answer):
     """The column, row, level or option at fault, and what to do about it."""
     errors: list[FieldFault] = Field(default_factory=list)
     """The fields at fault, where the request's own shape is wrong."""
+
+
+class Health(Answer):
+    """The service is up."""
+
+    status: Literal["ok"]
+    """Always `ok`."""
+    version: str
+    """The version of Leastwise."""
+    warnings: Warnings
+
+
+def healthy() -> Health:
+    return Health(status="ok", version=__version__, warnings=[])
 
 
 class Reply(NamedTuple):

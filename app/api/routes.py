@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hmac import compare_digest
 from inspect import cleandoc
-from typing import Annotated, Any, Literal, cast, get_type_hints
+from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -15,7 +15,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
-from .. import __version__
 from ..errors import Problem
 from ..limits import PastAllowance, inline_allowance
 from ..settings import settings
@@ -24,10 +23,9 @@ from .bodies import ProblemResponse, SpooledResponse, StreamedRequest, receive_b
 from .catalog import ENDPOINTS
 from .endpoint import Endpoint
 from .exchange import Envelope, respond
-from .fields.base import Answer, Warnings
 from .observation import metrics_text
 from .pool import SMALL_BYTES, pool
-from .replies import Reply
+from .replies import Health, Reply, healthy
 from .tickets import Spool, Ticket
 
 _INLINE_BYTES = 2**18
@@ -132,19 +130,9 @@ async def _check_key(
         raise Problem("unauthorized", detail, 401)
 
 
-class Health(Answer):
-    """The service is up."""
-
-    status: Literal["ok"]
-    """Always `ok`."""
-    version: str
-    """The version of Leastwise."""
-    warnings: Warnings
-
-
 async def health() -> Health:
     """Answers while the server is up. It needs no API key."""
-    return Health(status="ok", version=__version__, warnings=[])
+    return healthy()
 
 
 def metrics() -> Response:

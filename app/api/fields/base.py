@@ -1,10 +1,16 @@
 """The bases of every request and answer, and the fields that several of them have."""
 
+import reprlib
+from textwrap import indent
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ...errors import Notice, Problem
+
+_ABRIDGED = reprlib.Repr()
+_ABRIDGED.maxlist = _ABRIDGED.maxdict = 30
+_ABRIDGED.maxstring, _ABRIDGED.maxother = 100, 100_000
 
 
 class Request(BaseModel):
@@ -24,6 +30,15 @@ class Answer(BaseModel):
     """A field with a default is sent only when it is set."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
+
+    def __repr__(self) -> str:
+        """A field to a line, with long lists and model strings cut short for a prompt."""
+        sent = (
+            f"\n{name}={_ABRIDGED.repr(value)},"
+            for name, value in self
+            if name in self.model_fields_set
+        )
+        return f"{type(self).__name__}({indent(''.join(sent), '    ')}\n)"
 
 
 def _whole(value: Any) -> Any:

@@ -1,0 +1,105 @@
+"""Tables in memory as an Arrow stream, which keeps their types, nulls and order of categories."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..tables.labels import spell
+
+_NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+def is_column(value: object) -> bool:
+    if isinstance(value, str | bytes | Mapping | np.generic):
+        return False
+    return isinstance(value, Sequence) or (hasattr(value, "__array__") and np.ndim(value) == 1)
+
+
+def arrow_table(data: Any) -> Any:
+    """None for columns that are not yet a table: generators, single values or unequal lengths."""
+    if isinstance(data, Mapping):
+        if not all(map(is_column, data.values())) or len(set(map(len, data.values()))) != 1:
+            return None
+        columns = list(data.items())
+    elif _is_pandas(data, "DataFrame"):
+        columns = list(data.items())  # without the index, which `y ~ .` would take for a predictor
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        columns = [(name, data[name]) for name in data.dtype.names]
+    elif isinstance(data, Sequence) and all(isinstance(record, Mapping) for record in data):
+        names = dict.fromkeys(chain.from_iterable(data))
+        if not names:
+            return None
+        columns = [(name, [record.get(name) for record in data]) for name in names]
+    elif hasattr(data, "__arrow_c_stream__") and not is_column(data):
+        return pa.table(data)
+    else:
+        raise TypeError(
+            "`data` must be a data frame, a dict of columns, a list of records or a path,"
+            f" not {type(data).__name__}."
+        )
+    arrays = [arrow_column(values) for _, values in columns]
+    return pa.table(arrays, [str(name) for name, _ in columns])
+
+
+def arrow_column(values: Any) -> Any:
+    """NaN, NaT and NA are null. A column that has no Arrow type is text, as it may go unused."""
+    if _is_pandas(values, "Series", "Index", "Categorical"):
+        values = _from_pandas(values)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    with suppress(*_NOT_ARROW):
+        return _inferred(values)
+    cells = values.tolist() if hasattr(values, "tolist") else values
+    with suppress(*_NOT_ARROW):
+        return _inferred(cells)
+    return pa.array(map(_text, cells), pa.string())
+
+
+def _inferred(values: Any) -> Any:
+    array = pa.array(values, from_pandas=True)
+    if pa.types.is_date(array.type) and any(isinstance(cell, datetime) for cell in values):
+        raise TypeError("Among dates, Arrow would drop a time of day.")
+    return array
+
+
+def stream(table: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _is_pandas(value: object, *types: str) -> bool:
+    """Without importing pandas, which a caller may not have."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, name) for name in types))
+
+
+def _from_pandas(column: Any) -> Any:
+    values = getattr(column, "array", column)
+    if _is_pandas(values, "Categorical"):
+        # The categories' order is that of the levels, whether or not pandas calls them ordered.
+        codes = pa.array(values.codes, mask=values.codes < 0)
+        labels = pa.chunked_array(arrow_column(values.categories)).combine_chunks()
+        return pa.DictionaryArray.from_arrays(codes, labels, ordered=True)
+    if _is_pandas(values.dtype, "PeriodDtype"):
+        return values.to_timestamp()
+    if _is_pandas(values.dtype, "IntervalDtype"):
+        return list(map(_text, values))
+    return column
+
+
+def _text(cell: Any) -> str | None:
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    with suppress(*_NOT_ARROW):
+        if not pa.scalar(cell, from_pandas=True).is_valid:
+            return None
+    return spell(cell) if isinstance(cell, int | float) else str(cell)

@@ -1,0 +1,112 @@
+"""A method's arguments as a request: a file with its options, or else one JSON object."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from pydantic import BaseModel
+
+from ..api.endpoint import Endpoint
+from ..api.forms import option_shapes
+from ..design.roles import RoleOptions, listed_column
+from ..errors import Problem
+from .frames import arrow_column, arrow_table, is_column, stream
+
+_JSON_CELLS = {float, int, str, bool, type(None)}
+
+
+class Call(NamedTuple):
+    path: str
+    body: bytes
+    options: dict[str, str] | None
+    """As text, if the body is a file. None if it is JSON."""
+
+
+def prepare(endpoint: Endpoint[Any, Any], arguments: Mapping[str, Any]) -> Call:
+    fields = {name: value for name, value in arguments.items() if value is not None}
+    request: type = endpoint.request
+    for name, shape in option_shapes(request).items():
+        if shape in ("words", "texts") and name in fields and not _is_several(fields[name]):
+            fields[name] = [fields[name]]
+    file = _take_file(fields) if endpoint.takes_files and "data" in fields else None
+    plain = {name: _plain(value, name) for name, value in fields.items()}
+    if file is None:
+        return Call(endpoint.path, _json(plain), None)
+    texts = {
+        name: value if isinstance(value, str) else _json(value).decode()
+        for name, value in plain.items()
+    }
+    return Call(endpoint.path, file, texts)
+
+
+def _is_several(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | BaseModel)
+
+
+def _take_file(fields: dict[str, Any]) -> bytes | None:
+    """Removes from `fields` what goes into the file."""
+    if isinstance(fields["data"], bytes):
+        return bytes(fields.pop("data"))
+    if isinstance(fields["data"], str | os.PathLike):
+        return Path(fields.pop("data")).expanduser().read_bytes()
+    if (table := arrow_table(fields["data"])) is None:
+        return None
+    del fields["data"]
+    # Beside a file a role must name a column, so its values become one.
+    for role in RoleOptions._fields:
+        if is_column(values := fields.get(role)):
+            if len(column := arrow_column(values)) != len(table):
+                detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
+                raise Problem("lengths_differ", detail)
+            fields[role] = listed_column(role)
+            table = table.append_column(fields[role], column)
+    return stream(table)
+
+
+def _plain(value: Any, field: str) -> Any:
+    """What JSON can hold. A fit stands for its model string."""
+    if isinstance(value, BaseModel):
+        return getattr(value, "model", None) or value.model_dump(exclude_unset=True)
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item, field) for name, item in value.items()}
+    if _is_several(value):
+        return _plain_list(value, field)
+    if type(value) not in _JSON_CELLS:
+        value = arrow_column([value])[0].as_py()  # numpy's and pandas' scalars become Python's
+    _check_finite([value], field)
+    if isinstance(value, date):
+        return value.isoformat()
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _plain_list(values: Any, field: str) -> Any:
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()
+    elif hasattr(values, "__array__"):
+        array = np.asarray(values)
+        if array.dtype.kind == "f":
+            _check_finite(array[np.isinf(array)], field)
+            return np.ascontiguousarray(array, float)
+        values = arrow_column(values).to_pylist() if array.ndim == 1 else array.tolist()
+    items = list(values)
+    if set(map(type, items)) <= _JSON_CELLS:
+        _check_finite(items, field)
+        return items
+    return [_plain(item, field) for item in items]
+
+
+def _check_finite(values: Any, field: str) -> None:
+    """JSON has no infinity. Written as null, it would pass for a missing value."""
+    if math.inf in values or -math.inf in values:
+        reason = "it holds an infinite number."
+        raise Problem("invalid_request", f"`{field}`: {reason}", fields=[(f"/{field}", reason)])
+
+
+def _json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
