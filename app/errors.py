@@ -1,9 +1,10 @@
 """What the product says when it refuses or warns, and how it quotes the user's text."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any, Self
 
 _LONGEST_QUOTE = 80
 
@@ -12,10 +13,22 @@ class Problem(Exception):
     """A refusal. `detail` names the cause and what to do about it."""
 
     def __init__(
-        self, code: str, detail: str, status: int = 422, fields: Iterable[tuple[str, str]] = ()
+        self,
+        code: str,
+        detail: str,
+        status: int = 422,
+        fields: Iterable[tuple[str, str]] = (),
+        about: Mapping[str, Any] = {},
     ) -> None:
-        self.code, self.detail, self.status, self.fields = code, detail, status, list(fields)
-        super().__init__(code, detail, status, self.fields)
+        self.code, self.detail, self.status = code, detail, status
+        self.fields, self.about = list(fields), dict(about)
+        super().__init__(code, detail, status, self.fields, self.about)
+
+    def settled_by(self, option: str, **about: Any) -> Self:
+        """Points at the option that would help. `about` is what a client needs to set it."""
+        self.fields.append((f"/{option}", self.detail))
+        self.about.update(about)
+        return self
 
     def __str__(self) -> str:
         return self.detail

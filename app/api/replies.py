@@ -29,6 +29,10 @@ class FieldFault(Answer):
     """Its place in the request, as a JSON Pointer."""
     detail: str
     """What is wrong with it."""
+    column: str | None = None
+    """The column in doubt, where this option would settle how to read it."""
+    choices: list[str] | None = None
+    """The values that the option can take, where they depend on the file."""
 
 
 class ProblemDocument(Answer):
@@ -43,7 +47,7 @@ class ProblemDocument(Answer):
     detail: str
     """The column, row, level or option at fault, and what to do about it."""
     errors: list[FieldFault] = Field(default_factory=list)
-    """The fields at fault, where the request's own shape is wrong."""
+    """The fields at fault, or the option that would settle a doubt."""
 
 
 class Health(Answer):
@@ -94,7 +98,8 @@ def problem_reply(problem: Problem) -> Reply:
     )
     if problem.fields:
         document.errors = [
-            FieldFault(pointer=pointer, detail=detail) for pointer, detail in problem.fields
+            FieldFault(pointer=pointer, detail=detail, **problem.about)
+            for pointer, detail in problem.fields
         ]
     while len(body := to_json(document)) > _LONGEST_PROBLEM:
         if document.errors:

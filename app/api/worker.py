@@ -168,8 +168,10 @@ def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     body = requests.read(size)
     try:
         reply = respond(Envelope(*head["envelope"]), body, head["allowance"])
-    except (Problem, PastAllowance) as error:
-        _reply(replies, {"raised": type(error).__name__, "arguments": error.args})
+    except Problem as problem:
+        _reply(replies, {"raised": "Problem", "arguments": problem.args})
+    except PastAllowance:
+        _reply(replies, {"raised": "PastAllowance", "arguments": []})
     except MemoryError:
         _reply(replies, {"raised": "MemoryError", "arguments": []})
     except BaseException as error:  # a Rust panic is no Exception

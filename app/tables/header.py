@@ -154,12 +154,13 @@ class Names:
                 place for place in matches if spelt[place] == name or spelt[place] not in asked
             ]
             if len(matches) > 1 and name in needed:
-                raise _twice(name)
+                raise named_twice(name)
             for place in matches:
                 spelt[place] = name
         self._places = _places(spelt)
         self._places.pop("", None)
         self.names = list(self._places)
+        self.repeated = {name for name, places in self._places.items() if len(places) > 1}
         for name in needed:
             if name not in self._places:
                 raise unknown_name("column", name, self.names)
@@ -167,8 +168,8 @@ class Names:
     def places(self, names: Iterable[str]) -> list[int]:
         found = []
         for name in names:
-            if len(self._places[name]) > 1:
-                raise _twice(name)
+            if name in self.repeated:
+                raise named_twice(name)
             found += self._places[name]
         return found
 
@@ -180,6 +181,6 @@ def _places(names: Sequence[str]) -> dict[str, list[int]]:
     return places
 
 
-def _twice(name: str) -> Problem:
+def named_twice(name: str) -> Problem:
     detail = f"More than one column of the file is named {quoted(name)}. Rename or remove one."
     return Problem("duplicate_name", detail)

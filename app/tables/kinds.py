@@ -105,7 +105,7 @@ def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[R
     if spec.use == "bare" and (seen := _may_be_code(signs)):
         shown = name if name.isidentifier() else f"`{name}`"
         advice = f"Write factor({shown}) for categories, or I({shown}) for numbers."
-        raise Doubt(seen, f"may be a code or a number. {advice}")
+        raise Doubt(seen, f"may be a code or a number. {advice}", "formula")
     return [Rule(kind, _decimal_mark(own.signs, given, shown)) for own, given, shown in files]
 
 

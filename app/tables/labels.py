@@ -123,6 +123,13 @@ def relabelled(
     return Categories(codes, list(places), column.complete and -1 not in moves, ordered=bool(order))
 
 
+class SimilarLabels(Problem):
+    """The refusal of two labels that may be one."""
+
+    spellings: list[list[str]]
+    """All the column's labels, with those alike together."""
+
+
 def one_spelling(
     name: str, labels: list[str], levels: Sequence[str], is_text: bool, are_numbers: bool
 ) -> dict[str, str]:
@@ -168,11 +175,11 @@ def one_spelling(
         if len(chosen.get(value, ())) == 1:
             final |= dict.fromkeys((first, *others), chosen[value][0])
         elif others:
-            detail = (
-                f"Column {quoted(name)} has the labels {quoted(first)} and {quoted(others[0])}."
-            )
+            detail = f"Column {quoted(name)} has the labels {quoted(first)} and {quoted(others[0])}"
             advice = "In `levels`, list one spelling to join them, or both to keep them apart."
-            raise Problem("similar_levels", f"{detail} {advice}")
+            problem = SimilarLabels("similar_levels", f"{detail}. {advice}")
+            problem.spellings = list(twins.values())
+            raise problem.settled_by("levels", column=name)
         elif are_numbers and is_plain_number(first) and not _has_leading_zero(first):
             final[first] = value
     renamed = final | {old: final.get(new, new) for old, new in renamed.items()}

@@ -89,7 +89,8 @@ class Cells(NamedTuple):
     def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
         """`option` is the one that would settle the matter."""
         detail = f"Column {quoted(name)}, {self.locate(row)}: {reason}"
-        return Problem("bad_cell", detail, fields=[(f"/{option}", detail)] if option else ())
+        problem = Problem("bad_cell", detail)
+        return problem.settled_by(option, column=name) if option else problem
 
 
 def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
@@ -164,8 +165,8 @@ class Draft:
     def __init__(self, cells: Cells, specs: Mapping[str, ColumnSpec]) -> None:
         self.columns: dict[str, Column] = {}
         self._cells, self._specs = cells, specs
-        self._strays: dict[str, tuple[Mask, Callable[[int], str]]] = {}
-        self._refusals: dict[str, Notice] = {}
+        self._strays: dict[str, tuple[Mask, Callable[[int], Problem]]] = {}
+        self._refusals: dict[str, Problem] = {}
 
     def add(self, name: str, rule: Rule | None) -> None:
         stored, conventions = self._cells.columns[name], self._cells.conventions
@@ -191,19 +192,18 @@ class Draft:
     def table(self, total_rows: Integers, n_totals: int) -> Table:
         """`n_totals` also counts the rows of totals in the other parts."""
         _, n, locate, conventions, _, notices = self._cells
-        for name, (is_stray, reason) in self._strays.items():
+        for name, (is_stray, refusal) in self._strays.items():
             is_stray[total_rows] = False
             if is_stray.any():
                 with self.refusing(name):
-                    raise self._cells.refusal(name, row := int(is_stray.argmax()), reason(row))
-        notices += tuple(self._refusals.values())
+                    raise refusal(int(is_stray.argmax()))
         is_file = conventions.origin != "json"
-        table = Table(self.columns, n, locate, is_file, notices, frozenset(self._refusals))
+        table = Table(self.columns, n, locate, is_file, notices, self._refusals)
         return totals.left_out(table, total_rows, n_totals) if len(total_rows) else table
 
     @contextmanager
     def refusing(self, name: str) -> Iterator[None]:
-        """Places a doubt. A tolerant column comes as its text instead, with a notice."""
+        """Places a doubt. A tolerant column comes as its text instead."""
         try:
             try:
                 yield
@@ -212,7 +212,7 @@ class Draft:
         except Problem as problem:
             if not self._specs[name].tolerant:
                 raise
-            self._refusals[name] = Notice("unreadable_column", problem.detail)
+            self._refusals[name] = problem
             stored = self._cells.columns[name]
             is_text = isinstance(stored, Text)
             self.columns[name] = stored.cells if is_text else encoded([None] * self._cells.n)  # type: ignore[union-attr]
@@ -241,19 +241,21 @@ class Draft:
             assert isinstance(column, Numbers)
             return column
 
-        def reason(row: int) -> str:
+        def reason(row: int) -> tuple[str, str | None]:
+            """Why the cell is refused, and the option that would settle it."""
             if np.isinf(found[code := int(codes[row])]):
-                return "the number is infinite. Correct or empty it."
+                return "the number is infinite. Correct or empty it.", None
             start = f"{quoted(labels[code])} is not a {_NOUNS[rule.kind]}"
             other = values.numbers("," if rule.decimal == "." else ".")[code]
             if rule.kind == "numeric" and not np.isnan(other):
                 cause = "`decimal` says" if self._cells.conventions.decimal else "other cells show"
-                return f"{start} if the decimal mark is '{rule.decimal}', as {cause}."
+                return f"{start} if the decimal mark is '{rule.decimal}', as {cause}.", "decimal"
             advice = "" if self._specs[name].kind else ", or write factor() around the column"
-            return f"{start}. Correct it, or list it in `missing_values`{advice}."
+            return f"{start}. Correct it, or list it in `missing_values`{advice}.", "missing_values"
 
         if not is_read.all() and (is_stray := ~(is_read | values.gaps)).any():
-            self._strays[name] = np.append(is_stray, False)[codes], reason
+            rows = np.append(is_stray, False)[codes]
+            self._strays[name] = rows, lambda row: self._cells.refusal(name, row, *reason(row))
         return numbers(text.spread(np.where(is_read, found, np.nan)), rule.kind)
 
 

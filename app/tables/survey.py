@@ -1,19 +1,27 @@
 """Columns as they were read: a survey of a file's, and any column as JSON values."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..errors import Notice
+from ..errors import Notice, listing, unknown_name
+from .files import File
+from .header import named_twice
 from .json_table import Values
-from .labels import BOOLEANS
-from .table import Categories, Column, ColumnSpec, Kind, Source
+from .labels import BOOLEANS, SimilarLabels, as_categories, encoded, folded, sorted_levels
+from .table import Categories, Column, ColumnSpec, Kind
 
 _MILLISECONDS_PER_DAY = 86_400_000
 _EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
 _SEARCHED_ROWS = 1_000
+_MOST_LEVELS = 100_000  # as many as `levels` takes
+
+_is_value = re.compile(r"[-+($€£]*[.,]?[0-9][-+0-9.,:/ eETZ%)€]*").fullmatch
 
 
 @dataclass
@@ -33,21 +41,43 @@ class ColumnSurvey:
 class Survey(NamedTuple):
     n: int
     columns: list[ColumnSurvey]
+    spellings: dict[str, list[list[str]]]
     notices: list[Notice]
     sheet: str | None
     sheets: list[str] | None
 
 
-def survey(source: Source) -> Survey:
-    sheet = source.open(())
-    table = sheet.read(dict.fromkeys(sheet.names, ColumnSpec(tolerant=True)))
-    columns = [
-        _column(name, column, name in table.unreadable) for name, column in table.columns.items()
-    ]
+def survey(file: File, categories: Sequence[str] = ()) -> Survey:
+    """`categories` are the columns to read as labels, whatever they hold."""
+    sheet = file.open(())
+    known = {folded(name): name for name in sheet.names}
+    for name in categories:
+        if folded(name) not in known:
+            raise unknown_name("column", name, sheet.names)
+    labelled, repeated = set(map(folded, categories)), sheet.columns.repeated
+    specs = {
+        name: ColumnSpec("category" if folded(name) in labelled else None, tolerant=True)
+        for name in sheet.names
+        if name not in repeated
+    }
+    if not specs and repeated:
+        raise named_twice(min(repeated))
+    table = sheet.read(specs)
+    columns, spellings, notices = [], {}, list(table.notices)
+    for name in sheet.names:
+        column = table.columns.get(name, encoded([]))
+        problem = named_twice(name) if name in repeated else table.unreadable.get(name)
+        columns.append(_column(name, column, problem is not None))
+        if isinstance(problem, SimilarLabels) and len(problem.spellings) <= _MOST_LEVELS:
+            spellings[name] = _in_order(problem.spellings, as_categories(column))
+            notices.append(Notice(problem.code, problem.detail))
+        elif problem is not None:
+            notices.append(Notice("unreadable_column", problem.detail))
     return Survey(
         table.n,
         columns,
-        list(table.notices),
+        spellings,
+        _header_notices(columns) + notices,
         *(getattr(sheet, name, None) for name in ("sheet", "sheets")),
     )
 
@@ -60,6 +90,29 @@ def _column(name: str, column: Column, is_refused: bool) -> ColumnSurvey:
     return ColumnSurvey(
         name, "unreadable" if is_refused else column.kind, int(missing.sum()), examples
     )
+
+
+def _in_order(spellings: list[list[str]], column: Categories) -> list[list[str]]:
+    """In the order of levels, without a label that only a row of totals had."""
+    counts, rows = np.bincount(column.codes + 1, minlength=len(column.labels) + 1), Counter[str]()
+    for label, count in zip(column.labels, counts[1:].tolist(), strict=True):
+        rows[label] += count
+    ranked = (sorted(labels, key=lambda label: -rows[label]) for labels in spellings)
+    by_first = {labels[0]: labels for labels in ranked if rows.get(labels[0]) != 0}
+    return [by_first[label] for label in sorted_levels(by_first)]
+
+
+def _header_notices(columns: list[ColumnSurvey]) -> list[Notice]:
+    """Without a header, most columns of numbers or dates are named by a number or a date."""
+    names = [column.name for column in columns if column.kind != "category"]
+    values = list(filter(_is_value, names))
+    if 2 * len(values) <= len(names):
+        return []
+    message = (
+        f"The first row gave the columns their names, but looks like data: {listing(values, 3)}."
+        " If it is, add a row of names above it."
+    )
+    return [Notice("no_header", message)]
 
 
 def plain_values(column: Column) -> Values:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..errors import Notice
+from ..errors import Notice, Problem
 
 Kind = Literal["numeric", "date", "category"]
 Selection = slice | Integers
@@ -58,7 +58,8 @@ class Table(NamedTuple):
     locate: Locator
     from_file: bool = False
     notices: tuple[Notice, ...] = ()
-    unreadable: frozenset[str] = frozenset()
+    unreadable: Mapping[str, Problem] = {}
+    """Why each tolerant column that could not be read would be refused."""
 
 
 class ColumnSpec(NamedTuple):
@@ -67,7 +68,7 @@ class ColumnSpec(NamedTuple):
     kind: Kind | None = None
     levels: tuple[str, ...] = ()
     tolerant: bool = False
-    """A file's column that cannot be read comes as its text, with a notice."""
+    """A file's column that cannot be read comes as its text."""
     use: Literal["bare", "value"] | None = None
     """Whether it stands alone as a predictor, or within `I()` or a function."""
 

@@ -53,7 +53,7 @@ class WorkbookSheet(FileSheet):
             if len(self.sheets) == 1:
                 raise
             detail = f"{problem.detail} Set `sheet` to read another of {listing(self.sheets)}."
-            raise Problem(problem.code, detail) from None
+            raise Problem(problem.code, detail).settled_by("sheet", choices=self.sheets) from None
         start = header.row + 1
         stop = len(rows) - count_notes(map(_texts, reversed(rows[start:])), len(self.names))
         # Merged cells are filled last, so that a title or a note does not look like a row.
@@ -98,8 +98,10 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
             return sheet.name
     if wanted is None:
         detail = f"Every sheet is hidden. Set `sheet` to read one of {listing(book.sheet_names)}."
-        raise Problem("no_rows", detail)
-    raise unknown_name("sheet", wanted, book.sheet_names)
+        raise Problem("no_rows", detail).settled_by("sheet", choices=book.sheet_names)
+    raise unknown_name("sheet", wanted, book.sheet_names).settled_by(
+        "sheet", choices=book.sheet_names
+    )
 
 
 def _fill(rows: list[list[Any]], left: int, right: int) -> None:

@@ -1,5 +1,9 @@
 """POST /columns"""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from ...tables.files import File
 from ...tables.survey import ColumnSurvey, Survey, survey
 from ..endpoint import Endpoint
@@ -10,6 +14,9 @@ from ..fields.rows import FileRequest
 class ColumnsRequest(FileRequest):
     """The options for reading a file."""
 
+    categories: Annotated[list[str], Field(fail_fast=True)] | None = None
+    """Columns to read as categories, as `factor()`, `cluster` or a grouping would."""
+
 
 class ColumnsAnswer(Answer):
     """A file as the service reads it."""
@@ -18,6 +25,9 @@ class ColumnsAnswer(Answer):
     """The number of rows."""
     columns: list[ColumnSurvey]
     """One entry for each named column, in order."""
+    spellings: dict[str, list[list[str]]]
+    """For each column with labels that are spelt alike: all its labels, with those alike together
+    and the commonest first."""
     sheet: str | None
     """The sheet that was read, if the file is a workbook."""
     sheets: list[str] | None
@@ -31,13 +41,14 @@ def compute(request: ColumnsRequest, file: bytes | None) -> Survey:
     A column that a fit would refuse is listed as `unreadable`, and a warning gives the reason.
     """
     assert file is not None
-    return survey(File(file, request.conventions()))
+    return survey(File(file, request.conventions()), request.categories or ())
 
 
 def answer(_: ColumnsRequest, result: Survey) -> ColumnsAnswer:
     return ColumnsAnswer(
         n=result.n,
         columns=result.columns,
+        spellings=result.spellings,
         sheet=result.sheet,
         sheets=result.sheets,
         warnings=result.notices,

@@ -53,7 +53,7 @@ def as_utf8(content: bytes, encoding: str | None) -> bytes:
             content = content.decode(codec_name(encoding)).encode()
         except UnicodeError:
             detail = f"The file is not text in {quoted(encoding)}. Set `encoding` to its own."
-            raise Problem("unreadable_file", detail, 400) from None
+            raise Problem("unreadable_file", detail, 400).settled_by("encoding") from None
     elif not content.isascii():
         # With no text to judge by, it takes the first encoding that fits every byte. Left to
         # judge, it garbles about one short file in thirty.
@@ -179,4 +179,5 @@ def _first_lines(content: bytes) -> list[str]:
 
 def _not_text() -> Problem:
     detail = "The file is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark."
-    return Problem("unreadable_file", f"{detail} Set `encoding`, or save it as CSV UTF-8.", 400)
+    advice = "Set `encoding`, or save it as CSV UTF-8."
+    return Problem("unreadable_file", f"{detail} {advice}", 400).settled_by("encoding")

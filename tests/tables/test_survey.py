@@ -1,0 +1,59 @@
+"""What /columns and a refusal give a client that wants to settle a doubt."""
+
+import io
+import json
+
+import openpyxl
+import pytest
+
+from tests.service import answer, codes
+
+
+@pytest.mark.parametrize(
+    ("cells", "option"),
+    [
+        (["1,200", "2,400", "3,100"], "decimal"),
+        (["01/02/2024", "02/02/2024", "03/04/2024"], "date_order"),
+        (["1", "2", "n.d."], "missing_values"),
+        (["02134", "10001", "60601"], "formula"),
+        (["Male", "male", "female"], "levels"),
+    ],
+)
+def test_a_doubt_points_at_its_option_and_column(api, cells, option):
+    text = "y\tx\n" + "".join(f"{y}\t{x}\n" for y, x in enumerate(cells))
+    (fault,) = api.send_file("/fit", text, formula="y ~ x").json()["errors"]
+    assert (fault["pointer"], fault["column"]) == (f"/{option}", "x")
+
+
+def test_an_empty_sheet_comes_with_the_choice_of_sheets(api):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.create_sheet("Data").append(["x"])
+    book.save(file)
+    (fault,) = api.send_file("/columns", file.getvalue()).json()["errors"]
+    assert (fault["pointer"], fault["choices"]) == ("/sheet", ["Sheet", "Data"])
+
+
+def test_spellings_are_enough_to_write_levels(api):
+    text = "sex,id,y\nmale,01,1\nMale,001,2\nMale,2,4\nFemale,2,8\nTotal,,15\n"
+    sexes = [["Female"], ["Male", "male"]]
+    assert answer(api.send_file("/columns", text))["spellings"] == {"sex": sexes}
+    found = answer(api.send_file("/columns", text, categories="id"))
+    assert found["spellings"]["id"] == [["01", "001"], ["2"]]
+    levels = json.dumps({"sex": [first for first, *_ in sexes]})
+    fit = answer(api.send_file("/fit", text, formula="y ~ sex", levels=levels))
+    assert fit["coefficients"][1]["estimate"] == pytest.approx(7 / 3 - 8)
+
+
+def test_a_repeated_name_spoils_only_itself(api):
+    found = answer(api.send_file("/columns", "x,note,y,note\n1,a,2,b\n2,c,3,d\n"))
+    assert [column["kind"] for column in found["columns"]] == ["numeric", "unreadable", "numeric"]
+    assert "More than one column" in found["warnings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("first_row", "is_data"),
+    [("a,1.5,2", True), ("a,1,1", True), ("a,2024-01-01,7", True), ("g,x,2020", False)],
+)
+def test_names_that_look_like_data(api, first_row, is_data):
+    found = answer(api.send_file("/columns", f"{first_row}\nb,2.5,3\nc,3.5,5\n"))
+    assert ("no_header" in codes(found)) == is_data
