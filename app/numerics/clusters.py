@@ -155,7 +155,7 @@ def _shortened(rows: Floats) -> Floats:
     if rows.shape[1] < (width := rows.shape[2]):
         return rows
     if rows.shape[1] > _MOST_CHOLESKY_ROWS:
-        return np.asarray(np.linalg.qr(rows, mode="r")[:, :-1])
+        return np.asarray(np.linalg.qr(rows, mode="r"))[:, :-1]
     # Cholesky is faster, but needs a margin above the rounding of the sums, which grows with the
     # rows. Without it, a column that is constant within a cluster could give a negative pivot.
     gram = _gram(rows.mT)
