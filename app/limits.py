@@ -64,7 +64,9 @@ def require_worker() -> None:
         _request.set(({**allowance, "max_work": allowance["open_ended"]}, totals))
 
 
-def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> None:
+def enforce_limit(
+    setting: str, amount: float, what: str, status: int = 422, advice: str = ""
+) -> None:
     """Call as soon as a size is known, and before the work that it measures."""
     allowance, totals = _request.get((NO_LOWER_LIMITS, {}))
     total = amount
@@ -75,6 +77,7 @@ def enforce_limit(setting: str, amount: float, what: str, status: int = 422) -> 
     if amount > (limit := getattr(settings(), setting)):
         size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"
         detail = f"{what}: {size}, and the limit is {limit:,.0f} ({variable(setting)})."
+        detail = f"{detail} {advice}".rstrip()
         raise Problem("body_too_large" if status == 413 else "over_limit", detail, status)
     if total > allowance.get(setting, math.inf):
         raise PastAllowance

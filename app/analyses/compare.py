@@ -71,13 +71,16 @@ def compare(
     source: Source, specifications: Sequence[Specification], estimator: Estimator
 ) -> Comparison:
     """The specifications differ only in their formulas."""
-    _, options, levels, drop_missing = specifications[0]
+    _, options, levels, drop_missing, _ = specifications[0]
     formulas = [one.formula for one in specifications if isinstance(one.formula, Formula)]
     if others := [other for other in formulas if other.response.text != formulas[0].response.text]:
         responses = f"{quoted(formulas[0].response.text)} and {quoted(others[0].response.text)}"
         raise Problem(
             "different_responses", f"Models of different responses do not compare: {responses}."
         )
+    if any(formula.absorbed for formula in formulas):
+        detail = "/compare takes no absorbed effects. Test their slopes together with /test,"
+        raise Problem("absorbed_model", f"{detail} or write the factors as predictors.")
     plan = plan_formulas(source, formulas, options, levels)
     table = plan.sheet.read(plan.specs)
     rows = complete_rows(table, plan.roles, drop_missing)

@@ -57,7 +57,7 @@ def row_measures(model: LinearModel, rows: HeldRows) -> Floats:
     parts = over_blocks(model.design, rows, model.influence, width=model.row_width)
     measures = np.hstack(list(parts))
     *_, standardized, studentized, _ = measures
-    if solution.residual_df > 1 and not model.n_variances:
+    if solution.residual_df > 1 and not model.design.terms.group_names:
         for row in np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))[:_MOST_REFITS]:
             studentized[row] = standardized[row] * solution.sigma / _sigma_without(model, rows, row)
     return measures

@@ -126,6 +126,7 @@ def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[
     lows, highs = (ends.tolist() for ends in estimates.interval(level))
     significant = [None if math.isnan(p_value) else p_value < 1 - level for p_value in p_values]
     values, dfs = model.coefficients.tolist(), estimates.each_df()
+    dfs = [math.nan if math.isnan(value) else df for value, df in zip(values, dfs, strict=True)]
     columns = values, errors, statistics, dfs, p_values, lows, highs, significant
     return list(map(Coefficient, model.design.names, *columns))
 

@@ -78,7 +78,7 @@ def predict(model: Model, source: Source, weights: str | None, level: float) -> 
 
 def figures_of(predicted: Predicted, level: float) -> list[Floats]:
     """Each of `FIGURES`."""
-    mean, response, _ = predicted
+    mean, response = predicted.mean, predicted.response
     return [mean.value, mean.std_error, *mean.interval(level), *response.interval(level)]
 
 
@@ -88,8 +88,9 @@ _Remarks = Mapping[tuple[str, str], int]
 def _predict_block(
     model: Model, level: float, block: Floats, frame: ModelFrame
 ) -> tuple[Floats, _Remarks]:
-    outside = model.data.inputs.is_outside(model.design, block, frame)
+    overall = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
+    outside = overall if predicted.outside is None else predicted.outside
     return np.array([*figures_of(predicted, level), outside]), predicted.remarks
 
 
@@ -101,7 +102,7 @@ def _joined(parts: list[tuple[Floats, _Remarks]]) -> tuple[Floats, _Remarks]:
 def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -> list[Notice]:
     omissions, precision = rows.omissions, model.new_precision(rows.frame)
     notices, lacks_error = list(omissions.notices), False
-    *sums, extrapolated = np.add.reduce(figures, 1).tolist()
+    sums, extrapolated = np.add.reduce(figures[:-1], 1).tolist(), np.count_nonzero(figures[-1] > 0)
     if omissions.n_dropped:
         lacking = (
             f"{counted(omissions.n_dropped, 'row')} with no value in {listing(omissions.columns)}"
@@ -117,6 +118,9 @@ def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -
         no_fit, no_error = np.isnan(figures[:2])
         if np.isinf(figures).any() or no_fit.sum() > sum(remarks.values()):
             raise OutOfRange("The predictions")
+        if not model.has_intervals:
+            message = f"A model of the kind {model.kind} predicts without errors or intervals."
+            return [*notices, Notice("no_intervals", message)]
         if np.isnan(precision).any():
             message = "A prediction interval needs `weights`, above zero."
             notices.append(Notice("weights_needed", message))

@@ -61,6 +61,9 @@ def set_up(study: Study) -> Scenario:
     specification = _specification(study)
     source, generated = _drawn(study, seed)
     sheet, (terms,), roles, specs = plan = plan_reading(source, specification, with_response=False)
+    if terms.absorbed:
+        detail = "Absorbed effects cannot be simulated or planned for. Write the factors as"
+        raise Problem("absorbed_model", f"{detail} predictors, or simulate them as (1 | firm).")
     drawn = terms.drawn_name
     if drawn in specs:
         raise Problem("bad_formula", f"{quoted(drawn)} is drawn, so it cannot be an input too.")

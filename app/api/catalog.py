@@ -7,6 +7,7 @@ from .endpoint import Endpoint
 
 _MODULES = (
     "fit",
+    "fit_many",
     "predict",
     "simulate",
     "hypotheses",

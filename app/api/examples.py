@@ -69,6 +69,15 @@ def examples() -> dict[str, dict[str, Example]]:
             "A matrix": {"X": _FLIPPER, "y": _MASS, "names": ["flipper"]},
             "Robust errors and more": _FIT
             | {"covariance": "HC3", "include": ["vcov", "anova", "diagnostics"]},
+            "Absorbed effects": {"formula": "mass ~ flipper | sex", "data": _PENGUINS},
+        },
+        "/fit-many": {
+            "A fit for each group": {"formula": "mass ~ flipper", "data": _PENGUINS, "by": ["sex"]},
+            "Several responses": {
+                "formula": "cbind(mass, log(flipper)) ~ sex",
+                "data": _PENGUINS,
+                "adjust": "holm",
+            },
         },
         "/predict": {
             "New rows": {"model": model, "data": new_rows},

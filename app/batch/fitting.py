@@ -1,22 +1,26 @@
 """Fits local files as if they were one table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from ..analyses.fit import Fit, FitOptions, fit
-from ..design.reading import Specification, model_data, plan_reading
+from ..design.reading import Learning, Specification, plan_reading
 from ..errors import Problem
 from ..tables.conventions import Conventions
 from .file_rows import FileRows, WrongGuess
 from .judging import Executor, Inquiry, Verdict, guess, judge
 from .parts import LocalFile, naming
 
+Data = TypeVar("Data")
+Fit = TypeVar("Fit")
+
 
 def fit_files(
     paths: Sequence[Path],
     conventions: Conventions,
     specification: Specification,
-    options: FitOptions,
+    learning: Learning[Data],
+    fit: Callable[[Data], Fit],
     executor: Executor,
 ) -> Fit:
     """The fit starts on a guess at how to read the files, and starts again if that was wrong."""
@@ -26,7 +30,7 @@ def fit_files(
     files = [LocalFile(path, conventions).parts(list(specs)) for path in paths]
 
     def fit_rows(verdict: Verdict, rows: FileRows) -> Fit:
-        return fit(model_data(specification, plan, verdict.kinds, rows), options)
+        return fit(learning(specification, plan, verdict.kinds, rows))
 
     rows = None
     try:

@@ -3,6 +3,7 @@
 import re
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,6 +13,7 @@ from ..errors import Problem
 
 if TYPE_CHECKING:
     from ..analyses.fit import Fit
+    from ..analyses.fit_many import ManyFits
 
 # The engine has the same lists, but importing it would make help slow. mypy keeps them in step.
 Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
@@ -56,6 +58,13 @@ def fit(
     ] = None,
     include: Annotated[list[Extra] | None, Option(help="What to add. May be repeated.")] = None,
     anova_type: Annotated[int, Option(min=1, max=3, help="The type of the ANOVA.")] = 2,
+    by: Annotated[
+        list[str] | None, Option(help="Fit each group of this column. May be repeated.")
+    ] = None,
+    adjust: Annotated[
+        Literal["none", "holm", "bonferroni", "fdr"],
+        Option(help="For many fits: how to adjust each term's p-values."),
+    ] = "none",
     like: Annotated[str | None, Option(help="A model string whose frozen design to reuse.")] = None,
     decimal: Annotated[
         Literal[".", ","] | None, Option(help="The decimal mark, where a file leaves a doubt.")
@@ -70,18 +79,22 @@ def fit(
         list[str] | None, Option(help="A text or number that means missing. May be repeated.")
     ] = None,
     as_json: Annotated[
-        bool, Option("--json", help="Print the answer that /fit would give.")
+        bool, Option("--json", help="Print the answer that /fit or /fit-many would give.")
     ] = False,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, or 'local'.")] = None,
 ) -> None:
     """Fit a model to local files of any size, with no server."""
     # The engine loads here, so that help comes at once.
     from ..analyses.fit import FitOptions, ReportOptions
+    from ..analyses.fit import fit as fit_one
+    from ..analyses.fit_many import many_fits
     from ..batch.executors import executor_for
     from ..batch.fitting import fit_files
-    from ..design.reading import Specification
+    from ..design.reading import Specification, model_data
+    from ..design.responses import many_data
     from ..design.roles import RoleOptions
     from ..design.variables import read_formula
+    from ..formula.terms import is_several
     from ..models.estimation import choose_estimator
     from ..models.strings import decode
     from ..numerics.floating import compute
@@ -97,19 +110,26 @@ def fit(
             raise Problem("bad_form", "`levels` is fixed by the model.")
         if not 0 < level < 1:
             raise Problem("bad_option", "`level` lies between 0 and 1, as 0.95.")
-        options = FitOptions(
-            choose_estimator(specification, covariance, lags, method),
-            ReportOptions(level, [extra.value for extra in include or ()], anova_type),
-        )
+        estimator = choose_estimator(specification, covariance, lags, method)
+        options = ReportOptions(level, [extra.value for extra in include or ()], anova_type)
+        is_many = by or (like is None and is_several(read_formula(arguments[0]).response))
+        if include if is_many else adjust != "none":
+            detail = "`include` is for one fit, and `adjust` for many: with `by` or cbind()."
+            raise Problem("bad_option", detail)
         if not (paths := [Path(name) for name in arguments[like is None :]]):
             raise Problem("bad_form", "Name one or more files after the formula.")
         if scheduler is not None:  # its workers may have been started in another folder
             paths = [path.absolute() for path in paths]
         conventions = Conventions(decimal, date_order, sheet, encoding, tuple(missing_values or ()))
         with executor_for(scheduler) as executor:
-            return _printed(
-                fit_files(paths, conventions, specification, options, executor), as_json
-            )
+            if is_many:
+                specification = specification._replace(by=tuple(by or ()))
+                each = partial(many_fits, estimator=estimator, level=level, adjust=adjust)
+                fits = fit_files(paths, conventions, specification, many_data, each, executor)
+                return _printed_many(fits, as_json)
+            one = partial(fit_one, options=FitOptions(estimator, options))
+            result = fit_files(paths, conventions, specification, model_data, one, executor)
+            return _printed(result, as_json)
 
     try:
         sys.stdout.buffer.write(compute(report))
@@ -143,6 +163,13 @@ def _printed(result: "Fit", as_json: bool) -> bytes:
     from ..api.replies import to_json
 
     return to_json(answer(None, result)) + b"\n"
+
+
+def _printed_many(result: "ManyFits", as_json: bool) -> bytes:
+    from ..api.endpoints.fit_many import answer, as_text
+    from ..api.replies import to_json
+
+    return to_json(answer(None, result)) + b"\n" if as_json else as_text(None, result)
 
 
 def _with_flags(detail: str) -> str:

@@ -9,6 +9,7 @@ from ..arrays import Floats, Integers
 from ..errors import Problem, listing, quoted
 from ..formula.syntax import Name, Node, label
 from ..limits import enforce_limit
+from ..parallel import block_rows
 from ..tables.labels import level_places
 from ..tables.table import Numbers
 from .design import Design, Part
@@ -16,6 +17,8 @@ from .frame import HeldRows, ModelFrame, Rows
 from .variables import categories, numeric, numeric_columns
 
 T = TypeVar("T")
+
+_WIDEST_LONG_BLOCK = 250
 
 
 def over_blocks(
@@ -29,14 +32,26 @@ def over_blocks(
 
     `width` is the numbers that the step makes for each row. The fewer, the longer the blocks.
     """
-    if isinstance(rows, HeldRows):
-        work = rows.frame.n * design.width**2
-        enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
+    count_pass(design, rows)
 
     def on_frame(frame: ModelFrame) -> T:
         return step(design_block(design, frame, with_response), frame)
 
     return rows.map(on_frame, width or design.width)
+
+
+def count_pass(design: Design, rows: Rows, times: int = 1) -> None:
+    if isinstance(rows, HeldRows):
+        work = times * rows.frame.n * design.width**2
+        enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
+
+
+def width_for_levels(design: Design, levels: int) -> int:
+    """A `width` that makes blocks long enough to outweigh a result for each of so many levels."""
+    if design.width > _WIDEST_LONG_BLOCK:
+        return design.width
+    wanted = block_rows(1) // (4 * levels)
+    return min(max(wanted, 1 + design.width // 16), design.width)
 
 
 def design_block(

@@ -21,6 +21,11 @@ from .variables import is_categorical, source_column
 
 INTERCEPT = "(Intercept)"
 LONGEST_NAME = 500
+MANY_LEVELS = (
+    "A factor of many levels needs no columns: absorb it, as in y ~ x | firm, make it a random"
+    " effect, as in y ~ x + (1 | firm), or fit each level with /fit-many and `by`."
+)
+_MANY = 20
 
 Levels = tuple[str, ...]
 ByTerm = float | Sequence[float] | Mapping[str, float]
@@ -129,6 +134,13 @@ class Design:
         rows[:, self.places] = weights
         return rows
 
+    def has_response(self, text: str) -> bool:
+        """Whether this is the response, as a column's name or as a formula would write it."""
+        response = self.terms.response
+        return "".join(text.split()) in {
+            "".join(one.split()) for one in (response.text, label(response))
+        }
+
     def is_reference(self, pieces: Sequence[str]) -> bool:
         """Whether these parts of a name, as `arm[a]`, would be a column but for a reference."""
         return any(
@@ -189,7 +201,9 @@ def assemble(
     """The mappings come as pairs, because the cache needs arguments that it can hash."""
     coded = _coded_terms(terms, dict(kinds), dict(levels))
     sizes = [math.prod(len(_suffixes(part)) for part in parts) for parts in coded]
-    enforce_limit("max_columns", min(sum(sizes) + terms.intercept, 1e18), "Design columns")
+    advice = MANY_LEVELS if any(len(one) > _MANY for _, one in levels) else ""
+    count = min(sum(sizes) + terms.intercept, 1e18)
+    enforce_limit("max_columns", count, "Design columns", advice=advice)
     layout, names, start = [], [INTERCEPT] * terms.intercept, 1
     for term_label, parts, size in zip(terms.labels, coded, sizes, strict=True):
         layout.append(TermColumns(term_label, parts, range(start, start + size)))
@@ -220,7 +234,7 @@ def _coded_terms(
     for name in kinds:
         _check_length(name, "A column's name")
     coded, earlier = [], [0]
-    constant_is_spanned = terms.intercept
+    constant_is_spanned = terms.intercept or bool(terms.absorbed)
     for term in terms.terms:
         bits, parts = sum(1 << index for index in term), []
         for index in term:

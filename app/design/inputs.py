@@ -32,7 +32,7 @@ class InputSummary(NamedTuple):
 
     def is_outside(self, design: Design, block: Floats, frame: ModelFrame) -> Mask:
         """Whether each new row has a predictor beyond its fitted range."""
-        values = _values(design, block, frame).T
+        values = input_values(design, block, frame).T
         outside: Mask = np.logical_or.reduce(
             (values < self.ranges[0]) | (values > self.ranges[1]), 1
         )
@@ -40,7 +40,7 @@ class InputSummary(NamedTuple):
 
 
 def summarise_inputs(design: Design, block: Floats, frame: ModelFrame) -> InputSummary:
-    values, frequencies = _values(design, block, frame), frame.frequencies
+    values, frequencies = input_values(design, block, frame), frame.frequencies
     n = frame.weighting.count(frame.n)
     ranges = np.array((np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)))
     means = values.dot((block[:, 0] if frequencies is None else frequencies) / n)
@@ -65,7 +65,7 @@ def merge_inputs(parts: Sequence[InputSummary]) -> InputSummary:
     return InputSummary(n, extremes, np.divide(sizes, n) @ np.array(means), np.sum(counts, 0))
 
 
-def _values(design: Design, block: Floats, frame: ModelFrame) -> Floats:
+def input_values(design: Design, block: Floats, frame: ModelFrame) -> Floats:
     """One row for each of the design's `ranged_inputs`."""
     if not design.derived_terms and len(design.ranged_inputs) == design.width - 2:
         return block.T[1:-1]  # already gathered, and in cache

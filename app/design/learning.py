@@ -13,7 +13,7 @@ from ..formula.terms import Terms
 from ..limits import enforce_limit
 from ..tables.labels import NumberLabels, case_twins, sorted_levels
 from ..tables.table import Kind
-from .design import Design, Levels, assemble
+from .design import MANY_LEVELS, Design, Levels, assemble
 from .frame import ModelFrame, Rows
 from .transforms import Argument, Learned, Learner, learners
 from .variables import categories, is_categorical, numeric, source_column
@@ -30,11 +30,9 @@ def learn(
 ) -> tuple[Design, list[Notice]]:
     """`kinds` may hold more columns than the terms use. `given` is the `levels` option."""
     kinds = {name: kinds[name] for name in terms.column_names if name in kinds}
-    learned: dict[str, Learner] = {}
+    learned: Learned = {}
     if not terms.is_plain or terms.response.children:
-        for call, transform in learners(terms.response, *terms.variables).items():
-            argument = Argument(call, partial(_over_argument, call, learned, rows))
-            learned[call.text] = transform.learn(argument)
+        learned = learn_transforms([terms.response, *terms.variables], rows, learned)
     levels: dict[str, Levels] = {}
     notices: list[Notice] = []
     if not terms.is_plain or "category" in kinds.values():
@@ -44,6 +42,16 @@ def learn(
                 levels[variable.text] = listed or _levels(variable, rows, learned, notices)
     pairs = tuple(kinds.items()), tuple(levels.items()), tuple(learned.items())
     return assemble(terms, *pairs, ones), notices
+
+
+def learn_transforms(variables: Sequence[Node], rows: Rows, known: Learned) -> dict[str, Learner]:
+    """What is already `known`, and what the variables' other transforms learn from the rows."""
+    learned = dict(known)
+    for call, transform in learners(*variables).items():
+        if call.text not in learned:
+            argument = Argument(call, partial(_over_argument, call, learned, rows))
+            learned[call.text] = transform.learn(argument)
+    return learned
 
 
 def _over_argument(
@@ -66,9 +74,8 @@ def _levels(variable: Node, rows: Rows, learned: Learned, notices: list[Notice])
     found: set[str] = set()
     for labels, order in rows.map(partial(_labels, variable, learned), _SURVEY_WIDTH):  # noqa: B007
         found.update(labels)
-        enforce_limit(
-            "max_columns", len(found), f"Levels of {name}, each a design column, at least"
-        )
+        what = f"Levels of {name}, each a design column, at least"
+        enforce_limit("max_columns", len(found), what, advice=MANY_LEVELS)
     if not found:
         raise rows.omissions.no_rows()
     levels = tuple(filter(found.__contains__, order)) or sorted_levels(found)

@@ -1,11 +1,11 @@
 """From a specification and a source to the rows and design that a model is fitted to."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from ..errors import Notice, Problem, quoted, unknown_name
 from ..formula.syntax import Name, names_in
-from ..formula.terms import Formula, Terms, expand
+from ..formula.terms import Formula, Terms, expand, is_several, responses_of
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
 from .design import Design, Levels
 from .frame import Rows
@@ -13,6 +13,8 @@ from .learning import learn
 from .matrix import MatrixDesign
 from .roles import RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
+
+T = TypeVar("T")
 
 _ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
 _BARE, _VALUE = ColumnSpec(use="bare"), ColumnSpec(use="value")
@@ -26,6 +28,8 @@ class Specification(NamedTuple):
     roles: RoleOptions = RoleOptions()
     levels: Mapping[str, Levels] = {}
     drop_missing: bool = True
+    by: tuple[str, ...] | None = None
+    """For many fits: the columns that name the groups, which may be none."""
 
 
 class ReadingPlan(NamedTuple):
@@ -50,12 +54,20 @@ class ModelData(NamedTuple):
     notices: list[Notice]
 
 
+Learning = Callable[[Specification, ReadingPlan, Mapping[str, Kind], Rows], T]
+"""Learns what a fit needs from the rows, as `model_data` does."""
+
+
 def prepare(source: Source, specification: Specification) -> ModelData:
+    return prepare_with(model_data, source, specification)
+
+
+def prepare_with(learning: Learning[T], source: Source, specification: Specification) -> T:
     """Reads the whole table into memory."""
     plan = plan_reading(source, specification)
     table = plan.sheet.read(plan.specs)
     rows = complete_rows(table, plan.roles, specification.drop_missing)
-    return model_data(specification, plan, kinds_of(table), rows)
+    return learning(specification, plan, kinds_of(table), rows)
 
 
 def model_data(
@@ -64,8 +76,6 @@ def model_data(
     formula = specification.formula
     if isinstance(formula, Design):
         return ModelData(formula, rows, plan.roles, specification, kinds, [])
-    if isinstance(formula, Formula) and formula.absorbed:
-        raise Problem("bad_formula", "Absorbed effects are not built.")
     ones = formula.ones if isinstance(formula, MatrixDesign) else None
     design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
     return ModelData(design, rows, plan.roles, specification, kinds, notices)
@@ -79,20 +89,23 @@ def plan_reading(
     source: Source, specification: Specification, with_response: bool = True
 ) -> ReadingPlan:
     """Without the response, as for simulation, the table need not hold its column."""
-    formula, options, levels, _ = specification
+    formula, options, levels, _, by = specification
     if isinstance(formula, Formula):
-        return plan_formulas(source, [formula], options, levels, with_response)
+        return plan_formulas(source, [formula], options, levels, with_response, by)
     if isinstance(formula, Design):
         specs = formula.specs if with_response else formula.input_specs
-        specs = dict.fromkeys(formula.terms.group_names, _LABELS) | specs
+        specs = dict.fromkeys((*formula.terms.group_names, *(by or ())), _LABELS) | specs
         sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True)
         if options.weights is not None and roles.weights is None:
             detail = f"The rows lack a column for their weights, {quoted(options.weights)}."
             raise Problem("weights_needed", f"{detail} Add it, or send other `weights`.")
+    elif by:
+        raise Problem("bad_form", "`by` names columns, so it goes with `data` or a file.")
     else:
         names = formula.names + formula.terms.response_names if with_response else formula.names
         specs = dict.fromkeys(names, _NUMERIC)
         sheet, roles = open_sheet(source, options, ())
+    roles = roles._replace(by=by)
     return ReadingPlan(sheet, [formula.terms], roles, with_roles(specs, roles, sheet))
 
 
@@ -102,12 +115,19 @@ def plan_formulas(
     options: RoleOptions,
     levels: Mapping[str, Levels],
     with_response: bool = True,
+    by: tuple[str, ...] | None = None,
 ) -> ReadingPlan:
-    mentioned = [name for formula in formulas for name in formula.column_names]
+    if by is None and any(is_several(formula.response) for formula in formulas):
+        detail = "cbind() makes a fit for each response, so send it to /fit-many."
+        raise Problem("bad_formula", f"{detail} Here a formula has one response.")
+    if by and len(set(by)) < len(by):
+        raise Problem("bad_option", "`by` names a column twice.")
+    mentioned = [name for formula in formulas for name in formula.column_names] + list(by or ())
     drawn = () if with_response else formulas[0].response_names[:1]
     constants = () if formulas[0].response.text == PI else (PI,)
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
+    roles = roles._replace(by=by)
     expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
     specs: dict[str, ColumnSpec] = {}
     for terms in expanded:
@@ -133,7 +153,7 @@ def plan_formulas(
             for name, spec in specs.items()
         }
     specs = dict(with_roles(specs, roles, sheet))
-    groups = [name for formula in formulas for name in formula.group_names]
+    groups = [name for formula in formulas for name in formula.group_names] + list(by or ())
     for name in (*groups, *(name for columns in roles.clusters for name in columns)):
         if name not in specs or specs[name] == _LABELS:
             specs[name] = ColumnSpec("category", levels.get(name, ()))
@@ -192,7 +212,7 @@ def _computed_from(expanded: Iterable[Terms]) -> set[str]:
     """The columns that stand in I() or a function, which says that they are numbers or dates."""
     names: set[str] = set()
     for terms in expanded:
-        for variable in (terms.response, *terms.variables):
+        for variable in (*responses_of(terms.response), *terms.variables):
             is_labels = source_column(variable) is not None and is_factor_call(variable)
             if not (isinstance(variable, Name) or is_labels):
                 names.update(set(names_in(variable)).difference(compared_with_text(variable)))

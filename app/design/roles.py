@@ -25,6 +25,8 @@ class Roles(NamedTuple):
     weights: Node | None = None
     frequencies: str | None = None
     clusters: tuple[Combination, ...] = ()
+    by: tuple[str, ...] | None = None
+    """For many fits: the columns that name the groups. Each fit drops its own incomplete rows."""
 
     @property
     def specs(self) -> dict[str, ColumnSpec]:
@@ -32,6 +34,7 @@ class Roles(NamedTuple):
         numbers = [] if self.weights is None else names_in(self.weights)
         numbers += [] if self.frequencies is None else [self.frequencies]
         labels = [name for combination in self.clusters for name in combination]
+        labels += self.by or ()
         return dict.fromkeys(labels, _LABELS) | dict.fromkeys(numbers, _NUMERIC)
 
 
@@ -87,6 +90,8 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
         ignored = np.any(zeros, axis=0) if any(zero.any() for zero in zeros) else None
         n_weightless = 0 if precision is None else int(zeros[0].sum())
     incomplete = [name for name, column in columns.items() if not column.complete]
+    if drop and roles.by is not None:
+        incomplete = [name for name in incomplete if name in roles.by]
     if not incomplete and ignored is None:
         return HeldRows(frame, table.n, Omissions(0, (), table.notices))
     counted = np.ones(table.n, bool) if ignored is None else ~ignored

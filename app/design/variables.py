@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
 from ..cache import cached
 from ..errors import Problem, quoted
 from ..formula.syntax import (
@@ -25,7 +25,7 @@ from ..formula.syntax import (
     unwrapped,
     walk,
 )
-from ..formula.terms import Formula, split_formula
+from ..formula.terms import Formula, is_several, responses_of, split_formula
 from ..tables.labels import BOOLEANS, as_categories, level_places
 from ..tables.table import Categories, Kind, Numbers
 from .frame import ModelFrame
@@ -49,16 +49,33 @@ OPERATORS: dict[str, Callable[[Floats, Floats], Floats]] = {
 }
 
 
+class OutOfDomain(Problem):
+    """A transform has no value on some of a frame's rows."""
+
+    is_inside: Mask
+
+
 @cached(lambda formula: formula.size)
 def read_formula(text: str) -> Formula:
     try:
         formula = split_formula(text)
-        check_response(formula.response)
+        _check_responses(formula.response)
         for variable in (node for part in formula.parts for node in part.variables):
             check_variable(variable)
     except Misplaced as fault:
         raise fault.within(text, "formula") from None
     return formula
+
+
+def _check_responses(response: Node) -> None:
+    if is_several(response) and isinstance(response, Call) and any(response.keywords):
+        raise Misplaced(response.position, "cbind() takes responses without names.")
+    seen = set()
+    for one in responses_of(response):
+        check_response(one)
+        if one.text in seen:
+            raise Misplaced(one.position, "this response comes twice.")
+        seen.add(one.text)
 
 
 def check_response(response: Node) -> None:
@@ -201,6 +218,9 @@ def _text_comparison(node: Chain, frame: ModelFrame) -> Floats:
 
 def _check_domain(node: Node, frame: ModelFrame, values: Floats) -> None:
     if not (finite := np.isfinite(values)).all():
-        row = int(np.atleast_2d(finite).all(axis=0).argmin())
-        detail = f"{quoted(node.text)} has no finite value on {frame.place(row)}."
-        raise Problem("out_of_domain", f"{detail} Remove the row, or choose another transform.")
+        is_inside = np.broadcast_to(np.atleast_2d(finite).all(axis=0), frame.n)
+        place = frame.place(int(is_inside.argmin()))
+        detail = f"{quoted(node.text)} has no finite value on {place}. Remove the row,"
+        fault = OutOfDomain("out_of_domain", f"{detail} or choose another transform.")
+        fault.is_inside = is_inside
+        raise fault

@@ -108,7 +108,8 @@ def names_in(node: Node) -> list[str]:
     """The columns that a node uses. A function's later arguments are options, not columns."""
     if isinstance(node, Name):
         return [node.name]
-    operands = node.children[:1] if isinstance(node, Call) else node.children
+    has_options = isinstance(node, Call) and node.function != "cbind"
+    operands = node.children[:1] if has_options else node.children
     return [name for child in operands for name in names_in(child)]
 
 

@@ -41,8 +41,7 @@ class Formula:
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
-        groups = (*self.absorbed, *(term.group for term in self.random))
-        return _distinct(name for group in groups for name in group)
+        return _group_names(self.absorbed, self.random)
 
     @cached_property
     def response_names(self) -> tuple[str, ...]:
@@ -81,10 +80,12 @@ class Terms:
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
     random: tuple[RandomTerm, ...] = ()
+    absorbed: tuple[Combination, ...] = ()
+    """These span the constant, so with them there is no intercept."""
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
-        return _distinct(name for term in self.random for name in term.group)
+        return _group_names(self.absorbed, self.random)
 
     @cached_property
     def predictor_names(self) -> tuple[str, ...]:
@@ -133,6 +134,9 @@ def split_formula(text: str) -> Formula:
         after_bar = f" | {predictors.children[1].text}"
         predictors, absorbed = _sides(predictors)
     predictors, bars = _split_sum(predictors)
+    if absorbed and bars:
+        reason = "random terms do not go with absorbed effects. Make the absorbed ones predictors."
+        raise Misplaced(bars[0].position, reason)
     return replace(
         _formula(text, response, predictors),
         random=tuple(term for bar in bars for term in _random_terms(text, response, bar)),
@@ -167,7 +171,9 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     for term in formula.random:
         known = {**known, **{one.text: one for one in expand(term.formula, ()).variables}, **known}
     variables = tuple(known.values())
-    return Terms(text, formula.response, variables, terms, expansion.intercept, formula.random)
+    intercept = expansion.intercept and not formula.absorbed
+    groups = formula.random, formula.absorbed
+    return Terms(text, formula.response, variables, terms, intercept, *groups)
 
 
 @cached(lambda terms: terms.size)
@@ -176,6 +182,15 @@ def plain_terms(response: str, names: tuple[str, ...], intercept: bool) -> Terms
     left, variables = syntax.column(response), tuple(map(syntax.column, names))
     terms = tuple((index,) for index in range(len(names)))
     return Terms(_spelt_out(left, variables, terms, intercept), left, variables, terms, intercept)
+
+
+def responses_of(response: Node) -> tuple[Node, ...]:
+    """The arguments of cbind(), or else the one response."""
+    return tuple(map(syntax.ungrouped, response.children)) if is_several(response) else (response,)
+
+
+def is_several(response: Node) -> bool:
+    return syntax.is_call(response, "cbind")
 
 
 def combinations(node: Node) -> tuple[Combination, ...]:
@@ -242,6 +257,11 @@ def _spelt_out(
 ) -> str:
     parts = [":".join(variables[index].text for index in term) for term in terms]
     return f"{response.text} ~ {' + '.join(parts if intercept else ['0', *parts]) or '1'}"
+
+
+def _group_names(absorbed: Iterable[Combination], random: Iterable[RandomTerm]) -> tuple[str, ...]:
+    groups = (*absorbed, *(term.group for term in random))
+    return _distinct(name for group in groups for name in group)
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

@@ -91,7 +91,7 @@ def data_summary(data: ModelData, inputs: InputSummary) -> DataSummary:
 
 def reduce(design: Design, rows: Rows, with_response: bool = True) -> Reduction:
     """The first pass. Without the response, it describes the design alone."""
-    parts = over_blocks(design, rows, partial(_reduce, design), with_response)
+    parts = over_blocks(design, rows, partial(reduce_block, design), with_response)
     if (reduction := combine(parts)) is None:
         raise rows.omissions.no_rows()
     return reduction
@@ -141,7 +141,7 @@ def _judged_without_weights(
 
     def step(block: Floats, frame: ModelFrame) -> tuple[Reduction, float]:
         assert frame.precision is not None
-        return _reduce(design, block, frame._replace(precision=None)), frame.precision.min()
+        return reduce_block(design, block, frame._replace(precision=None)), frame.precision.min()
 
     reductions, lightest = zip(*over_blocks(design, rows, step), strict=True)
     plain = solve(_merged(reductions).triangle, design.terms.intercept)
@@ -152,7 +152,7 @@ def _judged_without_weights(
     return triangle, checked(solve(triangle, design.terms.intercept, plain.kept))
 
 
-def _reduce(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
+def reduce_block(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
     inputs = summarise_inputs(design, block, frame)
     triangle = reduce_rows(block, frame.weighting)
     if design.computed or (frame.from_file and singles(design, frame)):

@@ -1,7 +1,9 @@
-"""The kinds of model: their names in a model string, and which of them a formula asks for."""
+"""The kinds of single fit: their names in a model string, and which of them a formula asks for."""
 
 from ..design.reading import ModelData
 from ..errors import Problem
+from .absorbed.fitting import fit_absorbed
+from .absorbed.model import AbsorbedModel
 from .bayesian import BayesianModel
 from .estimation import Estimator, fit_linear
 from .linear import LinearModel
@@ -10,7 +12,7 @@ from .mixed.model import MixedModel
 from .model import Model
 
 KINDS: dict[str, type[Model]] = {
-    model.kind: model for model in (LinearModel, BayesianModel, MixedModel)
+    model.kind: model for model in (LinearModel, BayesianModel, MixedModel, AbsorbedModel)
 }
 
 
@@ -20,4 +22,6 @@ def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:
     if estimator.method is not None:
         detail = "`method` applies only to a formula with a random term, such as (1 | g)."
         raise Problem("bad_option", detail)
+    if data.design.terms.absorbed:
+        return fit_absorbed(data, estimator)
     return fit_linear(data, estimator)

@@ -95,6 +95,10 @@ class LinearModel(Model):
         """For rows of no particular group."""
         return self.predict(block, frame)
 
+    def mean_effect(self, coefficients: Floats) -> float:
+        """What the absorbed effects would add to the average fitted row, with these slopes."""
+        return 0.0
+
     def own_effects(self, frame: ModelFrame) -> tuple[str, Integers, Floats]:
         """The formula's first group: its name, each fitted row's level, and what that adds."""
         return "", np.zeros(frame.n, np.intp), np.zeros(frame.n)
@@ -167,7 +171,15 @@ class LinearModel(Model):
     def influence(self, block: Floats, frame: ModelFrame) -> Floats:
         """Of fitted rows: one row for each of `diagnostics.MEASURES`. Overwrites `block`."""
         response = block[:, -1].copy()
-        return influence(self.solution, self.whitened(block, frame), response, frame.weighting)
+        whitened = self.whitened(block, frame)
+        absorbed = self.absorbed_leverage(whitened, frame, is_needed=True)
+        return influence(self.solution, whitened, response, frame.weighting, absorbed)
+
+    def absorbed_leverage(
+        self, whitened: Floats, frame: ModelFrame, is_needed: bool
+    ) -> Floats | float:
+        """What effects without a column add to each row's. Unless needed, only 1 must be told."""
+        return 0.0
 
     def store(self, stored: Stored) -> None:
         store_solution(stored, self.triangle, self.solution)

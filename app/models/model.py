@@ -19,7 +19,8 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.inputs import InputSummary
 from ..design.reading import Specification
 from ..design.roles import RoleOptions
-from ..errors import Notice
+from ..errors import Notice, unknown_name
+from ..formula.syntax import label
 from ..numerics.distributions import Estimates, FTest
 from ..tables.table import ColumnSpec
 from .stored import Stored
@@ -41,6 +42,8 @@ class Predicted(NamedTuple):
     """Of one new observation."""
     remarks: Mapping[tuple[str, str], int] = {}
     """For a warning's code and the words that follow "3 rows", how many rows it applies to."""
+    outside: Floats | None = None
+    """1 for each row that is extrapolated, if the ranges of all the fitted rows do not tell."""
 
 
 class Draws(NamedTuple):
@@ -66,6 +69,8 @@ class GroupEffects(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     kind: ClassVar[str]
+    has_intervals: ClassVar[bool] = True
+    """Whether its predictions have any."""
 
     design: Design
     data: DataSummary
@@ -120,7 +125,8 @@ class Model(ABC):
     @property
     def input_specs(self) -> dict[str, ColumnSpec]:
         """How to read the columns of new rows."""
-        return self.design.input_specs
+        groups = dict.fromkeys(self.design.terms.group_names, ColumnSpec("category"))
+        return self.design.input_specs | groups | self.design.input_specs
 
     @property
     def optional_inputs(self) -> list[str]:
@@ -131,6 +137,12 @@ class Model(ABC):
     def row_width(self) -> int:
         """About how many numbers predicting one row takes."""
         return self.design.width
+
+    def for_response(self, response: str | None) -> Self:
+        """The model of this response. Only one of many fits can have several."""
+        if response is not None and not self.design.has_response(response):
+            raise unknown_name("response", response, [label(self.design.terms.response)])
+        return self
 
     def specification(self, roles: RoleOptions, drop_missing: bool = True) -> Specification:
         """For more rows of this design, with the model's weights unless `roles` has its own."""

@@ -17,7 +17,8 @@ def aliasing_notices(design: Design, solution: Solution, inputs: InputSummary) -
     if not solution.aliased:
         return []
     dropped = [design.names[place] for place in solution.aliased_coefficients]
-    sentences = [f"Not estimated, because earlier columns determine them: {listing(dropped, 50)}."]
+    cause = "the absorbed effects or earlier columns" if solution.absorbed else "earlier columns"
+    sentences = [f"Not estimated, because {cause} determine them: {listing(dropped, 50)}."]
     counts = inputs.level_counts(design)
     for factor in design.factors if counts else ():
         levels = design.levels[factor.text]
@@ -71,6 +72,8 @@ def null_error_notices(covariance: Covariance) -> list[Notice]:
 
 def _relation(design: Design, solution: Solution, place: int) -> str:
     name = design.names[place - design.places.start]
+    if solution.absorbed and solution.spread[place] <= solution.noise[place]:
+        return f"{quoted(name)} follows from the effects."
     weights = solution.loadings[:, :-1] @ solution.projections[:, place]
     # A column's share in the relation is its weight times its size, which noise is proportional to.
     shares = (np.abs(weights) * (solution.spread if solution.intercept else solution.noise))[

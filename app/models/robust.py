@@ -1,9 +1,12 @@
 """The further pass over the rows that a robust covariance takes."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from ..arrays import Floats
-from ..design.blocks import over_blocks
+from ..design.blocks import over_blocks, width_for_levels
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping, learn_grouping
 from ..design.reading import ModelData
@@ -15,15 +18,31 @@ from ..numerics.triangle import scaled_rows
 from .linear import LinearModel
 
 
+class Unnested(NamedTuple):
+    """The absorbed effects that count in a clustered covariance."""
+
+    rank: int = 0
+    columns: Callable[[ModelFrame], list[Floats]] = lambda _: []
+    """Orthonormal columns for them, on some rows and before weighting."""
+    width: int = 0
+    has_cr2: bool = True
+
+
 def robust_covariance(
-    model: LinearModel, data: ModelData, kind: CovarianceType, lags: int
+    model: LinearModel,
+    data: ModelData,
+    kind: CovarianceType,
+    lags: int,
+    unnested: Callable[[Sequence[Grouping]], Unnested] = lambda _: Unnested(),
 ) -> Covariance:
     solution, design, rows = model.solution, model.design, data.rows
     if kind == "HAC" and lags >= solution.n:
         raise Problem("bad_option", f"`lags` is {lags}, but must be below the {solution.n} rows.")
     ways, df = _ways_to_cluster(data), solution.residual_df
+    effects = unnested(ways) if ways else Unnested()
     if ways:
-        kind, df = "CR1" if len(ways) > 1 else kind, min(way.size for way in ways) - 1
+        kind = kind if len(ways) == 1 and effects.has_cr2 else "CR1"
+        df = min(way.size for way in ways) - 1
     if not solution.rank or solution.is_perfect:
         return Covariance(kind, df)
 
@@ -32,23 +51,28 @@ def robust_covariance(
 
     def by_row(block: Floats, frame: ModelFrame) -> Scores:
         whitened = model.whitened(block, frame)
-        return estimators.heteroskedastic_scores(kind, whitened, frame.weighting)
+        absorbed = model.absorbed_leverage(whitened, frame, is_needed=kind in ("HC2", "HC3"))
+        return estimators.heteroskedastic_scores(kind, whitened, frame.weighting, absorbed)
 
     def by_cluster(block: Floats, frame: ModelFrame) -> list[ClusterSums]:
         found = scores(block, frame)
         return [estimators.cluster_sums(found, way.codes(frame)) for way in ways]
 
     def cluster_rows(block: Floats, frame: ModelFrame) -> ClusterRows:
-        whitened = scaled_rows(model.whitened(block, frame), frame.weighting.mass())
+        whitened = model.whitened(block, frame)
+        if others := effects.columns(frame):
+            whitened = np.hstack([whitened[:, :-1], *others, whitened[:, -1:]])
+        whitened = scaled_rows(whitened, frame.weighting.mass())
         return ClusterRows(np.ascontiguousarray(whitened), ways[0].codes(frame))
 
     match kind:
         case "cluster":
-            parts = over_blocks(design, rows, cluster_rows)
+            parts = over_blocks(design, rows, cluster_rows, width=design.width + effects.width)
             return estimators.bias_reduced_clustered(solution, parts)
         case "CR1":
             sizes = [way.size for way in ways]
-            return estimators.clustered(solution, sizes, over_blocks(design, rows, by_cluster))
+            sums = over_blocks(design, rows, by_cluster, width=width_for_levels(design, max(sizes)))
+            return estimators.clustered(solution._replace(absorbed=effects.rank), sizes, sums)
         case "HAC":
             return estimators.autocorrelated(solution, lags, over_blocks(design, rows, scores))
     return estimators.heteroskedastic(solution, kind, over_blocks(design, rows, by_row))

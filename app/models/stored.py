@@ -1,13 +1,14 @@
 """The contents of a model string: named fields and named arrays. What comes back is untrusted."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter
 
 from ..arrays import Floats, Integers
 from ..cache import cached
@@ -15,11 +16,11 @@ from ..design.design import Design, assemble
 from ..design.grouping import ColumnLevels, Grouping, whole_numbers
 from ..design.transforms import Learner, learners
 from ..design.variables import PI, check_response, check_variable, is_categorical
-from ..errors import quoted
+from ..errors import Problem, quoted
 from ..formula.expansion import MAX_INTERACTION
 from ..formula.parser import parse
-from ..formula.syntax import Call, Name
-from ..formula.terms import Terms, expand, split_formula
+from ..formula.syntax import Call, Misplaced, Name
+from ..formula.terms import Terms, expand, responses_of, split_formula
 from ..limits import enforce_limit
 from ..numerics.triangle import upper_mask
 from ..settings import settings
@@ -27,6 +28,7 @@ from ..tables.labels import NumberLabels
 from ..tables.table import Kind
 
 _Term = Annotated[tuple[int, ...], Field(min_length=1, max_length=MAX_INTERACTION)]
+_SHAPES = dict[str, tuple[NonNegativeInt, ...]]
 _GroupColumns = Annotated[
     list[tuple[str, list[str] | None]], Field(min_length=1, max_length=MAX_INTERACTION)
 ]
@@ -41,9 +43,27 @@ def expect(holds: object, fault: str) -> None:
         raise Inconsistent(fault)
 
 
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, Misplaced, ArithmeticError) as error:
+        fault = error if isinstance(error, Inconsistent) else "a part is malformed"
+        raise Problem("bad_model", f"The model is inconsistent: {fault}. Fit it again.") from None
+
+
 class Stored:
     def __init__(self, fields: dict[str, Any], arrays: dict[str, Floats]) -> None:
         self.fields, self.arrays = fields, arrays
+
+    @classmethod
+    def of(cls, header: Any, data: bytes) -> "Stored":
+        """From its `header`, and its arrays end to end."""
+        expect(isinstance(header, dict), "its header is not an object")
+        return cls(header, named_arrays(_validated(_SHAPES, header.get("arrays")), data))
+
+    def header(self) -> dict[str, Any]:
+        return self.fields | {"arrays": {name: array.shape for name, array in self.arrays.items()}}
 
     def put(self, **arrays: Floats | None) -> None:
         self.arrays |= {name: array for name, array in arrays.items() if array is not None}
@@ -139,6 +159,7 @@ class _Design(BaseModel):
     ones: str | None
     random: bool = False
     """Whether the formula has random terms, which are then read from it."""
+    absorbed: tuple[Annotated[tuple[str, ...], Field(min_length=1)], ...] = ()
 
 
 @cached(lambda text: 1_000 * len(text))  # an entry keeps its design alive
@@ -157,6 +178,7 @@ def design_json(design: Design) -> bytes:
             "ones": design.ones,
         }
         | ({"random": True} if terms.random else {})
+        | ({"absorbed": terms.absorbed} if terms.absorbed else {})
     )
 
 
@@ -171,22 +193,24 @@ def restore_design(value: Any) -> Design:
     used |= {place for place, text in enumerate(stored.variables) if text in varying}
     expect(used == set(range(len(stored.variables))), "its terms and variables differ")
     expect(all(sorted(set(term)) == list(term) for term in stored.terms), "a term is out of order")
-    expect(bool(stored.terms) or stored.intercept, "it has no term")
+    expect(bool(stored.terms) or stored.intercept or stored.absorbed, "it has no term")
+    expect(not stored.absorbed or not (stored.intercept or random), "it absorbs its own terms")
     response, variables = parse(stored.response), tuple(map(parse, stored.variables))
     check_response(response)
     for variable in variables:
         expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
         check_variable(variable)
-    terms = Terms(stored.formula, response, variables, stored.terms, stored.intercept, random)
+    groups = random, stored.absorbed
+    terms = Terms(stored.formula, response, variables, stored.terms, stored.intercept, *groups)
     names = set(terms.column_names)
     expect(names - {PI} <= stored.kinds.keys() <= names, "its columns and their kinds differ")
     expect(any(name in stored.kinds for name in terms.response_names), "it has no response")
     expect(stored.ones not in names, "its column of ones is a predictor too")
     factors = {variable.text for variable in variables if is_categorical(variable, stored.kinds)}
     expect(factors == stored.levels.keys(), "its factors and their levels differ")
-    expect(
-        all(term.formula.response.text == response.text for term in random), "it has two responses"
-    )
+    for term in random:
+        own = responses_of(term.formula.response)
+        expect(response.text in (one.text for one in own), "it has two responses")
     calls = learners(response, *variables)
     expect({call.text for call in calls} == stored.learned.keys(), "its transforms differ")
     learned = tuple(

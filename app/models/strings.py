@@ -7,23 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
-from pydantic import NonNegativeInt
 
 from ..cache import cached
 from ..design.design import Design
 from ..design.inputs import InputSummary
 from ..errors import Problem
-from ..formula.syntax import Misplaced
 from ..limits import enforce_limit
 from .format1 import migrate
 from .kinds import KINDS
+from .many.model import ManyModel
 from .model import DataSummary, Model
-from .stored import Inconsistent, Stored, design_json, expect, named_arrays, restore_design
+from .stored import Stored, design_json, expect, refusing_damage, restore_design
 
 VERSION = 2
 
 _TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
-_SHAPES = dict[str, tuple[NonNegativeInt, ...]]
+_KINDS = KINDS | {ManyModel.kind: ManyModel}
 
 
 class _Decoded(NamedTuple):
@@ -39,9 +38,8 @@ def encode(model: Model) -> str:
     stored = Stored(fields, {"rows": np.array((n, n_dropped), float), "ranges": ranges})
     stored.put(means=means, level_counts=counts)
     model.store(stored)
-    fields["arrays"] = {name: array.shape for name, array in stored.arrays.items()}
     numbers = b"".join([np.asarray(array, "<f8").tobytes() for array in stored.arrays.values()])
-    body = b"lw%d.%b.%b" % (VERSION, _text(orjson.dumps(fields)), _text(numbers))
+    body = b"lw%d.%b.%b" % (VERSION, _text(orjson.dumps(stored.header())), _text(numbers))
     return (b"%b.%08x" % (body, zlib.crc32(body))).decode()
 
 
@@ -54,16 +52,13 @@ def decode(string: str) -> Model:
 @cached(lambda decoded: decoded.size)
 def _decoded(string: str) -> _Decoded:
     version, body = _verified(string)
-    try:
+    with refusing_damage():
         parts = [_bytes(part) for part in body.split(b".")[1:]]
         stored = migrate(*parts) if version == 1 and len(parts) == 3 else _unpacked(version, parts)
         kind = stored.field("kind", str)
-        expect(kind in KINDS, "no release has its kind")
+        expect(kind in _KINDS, "no release has its kind")
         design = restore_design(stored.fields.get("design"))
-        model = KINDS[kind].restore(design, _data(design, stored), stored)
-    except (ValueError, Misplaced, ArithmeticError) as error:
-        fault = error if isinstance(error, Inconsistent) else "a part is malformed"
-        raise Problem("bad_model", f"The model is inconsistent: {fault}. Fit it again.") from None
+        model = _KINDS[kind].restore(design, _data(design, stored), stored)
     derived = 32 * model.row_width * design.width
     return _Decoded(model, 5_000 + 2 * design.size + 30 * len(string) + derived)
 
@@ -85,10 +80,7 @@ def _verified(string: str) -> tuple[int, bytes]:
 def _unpacked(version: int, parts: list[bytes]) -> Stored:
     expect(version == VERSION, "no release has its format")
     header, data = parts
-    stored = Stored(orjson.loads(header), {})
-    expect(isinstance(stored.fields, dict), "its header is not an object")
-    stored.arrays = named_arrays(stored.field("arrays", _SHAPES), data)
-    return stored
+    return Stored.of(orjson.loads(header), data)
 
 
 def _data(design: Design, stored: Stored) -> DataSummary:

@@ -5,7 +5,8 @@ error, and gives a correction if one is needed. What error remains is at right a
 columns, and reaches the slopes only as its square.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +31,17 @@ _MOST_CACHED = 2**24
 
 
 class LevelSums(NamedTuple):
-    """Of one block."""
+    """For each factor, its levels that have rows here, and their weighted sums of each column."""
 
     levels: Sequence[Integers | slice]
     sums: Sequence[Floats]
     lengths: Floats
     """Of the weighted columns."""
+
+    def add(self, part: "LevelSums") -> None:
+        for total, levels, sums in zip(self.sums, part.levels, part.sums, strict=True):
+            total[:, levels] += sums
+        self.lengths[:] = np.hypot(self.lengths, part.lengths)
 
 
 def level_sums(
@@ -56,36 +62,37 @@ def level_sums(
     return LevelSums(present, sums, lengths(scaled_rows(columns.T, mass)))
 
 
-def total_sums(parts: Iterable[LevelSums], width: int, sizes: Sequence[int]) -> LevelSums:
-    totals, length = [np.zeros((width, size)) for size in sizes], np.zeros(width)
-    for part in parts:
-        for total, levels, sums in zip(totals, part.levels, part.sums, strict=True):
-            total[:, levels] += sums
-        length = np.hypot(length, part.lengths)
-    return LevelSums([slice(None)] * len(sizes), totals, length)
+def no_sums(width: int, sizes: Sequence[int]) -> LevelSums:
+    sums = [np.zeros((width, size)) for size in sizes]
+    return LevelSums([slice(None)] * len(sizes), sums, np.zeros(width))
 
 
-def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> None:
-    """Takes each round's effects from the columns, without rounding if there are several."""
+def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> Floats | None:
+    """Takes each round's effects from the columns.
+
+    Several rounds mean that digits are at stake. Then it also gives what it had to round off.
+    """
+    lost = np.zeros_like(columns) if len(rounds) > 1 else None
     for place, column in enumerate(columns):
-        lost = np.zeros(len(column) if len(rounds) > 1 else 0)
         for effects in rounds:
             for values, places in zip(effects, codes, strict=True):
-                if len(rounds) == 1:
+                if lost is None:
                     column -= values[place].take(places)
                 else:
                     column[:], error = two_sum(column, -values[place].take(places))
-                    lost += error
-        if len(rounds) > 1:
-            column += lost
+                    lost[place] += error
+    if lost is not None:
+        columns[:], lost = two_sum(columns, lost)
+    return lost
 
 
 def absorb(
     schur: Schur, raw: LevelSums, noise: Floats, measure: Callable[[list[Effects]], LevelSums]
-) -> list[Effects]:
-    """The rounds of effects to sweep. `measure` sums the rows from which some have been swept.
+) -> tuple[list[Effects], Effects]:
+    """The rounds of effects to sweep, and a last correction that is too small to be needed.
 
-    `noise` is each column's own rounding. The error must be below it for rank to be judged.
+    `measure` sums the rows from which some rounds have been swept. `noise` is each column's own
+    rounding, and the error must be below it for rank to be judged.
     """
     rounds = [_effects(schur, raw, noise / 4)[0]]
     before = np.full_like(noise, np.inf)
@@ -97,7 +104,7 @@ def absorb(
         has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.lengths)
         is_rounded = (len(rounds) == 1) & (raw.lengths > _MOST_CANCELLATION * left.lengths)
         if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
-            return rounds
+            return rounds, correction
         rounds.append(correction)
         before = error
     raise NotConverged
@@ -124,8 +131,8 @@ def _by_factor(schur: Schur, first: Floats, rest: Floats) -> list[Floats]:
 
 def null_effects(schur: Schur) -> list[Floats]:
     """Effects that add up to zero on the fitted rows, and only on rows that those determine."""
-    if not schur.others:
-        return [np.zeros(len(schur.largest_mass))]
+    if schur.rank == sum(schur.crossing.sizes) - len(schur.others) and schur.is_rank_exact:
+        return [np.zeros(size) for size in schur.crossing.sizes]
     if len(schur.others) == 1:
         first, second = schur.crossing.connected_sets(0, 1)
         return [first.astype(float), 0.0 - second]
@@ -162,8 +169,16 @@ class Basis:
         self.width = self._root.shape[1]
         self._order, self._spans, self._tables = outer.order, outer.spans, outer.tables
         self._mass = outer.largest_mass
-        is_small = len(self._mass) * self.width <= _MOST_CACHED
-        self._means = outer.means(self._root) if is_small else None
+
+    @cached_property
+    def _means(self) -> Floats | None:
+        """Of the columns in each level of the largest factor, unless they are too many to keep."""
+        if len(self._mass) * self.width > _MOST_CACHED:
+            return None
+        total = np.zeros((len(self._mass), self.width))
+        for span, table in zip(self._spans, self._tables, strict=True):
+            total += table @ self._root[span]
+        return total / self._mass[:, None]
 
     def rows(self, codes: Sequence[Integers]) -> Floats:
         """Before weighting."""

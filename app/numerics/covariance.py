@@ -91,15 +91,27 @@ def row_scores(whitened: Floats, weighting: Weighting) -> Floats:
     return whitened[:, :-1] * (whitened[:, -1] if mass is None else whitened[:, -1] * mass)[:, None]
 
 
-def heteroskedastic_scores(kind: CovarianceType, whitened: Floats, weighting: Weighting) -> Scores:
+def heteroskedastic_scores(
+    kind: CovarianceType, whitened: Floats, weighting: Weighting, absorbed: Floats | float
+) -> Scores:
+    """`absorbed` is the leverage of the effects that have no column."""
     whitened = weighting.whitened(whitened)
     rows, residuals = whitened[:, :-1], whitened[:, -1]
-    leverage = np.einsum("ij,ij->i", rows, rows)
-    alone = leverage > LEVERAGE_ONE
-    if power := _LEVERAGE_POWERS.get(kind):
-        residuals = np.where(alone, 0, residuals / (1 - leverage) ** power)
+    leverage = np.einsum("ij,ij->i", rows, rows) + absorbed
+    residuals = leverage_adjusted(kind, residuals, leverage)
     scores = scaled_rows(rows * residuals[:, None], weighting.frequencies)
-    return Scores(upper_factor(scores), rows[alone])
+    return Scores(upper_factor(scores), _bearing(rows[leverage > LEVERAGE_ONE]))
+
+
+def leverage_adjusted(kind: CovarianceType, residuals: Floats, leverage: Floats) -> Floats:
+    if (power := _LEVERAGE_POWERS.get(kind)) is None:
+        return residuals
+    return np.where(leverage > LEVERAGE_ONE, 0, residuals / (1 - leverage) ** power)
+
+
+def _bearing(directions: Floats) -> Floats:
+    """Those that bear on a coefficient. One of an absorbed effect alone does not."""
+    return np.asarray(directions[np.square(directions).sum(axis=1) > _LEAST_RELIANCE**2])
 
 
 def heteroskedastic(
@@ -142,7 +154,7 @@ def clustered(
 def bias_reduced_clustered(solution: Solution, parts: Iterable[ClusterRows]) -> Covariance:
     """CR2: Bell and McCaffrey's estimator."""
     scores, unknown, df = bias_reduced(parts, solution.rank)
-    factor = upper_factor(scores)
+    factor, unknown = upper_factor(scores), _bearing(unknown)
     return Covariance(
         "cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df
     )

@@ -50,12 +50,16 @@ class ResidualSums(NamedTuple):
 
 
 def influence(
-    solution: Solution, whitened: Floats, response: Floats, weighting: Weighting
+    solution: Solution,
+    whitened: Floats,
+    response: Floats,
+    weighting: Weighting,
+    absorbed: Floats | float = 0.0,
 ) -> Floats:
     """One row for each of `MEASURES`. A row with a frequency is measured as one of its copies."""
     residual = whitened[:, -1]
     weighted = weighting.whitened(whitened)
-    leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1])
+    leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1]) + absorbed
     leverage[leverage > LEVERAGE_ONE] = 1
     free = np.where(leverage < 1, 1 - leverage, np.nan)
     sigma = np.nan if solution.is_perfect else solution.sigma
@@ -64,7 +68,7 @@ def influence(
     left = df - standardized**2
     left[left < _LEAST_LEFT * df] = np.nan
     studentized = standardized * np.sqrt((df - 1 or np.nan) / left)
-    cooks = standardized**2 * leverage / (free * solution.rank)
+    cooks = standardized**2 * leverage / (free * (solution.rank + solution.absorbed))
     return np.array([response - residual, residual, leverage, standardized, studentized, cooks])
 
 

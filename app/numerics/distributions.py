@@ -70,7 +70,10 @@ class FTest(NamedTuple):
 def critical_value(df: Floats | float, level: float, sides: int = 2) -> Floats | float:
     # From the lower tail, which keeps its digits when the level is close to 1.
     tail = (1 - level) / sides
-    return np.asarray(-stdtrit(df, tail)) if isinstance(df, np.ndarray) else -_quantile(df, tail)
+    if not isinstance(df, np.ndarray):
+        return -_quantile(df, tail)
+    distinct, places = np.unique(df, return_inverse=True)  # a quantile costs more than a sort
+    return np.asarray(-stdtrit(distinct, tail)[places])
 
 
 def adjusted(p_values: Floats, adjustment: Adjustment) -> Floats:

@@ -62,10 +62,17 @@ def _is_modest(column_growth: float, cancelled: float, residual_length: float) -
 
 
 def rebase(
-    solution: Solution, response_centre: float, block: Floats, weighting: Weighting
+    solution: Solution,
+    response_centre: float,
+    block: Floats,
+    weighting: Weighting,
+    lost: Floats | None = None,
 ) -> Rebased:
+    """`lost` is what was rounded off each column after the constant, if it is known."""
     mass = weighting.mass()
     high, low = precise_product(block, solution.loadings)
+    if lost is not None:
+        high, low = two_sum(high, low + lost.T @ solution.loadings[1:])
     residual, residual_low = (part[:, -1] * (1 if mass is None else mass) for part in (high, low))
     gradient, error = (part[:, 0] for part in precise_product(high.T[:-1], residual[:, None]))
     error += low.T[:-1] @ residual + high.T[:-1] @ residual_low

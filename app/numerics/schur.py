@@ -78,8 +78,12 @@ class Schur:
 
     @property
     def rank(self) -> int:
-        """Exact, except that three or more factors with many levels may have less."""
+        """Never too small."""
         return len(self.largest_mass) + int(self.free.sum())
+
+    @property
+    def is_rank_exact(self) -> bool:
+        return len(self.others) < 2 or len(self.mass) <= _MOST_DENSE
 
     def means(self, effects: Floats) -> Floats:
         """The mean of the other factors' effects in each level of the largest."""

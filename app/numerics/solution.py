@@ -50,6 +50,8 @@ class Solution(NamedTuple):
     reach: float = math.inf
     """Bounds the share of any whitened column that could be rounding."""
     refinement: Refinement | None = None
+    absorbed: int = 0
+    """The rank of the effects that were swept out of the rows beforehand."""
 
     @property
     def rank(self) -> int:
@@ -57,7 +59,7 @@ class Solution(NamedTuple):
 
     @property
     def residual_df(self) -> int:
-        return self.n - len(self.kept)
+        return self.n - len(self.kept) - self.absorbed
 
     @property
     def design(self) -> slice:
@@ -82,7 +84,7 @@ class Solution(NamedTuple):
 
     @property
     def sigma(self) -> float:
-        df = self.n - len(self.kept)
+        df = self.residual_df
         return self.residual_length / math.sqrt(df) if df else math.nan
 
     @property
@@ -96,7 +98,7 @@ class Solution(NamedTuple):
     @property
     def is_perfect(self) -> bool:
         """Whether the residuals are no more than rounding, so that nothing can be tested."""
-        return self.residual_length <= self.residual_noise or self.n == len(self.kept)
+        return self.residual_length <= self.residual_noise or not self.residual_df
 
 
 def solve(triangle: Triangle, intercept: bool, kept: Sequence[int] | None = None) -> Solution:

@@ -27,7 +27,7 @@ class Summary:
     n_dropped: int
     """Rows dropped for a missing value."""
     rank: int
-    """Coefficients estimated: the design columns that are not aliased."""
+    """Coefficients estimated: the design columns that are not aliased, and absorbed effects."""
     df_residual: int
     """Residual degrees of freedom: `n - rank`."""
     sigma: float | None
@@ -62,6 +62,8 @@ class Summary:
     """For a mixed model: how the variances were estimated, and so which likelihood is given."""
     conditional_r_squared: float | None = None
     """For a mixed model: the share that the fixed and random effects explain together."""
+    within_r_squared: float | None = None
+    """With absorbed effects: the share of what they leave that the slopes explain."""
 
 
 def summarise(
@@ -85,6 +87,7 @@ def summarise(
     if not solution.is_perfect:
         log_variance = 2 * math.log(solution.residual_length) - math.log(n)
         log_likelihood = (triangle.log_precision - n * (_LOG_2_PI_E + log_variance)) / 2
+    rank += solution.absorbed
     test = f_test(solution, covariance, overall)
     return Summary(
         n=n,

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from ..analyses.anova import AnovaRow
 from ..analyses.diagnostics import Diagnostics
 from ..analyses.fit import Coefficient, Fit
-from ..errors import printable
+from ..analyses.fit_many import ManyFits
+from ..errors import Notice, counted, printable
 from ..models.mixed.factors import VarianceComponent
 from ..numerics.summary import Summary
 
@@ -25,6 +26,9 @@ def summary_text(fit: Fit) -> str:
         sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
     if components := fit.model.description().get("random"):
         sections.append(_random_effects(components, summary))
+    if factors := fit.model.description().get("absorbed"):
+        sizes = (f"{printable(one.group)} ({counted(one.n_levels, 'level')})" for one in factors)
+        sections[0].append(f"Absorbed: {', '.join(sizes)}")
     kind = "CR2" if summary.covariance == "cluster" else summary.covariance
     robust = "" if kind == "classical" else f" ({kind} standard errors)"
     sections.append(
@@ -35,8 +39,24 @@ def summary_text(fit: Fit) -> str:
         sections.append(_anova(anova))
     if checks := fit.extras.get("diagnostics"):
         sections.append(_diagnostics(checks))
-    if fit.notices:
-        sections.append([f"Warning ({notice.code}): {notice.message}" for notice in fit.notices])
+    return _joined(sections, fit.notices)
+
+
+def many_text(fits: ManyFits) -> str:
+    """A line for each coefficient of each fit."""
+    table = fits.long_table()
+    labels = [*list(table)[: len(fits.keys()) + 2], "status"]
+    columns = [[name, *table[name]] for name in labels] + [["n", *map(str, table["n"])]]
+    for name in fits.figures:
+        write = _p_value if name.endswith("p_value") else _number
+        columns.append([name, *map(write, table[name].tolist())])
+    lines = _aligned(list(zip(*columns, strict=True)), len(labels))
+    return _joined([[f"Formula: {printable(fits.model.design.terms.text)}"], lines], fits.notices)
+
+
+def _joined(sections: list[list[str]], notices: Sequence[Notice]) -> str:
+    if notices:
+        sections.append([f"Warning ({notice.code}): {notice.message}" for notice in notices])
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
@@ -96,6 +116,8 @@ def _overall(summary: Summary) -> list[str]:
     if summary.method:
         both = _number(summary.conditional_r_squared, 4)
         lines = [f"Marginal R-squared: {plain}, Conditional R-squared: {both}"]
+    if summary.within_r_squared is not None:
+        lines.append(f"Within R-squared: {_number(summary.within_r_squared, 4)}")
     if summary.f_df is not None:
         (first, second), p_value = summary.f_df, _p_value(summary.f_p_value)
         lines.append(

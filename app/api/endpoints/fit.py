@@ -7,9 +7,10 @@ from pydantic import Field
 from ...analyses.anova import AnovaRow
 from ...analyses.diagnostics import Diagnostics
 from ...analyses.fit import Coefficient, Extra, Fit, FitOptions, ReportOptions, fit
-from ...design.reading import prepare
+from ...design.reading import Specification, prepare
 from ...errors import Problem
-from ...models.estimation import choose_estimator
+from ...models.absorbed.model import AbsorbedFactor
+from ...models.estimation import Estimator, choose_estimator
 from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode, encode
 from ...numerics.summary import Method, Summary
@@ -19,6 +20,7 @@ from ...reports.plots.effects import effects_chart
 from ...reports.plots.lines import LINE_DASHES, fit_chart
 from ...reports.plots.terms import coefficients_chart
 from ...reports.text import summary_text
+from ...tables.table import Source
 from ..endpoint import Endpoint, picture_views, table_views
 from ..fields.arrays import NumberList, NumberRows, Vector
 from ..fields.base import (
@@ -60,8 +62,8 @@ AnovaType = Annotated[
 ]
 
 
-class FitRequest(DesignRequest):
-    """A formula with `data` or a file, or else `X` and `y`."""
+class EstimationRequest(DesignRequest):
+    """What to fit, and how."""
 
     y: Vector | None = None
     """The response, with one number for each row of `X`."""
@@ -75,6 +77,25 @@ class FitRequest(DesignRequest):
     method: Method | None = None
     """For a formula with random terms: how their variances are estimated. `reml` unless given."""
     level: Level = 0.95
+
+    def estimation(
+        self, file: bytes | None, by: tuple[str, ...] | None = None
+    ) -> tuple[Source, Specification, Estimator]:
+        if (self.X is None) != (self.y is None):
+            detail = "`X` and `y` go together. With a table, the formula names the response."
+            raise Problem("bad_form", detail)
+        roles, lists = split_roles(
+            weights=self.weights, frequencies=self.frequencies, cluster=self.cluster
+        )
+        like = None if self.like is None else decode(self.like)
+        specification = self.specification(like, roles, self.missing == "drop")._replace(by=by)
+        estimator = choose_estimator(specification, self.covariance, self.lags, self.method)
+        return self.source(file, specification, lists, self.y), specification, estimator
+
+
+class FitRequest(EstimationRequest):
+    """A formula with `data` or a file, or else `X` and `y`."""
+
     include: Include = None
     anova_type: AnovaType = 2
     plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients", "effects"] = (
@@ -128,6 +149,8 @@ class FitAnswer(Answer):
     """One entry for each design column, in order."""
     summary: Summary
     """How well the model fits, and the test of it as a whole."""
+    absorbed: list[AbsorbedFactor] | None = None
+    """With absorbed effects: each factor after the bar."""
     random: list[VarianceComponent] | None = None
     """For a mixed model: each random term, in the formula's order."""
     effects: list[LevelEffects] | None = None
@@ -146,25 +169,14 @@ class FitAnswer(Answer):
 
 
 def compute(request: FitRequest, file: bytes | None) -> Fit:
-    """Fits a linear model, and tests each coefficient. Random terms make it a mixed model.
+    """Fits a linear model, and tests each coefficient. It may have random or absorbed effects.
 
     The rows come as a matrix, as a table with a formula, or as a file. The service keeps
     nothing: the answer's `model` string is the fit, and goes to the other endpoints.
     """
-    if (request.X is None) != (request.y is None):
-        detail = "`X` and `y` go together. With a table, the formula names the response."
-        raise Problem("bad_form", detail)
-    roles, lists = split_roles(
-        weights=request.weights, frequencies=request.frequencies, cluster=request.cluster
-    )
-    like = None if request.like is None else decode(request.like)
-    specification = request.specification(like, roles, request.missing == "drop")
-    options = FitOptions(
-        choose_estimator(specification, request.covariance, request.lags, request.method),
-        ReportOptions(request.level, request.include or (), request.anova_type),
-    )
-    source = request.source(file, specification, lists, request.y)
-    return fit(prepare(source, specification), options)
+    report = ReportOptions(request.level, request.include or (), request.anova_type)
+    source, specification, estimator = request.estimation(file)
+    return fit(prepare(source, specification), FitOptions(estimator, report))
 
 
 def answer(_: Request | None, result: Fit) -> FitAnswer:
@@ -186,7 +198,7 @@ def as_text(_: Request | None, result: Fit) -> bytes:
 
 def _columns(_: FitRequest, result: Fit) -> dict[str, list[Any]]:
     rows = list(map(vars, result.coefficients))
-    return {name: [row[name] for row in rows] for name in rows[0]}
+    return {name: [row[name] for row in rows] for name in Coefficient.__annotations__}
 
 
 def _chart(request: FitRequest, result: Fit) -> Chart:

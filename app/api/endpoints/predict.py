@@ -24,6 +24,8 @@ class PredictRequest(FileRequest):
     X: PredictorRows = None
     y: Vector | None = None
     """The observed response for the rows of `X`, to score the predictions against."""
+    response: str | None = None
+    """For a model from `/fit-many` with several responses: the one to predict."""
     weights: Weights = None
     level: Level = 0.95
     predictor: ShownPredictor = None
@@ -70,7 +72,7 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     With a model from `/posterior`, they are credible and posterior predictive intervals.
     If the rows carry the response, the predictions are scored against it.
     """
-    model = decode(request.model)
+    model = decode(request.model).for_response(request.response)
     roles, lists = split_roles(weights=request.weights)
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")

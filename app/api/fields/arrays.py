@@ -137,5 +137,7 @@ GeneratedData = Annotated[
 
 NumberList = Annotated[Floats, _sent_as(list[float | None])]
 NumberRows = Annotated[Floats, _sent_as(list[list[float | None]])]
+CountList = Annotated[Any, _sent_as(list[int | None])]
+TextList = Annotated[list[str], _sent_as(list[str])]
 FlagList = Annotated[Any, _sent_as(list[bool | None])]
 ColumnLists = Annotated[dict[str, Values], _sent_as(dict[str, list[Cell]])]

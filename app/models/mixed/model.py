@@ -113,7 +113,7 @@ class MixedModel(LinearModel):
         return factor.grouping.name, factor.grouping.codes(frame), factor.fitted(frame)
 
     def _predict(self, block: Floats, frame: ModelFrame, given: Collection[str]) -> Predicted:
-        sigma, (population, _, remarks) = self.fixed.sigma, self.population.predict(block, frame)
+        sigma, (population, _, remarks, _) = self.fixed.sigma, self.population.predict(block, frame)
         whitened = self._whitened(block)
         levels = level_means(self.factors, self.shared, frame, given, whitened)
         errors = np.where(np.isnan(population.value), np.nan, sigma * levels.error)

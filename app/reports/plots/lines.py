@@ -8,7 +8,7 @@ from ...analyses.fit import Fit
 from ...analyses.predict import Prediction, figures_of
 from ...analyses.simulate import Simulation
 from ...arrays import Floats, Integers
-from ...design.blocks import mean_of
+from ...design.blocks import mean_of, over_blocks
 from ...design.design import ByTerm, Design
 from ...design.frame import ModelFrame
 from ...errors import Problem, counted, listing
@@ -55,13 +55,16 @@ def fit_chart(
     predictors = choose_predictors(design, rows.frame, predictor, group)
     coefficients = np.nan_to_num(model.coefficients)
     response, means = adjusted_rows(design, rows, coefficients, predictors)
+    if model.solution.absorbed:
+        means += model.mean_effect(coefficients)
+        response = means + np.hstack(list(over_blocks(design, rows, model.residuals)))
     grid, (block, new_rows) = grid_along(design, rows.frame, predictors)
     weight = None if rows.frame.precision is None else float(np.median(rows.frame.precision))
     precision = None if weight is None else np.full(len(block), weight)
     new_rows = new_rows._replace(precision=precision)
     predicted = model.predict_overall(_made_estimable(model, block), new_rows)
     figures = np.array(figures_of(predicted, summary.level))
-    other_means = [mean_of(block, line) for line in others]
+    other_means = [mean_of(block, line) + model.mean_effect(line) for line in others]
 
     share = np.array(summary.r_squared, float)
     note = counted(summary.n, "row") + ("." if np.isnan(share) else f", R² = {abs(share):.3f}.")
@@ -228,6 +231,8 @@ def _fit_notes(model: LinearModel, weight: float | None, std_errors: Floats) -> 
         notes.append(f"Aliased, and so left out: {listing(aliased, 3)}.")
     if not model.solution.residual_df:
         notes.append("With as many coefficients as rows, there are no intervals.")
+    elif model.solution.absorbed:
+        notes.append("Each row's absorbed effects are replaced by their mean.")
     elif np.isnan(std_errors).any():
         notes.append("There is no interval where the robust standard error is undefined.")
     return notes

@@ -1,0 +1,128 @@
+"""Many fits as they are reported: a table of the fits, and a long one of their coefficients."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Integers
+from ..design.responses import ManyData
+from ..errors import Notice, Problem, counted
+from ..models.estimation import Estimator
+from ..models.many.fitting import fit_many
+from ..models.many.model import ManyModel
+from ..numerics.distributions import Adjustment, Estimates, adjusted
+from ..numerics.fits import errors_of
+from ..numerics.floating import compute
+from .fit import ReportOptions, report
+
+FIGURES = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
+STATISTICS = ("df_residual", "sigma", "r_squared")
+
+OK = "ok"
+
+
+class ManyFits(NamedTuple):
+    model: ManyModel
+    statuses: list[str]
+    statistics: Floats
+    """By each of `STATISTICS`, and fit."""
+    figures: dict[str, Floats]
+    """Each by fit and term."""
+    notices: list[Notice]
+
+    def fit_table(self) -> dict[str, Any]:
+        """Without the keys."""
+        model = self.model
+        responses = model.responses * (len(self.statuses) // len(model.responses))
+        table: dict[str, Any] = {"response": responses, "status": self.statuses}
+        table["n"] = _whole(model.counts)
+        table |= dict(zip(STATISTICS, self.statistics, strict=True))
+        return table | {"df_residual": _whole(table["df_residual"])}
+
+    def keys(self) -> dict[str, list[str]]:
+        """For each column of `by`, each fit's level."""
+        grouping, count = self.model.grouping, len(self.model.designs)
+        keys = {} if grouping is None else grouping.keys()
+        return {name: repeated(levels, count) for name, levels in keys.items()}
+
+    def coefficient_table(self) -> dict[str, Any]:
+        names, count = list(self.model.design.names), len(self.statuses)
+        table = {"fit": np.arange(count).repeat(len(names)), "term": names * count}
+        return table | {name: figures.ravel() for name, figures in self.figures.items()}
+
+    def long_table(self) -> dict[str, Any]:
+        """A row for each coefficient, beside its fit's. A key whose name is taken gets a _."""
+        size = len(self.model.design.names)
+        fits = {name: repeated(column, size) for name, column in self.fit_table().items()}
+        table = {"response": fits.pop("response"), **self.coefficient_table(), **fits}
+        del table["fit"]
+        keys: dict[str, Any] = {}
+        for name, levels in self.keys().items():
+            while name in table or name in keys:
+                name += "_"
+            keys[name] = repeated(levels, size)
+        return keys | table
+
+
+def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjustment) -> ManyFits:
+    model, refusals = fit_many(data, estimator)
+    count, numbers = len(model.counts), model.batch.numbers
+    statuses, statistics = [OK] * count, np.full((len(STATISTICS), count), np.nan)
+    figures = np.full((len(FIGURES), count, len(model.design.names)), np.nan)
+    _add_batch(model, level, numbers, statistics, figures)
+    for number, single in model.singles.items():
+        try:
+            fit = compute(report, single, ReportOptions(level), [])
+        except Problem as problem:
+            refusals[number] = problem.code
+            continue
+        statuses[number] = fit.notices[0].code if fit.notices else OK
+        statistics[:, number] = [getattr(fit.summary, name) for name in STATISTICS]
+        figures[:, number] = [[getattr(row, name) for row in fit.coefficients] for name in FIGURES]
+    for number, code in refusals.items():
+        statuses[number] = code
+    table = dict(zip(FIGURES, figures, strict=True))
+    if adjust != "none":
+        table["adjusted_p_value"] = found = np.empty_like(table["p_value"])
+        for term, family in enumerate(table["p_value"].T):
+            found[:, term] = adjusted(family, adjust)
+    notices = data.common.notices + data.common.rows.omissions.warnings() + _degenerate(statuses)
+    return ManyFits(model, statuses, statistics, table, notices)
+
+
+def repeated(column: Any, count: int) -> Any:
+    """Each entry of a list or an array so many times in turn."""
+    if isinstance(column, np.ndarray):
+        return column.repeat(count)
+    return column if count == 1 else np.array(column, object).repeat(count).tolist()
+
+
+def _whole(counts: Floats) -> Any:
+    """So that they are written without a decimal point."""
+    whole, is_null = counts.astype(np.int64), np.isnan(counts)
+    return np.where(is_null, np.array(None), whole).tolist() if is_null.any() else whole
+
+
+def _add_batch(
+    model: ManyModel, level: float, numbers: Integers, statistics: Floats, figures: Floats
+) -> None:
+    fits = model.fits
+    df, sigma = fits.n - fits.rank, fits.sigma
+    statistics[:, numbers] = df, sigma, fits.r_squared
+    for term, loadings in enumerate(fits.loadings if len(numbers) else ()):
+        found = Estimates(
+            0.0 - loadings[-1], errors_of(loadings[:-1], sigma, model.batch.robust), df
+        )
+        statistic, p_value = found.test()
+        ends = found.interval(level)
+        figures[:, numbers, term] = found.value, found.std_error, statistic, df, p_value, *ends
+
+
+def _degenerate(statuses: list[str]) -> list[Notice]:
+    counts = Counter(statuses)
+    if not (count := len(statuses) - counts.pop(OK, 0)):
+        return []
+    reasons = ", ".join(f"{code} ({each:,})" for code, each in counts.most_common())
+    message = f"/fit would refuse or warn of {count:,} of the {counted(len(statuses), 'fit')}:"
+    return [Notice("some_fits_degenerate", f"{message} {reasons}. See each fit's `status`.")]

@@ -1,0 +1,223 @@
+"""The passes that turn rows into a model with absorbed effects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Integers
+from ...design.blocks import over_blocks, width_for_levels
+from ...design.frame import ModelFrame, Rows
+from ...design.grouping import Grouping, learn_grouping
+from ...design.inputs import InputSummary
+from ...design.reading import ModelData
+from ...limits import enforce_limit, require_worker
+from ...numerics import absorption
+from ...numerics.absorption import Basis, Effects, LevelSums, level_sums
+from ...numerics.covariance import Covariance
+from ...numerics.crossing import Crossing
+from ...numerics.rank import column_noise
+from ...numerics.refinement import Rebased, loses_digits, rebase, refine
+from ...numerics.schur import NotConverged, Schur
+from ...numerics.solution import Solution, checked, solve, with_refinement
+from ...numerics.triangle import Triangle, lengths, merge, reduce_rows
+from ..estimation import Estimator, Reduction, combine, data_summary, reduce_block
+from ..robust import Unnested, robust_covariance
+from .model import MOST_DUMMIES, AbsorbedModel, Factor, Sweep, too_many_dummies
+
+_MOST_INLINE_LEVELS = 100
+_MOST_WEIGHT_RATIO = 1e18
+_MOST_CLUSTER_CELLS = 2**26
+_RELATION_TOLERANCE = 1e-7
+
+
+class _Survey(NamedTuple):
+    """What the first pass learns."""
+
+    triangle: Triangle
+    inputs: InputSummary
+    sums: LevelSums
+    schur: Schur
+    weight_ratio: float
+
+
+def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
+    design, listed = data.design, data.specification.levels
+    enforce_limit("max_columns", len(design.terms.absorbed) ** 2, "Pairs of absorbed factors")
+    groupings = [learn_grouping(names, data.rows, listed) for names in design.terms.absorbed]
+    sizes = [grouping.size for grouping in groupings]
+    dummies = sum(sizes) - max(sizes)
+    if dummies > MOST_DUMMIES and estimator.covariance in ("HC2", "HC3"):
+        raise too_many_dummies(estimator.covariance)
+    if dummies > _MOST_INLINE_LEVELS or estimator.covariance == "cluster":
+        require_worker()
+    survey = _survey(data, groupings)
+    raw, schur = survey.triangle, survey.schur
+    spread = lengths(raw.factor[1:])
+    noise = column_noise(raw, spread)
+    swept, triangle, solution = _least_squares(data, groupings, survey, noise)
+    if dummies <= MOST_DUMMIES:
+        swept = swept._replace(basis=Basis(schur, [schur.largest]))
+    relation = _relation(
+        solution, (_RELATION_TOLERANCE * spread + 4 * noise) / abs(raw.factor[0, 0])
+    )
+    model = AbsorbedModel(
+        design,
+        data_summary(data, survey.inputs),
+        triangle,
+        solution,
+        Covariance("classical", solution.residual_df),
+        _factors(swept, schur, raw.centre, solution.loadings[:, -1], relation),
+        raw.centre,
+        spread.item(-1) if spread[-1] > noise[-1] else 0.0,
+        relation,
+        swept,
+    )
+    if estimator.covariance == "classical":
+        return model
+    unnested = partial(_unnested, model, schur, data.rows)
+    covariance = robust_covariance(model, data, estimator.covariance, estimator.lags, unnested)
+    return replace(model, covariance=covariance)
+
+
+def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
+    design, sizes = data.design, [grouping.size for grouping in groupings]
+    crossing, total = Crossing(sizes), absorption.no_sums(design.width - 1, sizes)
+    needs_counts = len(sizes) > 2 and (data.roles.weights or data.roles.frequencies)
+    unweighted = Crossing(sizes) if needs_counts else None
+    extremes: list[float] = []
+
+    def step(
+        block: Floats, frame: ModelFrame
+    ) -> tuple[LevelSums, list[Integers], Floats | None, Reduction]:
+        codes, mass = [grouping.codes(frame) for grouping in groupings], frame.weighting.mass()
+        sums = level_sums(block.T[1:], codes, mass, sizes)
+        return sums, codes, mass, reduce_block(design, block, frame)
+
+    def reductions() -> Iterator[Reduction]:
+        width = width_for_levels(design, max(sizes))
+        for sums, codes, mass, reduction in over_blocks(design, data.rows, step, width=width):
+            total.add(sums)
+            crossing.add(codes, mass)
+            if unweighted is not None:
+                unweighted.add(codes, None)
+            extremes.extend((1, 1) if mass is None else (mass.min(), mass.max()))
+            yield reduction
+
+    reduction = combine(reductions())
+    assert reduction is not None
+    for counted in filter(None, (crossing, unweighted)):
+        counted.settle()
+    schur = Schur(crossing, crossing.by_size(), unweighted)
+    return _Survey(*reduction, total, schur, max(extremes) / min(extremes))
+
+
+def _least_squares(
+    data: ModelData, groupings: list[Grouping], survey: _Survey, noise: Floats
+) -> tuple[Sweep, Triangle, Solution]:
+    design, schur, sizes = data.design, survey.schur, survey.schur.crossing.sizes
+    triangles: list[Triangle] = []
+
+    def measure(rounds: list[Effects]) -> LevelSums:
+        def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums, Triangle]:
+            codes = [grouping.codes(frame) for grouping in groupings]
+            absorption.sweep(block.T[1:], codes, rounds)
+            sums = level_sums(block.T[1:], codes, frame.weighting.mass(), sizes)
+            return sums, reduce_rows(block, frame.weighting)
+
+        total = absorption.no_sums(design.width - 1, sizes)
+        triangles.clear()
+        width = width_for_levels(design, max(sizes))
+        for sums, triangle in over_blocks(design, data.rows, step, width=width):
+            total.add(sums)
+            triangles[:] = [merge([*triangles, triangle])]
+        return total
+
+    rounds, correction = absorption.absorb(schur, survey.sums, noise[1:], measure)
+    # A swept column is only as exact as the column that it came from.
+    triangle = triangles[0]._replace(noise=noise)
+    solution = checked(solve(triangle, intercept=False))
+    solution = solution._replace(absorbed=min(schur.rank, triangle.n - solution.rank))
+    is_doubtful = solution.aliased or (solution.is_perfect and solution.residual_df)
+    if is_doubtful and survey.weight_ratio > _MOST_WEIGHT_RATIO:
+        raise NotConverged  # the heaviest rows' rounding may be all that hides the lightest
+    if not loses_digits(solution, triangle):
+        return Sweep(groupings, rounds), triangle, solution
+    swept, rough = Sweep(groupings, [*rounds, correction]), solution
+
+    def rebased(block: Floats, frame: ModelFrame) -> Rebased:
+        lost = swept.apply(block, frame)
+        return rebase(rough, triangle.centre.item(-1), block, frame.weighting, lost)
+
+    refinement = refine(rough, over_blocks(design, data.rows, rebased))
+    return swept, triangle, with_refinement(rough, refinement)
+
+
+def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
+    """The relations of all the aliased columns as one, so that a level needs only one number."""
+    if not (aliased := solution.aliased):
+        return None
+    relations = np.eye(len(tolerances))[:, aliased]
+    relations -= solution.loadings[:, :-1] @ solution.projections[:, aliased]
+    allowed = tolerances @ np.abs(relations)
+    # Arbitrary weights keep the departures from two relations from cancelling.
+    weights = np.random.default_rng(0).uniform(0.5, 1, len(aliased))
+    return np.asarray(relations @ (weights / np.where(allowed > 0, allowed, 1e-12)))
+
+
+def _factors(
+    swept: Sweep, schur: Schur, means: Floats, residual: Floats, relation: Floats | None
+) -> list[Factor]:
+    combinations = np.array([residual] if relation is None else [residual, relation])[:, 1:]
+    totals = []
+    for factor, (first, *later) in enumerate(zip(*swept.rounds, strict=True)):
+        centred = first - means[1:, None] if factor == schur.largest else first
+        totals.append(combinations @ sum(later, centred))
+    links = absorption.null_effects(schur)
+    return [
+        Factor(grouping, found[0], link if link.any() else None, (*found, None)[1])
+        for grouping, found, link in zip(
+            swept.groupings, absorption.anchored(schur, totals), links, strict=True
+        )
+    ]
+
+
+def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Grouping]) -> Unnested:
+    """An effect that lies within one cluster plays no part in a clustered covariance."""
+    groupings = [factor.grouping for factor in model.factors]
+    nested = [
+        factor
+        for factor in schur.order
+        if any(_is_nested(groupings[factor], way, rows) for way in ways[:2])
+    ]
+    count = model.solution.absorbed
+    if nested:
+        count = max(count - schur.of(nested).rank, 0) + 1
+    dummies = sum(groupings[factor].size for factor in schur.order if factor not in nested)
+    width = dummies + model.design.width
+    cells = width * min(model.solution.n, ways[0].size * width)
+    if dummies > MOST_DUMMIES or (dummies and cells > _MOST_CLUSTER_CELLS):
+        return Unnested(count, has_cr2=False)
+    basis = Basis(schur, nested or [schur.largest])
+    own = np.zeros((0, 0)) if nested else np.diag(schur.largest_mass**-0.5)
+    largest = schur.largest
+
+    def columns(frame: ModelFrame) -> list[Floats]:
+        codes = [grouping.codes(frame) for grouping in groupings]
+        return [basis.rows(codes), *([] if nested else [own[codes[largest]]])]
+
+    return Unnested(count, columns, dummies)
+
+
+def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
+    if set(clusters.names) <= set(factor.names) or factor.size < clusters.size:
+        return factor.size >= clusters.size
+    owners = np.full(factor.size, -1)
+    for levels, codes in rows.map(lambda frame: (factor.codes(frame), clusters.codes(frame)), 2):
+        is_new = owners[levels] < 0
+        owners[levels[is_new]] = codes[is_new]
+        if (owners[levels] != codes).any():
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Many fits of one design: one for each group and response."""

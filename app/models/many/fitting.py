@@ -1,0 +1,177 @@
+"""Fits every group and response: together where that is safe, and otherwise one by one."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Integers, Mask
+from ...design.design import Design
+from ...design.frame import ModelFrame, Rows
+from ...design.grouping import Grouping, learn_grouping
+from ...design.inputs import InputSummary, input_values
+from ...design.responses import ManyData
+from ...design.rounding import inherited_errors
+from ...design.subsets import has_values, rows_of_groups, subset
+from ...errors import Problem
+from ...limits import enforce_limit, require_worker
+from ...numerics.fits import is_plain, solve_each
+from ...numerics.floating import compute
+from ...numerics.rank import INPUT_ROUNDING
+from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
+from ...tables.table import ColumnSpec
+from ..estimation import Estimator, data_summary
+from ..kinds import fit_model
+from ..linear import LinearModel
+from .model import Batch, ManyModel
+from .reader import Reader
+from .robust import with_robust
+from .singles import MOST_INLINE
+
+_BATCHED = ("classical", "HC0", "HC1", "HC2", "HC3")
+_TRACED_ROWS = 200
+
+
+class _Part(NamedTuple):
+    """What one block holds for one response."""
+
+    stack: Stack | None
+    ranges: Floats
+    rounding: Floats
+    unsafe: Integers
+    """The fit of each row that only the code for one fit can judge."""
+    unsafe_counts: Floats
+
+
+def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
+    """The model, and the code of each fit that was refused."""
+    common, designs, keyed = data
+    design, specification = common.design, common.specification
+    by = specification.by or ()
+    grouping = learn_grouping(by, keyed, specification.levels) if by else None
+    size = len(designs) * (1 if grouping is None else grouping.size)
+    enforce_limit("max_fits", size, "Fits (groups times responses)")
+    enforce_limit("max_generated_values", size * design.width**2, "Fits times columns squared")
+    reader = Reader(designs, grouping)
+    stack, counts, ranges, rounding, is_unsafe = _reduce(reader, common.rows, size)
+    batch = _no_batch(design)
+    if stack is not None and estimator.covariance in _BATCHED and not design.terms.group_names:
+        fits = solve_each(stack.factor, stack.centre, stack.counts, design.terms.intercept)
+        plain = is_plain(fits, stack.factor, stack.centre, rounding) & ~is_unsafe[stack.levels]
+        batch = Batch(stack.levels, stack.factor, stack.centre, None).where(plain)
+    if estimator.covariance != "classical" and len(batch.numbers):
+        batch = with_robust(batch, reader, common.rows, counts, estimator.covariance)
+    is_left = np.ones(size, bool)
+    is_left[batch.numbers] = False
+    is_short = (counts < max(len(design.names), 1)) & ~is_unsafe
+    codes = np.where(counts[is_short], "too_few_rows", "no_rows").tolist()
+    refusals = dict(zip(np.flatnonzero(is_short).tolist(), codes, strict=True))
+    singles = _one_by_one(data, grouping, estimator, is_left & ~is_short, counts, refusals)
+    for number, single in singles.items():
+        ranges[..., number] = single.data.inputs.ranges
+    whole = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
+    inputs = InputSummary(
+        max(int(counts.sum()), 1), np.where(np.isinf(whole), 0, whole), None, None
+    )
+    ranges[np.isinf(ranges)] = 0
+    keys = {name: ColumnSpec(common.kinds[name]) for name in by}
+    summary = data_summary(common, inputs)
+    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, singles)
+    return model, refusals
+
+
+def _reduce(
+    reader: Reader, rows: Rows, size: int
+) -> tuple[Stack | None, Floats, Floats, Floats, Mask]:
+    design = reader.designs[0]
+    counts, is_unsafe, rounding = np.zeros(size), np.zeros(size, bool), np.zeros(design.width)
+    ranges = _no_ranges(len(design.ranged_inputs), size)
+
+    def stacks() -> Iterator[Stack]:
+        for parts in reader.map(rows, partial(_parts, reader)):
+            for part in parts:
+                is_unsafe[part.unsafe] = True
+                np.add.at(counts, part.unsafe, part.unsafe_counts)
+                if part.stack is not None:
+                    numbers = part.stack.levels
+                    counts[numbers] += part.stack.counts
+                    ranges[0][:, numbers] = np.minimum(ranges[0][:, numbers], part.ranges[0])
+                    ranges[1][:, numbers] = np.maximum(ranges[1][:, numbers], part.ranges[1])
+                    np.maximum(rounding, part.rounding, out=rounding)
+                    yield part.stack
+
+    parts = stacks()
+    first = next(parts, None)
+    stack = None if first is None else merge_stacks(chain([first], parts))
+    return stack, counts, ranges, rounding, is_unsafe
+
+
+def _parts(reader: Reader, frame: ModelFrame) -> list[_Part]:
+    parts = []
+    for response, (block, used, others) in enumerate(reader.blocks(frame)):
+        design = reader.designs[response]
+        unsafe = reader.numbers(others, response)
+        counts = np.ones(others.n) if others.frequencies is None else others.frequencies
+        part = _Part(None, np.empty(0), np.zeros(design.width), unsafe, counts)
+        if used.n:
+            numbers, places = present_levels(reader.numbers(used, response))
+            ranges = _ranges(input_values(design, block, used), places, len(numbers))
+            stack = reduce_levels(block, places, used.weighting, design.width)
+            part = part._replace(stack=stack._replace(levels=numbers), ranges=ranges)
+        if used.n and design.computed:
+            few = used.take(slice(None, None, 1 + used.n // _TRACED_ROWS))
+            part.rounding[:] = np.abs(inherited_errors(design, few, INPUT_ROUNDING)).max(axis=0)
+        parts.append(part)
+    return parts
+
+
+def _ranges(values: Floats, places: Integers, count: int) -> Floats:
+    ranges = _no_ranges(len(values), count)
+    for low, high, column in zip(*ranges, values, strict=True):
+        np.minimum.at(low, places, column)
+        np.maximum.at(high, places, column)
+    return ranges
+
+
+def _no_ranges(inputs: int, count: int) -> Floats:
+    return np.multiply.outer([np.inf, -np.inf], np.ones((inputs, count)))
+
+
+def _one_by_one(
+    data: ManyData,
+    grouping: Grouping | None,
+    estimator: Estimator,
+    is_wanted: Mask,
+    counts: Floats,
+    refusals: dict[int, str],
+) -> dict[int, LinearModel]:
+    """Adds to `refusals` the code of each fit that /fit would refuse."""
+    common, designs, _ = data
+    wanted = is_wanted.reshape(-1, len(designs))
+    groups, singles = np.flatnonzero(wanted.any(axis=1)), {}
+    if is_wanted.sum() > MOST_INLINE:
+        require_worker()
+    each: Iterable[Rows] = [common.rows] * len(groups)
+    if grouping is not None:
+        sizes = counts.reshape(wanted.shape)[groups].max(axis=1, initial=0).astype(np.intp)
+        each = rows_of_groups(common.rows, grouping, groups, sizes, list(common.kinds))
+    for group, rows in zip(groups.tolist(), each, strict=True):
+        for response in np.flatnonzero(wanted[group]).tolist():
+            design, number = designs[response], group * len(designs) + response
+            own = subset(rows, partial(has_values, design.response_inputs))
+            try:
+                singles[number] = compute(
+                    fit_model, common._replace(design=design, rows=own), estimator
+                )
+            except Problem as problem:
+                if problem.code == "over_limit":
+                    raise
+                refusals[number] = problem.code
+    return singles
+
+
+def _no_batch(design: Design) -> Batch:
+    width = design.width
+    return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)), None)

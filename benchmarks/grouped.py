@@ -1,0 +1,138 @@
+"""Grouped data over HTTP, against the fastest peer for each workload in the same run.
+
+    python -m benchmarks.grouped PEERS [--python PYTHON] [--rscript RSCRIPT] [--only WORD]
+
+PEERS is a folder with grouped_data.py, peer_groups.py and peer_fixest.R, beside a folder `files`.
+PYTHON has the packages that peer_groups.py imports, and RSCRIPT has fixest and data.table.
+"""
+
+import argparse
+import io
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks import harness
+from benchmarks.harness import call, duration, post, print_heading, print_row
+from tests.service import free_port, wait_until
+
+ARROW = "application/vnd.apache.arrow.stream"
+ROUNDS = 5
+
+# For each workload: the peer behind its route, and whether fixest is timed too.
+PEERS = {
+    "small mixed": ("mixedlm-rs", False),
+    "random slopes": ("mixedlm-rs", False),
+    "random intercepts": ("mixedlm-rs", False),
+    "crossed": ("GPBoost", False),
+    "panel": ("pyfixest", True),
+    "movers": ("pyfixest with LSMR", False),  # fixest takes many seconds, and stops at 6 digits
+    "many fits": ("polars-ols", False),
+    "well connected": (None, True),
+}
+
+
+def well_connected(seed=1, n=1_000_000):
+    """Two large factors that meet at random, where a sparse factor would fill up."""
+    random = np.random.default_rng(seed)
+    x, a, b = (
+        random.normal(size=(5, n)),
+        random.integers(0, 100_000, n),
+        random.integers(0, 20_000, n),
+    )
+    y = x.sum(0) + random.normal(size=100_000)[a] + random.normal(size=20_000)[b]
+    columns = {f"x{place}": column for place, column in enumerate(x, 1)}
+    table = pl.DataFrame({"y": y + random.normal(size=n), **columns, "a": a, "b": b})
+    options = {"formula": f"y ~ {' + '.join(columns)} | a + b", "cluster": "a", "covariance": "CR1"}
+    return "well connected", table, "/fit", options, None
+
+
+@contextmanager
+def python_peers(folder, python):
+    port = free_port()
+    command = [python, "-m", "uvicorn", "peer_groups:app", "--port", str(port), "--no-access-log"]
+    environment = harness.peer_environment() | {"PYTHONDONTWRITEBYTECODE": "1"}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, cwd=folder, env=environment, **quiet)
+    service = harness.Service(f"http://127.0.0.1:{port}", process.pid)
+
+    def is_listening():
+        assert process.poll() is None, f"{python} cannot run peer_groups.py"
+        try:
+            service.connect().close()
+        except OSError:
+            return False
+        return True
+
+    try:
+        wait_until(is_listening)
+        yield service
+    finally:
+        process.kill()
+        process.wait()
+
+
+def fixest_seconds(folder, rscript, table, options):
+    """With the table already in memory."""
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        table.write_csv(file.name)
+        given = [file.name, options["formula"], options["cluster"]]
+        command = [rscript, str(folder / "peer_fixest.R"), *given]
+        return float(subprocess.check_output(command, env=harness.peer_environment()))
+
+
+def medians(entrants):
+    """The seconds of each (service, request). They take turns, to share the machine's noise."""
+
+    def seconds(service, request):
+        started = time.perf_counter()
+        call(service, request)
+        return time.perf_counter() - started
+
+    _, *rounds = ([seconds(*entrant) for entrant in entrants] for _ in range(1 + ROUNDS))
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("peers", type=Path)
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument(
+        "--only", action="append", help="a word in the titles of the workloads to run"
+    )
+    given = parser.parse_args()
+    folder = given.peers.absolute()
+    workloads = runpy.run_path(str(folder / "grouped_data.py"))["workloads"]
+    print_heading("workload", "Leastwise", "peers", "times as fast as the fastest")
+    with harness.leastwise() as ours, python_peers(folder, given.python) as theirs:
+        for title, table, path, options, route in (
+            *workloads(1, folder.parent / "files"),
+            well_connected(),
+        ):
+            if given.only and not any(word in title for word in given.only):
+                continue
+            (name, has_fixest), body = PEERS[title], io.BytesIO()
+            table.write_ipc_stream(body)
+            entrants = [(ours, post(path, body.getvalue(), ARROW, **options))]
+            for peer_path in filter(None, ("/receive", route)):
+                entrants.append((theirs, post(peer_path, body.getvalue(), ARROW)))
+            own, receiving, *routed = medians(entrants)
+            peers = dict.fromkeys([name], routed[0]) if routed else {}
+            if has_fixest:
+                fitting = fixest_seconds(folder, given.rscript, table, options)
+                peers["fixest, with receiving"] = fitting + receiving
+            shown = "; ".join(f"{peer} {duration(seconds)}" for peer, seconds in peers.items())
+            print_row(title, duration(own), shown, f"{min(peers.values()) / own:.1f}")
+
+
+if __name__ == "__main__":
+    main()
