@@ -29,6 +29,7 @@ WHOLE = study().to_csv(index=False)
         *[("y ~ x + arm", {"covariance": f"HC{k}", "weights": "w"}) for k in range(4)],
         ("y ~ x + arm", {"cluster": "site"}),
         ("y ~ x", {"cluster": "day"}),
+        ("y ~ (scale(x) || site) + (1 | arm/flag)", {"method": "ml", "include": ["effects"]}),
         ("y ~ x", {"covariance": "HAC", "lags": 70}),
     ],
 )

@@ -49,6 +49,11 @@ def test_a_cluster_gives_the_answer_of_one_process(scheduler, files, flags):
     assert fitted(FORMULA, *files, *flags, "--scheduler", scheduler) == expected
 
 
+def test_a_cluster_fits_a_mixed_model(scheduler, files):
+    arguments = "y ~ x + (x | site) + (1 | day)", *files, "--weights", "w"
+    assert fitted(*arguments, "--scheduler", scheduler) == fitted(*arguments)
+
+
 def test_a_refusal_on_a_worker_names_the_file_and_line(scheduler, tmp_path):
     path = tmp_path / "late.csv"
     path.write_text("x,y\n" + "1,2\n" * 2000 + "oops,3\n")

@@ -56,9 +56,11 @@ class RandomFactor(NamedTuple):
     def fitted(self, frame: ModelFrame) -> Floats:
         """What the effects add to fitted rows."""
         effects, codes = self.effects.root @ self.effects.modes, self.grouping.codes(frame)
-        columns = (column for term in self.terms for column in term.columns(frame).T)
-        pairs = zip(columns, effects, strict=True)
-        return np.asarray(sum(column * effect.take(codes) for column, effect in pairs))
+        parts = effects.take(codes, axis=1)
+        for term, span in self.spans():
+            if term.design.layout:
+                parts[span] *= term.columns(frame).T
+        return np.asarray(parts.sum(axis=0))
 
     def component(self, span: slice, sigma: float, term: RandomDesign) -> VarianceComponent:
         root = self.effects.root[span, span]

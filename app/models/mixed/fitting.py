@@ -1,10 +1,10 @@
 """The passes that turn rows into a mixed model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -34,13 +34,16 @@ from ...numerics.mixed.search import no_residual
 from ...numerics.solution import checked, solve
 from ...numerics.stack import Stack, merge_stacks, reduce_levels
 from ...numerics.triangle import select_columns
+from ...parallel import block_rows
 from .. import estimation
 from .factors import RandomFactor, by_group
 from .model import MixedModel
 
+T = TypeVar("T")
+
 _MOST_VARIANCES = 250
-_LONGEST_BLOCKS = 16
-"""Times the usual length. Each block makes a triangle for every level, so few blocks are quick."""
+_ROWS_PER_LEVEL = 10
+"""In a block. Each makes a triangle for every level, so short blocks would multiply the work."""
 
 
 class _Layout(NamedTuple):
@@ -57,6 +60,10 @@ class _Layout(NamedTuple):
             return block
         slopes = (design_block(design, frame, False).T[1:-1] for design in self.slopes)
         return np.vstack([block.T[:1], *slopes, block.T[1:]]).T
+
+    def over_blocks(self, rows: Rows, step: Callable[[Self, Floats, ModelFrame], T]) -> Iterable[T]:
+        width = min(self.width, block_rows(1) // (_ROWS_PER_LEVEL * self.factors[0].n_levels) or 1)
+        return over_blocks(self.design, rows, partial(step, self), width=width)
 
     @property
     def width(self) -> int:
@@ -138,9 +145,7 @@ def _reduce(layout: _Layout, rows: Rows) -> tuple[Stack, InputSummary]:
         inputs.append(part[1])
         return part[0]
 
-    stretch = min(1 + layout.factors[0].n_levels // 1_000, _LONGEST_BLOCKS)
-    width = max(layout.width // stretch, 1)
-    parts = over_blocks(layout.design, rows, partial(_reduce_block, layout), width=width)
+    parts = layout.over_blocks(rows, _reduce_block)
     return merge_stacks(map(noted, parts)), merge_inputs(inputs)
 
 
@@ -165,9 +170,7 @@ def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Produc
     """Further factors take a second pass, for their cross-products."""
     factors, crossings = layout.factors, None
     if len(factors) > 1:
-        step = partial(_cross_block, layout, bases)
-        width = max(layout.width // _LONGEST_BLOCKS, 1)
-        crossings = reduce(Crossings.plus, over_blocks(layout.design, rows, step, width=width))
+        crossings = reduce(Crossings.plus, layout.over_blocks(rows, partial(_cross_block, bases)))
     stages = plan_stages(factors, crossings)
     if stages[-1].levels == 1:
         what = f"Random effects that are crossed with those of {quoted(factors[0].name)}"
@@ -175,7 +178,7 @@ def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Produc
     return assemble(stack, factors, bases, stages, crossings)
 
 
-def _cross_block(layout: _Layout, bases: Bases, block: Floats, frame: ModelFrame) -> Crossings:
+def _cross_block(bases: Bases, layout: _Layout, block: Floats, frame: ModelFrame) -> Crossings:
     codes = [grouping.codes(frame) for grouping in layout.groupings]
     block, mass = layout.widened(block, frame), frame.weighting.mass()
     return cross_rows(block, codes, mass, layout.factors, bases)

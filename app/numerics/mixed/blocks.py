@@ -65,16 +65,20 @@ def sandwich(left: Matrix, middle: Floats, right: Matrix, levels: int) -> Floats
     for start in range(0, levels, step):
         stop = min(start + step, levels)
         spans = [slice(row * levels + start, row * levels + stop) for row in range(size)]
+        others = [right[span].tocoo() for span in spans]
         for row, span in enumerate(spans):
             product = left[span] @ inner
-            found[row, :, start:stop] = [(right[other] * product).sum(axis=1) for other in spans]
+            for column, other in enumerate(others):
+                products = product[other.row, other.col] * other.data
+                found[row, column, start:stop] = np.bincount(other.row, products, stop - start)
     return found
 
 
 def entries(left: Matrix, middle: Floats, rows: Integers, columns: Integers) -> Floats:
     """Some entries of left @ middle."""
     found, right = np.empty(len(rows)), as_matrix(middle)
-    step = left.shape[0] if issparse(right) else max(_CACHED_CELLS // left.shape[1], 64)
+    right, columns = right[:, columns.min() : columns.max() + 1].copy(), columns - columns.min()
+    step = left.shape[0] if issparse(right) else max(_CACHED_CELLS // right.shape[1], 64)
     left, order = csr_array(left) if issparse(left) else left, rows.argsort(kind="stable")
     starts = range(0, left.shape[0], step)
     for start, own in zip(
