@@ -1,53 +1,21 @@
-"""The page at /, in Chromium."""
-
-import json
-import os
-import shutil
-import subprocess
+"""The page at /, in Chromium: the main path, and what holds for the whole page."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.service import ROOT, Client, running_server
-
-LECTURE = ROOT / "tests/data/lecture.csv"
-needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="There is no curl.")
-
-expect.set_options(timeout=20_000)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def paste(page, text):
-    page.get_by_text("Type or paste a table").click()
-    page.locator("#pasted").fill(text)
-    press(page, "Use this table")
-
-
-def fit(page, formula):
-    page.locator("#formula").fill(formula)
-    press(page, "Fit")
-
-
-def row_of(page, term):
-    return page.locator("#coefficients tr").filter(has=page.get_by_title(term, exact=True))
-
-
-def expect_plot(page, title):
-    expect(page.get_by_alt_text(f"{title} plot of")).to_be_visible()
-    page.locator("#plot").evaluate("image => image.decode()")
-
-
-def beside(page, control):
-    return page.locator(f"{control}[aria-invalid] + [role=alert]")
-
-
-def run_curl(command, folder, **variables):
-    variables = os.environ | {"no_proxy": "*"} | variables
-    done = subprocess.run(["sh", "-c", command], cwd=folder, env=variables, capture_output=True)
-    return json.loads(done.stdout)
+from tests.service import Client, running_server
+from tests.web.user import (
+    LECTURE,
+    csv,
+    expect_estimate,
+    expect_plot,
+    load,
+    needs_curl,
+    predict,
+    press,
+    row_of,
+    run_curl,
+)
 
 
 def test_from_a_file_to_a_prediction(visit, server):
@@ -57,8 +25,9 @@ def test_from_a_file_to_a_prediction(visit, server):
         chooser.value.set_files(LECTURE)
         expect(page.get_by_text("lecture.csv has 100 rows and 2 columns.")).to_be_visible()
         press(page, "Fit")
+        expect(page.locator("#summary")).to_be_in_viewport(ratio=1)
         cells = ["0.5502", "0.05103", "0.4490 to 0.6515", "10.8", "< 0.0001"]
-        expect(row_of(page, "x").locator("td")).to_have_text(cells)
+        expect(row_of(page, "x")).to_have_text(cells)
         expect(page.locator("#summary")).to_contain_text("R²0.543")
         for title in ("Fit", "Residuals", "Histogram", "Q-Q", "Leverage", "Coefficients"):
             page.get_by_role("radio", name=title).check()
@@ -66,8 +35,7 @@ def test_from_a_file_to_a_prediction(visit, server):
         with page.expect_download() as download:
             press(page, "Download the model")
         found = api.call("/predict", model=download.value.path().read_text(), X=[9])["predictions"]
-        page.locator("#new-values input").fill("9")
-        press(page, "Predict")
+        predict(page, x="9")
         mean, new = (
             f"{found[f'{kind}_low'][0]:.3f} to {found[f'{kind}_high'][0]:.3f}"
             for kind in ("conf", "pred")
@@ -103,54 +71,51 @@ def test_by_keyboard_on_a_phone(visit, server):
         assert page.evaluate("document.documentElement.scrollWidth") == 340
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        """data.items.add(new File([text], "table.csv"));
-        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer: data, bubbles: true}));""",
-        """data.setData("text", text);
-        document.body.dispatchEvent(
-            new ClipboardEvent("paste", {clipboardData: data, bubbles: true}));""",
-    ],
-    ids=["drop", "paste"],
-)
-def test_a_table_is_taken_anywhere_on_the_page(visit, server, script):
-    text = "day\tid\tarm\ty\n" + "".join(
-        f"2024-01-0{day}\t{day % 4}\t{'ab'[day % 2]}\t{day**2}\n" for day in range(1, 8)
-    )
-    with visit(server) as page:
-        page.evaluate(f"text => {{ const data = new DataTransfer(); {script} }}", text)
-        kinds = page.locator("#columns td:nth-child(4)")
-        expect(kinds).to_have_text(["date", "numeric", "category", "numeric"])
-        fit(page, "y ~ . - id")
-        expect(page.locator("#new-values input")).to_have_count(2)
-        page.locator("[name=day]").fill("2024-01-04")
-        page.locator("[name=arm]").fill("a")
-        press(page, "Predict")
-        expect(page.locator("#prediction dd").first).to_have_text("18.67")
-
-
-def test_each_error_stands_beside_its_cause(visit, server):
-    with visit(server, refusals=[422]) as page:
-        paste(page, "x\tarm\ty\n1,200\ta\t2\n2,400\tb\t4\n3,600\ta\t6\n4,800\tb\t8\n")
-        expect(page.locator("#columns")).to_contain_text("unreadable")
-        fit(page, "y ~ x")
-        expect(beside(page, "[name=decimal]")).to_be_visible()
-        page.locator("[name=decimal]").select_option(",")
-        expect(page.locator("#columns")).to_contain_text("1.2, 2.4")
-        fit(page, "y ~ xx")
-        expect(beside(page, "#formula")).to_contain_text("Did you mean 'x'?")
-        fit(page, "y ~ x + arm")
-        expect(page.locator("#fit-warnings li")).to_have_count(1)
-        expect(page.locator("[aria-invalid]")).to_have_count(0)
+def test_long_names_wrap_and_the_theme_is_the_system_s(visit, server):
+    name = "a_very_long_name_" * 5
+    options = {"viewport": {"width": 380, "height": 700}, "color_scheme": "dark"}
+    with visit(server, **options) as page:
+        load(page, csv(**{name: [1, 2, 3, 4], "y": [2, 5, 5, 9]}))
+        press(page, "Fit")
         expect_plot(page, "Fit")
+        expect(row_of(page, name).first).to_be_in_viewport(ratio=1)
+        heading = page.locator("#coefficients").get_by_role("rowheader", name=name)
+        assert heading.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") == 380
+        paper = "getComputedStyle(document.querySelector('section')).backgroundColor"
+        assert max(map(int, page.evaluate(paper)[4:-1].split(","))) < 60
+        page.emulate_media(color_scheme="light")
+        assert page.evaluate(paper) == "rgb(255, 255, 255)"
+
+
+def test_a_plot_that_failed_can_be_tried_again(visit, server):
+    with visit(server, refusals=[502]) as page:
+        load(page, LECTURE.read_bytes())
+        press(page, "Fit")
+        expect_plot(page, "Fit")
+        page.route("**/fit", lambda route: route.fulfill(status=502), times=1)
         page.get_by_role("radio", name="Q-Q").check()
-        expect(page.locator("#plot-status")).to_contain_text("The fit is perfect")
+        expect(page.locator("#plot-status")).to_contain_text("status 502")
         expect(page.locator("#plot")).to_be_hidden()
-        page.locator("[name=x]").fill("2")
-        page.locator("[name=arm]").fill("c")
-        press(page, "Predict")
-        expect(beside(page, "[name=arm]")).to_contain_text("not one of the levels")
+        press(page, "Try again")
+        expect_plot(page, "Q-Q")
+        expect(page.locator("#plot-status")).to_be_empty()
+
+
+@needs_curl
+def test_the_command_for_a_simulated_table_reads_that_table(visit, server, tmp_path):
+    with visit(server) as page:
+        press(page, "Simulate a table")
+        press(page, "Fit")
+        with page.expect_download() as download:
+            press(page, "Download the table")
+        name = download.value.suggested_filename
+        download.value.save_as(tmp_path / name)
+        expect(page.locator("#curl-hint")).to_contain_text(f"Download the table as {name}")
+        slope = run_curl(page.locator("#curl").inner_text(), tmp_path)["coefficients"][1]
+        expect_estimate(page, "sunlight", f"{slope['estimate']:.3f}")
+        press(page, "Simulate a table")
+        expect(page.locator("#table-size")).not_to_contain_text(name)
 
 
 @needs_curl
@@ -161,8 +126,8 @@ def test_odd_names_stay_text_and_the_copied_command_runs(visit, server, tmp_path
     with visit(server, permissions=["clipboard-read", "clipboard-write"]) as page:
         page.locator("#file").set_input_files(file)
         press(page, "Fit")
-        expect(row_of(page, name)).to_contain_text("2.100")
-        expect(page.locator("#new-values label")).to_have_text(name)
+        expect_estimate(page, name, "2.100")
+        expect(page.locator("#new-values label span")).to_have_text(name)
         press(page, "Copy as curl")
         expect(page.locator("#copied")).to_have_text("Copied.")
         command = page.evaluate("navigator.clipboard.readText()")

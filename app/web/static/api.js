@@ -1,15 +1,28 @@
-// Requests to the service. A request is {path, fields, file?, accept?}.
+// Requests to the service. A request is {path, fields, file?, accept?, delay?}.
 
 import { askForKey, authorization, hasKey } from "./key.js";
 
 const JSON_TYPE = "application/json";
 
 export class Problem extends Error {
-  constructor({ code, detail, errors = [] }) {
+  constructor({ detail, ...members }) {
     super(detail);
-    Object.assign(this, { code, errors });
+    Object.assign(this, { errors: [] }, members);
+  }
+
+  /** The column in doubt, if it is this option that would settle the doubt. */
+  columnFor(option) {
+    return this.errors.find(({ pointer }) => pointer === `/${option}`)?.column;
+  }
+
+  /** Whether the request itself is at fault, so that sending it again would not help. */
+  get isRefusal() {
+    return [400, 413, 415, 422].includes(this.status);
   }
 }
+
+/** A form holds text, so a list or an object goes as JSON. */
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 /** Resolves to the parsed answer, or to a Blob if the request accepts another type. */
 export async function post(request, signal, onProgress) {
@@ -35,8 +48,9 @@ function exchange({ path, fields, file, accept = JSON_TYPE }, signal, onProgress
     request.onload = () => resolve(request);
     request.onabort = () => reject(signal.reason);
     request.onerror = () => {
-      const detail = "The request did not get through. The service may be down, or the file may";
-      reject(new Problem({ detail: `${detail} have changed since you chose it.` }));
+      const other = file ? ", or the file may have changed since you chose it" : "";
+      const detail = `The request did not get through. The service may be down${other}.`;
+      reject(new Problem({ detail }));
     };
     signal.addEventListener("abort", () => request.abort());
     request.send(file ? form(fields, file) : JSON.stringify(fields));
@@ -45,7 +59,7 @@ function exchange({ path, fields, file, accept = JSON_TYPE }, signal, onProgress
 
 function form(fields, file) {
   const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) body.append(name, value);
+  for (const [name, value] of Object.entries(fields)) body.append(name, asText(value));
   body.append("file", file);
   return body;
 }

@@ -8,28 +8,54 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export function rowHeading(name) {
-  return element("th", { scope: "row", title: name }, name);
+const lastCauses = new WeakMap();
+
+/** Whether any of the things that a node is made from has changed since this was last asked. */
+export function hasChanged(node, causes) {
+  const last = lastCauses.get(node);
+  lastCauses.set(node, causes);
+  return last?.length !== causes.length || causes.some((cause, place) => cause !== last[place]);
 }
 
-export function showFigures(list, figures) {
-  const entry = ([name, value]) =>
-    element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  list.replaceChildren(...figures.map(entry));
+/** Builds the children only when their causes change, so that focus and selection stay put. */
+export function fill(node, causes, build) {
+  if (hasChanged(node, causes)) node.replaceChildren(...build());
 }
 
-export function showWarnings(list, warnings) {
-  list.replaceChildren(...warnings.map(({ message }) => element("li", {}, message)));
+export const setText = (node, text) => fill(node, [text], () => (text ? [text] : []));
+
+/** Leaves the caret alone if the text is there already. */
+export function setValue(control, value) {
+  if (control.value !== value) control.value = value;
 }
+
+/** `blank` is the text of a first option that stands for no choice. */
+export function setOptions(select, names, value, blank) {
+  const first = blank ? [new Option(blank, "")] : [];
+  fill(select, names, () => [...first, ...names.map((name) => new Option(name, name))]);
+  select.value = value ?? "";
+}
+
+/** A head and a body. Each row is its name, and then figures. */
+export function tableParts([first, ...titles], rows) {
+  const cell = (tag) => (content) => element(tag, { className: "number" }, content);
+  const row = ([name, ...figures]) =>
+    element("tr", {}, element("th", { scope: "row" }, name), ...figures.map(cell("td")));
+  const head = element("tr", {}, element("th", {}, first), ...titles.map(cell("th")));
+  return [element("thead", {}, head), element("tbody", {}, ...rows.map(row))];
+}
+
+export const strongIf = (isStrong, text) => (isStrong ? element("strong", {}, text) : text);
+
+export const figure = ([name, value]) =>
+  element("div", {}, element("dt", {}, name), element("dd", {}, value));
+
+export const button = (text, onclick, className = "") =>
+  element("button", { type: "button", onclick, className }, text);
 
 export function onSubmit(form, handle) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     handle();
   });
-}
-
-/** The fields of a form that have a value. */
-export function filledFields(form) {
-  return Object.fromEntries([...new FormData(form)].filter(([, value]) => value !== ""));
 }

@@ -1,47 +1,27 @@
-// Joins the steps: a table, a model, and all that follows from its fit.
+// After every change to the state, derives the screen and has each part of the page show it.
 
-import { showColumns } from "./columns.js";
-import { byId, filledFields, onSubmit } from "./dom.js";
-import { controlNamed, Errand } from "./errand.js";
-import { predictorsOf } from "./formula.js";
+import { showComparison } from "./comparison.js";
+import { showModel } from "./model.js";
 import { showPlots } from "./plots.js";
-import { showPredictionForm } from "./prediction.js";
+import { showPrediction } from "./prediction.js";
 import { showResult } from "./result.js";
-import { blameReading, watchSource } from "./source.js";
+import { derive, screen } from "./screen.js";
+import { showSource } from "./source.js";
+import { update, watchers } from "./state.js";
 import { showTakeaway } from "./takeaway.js";
 
-const NOT_THE_FORMULA = [undefined, "busy", "deadline_passed", "body_too_large"];
+const parts = [
+  showSource,
+  showModel,
+  showResult,
+  showPlots,
+  showComparison,
+  showPrediction,
+  showTakeaway,
+];
 
-const errand = new Errand("fit");
-const form = byId("fit-form");
-let table = null;
-
-function blame(problem) {
-  if (NOT_THE_FORMULA.includes(problem.code)) return null;
-  return blameReading(problem) ?? controlNamed(form, problem) ?? byId("formula");
-}
-
-watchSource((read) => {
-  table = read;
-  errand.cancel();
-  byId("fitted").hidden = true;
-  byId("model").hidden = !table;
-  if (!table) return;
-  showColumns(table);
-  if (!byId("reading").contains(document.activeElement)) byId("model-title").focus();
+watchers.add(() => {
+  derive();
+  for (const show of parts) show(screen);
 });
-
-onSubmit(form, async () => {
-  const { file, options, survey, isOnDisk } = table;
-  const request = { path: "fit", fields: { ...filledFields(form), ...options }, file };
-  byId("fitted").hidden = true;
-  const fit = await errand.run(request, blame);
-  if (!fit) return;
-  const predictors = predictorsOf(request.fields.formula, survey.columns, fit.coefficients);
-  byId("fitted").hidden = false;
-  showResult(fit);
-  showPlots(request, predictors);
-  showPredictionForm(fit, predictors);
-  showTakeaway(request, fit.model, isOnDisk);
-  byId("result-title").focus();
-});
+update();

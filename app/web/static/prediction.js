@@ -1,69 +1,90 @@
-// New values for the predictors, and what the model says of them.
+// New values for the model's inputs, and what it says of them.
 
-import { byId, element, onSubmit, showFigures, showWarnings } from "./dom.js";
-import { Errand } from "./errand.js";
-import { digitsFor, example, interval, number, percent } from "./numbers.js";
+import { byId, element, figure, fill, onSubmit, setOptions, setText, setValue } from "./dom.js";
+import { showStatus, warning } from "./messages.js";
+import { example, percent, responseFormat } from "./numbers.js";
+import { screen } from "./screen.js";
+import { state, update } from "./state.js";
 
-const errand = new Errand("predict");
+const MOST_OPTIONS = 2_000;
+const NUMBER_ADVICE = "Write a number such as 1500 or 1.5, with no thousands separator.";
+
 const values = byId("new-values");
-let fit = null;
+const controls = () => [...values.querySelectorAll("[name]")];
 
-const inputs = () => [...values.querySelectorAll("input")];
-
-export function showPredictionForm(answer, predictors) {
-  fit = answer;
-  clear();
-  const typed = new Map(inputs().map(({ name, value }) => [name, value]));
-  values.replaceChildren(...predictors.map(field));
-  for (const input of inputs()) input.value = typed.get(input.name) ?? "";
-}
-
-function field({ spelling, kind, examples }, place) {
-  const input = element("input", { name: spelling, required: true, autocomplete: "off" });
-  input.placeholder = `e.g. ${example(examples[0])}`;
-  const label = element("label", {}, spelling, input);
-  if (kind === "numeric") Object.assign(input, { type: "number", step: "any" });
-  if (kind === "category") {
-    const levels = new Set([...examples.map(String), ...levelsInTerms(spelling)]);
-    const options = [...levels].sort().map((value) => element("option", { value }));
-    label.append(element("datalist", { id: `levels-${place}` }, ...options));
-    input.setAttribute("list", `levels-${place}`);
+export function showPrediction({ description: { answer: model }, inputs, newRow, prediction }) {
+  fill(values, [model], () => inputs.map((input) => field(input, model)));
+  for (const control of controls()) {
+    setValue(control, state.newValues.get(control.name) ?? "");
+    if (control.selectedIndex < 0) control.value = ""; // an earlier model's level
+    const value = newRow.get(control.name);
+    const isUnread = typeof value === "number" && !Number.isFinite(value);
+    control.setCustomValidity(control.value && isUnread ? NUMBER_ADVICE : "");
   }
-  return label;
+  const { answer } = prediction;
+  showStatus("predict", prediction);
+  const at = [...newRow].map(([name, value]) => `${name} = ${value}`).join(", ");
+  setText(byId("predicted-at"), answer && at && `For ${at}`);
+  fill(byId("prediction"), [answer, state.digits], () => (answer ? figures(answer, model) : []));
+  fill(byId("predict-warnings"), [answer], () =>
+    (answer?.warnings ?? []).flatMap((notice) => inDetail(notice, inputs, newRow)).map(warning),
+  );
 }
 
-function levelsInTerms(name) {
-  return fit.coefficients
-    .filter(({ term }) => term.startsWith(`${name}[`) && term.indexOf("]") === term.length - 1)
-    .map(({ term }) => term.slice(name.length + 1, -1));
+function field(input, model) {
+  const { name, kind, role, levels, low_date, high_date } = input;
+  const isOptional = role === "group" && model.kind === "mixed";
+  const isListed = kind === "category" && levels?.length <= MOST_OPTIONS;
+  const control = element(isListed ? "select" : "input", { name, required: !isOptional });
+  const blank = isOptional ? "A new group" : "Choose…";
+  if (isListed) setOptions(control, levels, "", blank);
+  else Object.assign(control, { autocomplete: "off", placeholder: isOptional ? blank : "" });
+  if (kind === "date") {
+    const hasTimes = `${low_date}${high_date}`.includes("T");
+    Object.assign(control, hasTimes ? { type: "datetime-local", step: 1 } : { type: "date" });
+  }
+  const hint = input.low === null ? "" : element("small", {}, `Fitted from ${range(input)}`);
+  return element("label", {}, element("span", {}, name), control, hint);
 }
 
-function clear() {
-  errand.cancel();
-  showFigures(byId("prediction"), []);
-  showWarnings(byId("predict-warnings"), []);
+function range({ low, high, low_date, high_date }) {
+  return `${low_date ?? example(low)} to ${high_date ?? example(high)}`;
 }
 
-/** A refusal quotes the column, or the term that it stands in. */
-function blame({ message }) {
-  const quoting = ([open, close]) =>
-    inputs().find(({ name }) => message.includes(open + name + close));
-  return quoting("''") ?? quoting("()");
+function figures({ predictions, response }, model) {
+  const write = responseFormat(model, state.digits);
+  const { fit, conf_low, conf_high, pred_low, pred_high } = predictions;
+  const [mean, forMean] = write(fit[0], conf_low[0], conf_high[0]);
+  const [, forRow] = write(fit[0], pred_low[0], pred_high[0]);
+  const level = percent(screen.fit.answer.summary.level);
+  return [
+    [`Predicted ${response}`, mean],
+    [`${level} interval for the mean`, forMean],
+    [`${level} interval for one new row`, forRow],
+  ].map(figure);
 }
 
-onSubmit(byId("predict-form"), async () => {
-  clear();
-  const cell = (input) => [input.name, input.type === "number" ? input.valueAsNumber : input.value];
-  const { level } = fit.summary;
-  const fields = { model: fit.model, level, data: [Object.fromEntries(inputs().map(cell))] };
-  const answer = await errand.run({ path: "predict", fields }, blame);
-  if (!answer) return;
-  const figures = ["fit", "conf_low", "conf_high", "pred_low", "pred_high"];
-  const [mean, low, high, newLow, newHigh] = figures.map((name) => answer.predictions[name][0]);
-  showFigures(byId("prediction"), [
-    [`Predicted ${answer.response}`, number(mean, digitsFor(low, high))],
-    [`${percent(level)} interval for the mean`, interval(low, high)],
-    [`${percent(level)} interval for one new row`, interval(newLow, newHigh)],
-  ]);
-  showWarnings(byId("predict-warnings"), answer.warnings);
+/** The service counts the rows that extrapolate. With one row, the page can say which inputs do. */
+function inDetail(notice, inputs, newRow) {
+  if (notice.code !== "extrapolation") return [notice];
+  const isOutside = ({ name, low, high, low_date, high_date }) => {
+    const instant = (text) => Date.parse(text.includes("T") ? `${text}Z` : text);
+    const [value, least, most] = low_date
+      ? [newRow.get(name), low_date, high_date].map(instant)
+      : [newRow.get(name), low, high];
+    return low !== null && (value < least || value > most);
+  };
+  const messages = inputs.filter(isOutside).map((input) => ({
+    message: `${input.name} = ${newRow.get(input.name)} is outside its fitted range, ${range(input)}.`,
+  }));
+  return messages.length ? messages : [notice];
+}
+
+values.addEventListener("input", ({ target }) => {
+  update({ newValues: new Map(state.newValues).set(target.name, target.value) });
+});
+
+onSubmit(byId("predict-form"), () => {
+  update({ askedPrediction: screen.predictionRequest });
+  screen.prediction.retry?.();
 });

@@ -1,41 +1,89 @@
-// The coefficient table, the summary and the warnings of a fit.
+// The coefficient table, the summary and the warnings of a fit, under what it is a fit of.
 
-import { byId, element, rowHeading, showFigures, showWarnings } from "./dom.js";
-import { count, digitsFor, interval, number, percent, pValue } from "./numbers.js";
+import { byId, figure, fill, setText, strongIf, tableParts } from "./dom.js";
+import { showStatus, warning } from "./messages.js";
+import { count, counted, formats, isDated, percent, responseFormat } from "./numbers.js";
+import { state, update } from "./state.js";
 
-export function showResult({ coefficients, summary, warnings }) {
-  showWarnings(byId("fit-warnings"), warnings);
-  byId("interval-title").textContent = `${percent(summary.level)} interval`;
-  byId("coefficients").tBodies[0].replaceChildren(...coefficients.map(row));
-  byId("significance").textContent = `Bold terms are significant at ${percent(1 - summary.level)}.`;
-  showFigures(byId("summary"), [
-    ["Rows", count(summary.n)],
-    ["R²", number(summary.r_squared, 3)],
-    ["Adjusted R²", number(summary.adj_r_squared, 3)],
-    [`Residual sd, ${count(summary.df_residual)} df`, number(summary.sigma)],
-    ...overallTest(summary),
-    ["AIC", number(summary.aic)],
-  ]);
+const INTERCEPT = "(Intercept)";
+
+export function showResult({ contents, fit, isStale, description, isReady }) {
+  const { answer, request } = fit;
+  byId("result").hidden = !answer || !contents;
+  byId("result").classList.toggle("is-stale", isStale);
+  byId("questions").hidden = !isReady;
+  setText(byId("stale"), answer && isStale && "Out of date. Press Fit to apply your changes.");
+  showStatus("result", description);
+  if (!answer) return;
+  const { digits } = state;
+  const model = description.answer;
+  const causes = [answer, model, digits];
+  byId("digits").value = digits;
+  setText(byId("fitted-formula"), request.fields.formula);
+  setText(byId("fitted-how"), `Fitted to ${state.source.name}, ${methodInWords(request, answer)}.`);
+  fill(byId("fit-warnings"), [answer], () => answer.warnings.map(warning));
+  fill(byId("coefficients"), causes, () => coefficientTable(answer, model, digits));
+  const unit = model && isDated(model.response) ? " Effects and errors are in days." : "";
+  const size = percent(1 - answer.summary.level);
+  setText(byId("significance"), `Bold terms are significant at ${size}.${unit}`);
+  fill(byId("summary"), causes, () => summaryFigures(answer.summary, formats(digits)).map(figure));
+  fill(byId("groups"), causes, () => groupFigures(answer, formats(digits)).map(figure));
 }
 
-function row({ term, estimate, std_error, conf_low, conf_high, statistic, p_value, significant }) {
-  const figures = [
-    number(estimate, digitsFor(conf_low, conf_high)),
-    number(std_error),
-    interval(conf_low, conf_high),
-    number(statistic, 3),
-    pValue(p_value),
-  ];
-  const heading = rowHeading(term);
-  heading.classList.toggle("significant", significant === true);
-  const cells = figures.map((figure) => element("td", { className: "number" }, figure));
-  return element("tr", {}, heading, ...cells);
+function methodInWords({ fields: { cluster, covariance } }, { random }) {
+  if (random) return "as a mixed model (REML)";
+  if (cluster) return `with standard errors clustered by ${cluster}`;
+  return `with ${covariance ? `robust (${covariance})` : "classical"} standard errors`;
 }
 
-function overallTest({ f_statistic, f_df, f_p_value }) {
-  if (f_statistic === null) return [];
+function coefficientTable({ coefficients, summary }, model, digits) {
+  const { estimate, number, statistic, pValue } = formats(digits);
+  const hasOwnDf = coefficients.some(({ df }) => df !== null && df !== summary.df_residual);
+  const row = (entry) => {
+    const write = model && entry.term === INTERCEPT ? responseFormat(model, digits) : estimate;
+    const [value, interval] = write(entry.estimate, entry.conf_low, entry.conf_high);
+    const test = [statistic(entry.statistic), ...(hasOwnDf ? [count(entry.df)] : [])];
+    const name = strongIf(entry.significant, entry.term);
+    return [name, value, number(entry.std_error), interval, ...test, pValue(entry.p_value)];
+  };
+  const titles = ["Term", "Estimate", "Std. error", `${percent(summary.level)} interval`, "t"];
+  return tableParts([...titles, ...(hasOwnDf ? ["df"] : []), "p"], coefficients.map(row));
+}
+
+function summaryFigures(summary, { number, share, pValue }) {
+  const isMixed = typeof summary.conditional_r_squared === "number";
+  const df = isMixed ? "" : `, ${count(summary.df_residual)} df`;
   return [
-    [`F, ${f_df.map(count).join(" and ")} df`, number(f_statistic)],
-    ["p of F", pValue(f_p_value)],
+    ["Rows", summary.n, count],
+    [isMixed ? "R² of the predictors" : "R²", summary.r_squared, share],
+    ["R² with the groups", summary.conditional_r_squared, share],
+    ["R² within groups", summary.within_r_squared, share],
+    ["Adjusted R²", summary.adj_r_squared, share],
+    [`Residual sd${df}`, summary.sigma, number],
+    [`F, ${summary.f_df?.map(count).join(" and ")} df`, summary.f_statistic, number],
+    ["p of F", summary.f_p_value, pValue],
+    ["AIC", summary.aic, number],
+  ].flatMap(([name, value, write]) => (typeof value === "number" ? [[name, write(value)]] : []));
+}
+
+function groupFigures({ absorbed = [], random = [] }, { number, statistic }) {
+  const plainly = (term) => (term === INTERCEPT ? "the intercept" : term);
+  const spread = ({ group, n_levels, terms, sd, correlation }) => [
+    [`Random, by ${group}`, counted(n_levels, "group")],
+    ...terms.map((term, at) => [`Sd of ${plainly(term)} between groups`, number(sd[at])]),
+    ...terms.flatMap((term, at) =>
+      terms
+        .slice(0, at)
+        .map((other, place) => [
+          `Correlation of ${plainly(other)} and ${plainly(term)}`,
+          statistic(correlation[at][place]),
+        ]),
+    ),
+  ];
+  return [
+    ...absorbed.map(({ group, n_levels }) => [`Absorbed, by ${group}`, counted(n_levels, "group")]),
+    ...random.flatMap(spread),
   ];
 }
+
+byId("digits").addEventListener("change", ({ target }) => update({ digits: Number(target.value) }));

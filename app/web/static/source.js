@@ -1,71 +1,73 @@
-// Where the table comes from: a file, pasted text or a simulation.
+// Where the table comes from (a file, pasted text or a simulation), and how it is read.
 
-import { byId, filledFields, onSubmit } from "./dom.js";
-import { controlNamed, Errand } from "./errand.js";
+import { byId, onSubmit, setOptions, setValue } from "./dom.js";
+import { blameReading, showStatus } from "./messages.js";
+import { screen } from "./screen.js";
+import { forNewTable, state, until, update } from "./state.js";
 
-const SIMULATION = {
-  formula: "growth ~ sunlight + soil",
-  data: {
-    sunlight: { distribution: "uniform", low: 2, high: 12 },
-    soil: { levels: ["clay", "loam"] },
-  },
-  n: 80,
-  coefficients: [4, 1.5, 12],
-  sigma: 2.5,
-};
-
-const errand = new Errand("source");
 const reading = byId("reading");
+const { sheet } = reading.elements;
 
-/** Calls `onTable` with {file, isOnDisk, options, survey, formula?}, or with null for none. */
-export function watchSource(onTable) {
-  let chosen = null;
-
-  async function read(table) {
-    chosen = table;
-    onTable(null);
-    const options = filledFields(reading);
-    const request = { path: "columns", fields: options, file: table.file };
-    const survey = await errand.run(request, blameReading);
-    if (survey) onTable({ ...table, options, survey });
+export function showSource({ simulation, survey, contents }) {
+  const sheets = contents?.sheets ?? survey.problem?.errors[0]?.choices ?? [];
+  sheet.parentElement.hidden = sheets.length === 0;
+  setOptions(sheet, sheets, state.reading.sheet ?? contents?.sheet);
+  for (const control of byId("conventions").querySelectorAll("[name]")) {
+    const isBeingTyped = control.type === "text" && control === document.activeElement;
+    if (!isBeingTyped) setValue(control, state.reading[control.name] ?? "");
   }
-
-  const readFile = (file) => file && read({ file, isOnDisk: true });
-  const readText = (text, formula) => read({ file: new File([text], "table.csv"), formula });
-
-  byId("choose").addEventListener("click", () => byId("file").click());
-  byId("file").addEventListener("change", ({ target }) => {
-    readFile(target.files[0]);
-    target.value = ""; // so that the same file can be chosen again once it is mended
-  });
-  byId("simulate").addEventListener("click", async () => {
-    const drawn = await errand.run({ path: "simulate", fields: SIMULATION, accept: "text/csv" });
-    if (!drawn) return;
-    reading.reset();
-    readText(drawn, SIMULATION.formula);
-  });
-  onSubmit(byId("paste-form"), () => readText(byId("pasted").value));
-  onSubmit(reading, () => {});
-  reading.addEventListener("change", () => chosen && read(chosen));
-  document.addEventListener("paste", ({ target, clipboardData }) => {
-    if (target.matches("textarea, input:not([type=radio], [type=checkbox])")) return;
-    const text = clipboardData.getData("text");
-    if (text.trim().includes("\n")) readText(text);
-    else readFile(clipboardData.files[0]);
-  });
-  watchDrops(readFile);
+  showStatus("source", survey.request ? survey : simulation, blameReading(survey.problem));
 }
 
-export const blameReading = (problem) => controlNamed(reading, problem);
+async function take(source, changes) {
+  update({ source, ...forNewTable(), ...changes });
+  await until(() => !screen.simulation.isPending && !screen.survey.isPending);
+  if (screen.contents) byId("model-title").focus();
+}
 
-/** The whole page takes a drop, since a near miss would otherwise open the file in its place. */
-function watchDrops(readFile) {
-  for (const type of ["dragover", "dragleave", "drop"]) {
-    document.addEventListener(type, (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      byId("drop-zone").classList.toggle("is-target", type === "dragover");
-      if (type === "drop") readFile(event.dataTransfer.files[0]);
-    });
-  }
+/** Also names a table that has no file, so that a copied command never reads an older one. */
+const randomNumber = () => 100_000 + Math.floor(900_000 * Math.random());
+
+const takeFile = (file) => file && take({ name: file.name, file, isOnDisk: true });
+const takeText = (text) => take({ name: `pasted-${randomNumber()}.csv`, file: new Blob([text]) });
+
+byId("choose").addEventListener("click", () => byId("file").click());
+byId("file").addEventListener("change", ({ target }) => {
+  takeFile(target.files[0]);
+  target.value = ""; // so that the same file can be chosen again once it is mended
+});
+byId("simulate").addEventListener("click", () => {
+  const seed = randomNumber();
+  take({ name: `simulated-${seed}.csv`, seed }, { draft: null });
+});
+onSubmit(byId("paste-form"), () => takeText(byId("pasted").value));
+
+onSubmit(reading, () => {});
+reading.addEventListener("change", ({ target }) => {
+  // Another sheet is another table.
+  if (target === sheet) update({ ...forNewTable(), reading: { sheet: sheet.value } });
+  else update({ reading: { ...state.reading, [target.name]: target.value } });
+});
+
+document.addEventListener("paste", (event) => {
+  if (event.target.matches?.("textarea, input:not([type=radio], [type=checkbox])")) return;
+  const text = event.clipboardData.getData("text");
+  const isTable = text.trim().includes("\n");
+  if (!screen.contents) return isTable ? takeText(text) : takeFile(event.clipboardData.files[0]);
+  if (!isTable) return;
+  // A stray paste must not replace the work, so the text waits in the box to be accepted.
+  event.preventDefault();
+  byId("pasted").value = text;
+  byId("pasted").closest("details").open = true;
+  byId("pasted").focus();
+});
+
+// The whole page takes a drop, since a near miss would otherwise open the file in its place.
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    byId("drop-zone").classList.toggle("is-target", type === "dragover");
+    if (type === "drop") takeFile(event.dataTransfer.files[0]);
+  });
 }

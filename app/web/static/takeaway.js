@@ -1,25 +1,31 @@
 // What leaves the page: the request as a curl command, the model and the table.
 
-import { byId, element } from "./dom.js";
+import { asText } from "./api.js";
+import { byId, element, hasChanged, setText } from "./dom.js";
 import { hasKey } from "./key.js";
+import { screen } from "./screen.js";
+import { state } from "./state.js";
 
 const PLAIN_WORD = /^[\w@%+=:,./-]+$/;
 
-export function showTakeaway(request, model, isOnDisk) {
-  byId("curl").textContent = curl(request);
+export function showTakeaway({ fit: { request } }) {
+  if (!hasChanged(byId("curl"), [request]) || !request) return;
+  const { name, isOnDisk } = state.source;
+  byId("curl").textContent = curl(request, name);
   byId("copied").textContent = "";
-  byId("save-model").onclick = () => save(new File([model], "model.txt"));
-  byId("save-table").onclick = () => save(request.file);
   byId("save-table").hidden = Boolean(isOnDisk);
+  const where = isOnDisk ? `that holds ${name}` : "that you save it in";
+  const first = isOnDisk ? "Run" : `Download the table as ${name}, and run`;
+  setText(byId("curl-hint"), `${first} this in the folder ${where} to get the same fit.`);
 }
 
-function curl({ path, fields, file }) {
+function curl({ path, fields }, fileName) {
   // --form-string sends a value as it is, where --form would read a file for a leading @ or <.
-  const field = ([name, value]) => `--form-string ${shellWord(`${name}=${value}`)}`;
+  const field = ([name, value]) => `--form-string ${shellWord(`${name}=${asText(value)}`)}`;
   return [
     `curl ${shellWord(new URL(path, document.baseURI).href)}`,
     ...(hasKey() ? ['--header "Authorization: Bearer $LEASTWISE_API_KEY"'] : []),
-    `--form ${shellWord(`file=@${curlFileName(file.name)}`)}`,
+    `--form ${shellWord(`file=@${curlFileName(fileName)}`)}`,
     ...Object.entries(fields).map(field),
   ].join(" \\\n  ");
 }
@@ -33,12 +39,16 @@ function shellWord(text) {
   return PLAIN_WORD.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function save(file) {
+function save(file, download) {
   const href = URL.createObjectURL(file);
-  element("a", { href, download: file.name }).click();
+  element("a", { href, download }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+byId("save-table").addEventListener("click", () => save(screen.file, state.source.name));
+byId("save-model").addEventListener("click", () => {
+  save(new Blob([screen.fit.answer.model]), "model.txt");
+});
 byId("copy").addEventListener("click", async () => {
   try {
     await navigator.clipboard.writeText(byId("curl").textContent);

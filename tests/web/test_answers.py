@@ -1,0 +1,140 @@
+"""The formula and the picks on the page, and the answers that follow from them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from playwright.sync_api import expect
+
+from tests.web.user import (
+    beside,
+    csv,
+    expect_plot,
+    fit,
+    load,
+    predict,
+    press,
+    row_of,
+)
+
+_random = np.random.default_rng(3)
+PEOPLE = pd.DataFrame(
+    {
+        "x": np.tile([1.0, 2, 3, 4, 5, 6], 4),
+        "age": _random.integers(20, 60, 24),
+        "wage": _random.integers(10, 40, 24),
+        "g": np.repeat(list("abcd"), 6),
+    }
+).assign(y=lambda rows: rows.x + np.repeat([10, 14, 11, 19], 6) + _random.normal(size=24))
+
+
+def shown(value, digits=4):
+    return f"{value:#.{digits}g}".replace("-", "−")
+
+
+@pytest.fixture
+def page(visit, server):
+    with visit(server, refusals=[422]) as opened:
+        load(opened, PEOPLE.to_csv(index=False))
+        yield opened
+
+
+def test_picks_edit_the_typed_formula(page):
+    formula = page.locator("#formula")
+    formula.fill("log(y) ~ poly(x, 2) * g")
+    page.get_by_label("wage as predictor").check()
+    expect(formula).to_have_value("log(y) ~ poly(x, 2) * g + wage")
+    expect(page.locator("[name=predictor]:checked")).to_have_count(3)
+    page.get_by_label("y as response").focus()
+    for expected in ("wage ~ poly(x, 2) * g", "age ~ poly(x, 2) * g + wage", "x ~ g + wage"):
+        page.keyboard.press("ArrowUp")
+        expect(formula).to_have_value(expected)
+    page.keyboard.press("ArrowUp")
+    expect(formula).to_have_value("log(y) ~ poly(x, 2) * g + wage")
+    page.get_by_label("g as predictor").uncheck()
+    expect(formula).to_have_value("log(y) ~ poly(x, 2) + wage")
+
+
+def test_a_removed_column_is_not_asked_for_and_a_fault_is_shown(page):
+    for formula, fault in (("y ~ x +", "ends too soon"), ("y ~ agee", "Did you mean 'age'?")):
+        fit(page, formula)
+        expect(beside(page, "#formula")).to_contain_text(fault)
+    fit(page, "y ~ . - age")
+    expect_plot(page, "Fit")
+    expect(page.locator("#new-values label span")).to_have_text(["x", "wage", "g"])
+    expect(page.locator("[aria-invalid], [role=alert]:visible")).to_have_count(0)
+
+
+def test_an_old_answer_is_marked_or_cleared(page):
+    fit(page, "y ~ x")
+    predict(page, x="2")
+    expect(page.locator("#predicted-at")).to_have_text("For x = 2")
+    page.locator("[name=x]").fill("3")
+    expect(page.locator("#prediction")).to_be_empty()
+    page.locator("#formula").fill("y ~ age")
+    expect(page.locator("#stale")).to_contain_text("Out of date")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ x")
+    expect(page.locator("#questions")).to_be_hidden()
+    page.locator("#formula").fill("y ~ x")
+    expect(page.locator("#stale")).to_be_empty()
+    page.get_by_label("Standard errors").first.select_option("HC3")
+    expect(page.locator("#stale")).to_contain_text("Out of date")
+    expect(page.locator("#fitted-how")).to_contain_text("classical")
+    press(page, "Fit")
+    robust = smf.ols("y ~ x", PEOPLE).fit(cov_type="HC3")
+    expect(row_of(page, "x").nth(1)).to_have_text(shown(robust.bse["x"]))
+    expect(page.locator("#fitted-how")).to_contain_text("robust (HC3)")
+
+
+def test_a_typed_number_has_one_meaning_or_is_refused(page):
+    line = smf.ols("y ~ x", PEOPLE).fit().params
+    fit(page, "y ~ x")
+    predict(page, x="1,5")
+    expect(page.locator("#prediction dd").first).to_have_text(shown(line @ [1, 1.5]))
+    for text in ("1,500", "1 500", "1.2.3"):
+        predict(page, x=text)
+        assert "thousands" in page.locator("[name=x]").evaluate("box => box.validationMessage")
+        expect(page.locator("#prediction")).to_be_empty()
+    predict(page, x="9")
+    warnings = page.locator("#predict-warnings")
+    expect(warnings).to_have_text("x = 9 is outside its fitted range, 1 to 6.")
+
+
+def test_dates_are_asked_for_and_shown_as_dates(page):
+    sown = ["2024-03-01", "2024-03-11", "2024-03-21", "2024-03-31"]
+    ripe = ["2024-07-03", "2024-07-09", "2024-07-19", "2024-08-02"]  # 122 days on, give or take 2
+    load(page, csv(sown=sown, ripe=ripe), "crops.csv")
+    fit(page, "ripe ~ sown")
+    expect(page.locator("[name=sown]")).to_have_attribute("type", "date")
+    predict(page, sown="2024-04-01")
+    expect(page.locator("#prediction dd").first).to_have_text("2024-08-01")
+    expect(page.locator("#predict-warnings")).to_contain_text("2024-03-01 to 2024-03-31")
+
+
+def test_every_level_is_offered_and_more_digits_are_there(page):
+    levels = [f"place {number:03}" for number in range(142)]
+    y = [number + noise for noise in (-0.13, 0.13) for number in range(142)]
+    load(page, csv(place=levels * 2, y=y), "places.csv")
+    fit(page, "y ~ place")
+    expect(page.locator("[name=place] option")).to_have_text(["Choose…", *levels])
+    r_squared = 1 - 0.13**2 / np.var(y)
+    expect(page.locator("#summary dd").nth(1)).to_have_text(f"{r_squared:.6f}")
+    page.get_by_label("Digits").select_option("10")
+    expect(page.locator("#summary dd").nth(1)).to_have_text(f"{r_squared:.10f}")
+
+
+def test_a_grouping_column_is_clustered_absorbed_or_random(page):
+    # In a balanced design, all three have the slope of the fit with dummies.
+    dummies, formula = smf.ols("y ~ x + g", PEOPLE).fit(), page.locator("#formula")
+    page.get_by_label("Grouping column").select_option("g")
+    press(page, "Fit")
+    expect(page.locator("#fitted-how")).to_contain_text("clustered by g")
+    slopes = [np.polyfit(rows.x, rows.y, 1)[0] for _, rows in PEOPLE.groupby("g")]
+    expect(row_of(page, "x").nth(1)).to_have_text(shown(np.std(slopes, ddof=1) / 2))
+    page.get_by_label("Random.").check()
+    expect(formula).to_have_value("y ~ x + (1 | g)")
+    press(page, "Fit")
+    variance = PEOPLE.groupby("g").y.mean().var() - dummies.scale / 6
+    expect(page.locator("#groups dd")).to_have_text(["4 groups", shown(variance**0.5)])
+    predict(page, x="3.5")
+    expect(page.locator("#prediction dd").first).to_have_text(shown(PEOPLE.y.mean()))
