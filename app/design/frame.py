@@ -37,10 +37,14 @@ class ModelFrame(NamedTuple):
         return self.locate(int(self.positions[row]))
 
     def take(self, rows: Selection) -> "ModelFrame":
-        positions = self.positions
+        positions: range | Integers = self.positions
+        if isinstance(positions, range) and not isinstance(rows, slice):
+            positions = positions.start + positions.step * rows
+        else:
+            positions = positions[rows]  # type: ignore[index]
         return ModelFrame(
             {name: column.take(rows) for name, column in self.columns.items()},
-            positions[rows] if isinstance(rows, slice) else np.asarray(positions)[rows],
+            positions,
             self.locate,
             self.from_file,
             None if self.precision is None else self.precision[rows],
