@@ -4,6 +4,7 @@
 
 PEERS is a folder with grouped_data.py, peer_groups.py and peer_fixest.R, beside a folder `files`.
 PYTHON has the packages that peer_groups.py imports, and RSCRIPT has fixest and data.table.
+Mixed models are also fitted by lme4, in the Rscript on the path, and by statsmodels.
 """
 
 import argparse
@@ -80,13 +81,28 @@ def python_peers(folder, python):
         process.wait()
 
 
-def fixest_seconds(folder, rscript, table, options):
-    """With the table already in memory."""
+def script_seconds(program, script, table, *arguments, **options):
+    """What the script prints, which is its time with the table already in memory."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table.write_csv(file.name)
-        given = [file.name, options["formula"], options["cluster"]]
-        command = [rscript, str(folder / "peer_fixest.R"), *given]
-        return float(subprocess.check_output(command, env=harness.peer_environment()))
+        command = [program, str(script), file.name, *arguments]
+        return float(subprocess.check_output(command, env=harness.peer_environment(), **options))
+
+
+def usual_tools(table, formula):
+    """How long lme4 and statsmodels take over a mixed model, if they are installed."""
+    tools = {"lme4": ("Rscript", "peer_lme4.R")}
+    if formula.count("|") == 1:  # statsmodels would make crossed factors into dense columns
+        tools["statsmodels"] = sys.executable, "peer_mixedlm.py"
+    for name, (program, script) in tools.items():
+        path, quiet = Path(__file__).parent / "peers" / script, subprocess.DEVNULL
+        try:
+            seconds = script_seconds(program, path, table, formula, timeout=60, stderr=quiet)
+            yield f"{name} {duration(seconds)}"
+        except subprocess.TimeoutExpired:
+            yield f"{name} over a minute"
+        except (OSError, subprocess.CalledProcessError):
+            yield f"{name} did not run"
 
 
 def medians(entrants):
@@ -97,8 +113,10 @@ def medians(entrants):
         call(service, request)
         return time.perf_counter() - started
 
-    _, *rounds = ([seconds(*entrant) for entrant in entrants] for _ in range(1 + ROUNDS))
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    rounds = []
+    while len(rounds) <= ROUNDS or sum(map(sum, rounds[1:])) < 2:
+        rounds.append([seconds(*entrant) for entrant in entrants])
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
 def main():
@@ -109,6 +127,7 @@ def main():
     parser.add_argument(
         "--only", action="append", help="a word in the titles of the workloads to run"
     )
+    parser.add_argument("--fastest-only", action="store_true", help="skip lme4 and statsmodels")
     given = parser.parse_args()
     folder = given.peers.absolute()
     workloads = runpy.run_path(str(folder / "grouped_data.py"))["workloads"]
@@ -128,10 +147,13 @@ def main():
             own, receiving, *routed = medians(entrants)
             peers = dict.fromkeys([name], routed[0]) if routed else {}
             if has_fixest:
-                fitting = fixest_seconds(folder, given.rscript, table, options)
+                script, model = folder / "peer_fixest.R", (options["formula"], options["cluster"])
+                fitting = script_seconds(given.rscript, script, table, *model)
                 peers["fixest, with receiving"] = fitting + receiving
-            shown = "; ".join(f"{peer} {duration(seconds)}" for peer, seconds in peers.items())
-            print_row(title, duration(own), shown, f"{min(peers.values()) / own:.1f}")
+            shown = [f"{peer} {duration(seconds)}" for peer, seconds in peers.items()]
+            if options["formula"].endswith(")") and not given.fastest_only:
+                shown += usual_tools(table, options["formula"])
+            print_row(title, duration(own), "; ".join(shown), f"{min(peers.values()) / own:.1f}")
 
 
 if __name__ == "__main__":

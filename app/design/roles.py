@@ -113,7 +113,7 @@ def rows_with(table: Table, names: Collection[str], optional: Collection[str] = 
     """The rows that have a value in each of these columns. `optional` ones come as they are."""
     if beside := [name for name in optional if name in table.columns]:
         rows = rows_with(table, names)
-        places = np.asarray(rows.frame.positions)
+        places = np.asarray(rows.frame.positions, np.intp)
         columns = rows.frame.columns | {name: table.columns[name].take(places) for name in beside}
         return rows._replace(frame=rows.frame._replace(columns=columns))
     if len(table.columns) > len(names):
