@@ -16,7 +16,7 @@ from ..models.estimation import Estimator
 from ..models.kinds import fit_model
 from ..models.linear import LinearModel
 from ..models.mixed.nesting import contains_variances
-from ..models.nesting import contains, nested_test
+from ..models.nesting import contains, nested_test, same_offsets
 from ..numerics.bayes.factors import log_bayes_factor
 from ..tables.table import Source
 
@@ -93,7 +93,9 @@ def compare(
         models.append(model)
         own = data.notices + model.fitting_warnings() + model.warnings()
         notices += [Notice(notice.code, f"Model {number}: {notice.message}") for notice in own]
-    evidence = [_evidence(model) for model in models]
+    evidence = [
+        _evidence(model) if same_offsets(model, models[0]) else math.nan for model in models
+    ]
     compared = []
     for index, (formula, model) in enumerate(zip(formulas, models, strict=True)):
         summary = model.summary()
@@ -103,7 +105,8 @@ def compare(
         compared.append(ComparedModel(formula.text, *figures, *test, *support))
     if any(map(math.isnan, evidence)):
         message = (
-            "A Bayes factor needs models with an intercept, no random term and no perfect fit."
+            "A Bayes factor needs models with an intercept, the same offset, no random term"
+            " and no perfect fit."
         )
         notices.append(Notice("no_bayes_factor", message))
     return Comparison(models[0].data.inputs.n, compared, notices)

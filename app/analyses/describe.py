@@ -1,19 +1,20 @@
-"""What a model holds: enough to ask it for predictions, or to write its formula again."""
+"""What a model holds: its results, and enough to ask it for predictions."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..design.calendar import iso_text
 from ..design.roles import RoleOptions
-from ..design.variables import read_formula
 from ..errors import Notice
 from ..formula.syntax import label
 from ..models.bayesian import BayesianModel
 from ..models.linear import LinearModel
 from ..models.model import Model
-from ..tables.table import ColumnSpec, Kind
+from ..tables.survey import plain_values
+from ..tables.table import ColumnSpec, Kind, Numbers
 from .fit import Fit, ReportOptions, report
 from .posterior import PosteriorSummary, summarise_posterior
+
+_MOST_LEVELS = 10_000
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Input:
     high_date: str | None = None
     """For a date: `high` as ISO text."""
     levels: list[str] | None = None
-    """For categories: their labels in order. Null if the formula only compares them with text."""
+    """For categories: their labels in order. Null for a group of over 10,000, or if unknown."""
 
 
 @dataclass
@@ -53,20 +54,6 @@ class ResponseColumn:
 
 
 @dataclass
-class FormulaParts:
-    """The formula is `response`, `~`, `terms` joined by `+`, and then `grouping`."""
-
-    response: str
-    """As a formula writes it, with any backticks."""
-    intercept: bool
-    """If false, the terms start with `0`."""
-    terms: list[str]
-    """Each term and offset, as a formula writes it."""
-    grouping: str
-    """The random terms and absorbed effects, such as ` + (1 | g)` or ` | firm`. Often empty."""
-
-
-@dataclass
 class WeightColumns:
     """The weights that a prediction interval needs."""
 
@@ -79,7 +66,6 @@ class WeightColumns:
 class Description(NamedTuple):
     model: Model
     response: ResponseColumn
-    parts: FormulaParts
     inputs: list[Input]
     weights: WeightColumns | None
     fit: Fit | PosteriorSummary | None
@@ -92,12 +78,9 @@ class Description(NamedTuple):
 def describe(model: Model, level: float) -> Description:
     design, terms = model.design, model.design.terms
     name = design.response_inputs[0]
-    texts = [":".join(terms.variables[index].text for index in term) for term in terms.terms]
-    grouping = read_formula(terms.text).grouped_text if "|" in terms.text else ""
     return Description(
         model,
         ResponseColumn(label(terms.response), name, design.kinds[name]),
-        FormulaParts(terms.response.text, terms.intercept, texts, grouping),
         [_input(model, name, spec) for name, spec in model.input_specs.items()],
         _weights(model),
         _fit(model, level),
@@ -108,12 +91,15 @@ def _input(model: Model, name: str, spec: ColumnSpec) -> Input:
     design, inputs = model.design, model.data.inputs
     found = Input(name, spec.kind or "category", "predictor" if name in design.inputs else "group")
     found.levels = list(spec.levels) or None
+    for column in (column for grouping in model.groupings for column in grouping.columns):
+        if column.name == name and found.role == "group":
+            found.levels = list(column.levels) if len(column.levels) <= _MOST_LEVELS else None
     if name in design.ranged_inputs:
         place = design.ranged_inputs.index(name)
-        found.low, found.high = ends = inputs.ranges[:, place].tolist()
+        found.low, found.high = (ends := inputs.ranges[:, place]).tolist()
         found.mean = None if inputs.means is None else inputs.means.item(place)
         if spec.kind == "date":
-            found.low_date, found.high_date = map(iso_text, ends)
+            found.low_date, found.high_date = plain_values(Numbers(ends, True, "date"))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,13 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats
-from ..design.blocks import over_blocks, response_values
+from ..design.blocks import over_blocks
 from ..design.frame import HeldRows, ModelFrame
+from ..design.inversion import OriginalScale, Scale, is_transformed
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, precision_weights, rows_with
-from ..errors import Notice, OutOfRange, counted, listing
+from ..design.variables import numeric
+from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
+from ..formula.syntax import column, label
 from ..models.model import Model, Predicted
-from ..tables.table import Source, Table, is_complete
+from ..tables.json_table import JsonTable, Values
+from ..tables.survey import plain_values
+from ..tables.table import ColumnSpec, Numbers, Sheet, Source, Table, is_complete
 
 FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
 
@@ -39,41 +44,61 @@ class Prediction(NamedTuple):
     model: Model
     table: Table
     figures: Floats
-    """A row for each of `FIGURES`, and then 1 where extrapolated. A column for each input row."""
+    """A column for each input row. The rows are `FIGURES`, on the original scale the mean, and
+    last 1 where extrapolated."""
+    response: str
+    """The scale of the figures."""
+    kept: dict[str, Values]
     observed: Floats | None
     score: Score | None
     notices: list[Notice]
 
 
-def predict(model: Model, source: Source, weights: str | None, level: float) -> Prediction:
-    design = model.design
+def predict(
+    model: Model,
+    source: Source,
+    weights: str | None,
+    level: float,
+    scale: Scale,
+    keep: Sequence[str],
+) -> Prediction:
+    design, is_original = model.design, scale == "original"
     options, optional = RoleOptions(weights or model.data.weights), model.optional_inputs
     needed = [name for name in model.input_specs if name not in optional]
+    needed += design.response_inputs[1:] if is_original else ()
     wanted = [*design.response_inputs, *optional]
-    sheet, roles = open_sheet(source, options, needed, wanted, weights is None)
+    sheet, roles = open_sheet(source, options, [*needed, *keep], wanted, weights is None)
     is_scored = all(name in sheet.names for name in design.response_inputs)
-    specs = design.specs | model.input_specs if is_scored else model.input_specs
+    own = {name: spec for name, spec in design.specs.items() if is_scored or name in needed}
+    specs = own | model.input_specs
     absent = set(optional).difference(sheet.names)
     specs = {name: spec for name, spec in specs.items() if name not in absent}
-    table = sheet.read(with_roles(specs, roles, sheet))
+    table, kept = _read(sheet, with_roles(specs, roles, sheet), keep)
     rows = rows_with(table, needed, optional)
     if (precision := precision_weights(table, roles.weights, strict=False)) is not None:
         precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
         rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))
-    step = partial(_predict_block, model, level)
+    step = partial(_predict_block, model, level, is_original)
     parts = list(over_blocks(design, rows, step, with_response=False, width=model.row_width))
-    found, remarks = parts[0] if len(parts) == 1 else _joined(parts)
+    found, remarks = parts[0] if len(parts) == 1 else _joined(parts, len(FIGURES) + 1 + is_original)
     notices = _notices(model, rows, found, remarks)
     figures = rows.scattered(found)
+    response = column(design.terms.drawn_name) if is_original else design.terms.response
     if not is_scored:
-        return Prediction(model, table, figures, None, None, notices)
+        return Prediction(model, table, figures, label(response), kept, None, None, notices)
     with_response = rows_with(table, design.response_inputs)
-    observed = with_response.scattered(response_values(design, with_response.frame))
+    observed = with_response.scattered(numeric(response, with_response.frame, design.learned))
     score = _score(figures, observed)
     if not is_complete(observed) or not table.n:
         message = f"The score leaves out rows with no response, and rests on {score.n:,}."
         notices.append(Notice("missing_response", message))
-    return Prediction(model, table, figures, observed, score, notices)
+    return Prediction(model, table, figures, label(response), kept, observed, score, notices)
+
+
+def usable_columns(model: Model, weights: str | None) -> list[str]:
+    """All that new rows may be read for."""
+    certain, possible = RoleOptions(weights or model.data.weights).column_names()
+    return [*model.input_specs, *model.design.response_inputs, *certain, *possible]
 
 
 def figures_of(predicted: Predicted, level: float) -> list[Floats]:
@@ -85,18 +110,70 @@ def figures_of(predicted: Predicted, level: float) -> list[Floats]:
 _Remarks = Mapping[tuple[str, str], int]
 
 
+def _read(
+    sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]
+) -> tuple[Table, dict[str, Values]]:
+    """A kept column comes back as it was sent. In a file, an id keeps its zeros and its digits."""
+    if isinstance(sheet, JsonTable):
+        table = sheet.read(specs)
+        return table, {name: _as_sent(sheet, name, table.n) for name in keep}
+    extra = dict.fromkeys(set(keep) - specs.keys(), ColumnSpec(tolerant=True, use="bare"))
+    table = sheet.read(specs | extra)
+    numbers = (name for name in extra if isinstance(table.columns[name], Numbers))
+    if long := [name for name in numbers if (np.abs(table.columns[name][0]) >= 2**53).any()]:
+        table = sheet.read(specs | extra | dict.fromkeys(long, ColumnSpec("category")))
+    if all(table.columns[name].complete or name not in table.unreadable for name in extra):
+        table = table._replace(
+            notices=tuple(one for one in table.notices if one.code != "unreadable_column")
+        )
+    return table, {name: plain_values(table.columns[name]) for name in keep}
+
+
+def _as_sent(sheet: JsonTable, name: str, n: int) -> Values:
+    values = sheet.values(name)
+    if len(values) != n or (isinstance(values, list) and {list, dict} & set(map(type, values))):
+        detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."
+        raise Problem("bad_column", detail)
+    return values
+
+
 def _predict_block(
-    model: Model, level: float, block: Floats, frame: ModelFrame
+    model: Model, level: float, is_original: bool, block: Floats, frame: ModelFrame
 ) -> tuple[Floats, _Remarks]:
     overall = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
     outside = overall if predicted.outside is None else predicted.outside
-    return np.array([*figures_of(predicted, level), outside]), predicted.remarks
+    figures, remarks = figures_of(predicted, level), predicted.remarks
+    if is_original and is_transformed(model.design):
+        figures, lost = _on_original_scale(OriginalScale(model.design, frame), predicted, figures)
+        remarks = {**remarks, **lost}
+    elif is_original:
+        figures.append(figures[0])
+    return np.array([*figures, outside]), remarks
 
 
-def _joined(parts: list[tuple[Floats, _Remarks]]) -> tuple[Floats, _Remarks]:
+def _on_original_scale(
+    scale: OriginalScale, predicted: Predicted, figures: list[Floats]
+) -> tuple[list[Floats], _Remarks]:
+    fit, error, *ends = figures
+    noise = predicted.deviation()
+    median, mean = scale.median(fit), scale.mean(fit, noise)
+    intervals = *scale.interval(median, *ends[:2]), *scale.interval(median, *ends[2:])
+    found = [median, error * np.abs(scale.rate(median)), *intervals]
+    name = quoted(scale.design.terms.drawn_name)
+    lost = {
+        ("unbounded", f"had a figure that no finite {name} matches."): (
+            np.isnan(found) & ~np.isnan(figures)
+        ).any(axis=0),
+        ("no_mean", f"gave no mean, since {name} has none under normal errors."): np.isnan(mean)
+        & ~np.isnan(median + noise),
+    }
+    return [*found, mean], {remark: int(rows.sum()) for remark, rows in lost.items()}
+
+
+def _joined(parts: list[tuple[Floats, _Remarks]], height: int) -> tuple[Floats, _Remarks]:
     remarks = sum((Counter(remarks) for _, remarks in parts), Counter[tuple[str, str]]())
-    return np.hstack([np.empty((len(FIGURES) + 1, 0)), *(part for part, _ in parts)]), remarks
+    return np.hstack([np.empty((height, 0)), *(part for part, _ in parts)]), remarks
 
 
 def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -> list[Notice]:
@@ -119,13 +196,17 @@ def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -
         if np.isinf(figures).any() or no_fit.sum() > sum(remarks.values()):
             raise OutOfRange("The predictions")
         if not model.has_intervals:
-            message = f"A model of the kind {model.kind} predicts without errors or intervals."
-            return [*notices, Notice("no_intervals", message)]
+            return [*notices, no_intervals(model)]
         if np.isnan(precision).any():
             message = "A prediction interval needs `weights`, above zero."
             notices.append(Notice("weights_needed", message))
         lacks_error = bool((no_error & ~no_fit).any())
     return notices + model.warnings(lacks_error)
+
+
+def no_intervals(model: Model) -> Notice:
+    message = f"A model of the kind {model.kind} predicts without errors or intervals."
+    return Notice("no_intervals", message)
 
 
 def _score(figures: Floats, observed: Floats) -> Score:

@@ -10,6 +10,8 @@ _MODULES = (
     "fit_many",
     "predict",
     "simulate",
+    "means",
+    "invert",
     "hypotheses",
     "ttest",
     "compare",

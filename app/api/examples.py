@@ -106,6 +106,18 @@ def examples() -> dict[str, dict[str, Example]]:
             },
         },
         "/merge": {"Two shards": {"models": shards}},
+        "/means": {
+            "Adjusted means and a lift": {"model": model, "of": ["sex"], "relative": True},
+            "A slope": {"model": model, "slope": "flipper"},
+        },
+        "/invert": {
+            "Two readings": {
+                "model": model,
+                "y": [4000, 5000],
+                "solve_for": "flipper",
+                "at": {"sex": "male"},
+            }
+        },
         "/describe": {"A fitted model": {"model": model}},
         "/formula": {
             "Adding a predictor": {

@@ -13,8 +13,11 @@ from ..api.endpoints.columns import ColumnsAnswer
 from ..api.endpoints.compare import CompareAnswer
 from ..api.endpoints.describe import DescribeAnswer
 from ..api.endpoints.fit import FitAnswer
+from ..api.endpoints.fit_many import FitManyAnswer
 from ..api.endpoints.formula import FormulaAnswer
 from ..api.endpoints.hypotheses import HypothesesAnswer
+from ..api.endpoints.invert import InvertAnswer
+from ..api.endpoints.means import MeansAnswer
 from ..api.endpoints.posterior import PosteriorAnswer
 from ..api.endpoints.power import PowerAnswer
 from ..api.endpoints.predict import PredictAnswer
@@ -78,8 +81,19 @@ class Client:
     ) -> FitAnswer:
         return self._post("/fit", FitAnswer, options, formula=formula, data=data)
 
+    def fit_many(self, formula: str, data: Data, **options: Any) -> FitManyAnswer:
+        return self._post("/fit-many", FitManyAnswer, options, formula=formula, data=data)
+
     def predict(self, model: Model, data: Data | None = None, **options: Any) -> PredictAnswer:
         return self._post("/predict", PredictAnswer, options, model=model, data=data)
+
+    def means(
+        self, model: Model, of: Sequence[str] | str | None = None, **options: Any
+    ) -> MeansAnswer:
+        return self._post("/means", MeansAnswer, options, model=model, of=of)
+
+    def invert(self, model: Model, y: Iterable[Any], **options: Any) -> InvertAnswer:
+        return self._post("/invert", InvertAnswer, options, model=model, y=y)
 
     def simulate(
         self, formula: str | None = None, data: Data | None = None, **options: Any

@@ -59,13 +59,14 @@ def design_block(
     frame: ModelFrame,
     with_response: bool = True,
     given: Mapping[str, Floats] | None = None,
+    dtype: type = float,
 ) -> Floats:
-    """The constant, the design columns and the response (or zeros), laid out by column.
+    """The constant, the design columns, and the response (or 0) less any offset, by column.
 
     `given` holds the columns of variables that are not to be computed, by their text.
     """
     columns = frame.columns
-    block = np.empty((design.width, frame.n))
+    block: Floats = np.empty((design.width, frame.n), dtype)
     block[0] = 1
     for name, place in design.plain_places.items():
         block[place] = columns[name][0]
@@ -76,12 +77,15 @@ def design_block(
             product = (other[:, None] * product).reshape(-1, block.shape[1])
         block[term.places.start : term.places.stop] = product
     block[-1] = response_values(design, frame) if with_response else 0
+    for offset in design.terms.offsets:
+        block[-1] -= _part_columns(Part(offset, None, 0), design, frame, known)[0]
     return block.T
 
 
 def mean_of(block: Floats, coefficients: Floats) -> Floats:
-    """X b. Without an intercept, the block's constant has no coefficient."""
-    return np.asarray(block[:, -1 - len(coefficients) : -1] @ coefficients)
+    """X b less the last column: the mean of a new row, or minus the residual of a fitted one."""
+    # Without an intercept, the block's constant has no coefficient.
+    return np.asarray(block[:, -1 - len(coefficients) : -1] @ coefficients - block[:, -1])
 
 
 def response_values(design: Design, frame: ModelFrame) -> Floats:

@@ -17,7 +17,7 @@ from ..formula.terms import Terms
 from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind
 from .transforms import Learned, Learner, transform_of
-from .variables import is_categorical, source_column
+from .variables import check_dates, is_categorical, source_column
 
 INTERCEPT = "(Intercept)"
 LONGEST_NAME = 500
@@ -233,6 +233,8 @@ def _coded_terms(
     """R's rule: a factor gets contrasts if the rest of its term is empty or in an earlier term."""
     for name in kinds:
         _check_length(name, "A column's name")
+    for variable in (terms.response, *terms.variables):
+        check_dates(variable, kinds)
     coded, earlier = [], [0]
     constant_is_spanned = terms.intercept or bool(terms.absorbed)
     for term in terms.terms:

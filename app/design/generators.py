@@ -3,10 +3,10 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from itertools import islice
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -15,8 +15,11 @@ from scipy.special import ndtri
 from ..arrays import Floats, Integers
 from ..errors import OutOfRange, Problem, quoted
 from ..limits import enforce_limit
-from ..tables.json_table import Values
+from ..tables.json_table import Values, is_column
 from ..tables.labels import spell
+from ..tables.survey import plain_values
+from ..tables.table import Numbers
+from .calendar import iso_days
 
 
 class _Description(BaseModel):
@@ -46,13 +49,43 @@ class Steps(_Description):
         start, stop, step = (Decimal(repr(value)) for value in (self.start, self.stop, self.step))
         return min(math.ceil((stop - start) / step), 10**18)
 
-    def values(self, n: int, random: np.random.Generator) -> Floats:
+    def values(self, n: int, random: object = None) -> Floats:
         values = self.start + self.step * np.arange(n, dtype=float)
         places = max(
             -int(Decimal(repr(value)).as_tuple().exponent) for value in (self.start, self.step)
         )
         is_short = 0 < places < 15 and max(abs(self.start), abs(self.stop)) < 10 ** (15 - places)
         return values.round(places) if is_short else values
+
+
+class DateSteps(_Description):
+    """Evenly spaced dates."""
+
+    start: str
+    """The first one, as ISO text."""
+    stop: str
+    """Where the dates end. It is not one of them."""
+    step: float = 1
+    """The days between them."""
+
+    @model_validator(mode="after")
+    def _leads_to_stop(self) -> Self:
+        self.count()
+        return self
+
+    def count(self) -> int:
+        # Less a millisecond, since a step such as 1/24 is rounded.
+        days = self._days()
+        return days.model_copy(update={"stop": days.stop - math.copysign(1e-8, days.step)}).count()
+
+    def values(self, n: int) -> Values:
+        return plain_values(Numbers(self._days().values(n), True, "date"))
+
+    def _days(self) -> Steps:
+        start, stop = iso_days(self.start), iso_days(self.stop)
+        if start is None or stop is None or (stop - start) * self.step <= 0:
+            raise ValueError("`step` must lead from `start` to `stop`, two numbers or ISO dates")
+        return Steps(start=start, stop=stop, step=self.step)
 
 
 class Normal(_Description):
@@ -196,6 +229,22 @@ def generate(
                 raise OutOfRange("A generator's values")
         columns[name] = column
     return columns, count * len(generators)
+
+
+def spread(data: Mapping[str, Any], used: Collection[str]) -> dict[str, Values]:
+    """With the used columns written out, if they are steps or a single value for every row."""
+    sizes = {
+        name: len(column) if is_column(column) else column.count()
+        for name, column in data.items()
+        if is_column(column) or isinstance(column, Steps | DateSteps)
+    }
+    n = next((size for name, size in sizes.items() if name in used), next(iter(sizes.values()), 1))
+    short = [name for name in data if name in used and not is_column(data[name])]
+    check_generated(sum(sizes.get(name, n) for name in short))
+    return dict(data) | {
+        name: data[name].values(sizes[name]) if name in sizes else [data[name]] * n
+        for name in short
+    }
 
 
 def _even_shares(n: int, random: np.random.Generator) -> Floats:

@@ -14,7 +14,7 @@ from ..limits import enforce_limit
 from ..tables.labels import NumberLabels, case_twins, sorted_levels
 from ..tables.table import Kind
 from .design import MANY_LEVELS, Design, Levels, assemble
-from .frame import ModelFrame, Rows
+from .frame import HeldRows, ModelFrame, Rows
 from .transforms import Argument, Learned, Learner, learners
 from .variables import categories, is_categorical, numeric, source_column
 
@@ -49,7 +49,9 @@ def learn_transforms(variables: Sequence[Node], rows: Rows, known: Learned) -> d
     learned = dict(known)
     for call, transform in learners(*variables).items():
         if call.text not in learned:
-            argument = Argument(call, partial(_over_argument, call, learned, rows))
+            argument = Argument(
+                call, partial(_over_argument, call, learned, rows), isinstance(rows, HeldRows)
+            )
             learned[call.text] = transform.learn(argument)
     return learned
 

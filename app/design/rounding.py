@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Floats
-from ..formula.syntax import Call, Chain, Name, Node, Number, Signed, is_comparison, unwrapped
+from ..formula.syntax import Call, Chain, Name, Node, Number, Signed, is_condition, unwrapped
 from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
@@ -41,7 +41,7 @@ def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floa
         if node.name in design.plain_places:
             errors[:, design.plain_places[node.name]] = traced[node.text][1]
     if (response := design.terms.response.text) in traced:
-        errors[:, -1] = traced[response][1]
+        errors[:, -1] = np.abs(errors[:, -1]) + traced[response][1]
     return errors
 
 
@@ -70,7 +70,7 @@ class _Tracer:
                 values, error = self.trace(node.children[0])
                 column = np.broadcast_to(values, self._frame.n)
                 return self._through(transform_of(node, self._learned).apply, (column, error))
-            case Chain() if not is_comparison(node):
+            case Chain() if not is_condition(node):
                 traced = self.trace(node.children[0])
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     traced = self._through(OPERATORS[operator], traced, self.trace(child))

@@ -1,4 +1,8 @@
-"""The functions that a formula may use. Each is one type, and has one entry in `TRANSFORMS`."""
+"""The functions that a formula may use. Each is one type, and has one entry in `TRANSFORMS`.
+
+Slopes are found by the complex step: f(x + ih) is f(x) + ih f'(x) for a tiny h, and nothing
+cancels. So a function must also take complex values. Arithmetic does that by itself.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,8 +16,17 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Problem, quoted
 from ..formula.syntax import Call, Misplaced, Node, Number, walk
+from ..limits import require_worker
+from ..numerics.splines import natural_spline, thinned
+from ..numerics.summary import even_quantiles
+from ..tables.table import Numbers
+from . import calendar
+
+COMPLEX_STEP = 2.0**-300
 
 _MAX_DEGREE = 30
+_MAX_SPLINE_COLUMNS = 200
+_MOST_STREAMED_VALUES = 1_000_000
 _FLAGS = {"TRUE": True, "T": True, "True": True, "true": True}
 _FLAGS |= {"FALSE": False, "F": False, "False": False, "false": False}
 
@@ -24,6 +37,8 @@ class Argument(NamedTuple):
     call: Call
     map: Callable[[Callable[[Floats, Floats], Any]], Iterable[Any]]
     """Applies a step to each block's values and their frequencies."""
+    is_held: bool
+    """Whether the rows are in memory, so that all the values fit there too."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +118,16 @@ class Elementwise(Transform):
 
     def invert(self, values: Floats) -> Floats | None:
         return None if self.inverse is None else self.inverse(values)
+
+
+@dataclass(frozen=True)
+class DatePart(Elementwise):
+    """Such as the month. One that goes round in a cycle gives categories."""
+
+    is_categorical: bool = True
+
+    def apply(self, values: Floats) -> Floats:
+        return self.function(values.real)
 
 
 @dataclass(frozen=True)
@@ -206,6 +231,54 @@ class Poly(Powers, Learner):
         return [squares.sum(), float(squares @ (values - self.mean))]
 
 
+@dataclass(frozen=True)
+class NaturalSpline(Learner):
+    """R's ns(): cubic between knots at the quantiles, and straight beyond the fitted range."""
+
+    columns: int = 1
+    knots: tuple[float, ...] = ()
+    """In order, with both ends."""
+
+    @classmethod
+    def from_call(cls, call: Call) -> Self:
+        if call.keywords not in ((None, None), (None, "df")):
+            raise Misplaced(call.position, "write ns(x, 4), with the number of columns.")
+        return cls(_whole_option(call.children[1], "number of columns", _MAX_SPLINE_COLUMNS))
+
+    @property
+    def width(self) -> int:
+        return self.columns
+
+    def learn(self, argument: Argument) -> Self:
+        count, _ = _summed(argument, _count_and_total)
+        stride = 1 if argument.is_held else math.ceil(count / _MOST_STREAMED_VALUES)
+        knots = even_quantiles(list(argument.map(partial(thinned, stride))), self.columns)
+        learned = replace(self, count=count, knots=tuple(knots))
+        if not self.could_become(learned):
+            end = knots[0] if knots[0] == knots[1] else knots[-1]
+            detail = f"{quoted(argument.call.text)} has two knots at {end:g}, an end of its range"
+            raise Problem("too_few_values", f"{detail} that many rows share. Use fewer columns.")
+        return learned
+
+    def could_become(self, learned: Self) -> bool:
+        gaps = np.diff(learned.knots)
+        sizes = {learned.columns, len(gaps)}
+        is_ordered = sizes == {self.columns} and gaps.min() >= 0 and gaps[0] > 0 and gaps[-1] > 0
+        return bool(is_ordered) and super().could_become(learned)
+
+    def constants(self) -> str:
+        return "the knots " + ", ".join(f"{knot:.10g}" for knot in self.knots)
+
+    def apply(self, values: Floats) -> Floats:
+        require_worker()  # scipy's splines take long to import
+        columns = natural_spline(values, self.knots)
+        return columns if self.columns > 1 else columns[0]
+
+
+def _absolute(values: Floats) -> Floats:
+    return values * np.sign(values.real)
+
+
 def _square(values: Floats) -> Floats:
     return np.where(values < 0, np.nan, values**2)
 
@@ -218,7 +291,7 @@ TRANSFORMS: dict[str, Callable[[Call], Transform]] = {
     "log1p": Elementwise(np.log1p, np.expm1),
     "exp": Elementwise(np.exp, np.log),
     "sqrt": Elementwise(np.sqrt, _square),
-    "abs": Elementwise(np.abs),
+    "abs": Elementwise(_absolute),
     "sin": Elementwise(np.sin),
     "cos": Elementwise(np.cos),
     "factor": Factor.from_call,
@@ -226,7 +299,18 @@ TRANSFORMS: dict[str, Callable[[Call], Transform]] = {
     "center": Center.from_call,
     "scale": Scale.from_call,
     "poly": Poly.from_call,
+    "ns": NaturalSpline.from_call,
+    "offset": Transform.from_call,
+    "year": DatePart(calendar.year, is_categorical=False),
+    "month": DatePart(calendar.month),
+    "weekday": DatePart(calendar.weekday),
+    "hour": DatePart(calendar.hour),
 }
+
+
+def stepped(values: Any, step: float = COMPLEX_STEP) -> Numbers:
+    """A column at which the imaginary part of any variable is its slope times the step."""
+    return Numbers(values + step * 1j, True)
 
 
 def transform_of(node: Node, learned: Learned | None = None) -> Transform:

@@ -20,6 +20,8 @@ from ..formula.syntax import (
     Signed,
     Text,
     is_comparison,
+    is_condition,
+    is_offset,
     label,
     names_in,
     unwrapped,
@@ -28,8 +30,9 @@ from ..formula.syntax import (
 from ..formula.terms import Formula, is_several, responses_of, split_formula
 from ..tables.labels import BOOLEANS, as_categories, level_places
 from ..tables.table import Categories, Kind, Numbers
+from .calendar import iso_days
 from .frame import ModelFrame
-from .transforms import Factor, Learned, transform_of
+from .transforms import DatePart, Factor, Learned, transform_of
 
 PI = "pi"
 """The constant, unless the data has a column of that name."""
@@ -46,6 +49,8 @@ OPERATORS: dict[str, Callable[[Floats, Floats], Floats]] = {
     ">=": np.greater_equal,
     "==": np.equal,
     "!=": np.not_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
 }
 
 
@@ -82,6 +87,8 @@ def check_response(response: Node) -> None:
     check_variable(response)
     if transform_of(response).width > 1:
         raise Misplaced(response.position, "the response is one column.")
+    if is_offset(response):
+        raise Misplaced(response.position, "an offset stands among the terms.")
     if set(names_in(response)) <= {PI} and not isinstance(response, Name):
         raise Misplaced(response.position, "the response must use a column.")
 
@@ -96,18 +103,31 @@ def check_variable(variable: Node) -> None:
                 raise Misplaced(node.position, "the dot cannot stand inside a function.")
             case Indexed():
                 raise Misplaced(node.position, "put a name that holds brackets in backticks.")
-            case Chain(operators=operators) if {":", "=", "~", "|", "||"} & set(operators):
-                reason = "arithmetic takes + - * / ^ and the comparisons < <= > >= == !=."
+            case Chain(operators=operators) if not set(operators) <= OPERATORS.keys():
+                reason = f"the operators of arithmetic are {' '.join(OPERATORS)}."
                 raise Misplaced(node.position, reason)
             case Chain(operators=(operator, _, *_)) if operator[0] in "<>=!":
-                reason = "comparisons do not chain. Multiply them: I((x > 1) * (x < 2))."
+                reason = "comparisons do not chain. Join them: I(x > 1 & x < 2)."
                 raise Misplaced(node.position, reason)
         for child in node.children:
             if isinstance(child, Call) and transform_of(child).width > 1:
                 reason = f"{child.function}() gives several columns, so it must stand outermost."
                 raise Misplaced(child.position, reason)
+            if is_offset(child):
+                raise Misplaced(child.position, "offset() is a term, so it must stand outermost.")
             if isinstance(child, Text) and not is_comparison(node):
                 raise Misplaced(child.position, "put a column's name in backticks, not quotes.")
+
+
+def check_dates(variable: Node, kinds: Mapping[str, Kind]) -> None:
+    """A number is not taken for a date, since 2024 would be a day in 1975."""
+    for node in walk(variable):
+        if isinstance(transform_of(node), DatePart) or Text in map(type, node.children):
+            found = {kinds.get(name) for name in names_in(node)}
+            if "date" not in found and (isinstance(node, Call) or "numeric" in found):
+                detail = f"{quoted(node.text)} needs a column of dates"
+                other = "." if isinstance(node, Call) else ", or of categories."
+                raise Problem("bad_formula", detail + other)
 
 
 def is_factor_call(variable: Node) -> bool:
@@ -123,16 +143,18 @@ def source_column(variable: Node) -> str | None:
 
 
 def compared_with_text(variable: Node) -> list[str]:
-    """The columns that the variable compares with quoted text, as in arm == "b"."""
+    """The columns that the variable tests for equality with text, as in arm == "b"."""
     nodes = (node for node in walk(variable) if Text in map(type, node.children))
-    return [name for node in nodes for name in names_in(node)]
+    tests = (node for node in nodes if isinstance(node, Chain) and node.operators[0][0] in "=!")
+    return [name for node in tests for name in names_in(node)]
 
 
 def is_categorical(variable: Node, kinds: Mapping[str, Kind]) -> bool:
     node = unwrapped(variable)
     if isinstance(node, Name):
         return kinds.get(node.name) == "category"
-    return transform_of(node).is_categorical or is_comparison(node)
+    # Inside I(), a part of a date is a number.
+    return transform_of(variable).is_categorical or is_factor_call(node) or is_condition(node)
 
 
 def categories(variable: Node, frame: ModelFrame, learned: Learned) -> Categories:
@@ -142,7 +164,7 @@ def categories(variable: Node, frame: ModelFrame, learned: Learned) -> Categorie
     if isinstance(node, Name) and node.name in frame.columns:
         return as_categories(frame.columns[node.name])
     values = numeric(node, frame, learned)
-    if is_comparison(node):
+    if is_condition(node):
         return Categories(values.astype(np.intp), BOOLEANS, True)
     return as_categories(Numbers(values, True))
 
@@ -156,6 +178,15 @@ def numeric_columns(variable: Node, frame: ModelFrame, learned: Learned) -> Floa
 def numeric(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = True) -> Floats:
     """A row outside the domain is refused, or unless `strict`, has a value that is not finite."""
     return np.broadcast_to(_value(variable, frame, learned, strict), frame.n)
+
+
+def has_value(variable: Node, frame: ModelFrame, learned: Learned) -> Mask:
+    """Whether each row lies in the domain of every function in the variable."""
+    found = np.ones(frame.n, bool)
+    for node in walk(variable):
+        if isinstance(node, Call | Chain) and not is_factor_call(node):
+            found &= np.atleast_2d(np.isfinite(_value(node, frame, learned, False))).all(axis=0)
+    return found
 
 
 def _value(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = True) -> Floats:
@@ -176,8 +207,11 @@ def _value(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = T
         case Chain():
             values = _value(node.children[0], frame, learned, strict)
             for operator, child in zip(node.operators, node.children[1:], strict=True):
+                other = _value(child, frame, learned, strict)
+                if is_condition(node):
+                    values, other = values.real, other.real
                 values = np.asarray(
-                    OPERATORS[operator](values, _value(child, frame, learned, strict)), float
+                    OPERATORS[operator](values, other), np.result_type(values, other)
                 )
         case Call() if is_factor_call(node):
             detail = f"{quoted(node.text)} gives categories, but numbers are needed."
@@ -206,12 +240,15 @@ def _truth(node: Node, column: Categories, frame: ModelFrame) -> Floats:
 
 def _text_comparison(node: Chain, frame: ModelFrame) -> Floats:
     text, other = sorted(node.children, key=lambda child: not isinstance(child, Text))
+    assert isinstance(text, Text)
     inner = unwrapped(other)
     column = frame.columns.get(inner.name) if isinstance(inner, Name) else None
+    if isinstance(column, Numbers) and (day := iso_days(text.value)) is not None:
+        sides = (np.array(day) if side is text else column.values.real for side in node.children)
+        return np.asarray(OPERATORS[node.operators[0]](*sides), float)
     if node.operators[0] not in ("==", "!=") or not isinstance(column, Categories):
         detail = f"In {quoted(node.text)}: text compares with a column of categories, by == or !=."
-        raise Problem("bad_formula", detail)
-    assert isinstance(text, Text)
+        raise Problem("bad_formula", f'{detail} A column of dates compares with "2024-06-01".')
     equal = level_places(column.labels, [text.value], frame.from_file)[column.codes] == 0
     return np.asarray(equal == (node.operators[0] == "=="), float)
 

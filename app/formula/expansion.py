@@ -17,7 +17,8 @@ from .syntax import (
     Number,
     Signed,
     is_bar,
-    is_comparison,
+    is_condition,
+    is_offset,
 )
 
 MAX_INTERACTION = 20
@@ -45,6 +46,8 @@ class Expansion:
                 enforce_limit("max_columns", len(self.others), "Columns that the dot stands for")
                 self._spend(10 * len(self.others))
                 return [self._variable(syntax.column(name)) for name in self.others]
+            case Call() if is_offset(node) and not adding:
+                raise Misplaced(node.position, "an offset is added. To subtract, write offset(-x).")
             case Name() | Call():
                 return [self._variable(node)]
             case Signed(sign=sign):
@@ -55,7 +58,7 @@ class Expansion:
             case Chain() if is_bar(node):
                 reason = "a random term is added to the others in parentheses, as x + (1 | g)."
                 raise Misplaced(node.position, reason)
-            case Chain() if not is_comparison(node):
+            case Chain() if not is_condition(node):
                 found = self.terms(node.children[0], adding)
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     found = self._join(operator, found, child, adding)

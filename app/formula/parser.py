@@ -14,7 +14,8 @@ from .syntax import Chain, Misplaced, Node
 
 _GRAMMAR = rf"""
 ?start: bars | bars TILDE bars -> chain
-?bars: comparison | comparison (BAR comparison)+ -> chain
+?bars: both | both (BAR both)+ -> chain
+?both: comparison | comparison (AND comparison)+ -> chain
 ?comparison: sum | sum (COMPARE sum)+ -> chain
 ?sum: product | product (SIGN product)+ -> chain
 ?product: interaction | interaction (TIMES interaction)+ -> chain
@@ -27,11 +28,12 @@ _GRAMMAR = rf"""
      | STRING -> string
      | DOT -> dot
      | OPEN bars ")" -> group
-     | NAME OPEN comparison ("," comparison)* ")" -> call
+     | NAME OPEN bars ("," bars)* ")" -> call
      | atom INDEX -> indexed
 
 TILDE: "~"
 BAR: /\|\|?/
+AND: /&&?/
 COMPARE: /[<>=!]=|[<>=]/
 SIGN: /[+-]/
 POWER.2: /\^|\*\*/

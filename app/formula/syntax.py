@@ -94,6 +94,15 @@ def is_comparison(node: Node) -> bool:
     return isinstance(node, Chain) and node.operators[0][0] in "<>=!"
 
 
+def is_condition(node: Node) -> bool:
+    """Whether it is true or false: a comparison, or some joined by & or |."""
+    return isinstance(node, Chain) and node.operators[0][0] in "<>=!&|"
+
+
+def is_offset(node: Node) -> bool:
+    return is_call(node, "offset")
+
+
 def is_bar(node: Node) -> TypeGuard[Chain]:
     return isinstance(node, Chain) and node.operators[0][0] == "|"
 

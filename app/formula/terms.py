@@ -11,7 +11,7 @@ from ..errors import Problem, quoted
 from . import syntax
 from .expansion import Expansion, members
 from .parser import parse
-from .syntax import Call, Chain, Dot, Misplaced, Name, Node, is_bar, names_in
+from .syntax import Call, Chain, Dot, Misplaced, Name, Node, is_bar, is_offset, names_in
 
 _NODE_BYTES = 600
 
@@ -71,7 +71,8 @@ class RandomTerm(NamedTuple):
 class Terms:
     """Each term is a product of variables, given by their places in `variables`.
 
-    The variables that only the random terms use come last.
+    The variables that only the random terms use come last. An offset is a variable that no
+    term has, since its coefficient is not estimated.
     """
 
     text: str
@@ -103,6 +104,10 @@ class Terms:
     def drawn_name(self) -> str:
         """The column that a simulation fills: the first that the response names."""
         return self.response_names[0]
+
+    @cached_property
+    def offsets(self) -> tuple[Node, ...]:
+        return tuple(filter(is_offset, self.variables))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -157,6 +162,9 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     place = {index: k for k, index in enumerate(used)}
     terms = tuple(tuple(place[index] for index in members(term)) for term in found)
     variables = tuple(expansion.variables[index] for index in used)
+    if any(len(term) > 1 and is_offset(variables[index]) for term in terms for index in term):
+        raise Problem("bad_formula", "An offset is a term of its own, and cannot be crossed.")
+    written, terms = terms, tuple(term for term in terms if not is_offset(variables[term[0]]))
     if any(variables[term[0]].text == formula.response.text for term in terms if len(term) == 1):
         detail = f"The response {quoted(formula.response.text)} cannot be a predictor too."
         raise Problem("bad_formula", detail)
@@ -165,7 +173,7 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     text = formula.text
     if formula.has_dot or len(used) < len(expansion.variables):
         # Spelt out, it needs no column besides those that it uses.
-        text = _spelt_out(formula.response, variables, terms, expansion.intercept)
+        text = _spelt_out(formula.response, variables, written, expansion.intercept)
         text += formula.grouped_text
     known = {variable.text: variable for variable in variables}
     for term in formula.random:
@@ -241,6 +249,8 @@ def _random_terms(text: str, response: Node, bar: Chain) -> list[RandomTerm]:
     varying, groups = _sides(bar)
     if (formula := _formula(text, response, varying)).has_dot:
         raise Misplaced(varying.position, "the dot cannot stand in a random term.")
+    for offset in filter(is_offset, formula.variables):
+        raise Misplaced(offset.position, "an offset cannot stand in a random term.")
     return [RandomTerm(formula, group, bar.operators == ("|",)) for group in groups]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..arrays import Floats, Integers
-from ..design.blocks import over_blocks
+from ..design.blocks import over_blocks, response_values
 from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..errors import Notice, OutOfRange, Problem, listing
@@ -79,7 +79,7 @@ class LinearModel(Model):
         if (df := covariance.cluster_df) is not None and df.row_work > _EXACT_DF_ROW_WORK:
             covariance = covariance._replace(cluster_df=df.approximate())
         mean = self._estimate(block, covariance)
-        response = mean.plus_noise(self.solution.sigma / np.sqrt(self.new_precision(frame)))
+        response = mean.plus_noise(noise := self.noise(frame))
         if self.solution.aliased:
             words = f"gave nulls: the fit could not estimate {listing(self.aliased_names)}."
             remarks["not_estimable", words] = int(np.isnan(mean.value).sum())
@@ -89,7 +89,11 @@ class LinearModel(Model):
                 " for uneven noise only in the interval for the mean."
             )
             remarks["constant_variance_assumed", words] = int((response.std_error > 0).sum())
-        return Predicted(mean, response, remarks)
+        return Predicted(mean, response, remarks, noise=noise)
+
+    def noise(self, frame: ModelFrame) -> Floats:
+        """The sd of new rows about their means."""
+        return np.asarray(self.solution.sigma / np.sqrt(self.new_precision(frame)))
 
     def predict_overall(self, block: Floats, frame: ModelFrame) -> Predicted:
         """For rows of no particular group."""
@@ -170,7 +174,7 @@ class LinearModel(Model):
 
     def influence(self, block: Floats, frame: ModelFrame) -> Floats:
         """Of fitted rows: one row for each of `diagnostics.MEASURES`. Overwrites `block`."""
-        response = block[:, -1].copy()
+        response = response_values(self.design, frame)
         whitened = self.whitened(block, frame)
         absorbed = self.absorbed_leverage(whitened, frame, is_needed=True)
         return influence(self.solution, whitened, response, frame.weighting, absorbed)

@@ -16,6 +16,7 @@ import numpy as np
 from ..arrays import Floats
 from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
+from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
 from ..design.reading import Specification
 from ..design.roles import RoleOptions
@@ -44,6 +45,15 @@ class Predicted(NamedTuple):
     """For a warning's code and the words that follow "3 rows", how many rows it applies to."""
     outside: Floats | None = None
     """1 for each row that is extrapolated, if the ranges of all the fitted rows do not tell."""
+    noise: Floats | None = None
+    """The sd of a new observation about its mean, if it is known without the mean's error."""
+
+    def deviation(self) -> Floats:
+        """The sd of a new observation about its mean."""
+        if self.noise is not None:
+            return self.noise
+        whole, part = self.response.std_error, self.mean.std_error
+        return np.sqrt((whole - part) * (whole + part))
 
 
 class Draws(NamedTuple):
@@ -134,6 +144,15 @@ class Model(ABC):
         return []
 
     @property
+    def groupings(self) -> list[Grouping]:
+        """Those of its absorbed effects, its random effects or its fits."""
+        return []
+
+    @property
+    def responses(self) -> list[str]:
+        return [label(self.design.terms.response)]
+
+    @property
     def row_width(self) -> int:
         """About how many numbers predicting one row takes."""
         return self.design.width
@@ -141,7 +160,7 @@ class Model(ABC):
     def for_response(self, response: str | None) -> Self:
         """The model of this response. Only one of many fits can have several."""
         if response is not None and not self.design.has_response(response):
-            raise unknown_name("response", response, [label(self.design.terms.response)])
+            raise unknown_name("response", response, self.responses)
         return self
 
     def specification(self, roles: RoleOptions, drop_missing: bool = True) -> Specification:

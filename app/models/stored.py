@@ -19,7 +19,7 @@ from ..design.variables import PI, check_response, check_variable, is_categorica
 from ..errors import Problem, quoted
 from ..formula.expansion import MAX_INTERACTION
 from ..formula.parser import parse
-from ..formula.syntax import Call, Misplaced, Name
+from ..formula.syntax import Call, Misplaced, Name, is_offset
 from ..formula.terms import Terms, expand, responses_of, split_formula
 from ..limits import enforce_limit
 from ..numerics.triangle import upper_mask
@@ -191,11 +191,12 @@ def restore_design(value: Any) -> Design:
     varying = {node.text for term in random for node in expand(term.formula, ()).variables}
     expect(varying <= set(stored.variables), "its random terms and variables differ")
     used |= {place for place, text in enumerate(stored.variables) if text in varying}
-    expect(used == set(range(len(stored.variables))), "its terms and variables differ")
     expect(all(sorted(set(term)) == list(term) for term in stored.terms), "a term is out of order")
     expect(bool(stored.terms) or stored.intercept or stored.absorbed, "it has no term")
     expect(not stored.absorbed or not (stored.intercept or random), "it absorbs its own terms")
     response, variables = parse(stored.response), tuple(map(parse, stored.variables))
+    free = {place for place, variable in enumerate(variables) if not is_offset(variable)}
+    expect(used == free, "its terms and variables differ")
     check_response(response)
     for variable in variables:
         expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")

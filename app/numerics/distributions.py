@@ -90,6 +90,23 @@ def adjusted(p_values: Floats, adjustment: Adjustment) -> Floats:
     return found.clip(max=1)
 
 
+def ratio_interval(
+    top: Estimates, bottom: Estimates, covariance: Floats, quantile: Floats
+) -> tuple[Floats, Floats]:
+    """Fieller's: each r for which top - r * bottom is within `quantile` errors of zero.
+
+    The ends are NaN if the bottom could be zero, since the ratio could then be of any size.
+    """
+    ratio, reach = top.value / bottom.value, quantile / bottom.value
+    doubt, shared = (reach * bottom.std_error) ** 2, reach**2 * covariance
+    own = (reach * top.std_error) ** 2
+    # Solved for the distance from the ratio, so that a narrow interval keeps its digits.
+    tilt, spread = ratio * doubt - shared, own - 2 * ratio * shared + ratio**2 * doubt
+    sure = np.where(doubt < 1, 1 - doubt, np.nan)
+    root = np.sqrt(tilt**2 + sure * spread.clip(0))
+    return ratio + (tilt - root) / sure, ratio + (tilt + root) / sure
+
+
 @lru_cache(maxsize=256)
 def _quantile(df: float, tail: float) -> float:
     return float(stdtrit(float(df), tail))

@@ -112,21 +112,26 @@ def summarise(
 
 
 def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:
-    """R's default quantiles of values that come in parts, each with its frequencies."""
+    return even_quantiles(parts, 4)
+
+
+def even_quantiles(parts: Sequence[tuple[Floats, Floats | None]], steps: int) -> list[float]:
+    """R's default quantiles at 0, 1 / `steps`, ... 1, of values and frequencies in parts."""
     values = parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts])
     if parts[0][1] is None:
         values.sort()
-        return _interpolated(values.item, len(values) - 1)
+        return _interpolated(values.item, len(values) - 1, steps)
     order = values.argsort()
     ends = np.concatenate([counts for _, counts in parts if counts is not None])[order].cumsum()
     return _interpolated(
-        lambda rank: values.item(order[ends.searchsorted(rank, "right")]), int(ends[-1]) - 1
+        lambda rank: values.item(order[ends.searchsorted(rank, "right")]), int(ends[-1]) - 1, steps
     )
 
 
-def _interpolated(ranked: Callable[[int], float], last: int) -> list[float]:
+def _interpolated(ranked: Callable[[int], float], last: int, steps: int) -> list[float]:
     quantiles = [ranked(0)]
-    for quarters in (last, 2 * last, 3 * last):
-        below = ranked(quarters // 4)
-        quantiles.append(below + (ranked(-(-quarters // 4)) - below) * (quarters % 4 / 4))
+    for step in range(1, steps):
+        rank, part = divmod(step * last, steps)
+        below = ranked(rank)
+        quantiles.append(below + (ranked(rank + (part > 0)) - below) * (part / steps))
     return [*quantiles, ranked(last)]

@@ -1,15 +1,15 @@
 """The summary that a statistician knows from R."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from ..analyses.anova import AnovaRow
 from ..analyses.diagnostics import Diagnostics
 from ..analyses.fit import Coefficient, Fit
 from ..analyses.fit_many import ManyFits
-from ..errors import Notice, counted, printable
+from ..errors import counted, printable
 from ..models.mixed.factors import VarianceComponent
 from ..numerics.summary import Summary
+from .typeset import aligned, df, document, number, p_value, tails
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -22,8 +22,8 @@ def summary_text(fit: Fit) -> str:
         sections[0] += _likelihood(summary, summary.method)
     if summary.residual_quantiles is not None:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
-        quantiles = [_number(value, 4) for value in summary.residual_quantiles]
-        sections.append([heading, *_aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
+        quantiles = [number(value, 4) for value in summary.residual_quantiles]
+        sections.append([heading, *aligned([["Min", "1Q", "Median", "3Q", "Max"], quantiles], 0)])
     if components := fit.model.description().get("random"):
         sections.append(_random_effects(components, summary))
     if factors := fit.model.description().get("absorbed"):
@@ -39,7 +39,7 @@ def summary_text(fit: Fit) -> str:
         sections.append(_anova(anova))
     if checks := fit.extras.get("diagnostics"):
         sections.append(_diagnostics(checks))
-    return _joined(sections, fit.notices)
+    return document(sections, fit.notices)
 
 
 def many_text(fits: ManyFits) -> str:
@@ -48,37 +48,30 @@ def many_text(fits: ManyFits) -> str:
     labels = [*list(table)[: len(fits.keys()) + 2], "status"]
     columns = [[name, *table[name]] for name in labels] + [["n", *map(str, table["n"])]]
     for name in fits.figures:
-        write = _p_value if name.endswith("p_value") else _number
+        write = p_value if name.endswith("p_value") else number
         columns.append([name, *map(write, table[name].tolist())])
-    lines = _aligned(list(zip(*columns, strict=True)), len(labels))
-    return _joined([[f"Formula: {printable(fits.model.design.terms.text)}"], lines], fits.notices)
-
-
-def _joined(sections: list[list[str]], notices: Sequence[Notice]) -> str:
-    if notices:
-        sections.append([f"Warning ({notice.code}): {notice.message}" for notice in notices])
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    lines = aligned(list(zip(*columns, strict=True)), len(labels))
+    return document([[f"Formula: {printable(fits.model.design.terms.text)}"], lines], fits.notices)
 
 
 def _coefficients(coefficients: Sequence[Coefficient], summary: Summary) -> list[str]:
-    tail = 100 * (1 - summary.level) / 2
-    rows = [["", "Estimate", "Std. Error", f"{tail:.6g} %", f"{100 - tail:.6g} %"]]
+    rows = [["", "Estimate", "Std. Error", *tails(summary.level)]]
     for row in coefficients:
-        ends = _number(row.conf_low, 5), _number(row.conf_high, 5)
-        rows.append([row.term, _number(row.estimate), _number(row.std_error, 4), *ends])
-    columns = {"t value": [_number(row.statistic, 4) for row in coefficients]}
+        ends = number(row.conf_low, 5), number(row.conf_high, 5)
+        rows.append([row.term, number(row.estimate), number(row.std_error, 4), *ends])
+    columns = {"t value": [number(row.statistic, 4) for row in coefficients]}
     if any(row.df != summary.df_residual for row in coefficients):
-        columns["df"] = [_df(row.df) for row in coefficients]
-    columns["Pr(>|t|)"] = [_p_value(row.p_value) for row in coefficients]
+        columns["df"] = [df(row.df) for row in coefficients]
+    columns["Pr(>|t|)"] = [p_value(row.p_value) for row in coefficients]
     for heading, cells in columns.items():
         for line, cell in zip(rows, [heading, *cells], strict=True):
             line.append(cell)
     stars = ["", *(_stars(row.p_value) for row in coefficients)]
-    return [f"{line} {mark}".rstrip() for line, mark in zip(_aligned(rows, 1), stars, strict=True)]
+    return [f"{line} {mark}".rstrip() for line, mark in zip(aligned(rows, 1), stars, strict=True)]
 
 
 def _likelihood(summary: Summary, method: str) -> list[str]:
-    figures = (_number(one, 7) for one in (summary.log_likelihood, summary.aic, summary.bic))
+    figures = (number(one, 7) for one in (summary.log_likelihood, summary.aic, summary.bic))
     return [
         f"Linear mixed model fit by {method.upper()}, with Satterthwaite's df",
         "Log likelihood: {}, AIC: {}, BIC: {}".format(*figures),
@@ -90,14 +83,14 @@ def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -
     rows = [["Groups", "Name", "Variance", "Std.Dev."]]
     for one in components:
         for place, (name, sd) in enumerate(zip(one.terms, one.sd, strict=True)):
-            rows.append(["" if place else one.group, name, _number(sd * sd, 5), _number(sd, 5)])
+            rows.append(["" if place else one.group, name, number(sd * sd, 5), number(sd, 5)])
             if any(any(row[:index]) for index, row in enumerate(one.correlation)):
                 rows[0][4:] = ["Corr"]
-                rows[-1] += [_number(round(r or 0, 3), 3) for r in one.correlation[place][:place]]
+                rows[-1] += [number(round(r or 0, 3), 3) for r in one.correlation[place][:place]]
     sigma = summary.sigma or 0
-    rows.append(["Residual", "", _number(sigma * sigma, 5), _number(sigma, 5)])
+    rows.append(["Residual", "", number(sigma * sigma, 5), number(sigma, 5)])
     width = max(map(len, rows))
-    table = _aligned([row + [""] * (width - len(row)) for row in rows], 2)
+    table = aligned([row + [""] * (width - len(row)) for row in rows], 2)
     groups = "; ".join(dict.fromkeys(f"{one.group}, {one.n_levels}" for one in components))
     sizes = f"Number of rows: {summary.n}, groups: {printable(groups)}"
     return ["Random effects:", *map(str.rstrip, table), sizes]
@@ -106,7 +99,7 @@ def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -
 def _overall(summary: Summary) -> list[str]:
     about = "" if summary.baseline == "mean" else " (about zero)"
     sigma, plain, adjusted, statistic = (
-        _number(value, 4)
+        number(value, 4)
         for value in (summary.sigma, summary.r_squared, summary.adj_r_squared, summary.f_statistic)
     )
     lines = [
@@ -114,25 +107,23 @@ def _overall(summary: Summary) -> list[str]:
         f"Multiple R-squared{about}: {plain}, Adjusted R-squared: {adjusted}",
     ]
     if summary.method:
-        both = _number(summary.conditional_r_squared, 4)
+        both = number(summary.conditional_r_squared, 4)
         lines = [f"Marginal R-squared: {plain}, Conditional R-squared: {both}"]
     if summary.within_r_squared is not None:
-        lines.append(f"Within R-squared: {_number(summary.within_r_squared, 4)}")
+        lines.append(f"Within R-squared: {number(summary.within_r_squared, 4)}")
     if summary.f_df is not None:
-        (first, second), p_value = summary.f_df, _p_value(summary.f_p_value)
-        lines.append(
-            f"F-statistic: {statistic} on {first} and {_df(second)} DF, p-value: {p_value}"
-        )
+        (first, second), chance = summary.f_df, p_value(summary.f_p_value)
+        lines.append(f"F-statistic: {statistic} on {first} and {df(second)} DF, p-value: {chance}")
     return lines
 
 
 def _anova(anova: Iterable[AnovaRow]) -> list[str]:
     rows = [["", "Df", "Sum Sq", "F value", "Den Df", "Pr(>F)"]]
     for row in anova:
-        test = [_number(row.f_statistic, 4), _df(row.df_denominator), _p_value(row.p_value)]
+        test = [number(row.f_statistic, 4), df(row.df_denominator), p_value(row.p_value)]
         test = [""] * len(test) if row.p_value is None else test
-        rows.append([row.term, str(row.df), _number(row.sum_sq), *test])
-    return ["Analysis of variance:", *map(str.rstrip, _aligned(rows, 1))]
+        rows.append([row.term, str(row.df), number(row.sum_sq), *test])
+    return ["Analysis of variance:", *map(str.rstrip, aligned(rows, 1))]
 
 
 def _diagnostics(checks: Diagnostics) -> list[str]:
@@ -142,36 +133,11 @@ def _diagnostics(checks: Diagnostics) -> list[str]:
         ("Jarque-Bera", checks.jarque_bera),
     ):
         if test is not None:
-            statistic, p_value = _number(test.statistic, 4), _p_value(test.p_value)
-            lines.append(f"{name}: {statistic} on {test.df} DF, p-value: {p_value}")
-    lines.append(f"Durbin-Watson: {_number(checks.durbin_watson, 4)}")
-    return [*lines, f"Condition number: {_number(checks.condition_number, 4)}"]
+            statistic, chance = number(test.statistic, 4), p_value(test.p_value)
+            lines.append(f"{name}: {statistic} on {test.df} DF, p-value: {chance}")
+    lines.append(f"Durbin-Watson: {number(checks.durbin_watson, 4)}")
+    return [*lines, f"Condition number: {number(checks.condition_number, 4)}"]
 
 
-def _aligned(rows: Sequence[Sequence[str]], names: int) -> list[str]:
-    """The first `names` columns go to the left, and the figures to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[k]) if k < names else cell.rjust(widths[k])
-            for k, cell in enumerate(row)
-        )
-        for row in cells
-    ]
-
-
-def _number(value: float | None, digits: int = 6) -> str:
-    return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
-
-
-def _df(value: float | None) -> str:
-    return str(value) if isinstance(value, int) else _number(value and round(value, 2), 9)
-
-
-def _stars(p_value: float | None) -> str:
-    return next((mark for bound, mark in _STARS if p_value is not None and p_value < bound), "")
-
-
-def _p_value(value: float | None) -> str:
-    return "<2e-16" if value is not None and value < 2e-16 else _number(value, 3)
+def _stars(chance: float | None) -> str:
+    return next((mark for bound, mark in _STARS if chance is not None and chance < bound), "")

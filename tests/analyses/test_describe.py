@@ -22,17 +22,26 @@ def test_the_inputs_are_those_of_the_rows(api):
     assert described["summary"] == fit["summary"] | {"residual_quantiles": None}
 
 
-def test_the_parts_spell_the_formula_again(api):
-    data = DATA | {"body mass": DATA["y"], "a:b": DATA["w"]}
-    fit = api.fit("`body mass` ~ 0 + g * `a:b` + poly(x, 2)", data)
-    parts = api.call("/describe", model=fit["model"])["parts"]
-    terms = " + ".join([str(int(parts["intercept"])), *parts["terms"]])
-    again = api.fit(f"{parts['response']} ~ {terms}{parts['grouping']}", data)
-    assert again["coefficients"] == fit["coefficients"]
-
-
 def test_a_posterior_is_described(api):
     posterior = api.call("/posterior", model=api.fit("y ~ x", DATA)["model"])
     described = api.call("/describe", model=posterior["model"])
     assert described["kind"] == "posterior"
     assert described["coefficients"] == posterior["coefficients"]
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "kind", "same"),
+    [
+        ("/fit", {"formula": "y ~ x | g"}, "absorbed", ["absorbed", "coefficients"]),
+        ("/fit", {"formula": "y ~ x + (1 | g)"}, "mixed", ["random", "coefficients"]),
+        ("/fit-many", {"formula": "cbind(y, log(z)) ~ x", "by": ["g"]}, "many", []),
+    ],
+)
+def test_groups_are_inputs_too(api, path, request_, kind, same):
+    fit = api.call(path, data=DATA, **request_)
+    described = api.call("/describe", model=fit["model"])
+    inputs = {one["name"]: (one["role"], one["levels"]) for one in described["inputs"]}
+    assert inputs == {"x": ("predictor", None), "g": ("group", ["a", "b", "c"])}
+    assert described["kind"] == kind
+    assert described["responses"] == (["y", "log(z)"] if kind == "many" else ["y"])
+    assert [described[name] for name in same] == [fit[name] for name in same]

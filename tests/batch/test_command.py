@@ -12,6 +12,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from leastwise.analyses import fit as fitting
+from leastwise.design import transforms
 from tests.batch.local_files import assert_same, fitted, refused, run, study
 from tests.service import LEASTWISE, answer, codes, column
 
@@ -22,6 +23,7 @@ WHOLE = study().to_csv(index=False)
     ("formula", "options"),
     [
         ("y ~ x * arm + day + flag + note", {"include": ["vcov", "anova", "diagnostics"]}),
+        ("y ~ ns(x, 3) + offset(w) + I(weekday(day) > 5 | x > 1)", {"frequencies": "w"}),
         ("y ~ .", {"level": 0.8}),
         ("log(y + 9) ~ poly(scale(x), 3) + factor(w) + center(site)", {}),
         ("y ~ x + arm", {"weights": "w", "levels": '{"arm": ["b", "c", "a"]}'}),
@@ -41,6 +43,14 @@ def test_it_equals_a_request_with_all_the_rows(api, files, formula, options):
     ]
     expected = answer(api.send_file("/fit", WHOLE, formula=formula, **options))
     assert_same(fitted(formula, *files, *flags), expected)
+
+
+def test_knots_from_a_sample_give_nearly_the_same_spline(api, files, monkeypatch):
+    monkeypatch.setattr(transforms, "_MOST_STREAMED_VALUES", 100)
+    exact = answer(api.send_file("/fit", WHOLE, formula="y ~ ns(x, 3)"))["coefficients"]
+    found = fitted("y ~ ns(x, 3)", *files)["coefficients"]
+    gaps = (column(found, "estimate") - column(exact, "estimate")) / column(exact, "std_error")
+    assert 0 < np.abs(gaps).max() < 0.5
 
 
 def test_it_equals_statsmodels(files):

@@ -6,6 +6,7 @@ from ...analyses.compare import ComparedModel, Comparison, compare
 from ...design.reading import Specification
 from ...design.variables import read_formula
 from ...models.estimation import choose_estimator
+from ...reports.answers import comparison_text
 from ..endpoint import Endpoint
 from ..fields.base import Answer, Warnings
 from ..fields.rows import (
@@ -21,6 +22,7 @@ from ..fields.rows import (
     given_levels,
     split_roles,
 )
+from ..media import TEXT
 
 
 class CompareRequest(FileRequest):
@@ -69,4 +71,8 @@ def answer(_: CompareRequest, result: Comparison) -> CompareAnswer:
     return CompareAnswer(n=result.n, models=result.models, warnings=result.notices)
 
 
-ENDPOINT = Endpoint("/compare", "Compare models", CompareRequest, compute, answer)
+def _as_text(_: CompareRequest, result: Comparison) -> bytes:
+    return comparison_text(result).encode()
+
+
+ENDPOINT = Endpoint("/compare", "Compare models", CompareRequest, compute, answer, {TEXT: _as_text})

@@ -4,7 +4,6 @@ from typing import Any
 
 from ...analyses.describe import (
     Description,
-    FormulaParts,
     Input,
     ResponseColumn,
     WeightColumns,
@@ -12,6 +11,8 @@ from ...analyses.describe import (
 )
 from ...analyses.fit import Coefficient, Fit
 from ...analyses.posterior import CoefficientPosterior
+from ...models.absorbed.model import AbsorbedFactor
+from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode
 from ...numerics.summary import Summary
 from ..endpoint import Endpoint
@@ -32,10 +33,10 @@ class DescribeAnswer(Answer):
     """`linear`, `posterior`, `absorbed`, `mixed` or `many`."""
     formula: str
     """Its formula, with a dot spelt out."""
-    parts: FormulaParts
-    """The formula in parts, to edit without parsing it."""
     response: ResponseColumn
-    """What it predicts."""
+    """What it predicts, or the first of several."""
+    responses: list[str]
+    """The label of each response. Only a model from `/fit-many` can have several."""
     inputs: list[Input]
     """The columns that `/predict` takes, in the order of the formula."""
     weights: WeightColumns | None
@@ -44,6 +45,10 @@ class DescribeAnswer(Answer):
     """For a single fit or a posterior: as `/fit` or `/posterior` gave them."""
     summary: Summary | None = None
     """For a single fit: as `/fit` gave it, without the residuals' quantiles."""
+    random: list[VarianceComponent] | None = None
+    """For a mixed model: as `/fit` gave them."""
+    absorbed: list[AbsorbedFactor] | None = None
+    """For a model with absorbed effects: as `/fit` gave them."""
     warnings: Warnings
 
 
@@ -60,12 +65,12 @@ def answer(_: DescribeRequest, result: Description) -> DescribeAnswer:
     if result.fit is not None:
         fitted["coefficients"] = result.fit.coefficients
     if isinstance(result.fit, Fit):
-        fitted |= {"summary": result.fit.summary, **result.fit.extras}
+        fitted |= {"summary": result.fit.summary, **result.fit.model.description()}
     return DescribeAnswer(
         kind=result.model.kind,
         formula=result.model.design.terms.text,
-        parts=result.parts,
         response=result.response,
+        responses=result.model.responses,
         inputs=result.inputs,
         weights=result.weights,
         warnings=result.notices,

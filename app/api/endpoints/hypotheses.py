@@ -5,8 +5,10 @@ from pydantic import Field
 from ...analyses.hypotheses import HypothesisTest, JointTest, Tests, check_hypotheses
 from ...models.strings import decode
 from ...numerics.distributions import Adjustment, Alternative
+from ...reports.answers import tests_text
 from ..endpoint import Endpoint
 from ..fields.base import Answer, Level, ModelString, Request, Warnings
+from ..media import TEXT
 
 
 class HypothesesRequest(Request):
@@ -50,4 +52,10 @@ def answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:
     return HypothesesAnswer(tests=result.tests, joint=result.joint, warnings=result.notices)
 
 
-ENDPOINT = Endpoint("/test", "Test linear hypotheses", HypothesesRequest, compute, answer)
+def _as_text(request: HypothesesRequest, result: Tests) -> bytes:
+    return tests_text(result, request.alternative, request.level, request.adjust != "none").encode()
+
+
+ENDPOINT = Endpoint(
+    "/test", "Test linear hypotheses", HypothesesRequest, compute, answer, {TEXT: _as_text}
+)

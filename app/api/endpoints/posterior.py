@@ -17,6 +17,7 @@ from ...design.design import Design
 from ...models.bayesian import BayesianModel
 from ...models.strings import decode, encode
 from ...numerics.bayes.update import Method, Prior
+from ...reports.answers import posterior_text
 from ...reports.plots.chart import Chart
 from ...reports.plots.posterior import posterior_chart
 from ..endpoint import Endpoint, picture_views
@@ -33,6 +34,7 @@ from ..fields.base import (
     Whole,
     Width,
 )
+from ..media import TEXT
 
 PriorMean = Annotated[
     float | NumberPerTerm,
@@ -184,11 +186,15 @@ def _chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
     return posterior_chart(result, request.terms, request.level)
 
 
+def _as_text(request: PosteriorRequest, result: PosteriorSummary) -> bytes:
+    return posterior_text(result, request.level).encode()
+
+
 ENDPOINT = Endpoint(
     "/posterior",
     "Find the Bayesian posterior",
     PosteriorRequest,
     compute,
     answer,
-    picture_views(_chart),
+    {TEXT: _as_text, **picture_views(_chart)},
 )

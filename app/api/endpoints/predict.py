@@ -1,26 +1,28 @@
 """POST /predict"""
 
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
+from pydantic import Field
 
-from ...analyses.predict import FIGURES, Prediction, Score, predict
-from ...formula.syntax import label
+from ...analyses.predict import FIGURES, Prediction, Score, predict, usable_columns
+from ...design.generators import spread
+from ...design.inversion import Scale
+from ...errors import Problem, quoted
 from ...models.strings import decode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
-from ...tables.table import is_complete
 from ..endpoint import Endpoint, picture_views, table_views
-from ..fields.arrays import FlagList, NumberList, Vector
+from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, flags
 from ..fields.base import Answer, Level, ModelString, ShownGroup, ShownPredictor, Warnings, Width
-from ..fields.rows import FileRequest, PredictorRows, TableData, Weights, split_roles
+from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
 
 
 class PredictRequest(FileRequest):
     """A model, and new rows as `X`, as `data` or as a file."""
 
     model: ModelString
-    data: TableData = None
+    data: GridData | None = None
+    """An object of columns, or a list of records. A column may be steps, or one value for all."""
     X: PredictorRows = None
     y: Vector | None = None
     """The observed response for the rows of `X`, to score the predictions against."""
@@ -28,6 +30,10 @@ class PredictRequest(FileRequest):
     """For a model from `/fit-many` with several responses: the one to predict."""
     weights: Weights = None
     level: Level = 0.95
+    scale: Scale = "model"
+    """`original` undoes the response's transform, so that `fit` is the median of its column."""
+    keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
+    """Columns of the new rows, such as an id, to return beside the predictions."""
     predictor: ShownPredictor = None
     group: ShownGroup = None
     width: Width = 640
@@ -37,7 +43,7 @@ class Predictions(Answer):
     """One entry for each input row, in order. A row that cannot be predicted has nulls."""
 
     fit: NumberList
-    """The predicted mean."""
+    """The predicted mean, or on the original scale the median."""
     std_error: NumberList
     """The standard error of that mean, or its posterior standard deviation."""
     conf_low: NumberList
@@ -50,6 +56,8 @@ class Predictions(Answer):
     """The upper end of that interval."""
     extrapolated: FlagList
     """Whether a predictor lies outside the range that was fitted."""
+    mean: NumberList | None = None
+    """On the original scale: the mean of the response's column, if the errors are normal."""
     residual: NumberList | None = None
     """If the rows carry the response: it, less `fit`."""
 
@@ -59,6 +67,8 @@ class PredictAnswer(Answer):
 
     predictions: Predictions
     """The predictions, as columns."""
+    kept: ColumnLists | None = None
+    """The columns that `keep` lists. In CSV and Arrow they come first."""
     response: str
     """The scale that they are on, such as `log(y)`."""
     score: Score | None = None
@@ -74,32 +84,45 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     """
     model = decode(request.model).for_response(request.response)
     roles, lists = split_roles(weights=request.weights)
+    keep = request.keep or ()
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
-        source = request.table_source(file, request.data, lists)
+        data = request.data
+        if isinstance(data, dict):
+            data = spread(data, {*usable_columns(model, roles.weights), *keep})
+        source = request.table_source(file, data, lists)
     else:
         source = request.matrix_source(file, request.X, model.design, lists, request.y)
-    return predict(model, source, roles.weights, request.level)
+    return predict(model, source, roles.weights, request.level, request.scale, keep)
 
 
 def answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
+    optional: dict[str, Any] = {"score": result.score, "kept": result.kept}
     return PredictAnswer(
         predictions=Predictions(**_columns(request, result)),
-        response=label(result.model.design.terms.response),
+        response=result.response,
         warnings=result.notices,
-        **({} if result.score is None else {"score": result.score}),
+        **{name: value for name, value in optional.items() if value},
     )
 
 
-def _columns(_: PredictRequest, result: Prediction) -> dict[str, Any]:
+def _columns(request: PredictRequest, result: Prediction) -> dict[str, Any]:
     figures = result.figures
     columns: dict[str, Any] = dict(zip(FIGURES, figures, strict=False))
-    columns["extrapolated"] = flags = figures[-1] > 0
-    if not is_complete(figures[-1]):
-        columns["extrapolated"] = np.where(np.isnan(figures[-1]), np.array(None), flags).tolist()
+    columns["extrapolated"] = flags(figures[-1])
+    if request.scale == "original":
+        columns["mean"] = figures[len(FIGURES)]
     if result.observed is not None:
         columns["residual"] = result.observed - figures[0]
     return columns
+
+
+def _table(request: PredictRequest, result: Prediction) -> dict[str, Any]:
+    columns = _columns(request, result)
+    for name in result.kept.keys() & columns.keys():
+        detail = f"`keep` lists {quoted(name)}, which is a column of the answer too. Rename it."
+        raise Problem("duplicate_name", detail)
+    return result.kept | columns
 
 
 def _chart(request: PredictRequest, result: Prediction) -> Chart:
@@ -112,5 +135,5 @@ ENDPOINT = Endpoint(
     PredictRequest,
     compute,
     answer,
-    table_views(_columns) | picture_views(_chart),
+    table_views(_table) | picture_views(_chart),
 )

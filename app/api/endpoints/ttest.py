@@ -3,9 +3,11 @@
 from ...analyses.ttest import MeanComparison, Method, compare_means
 from ...errors import Problem
 from ...numerics.distributions import Alternative
+from ...reports.answers import ttest_text
 from ..endpoint import Endpoint
 from ..fields.arrays import Vector
 from ..fields.base import Answer, Level, Request, Warnings
+from ..media import TEXT
 
 
 class TTestRequest(Request):
@@ -71,4 +73,10 @@ def answer(_: TTestRequest, result: MeanComparison) -> TTestAnswer:
     return TTestAnswer(warnings=figures.pop("notices"), **figures)
 
 
-ENDPOINT = Endpoint("/ttest", "Compare means with a t-test", TTestRequest, compute, answer)
+def _as_text(request: TTestRequest, result: MeanComparison) -> bytes:
+    return ttest_text(result, request.mu, request.alternative, request.level).encode()
+
+
+ENDPOINT = Endpoint(
+    "/ttest", "Compare means with a t-test", TTestRequest, compute, answer, {TEXT: _as_text}
+)

@@ -11,9 +11,9 @@ from pydantic import GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema
 
 from ...arrays import Floats
-from ...design.generators import Balanced, Generator, Groups, Normal, Steps, Uniform
+from ...design.generators import Balanced, DateSteps, Generator, Groups, Normal, Steps, Uniform
 from ...tables.json_table import Records, Values, is_column
-from ...tables.table import Numbers, numbers
+from ...tables.table import Numbers, is_complete, numbers
 
 Cell = float | str | bool | None
 
@@ -21,6 +21,7 @@ _NUMBER_TYPES = {float, int, type(None)}
 _JSON_NAMES = {bool: "true or false", str: "text", list: "a list"}
 _GROUPS = TypeAdapter(dict[str, Groups])
 _STEPS, _BALANCED = TypeAdapter(dict[str, Steps]), TypeAdapter(dict[str, Balanced])
+_DATE_STEPS = TypeAdapter(dict[str, DateSteps])
 _NORMAL, _UNIFORM = TypeAdapter(dict[str, Normal]), TypeAdapter(dict[str, Uniform])
 
 
@@ -99,6 +100,25 @@ def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
     return columns
 
 
+def _with_steps(value: Any) -> dict[str, Any] | Records:
+    data = _data(value)
+    if isinstance(data, list):
+        return data
+    columns: dict[str, Any] = dict(data)
+    for name, column in value.items():
+        if isinstance(column, dict) and "start" in column:
+            adapter = _DATE_STEPS if isinstance(column["start"], str) else _STEPS
+            columns |= adapter.validate_python({name: column})
+    return columns
+
+
+def flags(values: Floats) -> Any:
+    """Ones, zeros and NaNs as a `FlagList`."""
+    if is_complete(values):
+        return values > 0
+    return np.where(np.isnan(values), np.array(None), values > 0).tolist()
+
+
 def _as_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _as_lists(column) for name, column in value.items()}
@@ -133,6 +153,12 @@ Data = Annotated[
 GeneratedData = Annotated[
     dict[str, Values | Generator] | Records,
     PlainValidator(_with_generators, dict[str, list[Cell] | Generator] | list[dict[str, Cell]]),
+]
+GridData = Annotated[
+    dict[str, Any] | Records,
+    PlainValidator(
+        _with_steps, dict[str, list[Cell] | Steps | DateSteps | Cell] | list[dict[str, Cell]]
+    ),
 ]
 
 NumberList = Annotated[Floats, _sent_as(list[float | None])]

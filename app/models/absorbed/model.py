@@ -112,7 +112,7 @@ class AbsorbedModel(LinearModel):
             for key, rows in remarks.items()
         }
         mean = Estimates(fit, np.full(len(fit), np.nan), self.covariance.df)
-        return Predicted(mean, mean, counts)
+        return Predicted(mean, mean, counts, noise=self.noise(frame))
 
     def _total(self, field: str, codes: list[Integers]) -> Floats:
         total = np.zeros(len(codes[0]))
@@ -148,9 +148,12 @@ class AbsorbedModel(LinearModel):
             within_r_squared=math.nan if is_explained else within.r_squared,
         )
 
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [factor.grouping for factor in self.factors]
+
     def description(self) -> dict[str, Any]:
-        groupings = (factor.grouping for factor in self.factors)
-        return {"absorbed": [AbsorbedFactor(one.name, one.size) for one in groupings]}
+        return {"absorbed": [AbsorbedFactor(one.name, one.size) for one in self.groupings]}
 
     def effects(self) -> list[GroupEffects]:
         """The first factor carries the intercept."""

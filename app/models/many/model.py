@@ -99,6 +99,10 @@ class ManyModel(Model):
         return [name for name in groups if name not in (*self.design.inputs, *self.key_specs)]
 
     @property
+    def groupings(self) -> list[Grouping]:
+        return [] if self.grouping is None else [self.grouping]
+
+    @property
     def row_width(self) -> int:
         return self.design.width ** (1 if self.batch.robust is None else 2)
 
@@ -234,5 +238,5 @@ def _restore_batch(stored: Stored, design: Design, counts: Floats) -> Batch:
 
 
 def _refuse() -> NoReturn:
-    detail = "This model holds many fits, and only /predict and /describe take it."
+    detail = "This model holds many fits, and only /predict, /invert and /describe take it."
     raise Problem("many_model", f"{detail} For anything else, /fit the rows of one group.")

@@ -9,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ...arrays import Floats, Integers
+from ...design.blocks import response_values
 from ...design.design import Design
 from ...design.frame import HeldRows, ModelFrame
+from ...design.grouping import Grouping
 from ...design.random_terms import RandomDesign, draw_effects, random_designs
 from ...errors import Notice, listing, quoted
 from ...numerics.covariance import Covariance
@@ -73,13 +75,17 @@ class MixedModel(LinearModel):
 
     @cached_property
     def input_specs(self) -> dict[str, ColumnSpec]:
-        columns = (column for factor in self.factors for column in factor.grouping.columns)
+        columns = (column for grouping in self.groupings for column in grouping.columns)
         groups = {column.name: ColumnSpec("category", tuple(column.levels)) for column in columns}
         return self.design.input_specs | {name: groups[name] for name in self.optional_inputs}
 
     @property
     def optional_inputs(self) -> list[str]:
         return [name for name in self.design.terms.group_names if name not in self.design.inputs]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [factor.grouping for factor in self.factors]
 
     @property
     def row_width(self) -> int:
@@ -113,7 +119,10 @@ class MixedModel(LinearModel):
         return factor.grouping.name, factor.grouping.codes(frame), factor.fitted(frame)
 
     def _predict(self, block: Floats, frame: ModelFrame, given: Collection[str]) -> Predicted:
-        sigma, (population, _, remarks, _) = self.fixed.sigma, self.population.predict(block, frame)
+        sigma, (population, _, remarks, *_) = (
+            self.fixed.sigma,
+            self.population.predict(block, frame),
+        )
         whitened = self._whitened(block)
         levels = level_means(self.factors, self.shared, frame, given, whitened)
         errors = np.where(np.isnan(population.value), np.nan, sigma * levels.error)
@@ -209,7 +218,8 @@ class MixedModel(LinearModel):
     def influence(self, block: Floats, frame: ModelFrame) -> Floats:
         """With the variance ratios held. A leverage is the variance of the row's fitted mean."""
         levels = level_means(self.factors, self.shared, frame, frame.columns, self._whitened(block))
-        response, errors = block[:, -1].copy(), np.where(levels.is_exact, levels.error, np.nan)
+        response = response_values(self.design, frame)
+        errors = np.where(levels.is_exact, levels.error, np.nan)
         whitened = np.column_stack([errors, self.residuals(block, frame)])
         return influence(self.population.solution, whitened, response, frame.weighting)
 

@@ -1,7 +1,6 @@
 """The posterior of one quantity: a Student's t, or a mixture of normals over values of sigma."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.special import ndtr, ndtri, poch, stdtr
 
 from ...arrays import Floats
 from ..distributions import critical_value
+from ..roots import invert
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 
@@ -69,25 +69,3 @@ class Marginals(NamedTuple):
 
     def _standard_cdf(self, z: Floats) -> Floats:
         return np.asarray(ndtr(z) if math.isinf(self.df) else stdtr(self.df, z))
-
-
-def invert(
-    function: Callable[[Floats], Floats],
-    slope: Callable[[Floats], Floats],
-    target: Floats | float,
-    low: Floats,
-    high: Floats,
-    start: Floats,
-) -> Floats:
-    """Where rising functions reach a target: Newton's method, bisecting when it overshoots."""
-    points = start
-    for _ in range(200):
-        excess = function(points) - target
-        low, high = np.where(excess < 0, points, low), np.where(excess > 0, points, high)
-        newton = points - excess / slope(points)
-        moved = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-        # The step just taken doubles the digits that the test sees.
-        if not ((np.abs(excess) > 1e-7 * np.abs(target)) & (moved != points)).any():
-            return np.where(np.isnan(excess), np.nan, np.where(moved == newton, moved, points))
-        points = moved
-    return points

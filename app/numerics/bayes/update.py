@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import gammainccinv, gammaincinv, gammaln, ndtri
 
 from ...arrays import Floats
+from ..roots import invert
 from ..solution import Solution
 from ..triangle import Triangle, lengths
 from . import variational
 from .axes import Axes, along_axes, find_axes, given_sigma, log_sigma_bounds
-from .mixtures import Marginals, invert
+from .mixtures import Marginals
 from .quadrature import Grid, integrate
 
 PriorKind = Literal["reference", "conjugate", "normal"]

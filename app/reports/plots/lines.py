@@ -129,7 +129,7 @@ def prediction_chart(
     figures = prediction.figures[:, known]
     observed = np.empty(0) if prediction.observed is None else prediction.observed[known]
 
-    y = scale_over(label(terms.response), np.r_[figures[2:6, shown].ravel(), figures[0], observed])
+    y = scale_over(prediction.response, np.r_[figures[2:6, shown].ravel(), figures[0], observed])
     chart = PredictorChart(f"Predicted: {terms.text}", predictors, y)
     chart.notes.append(f"{counted(len(known), 'row')}.")
     x = chart.dodged(predictors.x.values, predictors.groups)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Integers
-from ...design.blocks import design_block, mean_of, over_blocks
+from ...design.blocks import design_block, mean_of, over_blocks, response_values
 from ...design.design import Design
 from ...design.frame import HeldRows, ModelFrame
 from ...errors import Problem, quoted
@@ -35,7 +35,8 @@ def adjusted_rows(
     """Each row's response, and then its mean, with the hidden predictors held."""
 
     def step(block: Floats, frame: ModelFrame) -> Floats:
-        response, means = block[:, -1], mean_of(block, coefficients)
+        response = response_values(design, frame)
+        means = response + mean_of(block, coefficients)
         if predictors.hidden:
             typical = mean_of(held_rows(design, frame, predictors).block, coefficients)
             response, means = response - means + typical, typical

@@ -1,0 +1,40 @@
+"""/means and /invert beside a small fit, over HTTP: python -m benchmarks.questions"""
+
+import orjson
+
+from benchmarks import data
+from benchmarks.harness import call, duration, leastwise, post, print_heading, print_row, race
+
+
+def workloads(service):
+    """Each model has 20 coefficients."""
+    columns = data.table(1_000, 15)
+    response, *numbers = columns
+    rows = columns | {"arm": data.labels(1_000, 5), "site": data.labels(1_000, 20)}
+
+    def model(*terms):
+        request = post("/fit", {"formula": f"{response} ~ {' + '.join(terms)}", "data": rows})
+        return orjson.loads(call(service, request))["model"]
+
+    def inverse(first, others):
+        at = dict.fromkeys(others, 0.1) | {"arm": rows["arm"][0]}
+        question = {"y": [0.5], "solve_for": numbers[0], "at": at}
+        return post("/invert", question | {"model": model("arm", first, *others)})
+
+    lifts = {"model": model("arm", *numbers), "of": ["arm"], "relative": True}
+    return {
+        "/fit, 100 x 1": post("/fit", data.matrix(100, 1)),
+        "/means, 5 arms, with lifts": post("/means", lifts),
+        "/means, 20 levels and 190 pairs": post("/means", {"model": model("site"), "of": ["site"]}),
+        "/invert, a line": inverse(numbers[0], numbers[1:]),
+        "/invert, a parabola": inverse(f"{numbers[0]} + I({numbers[0]}^2)", numbers[2:]),
+    }
+
+
+if __name__ == "__main__":
+    with leastwise() as service:
+        requests = workloads(service)
+        times = race([(service, request) for request in requests.values()])
+    print_heading("request", "time", "in small fits")
+    for title, seconds in zip(requests, times, strict=True):
+        print_row(title, duration(seconds), f"{seconds / times[0]:.1f}")

@@ -1,0 +1,281 @@
+"""Marginal means, against cell means, matrices made by hand, and scipy's Tukey distribution."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from tests.samples import rows_of, study
+from tests.service import codes, column
+
+DATA = rows_of(study(), slice(53))  # so that the levels are uneven
+Y, X, Z, G, H = (np.array(DATA[name]) for name in "yxzgh")
+FIGURES = ("estimate", "std_error", "conf_low", "conf_high")
+
+
+def means(api, formula, data=DATA, fit=None, **question):
+    return api.call("/means", model=api.fit(formula, data, **fit or {})["model"], **question)
+
+
+def table(rows, names=FIGURES):
+    return np.array([column(rows, name) for name in names])
+
+
+def test_one_factor_gives_tukeys_honest_differences(api):
+    data = DATA | {"k": ["pqrs"[site % 4] for site in DATA["site"]]}
+    found = means(api, "y ~ k", data, of=["k"])["comparisons"]
+    wanted = stats.tukey_hsd(*(Y[np.array(data["k"]) == level] for level in "pqrs"))
+    earlier, later = np.triu_indices(4, 1)
+    assert [row["at"]["k"] + row["versus"]["k"] for row in found] == [
+        "qp",
+        "rp",
+        "sp",
+        "rq",
+        "sq",
+        "sr",
+    ]
+    ends = wanted.confidence_interval()
+    figures = np.array([wanted.statistic, ends.low, ends.high, wanted.pvalue])[:, later, earlier]
+    names = "estimate", "conf_low", "conf_high", "adjusted_p_value"
+    assert_allclose(table(found, names), figures, rtol=1e-7)
+
+
+def test_tukey_takes_each_comparisons_own_fractional_df(api):
+    data = DATA | {"site": [site % 4 for site in DATA["site"]]}
+    for row in means(api, "y ~ g + x", data, {"cluster": "site"}, of=["g"])["comparisons"]:
+        spread = stats.studentized_range(3, row["df"])
+        assert 1 < row["df"] < 3
+        tail = spread.sf(abs(row["statistic"]) * 2**0.5)
+        assert row["adjusted_p_value"] == pytest.approx(tail, rel=1e-6)
+        margin = (row["conf_high"] - row["estimate"]) / row["std_error"]
+        assert spread.sf(margin * 2**0.5) == pytest.approx(0.05, rel=1e-6)
+
+
+def test_a_far_tail_keeps_its_digits(api):
+    data = {"g": list("abc") * 20_000, "y": np.tile([0, 1, 1.2], 20_000)}
+    data["y"] += np.repeat([-4, 4], 30_000)
+    far = means(api, "y ~ g", data, of=["g"])["comparisons"][0]
+    # So far out, with so many df, two pairs never both get there.
+    assert far["p_value"] < 1e-130
+    assert far["adjusted_p_value"] / far["p_value"] == pytest.approx(3, rel=1e-7)
+
+
+@pytest.mark.parametrize("average", ["observed", "equal"])
+@pytest.mark.parametrize("covariance", ["classical", "HC3"])
+def test_other_predictors_are_averaged_or_held(api, average, covariance):
+    fit = api.fit("y ~ g * h + log(z) + h:x", DATA, covariance=covariance, include=["vcov"])
+    found = api.call("/means", model=fit["model"], of=["g"], at={"x": 2}, average=average)
+    v = (H == "v").mean() if average == "observed" else 0.5
+    rows = np.array(
+        [
+            [1, b, c, v, np.log(Z.mean()), b * v, c * v, 2 - 2 * v, 2 * v]
+            for b, c in np.eye(3)[:, 1:]
+        ]
+    )
+    for name, weights in (("means", rows), ("comparisons", rows[[1, 2, 2]] - rows[[0, 0, 1]])):
+        errors = np.sqrt(np.diag(weights @ fit["vcov"] @ weights.T))
+        wanted = weights @ column(fit["coefficients"], "estimate"), errors
+        assert_allclose(table(found[name], FIGURES[:2]), wanted)
+    shares = pytest.approx({"u": 1 - v, "v": v})
+    assert found["held"] == {"h": shares, "z": pytest.approx(Z.mean()), "x": 2}
+
+
+@pytest.mark.parametrize(
+    ("formula", "levels"),
+    [
+        ("y ~ g * h * x", {"h": ["v", "u"]}),
+        ("y ~ g * h * center(x)", None),
+        ("y ~ 0 + h * scale(x) * g", None),
+        ("y ~ g:h + g:h:x", None),
+        ('y ~ g * x * I(h == "v")', None),
+        ('y ~ g * (h + x + I(x * (h == "v")))', None),
+    ],
+)
+@pytest.mark.parametrize("slope", [None, "x"])
+def test_means_do_not_depend_on_the_coding(api, formula, levels, slope):
+    wanted = means(api, "y ~ g * h * x", of=["g"], slope=slope)
+    found = means(api, formula, fit={"levels": levels}, of=["g"], slope=slope)
+    for name in ("means", "comparisons"):
+        assert_allclose(table(found[name]), table(wanted[name]), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "log(z)",
+        "poly(z, 3)",
+        "ns(z, 3)",
+        "I(abs(z - 3)^1.5 / z)",
+        "sqrt(z):exp(z) + offset(z^2)",
+        "I((z > 3) * z)",
+    ],
+)
+def test_a_slope_is_the_derivative_of_the_predictions(api, term):
+    model, at = api.fit(f"y ~ {term}", DATA)["model"], np.array([0.5, 2, 4])
+    found = api.call("/means", model=model, by=["z"], at={"z": at}, slope="z")
+    left, right = (
+        np.array(api.call("/predict", model=model, data={"z": at + step})["predictions"]["fit"])
+        for step in (-1e-5, 1e-5)
+    )
+    assert_allclose(column(found["means"], "estimate"), (right - left) / 2e-5, rtol=1e-6, atol=1e-9)
+    assert codes(found) == ["extrapolation"]
+
+
+@pytest.mark.parametrize("adjust", ["holm", "bonferroni", "fdr", "none"])
+def test_each_by_is_a_family(api, adjust):
+    found = means(api, "y ~ g * h + x", of=["g"], by=["h"], compare="reference", adjust=adjust)
+    assert [row["at"] for row in found["means"]] == [{"h": h, "g": g} for h in "uv" for g in "abc"]
+    rows = found["comparisons"]
+    for family in (rows[:2], rows[2:]):
+        (small, large), got = np.sort(table(family, ("p_value", "adjusted_p_value")))
+        wanted = {
+            "holm": [2 * small, max(2 * small, large)],
+            "bonferroni": [2 * small, 2 * large],
+            "fdr": [min(2 * small, large), large],
+            "none": [small, large],
+        }
+        assert_allclose(got, np.minimum(wanted[adjust], 1))
+    estimate, error, _, high = table(rows)
+    assert_allclose(
+        (high - estimate) / error, stats.t.isf(0.025 if adjust == "none" else 0.0125, 46)
+    )
+
+
+def test_the_ends_of_a_lift_are_just_rejected(api):
+    model = api.fit("I(y + 9) ~ h + center(x)", DATA, covariance="HC2")["model"]
+    (lift,) = api.call("/means", model=model, of=["h"], relative=True)["comparisons"]
+    ends = (lift[name] for name in ("relative_low", "relative", "relative_high"))
+    claims = [f"h[v] = {end!r} * `(Intercept)`" for end in ends]
+    tests = api.call("/test", model=model, hypotheses=claims)["tests"]
+    assert_allclose(column(tests, "p_value"), [0.05, 1, 0.05])
+
+
+@pytest.mark.parametrize("log", ["log", "log10"])
+def test_a_log_response_compares_geometric_means(api, log):
+    found = means(api, f"{log}(z) ~ h", of=["h"], relative=True, scale="original")
+    u, v = (stats.gmean(Z[level == H]) for level in "uv")
+    logs = stats.ttest_ind(np.log(Z[H == "v"]), np.log(Z[H == "u"]))
+    (row,) = found["comparisons"]
+    assert found["response"] == "z"
+    assert_allclose(column(found["means"], "estimate"), [u, v])
+    assert_allclose(
+        [row["estimate"], row["relative"], row["p_value"]], [v - u, v / u - 1, logs.pvalue]
+    )
+    assert_allclose(
+        [row["relative_low"], row["relative_high"]], np.expm1(logs.confidence_interval())
+    )
+    errors = np.array([u, v]) * np.log(v / u) / logs.statistic
+    sizes = np.array([(level == H).sum() for level in "uv"])
+    assert row["std_error"] == pytest.approx(np.sqrt(errors**2 @ (1 / sizes) / (1 / sizes).sum()))
+
+
+def test_intervals_hold_together_and_a_lift_is_covered(api):
+    """Each bound is over three standard errors wide."""
+    truth, (sites, arms) = np.array([4, 5, 5, 7]), np.divmod(np.arange(48) % 24, 4)
+    earlier, later = np.triu_indices(4, 1)
+    gaps, hits = truth[later] - truth[earlier], []
+    for y in np.random.default_rng(0).normal(truth[arms], 1, (250, 48)):
+        fit = api.fit("y ~ factor(arm) * factor(site)", {"y": y, "arm": arms, "site": sites})
+        question = {"model": fit["model"], "of": ["arm"], "by": ["site"]}
+        low, high = table(api.call("/means", **question)["comparisons"])[2:].reshape(2, 6, 6)
+        pair = api.call("/means", **question, at={"arm": [0, 3]}, relative=True)
+        least, most = table(pair["comparisons"], ("relative_low", "relative_high"))
+        hits.append([((low < gaps) & (gaps < high)).all(axis=1), (least < 0.75) & (most > 0.75)])
+    assert_allclose(np.mean(hits, axis=(0, 2)), 0.95, atol=0.021)
+
+
+def test_what_cannot_be_had_is_null_with_its_reason(api):
+    partial = rows_of(DATA, (G != "c") | (H != "v"))
+    found = means(api, "y ~ g * h", partial, of=["g"], by=["h"])
+    assert np.isnan(column(found["means"], "estimate")).tolist() == [False] * 5 + [True]
+    assert found["means"][2]["estimate"] == pytest.approx(Y[(G == "c") & (H == "u")].mean())
+    assert set(codes(found)) == {"not_estimable"}
+    assert codes(means(api, "y ~ g + x", of=["g"], slope="x")) == ["fixed_by_formula"]
+    assert codes(means(api, "x ~ h", of=["h"], relative=True)) == ["unbounded"]
+
+
+def test_months_are_compared_or_averaged_like_any_category(api):
+    months = np.arange(53) % 5 // 2 + 1
+    data = DATA | {"day": [f"2024-0{month}-1{row % 7}" for row, month in enumerate(months)]}
+    each = [Y[months == month].mean() for month in (1, 2, 3)]
+    found = means(api, "y ~ month(day)", data, of=["month(day)"])["means"]
+    assert_allclose(column(found, "estimate"), each)
+    assert means(api, "y ~ month(day)", data)["means"][0]["estimate"] == pytest.approx(Y.mean())
+    (found,) = means(api, "y ~ month(day)", data, of=["day"], at={"day": "2024-02-29"})["means"]
+    assert (found["at"], found["estimate"]) == ({"day": "2024-02-29"}, pytest.approx(each[1]))
+
+
+def test_absorbed_effects_give_the_differences_of_their_dummies(api):
+    found, wanted = (
+        means(api, f"y ~ g * x {end}", of=["g"]) for end in ("| site", "+ factor(site)")
+    )
+    assert_allclose(table(found["comparisons"]), table(wanted["comparisons"]))
+    assert np.isnan(table(found["means"])).all()
+    assert codes(found) == ["not_estimable"]
+
+
+def test_balanced_random_blocks_give_the_differences_of_fixed_ones(api):
+    data = {"block": np.arange(48) // 3, "g": list("abc") * 16, "y": Y[:48] + np.arange(48) // 3}
+    found, wanted = (
+        means(api, f"y ~ g + {term}", data, of=["g"]) for term in ("(1 | block)", "factor(block)")
+    )
+    assert_allclose(table(found["comparisons"]), table(wanted["comparisons"]), rtol=1e-5)
+
+
+def test_the_reference_posterior_gives_the_classical_intervals(api):
+    model = api.fit("z ~ g + x", DATA)["model"]
+    found, wanted = (
+        api.call("/means", model=one, of=["g"], relative=True)
+        for one in (api.call("/posterior", model=model)["model"], model)
+    )
+    ends = "conf_low", "conf_high", "relative_low", "relative_high"
+    assert_allclose(table(found["comparisons"], ends), table(wanted["comparisons"], ends))
+    assert codes(found) == ["no_p_values"]
+
+
+def test_the_other_forms_hold_the_same_means(api):
+    question = {"model": api.fit("y ~ g * h", DATA)["model"], "of": ["g"], "by": ["h"]}
+    found = api.call("/means", **question)
+    rows = list(csv.DictReader(io.StringIO(api.send_json("/means", "text/csv", **question).text)))
+    assert_allclose(table(rows), table(found["means"] + found["comparisons"]))
+    assert [rows[-1][name] for name in ("row", "at.h", "at.g", "versus.g")] == [
+        "comparison",
+        "v",
+        "c",
+        "b",
+    ]
+    line = next(
+        line.split()
+        for line in api.send_json("/means", "text/plain", **question).text.splitlines()
+        if line.startswith("v  c - b")
+    )
+    assert_allclose(np.array(line[4:8], float), table(found["comparisons"])[:, -1], rtol=1e-3)
+    picture = api.send_json("/means", "image/svg+xml", **question).text
+    assert all(words in picture for words in ("h = u", "h = v", "95% confidence interval"))
+
+
+@pytest.mark.parametrize(
+    ("question", "words"),
+    [
+        ({"of": ["gg"]}, "Did you mean 'g'"),
+        ({"of": ["x"]}, "`at` must list"),
+        ({"of": ["g"], "by": ["g"]}, "twice"),
+        ({"of": ["x"], "at": {"x": [1, 1.0]}}, "twice"),
+        ({"at": {"x": [1, 2]}}, "several values"),
+        ({"at": {"g": "d"}}, "not one of the levels"),
+        ({"at": {"x": "tall"}}, "not a number"),
+        ({"at": {"z": -1}}, "no finite value"),
+        ({"at": {"z": 0}, "slope": "z"}, "infinite"),
+        ({"slope": "g"}, "categories"),
+        ({"slope": "x", "scale": "original"}, "model's scale"),
+        ({"relative": True}, "needs comparisons"),
+        ({"of": ["x"], "at": {"x": {"start": 0, "stop": 400}}}, "50,000"),
+        ({"of": ["x"], "at": {"x": {"start": 0, "stop": 1e12}}}, "MAX_COLUMNS"),
+    ],
+)
+def test_a_bad_question_is_named(api, question, words):
+    model = api.fit("log(w) ~ g + x + sqrt(z)", DATA)["model"]
+    assert words in api.refused("/means", model=model, **question)
