@@ -54,7 +54,7 @@ def to_cells(
     follows_header: bool = True,
 ) -> Cells:
     """`used` holds the columns of the specs. `labels` are those that may name or number a row."""
-    if follows_header and (units := _count_unit_rows(used, specs)):
+    if follows_header and (units := _count_unit_rows(used, specs, conventions)):
         rest = slice(units, None)
         used = [cut.take(rest) if isinstance(cut, Categories) else cut[rest] for cut in used]
         labels = [series[rest] for series in labels]
@@ -157,7 +157,9 @@ def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Cate
 
 
 def _count_unit_rows(
-    used: Sequence[pl.Series | Categories], specs: Mapping[str, ColumnSpec]
+    used: Sequence[pl.Series | Categories],
+    specs: Mapping[str, ColumnSpec],
+    conventions: Conventions,
 ) -> int:
     """How many rows under the header hold words, or nothing, in every used numeric column."""
     heads = []
@@ -175,7 +177,11 @@ def _count_unit_rows(
         text = pl.Series(cells)
         is_value = numerals.matches(text, numerals.ANY_NUMBER + "|^[<>≤≥]")
         is_value = is_value | dates.recognised(text, False)
-        is_word = ~is_value & [not (is_missing_mark(cell) or is_gap(cell)) for cell in cells]
+        declared = conventions.missing_values
+        is_empty = [
+            bool(is_missing_mark(cell) or is_gap(cell) or cell in declared) for cell in cells
+        ]
+        is_word = ~(is_value | is_empty)
         below = min(_MOST_UNIT_ROWS, len(cells) - 1)
         if is_value[below:].sum() > is_word[below:].sum():
             numeric.append((is_value[: below + 1], is_word[: below + 1]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
+from ..limits import require_worker
 from ..parallel import spans
 from .conventions import Conventions
 from .labels import encoded, spell
@@ -25,7 +26,7 @@ Records = list[dict[str, Any]]
 _NULL = type(None)
 _NUMBER_TYPES = {float, int, _NULL}
 _RUN_CELLS = 2**13
-_MANY_LABELS = 50_000
+_FEW_LABELS, _MANY_LABELS = 5_000, 50_000
 _EXACT = Conventions()
 # Records that each have a few of many keys would make a table far larger than their text.
 _MANY_CELLS = 5_000_000
@@ -169,6 +170,8 @@ def _stored(name: str, spec: ColumnSpec, values: Values, cells: Cells) -> Stored
         # As floats, long ids would lose digits.
         if spec.kind != "category" or not (abs(column.values) >= 2**53).any():
             return column
+    if len(values) > _FEW_LABELS:
+        require_worker()
     if not types <= {str, _NULL}:
         values = [None if value is None else spell(value) for value in values]
     if len(values) > _MANY_LABELS:

@@ -151,15 +151,17 @@ def one_spelling(
     if not is_text:
         return renamed
     spellings = list(dict.fromkeys(map(renamed.get, labels, labels))) if renamed else labels
+    # A quick look spares most columns the search for twins.
     is_padded = "\n0" in joined and len(set(map(len, labels))) > 1
-    may_vary = is_padded or any(mark in joined for mark in ".+" + "eE" * are_numbers)
-    has_one_case = joined.isascii() and (joined.islower() or joined.isupper())
+    marks = (".", "+", "  ", *"eE" * are_numbers)
+    may_vary = is_padded or not joined.isascii() or any(mark in joined for mark in marks)
+    has_one_case = joined.islower() or joined.isupper()
     if not may_vary and (has_one_case or len(set(map(str.casefold, spellings))) == len(spellings)):
         return renamed
 
     def key(label: str) -> str:
         # Among words, 1e3 is more likely an id than a number.
-        loose = label.casefold()
+        loose = folded(label)
         return by_value(loose) if are_numbers or "e" not in loose else loose
 
     twins: dict[str, list[str]] = {}

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..errors import Notice, Problem, quoted
+from ..limits import require_worker
 from . import kinds, missing, totals
 from .conventions import Conventions
 from .kinds import Doubt, Evidence, Rule, Seen
@@ -36,6 +37,7 @@ class Text:
 
     @cached_property
     def values(self) -> "Values":
+        require_worker()
         from .values import Values  # it loads polars, which plain JSON never needs
 
         takes_months = self._spec.use == "value" or self._spec.kind == "date"
@@ -142,17 +144,18 @@ def evidence_of(stored: Stored) -> Evidence:
         return stored.evidence()
     if isinstance(stored, Problem):
         raise stored
-    if not len(filled := np.flatnonzero(~stored.missing())):
+    filled = stored if stored.complete else stored.take(np.flatnonzero(~stored.missing()))
+    if not (count := len(filled[0])):
         return Evidence({}, {})
-    seen = Seen(len(filled), int(filled[0]), "")
-    if isinstance(stored, Numbers):
-        signs = {_NOUNS[stored.kind]: seen}
-        has_fractions = (stored.values[filled[: kinds.FIRST_ROWS]] % 1).any()
+    seen = Seen(count, 0, "")
+    if isinstance(filled, Numbers):
+        signs = {_NOUNS[filled.kind]: seen}
+        has_fractions = (filled.values[: kinds.FIRST_ROWS] % 1).any()
         return Evidence(signs | {"fraction": seen} if has_fractions else signs, {})
-    if isinstance(stored.labels, NumberLabels):
-        return Evidence({"number": seen}, dict.fromkeys(stored.labels))
-    signs = {"label": seen, "ordered": seen} if stored.ordered else {"label": seen}
-    return Evidence(signs, dict.fromkeys(stored.labels))
+    if isinstance(filled.labels, NumberLabels):
+        return Evidence({"number": seen}, dict.fromkeys(filled.labels))
+    signs = {"label": seen, "ordered": seen} if filled.ordered else {"label": seen}
+    return Evidence(signs, dict.fromkeys(filled.labels))
 
 
 class Draft:

@@ -114,10 +114,12 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
     kept = np.flatnonzero(rare)[has_numbers]
     before = np.zeros((len(kept) + 1, 2, len(columns)))
     for place, column in enumerate(columns):
+        if not len(kept) and not np.isnan(whole := column.sum()):
+            before[-1, :, place] = whole, n
+            continue
         is_filled = ~np.isnan(column)
         for side, terms in enumerate((np.where(is_filled, column, 0), is_filled)):
-            if len(kept):
-                before[:-1, side, place] = (terms.cumsum() - terms)[rows[kept]]
+            before[:-1, side, place] = terms.cumsum()[rows[kept]] - terms[rows[kept]]
             before[-1, side, place] = terms.sum()
     return Candidates(rows[kept], [labels[k] for k in kept], values[has_numbers], before, n, common)
 

@@ -50,7 +50,7 @@ class Values:
     @cached_property
     def gaps(self) -> Mask:
         rest = np.isnan(self._plain(self._conventions.mark or "."))
-        return self._among(rest & (not self._is_exact), f"^(?:{GAP})$")
+        return self._among(rest, "^$" if self._is_exact else f"^(?:{GAP})$")
 
     def numbers(self, mark: Decimal) -> Floats:
         """NaN for a label that is no number with this decimal mark."""

@@ -24,7 +24,7 @@ from .reading import Cells
 from .table import ColumnSpec
 
 _ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)
-_DAY = timedelta(days=1)
+_DAY_ZERO = datetime(1899, 12, 31)
 
 
 class WorkbookSheet(FileSheet):
@@ -105,11 +105,11 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
 
 
 def _fill(rows: list[list[Any]], left: int, right: int) -> None:
-    """A heading that is merged across a row stays in its first column, with the numbers empty."""
+    """A heading that has its row to itself is not spread over the columns of numbers."""
     value = rows[0][left]
-    width = 1 if isinstance(value, str) and len(rows) == 1 else right + 1 - left
-    for row in rows:
-        row[left : left + width] = [value] * width
+    if len(rows) > 1 or not isinstance(value, str) or sum(map(_is_filled, rows[0])) > 1:
+        for row in rows:
+            row[left : right + 1] = [value] * (right + 1 - left)
 
 
 def _is_filled(cell: Any) -> bool:
@@ -122,24 +122,31 @@ def _has_words(cells: Sequence[Any]) -> bool:
 
 def _series(cells: Sequence[Any], as_labels: bool) -> pl.Series:
     """Numbers if every cell is one, or else text in which the numbers have all their digits."""
-    if not as_labels and set(map(type, filter("".__ne__, cells))) <= {float, int}:
-        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
+    if not {time, timedelta}.isdisjoint(map(type, cells)):
+        cells = list(map(_in_days, cells))
+    figures = [None if cell == "" else cell for cell in cells]
+    if not as_labels and set(map(type, figures)) <= {float, int, type(None)}:
+        return pl.Series(figures, dtype=pl.Float64)
     texts = _texts(cells)
     if not as_labels:  # a fourth decimal shows that the dot of a stored 1.234 is a decimal point
         texts = [
-            f"{text}0" if text[-4:-3] == "." and not isinstance(cell, str | date) else text
+            f"{text}0" if text[-4:-3] == "." and isinstance(cell, float) else text
             for cell, text in zip(cells, texts, strict=True)
         ]
     return pl.Series(texts, dtype=pl.String)
 
 
-def _texts(cells: Sequence[Any]) -> list[str]:
-    return [cell if isinstance(cell, str) else _text(cell) for cell in cells]
-
-
-def _text(cell: float | date | time | timedelta) -> str:
-    if isinstance(cell, date):
-        return str(cell).removesuffix(" 00:00:00")
+def _in_days(cell: Any) -> Any:
+    """Shown as h:mm, a time of 24 hours or more comes as a date early in 1900."""
     if isinstance(cell, time):
-        cell = datetime.combine(date.min, cell) - datetime.min
-    return spell(cell / _DAY if isinstance(cell, timedelta) else cell)
+        cell = datetime.combine(_DAY_ZERO, cell)
+    if isinstance(cell, date) and cell.year <= 1900:
+        cell = (cell if isinstance(cell, datetime) else datetime.combine(cell, time())) - _DAY_ZERO
+    return cell / timedelta(days=1) if isinstance(cell, timedelta) else cell
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [
+        spell(cell) if isinstance(cell, str | float | int) else str(cell).removesuffix(" 00:00:00")
+        for cell in cells
+    ]

@@ -2,6 +2,7 @@
 
 import random
 
+import pandas as pd
 import pytest
 
 from leastwise.batch import file_rows
@@ -61,3 +62,10 @@ def test_a_file_that_changes_between_passes_is_refused(tmp_path, monkeypatch, sh
 
     monkeypatch.setattr(file_rows.FileRows, "map", then_change)
     assert f"{path}: The file changed" in refused("y ~ x", path, "--covariance", "HC3")
+
+
+def test_an_ordered_dictionary_keeps_its_order_across_parts(tmp_path):
+    dose = pd.Categorical(["high"] * 90 + ["mid"] * 90 + ["low"] * 9, ["low", "mid", "high"], True)
+    pd.DataFrame({"a.b": dose, "y": range(189)}).to_parquet(path := tmp_path / "doses.parquet")
+    terms = [row["term"] for row in fitted("y ~ a.b", path)["coefficients"]]
+    assert terms == ["(Intercept)", "a.b[mid]", "a.b[high]"]

@@ -195,6 +195,7 @@ def test_a_workbook_is_read_as_it_is_seen(api):
         sheet.append(row)
     sheet.merge_cells("A1:B1")
     sheet.merge_cells("A3:A4")
+    sheet["B5"].number_format = "h:mm"
     book.active = 1
     content = written(book.save)
     assert read_back(api, content) == [1.234, 1.234, None]

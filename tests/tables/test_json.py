@@ -80,3 +80,7 @@ def test_records_that_share_few_keys_are_refused(post):
 def test_a_list_longer_than_simdjson_can_count():
     values = json_text.read_json(b'{"data": {"y": [' + b"1," * 17_000_000 + b"null]}}")["data"]["y"]
     assert (len(values), np.nansum(values)) == (17_000_001, 17_000_000)
+
+
+def test_empty_text_among_numbers_is_missing(api):
+    assert api.fit("y ~ 1", {"y": [1, "", "2.5", 4]})["summary"]["n_dropped"] == 1
