@@ -188,7 +188,8 @@ def _label_rules(
     signs: Signs,
     files: Sequence[FileEvidence],
 ) -> list[Rule]:
-    are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs)
+    has_one_currency = len(_starting(signs, "currency ")) < 2
+    are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs) and has_one_currency
     must_know = len(files) > 1 and any(map(_shows_commas, files))
     plain = [_plain_labels(file, spec, must_know) if are_numbers else {} for file in files]
     labels: dict[str, None] = {}
@@ -216,11 +217,7 @@ def _plain_labels(file: FileEvidence, spec: ColumnSpec, must_know: bool) -> dict
     """
     (signs, labels), conventions, shown = file
     names: dict[str, str | None] = dict.fromkeys(filter(is_gap, labels)) if "gap" in signs else {}
-    if (
-        conventions.origin == "text"
-        and "fraction" in signs
-        and len(_starting(signs, "currency ")) < 2
-    ):
+    if conventions.origin == "text" and "fraction" in signs:
         from .numerals import plainly_spelt  # it loads polars, which plain JSON never needs
 
         with nullcontext() if must_know else suppress(Doubt):

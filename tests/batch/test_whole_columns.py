@@ -34,6 +34,8 @@ def test_conventions_belong_to_a_file_and_the_currency_to_the_column(tmp_path):
     assert f"{doubtful}: Column 'y', line 2" in refused("y ~ x", german, doubtful)
     dollars, yen = saved(tmp_path, "x,y\n1,$5\n2,$7\n", "x,y\n3,600\n4,¥900\n")
     assert f"{yen}: Column 'y', line 3: '¥900' is in another" in refused("y ~ x", dollars, yen)
+    dollars, yen = saved(tmp_path, "g,y\n$5,1\n$5,2\n", "g,y\n¥5,3\n¥5,4\n")
+    assert fitted("y ~ factor(g)", dollars, yen)["coefficients"][1]["term"] == "factor(g)[¥5]"
 
 
 def test_each_file_may_have_its_units_and_its_total(tmp_path):
