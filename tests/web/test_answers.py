@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from playwright.sync_api import expect
+from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 from tests.web.user import (
     beside,
     csv,
+    expect_estimate,
     expect_plot,
     fit,
     load,
@@ -77,7 +79,7 @@ def test_an_old_answer_is_marked_or_cleared(page):
     expect(page.locator("#questions")).to_be_hidden()
     page.locator("#formula").fill("y ~ x")
     expect(page.locator("#stale")).to_be_empty()
-    page.get_by_label("Standard errors").first.select_option("HC3")
+    page.locator("[name=covariance]").select_option("HC3")
     expect(page.locator("#stale")).to_contain_text("Out of date")
     expect(page.locator("#fitted-how")).to_contain_text("classical")
     press(page, "Fit")
@@ -136,5 +138,30 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     press(page, "Fit")
     variance = PEOPLE.groupby("g").y.mean().var() - dummies.scale / 6
     expect(page.locator("#groups dd")).to_have_text(["4 groups", shown(variance**0.5)])
+    page.get_by_role("radio", name="Groups", exact=True).check()
+    expect_plot(page, "Groups")
     predict(page, x="3.5")
     expect(page.locator("#prediction dd").first).to_have_text(shown(PEOPLE.y.mean()))
+    page.get_by_label("Absorbed.").check()
+    expect(formula).to_have_value("y ~ x | g")
+    press(page, "Fit")
+    expect(page.locator("#groups")).to_have_text("Absorbed, by g4 groups")
+    expect_plot(page, "Fit")
+    expect(row_of(page, "x").nth(1)).to_have_text(shown(dummies.bse["x"]))
+    expect_estimate(page, "x", shown(dummies.params["x"]))
+    predict(page, x="3.5", g="b")
+    expect(page.locator("#prediction dd").first).to_have_text(shown(PEOPLE.y[6:12].mean()))
+
+
+def test_the_levels_of_a_category_are_compared(page):
+    tukey = pairwise_tukeyhsd(PEOPLE.y, PEOPLE.g)
+    fit(page, "y ~ g")
+    press(page, "Compare")
+    expect(row_of(page, "b", "#means").first).to_have_text(shown(PEOPLE.y[6:12].mean()))
+    interval = " to ".join(map(shown, tukey.confint[1]))
+    cells = [shown(tukey.meandiffs[1]), interval, shown(tukey.pvalues[1], 2)]
+    expect(row_of(page, "c − a", "#differences")).to_have_text(cells)
+    page.locator("[name=compare]").select_option("reference")
+    expect(page.locator("#compared")).to_be_hidden()
+    press(page, "Compare")
+    expect(page.locator("#differences tbody th")).to_have_text(["b − a", "c − a", "d − a"])

@@ -13,12 +13,8 @@ export function showComparison(screen) {
   const { factors, otherFactors, comparisonRequest, comparison } = screen;
   const { fields } = comparisonRequest;
   byId("compare").hidden = factors.length === 0;
-  setOptions(
-    of,
-    factors.map(({ name }) => name),
-    fields.of[0],
-  );
-  setOptions(by, otherFactors, fields.by?.[0], "Nothing: all rows together");
+  setOptions(of, factors, fields.of[0]);
+  setOptions(by, otherFactors, fields.by?.[0], "None");
   by.parentElement.hidden = otherFactors.length === 0;
   compare.value = fields.compare;
   compare.querySelector("[value=pairs]").disabled = !screen.takesPairs;

@@ -8,16 +8,13 @@ const form = byId("plot-form");
 const { plot, predictor, segments } = form.elements;
 const image = byId("plot");
 
-export function showPlots({ axes, axis, picture }) {
-  plot.value = state.plot.plot;
+export function showPlots({ isMixed, plotName, axes, axis, picture }) {
+  plot.value = plotName;
+  byId("effects-tab").hidden = !isMixed;
   segments.checked = state.plot.segments;
   byId("line-options").hidden = plot.value !== "fit";
   predictor.parentElement.hidden = axes.length < 2;
-  setOptions(
-    predictor,
-    axes.map(({ name }) => name),
-    axis,
-  );
+  setOptions(predictor, axes, axis);
   showStatus("plot", picture);
   byId("figure").hidden = Boolean(picture.problem);
   image.hidden = !picture.answer;

@@ -6,20 +6,19 @@ import { example, percent, responseFormat } from "./numbers.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
 
-const MOST_OPTIONS = 2_000;
 const NUMBER_ADVICE = "Write a number such as 1500 or 1.5, with no thousands separator.";
 
 const values = byId("new-values");
-const controls = () => [...values.querySelectorAll("[name]")];
 
-export function showPrediction({ description: { answer: model }, inputs, newRow, prediction }) {
-  fill(values, [model], () => inputs.map((input) => field(input, model)));
-  for (const control of controls()) {
-    setValue(control, state.newValues.get(control.name) ?? "");
-    if (control.selectedIndex < 0) control.value = ""; // an earlier model's level
-    const value = newRow.get(control.name);
-    const isUnread = typeof value === "number" && !Number.isFinite(value);
-    control.setCustomValidity(control.value && isUnread ? NUMBER_ADVICE : "");
+export function showPrediction({ description, inputs, isMixed, newRow, prediction }) {
+  const model = description.answer;
+  fill(values, [model], () => inputs.map((input) => field(input, isMixed)));
+  for (const control of values.querySelectorAll("[name]")) {
+    const value = newRow.get(control.name) ?? "";
+    const isNumber = typeof value === "number";
+    setValue(control, isNumber ? (state.newValues.get(control.name) ?? "") : value);
+    const isUnread = isNumber && control.value && !Number.isFinite(value);
+    control.setCustomValidity(isUnread ? NUMBER_ADVICE : "");
   }
   const { answer } = prediction;
   showStatus("predict", prediction);
@@ -31,10 +30,10 @@ export function showPrediction({ description: { answer: model }, inputs, newRow,
   );
 }
 
-function field(input, model) {
+function field(input, isMixed) {
   const { name, kind, role, levels, low_date, high_date } = input;
-  const isOptional = role === "group" && model.kind === "mixed";
-  const isListed = kind === "category" && levels?.length <= MOST_OPTIONS;
+  const isOptional = role === "group" && isMixed;
+  const isListed = kind === "category" && levels;
   const control = element(isListed ? "select" : "input", { name, required: !isOptional });
   const blank = isOptional ? "A new group" : "Choose…";
   if (isListed) setOptions(control, levels, "", blank);
@@ -74,9 +73,10 @@ function inDetail(notice, inputs, newRow) {
       : [newRow.get(name), low, high];
     return low !== null && (value < least || value > most);
   };
-  const messages = inputs.filter(isOutside).map((input) => ({
-    message: `${input.name} = ${newRow.get(input.name)} is outside its fitted range, ${range(input)}.`,
-  }));
+  const messages = inputs.filter(isOutside).map((input) => {
+    const cell = `${input.name} = ${newRow.get(input.name)}`;
+    return { message: `${cell} is outside its fitted range, ${range(input)}.` };
+  });
   return messages.length ? messages : [notice];
 }
 

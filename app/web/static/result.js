@@ -66,24 +66,23 @@ function summaryFigures(summary, { number, share, pValue }) {
   ].flatMap(([name, value, write]) => (typeof value === "number" ? [[name, write(value)]] : []));
 }
 
-function groupFigures({ absorbed = [], random = [] }, { number, statistic }) {
-  const plainly = (term) => (term === INTERCEPT ? "the intercept" : term);
-  const spread = ({ group, n_levels, terms, sd, correlation }) => [
-    [`Random, by ${group}`, counted(n_levels, "group")],
-    ...terms.map((term, at) => [`Sd of ${plainly(term)} between groups`, number(sd[at])]),
-    ...terms.flatMap((term, at) =>
-      terms
-        .slice(0, at)
-        .map((other, place) => [
-          `Correlation of ${plainly(other)} and ${plainly(term)}`,
-          statistic(correlation[at][place]),
-        ]),
-    ),
-  ];
+function groupFigures({ absorbed = [], random = [] }, format) {
   return [
     ...absorbed.map(({ group, n_levels }) => [`Absorbed, by ${group}`, counted(n_levels, "group")]),
-    ...random.flatMap(spread),
+    ...random.flatMap((term) => randomFigures(term, format)),
   ];
+}
+
+function randomFigures({ group, n_levels, terms, sd, correlation }, { number, statistic }) {
+  const names = terms.map((term) => (term === INTERCEPT ? "the intercept" : term));
+  const figures = [[`Random, by ${group}`, counted(n_levels, "group")]];
+  for (const [at, name] of names.entries()) {
+    figures.push([`Sd of ${name} between groups`, number(sd[at])]);
+    for (const [other, value] of correlation[at].slice(0, at).entries()) {
+      if (value) figures.push([`Correlation of ${names[other]} and ${name}`, statistic(value)]);
+    }
+  }
+  return figures;
 }
 
 byId("digits").addEventListener("change", ({ target }) => update({ digits: Number(target.value) }));

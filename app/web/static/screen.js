@@ -30,6 +30,8 @@ export function derive() {
 
 const ask = (name, request) => (queries[name] ??= new Query()).ask(request);
 
+const namesOf = (columns) => columns.map(({ name }) => name);
+
 /** Without the fields that are unset. */
 const filled = (fields) =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => value && value.length !== 0));
@@ -60,7 +62,7 @@ function table() {
 }
 
 function formula({ columns }) {
-  const names = columns.map(({ name }) => name);
+  const names = namesOf(columns);
   const known = new Set(names);
   const stillApplies = state.draft?.names.every((name) => known.has(name));
   const draft = { ...(stillApplies ? state.draft : firstDraft(columns)), names };
@@ -76,7 +78,7 @@ function formula({ columns }) {
 /** Tables most often end with the response. */
 function firstDraft(columns) {
   if (state.source?.seed) return { text: SIMULATION.formula, picks: { add: [] }, cluster: "" };
-  const names = columns.filter(({ kind }) => kind === "numeric").map(({ name }) => name);
+  const names = namesOf(columns.filter(({ kind }) => kind === "numeric"));
   const picks = names.length ? { response: names.pop(), add: names.slice(0, 1) } : {};
   return { text: "", picks, cluster: "" };
 }
@@ -137,12 +139,14 @@ function plot({ fit, inputs, isReady }) {
   const axes = inputs
     .filter(({ role }) => role === "predictor")
     .sort((one, other) => isCategory(one) - isCategory(other));
-  const { plot, predictor, segments } = state.plot;
+  const { predictor, segments } = state.plot;
+  const isMixed = Boolean(fit.answer?.random);
+  const plot = state.plot.plot === "effects" && !isMixed ? "fit" : state.plot.plot;
   const axis = chosenOf(axes, predictor)?.name;
   const options = filled(plot === "fit" ? { predictor: axis, segments } : { plot });
   const fields = { ...fit.request?.fields, ...options, width: state.plotWidth };
   const picture = ask("picture", isReady && { ...fit.request, fields, accept: "image/svg+xml" });
-  return { axes, axis, picture };
+  return { isMixed, plotName: plot, axes: namesOf(axes), axis, picture };
 }
 
 /** The answer is there only while the question is the one that was asked. */
@@ -151,10 +155,10 @@ const askAgain = (name, request, asked) => ask(name, isSame(request, asked) && a
 const modelFields = ({ answer }) => ({ model: answer?.model, level: answer?.summary.level });
 
 function prediction({ fit, inputs }) {
-  const cells = inputs.map(({ name, kind, role, levels }) => {
+  const cells = inputs.map(({ name, kind, levels }) => {
     const text = state.newValues.get(name) ?? "";
     if (kind === "numeric") return [name, readNumber(text)];
-    return [name, role === "group" || !levels || levels.includes(text) ? text : ""];
+    return [name, !levels || levels.includes(text) ? text : ""]; // not an earlier model's level
   });
   const newRow = new Map(cells.filter(([, value]) => value !== ""));
   const fields = { ...modelFields(fit), data: [Object.fromEntries(newRow)] };
@@ -166,12 +170,18 @@ function prediction({ fit, inputs }) {
 function comparison({ fit, inputs }) {
   const factors = inputs.filter(({ role, levels }) => role === "predictor" && levels);
   const factor = chosenOf(factors, state.comparison.of);
-  const others = factors.filter((other) => other !== factor).map(({ name }) => name);
+  const others = namesOf(factors.filter((other) => other !== factor));
   const takesPairs = factor?.levels.length <= MOST_LEVELS_IN_PAIRS;
   const by = others.filter((name) => name === state.comparison.by);
   const compare = takesPairs ? state.comparison.compare : "reference";
   const fields = filled({ ...modelFields(fit), of: [factor?.name], by, compare });
   const comparisonRequest = { path: "means", fields };
   const comparison = askAgain("comparison", comparisonRequest, state.askedComparison);
-  return { factors, otherFactors: others, takesPairs, comparisonRequest, comparison };
+  return {
+    factors: namesOf(factors),
+    otherFactors: others,
+    takesPairs,
+    comparisonRequest,
+    comparison,
+  };
 }
