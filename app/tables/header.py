@@ -16,7 +16,7 @@ SAMPLE_ROWS = 1_000
 _BODY_ROWS = 20
 _PREAMBLE_ROWS = 100
 
-_is_remark = re.compile(
+starts_as_remark = re.compile(
     r"# |```|\x1a|\(?[0-9,]+ rows?\b|(sources?|notes?|quelle|fuente) ?: ", re.IGNORECASE
 ).match
 
@@ -130,7 +130,9 @@ def count_notes(rows_upward: Iterable[Row], width: int) -> int:
         filled = [cell.strip() for cell in row if cell.strip()]
         is_lone_text = len(filled) == 1 < width and not starts_as_number(filled[0])
         # In a note, a comma is followed by a space, so no cell of it starts as a number.
-        is_remark = filled and _is_remark(filled[0]) and not any(map(starts_as_number, row[1:]))
+        is_remark = (
+            filled and starts_as_remark(filled[0]) and not any(map(starts_as_number, row[1:]))
+        )
         if not filled or is_remark or is_rule(" ".join(row)):
             notes = count
         elif not is_lone_text:

@@ -272,3 +272,12 @@ def test_a_statistics_package_s_file_is_named(api, content, program):
     detail = refusal(api.send_file("/columns", content), 400)
     assert program in detail
     assert "CSV" in detail
+
+
+@pytest.mark.parametrize("note", ["(3 rows)", "Source: lab book 2024", "\nMeasured by Ann Lee"])
+def test_a_note_under_aligned_columns_is_skipped(api, note):
+    assert read_back(api, f"Trial 7\n\n  x    y\n  1  2.1\n  2  3.9\n 10  6.2\n{note}\n") == [
+        1,
+        2,
+        10,
+    ]

@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import Integers, count_byte
 from ...errors import Notice
 from ..conventions import starts_as_number
-from ..header import SAMPLE_ROWS, Row, count_notes
+from ..header import SAMPLE_ROWS, Row, count_notes, starts_as_remark
 from . import quoting
 from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
 
@@ -104,7 +104,14 @@ class RowText:
         return ()
 
     def _cells(self, line: bytes) -> Row:
-        return split(line.decode().rstrip("\r\n"), self.dialect.separator)
+        cells = split(line.decode().rstrip("\r\n"), self.dialect.separator)
+        if self.dialect.gap:  # the spaces of a note have become tabs too
+            is_prose = len(cells) != len(self.dialect.header) and not any(
+                map(starts_as_number, cells)
+            )
+            if is_prose or starts_as_remark(" ".join(cells)):
+                return [" ".join(cells)]
+        return cells
 
     @cached_property
     def _line_starts(self) -> Integers:
