@@ -16,6 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from . import __version__, logs
 from .api.bodies import ProblemResponse
 from .api.observation import Observer
+from .api.openapi import tidied
 from .api.pages import add_pages
 from .api.routes import add_routes, lifespan
 from .errors import Problem
@@ -28,26 +29,10 @@ Every JSON answer has `warnings`, a value that does not exist is `null`, and eve
 problem document (RFC 9457).
 """
 
-_RARE_FIELDS = (
-    "For a file",
-    "For a text file",
-    "For a workbook",
-    "For a picture",
-    "For the `fit` picture",
-)
-
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI's document, with the options for files and pictures after the main fields."""
-        document = super().openapi()
-        for schema in document["components"]["schemas"].values():
-            fields = schema["properties"]
-            for name, field in list(fields.items()):
-                field.pop("title", None)  # generated clients would name a class after each
-                if field.get("description", "").startswith(_RARE_FIELDS):
-                    fields[name] = fields.pop(name)
-        return document
+        return self.openapi_schema or tidied(super().openapi())
 
 
 def create_app() -> FastAPI:

@@ -14,6 +14,10 @@ are real, with numbers cut to 4 digits, long lists shortened and model strings a
 """
 
 
+def all_content(part):
+    return part.get("content", {}) | part.get("x-more-content", {})
+
+
 def reference(api):
     document = answer(api.get("/openapi.json"))
     schemas = document["components"]["schemas"]
@@ -34,8 +38,8 @@ def reference(api):
     shown = set()
     for path, method, operation in operations:
         sections += [f"## {method.upper()} {path}", operation["description"]]
-        forms = operation.get("requestBody", {}).get("content", {})
-        answers = operation["responses"]["200"]["content"]
+        forms = all_content(operation.get("requestBody", {}))
+        answers = all_content(operation["responses"]["200"])
         for heading, content in (("Takes", forms), ("Gives", answers)):
             if content:
                 sections.append(f"**{heading}** {', '.join(f'`{media}`' for media in content)}.")
@@ -94,9 +98,6 @@ def _fields(schema, is_request):
     rows = []
     for name, field in schema["properties"].items():
         notes = " Required." if is_request and name in required else ""
-        notes += (
-            "" if field.get("default") is None else f" Default `{json.dumps(field['default'])}`."
-        )
         rows.append(
             [f"`{name}`", _type(field, may_be_null=name in required), field["description"] + notes]
         )

@@ -10,6 +10,7 @@ from ..errors import Problem
 JSON = "application/json"
 PROBLEM = "application/problem+json"
 FORM = "multipart/form-data"
+BYTES = "application/octet-stream"
 TEXT = "text/plain"
 CSV = "text/csv"
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
@@ -23,6 +24,7 @@ FILE_TYPES = (
     "application/vnd.apache.parquet",
     ARROW_STREAM,
     "application/vnd.apache.arrow.file",
+    BYTES,
 )
 
 

@@ -1,5 +1,11 @@
-"""What each route adds to its OpenAPI operation: the forms of its body, answer and refusals."""
+"""What is added to FastAPI's OpenAPI document: the forms of each body, answer and refusal.
 
+Client generators skip a body type that they do not know, and type an answer as the union of all
+its forms. So `content` lists what they can use, and `x-more-content` the rest, for Swagger UI.
+"""
+
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -14,6 +20,12 @@ Schema = dict[str, Any]
 
 _BINARY = {"type": "string", "format": "binary"}
 _SCALARS = ("string", "number", "integer", "boolean")
+_RARE_FIELDS = re.compile(r"For (a (file|text file|workbook|picture)|the `\w+` picture)")
+_FILE_BODY = (
+    "A file (CSV, TSV, xlsx, Parquet or Arrow) goes in a form with its options, or as the whole"
+    " body with them in the query. Its first bytes tell its format."
+)
+_JSON_TEXT = " As JSON text."
 _REFUSALS = {
     400: "The body cannot be read.",
     401: "The API key is missing or wrong.",
@@ -27,6 +39,28 @@ _REFUSALS = {
 }
 
 
+def tidied(document: Schema) -> Schema:
+    for schema in document["components"]["schemas"].values():
+        schema["properties"] = _rare_last(schema["properties"])
+        for field in schema["properties"].values():
+            field.pop("title", None)  # a generator would name a class after each
+            _move_default(field)
+    return document
+
+
+def _rare_last(fields: Schema) -> Schema:
+    def is_rare(name: str) -> bool:
+        return bool(_RARE_FIELDS.match(fields[name].get("description", "")))
+
+    return {name: fields[name] for name in sorted(fields, key=is_rare)}
+
+
+def _move_default(field: Schema) -> None:
+    """Into the description. TypeScript would demand the field, and a form would send it."""
+    if (default := field.pop("default", None)) is not None:
+        field["description"] += f" Default `{orjson.dumps(default).decode()}`."
+
+
 def refusals(*statuses: int) -> dict[int | str, Schema]:
     content = {media.PROBLEM: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
     return {status: {"description": _REFUSALS[status], "content": content} for status in statuses}
@@ -38,7 +72,15 @@ def responses(endpoint: Endpoint[Any, Any]) -> dict[int | str, Schema]:
         for view in endpoint.views
     }
     other = {"description": "Any other refusal.", "model": ProblemDocument}
-    return {200: {"content": views}, **refusals(*_REFUSALS), "default": other}
+    result: Schema = {"description": "The result."}
+    if views:
+        result["description"] = f"The result. `Accept` may ask for it as {_listed(views)}."
+        result["x-more-content"] = views
+    return {200: result, **refusals(*_REFUSALS), "default": other}
+
+
+def _listed(types: Iterable[str]) -> str:
+    return ", ".join(f"`{one}`" for one in types)
 
 
 def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
@@ -50,30 +92,29 @@ def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
     if endpoint.takes_files:
         options = _text_options(endpoint.request)
         content[media.FORM] = _form(endpoint, options)
-        content |= {media_type: {"schema": _BINARY} for media_type in media.FILE_TYPES}
-        content[media.CSV] = {"schema": {"type": "string"}, "example": examples.CSV}
+        content[media.BYTES] = {"schema": _BINARY}
+        csv = {"schema": {"type": "string"}, "example": examples.CSV}
+        operation["requestBody"] |= {"description": _FILE_BODY, "x-more-content": {media.CSV: csv}}
         operation["parameters"] = [_parameter(name, schema) for name, schema in options.items()]
     return operation
 
 
 def _text_options(model: type[FileRequest]) -> Schema:
-    """The options as written beside a file: with no defaults, which a form would send."""
+    """The options as they are written beside a file."""
     options = {}
-    shapes = option_shapes(model)
-    for name, field in field_schemas(model).items():
+    for name, field in _rare_last(field_schemas(model)).items():
         if name not in model.json_only:
-            choices = [
-                choice for choice in field.get("anyOf", [field]) if choice.get("type") != "null"
-            ]
-            schema = next(
-                (choice for choice in choices if choice.get("type") == "string"), choices[0]
-            )
+            choices = field.get("anyOf", [field])
+            schema = next((one for one in choices if one.get("type") == "string"), choices[0])
             description = field["description"]
-            if shapes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
-                schema, description = {"type": "string"}, f"{description} As JSON text."
-            options[name] = {
-                key: value for key, value in schema.items() if key not in ("default", "title")
-            } | {"description": description}
+            if (
+                option_shapes(model)[name] in ("json", "vectors")
+                and schema.get("type") not in _SCALARS
+            ):
+                schema, description = {"type": "string"}, description + _JSON_TEXT
+            options[name] = schema | {"description": description, "default": field.get("default")}
+            options[name].pop("title", None)
+            _move_default(options[name])
     return options
 
 
@@ -89,16 +130,20 @@ def _form(endpoint: Endpoint[Any, Any], options: Schema) -> Schema:
         properties[name] = schema | {
             "example": orjson.dumps(example).decode() if is_json else example
         }
-    lists = {
-        name: {"explode": True} for name, schema in options.items() if schema["type"] == "array"
-    }
+    # Swagger UI would join the items of any list with commas, even of one in JSON text.
+    encoding: Schema = {}
+    for name, schema in options.items():
+        if schema["type"] == "array":
+            encoding[name] = {"explode": True}
+        elif _JSON_TEXT in schema["description"]:
+            encoding[name] = {"contentType": media.JSON}
     schema = {
         "type": "object",
         "properties": properties,
         "required": ["file"],
         "additionalProperties": False,
     }
-    return {"schema": schema, "encoding": lists}
+    return {"schema": schema, "encoding": encoding}
 
 
 def _parameter(name: str, schema: Schema) -> Schema:
@@ -106,6 +151,6 @@ def _parameter(name: str, schema: Schema) -> Schema:
     return {
         "name": name,
         "in": "query",
-        "description": f"When the body is a file. {schema['description']}",
+        "description": schema["description"],
         "schema": plain,
     }

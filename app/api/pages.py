@@ -4,7 +4,6 @@ import mimetypes
 from importlib.resources import files
 
 from fastapi import FastAPI
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
@@ -36,13 +35,5 @@ def page() -> HTMLResponse:
     return HTMLResponse((_WEB / "index.html").read_bytes(), headers=_PAGE_HEADERS)
 
 
-async def swagger_ui() -> HTMLResponse:
-    # Relative addresses keep working behind a proxy that adds a prefix.
-    return get_swagger_ui_html(
-        title="Leastwise API",
-        openapi_url="openapi.json",
-        swagger_js_url="swagger/swagger-ui-bundle.js",
-        swagger_css_url="swagger/swagger-ui.css",
-        swagger_favicon_url="swagger/favicon-32x32.png",
-        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
-    )
+def swagger_ui() -> HTMLResponse:
+    return HTMLResponse((_WEB / "docs.html").read_bytes())

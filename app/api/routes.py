@@ -168,7 +168,6 @@ def add_routes(router: APIRouter) -> None:
             tags=["models"],
             dependencies=guard,
             response_model=get_type_hints(endpoint.answer)["return"],
-            response_description="The result.",
             responses=openapi.responses(endpoint),
             openapi_extra=openapi.request_forms(endpoint),
         )
@@ -187,7 +186,7 @@ def add_routes(router: APIRouter) -> None:
 
 def _operation(endpoint: Endpoint[Any, Any]) -> Callable[..., Any]:
     """The body is declared for its schema. `StreamedRequest` keeps FastAPI from reading it."""
-    schema, form = (endpoint.request, media.JSON) if endpoint.takes_json else (str, media.CSV)
+    schema, form = (endpoint.request, media.JSON) if endpoint.takes_json else (bytes, media.BYTES)
     declared: Any = Annotated[schema, Body(media_type=form)]
 
     async def serve(request: Request, body: declared = None) -> Response:

@@ -24,9 +24,7 @@ class InProcess:
     def post(self, call: Call, accept: str) -> Reply:
         if call.options is None:
             return respond(Envelope(call.path, media.JSON, accept), call.body)
-        # A file's first bytes tell its format, whichever file type it is given.
-        envelope = Envelope(call.path, media.ARROW_STREAM, accept, urlencode(call.options))
-        return respond(envelope, call.body)
+        return respond(Envelope(call.path, media.BYTES, accept, urlencode(call.options)), call.body)
 
     def get(self, path: str) -> Reply:
         if path != "/health":
