@@ -77,6 +77,22 @@ def test_a_model_too_long_for_a_url_goes_with_a_frame(client):
     assert client.predict(fit, frame).predictions.fit == pytest.approx(fit.rows.fitted)
 
 
+@pytest.mark.parametrize(
+    ("grouping", "options"),
+    [
+        ("", {}),
+        ("", {"weights": "x^2", "covariance": "HC3", "include": ["anova", "diagnostics"]}),
+        (" + (1 | g)", {"include": "anova"}),
+        (" | g", {"cluster": "g"}),
+    ],
+)
+def test_a_fit_shows_as_its_summary(client, grouping, options):
+    request = f"y ~ x + I(2 * x){grouping}", pd.read_csv(LECTURE).assign(g=[*"abcde"] * 20)
+    fit, text = client.fit(*request, **options), client.text.fit(*request, **options)
+    assert "Warning (aliased)" in text
+    assert repr(fit) == str(fit) == text.rstrip()
+
+
 def test_a_long_answer_is_short_at_a_prompt(local):
     shown = repr(local.predict(local.fit("y ~ x", LECTURE), {"x": range(10_000)}))
     assert len(shown) < 6_000

@@ -1,6 +1,6 @@
 """POST /fit"""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from ...design.reading import Specification, prepare
 from ...errors import Problem
 from ...models.absorbed.model import AbsorbedFactor
 from ...models.estimation import Estimator, choose_estimator
+from ...models.linear import LinearModel
 from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode, encode
 from ...numerics.summary import Method, Summary
@@ -166,6 +167,14 @@ class FitAnswer(Answer):
     warnings: Warnings
     model: str
     """The model, as one string to keep. The other endpoints take it."""
+
+    def __repr__(self) -> str:
+        """The summary, as the text answer gives it."""
+        model = cast(LinearModel, decode(self.model))
+        shown = Fit(model, self.coefficients, self.summary, self.warnings, dict(self))
+        return summary_text(shown).rstrip()
+
+    __str__ = __repr__
 
 
 def compute(request: FitRequest, file: bytes | None) -> Fit:
