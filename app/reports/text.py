@@ -121,7 +121,7 @@ def _anova(anova: Iterable[AnovaRow]) -> list[str]:
     rows = [["", "Df", "Sum Sq", "F value", "Den Df", "Pr(>F)"]]
     for row in anova:
         test = [number(row.f_statistic, 4), df(row.df_denominator), p_value(row.p_value)]
-        test = [""] * len(test) if row.p_value is None else test
+        test = [""] * len(test) if test[-1] == "NA" else test
         rows.append([row.term, str(row.df), number(row.sum_sq), *test])
     return ["Analysis of variance:", *map(str.rstrip, aligned(rows, 1))]
 

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Annotated, Any, cast
 
 import numpy as np
-from pydantic import GetPydanticSchema, PlainValidator, TypeAdapter
+from pydantic import GetCoreSchemaHandler, GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema
 
 from ...arrays import Floats
@@ -129,16 +129,13 @@ def _as_lists(value: Any) -> Any:
     )
 
 
-def _sent_as(form: Any) -> GetPydanticSchema:
-    """An answer's array goes to the JSON writer untouched. `form` is what it is written as."""
-    return GetPydanticSchema(
-        lambda _, handler: core_schema.json_or_python_schema(
-            handler.generate_schema(form),
-            core_schema.any_schema(),
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                _as_lists, return_schema=handler.generate_schema(form), when_used="json"
-            ),
-        )
+def _array_schema(form: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    return core_schema.json_or_python_schema(
+        handler.generate_schema(form),
+        core_schema.any_schema(),
+        serialization=core_schema.plain_serializer_function_ser_schema(
+            _as_lists, return_schema=handler.generate_schema(form), when_used="json"
+        ),
     )
 
 
@@ -161,9 +158,11 @@ GridData = Annotated[
     ),
 ]
 
-NumberList = Annotated[Floats, _sent_as(list[float | None])]
-NumberRows = Annotated[Floats, _sent_as(list[list[float | None]])]
-CountList = Annotated[Any, _sent_as(list[int | None])]
-TextList = Annotated[list[str], _sent_as(list[str])]
-FlagList = Annotated[Any, _sent_as(list[bool | None])]
-ColumnLists = Annotated[dict[str, Values], _sent_as(dict[str, list[Cell]])]
+# An answer is given an array, which goes to the JSON writer untouched. A client reads a list.
+_FROM_ARRAY = GetPydanticSchema(_array_schema)
+NumberList = Annotated[list[float | None], _FROM_ARRAY]
+NumberRows = Annotated[list[list[float | None]], _FROM_ARRAY]
+CountList = Annotated[list[int | None], _FROM_ARRAY]
+TextList = Annotated[list[str], _FROM_ARRAY]
+FlagList = Annotated[list[bool | None], _FROM_ARRAY]
+ColumnLists = Annotated[dict[str, list[Cell]], _FROM_ARRAY]
