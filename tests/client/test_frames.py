@@ -71,7 +71,7 @@ def test_each_kind_of_table_gives_the_same_fit(client, kind):
     assert [warning.code for warning in fit.warnings] == ["rows_dropped"]
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("form", ["csv", "parquet", "excel"])
 def test_a_path_is_sent_as_its_file(client, tmp_path, form):
     path = tmp_path / "table.xlsx"
     getattr(pd.DataFrame(COLUMNS), f"to_{form}")(path, index=False)
