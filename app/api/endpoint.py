@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from ..errors import Notice
 from ..reports.plots.chart import Chart
+from .examples import Example
 from .fields.base import Answer, Request
 from .fields.rows import FileRequest
 from .media import ARROW_STREAM, CSV, JSON, PNG, SVG
@@ -33,6 +34,8 @@ class Endpoint(Generic[R, O]):
     answer: Callable[[R, O], Answer]
     views: Mapping[str, View[R, O]] = field(default_factory=dict)
     """The other forms of the answer, by media type."""
+    examples: Mapping[str, Example] = field(default_factory=dict)
+    """JSON requests, by title. The first also gives the options in the example of a file."""
     takes_json: bool = True
 
     @cached_property

@@ -12,6 +12,7 @@ import orjson
 
 from . import examples, media
 from .endpoint import Endpoint
+from .exchange import Envelope, respond
 from .fields.rows import FileRequest
 from .forms import field_schemas, option_shapes
 from .replies import ProblemDocument
@@ -84,19 +85,28 @@ def _listed(types: Iterable[str]) -> str:
 
 
 def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
+    shown = orjson.loads(_with_models(endpoint.examples))
     content: Schema = {}
     operation: Schema = {"requestBody": {"required": True, "content": content}}
     if endpoint.takes_json:
-        shown = examples.examples()[endpoint.path]
         content[media.JSON] = {"examples": {title: {"value": shown[title]} for title in shown}}
     if endpoint.takes_files:
         options = _text_options(endpoint.request)
-        content[media.FORM] = _form(endpoint, options)
+        content[media.FORM] = _form(options, next(iter(shown.values()), {}))
         content[media.BYTES] = {"schema": _BINARY}
         csv = {"schema": {"type": "string"}, "example": examples.CSV}
         operation["requestBody"] |= {"description": _FILE_BODY, "x-more-content": {media.CSV: csv}}
         operation["parameters"] = [_parameter(name, schema) for name, schema in options.items()]
     return operation
+
+
+def _with_models(value: Any) -> bytes:
+    """As JSON, with a model string in place of each `Fitted`."""
+
+    def model(fitted: examples.Fitted) -> Any:
+        return orjson.loads(respond(Envelope("/fit"), _with_models(fitted.request)).body)["model"]
+
+    return orjson.dumps(value, model, orjson.OPT_PASSTHROUGH_DATACLASS)
 
 
 def _text_options(model: type[FileRequest]) -> Schema:
@@ -118,8 +128,7 @@ def _text_options(model: type[FileRequest]) -> Schema:
     return options
 
 
-def _form(endpoint: Endpoint[Any, Any], options: Schema) -> Schema:
-    given = examples.file_options(endpoint.path)
+def _form(options: Schema, given: examples.Example) -> Schema:
     properties: Schema = {
         "file": _BINARY | {"description": "The table: CSV, TSV, xlsx, Parquet or Arrow."}
     }

@@ -9,13 +9,13 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from leastwise.api.examples import examples
+from leastwise.api.catalog import ENDPOINTS
 from tests.reference import reference
 from tests.service import ROOT, answer
 
 TOOLS = Path(sys.executable).parent
 MODULES = ROOT / "tests/api/typescript/node_modules"
-EXAMPLES = [(path, title) for path, titles in examples().items() for title in titles]
+EXAMPLES = [(path, title) for path, endpoint in ENDPOINTS.items() for title in endpoint.examples]
 
 GENERATED_CLIENT = """
 import sys

@@ -8,6 +8,7 @@ from ...design.variables import read_formula
 from ...models.estimation import choose_estimator
 from ...reports.answers import comparison_text
 from ..endpoint import Endpoint
+from ..examples import PENGUINS
 from ..fields.base import Answer, Warnings
 from ..fields.rows import (
     ChosenCovariance,
@@ -75,4 +76,14 @@ def _as_text(_: CompareRequest, result: Comparison) -> bytes:
     return comparison_text(result).encode()
 
 
-ENDPOINT = Endpoint("/compare", "Compare models", CompareRequest, compute, answer, {TEXT: _as_text})
+ENDPOINT = Endpoint(
+    "/compare",
+    "Compare models",
+    CompareRequest,
+    compute,
+    answer,
+    {TEXT: _as_text},
+    examples={
+        "Nested models": {"formulas": ["mass ~ flipper", "mass ~ flipper + sex"], "data": PENGUINS}
+    },
+)

@@ -16,6 +16,7 @@ from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode
 from ...numerics.summary import Summary
 from ..endpoint import Endpoint
+from ..examples import MODEL
 from ..fields.base import Answer, Level, ModelString, Request, Warnings
 
 
@@ -78,4 +79,11 @@ def answer(_: DescribeRequest, result: Description) -> DescribeAnswer:
     )
 
 
-ENDPOINT = Endpoint("/describe", "Describe a model", DescribeRequest, compute, answer)
+ENDPOINT = Endpoint(
+    "/describe",
+    "Describe a model",
+    DescribeRequest,
+    compute,
+    answer,
+    examples={"A fitted model": {"model": MODEL}},
+)

@@ -23,6 +23,7 @@ from ...reports.plots.terms import coefficients_chart
 from ...reports.text import summary_text
 from ...tables.table import Source
 from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import FIT, PENGUINS
 from ..fields.arrays import NumberList, NumberRows, Vector
 from ..fields.base import (
     Answer,
@@ -241,4 +242,11 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     {TEXT: as_text, **table_views(_columns), **picture_views(_chart)},
+    examples={
+        "A table and a formula": FIT,
+        "A matrix": {"X": PENGUINS["flipper"], "y": PENGUINS["mass"], "names": ["flipper"]},
+        "Robust errors and more": FIT
+        | {"covariance": "HC3", "include": ["vcov", "anova", "diagnostics"]},
+        "Absorbed effects": {"formula": "mass ~ flipper | sex", "data": PENGUINS},
+    },
 )

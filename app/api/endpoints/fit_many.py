@@ -11,6 +11,7 @@ from ...models.strings import encode
 from ...numerics.distributions import Adjustment
 from ...reports.text import many_text
 from ..endpoint import Endpoint, table_views
+from ..examples import PENGUINS
 from ..fields.arrays import CountList, NumberList, TextList
 from ..fields.base import Answer, Request, Warnings
 from ..media import TEXT
@@ -123,4 +124,12 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     {TEXT: as_text, **table_views(_columns)},
+    examples={
+        "A fit for each group": {"formula": "mass ~ flipper", "data": PENGUINS, "by": ["sex"]},
+        "Several responses": {
+            "formula": "cbind(mass, log(flipper)) ~ sex",
+            "data": PENGUINS,
+            "adjust": "holm",
+        },
+    },
 )

@@ -12,6 +12,7 @@ from ...formula.terms import Formula
 from ...limits import require_worker
 from ...tables.labels import folded
 from ..endpoint import Endpoint
+from ..examples import PENGUINS
 from ..fields.base import Answer, Request, Warnings
 
 Names = Annotated[list[str], Field(fail_fast=True)]
@@ -111,4 +112,17 @@ def answer(_: FormulaRequest, result: _Outline) -> FormulaAnswer:
     )
 
 
-ENDPOINT = Endpoint("/formula", "Read or edit a formula", FormulaRequest, compute, answer)
+ENDPOINT = Endpoint(
+    "/formula",
+    "Read or edit a formula",
+    FormulaRequest,
+    compute,
+    answer,
+    examples={
+        "Adding a predictor": {
+            "formula": "log(mass) ~ flipper",
+            "columns": list(PENGUINS),
+            "add": ["sex"],
+        }
+    },
+)

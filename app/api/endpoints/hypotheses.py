@@ -7,6 +7,7 @@ from ...models.strings import decode
 from ...numerics.distributions import Adjustment, Alternative
 from ...reports.answers import tests_text
 from ..endpoint import Endpoint
+from ..examples import MODEL
 from ..fields.base import Answer, Level, ModelString, Request, Warnings
 from ..media import TEXT
 
@@ -57,5 +58,11 @@ def _as_text(request: HypothesesRequest, result: Tests) -> bytes:
 
 
 ENDPOINT = Endpoint(
-    "/test", "Test linear hypotheses", HypothesesRequest, compute, answer, {TEXT: _as_text}
+    "/test",
+    "Test linear hypotheses",
+    HypothesesRequest,
+    compute,
+    answer,
+    {TEXT: _as_text},
+    examples={"Two hypotheses": {"model": MODEL, "hypotheses": ["flipper = 50", "sex[male] = 0"]}},
 )

@@ -11,6 +11,7 @@ from ...numerics.distributions import Alternative
 from ...tables.survey import plain_values
 from ...tables.table import Numbers
 from ..endpoint import Endpoint, table_views
+from ..examples import MODEL
 from ..fields.arrays import FlagList, NumberList, Vector, flags
 from ..fields.base import Answer, Level, ModelString, Request, Warnings, Whole
 from ..fields.rows import Weights, split_roles
@@ -108,4 +109,12 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     table_views(_columns),
+    examples={
+        "Two readings": {
+            "model": MODEL,
+            "y": [4000, 5000],
+            "solve_for": "flipper",
+            "at": {"sex": "male"},
+        }
+    },
 )

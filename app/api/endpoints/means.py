@@ -15,6 +15,7 @@ from ...reports.answers import means_text
 from ...reports.plots.chart import Chart
 from ...reports.plots.means import means_chart
 from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL
 from ..fields.base import Answer, Level, ModelString, Request, Warnings, Width
 from ..media import TEXT
 
@@ -137,4 +138,8 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     {TEXT: _as_text, **table_views(_columns), **picture_views(_chart)},
+    examples={
+        "Adjusted means and a lift": {"model": MODEL, "of": ["sex"], "relative": True},
+        "A slope": {"model": MODEL, "slope": "flipper"},
+    },
 )

@@ -5,6 +5,7 @@ from pydantic import Field
 from ...analyses.fit import Fit, ReportOptions
 from ...analyses.merge import merge_models
 from ..endpoint import Endpoint
+from ..examples import SHARDS
 from ..fields.base import Level, Request
 from ..media import TEXT
 from .fit import AnovaType, Include, answer, as_text
@@ -30,5 +31,11 @@ def compute(request: MergeRequest, _: bytes | None) -> Fit:
 
 
 ENDPOINT = Endpoint(
-    "/merge", "Merge fits of separate rows", MergeRequest, compute, answer, {TEXT: as_text}
+    "/merge",
+    "Merge fits of separate rows",
+    MergeRequest,
+    compute,
+    answer,
+    {TEXT: as_text},
+    examples={"Two shards": {"models": SHARDS}},
 )

@@ -21,6 +21,7 @@ from ...reports.answers import posterior_text
 from ...reports.plots.chart import Chart
 from ...reports.plots.posterior import posterior_chart
 from ..endpoint import Endpoint, picture_views
+from ..examples import MODEL
 from ..fields.arrays import ColumnLists, NumberList
 from ..fields.base import (
     Answer,
@@ -197,4 +198,18 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     {TEXT: _as_text, **picture_views(_chart)},
+    examples={
+        "The reference prior": {"model": MODEL, "questions": ["flipper > 40"]},
+        "A normal prior": {
+            "model": MODEL,
+            "prior": {
+                "kind": "normal",
+                "mean": 0,
+                "sd": [10_000, 50, 500],
+                "log_sigma_mean": 5,
+                "log_sigma_sd": 1,
+            },
+            "questions": ["0 < sex[male] < 500"],
+        },
+    },
 )

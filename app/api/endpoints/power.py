@@ -8,6 +8,7 @@ from ...analyses.power import Power, TermPower, find_power
 from ...reports.plots.chart import Chart
 from ...reports.plots.terms import power_chart
 from ..endpoint import Endpoint, picture_views
+from ..examples import TRUTH
 from ..fields.base import Answer, Level, ShownTerms, UsedSeed, Warnings, Whole, Width
 from ..fields.rows import StudyRequest
 
@@ -60,5 +61,11 @@ def _chart(request: PowerRequest, power: Power) -> Chart:
 
 
 ENDPOINT = Endpoint(
-    "/power", "Find power and sample size", PowerRequest, compute, answer, picture_views(_chart)
+    "/power",
+    "Find power and sample size",
+    PowerRequest,
+    compute,
+    answer,
+    picture_views(_chart),
+    examples={"A slope": TRUTH | {"sigma": 5, "target_power": 0.9}},
 )

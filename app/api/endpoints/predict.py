@@ -12,6 +12,7 @@ from ...models.strings import decode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
 from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL, NEW_ROWS, PENGUINS
 from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, flags
 from ..fields.base import Answer, Level, ModelString, ShownGroup, ShownPredictor, Warnings, Width
 from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
@@ -136,4 +137,8 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     table_views(_table) | picture_views(_chart),
+    examples={
+        "New rows": {"model": MODEL, "data": NEW_ROWS},
+        "Scoring": {"model": MODEL, "data": PENGUINS},
+    },
 )

@@ -11,6 +11,7 @@ from ...reports.plots.chart import Chart
 from ...reports.plots.lines import simulation_chart
 from ...tables.json_table import Values
 from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL, NEW_ROWS, TRUTH
 from ..fields.arrays import ColumnLists, NumberList, NumberRows
 from ..fields.base import (
     Answer,
@@ -149,4 +150,18 @@ ENDPOINT = Endpoint(
     compute,
     answer,
     table_views(_columns) | picture_views(_chart),
+    examples={
+        "From stated parameters": TRUTH,
+        "With random predictors": {
+            "formula": "y ~ arm + pre",
+            "data": {
+                "arm": {"levels": ["control", "treated"]},
+                "pre": {"distribution": "normal", "mean": 50, "sd": 10},
+            },
+            "n": 8,
+            "coefficients": [5, 2, 0.8],
+            "sigma": 3,
+        },
+        "From a fitted model": {"model": MODEL, "data": NEW_ROWS, "replicates": 2},
+    },
 )

@@ -5,6 +5,7 @@ from ...errors import Problem
 from ...numerics.distributions import Alternative
 from ...reports.answers import ttest_text
 from ..endpoint import Endpoint
+from ..examples import PENGUINS
 from ..fields.arrays import Vector
 from ..fields.base import Answer, Level, Request, Warnings
 from ..media import TEXT
@@ -78,5 +79,14 @@ def _as_text(request: TTestRequest, result: MeanComparison) -> bytes:
 
 
 ENDPOINT = Endpoint(
-    "/ttest", "Compare means with a t-test", TTestRequest, compute, answer, {TEXT: _as_text}
+    "/ttest",
+    "Compare means with a t-test",
+    TTestRequest,
+    compute,
+    answer,
+    {TEXT: _as_text},
+    examples={
+        "Welch's test": {"x": PENGUINS["mass"][5:], "y": PENGUINS["mass"][:5]},
+        "One sample": {"x": PENGUINS["mass"], "mu": 4000},
+    },
 )
