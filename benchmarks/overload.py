@@ -32,7 +32,7 @@ def too_much():
         post("/fit", data.csv(data.table(100, 1)), "text/csv", formula=data.formula(1)),
     ]
     with (
-        leastwise(memory_budget_bytes=BUDGET_BYTES, queue_length=2) as service,
+        leastwise(memory_budget_bytes=BUDGET_BYTES, queue_length=2, warm_up_seconds=15) as service,
         ThreadPoolExecutor(CLIENTS) as pool,
     ):
         idle, until = service.memory(), time.monotonic() + SECONDS
