@@ -89,6 +89,8 @@ def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
     """None unless it is a list of numbers, or of equal rows of them."""
     start, stop = span.start, span.stop
     has_rows = body[start + 1 : start + 100].lstrip().startswith(b"[")
+    if stop - start < _RUN_BYTES:
+        return _run(body[span], has_rows, takes_nulls)
     next_comma = _follows_row if has_rows else _follows_number
     runs: list[Floats] = []
     while start < stop - 1:
@@ -99,7 +101,7 @@ def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
             return None
         runs.append(run)
         start = end
-    return runs[0] if len(runs) == 1 else np.concatenate(runs)
+    return np.concatenate(runs)
 
 
 def _run(text: bytes, has_rows: bool, takes_nulls: bool) -> Floats | None:
@@ -177,7 +179,7 @@ def _may_repeat_keys(body: bytes, members: int) -> bool:
 def _count_members(value: Any) -> int:
     """At least so many. Records are not searched for objects within them."""
     if isinstance(value, dict):
-        return len(value) + sum(map(_count_members, value.values()))
+        return len(value) + sum(_count_members(v) for v in value.values() if type(v) is not str)
     if isinstance(value, list) and value and type(value[0]) is dict:
         return sum(map(len, value)) if set(map(type, value)) == {dict} else 0
     return 0
