@@ -86,10 +86,10 @@ class Design:
     @cached_property
     def computed(self) -> tuple[Node, ...]:
         """The numeric variables, and the response, that are computed from columns."""
-        nodes = (*self.terms.variables, self.terms.response)
-        return tuple(
-            node for node in nodes if not isinstance(node, Name) and node.text not in self.levels
-        )
+        calls = (node for node in self.terms.variables if not isinstance(node, Name))
+        found = tuple(node for node in calls if node.text not in self.levels)
+        is_plain = isinstance(self.terms.response, Name) and not self.terms.offsets
+        return found if is_plain else (*found, self.terms.response)
 
     @cached_property
     def column_levels(self) -> dict[str, Levels]:

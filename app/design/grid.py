@@ -98,17 +98,11 @@ def make_grid(
     """A name is that of a column, or the text of a factor that is computed, as month(day)."""
     factors = {_name(design, factor): factor for factor in design.factors}
     known = dict.fromkeys([*design.inputs, *factors])
-    axes: dict[str, Axis] = {}
-    for name in dict.fromkeys([*chosen, *at]):
+    for name in (*chosen, *at):
         if name not in known:
             raise unknown_name("predictor", name, known)
-        axes[name] = _axis(design, name, factors.get(name), at.get(name))
-        if name not in chosen and len(axes[name].values) > 1:
-            detail = f"`at` gives several values for {quoted(name)}, so list it in `of` or `by`."
-            raise Problem("bad_option", detail)
+    axes = _asked_axes(design, factors, chosen, at)
     outside = [name for name, axis in axes.items() if _is_outside(design, inputs, name, axis)]
-    n_cells = math.prod(len(axis.values) for axis in axes.values())
-    enforce_limit("max_columns", min(n_cells, 1e18), "Means in the grid")
 
     uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
     counts = inputs.level_counts(design)
@@ -151,6 +145,23 @@ def check_continuous(design: Design, name: str, field: str) -> None:
         raise Problem("bad_option", detail)
 
 
+def _asked_axes(
+    design: Design,
+    factors: Mapping[str, Node],
+    chosen: Sequence[str],
+    at: Mapping[str, Sequence[Value]],
+) -> dict[str, Axis]:
+    axes: dict[str, Axis] = {}
+    for name in dict.fromkeys([*chosen, *at]):
+        axes[name] = _axis(design, name, factors.get(name), at.get(name))
+        if name not in chosen and len(axes[name].values) > 1:
+            detail = f"`at` gives several values for {quoted(name)}, so list it in `of` or `by`."
+            raise Problem("bad_option", detail)
+    n_cells = math.prod(len(axis.values) for axis in axes.values())
+    enforce_limit("max_columns", min(n_cells, 1e18), "Means in the grid")
+    return axes
+
+
 def _name(design: Design, factor: Node) -> str:
     name = source_column(factor)
     return name if name and name in design.kinds else factor.text
@@ -179,9 +190,10 @@ def _axis(design: Design, name: str, factor: Node | None, values: Sequence[Value
         axis = Axis(list(values), encoded(list(map(spell, values))))
     else:
         column = JsonTable({name: list(values)}).read({name: design.specs[name]}).columns[name]
-        if not column.complete:
-            raise Problem("bad_option", f"`at` has a missing value for {quoted(name)}.")
-        axis = _of_numbers(column)
+        if None in (axis := _of_numbers(column)).values or not column.complete:
+            raise Problem(
+                "bad_option", f"`at` has a missing or impossible value for {quoted(name)}."
+            )
     if len(set(axis.values)) < len(axis.values):
         raise Problem("bad_option", f"`at` lists a value of {quoted(name)} twice.")
     return axis

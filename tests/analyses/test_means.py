@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from tests.samples import rows_of, study
-from tests.service import codes, column
+from tests.service import ROOT, codes, column
 
 DATA = rows_of(study(), slice(53))  # so that the levels are uneven
 Y, X, Z, G, H = (np.array(DATA[name]) for name in "yxzgh")
@@ -234,6 +235,15 @@ def test_the_reference_posterior_gives_the_classical_intervals(api):
     ends = "conf_low", "conf_high", "relative_low", "relative_high"
     assert_allclose(table(found["comparisons"], ends), table(wanted["comparisons"], ends))
     assert codes(found) == ["no_p_values"]
+
+
+def test_a_format_1_model_needs_the_other_predictors(api):
+    model = json.loads((ROOT / "tests/data/models.json").read_text())[0]["model"]
+    assert "`at`" in api.refused("/means", model=model, of=["g"])
+    at = {"x": 0.5, "when": "2024-01-10"}
+    found = api.call("/means", model=model, of=["g"], at=at)["means"]
+    wanted = api.call("/predict", model=model, data=at | {"g": list("abc")})["predictions"]
+    assert_allclose(table(found), [wanted[name] for name in ("fit", *FIGURES[1:])])
 
 
 def test_the_other_forms_hold_the_same_means(api):

@@ -83,6 +83,12 @@ def test_comparing_with_an_offset_tests_that_coefficient(api, covariance):
     assert codes(compared) == ["not_nested", "no_bayes_factor"]
 
 
+def test_an_offset_does_not_hide_a_perfect_fit(api):
+    large = 1e6 * np.arange(60) ** 2
+    fit = api.fit("y ~ x + offset(large)", {"x": X, "large": large, "y": large + 2 * X})
+    assert codes(fit) == ["perfect_fit"]
+
+
 def test_logic_has_the_precedence_of_r(api):
     fit = api.fit('y ~ I(x > 0 | z < 3 & g == "a") + I(2 * (x > 0 & z > 2))', DATA)
     either = (X > 0) | ((Z < 3) & (np.array(DATA["g"]) == "a"))

@@ -61,6 +61,23 @@ def test_the_chosen_predictor_is_adjusted_for_the_others(api):
     assert "Adjusted for 'x'" in picture.words
 
 
+@pytest.mark.parametrize("grouping", ["", "| arm", "+ (1 | arm)"])
+def test_an_offset_is_held_like_any_other_predictor(api, grouping):
+    own = draw(api, formula=f"y ~ x + offset(5 * z) {grouping}", data=ROWS)
+    moved = draw(api, formula=f"y ~ x {grouping}", data=ROWS | {"y": Y - 5 * (Z - Z.mean())})
+    assert np.array(own.dots()) == near(moved.dots())
+    assert np.array(own.last("stroke-width: 2"))[:, [0, -1]] == near(
+        np.array(moved.last("stroke-width: 2"))[:, [0, -1]]
+    )
+
+
+def test_means_are_drawn_where_they_are(api):
+    question = {"model": api.fit("y ~ log(x)", ROWS)["model"], "of": ["x"], "at": {"x": [5, 2, 8]}}
+    slope, intercept = np.polyfit(np.log(X), Y, 1)
+    wanted = [[2, 5, 8], intercept + slope * np.log([2, 5, 8])]
+    assert np.array(draw(api, "/means", **question).dots()) == near(wanted)
+
+
 def test_each_level_has_a_colour(api):
     picture = draw(api, formula="y ~ x * arm", data=ROWS, levels={"arm": ["c", "a", "b"]})
     assert re.findall(r"arm = (.)", picture.words) == ["c", "a", "b"]

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from ...analyses.means import Compare, Control, Difference, Mean, Means, Question, marginal_means
+from ...analyses.families import Compare, Control
+from ...analyses.means import Difference, Mean, Means, Question, marginal_means
 from ...design.generators import DateSteps, Steps
 from ...design.grid import Average, Held, Value
 from ...design.inversion import Scale
