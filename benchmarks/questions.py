@@ -1,12 +1,30 @@
-"""/means and /invert beside a small fit, over HTTP: python -m benchmarks.questions"""
+"""/means and /invert beside a small fit: python -m benchmarks.questions
 
+It is the CPU time from a request's bytes to its answer's. HTTP would add the same to each.
+"""
+
+import time
+
+import numpy as np
 import orjson
 
 from benchmarks import data
-from benchmarks.harness import call, duration, leastwise, post, print_heading, print_row, race
+from benchmarks.harness import duration, print_heading, print_row
+from leastwise.api.exchange import Envelope, respond
 
 
-def workloads(service):
+def post(path, request):
+    return Envelope(path), orjson.dumps(request, np.ndarray.tolist)
+
+
+def cpu_time(request, repeats=50):
+    started = time.thread_time()
+    for _ in range(repeats):
+        respond(*request)
+    return (time.thread_time() - started) / repeats
+
+
+def workloads():
     """Each model has 20 coefficients."""
     columns = data.table(1_000, 15)
     response, *numbers = columns
@@ -14,7 +32,7 @@ def workloads(service):
 
     def model(*terms):
         request = post("/fit", {"formula": f"{response} ~ {' + '.join(terms)}", "data": rows})
-        return orjson.loads(call(service, request))["model"]
+        return orjson.loads(respond(*request).body)["model"]
 
     def inverse(first, others):
         at = dict.fromkeys(others, 0.1) | {"arm": rows["arm"][0]}
@@ -32,9 +50,8 @@ def workloads(service):
 
 
 if __name__ == "__main__":
-    with leastwise() as service:
-        requests = workloads(service)
-        times = race([(service, request) for request in requests.values()])
+    requests = workloads()
+    times = np.median([list(map(cpu_time, requests.values())) for _ in range(7)], axis=0)
     print_heading("request", "time", "in small fits")
     for title, seconds in zip(requests, times, strict=True):
         print_row(title, duration(seconds), f"{seconds / times[0]:.1f}")
