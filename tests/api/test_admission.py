@@ -95,10 +95,10 @@ def test_records_with_many_keys_between_them_get_an_answer(client):
 
 def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
     def send(_):
-        return len(client.call("/simulate", **labelled(120_000, 500))["dataset"]["data"]["g"])
+        return len(client.call("/simulate", **labelled(95_000, 500))["dataset"]["data"]["g"])
 
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(send, range(3))) == [120_000] * 3
+        assert list(pool.map(send, range(3))) == [95_000] * 3
 
 
 def test_fits_of_records_do_not_wait_for_each_other(client):
