@@ -16,6 +16,7 @@ COLUMNS = ["y", "x", "g", "age", "wage", "body mass"]
         ("log(y) ~ x * g + age", {"drop": ["age"], "response": "y"}, "log(y) ~ x * g"),
         ("y ~ poly(x, 2) * g + age", {"drop": ["g"]}, "y ~ poly(x, 2) + age"),
         ("y ~ x + g - 1", {"drop": ["x"]}, "y ~ 0 + g"),
+        ("y ~ x * g + offset(age)", {"drop": ["g"], "add": ["age"]}, "y ~ x + offset(age)"),
         ("y ~ x", {"drop": ["x"]}, "y ~ 1"),
         ("y ~ . - age", {"drop": ["x"]}, "y ~ g + wage + `body mass`"),
         ("log(y) ~ x + age", {"response": "age"}, "age ~ x"),

@@ -68,7 +68,7 @@ function withInterval(write, value, low, high) {
   ];
 }
 
-/** Writes a value of the response and its interval: as dates, if the response is a column of them. */
+/** Writes a value of the response with its interval, as dates if that is what it holds. */
 export function responseFormat({ response, summary }, digits) {
   if (!isDated(response)) return formats(digits).estimate;
   const step = summary.sigma >= 1 ? SECONDS_PER_DAY : 1; // the time of day matters in a close fit

@@ -78,8 +78,10 @@ function formula({ columns }) {
 /** Tables most often end with the response. */
 function firstDraft(columns) {
   if (state.source?.seed) return { text: SIMULATION.formula, picks: { add: [] }, cluster: "" };
-  const names = namesOf(columns.filter(({ kind }) => kind === "numeric"));
-  const picks = names.length ? { response: names.pop(), add: names.slice(0, 1) } : {};
+  const ofKind = (wanted) => namesOf(columns.filter(({ kind }) => kind === wanted));
+  const numbers = ofKind("numeric");
+  const response = numbers.pop();
+  const picks = response ? { response, add: [...numbers, ...ofKind("date")].slice(0, 1) } : {};
   return { text: "", picks, cluster: "" };
 }
 

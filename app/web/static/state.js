@@ -5,6 +5,7 @@ export const forNewTable = () => ({
   reading: {}, // the options that say how to read the file
   categories: [], // columns of numbers whose labels a fit has had doubts about
   spellings: new Map(), // by column: "join" or "apart"
+  plot: { plot: "fit", predictor: "", segments: false },
   askedFit: null, // each is the request as it stood when its button was last pressed
   askedPrediction: null,
   askedComparison: null,
@@ -16,7 +17,6 @@ export const state = {
   draft: null, // {names, text, picks, cluster}: the typed formula, and the picks made since
   options: { level: "0.95", covariance: "" },
   digits: 4,
-  plot: { plot: "fit", predictor: "", segments: false },
   plotWidth: 640,
   newValues: new Map(),
   comparison: { of: "", by: "", compare: "pairs" },
