@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import Problem, quoted
+from ..errors import OutOfRange, Problem, quoted
 from ..formula.syntax import Call, Misplaced, Node, Number, walk
 from ..limits import require_worker
 from ..numerics.splines import natural_spline, thinned
@@ -271,6 +271,8 @@ class NaturalSpline(Learner):
 
     def apply(self, values: Floats) -> Floats:
         require_worker()  # scipy's splines take long to import
+        if math.isinf(self.knots[-1] - self.knots[0]):
+            raise OutOfRange("A spline's values")
         columns = natural_spline(values, self.knots)
         return columns if self.columns > 1 else columns[0]
 

@@ -138,3 +138,8 @@ def test_a_month_is_a_category(api):
 )
 def test_a_misuse_is_named(api, formula, words):
     assert words in api.refused("/fit", formula=formula, data=DATED)
+
+
+def test_a_spline_over_too_wide_a_range_is_refused(api):
+    data = {"x": [-1e308, 1e308, 0, 1], "y": [1, 2, 4, 3]}
+    assert "spline" in api.refused("/fit", formula="y ~ ns(x, 2)", data=data)
