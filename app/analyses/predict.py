@@ -16,7 +16,7 @@ from ..design.inversion import OriginalScale, Scale, is_transformed
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, precision_weights, rows_with
 from ..design.variables import numeric
-from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
+from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import column, label
 from ..models.model import Model, Predicted
 from ..tables.json_table import JsonTable, Values
@@ -130,6 +130,8 @@ def _read(
 
 
 def _as_sent(sheet: JsonTable, name: str, n: int) -> Values:
+    if n and name not in sheet.names:
+        raise unknown_name("column", name, sheet.names)
     values = sheet.values(name)
     if len(values) != n or (isinstance(values, list) and {list, dict} & set(map(type, values))):
         detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."

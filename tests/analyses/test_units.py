@@ -201,6 +201,8 @@ def test_new_rows_may_be_steps_and_single_values(api):
     )
     assert found == wanted
     assert found["kept"] == listed
+    record = {name: values[0] for name, values in listed.items() if name != "id"}
+    assert "no column 'id'" in api.refused("/predict", model=model, data=[record], keep=["id"])
     endless = short | {"x": {"start": 0, "stop": 1e12}}
     assert "MAX_GENERATED_VALUES" in api.refused("/predict", model=model, data=endless)
 
