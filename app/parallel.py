@@ -15,9 +15,9 @@ T = TypeVar("T")
 _BLOCK_CELLS = 2**18
 
 
-def block_rows(width: int) -> int:
+def block_rows(width: float) -> int:
     """Enough rows to outweigh a block's overhead and its triangle, few enough to stay in cache."""
-    return max(_BLOCK_CELLS // width, 3 * width)
+    return int(max(_BLOCK_CELLS // width, 3 * width))
 
 
 def spans(count: int, size: int) -> list[slice]:

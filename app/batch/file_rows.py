@@ -31,7 +31,7 @@ class Reader(NamedTuple):
     """Whether to say what each part shows, so that a guess can be checked."""
 
     def apply(
-        self, step: Callable[[ModelFrame], T], width: int, task: Task
+        self, step: Callable[[ModelFrame], T], width: float, task: Task
     ) -> list[tuple[list[T], Omissions, dict[str, Extremes], Finding | None]]:
         outcomes, totals = [], task.total_rows
         with task.part.reading():
@@ -60,7 +60,7 @@ class FileRows:
         self._reader = Reader(verdict.specs, verdict.n_totals, roles, drop_missing, False)
         self.omissions = Omissions()
 
-    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterator[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterator[T]:
         n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), dict[object, Notice]()
         extremes = dict.fromkeys(self._verdict.specs, Extremes())
         reader, tasks = self._reader._replace(reports=bool(self.inquiry)), self._verdict.tasks

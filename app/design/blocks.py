@@ -26,7 +26,7 @@ def over_blocks(
     rows: Rows,
     step: Callable[[Floats, ModelFrame], T],
     with_response: bool = True,
-    width: int | None = None,
+    width: float | None = None,
 ) -> Iterable[T]:
     """One pass over the rows: the step's result for each block of the design, in order.
 
@@ -46,12 +46,12 @@ def count_pass(design: Design, rows: Rows, times: int = 1) -> None:
         enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
 
 
-def width_for_levels(design: Design, levels: int) -> int:
+def width_for_levels(design: Design, levels: int, rows_each: int = 4) -> float:
     """A `width` that makes blocks long enough to outweigh a result for each of so many levels."""
     if design.width > _WIDEST_LONG_BLOCK:
         return design.width
-    wanted = block_rows(1) // (4 * levels)
-    return min(max(wanted, 1 + design.width // 16), design.width)
+    wanted = block_rows(1) / (rows_each * levels)
+    return min(max(wanted, design.width / 32), design.width)
 
 
 def design_block(

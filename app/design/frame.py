@@ -87,7 +87,7 @@ class Rows(Protocol):
         """Known once a pass is complete."""
         ...
 
-    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterable[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterable[T]:
         """The step's result for each block, in order. `width` is the numbers it makes per row."""
         ...
 
@@ -99,7 +99,7 @@ class HeldRows(NamedTuple):
     n_input: int
     omissions: Omissions
 
-    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterable[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterable[T]:
         frame = self.frame
         count, size = frame.n, block_rows(width)
         if count <= size:

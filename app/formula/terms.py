@@ -205,11 +205,13 @@ def combinations(node: Node) -> tuple[Combination, ...]:
     """The groupings that `a + b:c` or `a/b` names, in order. Raises `Misplaced` for other text."""
     for leaf in syntax.walk(node):
         is_operator = isinstance(leaf, Chain) and set(leaf.operators) <= {"+", ":", "/"}
-        if not (is_operator or isinstance(leaf, Name | syntax.Group)):
+        # A group is always categories, so factor() around its name changes nothing.
+        is_factor = syntax.is_call(leaf, "factor") and list(map(type, leaf.children)) == [Name]
+        if not (is_operator or is_factor or isinstance(leaf, Name | syntax.Group)):
             raise Misplaced(leaf.position, "name columns here, as firm + year or sector:year.")
     expansion = Expansion(())
     return tuple(
-        tuple(syntax.label(expansion.variables[index]) for index in members(term))
+        _distinct(names_in(expansion.variables[index])[0] for index in members(term))
         for term in expansion.terms(node)
     )
 

@@ -44,6 +44,24 @@ def test_crossed_levels_that_never_met_get_an_error_that_is_large_enough(api):
     assert 1 - 1e-9 < min(found["std_error"] / errors) < 1.01 < max(found["std_error"] / errors) < 3
 
 
+def test_no_rows_give_no_predictions(api, fit):
+    found = api.call("/predict", model=fit["model"], data={"x": [], "g": []})
+    assert found["predictions"]["fit"] == []
+
+
+def test_factor_around_a_group_changes_nothing(api, fit):
+    assert api.fit("y ~ x + (x | factor(g))", DATA)["random"] == fit["random"]
+
+
+def test_an_offset_is_taken_from_the_response(api):
+    fit = api.fit("y ~ x + offset(z) + (x | g)", DATA)
+    moved = api.fit(SLOPES, DATA | {"y": DATA["y"] - DATA["z"]})
+    found, expected = (
+        api.call("/predict", model=one["model"], data=DATA)["predictions"] for one in (fit, moved)
+    )
+    assert_allclose(found["pred_high"], expected["pred_high"] + DATA["z"])
+
+
 def test_a_slope_need_not_be_a_fixed_term(api):
     fit = api.fit("y ~ 1 + (scale(x) | g)", DATA, include=["rows"])
     found = api.call("/predict", model=fit["model"], data={"x": DATA["x"][:2], "g": DATA["g"][:2]})

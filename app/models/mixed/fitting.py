@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from ...arrays import Floats
-from ...design.blocks import design_block, over_blocks
+from ...design.blocks import design_block, over_blocks, width_for_levels
 from ...design.design import Design
 from ...design.frame import ModelFrame, Rows
 from ...design.grouping import Grouping, learn_grouping
@@ -34,7 +34,6 @@ from ...numerics.mixed.search import no_residual
 from ...numerics.solution import checked, solve
 from ...numerics.stack import Stack, merge_stacks, reduce_levels
 from ...numerics.triangle import select_columns
-from ...parallel import block_rows
 from .. import estimation
 from .factors import RandomFactor, by_group
 from .model import MixedModel
@@ -42,7 +41,7 @@ from .model import MixedModel
 T = TypeVar("T")
 
 _MOST_VARIANCES = 250
-_ROWS_PER_LEVEL = 10
+_ROWS_PER_LEVEL = 12
 """In a block. Each makes a triangle for every level, so short blocks would multiply the work."""
 
 
@@ -62,7 +61,7 @@ class _Layout(NamedTuple):
         return np.vstack([block.T[:1], *slopes, block.T[1:]]).T
 
     def over_blocks(self, rows: Rows, step: Callable[[Self, Floats, ModelFrame], T]) -> Iterable[T]:
-        width = min(self.width, block_rows(1) // (_ROWS_PER_LEVEL * self.factors[0].n_levels) or 1)
+        width = width_for_levels(self.design, self.factors[0].n_levels, _ROWS_PER_LEVEL)
         return over_blocks(self.design, rows, partial(step, self), width=width)
 
     @property
