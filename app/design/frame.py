@@ -37,11 +37,13 @@ class ModelFrame(NamedTuple):
         return self.locate(int(self.positions[row]))
 
     def take(self, rows: Selection) -> "ModelFrame":
-        positions: range | Integers = self.positions
-        if isinstance(positions, range) and not isinstance(rows, slice):
+        positions = self.positions
+        if isinstance(rows, slice):
+            positions = positions[rows]
+        elif isinstance(positions, range):
             positions = positions.start + positions.step * rows
         else:
-            positions = positions[rows]  # type: ignore[index]
+            positions = positions[rows]
         return ModelFrame(
             {name: column.take(rows) for name, column in self.columns.items()},
             positions,

@@ -1,6 +1,7 @@
 """The columns of a design's random terms, and draws of their effects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,8 @@ def random_designs(design: Design) -> list[RandomDesign]:
     found = []
     for formula, group, is_correlated in design.terms.random:
         terms = expand(formula, ())
+        if terms.response.text != design.terms.response.text:  # one of those in cbind()
+            terms = replace(terms, response=design.terms.response)
         kinds = tuple(pair for pair in design.kinds.items() if pair[0] in terms.column_names)
         learned = tuple(design.learned.items())
         own = assemble(terms, kinds, tuple(design.levels.items()), learned, None)

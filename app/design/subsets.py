@@ -23,7 +23,7 @@ class Subset(NamedTuple):
     choose: Callable[[ModelFrame], Mask]
     omissions: Omissions
 
-    def map(self, step: Callable[[ModelFrame], T], width: int) -> Iterator[T]:
+    def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterator[T]:
         choose = self.choose
 
         def on_chosen(frame: ModelFrame) -> list[T]:
