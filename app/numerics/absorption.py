@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from ..arrays import Floats, Integers
+from ..parallel import block_rows, spans
 from .precise import two_sum
 from .schur import NotConverged, Schur
 from .stack import present_levels, summing
@@ -27,7 +28,7 @@ _MOST_ERROR = 1e-11
 """Of the length of a swept column."""
 _MOST_CANCELLATION = 1e4
 _LEAST_PIVOT = 1e-14
-_MOST_CACHED = 2**24
+_MOST_CACHED = 2**25
 
 
 class LevelSums(NamedTuple):
@@ -192,8 +193,11 @@ class Basis:
 
     def leverage(self, codes: Sequence[Integers]) -> Floats:
         """Of all the effects on a row of weight 1, if only the largest factor was given."""
-        rows = self.rows(codes)
-        return np.asarray(1 / self._mass[codes[self._order[0]]] + np.einsum("ij,ij->i", rows, rows))
+        leverage: Floats = 1 / self._mass[codes[self._order[0]]]
+        for span in spans(len(leverage), block_rows(self.width + 1)):
+            rows = self.rows([places[span] for places in codes])
+            leverage[span] += np.einsum("ij,ij->i", rows, rows)
+        return leverage
 
 
 def _added_root(inner: Schur, outer: Schur, rank: int) -> Floats:
