@@ -124,7 +124,8 @@ def plan_formulas(
         raise Problem("bad_option", "`by` names a column twice.")
     mentioned = [name for formula in formulas for name in formula.column_names] + list(by or ())
     drawn = () if with_response else formulas[0].response_names[:1]
-    constants = () if formulas[0].response.text == PI else (PI,)
+    responses = [response.text for response in responses_of(formulas[0].response)]
+    constants = () if PI in responses else (PI,)
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
     roles = roles._replace(by=by)

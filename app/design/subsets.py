@@ -55,10 +55,14 @@ def subset(
 
 
 def rows_of_groups(
-    rows: Rows, grouping: Grouping, groups: Integers, sizes: Integers, names: Collection[str]
+    rows: Rows, grouping: Grouping, groups: Integers, names: Collection[str]
 ) -> Iterator[Rows]:
     """These columns of each group's rows. One pass gathers as many groups as memory should hold."""
     most, start = _HELD_CELLS // len(names), 0
+    sizes = np.zeros(grouping.size, np.intp)
+    for codes in rows.map(grouping.codes, 1):
+        np.add.at(sizes, codes, 1)
+    sizes = sizes[groups]
     ends = sizes.cumsum()
     while start < len(groups):
         stop = max(int(ends.searchsorted(ends[start] - sizes[start] + most, "right")), start + 1)
@@ -115,7 +119,9 @@ def _column(parts: Sequence[Column]) -> Column:
     if len(parts) == 1:
         return first
     if isinstance(first, Numbers):
-        return Numbers(np.concatenate([part[0] for part in parts]), complete, first.kind)
+        values = np.concatenate([part[0] for part in parts])
+        is_single = any(part.is_single for part in parts if isinstance(part, Numbers))
+        return Numbers(values, complete, first.kind, is_single)
     pieces = [part for part in parts if isinstance(part, Categories)]
     starts = accumulate((len(piece.labels) for piece in pieces), initial=0)
     codes = [

@@ -16,12 +16,16 @@ KINDS: dict[str, type[Model]] = {
 }
 
 
-def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:
-    if data.design.terms.random:
-        return fit_mixed(data, estimator)
-    if estimator.method is not None:
+def check_method(data: ModelData, estimator: Estimator) -> None:
+    if estimator.method is not None and not data.design.terms.random:
         detail = "`method` applies only to a formula with a random term, such as (1 | g)."
         raise Problem("bad_option", detail)
+
+
+def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:
+    check_method(data, estimator)
+    if data.design.terms.random:
+        return fit_mixed(data, estimator)
     if data.design.terms.absorbed:
         return fit_absorbed(data, estimator)
     return fit_linear(data, estimator)

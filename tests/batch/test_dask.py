@@ -49,6 +49,18 @@ def test_a_cluster_gives_the_answer_of_one_process(scheduler, files, flags):
     assert fitted(FORMULA, *files, *flags, "--scheduler", scheduler) == expected
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["y ~ x | site + day", "--cluster", "site"],
+        ["cbind(y, log(w)) ~ x", "--by", "flag", "--covariance", "HC3"],
+    ],
+)
+def test_a_cluster_absorbs_effects_and_makes_many_fits(scheduler, files, arguments):
+    expected = fitted(*arguments, *files[:2])
+    assert fitted(*arguments, *files[:2], "--scheduler", scheduler) == expected
+
+
 def test_a_cluster_fits_a_mixed_model(scheduler, files):
     arguments = "y ~ x + (x | site) + (1 | day)", *files, "--weights", "w"
     assert fitted(*arguments, "--scheduler", scheduler) == fitted(*arguments)

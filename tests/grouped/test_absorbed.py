@@ -59,7 +59,7 @@ def assert_same_slopes(absorbed, dummies):
 )
 def test_an_absorbed_fit_equals_the_fit_with_dummies(api, seed, groups, covariance, weights):
     options = covariance | weights | {"include": ["rows"]}
-    absorbed, dummies, _ = both(api, "x + log(z) + arm", groups, panel(seed), **options)
+    absorbed, dummies, _ = both(api, "x + log(z) + offset(z) + arm", groups, panel(seed), **options)
     assert_same_slopes(absorbed, dummies)
     for name, values in absorbed["rows"].items():
         assert_close(values, dummies["rows"][name], 1e-6)
@@ -274,6 +274,8 @@ def test_what_is_not_built_names_another_way(api, configure):
     assert "plain linear" in api.refused("/posterior", model=model)
     assert "plain linear" in api.refused("/merge", models=[model, model])
     assert "random terms" in api.refused("/fit", formula="y ~ x + (1 | site) | firm", data=data)
+    uneven = data | {"w": [1e19] + [1] * 89, "y": [1, *data["y"][1:]]}
+    assert "1e18" in api.refused("/fit", formula="y ~ z | year", data=uneven, weights="w")
     configure(max_columns=10, max_levels=11)
     assert "y ~ x | firm" in api.refused("/fit", formula="y ~ x + firm", data=data)
     assert "LEASTWISE_MAX_LEVELS" in api.refused("/fit", formula=formula, data=data)

@@ -60,7 +60,9 @@ def inputs(data):
 @given(
     st.integers(0, 10**6),
     st.sampled_from([["y"], ["y", "log(v)"]]),
-    st.sampled_from(["x", "x * z", "x + arm", "0 + arm + x", "0 + x", "1", "x | shift"]),
+    st.sampled_from(
+        ["x", "x * z + offset(log(z))", "x + arm", "0 + arm + x", "0 + x", "1", "x | shift"]
+    ),
     st.sampled_from([[], ["region"], ["firm"], ["shift", "age"]]),
     st.sampled_from(
         [
@@ -173,6 +175,22 @@ def test_a_file_takes_by_in_the_query(api):
     assert_close(found["coefficients"]["estimate"], expected["coefficients"]["estimate"])
 
 
+def test_single_precision_carries_its_rounding_in_every_group(api):
+    celsius = np.random.default_rng(0).normal(1, 5, 40)
+    frame = pd.DataFrame({"c": celsius, "k": celsius + 27_315}, dtype="f4")
+    content = frame.assign(g=np.arange(40) % 2).to_parquet()
+    many = api.send_file("/fit-many", content, formula="c ~ k", by="g").json()
+    assert many["fits"]["status"] == ["perfect_fit"] * 2
+
+
+def test_a_picture_of_predictions_tells_the_groups_apart(api):
+    data = panel(6)
+    model = api.call("/fit-many", formula="y ~ x", data=data, by=["shift"])["model"]
+    assert (
+        "shift = night" in api.send_json("/predict", "image/svg+xml", model=model, data=data).text
+    )
+
+
 def test_refusals_name_the_way(api, configure):
     data = panel(7)
     model = api.call("/fit-many", formula="cbind(y, v) ~ x", data=data, by=["shift"])["model"]
@@ -185,6 +203,10 @@ def test_refusals_name_the_way(api, configure):
     assert "twice" in api.refused("/fit-many", formula="cbind(y, y) ~ x", data=data)
     assert "'shift'" in api.refused("/fit-many", formula="y ~ x", data=data, by=["shifts"])
     assert "no value" in api.refused("/fit-many", formula="y ~ z", data=data, missing="error")
+    assert "'pi'" in api.refused("/fit-many", formula="cbind(pi, y) ~ x", data=data)
+    assert "`method`" in api.refused("/fit-many", formula="y ~ x", data=data, method="ml")
+    mixed = {"formula": "y ~ x + (1 | firm)", "data": data, "by": ["shift"]}
+    assert "`covariance`" in api.refused("/fit-many", **mixed, covariance="HC1")
     assert api.call("/describe", model=model)["kind"] == "many"
     configure(max_fits=11)
     assert "LEASTWISE_MAX_FITS" in api.refused("/fit-many", formula="y ~ x", data=data, by=["site"])

@@ -46,6 +46,8 @@ def models(api):
         api.fit("y ~ I(x + 1e9) * h", DATA, cluster="site")["model"],
         api.fit("y ~ scale(x) + g", DATA, cluster="count + h")["model"],
         api.call("/posterior", model=plain, prior=PRIOR)["model"],
+        api.fit("y ~ x + count | g + h:count", DATA, cluster="site")["model"],
+        api.call("/fit-many", formula="y ~ x + g", data=DATA, by=["h", "count"])["model"],
     ]
 
 

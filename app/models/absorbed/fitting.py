@@ -13,6 +13,7 @@ from ...design.frame import ModelFrame, Rows
 from ...design.grouping import Grouping, learn_grouping
 from ...design.inputs import InputSummary
 from ...design.reading import ModelData
+from ...errors import Problem
 from ...limits import enforce_limit, require_worker
 from ...numerics import absorption
 from ...numerics.absorption import Basis, Effects, LevelSums, level_sums
@@ -20,7 +21,7 @@ from ...numerics.covariance import Covariance
 from ...numerics.crossing import Crossing
 from ...numerics.rank import column_noise
 from ...numerics.refinement import Rebased, loses_digits, rebase, refine
-from ...numerics.schur import NotConverged, Schur
+from ...numerics.schur import Schur
 from ...numerics.solution import Solution, checked, solve, with_refinement
 from ...numerics.triangle import Triangle, lengths, merge, reduce_rows
 from ..estimation import Estimator, Reduction, combine, data_summary, reduce_block
@@ -29,6 +30,7 @@ from .model import MOST_DUMMIES, AbsorbedModel, Factor, Sweep, too_many_dummies
 
 _MOST_INLINE_LEVELS = 100
 _MOST_WEIGHT_RATIO = 1e18
+"""Beyond it, the rounding of the heaviest rows can hide the lightest."""
 _MOST_CLUSTER_CELLS = 2**26
 _RELATION_TOLERANCE = 1e-7
 
@@ -40,7 +42,6 @@ class _Survey(NamedTuple):
     inputs: InputSummary
     sums: LevelSums
     schur: Schur
-    weight_ratio: float
 
 
 def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
@@ -108,10 +109,15 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
 
     reduction = combine(reductions())
     assert reduction is not None
+    if max(extremes) > _MOST_WEIGHT_RATIO * min(extremes):
+        detail = "With absorbed effects, the weights may differ by a factor of 1e18 at most."
+        raise Problem(
+            "bad_weight", f"{detail} Write the factors as predictors, or cap the weights."
+        )
     for counted in filter(None, (crossing, unweighted)):
         counted.settle()
     schur = Schur(crossing, crossing.by_size(), unweighted)
-    return _Survey(*reduction, total, schur, max(extremes) / min(extremes))
+    return _Survey(*reduction, total, schur)
 
 
 def _least_squares(
@@ -140,9 +146,6 @@ def _least_squares(
     triangle = triangles[0]._replace(noise=noise)
     solution = checked(solve(triangle, intercept=False))
     solution = solution._replace(absorbed=min(schur.rank, triangle.n - solution.rank))
-    is_doubtful = solution.aliased or (solution.is_perfect and solution.residual_df)
-    if is_doubtful and survey.weight_ratio > _MOST_WEIGHT_RATIO:
-        raise NotConverged  # the heaviest rows' rounding may be all that hides the lightest
     if not loses_digits(solution, triangle):
         return Sweep(groupings, rounds), triangle, solution
     swept, rough = Sweep(groupings, [*rounds, correction]), solution

@@ -13,7 +13,7 @@ from ...design.frame import ModelFrame, Rows
 from ...design.grouping import Grouping, learn_grouping
 from ...design.inputs import InputSummary, input_values
 from ...design.responses import ManyData
-from ...design.rounding import inherited_errors
+from ...design.rounding import inherited_errors, singles
 from ...design.subsets import has_values, rows_of_groups, subset
 from ...errors import Problem
 from ...limits import enforce_limit, require_worker
@@ -23,7 +23,7 @@ from ...numerics.rank import INPUT_ROUNDING
 from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 from ...tables.table import ColumnSpec
 from ..estimation import Estimator, data_summary
-from ..kinds import fit_model
+from ..kinds import check_method, fit_model
 from ..linear import LinearModel
 from .model import Batch, ManyModel
 from .reader import Reader
@@ -31,6 +31,7 @@ from .robust import with_robust
 from .singles import MOST_INLINE
 
 _BATCHED = ("classical", "HC0", "HC1", "HC2", "HC3")
+_OF_THE_REQUEST = ("bad_option", "over_limit")
 _TRACED_ROWS = 200
 
 
@@ -48,6 +49,7 @@ class _Part(NamedTuple):
 def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
     """The model, and the code of each fit that was refused."""
     common, designs, keyed = data
+    check_method(common, estimator)
     design, specification = common.design, common.specification
     by = specification.by or ()
     grouping = learn_grouping(by, keyed, specification.levels) if by else None
@@ -68,17 +70,16 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int,
     is_short = (counts < max(len(design.names), 1)) & ~is_unsafe
     codes = np.where(counts[is_short], "too_few_rows", "no_rows").tolist()
     refusals = dict(zip(np.flatnonzero(is_short).tolist(), codes, strict=True))
-    singles = _one_by_one(data, grouping, estimator, is_left & ~is_short, counts, refusals)
-    for number, single in singles.items():
+    apart = _one_by_one(data, grouping, estimator, is_left & ~is_short, counts, refusals)
+    for number, single in apart.items():
         ranges[..., number] = single.data.inputs.ranges
-    whole = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
-    inputs = InputSummary(
-        max(int(counts.sum()), 1), np.where(np.isinf(whole), 0, whole), None, None
-    )
-    ranges[np.isinf(ranges)] = 0
+    overall = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
+    for ends in (ranges, overall):
+        ends[np.isinf(ends)] = 0  # of a fit without rows
+    inputs = InputSummary(int(counts.sum()), overall, None, None)
     keys = {name: ColumnSpec(common.kinds[name]) for name in by}
     summary = data_summary(common, inputs)
-    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, singles)
+    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, apart)
     return model, refusals
 
 
@@ -120,7 +121,7 @@ def _parts(reader: Reader, frame: ModelFrame) -> list[_Part]:
             ranges = _ranges(input_values(design, block, used), places, len(numbers))
             stack = reduce_levels(block, places, used.weighting, design.width)
             part = part._replace(stack=stack._replace(levels=numbers), ranges=ranges)
-        if used.n and design.computed:
+        if used.n and (design.computed or singles(design, used)):
             few = used.take(slice(None, None, 1 + used.n // _TRACED_ROWS))
             part.rounding[:] = np.abs(inherited_errors(design, few, INPUT_ROUNDING)).max(axis=0)
         parts.append(part)
@@ -150,26 +151,25 @@ def _one_by_one(
     """Adds to `refusals` the code of each fit that /fit would refuse."""
     common, designs, _ = data
     wanted = is_wanted.reshape(-1, len(designs))
-    groups, singles = np.flatnonzero(wanted.any(axis=1)), {}
+    groups, fitted = np.flatnonzero(wanted.any(axis=1)), {}
     if is_wanted.sum() > MOST_INLINE:
         require_worker()
     each: Iterable[Rows] = [common.rows] * len(groups)
-    if grouping is not None:
-        sizes = counts.reshape(wanted.shape)[groups].max(axis=1, initial=0).astype(np.intp)
-        each = rows_of_groups(common.rows, grouping, groups, sizes, list(common.kinds))
+    if grouping is not None and len(groups):
+        each = rows_of_groups(common.rows, grouping, groups, list(common.kinds))
     for group, rows in zip(groups.tolist(), each, strict=True):
         for response in np.flatnonzero(wanted[group]).tolist():
             design, number = designs[response], group * len(designs) + response
             own = subset(rows, partial(has_values, design.response_inputs))
+            alone = common._replace(design=design, rows=own)
             try:
-                singles[number] = compute(
-                    fit_model, common._replace(design=design, rows=own), estimator
-                )
+                fitted[number] = compute(fit_model, alone, estimator)
             except Problem as problem:
-                if problem.code == "over_limit":
+                # An option is wrong for the whole request, unless it is too many lags for a group.
+                if problem.code in _OF_THE_REQUEST and estimator.lags < counts[number]:
                     raise
                 refusals[number] = problem.code
-    return singles
+    return fitted
 
 
 def _no_batch(design: Design) -> Batch:

@@ -34,7 +34,7 @@ from .chart import (
     scale_over,
 )
 from .partial_residuals import adjusted_rows, grid_along, held_rows
-from .predictors import Predictors, choose_predictors, evenly
+from .predictors import Predictors, choose_predictors, evenly, with_groups
 from .residuals import fitted_rows
 
 LINE_DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (12, 4), (4, 4), (8, 2, 2, 2, 2, 2))
@@ -125,6 +125,8 @@ def prediction_chart(
     columns = {name: table.columns[name].take(known) for name in model.design.inputs}
     frame = ModelFrame(columns, known, table.locate, table.from_file)
     predictors = choose_predictors(model.design, frame, predictor, group)
+    keys = (name for name in model.input_specs if name in table.columns.keys() - columns)
+    predictors = with_groups(predictors, {name: table.columns[name].take(known) for name in keys})
     shown, grid = _rows_with_intervals(predictors, model.data.weighted)
     figures = prediction.figures[:, known]
     observed = np.empty(0) if prediction.observed is None else prediction.observed[known]

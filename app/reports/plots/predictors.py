@@ -11,7 +11,7 @@ from ...design.frame import ModelFrame
 from ...design.variables import is_factor_call
 from ...errors import Problem, quoted, unknown_name
 from ...formula.syntax import names_in
-from ...tables.labels import as_categories, level_places, sorted_levels
+from ...tables.labels import as_categories, in_order, level_places, sorted_levels
 from ...tables.table import Column, Numbers
 from .chart import COLOURS
 
@@ -69,6 +69,21 @@ def choose_predictors(
         return Predictors(x, np.zeros(len(x.values), np.intp), (), hidden)
     group_names = [f"{colour.name} = {level}" for level in colour.levels]
     return Predictors(x, colour.values.astype(np.intp), group_names, hidden)
+
+
+def with_groups(predictors: Predictors, columns: dict[str, Column]) -> Predictors:
+    """Rows of different groups lie on different curves. The colours go to a group if it fits."""
+    for name, column in columns.items():
+        ordered = in_order(as_categories(column))
+        present, places = np.unique(ordered.codes, return_inverse=True)
+        if len(present) == 1:
+            continue
+        if predictors.group_names or len(present) > len(COLOURS) or present[0] < 0:
+            predictors = predictors._replace(hidden=predictors.hidden | {name: column})
+        else:
+            names = [f"{name} = {ordered.labels[code]}" for code in present.tolist()]
+            predictors = predictors._replace(groups=places, group_names=names)
+    return predictors
 
 
 def evenly(count: int, most: int) -> Integers:
