@@ -119,7 +119,7 @@ def _column(parts: Sequence[Column]) -> Column:
     if len(parts) == 1:
         return first
     if isinstance(first, Numbers):
-        values = np.concatenate([part[0] for part in parts])
+        values = np.concatenate([part[0] for part in parts], dtype=float)
         is_single = any(part.is_single for part in parts if isinstance(part, Numbers))
         return Numbers(values, complete, first.kind, is_single)
     pieces = [part for part in parts if isinstance(part, Categories)]
