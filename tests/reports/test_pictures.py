@@ -259,6 +259,13 @@ def test_dates_are_written_as_dates(api, unit, label):
     )
 
 
+def test_a_date_response_is_written_as_dates(api):
+    data = {"x": [1, 2, 3, 4], "ripe": ["2024-07-03", "2024-07-09", "2024-07-19", "2024-08-02"]}
+    assert any(
+        text.startswith("2024-07") for text in draw(api, formula="ripe ~ x", data=data).texts
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "shown"),
     [

@@ -26,6 +26,7 @@ from .chart import (
     COLOURS,
     GREY,
     VERMILION,
+    Scale,
     Style,
     darker,
     dots,
@@ -131,7 +132,8 @@ def prediction_chart(
     figures = prediction.figures[:, known]
     observed = np.empty(0) if prediction.observed is None else prediction.observed[known]
 
-    y = scale_over(prediction.response, np.r_[figures[2:6, shown].ravel(), figures[0], observed])
+    heights = np.r_[figures[2:6, shown].ravel(), figures[0], observed]
+    y = _in_kind(scale_over(prediction.response, heights), model.design)
     chart = PredictorChart(f"Predicted: {terms.text}", predictors, y)
     chart.notes.append(f"{counted(len(known), 'row')}.")
     x = chart.dodged(predictors.x.values, predictors.groups)
@@ -161,6 +163,12 @@ def prediction_chart(
     return chart
 
 
+def _in_kind(scale: Scale, design: Design) -> Scale:
+    """The response's axis has dates if the response is a column of them."""
+    is_date = design.kinds.get(label(design.terms.response)) == "date"
+    return scale._replace(kind="date") if is_date else scale
+
+
 def _rows_chart(
     prefix: str, design: Design, predictors: Predictors, note: str, response: Floats, *more: Floats
 ) -> PredictorChart:
@@ -170,7 +178,7 @@ def _rows_chart(
         name += ", adjusted"
         held = listing(predictors.hidden, 4)
         note += f" Adjusted for {held}, held at the mean or the commonest level."
-    y = scale_over(name, response, *more)
+    y = _in_kind(scale_over(name, response, *more), design)
     chart = PredictorChart(prefix + design.terms.text, predictors, y, note)
     chart.scatter(chart.jittered(), response, predictors.groups)
     return chart
