@@ -26,6 +26,8 @@ _CALENDAR_DAYS = (-719_162, 2_932_896)  # the years 1 to 9999
 def y_ticks(scale: Scale, length: float, room: float) -> Ticks:
     if scale.names:
         return dict(enumerate(shortened_apart(scale.names, NOTE, room)))
+    if _is_calendar(scale):
+        return _dates(scale)
     return {} if scale.kind == "bare" else _numbers(scale, max(int(length // 32), 3))
 
 
@@ -57,7 +59,7 @@ def _candidates(scale: Scale, length: float) -> Iterator[Ticks]:
             for power in powers
             if scale.low <= power <= scale.high
         }
-    elif scale.kind == "date" and _CALENDAR_DAYS[0] < scale.low < scale.high < _CALENDAR_DAYS[1]:
+    elif _is_calendar(scale):
         ticks = _dates(scale)
     else:
         yield from (_numbers(scale, count) for count in range(most, 2, -1))
@@ -78,6 +80,10 @@ def _numbers(scale: Scale, most: int) -> Ticks:
         for place in places
         if scale.low <= place <= scale.high
     }
+
+
+def _is_calendar(scale: Scale) -> bool:
+    return scale.kind == "date" and _CALENDAR_DAYS[0] < scale.low < scale.high < _CALENDAR_DAYS[1]
 
 
 def _dates(scale: Scale) -> Ticks:
