@@ -121,7 +121,8 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
         return Text(_text(series, spec, conventions), spec, conventions)
     if as_labels and kind.is_integer():
         nulls = series.is_null().to_numpy() if series.has_nulls() else None
-        return _stored(numbered(series.fill_null(0).to_numpy(), nulls), name, spec, cells)
+        filled = series if nulls is None else series.fill_null(0)
+        return _stored(numbered(filled.to_numpy(), nulls), name, spec, cells)
     if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
         return _stored(encode(series), name, spec, cells)
     if kind in (pl.Date, pl.Datetime):

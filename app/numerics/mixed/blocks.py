@@ -21,7 +21,7 @@ _CACHED_CELLS = 2**17
 
 
 def dense(matrix: Matrix) -> Floats:
-    return np.asarray(matrix.toarray() if issparse(matrix) else matrix)
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
 def as_matrix(blocks: Floats) -> Matrix:

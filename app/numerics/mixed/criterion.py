@@ -16,6 +16,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.sparse import block_diag, eye_array, kron
 
 from ...arrays import Floats
+from ..triangle import upper_mask
 from .blocks import (
     Matrix,
     as_matrix,
@@ -253,15 +254,16 @@ def _traces(stage: Stage, blocks: Floats) -> Floats:
 
 def _pair_traces(stage: Stage, left: Floats, right: Floats) -> Floats:
     """tr(E left E' right) for each two directions E and E' of the stage."""
-
-    def between(first: int, second: int) -> Floats:
-        one, other = stage.part(left, first, second), stage.part(right, first, second)
-        sums = np.einsum("ancml,bndml->abcd", one, other).reshape(len(one) ** 2, -1)
-        return np.asarray(stage.directions[first] @ sums @ stage.directions[second].T)
-
-    places = range(len(stage.factors))
-    return np.vstack([np.hstack([between(first, second) for second in places]) for first in places])
+    rows = []
+    for first, directions in enumerate(stage.directions):
+        row = []
+        for second, others in enumerate(stage.directions):
+            one, other = stage.part(left, first, second), stage.part(right, first, second)
+            sums = np.einsum("ancml,bndml->abcd", one, other).reshape(len(one) ** 2, -1)
+            row.append(directions @ sums @ others.T)
+        rows.append(np.concatenate(row, axis=1))
+    return np.concatenate(rows)
 
 
 def _mirrored(upper: Floats) -> Floats:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    return np.where(upper_mask(len(upper)), upper, upper.T)

@@ -106,12 +106,11 @@ class Stage:
 
     def part(self, blocks: Floats, first: int, second: int) -> Floats:
         """The entries for two of the factors: by effect and level of each, and then by block."""
-        one, other = (
-            slice(self.rows[place].start // self.levels, self.rows[place].stop // self.levels)
-            for place in (first, second)
-        )
-        shape = (self.factors[first].width, (one.stop - one.start) // self.factors[first].width)
-        return blocks[one, other].reshape(*shape, self.factors[second].width, -1, self.levels)
+        one, other, levels = self.rows[first], self.rows[second], self.levels
+        part = blocks[one.start // levels : one.stop // levels]
+        part = part[:, other.start // levels : other.stop // levels]
+        height, width = self.factors[first].width, self.factors[second].width
+        return part.reshape(height, len(part) // height, width, -1, levels)
 
     def own(self, blocks: Floats, place: int) -> Floats:
         """A factor's block for each of its levels."""
