@@ -4,8 +4,6 @@ Client generators skip a body type that they do not know, and type an answer as 
 its forms. So `content` lists what they can use, and `x-more-content` the rest, for Swagger UI.
 """
 
-import re
-from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -21,7 +19,6 @@ Schema = dict[str, Any]
 
 _BINARY = {"type": "string", "format": "binary"}
 _SCALARS = ("string", "number", "integer", "boolean")
-_RARE_FIELDS = re.compile(r"For (a (file|text file|workbook|picture)|the `\w+` picture)")
 _FILE_BODY = (
     "A file (CSV, TSV, xlsx, Parquet or Arrow) goes in a form with its options, or as the whole"
     " body with them in the query. Its first bytes tell its format."
@@ -42,7 +39,8 @@ _REFUSALS = {
 
 def tidied(document: Schema) -> Schema:
     for schema in document["components"]["schemas"].values():
-        schema["properties"] = _rare_last(schema["properties"])
+        if schema["title"].endswith("Request"):
+            schema["properties"] = _rare_last(schema["properties"])
         for field in schema["properties"].values():
             field.pop("title", None)  # a generator would name a class after each
             _move_default(field)
@@ -50,8 +48,10 @@ def tidied(document: Schema) -> Schema:
 
 
 def _rare_last(fields: Schema) -> Schema:
+    """The options for reading a file and for drawing a picture go after the main fields."""
+
     def is_rare(name: str) -> bool:
-        return bool(_RARE_FIELDS.match(fields[name].get("description", "")))
+        return name in FileRequest.model_fields or "picture" in fields[name]["description"]
 
     return {name: fields[name] for name in sorted(fields, key=is_rare)}
 
@@ -75,13 +75,9 @@ def responses(endpoint: Endpoint[Any, Any]) -> dict[int | str, Schema]:
     other = {"description": "Any other refusal.", "model": ProblemDocument}
     result: Schema = {"description": "The result."}
     if views:
-        result["description"] = f"The result. `Accept` may ask for it as {_listed(views)}."
+        result["description"] += f" `Accept` may ask for it as `{'`, `'.join(views)}`."
         result["x-more-content"] = views
     return {200: result, **refusals(*_REFUSALS), "default": other}
-
-
-def _listed(types: Iterable[str]) -> str:
-    return ", ".join(f"`{one}`" for one in types)
 
 
 def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
@@ -111,16 +107,13 @@ def _with_models(value: Any) -> bytes:
 
 def _text_options(model: type[FileRequest]) -> Schema:
     """The options as they are written beside a file."""
-    options = {}
+    options, shapes = {}, option_shapes(model)
     for name, field in _rare_last(field_schemas(model)).items():
         if name not in model.json_only:
             choices = field.get("anyOf", [field])
             schema = next((one for one in choices if one.get("type") == "string"), choices[0])
             description = field["description"]
-            if (
-                option_shapes(model)[name] in ("json", "vectors")
-                and schema.get("type") not in _SCALARS
-            ):
+            if shapes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
                 schema, description = {"type": "string"}, description + _JSON_TEXT
             options[name] = schema | {"description": description, "default": field.get("default")}
             options[name].pop("title", None)
@@ -157,9 +150,4 @@ def _form(options: Schema, given: examples.Example) -> Schema:
 
 def _parameter(name: str, schema: Schema) -> Schema:
     plain = {key: value for key, value in schema.items() if key != "description"}
-    return {
-        "name": name,
-        "in": "query",
-        "description": schema["description"],
-        "schema": plain,
-    }
+    return {"name": name, "in": "query", "description": schema["description"], "schema": plain}

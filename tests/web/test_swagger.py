@@ -25,7 +25,7 @@ def choose(operation, body_type):
 
 def execute(operation):
     with operation.page.expect_response(lambda one: one.request.method == "POST") as sent:
-        operation.get_by_role("button", name="Execute").dispatch_event("click")
+        operation.locator(".execute").dispatch_event("click")
     assert sent.value.status == 200, (sent.value.url, sent.value.text())
     return sent.value
 
@@ -36,9 +36,9 @@ def field(operation, name):
 
 def test_every_example_succeeds_in_every_body_type(visit, server, api):
     paths = api.get("/openapi.json").json()["paths"]
-    with visit(server, "/docs") as page:
+    with visit(server, "/docs", viewport={"width": 600, "height": 400}) as page:  # less to draw
         for path, endpoint in ENDPOINTS.items():
-            operation = try_out(page, path[1:].replace("-", "_"))
+            operation = try_out(page, path[1:])
             choices = operation.get_by_label("Request content type").locator("option")
             body_types = choices.all_inner_texts()
             assert ({"text/csv", FORM} < {*body_types}) == endpoint.takes_files
@@ -65,10 +65,16 @@ def test_each_option_shows_once_and_the_json_example_comes_first(visit, server):
             field(operation, "formula").locator("[type=text]").fill("mass ~ sex")
             page.wait_for_timeout(400)  # Swagger UI takes what was typed after 350 ms
             assert len(execute(operation).json()["coefficients"]) == 2
+            expect(operation.locator(".live-responses-table")).to_be_in_viewport()
+        operation.get_by_role("button", name="Reset").click()
+        assert len(execute(operation).json()["coefficients"]) == 3
         choose(operation, JSON)
         expect(editor).to_have_value(example)
         expect(field(operation, "formula")).to_have_count(0)
         assert not urlsplit(execute(operation).url).query
+        editor.fill("{}")
+        operation.get_by_role("button", name="Reset").click()
+        expect(editor).to_have_value(example)
 
 
 def test_an_upload_of_ones_own_gives_its_answer_and_its_picture(visit, server):
