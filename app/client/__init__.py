@@ -1,6 +1,7 @@
 """The Python client: a method for each endpoint, which returns the service's own answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from inspect import Parameter, cleandoc, signature
 from os import PathLike
 from textwrap import fill
@@ -25,9 +26,9 @@ from ..api.endpoints.simulate import SimulateAnswer
 from ..api.endpoints.ttest import TTestAnswer
 from ..api.fields.base import Answer
 from ..api.replies import Health
-from .forms import Form, Png, ServiceWarning, Svg, method_name, read_table
-from .requests import prepare
+from .calls import prepare
 from .services import InProcess, Server
+from .views import Png, ServiceWarning, Svg, View, method_name, read_table
 
 __all__ = ["Client", "ServiceWarning"]
 
@@ -70,11 +71,11 @@ class Client:
             raise TypeError(f"`{next(iter(http_options))}` needs a server's `url`.")
         service = InProcess() if url is None else Server(url, api_key, max_wait, **http_options)
         self._service = service
-        self.text = Form(self, service, media.TEXT, bytes.decode)
-        self.csv = Form(self, service, media.CSV, bytes.decode)
-        self.table = Form(self, service, media.ARROW_STREAM, read_table)
-        self.svg = Form(self, service, media.SVG, Svg)
-        self.png = Form(self, service, media.PNG, Png)
+        self.text = View(self, service, media.TEXT, bytes.decode)
+        self.csv = View(self, service, media.CSV, bytes.decode)
+        self.table = View(self, service, media.ARROW_STREAM, read_table)
+        self.svg = View(self, service, media.SVG, Svg)
+        self.png = View(self, service, media.PNG, Png)
 
     def fit(
         self, formula: str | None = None, data: Data | None = None, **options: Any
@@ -161,11 +162,10 @@ def _document(method: Any, endpoint: Endpoint[Any, Any]) -> None:
     fields = endpoint.request.model_fields
     own = signature(method)
     *named, rest = own.parameters.values()
+    keyword = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
     options = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=None if f.default_factory else f.default)
-        if not f.is_required()
-        else Parameter(name, Parameter.KEYWORD_ONLY)
-        for name, f in fields.items()
+        keyword(name) if field.is_required() else keyword(name, default=field.get_default())
+        for name, field in fields.items()
         if name not in own.parameters
     ]
     method.__signature__ = own.replace(parameters=[*named, *options, rest])

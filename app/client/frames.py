@@ -16,9 +16,11 @@ _NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def is_column(value: object) -> bool:
-    if isinstance(value, str | bytes | Mapping | np.generic):
+    if isinstance(value, str | bytes):
         return False
-    return isinstance(value, Sequence) or (hasattr(value, "__array__") and np.ndim(value) == 1)
+    if hasattr(value, "__array__"):
+        return len(getattr(value, "shape", [None])) == 1  # pyarrow's arrays have no shape
+    return isinstance(value, Sequence)
 
 
 def arrow_table(data: Any) -> Any:
@@ -29,6 +31,8 @@ def arrow_table(data: Any) -> Any:
         columns = list(data.items())
     elif _is_pandas(data, "DataFrame"):
         columns = list(data.items())  # without the index, which `y ~ .` would take for a predictor
+    elif hasattr(data, "get_columns"):  # polars
+        columns = [(series.name, series) for series in data.get_columns()]
     elif isinstance(data, np.ndarray) and data.dtype.names:
         columns = [(name, data[name]) for name in data.dtype.names]
     elif isinstance(data, Sequence) and all(isinstance(record, Mapping) for record in data):
@@ -53,11 +57,9 @@ def arrow_column(values: Any) -> Any:
         values = _from_pandas(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if hasattr(values, "to_arrow"):
-        return values.to_arrow()
     with suppress(*_NOT_ARROW):
-        return _inferred(values)
-    cells = values.tolist() if hasattr(values, "tolist") else values
+        return values.to_arrow() if hasattr(values, "to_arrow") else _inferred(values)
+    cells = values.tolist() if hasattr(values, "tolist") else list(values)
     with suppress(*_NOT_ARROW):
         return _inferred(cells)
     return pa.array(map(_text, cells), pa.string())
@@ -87,9 +89,9 @@ def _from_pandas(column: Any) -> Any:
     values = getattr(column, "array", column)
     if _is_pandas(values, "Categorical"):
         # The categories' order is that of the levels, whether or not pandas calls them ordered.
-        codes = pa.array(values.codes, mask=values.codes < 0)
-        labels = pa.chunked_array(arrow_column(values.categories)).combine_chunks()
-        return pa.DictionaryArray.from_arrays(codes, labels, ordered=True)
+        codes, labels = pa.array(values.codes, mask=values.codes < 0), values.categories
+        labels = labels.tolist() if labels.dtype.kind in "biuf" else labels.astype(str).tolist()
+        return pa.DictionaryArray.from_arrays(codes, pa.array(labels), ordered=True)
     if _is_pandas(values.dtype, "PeriodDtype"):
         return values.to_timestamp()
     if _is_pandas(values.dtype, "IntervalDtype"):

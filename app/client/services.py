@@ -13,7 +13,7 @@ from ..api import media
 from ..api.exchange import Envelope, respond
 from ..api.replies import ProblemDocument, Reply, healthy, to_json
 from ..errors import Problem
-from .requests import Call
+from .calls import Call
 
 # Longer than a server's default deadline, so that its own refusal arrives first.
 _TIMEOUT = httpx.Timeout(330, connect=10)

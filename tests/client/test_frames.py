@@ -148,6 +148,16 @@ def test_an_unused_column_may_hold_anything(client):
     assert estimates(client.fit("y ~ x", frame)) == least_squares(Y, X)
 
 
+def test_an_unused_polars_column_may_too(local):
+    frame = pl.DataFrame(COLUMNS).with_columns(
+        day=pl.date(2024, 1, 1),
+        things=pl.Series([object()] * 9, dtype=pl.Object),
+        huge=pl.lit(10**30, pl.Int128),
+    )
+    for table in (frame, frame.drop("things", "huge").to_arrow()):
+        assert estimates(local.fit("y ~ x", table)) == least_squares(Y, X)
+
+
 def test_a_column_of_mixed_types_keeps_its_labels_and_its_gaps(local):
     labels = [{"a": 1, "b": "b", "c": 2.5, None: np.nan}[label] for label in G]
     fit = local.fit("y ~ factor(g)", {"y": Y, "g": labels})
@@ -163,6 +173,8 @@ def test_weights_and_clusters_may_be_values_beside_a_frame(client, api):
     assert fit.model_dump(exclude_unset=True) == as_json
     with pytest.raises(Problem, match="`weights` has 2 values, but `data` has 9 rows"):
         client.fit("y ~ x", frame, weights=[1, 2])
+    with pytest.raises(Problem, match="With a file, `weights` must name"):
+        client.fit("y ~ x", TABLES["bytes"], weights=weights)
 
 
 def test_matrices_and_samples_may_be_arrays_or_series(client):

@@ -51,21 +51,22 @@ def _is_several(value: object) -> bool:
 
 def _take_file(fields: dict[str, Any]) -> bytes | None:
     """Removes from `fields` what goes into the file."""
-    if isinstance(fields["data"], bytes):
-        return bytes(fields.pop("data"))
-    if isinstance(fields["data"], str | os.PathLike):
-        return Path(fields.pop("data")).expanduser().read_bytes()
-    if (table := arrow_table(fields["data"])) is None:
+    listed = [role for role in RoleOptions._fields if is_column(fields.get(role))]
+    if isinstance(data := fields["data"], str | os.PathLike | bytes):
+        if listed:
+            raise Problem("bad_form", f"With a file, `{listed[0]}` must name one of its columns.")
+        del fields["data"]
+        return data if isinstance(data, bytes) else Path(data).expanduser().read_bytes()
+    if (table := arrow_table(data)) is None:
         return None
     del fields["data"]
     # Beside a file a role must name a column, so its values become one.
-    for role in RoleOptions._fields:
-        if is_column(values := fields.get(role)):
-            if len(column := arrow_column(values)) != len(table):
-                detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
-                raise Problem("lengths_differ", detail)
-            fields[role] = listed_column(role)
-            table = table.append_column(fields[role], column)
+    for role in listed:
+        if len(column := arrow_column(fields[role])) != len(table):
+            detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
+            raise Problem("lengths_differ", detail)
+        fields[role] = listed_column(role)
+        table = table.append_column(fields[role], column)
     return stream(table)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..api.catalog import ENDPOINTS
 from ..api.media import TEXT
-from .requests import prepare
+from .calls import prepare
 from .services import InProcess, Server
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def read_table(body: bytes) -> Any:
     return pa.ipc.open_stream(body).read_all()
 
 
-class Form(Generic[T]):
+class View(Generic[T]):
     """Has those of a client's methods whose endpoints answer in one media type."""
 
     def __init__(
