@@ -4,8 +4,9 @@ import mimetypes
 from importlib.resources import files
 
 from fastapi import FastAPI
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from .media import SVG
 
@@ -21,12 +22,21 @@ _PAGE_HEADERS = {
 }
 
 
+class _Revalidated(StaticFiles):
+    """Left to guess, a browser would mix old scripts with new ones after an upgrade."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["cache-control"] = "no-cache"
+        return response
+
+
 def add_pages(app: FastAPI) -> None:
     # Some machines list scripts as plain text, and a browser then refuses to run them.
     for suffix, media in ((".js", "text/javascript"), (".css", "text/css"), (".svg", SVG)):
         mimetypes.add_type(media, suffix)
     app.get("/", include_in_schema=False)(page)
-    app.mount("/static", StaticFiles(directory=str(_WEB / "static")))
+    app.mount("/static", _Revalidated(directory=str(_WEB / "static")))
     app.get("/docs", include_in_schema=False)(swagger_ui)
     app.mount("/swagger", StaticFiles(directory=str(files("fastapi_swagger.resources"))))
 

@@ -174,3 +174,7 @@ def test_the_policy_allows_nothing_inline_or_foreign(api):
     assert policy.startswith("default-src 'none'")
     sources = {source for rule in policy.split(";") for source in rule.split()[1:]}
     assert sources == {"'none'", "'self'", "'script'", "blob:"}
+
+
+def test_a_browser_asks_whether_a_script_has_changed(api):
+    assert api.get("/static/main.js").headers["cache-control"] == "no-cache"
