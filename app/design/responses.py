@@ -17,7 +17,7 @@ from .design import Design, assemble
 from .frame import ModelFrame, Omissions, Rows
 from .learning import learn_transforms
 from .reading import ModelData, ReadingPlan, Specification, model_data
-from .subsets import has_values, subset
+from .subsets import Subset, has_values, subset
 
 
 class ManyData(NamedTuple):
@@ -46,7 +46,7 @@ def many_data(
     plain = replace(terms, response=column(own[0][0]))
     common = model_data(specification, plan._replace(terms=[plain]), kinds, rows)
     designs = [
-        _with_response(common, response, subset(rows, partial(has_values, names)))
+        _with_response(common, response, Subset(rows, partial(has_values, names), rows.omissions))
         for response, names in zip(responses, own, strict=True)
     ]
     return ManyData(common._replace(design=designs[0]), designs, keyed)

@@ -157,11 +157,15 @@ def _triangularise(
 
 def _sweep(columns: Floats, places: Integers, factor: Floats) -> Floats:
     """Modified Gram-Schmidt, whose R is as good as Householder's. Gives what is left."""
-    count = factor.shape[2]
+    if not len(factor):
+        return columns
+    sums = summing(places, columns[0], factor.shape[2])
     for pivot, row in enumerate(factor):
-        scale = max(columns[pivot].max(), -columns[pivot].min()) or 1.0
-        unit = columns[pivot] / scale  # so that its square cannot overflow
-        sums = summing(places, unit, count)
+        scale, unit = 1.0, columns[pivot]
+        if not 1e-20 < unit @ unit < 1e20:  # its squares must neither overflow nor underflow
+            scale = np.abs(unit).max() or 1.0
+            unit = unit / scale
+        sums.data = unit
         length = np.sqrt(sums @ unit)
         row[pivot] = length * scale
         length[length == 0] = np.inf

@@ -110,7 +110,7 @@ def _reduce(
 
 
 def _parts(reader: Reader, frame: ModelFrame) -> list[_Part]:
-    parts = []
+    parts, shared = [], None
     for response, (block, used, others) in enumerate(reader.blocks(frame)):
         design = reader.designs[response]
         unsafe = reader.numbers(others, response)
@@ -118,7 +118,11 @@ def _parts(reader: Reader, frame: ModelFrame) -> list[_Part]:
         part = _Part(None, np.empty(0), np.zeros(design.width), unsafe, counts)
         if used.n:
             numbers, places = present_levels(reader.numbers(used, response))
-            ranges = _ranges(input_values(design, block, used), places, len(numbers))
+            ranges = shared if used.n == frame.n else None
+            if ranges is None:
+                ranges = _ranges(input_values(design, block, used), places, len(numbers))
+            if used.n == frame.n:  # the responses that have every row have the same ranges
+                shared = ranges
             stack = reduce_levels(block, places, used.weighting, design.width)
             part = part._replace(stack=stack._replace(levels=numbers), ranges=ranges)
         if used.n and (design.computed or singles(design, used)):

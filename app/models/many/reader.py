@@ -32,15 +32,19 @@ class Reader(NamedTuple):
         groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
         return groups if len(self.designs) == 1 else groups * len(self.designs) + response
 
-    def blocks(self, frame: ModelFrame) -> Iterator[tuple[Floats, ModelFrame, ModelFrame]]:
+    def blocks(self, rows: ModelFrame) -> Iterator[tuple[Floats, ModelFrame, ModelFrame]]:
         """For each response: its block, the rows in it, and its rows that would spoil a batch."""
         first = self.designs[0]
         make = partial(design_block, first, with_response=False)
-        predictors = _within_domain(make, frame, first.width)
+        predictors = _within_domain(make, rows, first.width)
         is_safe = _is_safe(predictors)
-        if (mass := frame.weighting.mass()) is not None:
+        if (mass := rows.weighting.mass()) is not None:
             is_safe &= (mass > SAFE_SIZES[0]) & (mass < SAFE_SIZES[1])
+        keys = () if self.grouping is None else self.grouping.names
         for design in self.designs:
+            frame = rows._replace(
+                columns={name: rows.columns[name] for name in (*design.kinds, *keys)}
+            )
             own = has_values(design.response_inputs, frame)
             block = predictors if design is self.designs[-1] else predictors.copy("F")
             response = _within_domain(partial(_response, design), rows_where(frame, own), 1)
@@ -65,6 +69,6 @@ def _within_domain(make: Callable[[ModelFrame], Floats], frame: ModelFrame, widt
 
 
 def _is_safe(block: Floats) -> Mask:
-    if block.max() < SAFE_SIZES[1] and block.min() > -SAFE_SIZES[1]:
+    if (cells := block.ravel("K")) @ cells < SAFE_SIZES[1] ** 2:
         return np.ones(len(block), bool)
     return np.asarray((np.abs(block) < SAFE_SIZES[1]).all(axis=1))
