@@ -204,6 +204,30 @@ def test_many_levels_are_solved_whatever_their_graph(api, shape):
     assert_close([fit["coefficients"][0]["estimate"], fit["summary"]["rss"]], [slope, rss], 1e-10)
 
 
+@pytest.mark.parametrize("shape", ["a chain", "well connected"])
+def test_age_period_and_cohort_among_many_levels(api, shape):
+    """No pair of factors shows the dependence. Adding effects must change no slope."""
+    random = np.random.default_rng(3)
+    worker, firm = graph(shape, random)
+    year, (x, noise) = random.integers(0, 6, len(firm)), random.normal(size=(2, len(firm)))
+    data = {"worker": worker, "firm": firm, "year": year, "age": year + worker % 30}
+    effects = sum(random.normal(size=one.max() + 1).cumsum()[one] for one in data.values())
+    plain, shifted = (
+        api.fit(
+            f"y ~ x + z | {' + '.join(data)}",
+            data | {"x": x + size * effects, "y": x + noise - size * effects, "z": effects},
+        )
+        for size in (0, 5)
+    )
+    estimates = [column(fit["coefficients"], "estimate") for fit in (plain, shifted)]
+    assert_close(*estimates, 1e-10)
+    assert np.isnan(estimates[0]).tolist() == [False, True]
+    row = {name: int(values[0]) for name, values in data.items()} | {"x": 0}
+    model = api.fit(f"y ~ x | {' + '.join(data)}", data | {"x": x, "y": noise})["model"]
+    found = api.call("/predict", model=model, data=[row, row | {"age": row["age"] + 1}])
+    assert [fit is None for fit in found["predictions"]["fit"]] == [False, True]
+
+
 def test_beyond_500_levels_leverage_is_refused_and_cr2_is_cr1(api):
     random = np.random.default_rng(2)
     data = {
