@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..design.design import Design, Part, TermColumns
-from ..design.transforms import transform_of
+from ..design.functions import transform_of
 from ..errors import OutOfRange
 from ..limits import enforce_limit
 from ..models.linear import LinearModel

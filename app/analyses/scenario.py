@@ -6,11 +6,11 @@ from typing import NamedTuple
 from ..arrays import Floats
 from ..design.design import ByTerm, Design
 from ..design.frame import HeldRows
+from ..design.functions import learners
 from ..design.generators import Balanced, Generator, check_generated, chosen_seed, generate
 from ..design.random_terms import StatedVariance
 from ..design.reading import Specification, kinds_of, model_data, plan_reading
 from ..design.roles import complete_rows
-from ..design.transforms import learners
 from ..design.variables import source_column
 from ..errors import Notice, Problem, counted, listing, quoted
 from ..formula.syntax import names_in

@@ -16,7 +16,8 @@ from ..formula.syntax import Name, Node, label
 from ..formula.terms import Terms
 from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind
-from .transforms import Learned, Learner, transform_of
+from .functions import transform_of
+from .transforms import Learned, Learner
 from .variables import check_dates, is_categorical, source_column
 
 INTERCEPT = "(Intercept)"

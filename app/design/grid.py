@@ -23,9 +23,9 @@ from ..tables.table import Categories, Column, Numbers
 from .blocks import design_block
 from .design import Design, Levels
 from .frame import ModelFrame
+from .functions import COMPLEX_STEP, stepped, transform_of
 from .generators import check_generated
 from .inputs import InputSummary
-from .transforms import COMPLEX_STEP, stepped, transform_of
 from .variables import is_factor_call, source_column
 
 Value = bool | int | float | str

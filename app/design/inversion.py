@@ -10,7 +10,8 @@ from ..errors import Problem, quoted
 from ..formula.syntax import Call, Chain, Name, Node, Signed, is_condition, names_in, unwrapped
 from .design import Design
 from .frame import ModelFrame
-from .transforms import COMPLEX_STEP, Learned, stepped, transform_of
+from .functions import COMPLEX_STEP, stepped, transform_of
+from .transforms import Learned
 from .variables import numeric
 
 Scale = Literal["model", "original"]

@@ -15,7 +15,8 @@ from ..tables.labels import NumberLabels, case_twins, sorted_levels
 from ..tables.table import Kind
 from .design import MANY_LEVELS, Design, Levels, assemble
 from .frame import HeldRows, ModelFrame, Rows
-from .transforms import Argument, Learned, Learner, learners
+from .functions import learners
+from .transforms import Argument, Learned, Learner
 from .variables import categories, is_categorical, numeric, source_column
 
 _SURVEY_WIDTH = 8

@@ -12,7 +12,7 @@ from ..formula.syntax import Misplaced, Name, Node, column, label, names_in
 from ..formula.terms import Combination, combinations
 from ..tables.table import ColumnSpec, Numbers, Table
 from .frame import HeldRows, ModelFrame, Omissions
-from .transforms import learners
+from .functions import learners
 from .variables import PI, check_response, numeric
 
 _MOST_ROWS = 2.0**53

@@ -14,7 +14,8 @@ from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
 from .frame import ModelFrame
-from .transforms import Learned, transform_of
+from .functions import transform_of
+from .transforms import Learned
 from .variables import OPERATORS, numeric
 
 _SINGLE_ROUNDING = float(np.finfo(np.float32).eps)

@@ -32,7 +32,8 @@ from ..tables.labels import BOOLEANS, as_categories, level_places
 from ..tables.table import Categories, Kind, Numbers
 from .calendar import iso_days
 from .frame import ModelFrame
-from .transforms import DatePart, Factor, Learned, transform_of
+from .functions import transform_of
+from .transforms import DatePart, Factor, Learned
 
 PI = "pi"
 """The constant, unless the data has a column of that name."""

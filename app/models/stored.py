@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter
 from ..arrays import Floats, Integers
 from ..cache import cached
 from ..design.design import Design, assemble
+from ..design.functions import learners
 from ..design.grouping import ColumnLevels, Grouping, whole_numbers
-from ..design.transforms import Learner, learners
+from ..design.transforms import Learner
 from ..design.variables import PI, check_response, check_variable, is_categorical
 from ..errors import Problem, quoted
 from ..formula.expansion import MAX_INTERACTION
