@@ -245,17 +245,15 @@ class NaturalSpline(Learner):
         count, _ = _summed(argument, _count_and_total)
         stride = 1 if argument.is_held else math.ceil(count / _MOST_STREAMED_VALUES)
         knots = even_quantiles(list(argument.map(partial(thinned, stride))), self.columns)
-        learned = replace(self, count=count, knots=tuple(knots))
-        if not self.could_become(learned):
-            end = knots[0] if knots[0] == knots[1] else knots[-1]
-            detail = f"{quoted(argument.call.text)} has two knots at {end:g}, an end of its range"
-            raise Problem("too_few_values", f"{detail} that many rows share. Use fewer columns.")
-        return learned
+        if knots[0] == knots[-1]:
+            detail = f"{quoted(argument.call.text)} needs more than the one value"
+            raise Problem("too_few_values", f"{detail} that these rows have.")
+        return replace(self, count=count, knots=tuple(knots))
 
     def could_become(self, learned: Self) -> bool:
         gaps = np.diff(learned.knots)
         sizes = {learned.columns, len(gaps)}
-        is_ordered = sizes == {self.columns} and gaps.min() >= 0 and gaps[0] > 0 and gaps[-1] > 0
+        is_ordered = sizes == {self.columns} and gaps.min() >= 0 and gaps.max() > 0
         return bool(is_ordered) and super().could_become(learned)
 
     def constants(self) -> str:

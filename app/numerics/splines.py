@@ -20,13 +20,18 @@ def natural_spline(values: Floats, knots: tuple[float, ...]) -> Floats:
 
 @lru_cache(maxsize=32)
 def _natural_basis(knots: tuple[float, ...]) -> Any:
-    """From 0 to 1: the mixtures of B-splines that start at 0 and have no curvature at the ends."""
+    """From 0 to 1: the mixtures of B-splines that start at 0 and have no curvature at the ends.
+
+    Tied values may put an inner knot on an end. It adds nothing there, so its column is zero.
+    """
     from scipy.interpolate import BSpline
 
-    places = np.pad((np.array(knots) - knots[0]) / np.ptp(knots), 3, "edge")
-    splines = np.eye(len(knots) + 2)[:, 1:]
+    inner = (np.array(knots[1:-1]) - knots[0]) / np.ptp(knots)
+    inner = inner[(inner > 0) & (inner < 1)]
+    places, splines = np.pad(inner, 4, constant_values=(0, 1)), np.eye(len(inner) + 4)[:, 1:]
     curvature = BSpline(places, splines, 3)([0, 1], 2)
-    return BSpline(places, splines @ np.linalg.qr(curvature.T, "complete")[0][:, 2:], 3)
+    mixtures = splines @ np.linalg.qr(curvature.T, "complete")[0][:, 2:]
+    return BSpline(places, np.pad(mixtures, [(0, 0), (0, len(knots) - 2 - len(inner))]), 3)
 
 
 def thinned(stride: int, values: Floats, frequencies: Floats) -> tuple[Floats, Floats]:

@@ -41,6 +41,17 @@ def test_a_spline_has_the_coefficients_of_r(api):
     )
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("size", "rank", "rss"), [(2, 2, 67.14419), (4, 3, 57.30392)])
+def test_a_knot_on_an_end_adds_nothing_as_in_r(api, sign, size, rank, rss):
+    x = np.r_[np.zeros(60), 1:41]
+    data = {"x": sign * x, "y": np.sin(x / 7) + np.cos(np.arange(1, 101))}
+    fit = api.fit(f"y ~ ns(x, {size})", data)
+    assert (fit["summary"]["rank"], fit["summary"]["rss"]) == (rank, pytest.approx(rss))
+    found = api.call("/predict", model=fit["model"], data=data)
+    assert found["score"]["rss"] == pytest.approx(rss)
+
+
 def test_an_offset_is_fitted_as_if_taken_from_the_response(api):
     options = {"weights": "w", "include": ["rows", "anova"]}
     fit = api.fit("y ~ x * g + offset(log(z))", DATA, **options)
@@ -133,7 +144,7 @@ def test_a_month_is_a_category(api):
         ("y ~ x & z", "inside I()"),
         ("y ~ I(x > 0 && z > 2)", "operators"),
         ("y ~ ns(x)", "ns(x, 4)"),
-        ("y ~ ns(count, 6)", "two knots"),
+        ("y ~ ns(0 * x, 2)", "more than the one value"),
     ],
 )
 def test_a_misuse_is_named(api, formula, words):
