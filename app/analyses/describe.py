@@ -1,18 +1,13 @@
-"""What a model holds: its results, and enough to ask it for predictions."""
+"""What a model holds: enough to ask it for predictions."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..design.roles import RoleOptions
-from ..errors import Notice
 from ..formula.syntax import label
-from ..models.bayesian import BayesianModel
-from ..models.linear import LinearModel
 from ..models.model import Model
 from ..tables.survey import plain_values
 from ..tables.table import ColumnSpec, Kind, Numbers
-from .fit import Fit, ReportOptions, report
-from .posterior import PosteriorSummary, summarise_posterior
 
 _MOST_LEVELS = 10_000
 
@@ -68,14 +63,9 @@ class Description(NamedTuple):
     response: ResponseColumn
     inputs: list[Input]
     weights: WeightColumns | None
-    fit: Fit | PosteriorSummary | None
-
-    @property
-    def notices(self) -> list[Notice]:
-        return [] if self.fit is None else self.fit.notices
 
 
-def describe(model: Model, level: float) -> Description:
+def describe(model: Model) -> Description:
     design, terms = model.design, model.design.terms
     name = design.response_inputs[0]
     return Description(
@@ -83,7 +73,6 @@ def describe(model: Model, level: float) -> Description:
         ResponseColumn(label(terms.response), name, design.kinds[name]),
         [_input(model, name, spec) for name, spec in model.input_specs.items()],
         _weights(model),
-        _fit(model, level),
     )
 
 
@@ -110,9 +99,3 @@ def _weights(model: Model) -> WeightColumns | None:
     certain, possible = RoleOptions(model.data.weights).column_names()
     names = dict.fromkeys(certain + possible[1:])
     return WeightColumns(model.data.weights, [n for n in names if n not in model.input_specs])
-
-
-def _fit(model: Model, level: float) -> Fit | PosteriorSummary | None:
-    if isinstance(model, BayesianModel):
-        return summarise_posterior(model, (), level)
-    return report(model, ReportOptions(level), []) if isinstance(model, LinearModel) else None
