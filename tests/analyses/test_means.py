@@ -175,13 +175,13 @@ def test_a_log_response_compares_geometric_means(api, log):
 
 def test_intervals_hold_together_and_a_lift_is_covered(api):
     """Each bound is over three standard errors wide."""
-    truth, (sites, arms) = np.array([4, 5, 5, 7]), np.divmod(np.arange(48) % 24, 4)
+    truth, (sites, arms) = np.array([4, 5, 5, 7]), np.divmod(np.arange(160) % 80, 4)
     earlier, later = np.triu_indices(4, 1)
     gaps, hits = truth[later] - truth[earlier], []
-    for y in np.random.default_rng(0).normal(truth[arms], 1, (250, 48)):
+    for y in np.random.default_rng(0).normal(truth[arms], 1, (60, 160)):
         fit = api.fit("y ~ factor(arm) * factor(site)", {"y": y, "arm": arms, "site": sites})
         question = {"model": fit["model"], "of": ["arm"], "by": ["site"]}
-        low, high = table(api.call("/means", **question)["comparisons"])[2:].reshape(2, 6, 6)
+        low, high = table(api.call("/means", **question)["comparisons"])[2:].reshape(2, 20, 6)
         pair = api.call("/means", **question, at={"arm": [0, 3]}, relative=True)
         least, most = table(pair["comparisons"], ("relative_low", "relative_high"))
         hits.append([((low < gaps) & (gaps < high)).all(axis=1), (least < 0.75) & (most > 0.75)])
