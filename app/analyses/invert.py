@@ -1,6 +1,6 @@
 """The value of one predictor at which a model's mean, and the edges of its band, meet a reading."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,12 +12,12 @@ from ..design.generators import check_generated
 from ..design.grid import Value, check_continuous
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, rows_with
-from ..design.variables import has_value, numeric
+from ..design.variables import has_value, inner_values, numeric
 from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Node, is_condition, names_in, unwrapped
 from ..limits import enforce_limit
 from ..models.model import Model
-from ..numerics.crossings import Crossings, crossings, sample_points
+from ..numerics.crossings import Crossings, crossings, refined, sample_points
 from ..numerics.distributions import Alternative
 from ..parallel import block_rows, spans
 from ..tables.json_table import JsonTable, Values
@@ -59,13 +59,16 @@ class _Band:
         terms = model.design.terms
         nodes = (terms.response, *terms.variables)
         self.moving = [one for one in nodes if one.children and asked.solve_for in names_in(one)]
+        """The functions of the unknown predictor. Without any, the mean is a straight line."""
         self.remarks: dict[str, str] = {}
+        """The model's warnings about any point so far, by their codes."""
         self.has_curve = False
+        """Whether the model has given a mean anywhere. It does not for an unknown group."""
         self.outside: Floats | None = None
         """For the latest points, if the model has ranges of its own for them."""
 
     def __call__(self, x: Floats, readings: Integers) -> Floats:
-        design, frame = self.model.design, self.rows(x, readings)
+        design, frame = self.model.design, self.rows(self.frame, x, readings)
         rows = np.arange(frame.n)
         for node in self.moving:
             if not (inside := has_value(node, frame, design.learned)).all():
@@ -75,8 +78,28 @@ class _Band:
             gaps[:, rows] = self._gaps(frame)
         return gaps.reshape(3, *x.shape)
 
-    def rows(self, x: Floats, readings: Integers) -> ModelFrame:
-        frame = self.frame.take(readings.repeat(x.shape[1]))
+    def points(self, low: float, high: float) -> Floats:
+        """Where to sample it, for a predictor that was fitted between these two."""
+        points = sample_points(low, high, bool(self.moving) or self.weights is not None)
+        if not self.moving:
+            return points
+        points = refined(self._inner_values, points, low, high)
+        if points[0] > low or points[-1] < high:
+            detail = f"The curve has too many waves or jumps along {quoted(self.asked.solve_for)}"
+            raise Problem("over_limit", f"{detail} to be searched. Use /predict on a grid.")
+        return points
+
+    def _inner_values(self, x: Floats) -> Iterator[Floats]:
+        names = {name for node in self.moving for name in names_in(node)}
+        used = {name: one for name, one in self.frame.columns.items() if name in names}
+        frame = self.rows(self.frame._replace(columns=used), x[None], np.zeros(1, np.intp))
+        for node in self.moving:
+            for values in inner_values(node, frame, self.model.design.learned):
+                check_generated(values.size)
+                yield values
+
+    def rows(self, frame: ModelFrame, x: Floats, readings: Integers) -> ModelFrame:
+        frame = frame.take(readings.repeat(x.shape[1]))
         frame.columns[self.asked.solve_for] = Numbers(x.ravel(), True)
         return frame
 
@@ -106,7 +129,7 @@ def invert(model: Model, asked: Readings) -> Solutions:
     low, high = model.data.inputs.ranges[:, design.ranged_inputs.index(name)].tolist()
     rows, weights = _rows(model, asked, low)
     band, count = _Band(model, asked, rows.frame, weights), rows.frame.n
-    points = sample_points(low, high, bool(band.moving) or weights is not None)
+    points = band.points(low, high)
     check_generated(3 * count * len(points))
     enforce_limit("max_work", 2 * count * len(points) * design.width**2, "Multiply-adds")
     figures, several = np.full((4, count), np.nan), np.zeros(count, bool)
@@ -118,7 +141,7 @@ def invert(model: Model, asked: Readings) -> Solutions:
     if band.outside is not None and len(solved := np.flatnonzero(~np.isnan(figures[0]))):
         band(figures[0, solved, None], solved)
         figures[3, solved] = band.outside
-    notices = _notices(band, figures, several)
+    notices = _notices(band, figures, several, points)
     if rows.omissions.n_dropped:
         message = f"{counted(rows.omissions.n_dropped, 'reading')} with no value gave nulls."
         notices.append(Notice("missing_input", message))
@@ -185,7 +208,7 @@ def _chosen(found: Crossings, count: int, low: float, high: float) -> tuple[Floa
     return figures, several
 
 
-def _notices(band: _Band, figures: Floats, several: Mask) -> list[Notice]:
+def _notices(band: _Band, figures: Floats, several: Mask, points: Floats) -> list[Notice]:
     """Also takes away the end that a one-sided interval does not have."""
     model, asked, name = band.model, band.asked, quoted(band.asked.solve_for)
     solved = np.flatnonzero(~np.isnan(figures[0]))
@@ -199,11 +222,13 @@ def _notices(band: _Band, figures: Floats, several: Mask) -> list[Notice]:
     unsolved = (
         len(several) - len(solved) - several.sum() if band.has_curve or not band.remarks else 0
     )
+    is_date = model.design.kinds[asked.solve_for] == "date"
+    searched = f"from {points[0]:.3g} to {points[-1]:.3g}{' days since 1970' * is_date}"
     fitted = f"the fitted range of {name}"
     counts = [
         ("extrapolation", np.nansum(figures[3]), f"met the curve only outside {fitted}."),
         ("several_solutions", several.sum(), f"met the curve more than once in {fitted}."),
-        ("no_solution", unsolved, "never met the curve."),
+        ("no_solution", unsolved, f"never met the curve, which was searched {searched}."),
         ("unbounded", has_band.sum(), "stayed inside the band on one side, so that end is null."),
     ]
     notices = [

@@ -1,7 +1,7 @@
 """A formula's variables: what may stand inside one, and its value on some rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -184,10 +184,17 @@ def numeric(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = 
 def has_value(variable: Node, frame: ModelFrame, learned: Learned) -> Mask:
     """Whether each row lies in the domain of every function in the variable."""
     found = np.ones(frame.n, bool)
-    for node in walk(variable):
-        if isinstance(node, Call | Chain) and not is_factor_call(node):
-            found &= np.atleast_2d(np.isfinite(_value(node, frame, learned, False))).all(axis=0)
+    for values in inner_values(variable, frame, learned):
+        found &= np.isfinite(values).all(axis=0)
     return found
+
+
+def inner_values(variable: Node, frame: ModelFrame, learned: Learned) -> Iterator[Floats]:
+    """The columns of each function and operation in the variable, unchecked for their domains."""
+    for node in walk(variable):
+        if isinstance(node, Call | Chain) and node is unwrapped(node) and not is_factor_call(node):
+            values = np.atleast_2d(_value(node, frame, learned, False))
+            yield np.broadcast_to(values, (len(values), frame.n))
 
 
 def _value(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = True) -> Floats:

@@ -1,10 +1,11 @@
 """Every place along one axis at which some curves cross zero, for many cases at once.
 
-The curves are sampled closely over a range and ever more sparsely beyond it. Wherever a crossing
-could hide between samples, they are sampled again.
+The curves are sampled closely over a range and ever more sparsely beyond it, with more samples
+wherever a function inside them bends sharply. Wherever a crossing could still hide between two
+samples, they are sampled again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,12 @@ Curves = Callable[[Floats, Integers], Floats]
 
 _BEYOND = 2.0 ** np.r_[-5:4:0.5, 4:10, 10:32:2]
 _TOWARDS_ZERO = 2.0 ** -np.r_[1:10, 10:64:4]
+_MOST_POINTS = 50_000
+_MOST_SPLITS = 10
+_BEND = 0.02
+"""How far a function may stray from a straight line within one step, as a share of its spread."""
+_PROBES = np.array([0, 0.141, 0.318, 0.523, 0.657, 0.854, 1])[:, None]
+"""Uneven, so that no wave can keep in step with them."""
 _CLOSER_LOOKS = 3
 _WINDOW = np.linspace(0, 1, 65)
 
@@ -34,12 +41,56 @@ def sample_points(low: float, high: float, is_curved: bool) -> Floats:
     if not is_curved:  # a band around a line is a hyperbola, which holds no surprise
         beyond = span * _BEYOND[::2]
         return np.concatenate([low - beyond[::-1], np.linspace(low, high, 9), high + beyond])
-    # A logarithm or a ratio does all its bending near zero.
-    near_zero = np.outer([end for end in (min(low, 0), max(high, 0)) if end], _TOWARDS_ZERO).ravel()
-    inside = np.linspace(low, high, 129)
+    # A logarithm or a ratio does all its bending near zero, which may lie outside the range.
+    near_zero = [] if low <= 0 <= high else max(low, high, key=abs) * _TOWARDS_ZERO
+    inside = np.linspace(low, high, 65)
     return np.unique(
         np.concatenate([low - span * _BEYOND, inside, high + span * _BEYOND, near_zero])
     )
+
+
+def refined(
+    functions: Callable[[Floats], Iterable[Floats]], points: Floats, low: float, high: float
+) -> Floats:
+    """More points, until the functions are nearly straight between any two that are adjacent.
+
+    This finds the waves, poles, jumps and narrow bumps. A wave never ends, so if the points run
+    out, those nearest to the range from `low` to `high` are kept.
+    """
+    left, right, spreads = points[:-1], points[1:], None
+    for _ in range(_MOST_SPLITS):
+        x = left * (1 - _PROBES) + right * _PROBES
+        values = np.vstack([*functions(x.ravel())]).reshape(-1, *x.shape)
+        is_inside = (left >= low) & (right <= high)
+        if spreads is None:
+            spreads = _spread(np.where(is_inside, values, np.nan), (1, 2))[:, None]
+        x = x[:, _is_bent(values, spreads, is_inside)]
+        if not x.size:
+            break
+        points = np.union1d(points, x)
+        if len(points) > _MOST_POINTS:
+            distance = np.abs(points - (low + high) / 2)
+            points = points[distance < np.partition(distance, _MOST_POINTS)[_MOST_POINTS]]
+        is_kept = (x[1:] > points[0]) & (x[:-1] < points[-1])
+        left, right = x[:-1][is_kept], x[1:][is_kept]
+    return points
+
+
+def _spread(values: Floats, axis: int | tuple[int, ...]) -> Floats:
+    finite = np.where(np.isinf(values), np.nan, values)
+    return np.asarray(np.fmax.reduce(finite, axis) - np.fmin.reduce(finite, axis))
+
+
+def _is_bent(values: Floats, spreads: Floats, is_inside: Mask) -> Mask:
+    """For each step, from the values by function, probe and step."""
+    chord = values[:, :1] * (1 - _PROBES) + values[:, -1:] * _PROBES
+    bend = np.fmax.reduce(np.abs(values - chord), 1)
+    # Beyond the range, powers bend at every step. Only one that turns back can hide a crossing.
+    rises = np.diff(values, axis=1)
+    turns = (rises > 0).any(axis=1) & (rises < 0).any(axis=1)
+    rounding = 1e-13 * np.abs(values[:, 3])
+    is_bent = bend > _BEND * np.fmax(spreads, _spread(values, 1)) + rounding
+    return np.asarray((is_bent & (is_inside | turns)).any(axis=0))
 
 
 def crossings(curves: Curves, cases: Integers, points: Floats) -> Crossings:

@@ -82,11 +82,11 @@ def test_a_one_sided_bound_is_an_end_of_the_wider_level(api):
 
 def test_the_interval_covers(api):
     """The bound is over three standard errors wide."""
-    x, hits = np.r_[1, 2, 3, 5, 8, 12, 20, np.full(30, 6)], []
-    for noise in np.random.default_rng(0).normal(size=(300, 37)):
+    x, hits = np.r_[[1, 2, 3, 5, 8, 12, 20] * 5, np.full(60, 6)], []
+    for noise in np.random.default_rng(0).normal(size=(40, 95)):
         y = 1 + 3 * x - 0.04 * x**2 + 0.1 * x * noise
-        fit = api.fit("y ~ poly(x, 2)", {"x": x[:7], "y": y[:7]}, weights="1/x^2")
-        _, low, high = solutions(api, fit["model"], y[7:], solve_for="x")[0]
+        fit = api.fit("y ~ poly(x, 2)", {"x": x[:35], "y": y[:35]}, weights="1/x^2")
+        _, low, high = solutions(api, fit["model"], y[35:], solve_for="x")[0]
         hits.append(~((low > 6) | (high < 6)))
     assert np.mean(hits) == pytest.approx(0.95, abs=0.022)
 
@@ -236,3 +236,44 @@ def test_a_solution_beside_a_pole_is_found(api):
     x = np.array([-4, -2, -1, 1, 3, 5])
     model = api.fit("y ~ I(1/x)", {"x": x, "y": 1 / x})["model"]
     assert_allclose(solutions(api, model, [-500, 0.5], solve_for="x")[0][0], [-0.002, 2])
+
+
+@pytest.mark.parametrize(
+    ("terms", "x", "curve", "reading"),
+    [
+        (
+            "x + sin(2 * pi * x / 7)",
+            np.arange(897),
+            lambda x: x + 3 * np.sin(2 * np.pi * x / 7),
+            38.5,
+        ),
+        ("x + I(1 / (x - 3.3))", np.arange(11), lambda x: x + 0.01 / (x - 3.3), 0.5),
+        (
+            "x + I((x > 5.01 & x < 5.04) * (x - 5.01))",
+            np.r_[0:11, 5.02],
+            lambda x: x + (x == 5.02),
+            7,
+        ),
+        (
+            "poly(log(x), 3)",
+            np.geomspace(1e-5, 1e3, 9),
+            lambda x: np.poly1d([-9, -8.5, -8], True)(np.log(x)),
+            0,
+        ),
+    ],
+)
+def test_solutions_that_lie_close_together_are_all_seen(api, terms, x, curve, reading):
+    model = api.fit(f"y ~ {terms}", {"x": x, "y": curve(x)})["model"]
+    found, warned = solutions(api, model, [reading], solve_for="x")
+    assert np.isnan(found).all()
+    assert "several_solutions" in warned
+
+
+def test_a_seasonal_forecast_gives_the_first_time_that_it_gets_there(api):
+    x, ahead = np.arange(0, 60, 0.1), np.arange(60, 150, 1e-4)
+    past, future = (t + 4 * np.sin(2 * np.pi * t) for t in (x, ahead))
+    model, y = api.fit("y ~ x + sin(2 * pi * x)", {"x": x, "y": past})["model"], [70, 101, 140]
+    first = [ahead[(future > reading).argmax()] for reading in y]
+    assert_allclose(solutions(api, model, y, solve_for="x")[0][0], first, atol=1e-4)
+    model = api.fit("y ~ x + sin(9999 * x)", {"x": x, "y": past})["model"]
+    assert "too many waves" in api.refused("/invert", model=model, y=y, solve_for="x")
