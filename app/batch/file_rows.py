@@ -74,8 +74,8 @@ class FileRows:
                 lacking.update(omitted.columns)
                 extremes |= {name: extremes[name].joined(more) for name, more in own.items()}
                 for notice in omitted.notices:
-                    # The first notice of totals counts those of every file.
-                    key = notice.code, notice.code == "totals_row" or task.part.path
+                    # One notice of totals speaks for every file.
+                    key = notice.code, notice.code.endswith("totals_row") or task.part.path
                     notices.setdefault(
                         key, Notice(notice.code, in_file(task.part.path, notice.message))
                     )

@@ -14,7 +14,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .conventions import Conventions
-from .frames import LABEL_COLUMNS, FileSheet, check_cells, check_expansion, to_cells, unreadable_as
+from .frames import (
+    LABEL_COLUMNS,
+    FileSheet,
+    check_cells,
+    check_expansion,
+    spelt_out,
+    to_cells,
+    unreadable_as,
+)
 from .header import Names
 from .labels import relabelled, spell
 from .reading import Cells
@@ -43,7 +51,7 @@ class ParquetSheet(FileSheet):
             labels = [schema.field(place).name for place in _label_places(schema)]
             dictionaries = _dictionaries(file)
             for table in self._tables(file, list(dict.fromkeys(used + labels)), len(used)):
-                arrays = {name: table.column(name) for name in table.column_names}
+                arrays = dict(zip(table.column_names, _arrays(table), strict=True))
                 # Parquet gives back a dictionary of numbers as plain numbers.
                 arrays |= {
                     name: arrays[name].dictionary_encode() for name in dictionaries & {*used}
@@ -78,7 +86,7 @@ class ArrowSheet(FileSheet):
             table = _arrow(self.content, places := sorted({*used, *labels})).read_all()
             check_cells(table.num_rows, len(used))
             check_expansion(table.nbytes)
-            arrays = dict(zip(places, table.columns, strict=False))
+            arrays = dict(zip(places, _arrays(table), strict=False))
             yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, 0)
 
 
@@ -123,11 +131,22 @@ def _dictionaries(file: Any) -> set[str]:
     return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
+def _arrays(table: Any) -> list[Any]:
+    """A period of pandas is stored as a count of some unit, which must not pass for a number."""
+    return [
+        pa.nulls(len(array), pa.binary())
+        if b"pandas.period" in (field.metadata or {}).values() or "pandas.period" in str(field.type)
+        else array
+        for field, array in zip(table.schema, table.columns, strict=True)
+    ]
+
+
 def _label_places(schema: Any) -> list[int]:
     places = [
         place
         for place, field in enumerate(schema)
-        if field.type in _TEXTS and len(schema.get_all_field_indices(field.name)) == 1
+        if (field.type.value_type if pa.types.is_dictionary(field.type) else field.type) in _TEXTS
+        and len(schema.get_all_field_indices(field.name)) == 1
     ]
     return places[:LABEL_COLUMNS]
 
@@ -142,10 +161,11 @@ def _cells(
     start: int,
 ) -> Cells:
     columns = {key: _column(arrays[key]) for key in used}
-    for key in set(labels).difference(used):
+    texts = []
+    for key in labels:
         with suppress(pa.ArrowInvalid):  # a column that is not used never causes a refusal
-            columns[key] = _column(arrays[key])
-    texts = [series for key in labels if isinstance(series := columns.get(key), pl.Series)]
+            column = columns[key] if key in columns else _column(arrays[key])
+            texts.append(column if isinstance(column, pl.Series) else spelt_out(column))
     own = [columns[key] for key in used]
     return to_cells(
         own, texts, n, specs, lambda row: row_number(start + row), conventions, not start
@@ -155,6 +175,8 @@ def _cells(
 def _column(array: Any) -> pl.Series | Categories:
     array.validate(full=True)
     kind = array.type
+    if kind == pa.uuid():
+        return pl.Series([value and str(value) for value in array.to_pylist()], dtype=pl.String)
     if isinstance(kind, pa.BaseExtensionType):
         return _column(array.cast(kind.storage_type))
     if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):

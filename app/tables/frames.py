@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from ..arrays import Integers, Mask
+from ..arrays import Mask
 from ..errors import Notice, Problem, counted, quoted
 from ..limits import enforce_limit
 from . import dates, missing, numerals
@@ -24,6 +24,8 @@ LABEL_COLUMNS = 4
 
 _FEW_CELLS = 1_000
 _MOST_UNIT_ROWS = 3
+_TICKS_PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_LAST_DAY = 2_932_898
 _MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
@@ -81,6 +83,11 @@ def encode(cells: pl.Series | list[str | None]) -> Categories:
     return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
 
 
+def spelt_out(column: Categories) -> pl.Series:
+    labels = pl.Series(column.labels, dtype=pl.String)
+    return labels.gather(pl.Series(column.codes).replace(-1, None))
+
+
 def blank_cells(series: pl.Series) -> Mask:
     if series.dtype != pl.String:
         return series.is_null().to_numpy()
@@ -106,6 +113,9 @@ def unreadable_as(kind: str, *errors: type[Exception], advice: str = "") -> Iter
         yield
     except MemoryError:
         raise
+    except NotImplementedError as error:  # its text names a type or a feature, and no cell
+        detail = f"The file holds what the {kind} reader does not support: {quoted(str(error))}."
+        raise Problem("unreadable_file", f"{detail} Save it without that.", 400) from None
     except failures:
         detail = f"The file cannot be read as {kind}: it is damaged, cut short or of another type."
         raise Problem("unreadable_file", f"{detail} {advice}".strip(), 400) from None
@@ -126,14 +136,19 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
     if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
         return _stored(encode(series), name, spec, cells)
     if kind in (pl.Date, pl.Datetime):
-        in_utc = series.cast(pl.Datetime("us"))
-        if as_labels:
-            return encode(in_utc.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00"))
-        return numbers(in_utc.cast(pl.Float64).to_numpy() / dates.MICROSECONDS_PER_DAY, "date")
+        per_day = _TICKS_PER_DAY[getattr(kind, "time_unit", "day")]
+        days = series.cast(pl.Float64).to_numpy() / per_day
+        if (endless := abs(days) > _LAST_DAY).any():  # as databases store 'infinity'
+            reason = "the date is infinite, or past the year 9999. Correct or empty it."
+            return cells.refusal(name, int(endless.argmax()), reason)
+        if not as_labels:
+            return numbers(days, "date")
+        text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
+        return _stored(encode(text), name, spec, cells)
     if kind == pl.Duration:
         series = series.dt.total_days(fractional=True)
     elif not (kind.is_numeric() or kind == pl.Null):
-        detail = f"Column {quoted(name)} holds lists, records, intervals or bytes."
+        detail = f"Column {quoted(name)} holds lists, records, intervals, periods or bytes."
         return Problem("bad_column", f"{detail} No model can use them.")
     values = (series if kind == pl.Float64 else series.cast(pl.Float64)).to_numpy()
     is_finite = bool(np.isfinite(np.vdot(values, values)))
@@ -211,17 +226,16 @@ def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series])
     stored = (
         column.cells if isinstance(column, Text) else column for column in cells.columns.values()
     )
-    texts: list[tuple[Integers | None, Sequence[str] | pl.Series]] = [
-        (column.codes, column.labels)
+    texts: list[Categories | pl.Series] = [
+        column
         for column in stored
         if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels)
     ]
     unused = (series for series in labels if not any(series is column for column in used))
-    texts += ((None, series) for series in unused if series.dtype == pl.String)
-    for codes, names in texts:
-        if named := total_labels(names):
-            text = pl.Series(names, dtype=pl.String)
-            text = text if codes is None else text.gather(pl.Series(codes).replace(-1, None))
+    texts += (series for series in unused if series.dtype == pl.String)
+    for column in texts:
+        if named := total_labels(column if isinstance(column, pl.Series) else column.labels):
+            text = column if isinstance(column, pl.Series) else spelt_out(column)
             places = text.is_in(named).arg_true()
             spelt = text.gather(places).str.strip_chars().str.to_lowercase()
             found.update(zip(places.to_list(), spelt.to_list(), strict=True))

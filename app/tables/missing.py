@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from ..errors import Notice, quoted
 from .conventions import MISSING_MARKS, Conventions, is_missing_mark, tidied
 from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell
-from .table import Categories, Column, ColumnSpec, Numbers, Table, numbers
+from .table import Categories, Column, ColumnSpec, Numbers, Table
 
 _FEW_ROWS = 2_000
 _USUAL_CODES = (-99, -99.9, -99.99, 999, 9999, 99999, 999.9, 9999.9)
@@ -43,13 +45,20 @@ def without_labels(column: Categories, declared: Sequence[str]) -> Categories:
     return relabelled(column, labels)._replace(ordered=is_stored_order)
 
 
-def without(column: Numbers, declared: Sequence[str]) -> Numbers:
-    codes = [float(text) for text in declared if is_plain_number(text)]
-    if not codes or column.kind != "numeric":
+def without(column: Numbers, conventions: Conventions) -> Numbers:
+    codes = []
+    for text in conventions.missing_values:
+        if column.kind == "date":
+            with suppress(ValueError):
+                codes.append(float((date.fromisoformat(text) - date(1970, 1, 1)).days))
+        elif is_plain_number(number := text.replace(conventions.mark or ".", ".")):
+            codes.append(float(number))
+    if not codes:
         return column
     with np.errstate(over="ignore"):
         is_code = np.isin(column.values, np.array(codes, "f4" if column.is_single else "f8"))
-    return numbers(np.where(is_code, np.nan, column.values))._replace(is_single=column.is_single)
+    is_complete = column.complete and not is_code.any()
+    return column._replace(values=np.where(is_code, np.nan, column.values), complete=is_complete)
 
 
 class Extremes(NamedTuple):

@@ -177,9 +177,9 @@ class Draft:
             raise stored
         rule = rule or Rule(self._specs[name].kind or stored.kind)  # type: ignore[union-attr]
         if isinstance(stored, Numbers):
-            column = self._as_kind(name, missing.without(stored, conventions.missing_values), rule)
+            column = self._as_kind(name, missing.without(stored, conventions), rule)
         elif isinstance(stored, Text) and rule.kind != "category":
-            column = missing.without(self._values(name, stored, rule), conventions.missing_values)
+            column = missing.without(self._values(name, stored, rule), conventions)
         else:
             column = _renamed(stored.cells if isinstance(stored, Text) else stored, rule)
         self.columns[name] = column
@@ -194,7 +194,7 @@ class Draft:
 
     def table(self, total_rows: Integers, n_totals: int) -> Table:
         """`n_totals` also counts the rows of totals in the other parts."""
-        _, n, locate, conventions, _, notices = self._cells
+        _, n, locate, conventions, labelled, notices = self._cells
         for name, (is_stray, refusal) in self._strays.items():
             is_stray[total_rows] = False
             if is_stray.any():
@@ -202,6 +202,7 @@ class Draft:
                     raise refusal(int(is_stray.argmax()))
         is_file = conventions.origin != "json"
         table = Table(self.columns, n, locate, is_file, notices, self._refusals)
+        table = totals.with_warning(table, labelled, total_rows) if labelled else table
         return totals.left_out(table, total_rows, n_totals) if len(total_rows) else table
 
     @contextmanager

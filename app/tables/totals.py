@@ -1,9 +1,12 @@
 """Rows of totals and means, which are left out on two signs: their label, and their numbers.
 
-Each part of a file gives its labelled rows, with the sums of the rows before each. So the sum of
-the rows between any two is a difference, and no row is read again.
+A row with the label is a candidate. Each part of a file gives its candidates, with the running sums
+of the rows before each, so the sum between any two is a difference and no row is read again.
+A total mostly covers the rows as far as another candidate or an end of the file. One that starts
+anywhere else is found by trying each run of rows next to it.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -23,18 +26,21 @@ if TYPE_CHECKING:
 # word, as in Subtotal and Zwischensumme.
 _SUM_ENDINGS = "total totals totale totales totaux totali totaal totalt summe summa ergebnis gesamt"
 _SUMS = (
-    "sum sums suma soma somme somma som totais overall result razem ogółem celkem celkový součet "
-    "spolu összesen yhteensä toplam ukupno skupaj kokku jumlah ialt ensemble gesamtwert "
-    "итого итог всего сумма усього разом общо σύνολο \u03c3 ∑"
+    "sum sums summen totais razem ogółem celkem celkový součet spolu összesen végösszeg yhteensä "
+    "toplam ukupno skupaj kokku jumlah ialt gesamtwert итого итог всего сумма усього разом общо "
+    "σύνολο ∑"
 )
+_SUMS_OR_NAMES = "suma soma somme somma som overall result ensemble \u03c3"
 _ALL = "all alle alla tous toutes todos todas tutti"
 _MEANS = (
     "average averages avg mean means mittelwert mittel durchschnitt moyenne media média promedio "
     "gemiddelde gemiddeld medel medelvärde gjennomsnitt gennemsnit średnia průměr átlag keskiarvo "
     "ortalama среднее"
 )
-_UNSPACED = "合计 总计 小计 汇总 合計 総計 小計 集計 總計 합계 총계 소계 平均 평균 المجموع"
-_STEMS = [*f"{_SUM_ENDINGS} {_SUMS} {_ALL} {_MEANS} {_UNSPACED}".split(), "i alt"]
+_UNSPACED_SUMS = "合计 总计 小计 汇总 合計 総計 小計 集計 總計 합계 총계 소계 المجموع"
+_UNSPACED = f"{_UNSPACED_SUMS} 平均 평균"
+_WORDS = f"{_SUMS} {_SUMS_OR_NAMES} {_MEANS}"
+_STEMS = [*f"{_SUM_ENDINGS} {_WORDS} {_ALL} {_UNSPACED}".split(), "i alt"]
 _SPELLINGS = [
     *_STEMS,
     *(case(stem) for stem in _STEMS if not stem.isascii() for case in (str.title, str.upper)),
@@ -47,9 +53,12 @@ def _any_of(words: str) -> str:
 
 _says_mean = re.compile(f"{_any_of(_MEANS)}|平均|평균").search
 _says_total = re.compile(
-    rf"(?:{_any_of(_SUM_ENDINGS)}|(?<![^\W_])(?:{_any_of(f'{_SUMS} {_MEANS}')}|i alt))(?![^\W\d_])"
+    rf"(?:{_any_of(_SUM_ENDINGS)}|(?<![^\W_])(?:{_any_of(_WORDS)}|i alt))(?![^\W\d_])"
     rf"|{_any_of(_UNSPACED)}|^\W*{_any_of(_ALL)}(?:[ _]\w+){{0,2}}\W*$"
 ).search
+_SUM = rf"(?:{_any_of(_SUM_ENDINGS)}|\b{_any_of(_SUMS)})\b"
+_says_sum = re.compile(rf"^\W*\w*{_SUM}|{_SUM}\W*$|{_any_of(_UNSPACED_SUMS)}").search
+"""Unlike "Average" or "All", such a label is seldom an ordinary category."""
 
 _FEW_LABELS = 1_000
 _LONGEST_LABEL = 80
@@ -57,6 +66,7 @@ MOST_ALIKE = 10_000
 """A label that more rows bear is a category."""
 _MOST_PAIRS = 50_000
 _DEEPEST_NESTING = 8
+_LONGEST_RUN = 500
 _FOLLOWS, _HEADS = -1, 1
 """The side on which the rows of a total lie."""
 
@@ -66,20 +76,32 @@ _Entry = tuple[int, str | int | None, Floats, Floats]
 
 
 class Labelled(NamedTuple):
-    """The rows that have the first sign. A blank label is the number of its blank columns' set."""
+    """The rows whose label says total or mean, or is blank."""
 
     rows: Integers
     labels: list[str | int]
+    """For a blank, a number with a bit set for each column of labels that is empty."""
+
+    def named_sums(self) -> Integers:
+        sums = {label for label in set(self.labels) if isinstance(label, str) and _says_sum(label)}
+        return self.rows[[label in sums for label in self.labels]]
 
 
 class Candidates(NamedTuple):
+    """What one part of a file tells the ledger."""
+
     rows: Integers
     labels: list[str | int]
     values: Floats
     before: Floats
-    """By row, the sum and the count of each column in all the rows before. Then, in all rows."""
+    """The sum and the count of each column before each candidate, and last in the whole part."""
     n: int
     common: frozenset[str | int]
+    """The labels that too many rows bear."""
+    sums_of_runs: Integers
+    head: Floats
+    tail: Floats
+    """The part's first and last rows, as `_sums_of_runs` takes them, since a run may span parts."""
 
 
 def total_labels(labels: "Sequence[str] | pl.Series") -> list[str]:
@@ -104,7 +126,7 @@ def total_labels(labels: "Sequence[str] | pl.Series") -> list[str]:
 
 
 def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> Candidates:
-    rows, labels = labelled or (np.zeros(0, np.intp), [])
+    rows, labels = labelled = labelled or Labelled(np.zeros(0, np.intp), [])
     common = frozenset(label for label, count in Counter(labels).items() if count > MOST_ALIKE)
     rare = np.array([label not in common for label in labels], bool)
     values = (
@@ -121,7 +143,58 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
         for side, terms in enumerate((np.where(is_filled, column, 0), is_filled)):
             before[:-1, side, place] = terms.cumsum()[rows[kept]] - terms[rows[kept]]
             before[-1, side, place] = terms.sum()
-    return Candidates(rows[kept], [labels[k] for k in kept], values[has_numbers], before, n, common)
+    is_named = np.zeros(n, bool)
+    is_named[labelled.named_sums()] = True
+
+    def stacked(span: slice) -> Floats:
+        return np.column_stack([column[span] for column in (is_named, *columns)])
+
+    return Candidates(
+        rows[kept],
+        [labels[k] for k in kept],
+        values[has_numbers],
+        before,
+        n,
+        common,
+        _sums_of_runs(stacked(slice(n if is_named.any() else 0))),
+        stacked(slice(_LONGEST_RUN)),
+        stacked(slice(-_LONGEST_RUN, None)),
+    )
+
+
+def _sums_of_runs(rows: Floats) -> Integers:
+    """The named rows that sum a run of rows just above or below. Column 0 says which are named."""
+    if not len(named := np.flatnonzero(rows[:, 0])):
+        return named
+    values, found = rows[named, 1:], []
+    slack = _half_unit(values) + 1e-9 * abs(values)
+    # One small number is often the sum of the two before it.
+    fewest = np.array([math.inf, 3, 2])[(abs(values) > 0).sum(axis=1).clip(max=2)]
+    before = np.nancumsum(np.vstack([0 * slack[:1], rows[:, 1:]]), axis=0)
+    for side in (_FOLLOWS, _HEADS):
+        # Each other row is tried as the far end of a run, for the nearest named row.
+        far = np.flatnonzero(rows[:, 0] == 0)
+        own = named.searchsorted(far) - (side == _HEADS)
+        far, own = (part[(own >= 0) & (own < len(named))] for part in (far, own))
+        length = abs(named[own] - far)
+        start = np.minimum(far, named[own] + 1)
+        is_off = abs(before[start + length] - before[start] - values[own]) > slack[own]
+        found.append(own[~is_off.any(axis=1) & (fewest[own] <= length) & (length <= _LONGEST_RUN)])
+    return named.take(np.concatenate(found))
+
+
+def with_warning(table: Table, labelled: Labelled, total_rows: Integers) -> Table:
+    """Warns of a row that is named as a sum, but stays since its numbers do not bear that out."""
+    rows = np.setdiff1d(labelled.named_sums(), total_rows)
+    numeric = (column for column in table.columns.values() if column.kind == "numeric")
+    rows = rows[np.any([rows < 0, *(~column.take(rows).missing() for column in numeric)], axis=0)]
+    if not len(rows):
+        return table
+    message = (
+        f"The label on {table.locate(int(rows[0]))} says total, but the row does not add up in "
+        "every used column, so it is used as data. If it is a total, remove it and any subtotals."
+    )
+    return table._replace(notices=(*table.notices, Notice("possible_totals_row", message)))
 
 
 def left_out(table: Table, rows: Integers, count: int) -> Table:
@@ -144,8 +217,14 @@ class Ledger:
         self._entries: list[_Entry] = []
         self._n, self._sums = 0, np.zeros((2, 1))
         self._counts, self._common = Counter[str | int](), set[str | int]()
+        self._sums_of_runs: list[int] = []
+        self._tail: Floats | None = None
 
     def add(self, part: Candidates) -> None:
+        tail = part.tail[:0] if self._tail is None else self._tail
+        across = _sums_of_runs(np.vstack([tail, part.head])) - len(tail)
+        self._sums_of_runs += (self._n + np.append(across, part.sums_of_runs)).tolist()
+        self._tail = np.vstack([tail, part.tail])[-_LONGEST_RUN:]
         self._counts.update(part.labels)
         self._common |= part.common | {k for k in part.labels if self._counts[k] > MOST_ALIKE}
         entries = zip(
@@ -166,7 +245,8 @@ class Ledger:
                 families.setdefault(label if isinstance(label, int) else "named", []).append(place)
         if not families:
             return np.zeros(0, np.intp)
-        sums = _Sums([(0, None, entries[-1][2], 0 * self._sums), *entries])
+        start = (0, None, entries[-1][2], 0 * self._sums)
+        sums = _Sums([start, *entries], self._sums_of_runs)
         # Twice, since a total of one kind or side may cover totals of another.
         for _, family, side in product(range(2), families.values(), (_FOLLOWS, _HEADS)):
             if len(places := np.array(family)[~sums.is_total[family]]):
@@ -175,11 +255,15 @@ class Ledger:
 
 
 class _Sums:
-    def __init__(self, entries: Sequence[_Entry]) -> None:
+    """The entries of all the files as arrays. A place is an index into them."""
+
+    def __init__(self, entries: Sequence[_Entry], sums_of_runs: list[int]) -> None:
         rows, self.labels, values, before = zip(*entries, strict=True)
         self.rows, self.values, self._before = np.array(rows), np.array(values), np.array(before)
         self.is_total = np.zeros(len(rows), bool)
         self.is_file_end = np.array([label is None for label in self.labels])
+        self.is_named = np.array([isinstance(label, str) for label in self.labels])
+        self.is_sum_of_run = self.is_named & np.isin(self.rows, sums_of_runs)
         self._own = np.stack([np.nan_to_num(self.values), ~np.isnan(self.values)], axis=1)
 
     def between(self, first: Integers, second: Integers, is_total: Mask) -> tuple[Floats, Floats]:
@@ -217,7 +301,8 @@ def _believed(sums: _Sums, places: Integers, side: int) -> Integers:
             return is_always and (is_layout or bool(are_sums))
         if is_sum[place] and 2 * summed[label] > borne[label]:
             return True
-        return is_always and (is_layout or (len(places) == 1 and bool(_says_mean(label))))
+        is_named_mean = len(found) == len(places) and borne[label] == 1 and _says_mean(label)
+        return is_always and (is_layout or bool(is_named_mean))
 
     return found[[is_believed(*pair) for pair in zip(found, labels, strict=True)]]
 
@@ -227,9 +312,14 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
 
     The innermost are found first. Once they are left out, those around them add up.
     """
-    is_total, is_sum, has_several = sums.is_total.copy(), np.zeros_like(sums.is_total), False
-    anchors = np.union1d(places, np.flatnonzero(is_total | sums.is_file_end))
+    is_sum = np.zeros_like(sums.is_total)
+    is_sum[places] = sums.is_sum_of_run[places]
+    is_total, has_several = sums.is_total | is_sum, is_sum.any()
+    # The entries at which the rows of a total may stop.
+    anchors = np.union1d(places, np.flatnonzero(is_total | sums.is_file_end | sums.is_named))
     for _ in range(_DEEPEST_NESTING):
+        if not len(places := places[~is_total[places]]):
+            break
         nearest = anchors[anchors.searchsorted(places) + side]
         if len(places) * len(anchors) <= _MOST_PAIRS:
             bounds = np.tile(anchors[:, None], len(places))
@@ -256,7 +346,7 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
         fits &= has_sum | (may_be_mean & is_telling.any(axis=1))
         is_total[own[fits]] = is_sum[own[fits & has_sum]] = True
         has_several |= bool((counts[fits] > 1).any())
-        if not (fits.any() and len(places := places[~is_total[places]])):
+        if not fits.any():
             break
     # A row that only repeats its neighbour is a total only among others.
     return (is_total if has_several or sums.is_total.any() else sums.is_total), is_sum

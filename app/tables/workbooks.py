@@ -44,8 +44,13 @@ class WorkbookSheet(FileSheet):
             last_row, last_column = sheet.end or (0, 0)
             check_cells(last_row + 1, last_column + 1)
             rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+        merged = sheet.merged_cell_ranges or ()
+        first_rows = [_texts(row) for row in rows[:SAMPLE_ROWS]]
+        for (top, left), (bottom, _) in merged:  # a name may span both rows of a header
+            if top < bottom < len(first_rows) and left <= last_column:
+                first_rows[bottom][left] = first_rows[top][left]
         try:
-            header = find_header([_texts(row) for row in rows[:SAMPLE_ROWS]], needed)
+            header = find_header(first_rows, needed)
             if header is None:
                 raise Problem("no_rows", "The sheet is empty.")
             self.columns = Names(header.cells, needed, optional)
@@ -58,7 +63,7 @@ class WorkbookSheet(FileSheet):
         stop = len(rows) - count_notes(map(_texts, reversed(rows[start:])), len(self.names))
         # Merged cells are filled last, so that a title or a note does not look like a row.
         self._places = [at for at in range(start, stop) if any(map(_is_filled, rows[at]))]
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for (top, left), (bottom, right) in merged:
             if start <= top < stop and left <= last_column:
                 _fill(rows[top : min(bottom + 1, stop)], left, min(right, last_column))
         self._grid = list(zip(*(rows[at] for at in self._places), strict=True))

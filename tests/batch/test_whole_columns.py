@@ -1,6 +1,7 @@
 """The command line reads files as /fit would read them joined."""
 
 import random
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -43,6 +44,28 @@ def test_each_file_may_have_its_units_and_its_total(tmp_path):
     result = fitted("y ~ 1", *paths, "--missing-values=-999")
     assert (result["summary"]["n"], result["coefficients"][0]["estimate"]) == (7, pytest.approx(3))
     assert "possible_missing_code" in codes(fitted("y ~ 1", *paths))
+
+
+@pytest.mark.parametrize("cuts", [(1, 2), (3, 4), (4, 6), (5, 7), (8, 9)])
+def test_a_subtotal_may_cover_rows_of_other_files(tmp_path, cuts):
+    lines = [
+        "a,100",
+        "b,31",
+        "c,22",
+        "d,17",
+        "Subtotal,70",
+        "e,50",
+        "Sum,27",
+        "f,9",
+        "g,8",
+        "h,10",
+        "i,41",
+    ]
+    spans = pairwise([0, *cuts, None])
+    paths = saved(tmp_path, *("\n".join(["id,y", *lines[start:stop]]) for start, stop in spans))
+    result = fitted("y ~ 1", *paths)
+    assert result["coefficients"][0]["estimate"] == pytest.approx(288 / 9)
+    assert codes(result) == ["totals_row"]
 
 
 @pytest.mark.parametrize("encoding", ["shift_jis", "utf-16-be", "utf-32"])

@@ -8,6 +8,9 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -24,6 +27,7 @@ from tests.tables.saved import (
     as_xlsx,
     assert_is_the_fit,
     read_back,
+    written,
 )
 
 ARROW = "application/vnd.apache.arrow.stream"
@@ -180,3 +184,40 @@ with in_process() as url, Client(url) as client:
 assert "polars" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_a_name_may_be_merged_over_two_rows_of_a_header(api):
+    book = openpyxl.Workbook()
+    for row in [["city", "Measures"], [None, "x", "y"], *TABLE[["city", "x", "y"]].values.tolist()]:
+        book.active.append(row)
+    book.active.merge_cells("A1:A2")
+    book.active.merge_cells("B1:C1")
+    assert_is_the_fit(answer(api.send_file("/fit", written(book.save), formula="y ~ x + city")))
+
+
+def test_uuids_are_labels(api):
+    ids = pa.array([bytes([k] * 16) for k in (1, 1, 2, 2)], pa.uuid())
+    result = answer(api.send_file("/fit", as_parquet({"g": ids, "y": [1, 2, 5, 6]}), formula="y~g"))
+    assert result["coefficients"][1]["term"] == "g[02020202-0202-0202-0202-020202020202]"
+    assert result["coefficients"][1]["estimate"] == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (pa.array([0, 2**31 - 1, 5], pa.date32()), "row 2: the date is infinite"),
+        (pa.array([0, 2**63 - 1, 5], pa.timestamp("us")), "row 2: the date is infinite"),
+        (pd.period_range("2020-01", periods=3, freq="M"), "periods"),
+    ],
+)
+def test_a_stored_count_is_not_taken_for_a_date_or_a_number(api, cells, words):
+    frame = {"t": cells, "y": [1, 2, 4]}
+    content = as_parquet(frame if isinstance(cells, pa.Array) else pd.DataFrame(frame))
+    assert words in refusal(api.send_file("/fit", content, formula="y ~ t"))
+    survey = answer(api.send_file("/columns", content))
+    assert [entry["kind"] for entry in survey["columns"]] == ["unreadable", "numeric"]
+
+
+def test_a_type_that_stops_the_reader_is_named(api):
+    content = written(pl.DataFrame({"y": [1], "id": pl.Series([1], dtype=pl.Int128)}).write_ipc)
+    assert "more than 64 bits" in refusal(api.send_file("/fit", content, formula="y ~ 1"), 400)

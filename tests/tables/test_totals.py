@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.service import answer, codes, column, refusal
-from tests.tables.saved import as_parquet, as_xlsx
+from tests.tables.saved import as_arrow, as_parquet, as_xlsx
 
 X = np.arange(1.0, 13)
 Y = np.array([2.1, 3.9, 6.2, 7.8, 10.3, 11.9, 14.4, 15.7, 18.1, 20.6, 21.7, 24.3])
@@ -39,6 +39,7 @@ SAVERS = {
     "German": lambda body: frame(body).to_csv(index=False, sep=";", decimal=","),
     "xlsx": lambda body: as_xlsx([HEADER, *body]),
     "parquet": lambda body: as_parquet(frame(body)),
+    "factors": lambda body: as_arrow(frame(body).astype(dict.fromkeys(HEADER[:2], "category"))),
 }
 LAYOUTS = {
     "subtotals": below(NORTH, "North Total") + below(SOUTH, "South Total") + total(ALL, "Total"),
@@ -59,6 +60,18 @@ LAYOUTS = {
     + below(SOUTH, "Sum")
     + mean(SOUTH, "Average"),
     "one mean midway": rows(NORTH) + mean(NORTH, "Moyenne") + rows(SOUTH),
+    "two means midway": rows(NORTH)
+    + mean(NORTH, "North Average")
+    + rows(slice(5, 9))
+    + mean(slice(5, 9), "South Average")
+    + rows(slice(9, 12)),
+    "one group's subtotal": rows(NORTH) + below(SOUTH, "South Total") + total(ALL, "Grand Total"),
+    "one group's heading": rows(slice(2)) + total(slice(2, 5), "Sum") + rows(slice(2, 12)),
+    "a pivot in outline form": total(NORTH, "North")
+    + [[None, *row[1:]] for row in rows(NORTH)]
+    + total(SOUTH, "South")
+    + [[None, *row[1:]] for row in rows(SOUTH)]
+    + total(ALL, "Grand Total"),
     "a total that is a mean": rows(ALL) + mean(ALL, "Total"),
     "blank subtotals": below(NORTH, "North") + below(SOUTH, "South") + total(ALL, "TOTAL:"),
     "a blank mean": rows(ALL) + mean(ALL, None),
@@ -126,6 +139,24 @@ def test_one_sign_alone_drops_no_row(api, body):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        [*rows(ALL), ["Total", None, X.sum(), round(Y.sum() / X.sum(), 2)]],
+        total(NORTH, "North", "t")
+        + rows(NORTH)
+        + total(SOUTH, "South", "t")
+        + rows(SOUTH)
+        + total(ALL, "Grand Total"),
+    ],
+)
+def test_a_total_that_does_not_add_up_is_data_with_a_warning(api, body):
+    result = answer(api.send_file("/fit", SAVERS["csv"](body), formula="y ~ x"))
+    assert_fit(result, frame(body).x, frame(body).y)
+    assert codes(result) == ["possible_totals_row"]
+    assert f"line {len(body) + 1} " in result["warnings"][0]["message"]
+
+
+@pytest.mark.parametrize(
     "labels",
     [
         ["Poor", "Average", "Good"],
@@ -140,7 +171,7 @@ def test_ordinary_categories_are_never_taken_for_totals(api, labels):
         n = random.choice([20, 60, 400])
         data = {"g": random.permutation(np.resize(labels, n)), "y": random.integers(1, 6, n)}
         result = answer(api.send_file("/fit", pd.DataFrame(data).to_csv(), formula="y ~ 1"))
-        assert result["summary"]["n"] == n, seed
+        assert (result["summary"]["n"], result["warnings"]) == (n, []), seed
 
 
 @pytest.mark.parametrize("saver", ["csv", "xlsx"])
