@@ -30,7 +30,8 @@ def _pattern(point: str, comma: str) -> str:
     # Groups of two digits are Indian lakhs and crores.
     grouped = rf"[1-9][0-9]{{0,2}}(?:{comma}[0-9]{{2,3}})*{comma}[0-9]{{3}}"
     spaced = rf"[1-9][0-9]{{0,2}}(?:[{_SPACERS}][0-9]{{3}})+"
-    digits = rf"(?:(?:[0-9]+|{grouped}|{spaced})(?:{point}[0-9]*)?|{point}[0-9]+)"
+    fraction = rf"{point}(?:[0-9]*|[{_MINUS}]{{1,2}})"  # a price of 850,- has no cents
+    digits = rf"(?:(?:[0-9]+|{grouped}|{spaced})(?:{fraction})?|{point}[0-9]+)"
     bare = rf"{digits}(?:[eE][+-]?[0-9]+)?"
     amount = rf"(?:(?:{CURRENCY}{_GAP})?{bare}|{bare}{_GAP}(?:%|{CURRENCY}))"
     signed = rf"[+{_MINUS}]?{_GAP}{amount}|{CURRENCY}{_GAP}[{_MINUS}]{bare}|{amount}-"
@@ -59,7 +60,7 @@ def values(labels: pl.Series, mark: Decimal) -> Floats:
     plain = pl.first().str.replace_many(ornaments, [""], leftmost=True).str.strip_chars("+-")
     figures = plain.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     nothing = pl.when(~pl.first().str.contains("[0-9]")).then(0.0)
-    sides = np.where(matches(labels, f"^[^0-9]*[({_MINUS}].*[0-9]|[0-9].*-$"), -1.0, 1.0)
+    sides = np.where(matches(labels, f"^[^0-9]*[({_MINUS}].*[0-9]|[0-9][^.,]*-$"), -1.0, 1.0)
     units = np.where(matches(labels, "%"), 100.0, 1.0)
     found[fits] = evaluate(labels, pl.coalesce(figures, nothing)).to_numpy() * sides / units
     return found

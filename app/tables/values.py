@@ -14,9 +14,11 @@ from .numerals import matches
 from .totals import total_labels
 
 # A limit, an estimate, a footnote or a unit beside a number: <1, ~5, 10 b, 3.2 (p), 12 kg.
+# Or a laboratory's word for a reading past its limit: <LOD, ND.
 _FLAGGED = (
     r"^(?:[<>≤≥~≈=*\[]{1,2} ?|(?i:ca?|approx)\.? ?)?[-+−]?\p{Sc}?[.,]?[0-9][0-9.,' ]*"
     r"(?:[eE][-+]?[0-9]+)?[^0-9]{0,12}$"
+    r"|^[<>≤≥] ?[A-Za-z]{2,4}$|^(?i:n\.?d\.?|b[dq]l|blq)$"
 )
 
 

@@ -1,7 +1,7 @@
 """Cells that can be read in two ways: each is read rightly, or refused with what settles it."""
 
 import io
-from datetime import time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -281,3 +281,22 @@ def test_a_note_under_aligned_columns_is_skipped(api, note):
         2,
         10,
     ]
+
+
+@pytest.mark.parametrize("word", ["<LOD", "ND", "n.d.", "BDL"])
+def test_readings_past_a_limit_are_not_categories(api, word):
+    content = text([word] * 4 + ["0.3", "0.5"])
+    assert f"'{word}' is not a number" in refusal(api.send_file("/fit", content, formula="y ~ x"))
+
+
+def test_a_euro_sign_in_the_header_leaves_dots_in_doubt(api):
+    content = "x\ty (€)\n45\t850\n72\t1.020\n95\t1.390\n"
+    assert "`decimal`" in refusal(api.send_file("/fit", content, formula="`y (€)` ~ x"))
+
+
+def test_missing_values_may_be_dates_or_have_a_decimal_comma(api):
+    days = [date(2020, 1, 1), date(9999, 12, 31), date(2020, 1, 2), date(2020, 1, 3)]
+    dated = as_parquet({"x": days, "y": [1, 9, 3, 5]})
+    for content, code in ((dated, "9999-12-31"), ("x;y\n1,5;1\n-99,9;9\n2,5;3\n3,5;5", "-99,9")):
+        result = fit(api, content, missing_values=code)
+        assert result["coefficients"][1]["estimate"] == pytest.approx(2)

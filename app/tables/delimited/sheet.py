@@ -151,10 +151,11 @@ def open_delimited(
         if problem.code != "unknown_column":
             raise
         raise Problem(problem.code, f"{problem.detail} {_ENCODING_ADVICE}") from None
+    names_euros = dialect.separator != "," and "€" in "".join(dialect.header)
     conventions = conventions._replace(
         origin="text",
         marks_shown=numerals.marks_shown(dialect.sample),
-        may_group_by_dots=dialect.separator == ";",
+        may_group_by_dots=dialect.separator == ";" or names_euros,
     )
     return DelimitedSheet(content, dialect, columns, conventions)
 
