@@ -57,7 +57,7 @@ class _Band:
     ) -> None:
         self.model, self.asked, self.frame, self.weights = model, asked, frame, weights
         terms = model.design.terms
-        nodes = (terms.response, *terms.variables)
+        nodes = map(unwrapped, (terms.response, *terms.variables))
         self.moving = [one for one in nodes if one.children and asked.solve_for in names_in(one)]
         """The functions of the unknown predictor. Without any, the mean is a straight line."""
         self.remarks: dict[str, str] = {}

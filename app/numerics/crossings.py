@@ -64,7 +64,8 @@ def refined(
         is_inside = (left >= low) & (right <= high)
         if spreads is None:
             spreads = _spread(np.where(is_inside, values, np.nan), (1, 2))[:, None]
-        x = x[:, _is_bent(values, spreads, is_inside)]
+        has_room = right - left > 1000 * np.spacing(np.abs(left))  # or rounding would bend it
+        x = x[:, has_room & _is_bent(values, spreads, is_inside)]
         if not x.size:
             break
         points = np.union1d(points, x)

@@ -47,7 +47,7 @@ def test_a_line_has_the_textbook_interval(api, replicates):
         ("I(1/signal) ~ I(1/(conc + 0.5))", {"weights": "conc^2"}),
         ("I(signal/conc) ~ I(1/conc) + conc", {}),
         ("signal ~ sqrt(conc) + offset(conc) + I(conc > 7)", {}),
-        ("signal ~ conc + (1 | run)", {}),
+        ("signal ~ I(conc) + (1 | run)", {}),
     ],
 )
 def test_inverting_a_prediction_returns_its_input(api, formula, options):
@@ -277,3 +277,9 @@ def test_a_seasonal_forecast_gives_the_first_time_that_it_gets_there(api):
     assert_allclose(solutions(api, model, y, solve_for="x")[0][0], first, atol=1e-4)
     model = api.fit("y ~ x + sin(9999 * x)", {"x": x, "y": past})["model"]
     assert "too many waves" in api.refused("/invert", model=model, y=y, solve_for="x")
+
+
+def test_a_curve_is_followed_no_finer_than_its_numbers_go(api):
+    steps = np.arange(9.0)
+    model = api.fit("y ~ poly(x, 2)", {"x": 1e15 + steps, "y": (steps + 1) ** 2})["model"]
+    assert solutions(api, model, [16], solve_for="x")[0][0] - 1e15 == pytest.approx([3])
