@@ -18,6 +18,7 @@ Matrix = Any
 """A numpy array or a scipy sparse array. Both have `@`, `.T` and an elementwise `*`."""
 
 _CACHED_CELLS = 2**17
+_COPIED_CELLS = 2**25
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -97,7 +98,8 @@ def inner(left: Matrix, right: Matrix) -> float:
 
 def product_traces(lefts: Sequence[Matrix], rights: Sequence[Matrix]) -> Floats:
     """The trace of each left times each right."""
-    if all(isinstance(left, np.ndarray) and left.size < _CACHED_CELLS for left in lefts):
+    is_dense = all(isinstance(left, np.ndarray) for left in lefts)
+    if is_dense and lefts[0].size < (_COPIED_CELLS // len(lefts) if lefts[1:] else _CACHED_CELLS):
         flat = np.array([dense(right).T for right in rights]).reshape(len(rights), -1)
         return np.asarray(np.array(lefts).reshape(len(lefts), -1) @ flat.T)
     return np.array([[inner(left, right.T) for right in rights] for left in lefts])

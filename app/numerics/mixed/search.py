@@ -26,6 +26,7 @@ ZERO = 1e-30
 _MOST_STEPS = 300
 _WEAK = 12
 """A curvature at which a standard deviation is known to no better than about 40%."""
+_QUICK_EFFECTS, _FEW_LEVELS, _MOST_RAISED = 500, 50, 6
 _LARGEST = 1e11
 """Of a standard deviation, over the residual's. Beyond it the residual is rounding."""
 
@@ -130,8 +131,14 @@ def _other_starts(best: Point) -> list[Floats]:
     loose = np.bincount(space.rows, shares.sum(axis=1)) > 0.1
     for term in space.terms:
         loose[term] = loose[term].any()
+    if sum(factor.n_effects for factor in space.products.factors) > _QUICK_EFFECTS:
+        # With many levels, a small curvature is chance and no sign of a second minimum.
+        for factor, span in zip(space.products.factors, space.factors, strict=True):
+            loose[span] &= factor.n_levels <= _FEW_LEVELS
+    if not loose.any():
+        return []
     large = 20 * np.maximum(best.scales, 1)
-    raised = [loose, *np.diag(loose)[loose]] if loose.sum() > 1 else [loose]
+    raised = [loose, *np.diag(loose)[loose]] if 1 < loose.sum() <= _MOST_RAISED else [loose]
     starts = [np.where(axes, large, best.scales) for axes in raised]
     return [np.where(loose, 0.05, best.scales), *starts]
 
