@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hmac import compare_digest
 from inspect import cleandoc
-from typing import Annotated, Any, cast, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -40,13 +40,9 @@ class _Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
-        # FastAPI asks again for each router that includes this one, and may add dependencies.
-        is_as_declared = self.body_field is not None and not hasattr(self, "app")
 
         async def handle(request: Request) -> Response:
             try:
-                if is_as_declared and not self.dependant.dependencies:  # there is nothing to solve
-                    return cast(Response, await self.endpoint(request))
                 return await handler(StreamedRequest(request.scope, request.receive))
             except ClientDisconnect:
                 return Response(status_code=_CLIENT_LEFT)
