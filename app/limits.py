@@ -21,6 +21,7 @@ BRIEF: Allowance = {
     "max_body_bytes": 2**22,
     "max_cells": 1e6,
     "max_columns": 500,
+    "max_crossed_effects": 200,
     "max_formula_length": 10_000,
     "max_generated_values": 1e6,
     "max_levels": 1_000,

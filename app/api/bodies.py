@@ -10,15 +10,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..errors import Problem
 from ..settings import settings, variable
-from .exchange import Envelope, check_body_size
-from .pool import SMALL_BYTES, pool
+from .exchange import check_body_size
 from .replies import problem_reply
-from .tickets import Spool, Ticket
+from .scheduler import scheduler
+from .tickets import SMALL_BYTES, Ticket
 
 PROBLEM_CODE = "leastwise.problem"
 
 _BODY_ENDED = "leastwise.body_ended"
-_LEAST_PIECE_BYTES = 2**12  # a trickle is gathered, as each piece has its overhead
+_LEAST_PIECE_BYTES = 2**12  # smaller pieces are joined, as each costs memory to keep
 _PAUSE_SECONDS = 0.01
 _DRAIN_SECONDS = 3
 
@@ -40,7 +40,7 @@ class StreamedRequest(Request):
         return body
 
 
-async def receive_body(request: Request, envelope: Envelope, ticket: Ticket) -> None:
+async def receive_body(request: Request, ticket: Ticket) -> None:
     if _BODY_ENDED in request.scope:
         ticket.body.write(await request.body())
         check_body_size(ticket.memory)
@@ -55,16 +55,13 @@ async def receive_body(request: Request, envelope: Envelope, ticket: Ticket) -> 
             break
         if size >= next_check:
             next_check = size + min(size, SMALL_BYTES)
-            pool.admit(ticket)
+            scheduler.admit(ticket)
             await _wait_for_room(ticket)
-            if SMALL_BYTES < size < stated and (worker := pool.lend_worker(ticket)):
-                if passing:
-                    await passing
-                part, ticket.body, ticket.worker_bytes = ticket.body, Spool(), size
-                sending = pool.threads.submit(worker.send_ahead, envelope, stated, part)
-                passing = asyncio.wrap_future(sending)
+            if passing:
+                await asyncio.wrap_future(passing)
+            passing = scheduler.pass_on_early(ticket) if SMALL_BYTES < size < stated else None
     if passing:
-        await passing
+        await asyncio.wrap_future(passing)
 
 
 async def _next_piece(request: Request, ticket: Ticket) -> bytes:
@@ -87,12 +84,13 @@ async def _next_piece(request: Request, ticket: Ticket) -> bytes:
 
 
 async def _wait_for_room(ticket: Ticket) -> None:
-    ticket.stage, began = "paused", time.monotonic()
-    while not pool.may_receive(ticket):
-        pool.check_queue(ticket, time.monotonic() - began)
-        await asyncio.sleep(_PAUSE_SECONDS)
-    ticket.stage = "upload"
-    ticket.since += time.monotonic() - began  # the sender is not to blame for that time
+    if not scheduler.may_receive(ticket):
+        seconds_sending = time.monotonic() - ticket.since
+        ticket.enter("paused")
+        while not scheduler.may_receive(ticket):
+            await asyncio.sleep(_PAUSE_SECONDS)
+        ticket.enter("upload")
+        ticket.since -= seconds_sending  # the pause does not count against the sender
 
 
 def _late(request: Request, setting: str) -> Problem:
@@ -118,7 +116,7 @@ class SpooledResponse(Response):
                         await asyncio.sleep(0)  # a quick reader never makes the sending wait
                     await send({"type": "http.response.body"})
         finally:
-            pool.release(self._ticket)
+            scheduler.release(self._ticket)
         if self.background:
             await self.background()
 

@@ -24,9 +24,9 @@ from .catalog import ENDPOINTS
 from .endpoint import Endpoint
 from .exchange import Envelope, respond
 from .observation import metrics_text
-from .pool import SMALL_BYTES, pool
 from .replies import Health, Reply, healthy
-from .tickets import Spool, Ticket
+from .scheduler import scheduler
+from .tickets import Ticket
 
 _INLINE_BYTES = 2**18
 _CLIENT_LEFT = 499
@@ -65,21 +65,21 @@ async def _serve(endpoint: Endpoint[Any, Any], request: Request) -> Response:
         content_type,
         media.is_gzipped(headers.get(b"content-encoding", "")),
     )
-    ticket = Ticket(int(headers.get(b"content-length", 0)))
+    ticket = Ticket(envelope, int(headers.get(b"content-length", 0)))
     try:
-        await receive_body(request, envelope, ticket)
+        await receive_body(request, ticket)
         if reply := _inline(envelope, ticket):
             if len(reply.body) <= _INLINE_BYTES:
-                pool.release(ticket)
+                scheduler.release(ticket)
                 return Response(reply.body, headers=reply.headers)
             ticket.answer.write(reply.body)
-        answer_headers = reply.headers if reply else await _in_worker(envelope, ticket, request)
+        answer_headers = reply.headers if reply else await _in_worker(ticket, request)
     except BaseException:
-        pool.release(ticket)
+        scheduler.release(ticket)
         raise
-    ticket.body = Spool()
+    ticket.body.clear()
     ticket.enter("reply")
-    pool.admit(ticket)
+    scheduler.admit(ticket)
     return SpooledResponse(ticket, answer_headers)
 
 
@@ -97,11 +97,11 @@ def _inline(envelope: Envelope, ticket: Ticket) -> Reply | None:
     return None
 
 
-async def _in_worker(envelope: Envelope, ticket: Ticket, request: Request) -> dict[str, str]:
-    ticket.may_be_brief = ticket.memory <= SMALL_BYTES
-    ticket.enter("queue")
-    pool.admit(ticket)
-    work = asyncio.wrap_future(pool.threads.submit(pool.run, ticket, envelope))
+async def _in_worker(ticket: Ticket, request: Request) -> dict[str, str]:
+    scheduler.submit(ticket)
+    work = asyncio.wrap_future(ticket.outcome)
+    # Otherwise asyncio would log the refusal of a client that has left, which may quote its data.
+    work.add_done_callback(lambda _: work.exception())
     departure = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((work, departure), return_when=asyncio.FIRST_COMPLETED)
@@ -111,8 +111,6 @@ async def _in_worker(envelope: Envelope, ticket: Ticket, request: Request) -> di
             raise ClientDisconnect
         return work.result()
     finally:
-        if not work.cancel():
-            work.exception()  # or asyncio would log one that nobody asked for, with its message
         departure.cancel()
 
 
@@ -138,10 +136,12 @@ def metrics() -> Response:
 
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
-    bytes(2**23)  # once glibc has freed this much, it reuses the room of an upload's pieces
-    pool.start()
+    # glibc asks the system afresh for every large block until it has once freed a larger one. Doing
+    # that here lets it reuse the memory of an upload's pieces, which saves a quarter of the time.
+    bytes(2**23)
+    scheduler.start()
     yield
-    pool.stop()
+    scheduler.stop()
 
 
 def create_router() -> APIRouter:

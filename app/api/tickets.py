@@ -4,18 +4,23 @@ import mmap
 import time
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..errors import Problem
-from ..settings import settings, variable
+from .exchange import Envelope
 
 if TYPE_CHECKING:
     from .worker import Worker
 
+Stage = Literal["upload", "paused", "queue", "work", "reply"]
+
+SMALL_BYTES = 2**20
+"""A body up to this size may be brief work, and is received even when large ones must wait."""
+
 _PIECE_BYTES = 2**20
-_PLAIN_BYTES = 2**21  # past this, a spool maps memory of its own
+_PLAIN_BYTES = 2**21  # past this a spool maps its own memory, as an allocator may not return it
 _BLOCK_BYTES = 2**24
 _PROMPT_BYTES_PER_SECOND = 20e6
 
@@ -47,8 +52,11 @@ class Spool:
             return
         self._spare = memoryview(b"")
         while self._pieces:
-            yield self._pieces[0]
-            self.size -= len(self._pieces.popleft())
+            yield (piece := self._pieces.popleft())
+            self.size -= len(piece)
+
+    def clear(self) -> None:
+        self.size, self._pieces, self._spare = 0, deque(), memoryview(b"")
 
     def _extend(self, size: int) -> memoryview:
         if self.size + size <= _PLAIN_BYTES:
@@ -68,39 +76,55 @@ class Spool:
 class Ticket:
     """What one request holds, from the first byte of its body to the last of its answer."""
 
+    envelope: Envelope
     stated_bytes: int
+    """Its Content-Length, or 0 if it has none."""
     body: Spool = field(default_factory=Spool)
     answer: Spool = field(default_factory=Spool)
-    stage: Literal["upload", "paused", "queue", "work", "reply"] = "upload"
+    stage: Stage = "upload"
     since: float = field(default_factory=time.monotonic)
     """When the stage began."""
     may_be_brief: bool = False
+    """Its body is small, and it has not outgrown the limits for brief work."""
     is_brief: bool = False
-    must_run_alone: bool = False
+    """It works under those limits, outside the lanes."""
     can_restart: bool = False
+    """Its body is kept while it works."""
+    must_run_alone: bool = False
+    """It has been stopped because memory was full."""
     worker: "Worker | None" = None
-    """It has one while it works, and may be lent one during its upload."""
     worker_bytes: int = 0
-    refusal: Problem | None = None
+    inherited_bytes: int = 0
+    """What earlier requests had left in the worker."""
+    outcome: Future[dict[str, str]] = field(default_factory=Future)
+    """The answer's headers, or the refusal."""
 
     @property
     def memory(self) -> int:
         return self.body.size + self.worker_bytes + self.answer.size
 
-    def enter(self, stage: Literal["queue", "work", "reply"]) -> None:
+    @property
+    def own_bytes(self) -> int:
+        """What it would hold at work if the server had no other requests."""
+        return self.memory - self.inherited_bytes - (self.body.size if self.can_restart else 0)
+
+    @property
+    def expected_bytes(self) -> int:
+        """What it will hold once its body has arrived."""
+        return max(self.memory, self.stated_bytes)
+
+    def enter(self, stage: Stage) -> None:
         self.stage, self.since = stage, time.monotonic()
 
-    def is_advancing(self) -> bool:
-        """False for a slow sender, for whom nobody waits, and for a reader."""
+    def refuse(self, error: Exception) -> None:
+        """Stops any work on it. The first reason that is given stands."""
+        if self.worker:
+            self.worker.kill()
+        if not self.outcome.done():
+            self.outcome.set_exception(error)
+
+    def is_worth_waiting_for(self) -> bool:
+        """Nobody waits for a slow sender, or for a reader."""
         if self.stage == "upload":
             return self.memory > (time.monotonic() - self.since) * _PROMPT_BYTES_PER_SECOND
         return self.stage != "reply"
-
-
-def busy() -> Problem:
-    return Problem("busy", "The service is at capacity. Send the request again shortly.", 503)
-
-
-def over_budget() -> Problem:
-    budget = f"{settings().memory_budget_bytes:,} bytes ({variable('memory_budget_bytes')})"
-    return Problem("over_limit", f"The request needs more memory than the budget of {budget}.")

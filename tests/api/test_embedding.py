@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from typing import Annotated
 
 import pytest
-from fastapi import Depends, FastAPI, Header, HTTPException, Request
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import JSONResponse
 
+from leastwise.api.catalog import ENDPOINTS
 from leastwise.api.routes import create_router
 from leastwise.errors import Problem
 from leastwise.main import app
@@ -58,6 +60,19 @@ def test_a_hosts_dependency_guards_every_route(host, prefix):
         assert answer(client.send_file(f"{prefix}/fit", FILE, formula="y ~ x"))["summary"]["n"] == 3
     assert host.state.body == FILE
     assert "`level`" in refusal(client.send_json(f"{prefix}/fit", level=2))
+
+
+@pytest.mark.parametrize("place", ["application", "router", "inclusion"])
+def test_a_dependency_guards_wherever_it_is_declared_and_can_be_overridden(api, place):
+    guards = defaultdict(list, {place: [Depends(members_only)]})
+    host = FastAPI(dependencies=guards["application"])
+    outer = APIRouter(dependencies=guards["router"])
+    outer.include_router(create_router())
+    host.include_router(outer, dependencies=guards["inclusion"])
+    with in_process(host, lifespan="off") as url, Client(url) as client:
+        assert {client.send_json(path).status_code for path in ENDPOINTS} == {403}
+        host.dependency_overrides[members_only] = lambda: None
+        assert client.fit("y ~ x", SIX)["summary"]["n"] == 6
 
 
 def test_a_hosts_schema_describes_the_requests():
