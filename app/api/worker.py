@@ -167,10 +167,10 @@ def _receive(pipe: IO[bytes]) -> tuple[Any, int]:
 
 def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     head, size = _receive(requests)
-    vars(settings()).update(head["limits"])
-    body = requests.read(size)
+    vars(settings()).update(head["limits"])  # a host application may have changed them
+    envelope, body = Envelope(*head["envelope"]), requests.read(size)
     try:
-        reply = respond(Envelope(*head["envelope"]), body, head["allowance"])
+        reply = respond(envelope, body, head["allowance"])
     except Problem as problem:
         _reply(replies, {"raised": "Problem", "arguments": problem.args})
     except PastAllowance:
@@ -182,6 +182,8 @@ def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     else:
         del body
         _reply(replies, {"headers": reply.headers}, reply.body)
+    if envelope.answer_type in (media.SVG, media.PNG):
+        gc.collect()  # a figure refers to itself, so its pixels would stay until a rare collection
 
 
 def _end_with(server: psutil.Process) -> None:
@@ -199,11 +201,12 @@ def _main() -> None:
     Thread(target=_end_with, args=[psutil.Process(int(sys.argv[1]))], daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
-    with suppress(Problem):  # it loads the readers of files and the drawing library
+    with suppress(Problem):  # a first request loads the readers of files and the drawing library
         respond(
             Envelope("/fit", media.CSV, media.SVG, "formula=mass~flipper"), examples.CSV.encode()
         )
-    gc.freeze()
+    gc.collect()
+    gc.freeze()  # so that later collections skip the libraries' own objects
     _reply(replies, {"pid": os.getpid()})
     while True:
         _serve_one(sys.stdin.buffer, replies)
