@@ -10,6 +10,7 @@ from zipfile import BadZipFile, ZipFile
 import polars as pl
 from python_calamine import (
     CalamineError,
+    CalamineSheet,
     CalamineWorkbook,
     SheetTypeEnum,
     SheetVisibleEnum,
@@ -40,7 +41,7 @@ class WorkbookSheet(FileSheet):
             _check_archive(content)
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
             self.sheets, self.sheet = book.sheet_names, _sheet_name(book, conventions.sheet)
-            sheet = book.get_sheet_by_name(self.sheet, load_merged_cells=True)
+            sheet = _load(book, self.sheet)
             last_row, last_column = sheet.end or (0, 0)
             check_cells(last_row + 1, last_column + 1)
             rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
@@ -84,6 +85,16 @@ class WorkbookSheet(FileSheet):
 
     def _locate(self, row: int) -> str:
         return f"row {self._places[row] + 1}"
+
+
+def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except CalamineError as error:
+        if "Cell limit" not in str(error):
+            raise
+        detail = "The sheet spans too many cells. Delete any stray cell far from the table."
+        raise Problem("over_limit", detail) from None
 
 
 def _check_archive(content: bytes) -> None:

@@ -15,6 +15,7 @@ import pytest
 
 from tests.samples import study
 from tests.service import Client, answer, connect, held, refusal, running_server, wait_until
+from tests.tables.test_hostile_files import with_rows
 
 MIB = 2**20
 BUDGET = 200 * MIB
@@ -95,10 +96,29 @@ def test_records_with_many_keys_between_them_get_an_answer(client):
 
 def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
     def send(_):
-        return len(client.call("/simulate", **labelled(95_000, 500))["dataset"]["data"]["g"])
+        return len(client.call("/simulate", **labelled(75_000, 500))["dataset"]["data"]["g"])
 
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(send, range(3))) == [95_000] * 3
+        assert list(pool.map(send, range(3))) == [75_000] * 3
+
+
+def test_a_crowd_of_uploads_is_served(client):
+    body = MEDIUM[: MIB // 2]
+    with ExitStack() as stack:
+        crowd = [
+            stack.enter_context(begun(client.base_url, len(body), body[:-1])) for _ in range(80)
+        ]
+        wait_until(lambda: held(client) > 39 * MIB)
+        for connection in reversed(crowd):
+            connection.sendall(b" ")
+        assert {connection.recv(12) for connection in crowd} == {b"HTTP/1.1 200"}
+
+
+def test_a_far_cell_in_a_workbook_is_refused_for_its_size(client):
+    book = with_rows(b'<row r="1000000"><c r="CV1000000"><v>1</v></c></row>')
+    assert "MEMORY_BUDGET_BYTES" in refusal(client.send_file("/columns", book))
+    book = with_rows(b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>')
+    assert "stray cell" in refusal(client.send_file("/columns", book))
 
 
 def test_fits_of_records_do_not_wait_for_each_other(client):
