@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .client import ServiceWarning as ServiceWarning
     from .errors import Problem as Problem
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 __all__ = ["Client", "Problem", "ServiceWarning"]
 
 if not TYPE_CHECKING:
