@@ -20,7 +20,10 @@ _INLINE_COMPARISONS = 200
 
 
 class Families(NamedTuple):
-    """As in emmeans, a comparison that cannot be estimated still counts in its family."""
+    """The places of the two means in each comparison, family after family.
+
+    As in emmeans, a comparison that cannot be estimated still counts in its family.
+    """
 
     later: Integers
     earlier: Integers

@@ -12,7 +12,7 @@ from ..design.generators import check_generated
 from ..design.grid import Value, check_continuous
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, rows_with
-from ..design.variables import has_value, inner_values, numeric
+from ..design.variables import OutOfDomain, has_value, inner_values, numeric
 from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Node, is_condition, names_in, unwrapped
 from ..limits import enforce_limit
@@ -27,6 +27,8 @@ from .predict import no_intervals
 Interval = Literal["prediction", "confidence"]
 
 _LARGEST_CELL = 1e140
+_ENDS = {"two-sided": [1, 2], "greater": [1], "less": [2]}
+"""The rows of `Solutions.figures` that each kind of interval has."""
 
 
 class Readings(NamedTuple):
@@ -68,14 +70,17 @@ class _Band:
         """For the latest points, if the model has ranges of its own for them."""
 
     def __call__(self, x: Floats, readings: Integers) -> Floats:
-        design, frame = self.model.design, self.rows(self.frame, x, readings)
-        rows = np.arange(frame.n)
-        for node in self.moving:
-            if not (inside := has_value(node, frame, design.learned)).all():
-                rows, frame = rows[inside], frame.take(np.flatnonzero(inside))
+        frame = self.rows(self.frame, x, readings)
         gaps = np.full((3, x.size), np.nan)
-        if len(rows):
-            gaps[:, rows] = self._gaps(frame)
+        try:
+            gaps[:] = self._gaps(frame)
+        except OutOfDomain:  # the curve has no value at some points, as log(x) has none below zero
+            learned = self.model.design.learned
+            inside = np.ones(frame.n, bool)
+            for node in self.moving:
+                inside &= has_value(node, frame, learned)
+            if inside.any():
+                gaps[:, inside] = self._gaps(frame.take(np.flatnonzero(inside)))
         return gaps.reshape(3, *x.shape)
 
     def points(self, low: float, high: float) -> Floats:
@@ -141,6 +146,7 @@ def invert(model: Model, asked: Readings) -> Solutions:
     if band.outside is not None and len(solved := np.flatnonzero(~np.isnan(figures[0]))):
         band(figures[0, solved, None], solved)
         figures[3, solved] = band.outside
+    figures[[row for row in (1, 2) if row not in _ENDS[asked.alternative]]] = np.nan
     notices = _notices(band, figures, several, points)
     if rows.omissions.n_dropped:
         message = f"{counted(rows.omissions.n_dropped, 'reading')} with no value gave nulls."
@@ -209,12 +215,10 @@ def _chosen(found: Crossings, count: int, low: float, high: float) -> tuple[Floa
 
 
 def _notices(band: _Band, figures: Floats, several: Mask, points: Floats) -> list[Notice]:
-    """Also takes away the end that a one-sided interval does not have."""
     model, asked, name = band.model, band.asked, quoted(band.asked.solve_for)
     solved = np.flatnonzero(~np.isnan(figures[0]))
-    wanted = {"two-sided": [1, 2], "greater": [1], "less": [2]}[asked.alternative]
-    is_open = np.isnan(figures[wanted][:, solved]).any(axis=0)
-    figures[[row for row in (1, 2) if row not in wanted]] = np.nan
+    # An end is null if the reading never leaves the band, or if there is no band at all.
+    is_open = np.isnan(figures[_ENDS[asked.alternative]][:, solved]).any(axis=0)
     has_band = np.zeros(len(solved), bool)
     if is_open.any():
         lacking = solved[is_open]

@@ -121,7 +121,8 @@ def marginal_means(model: Model, question: Question) -> Means:
 
     rows = grid.contrasts() if slope is None else grid.slopes(slope)
     means = model.estimate(rows)
-    if slope is None and not model.has_intervals:  # it has no intercept to give them a level
+    if slope is None and not model.has_intervals:
+        # Without an error for the overall level, only slopes and differences can be reported.
         means = replace(means, value=means.value * np.nan)
     shown = _Shown(means, means.interval(question.level))
     if is_original:

@@ -16,7 +16,7 @@ from .roots import Brackets, narrowed
 Curves = Callable[[Floats, Integers], Floats]
 """Takes a row of points for each of some cases. Gives values by curve, case and point, or NaN."""
 
-_BEYOND = 2.0 ** np.r_[-5:4:0.5, 4:10, 10:32:2]
+_BEYOND = 2.0 ** np.r_[-5:10:0.5, 10:32:2]
 _TOWARDS_ZERO = 2.0 ** -np.r_[1:10, 10:64:4]
 _MOST_POINTS = 50_000
 _MOST_SPLITS = 10
