@@ -64,7 +64,8 @@ def _take_file(fields: dict[str, Any]) -> bytes | None:
     for role in listed:
         if len(column := arrow_column(fields[role])) != len(table):
             detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
-            raise Problem("lengths_differ", detail)
+            advice = " To cluster by two columns, write 'a + b'." if role == "cluster" else ""
+            raise Problem("lengths_differ", detail + advice)
         fields[role] = listed_column(role)
         table = table.append_column(fields[role], column)
     return stream(table)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -61,7 +62,7 @@ def arrow_column(values: Any) -> Any:
         return values.to_arrow() if hasattr(values, "to_arrow") else _inferred(values)
     cells = values.tolist() if hasattr(values, "tolist") else list(values)
     with suppress(*_NOT_ARROW):
-        return _inferred(cells)
+        return _inferred([float(cell) if isinstance(cell, Decimal) else cell for cell in cells])
     return pa.array(map(_text, cells), pa.string())
 
 
@@ -104,4 +105,5 @@ def _text(cell: Any) -> str | None:
     with suppress(*_NOT_ARROW):
         if not pa.scalar(cell, from_pandas=True).is_valid:
             return None
-    return spell(cell) if isinstance(cell, int | float) else str(cell)
+    text = spell(cell) if isinstance(cell, int | float) else str(cell)
+    return text.encode(errors="backslashreplace").decode()  # Arrow refuses half of an emoji

@@ -88,4 +88,7 @@ def _problem(response: httpx.Response) -> Problem:
         detail = f"The answer was {status}, from a proxy or a server that is not Leastwise."
         return Problem("http_error", detail, response.status_code)
     faults = [(fault.pointer, fault.detail) for fault in document.errors]
-    return Problem(document.code, document.detail, response.status_code, faults)
+    about: dict[str, Any] = {}
+    for fault in document.errors:
+        about |= fault.model_dump(exclude={"pointer", "detail"}, exclude_none=True)
+    return Problem(document.code, document.detail, response.status_code, faults, about)

@@ -135,6 +135,12 @@ def test_a_refusal_is_the_same_problem_in_both_places(local, remote, formula, op
     assert problems[0]["code"] == code
 
 
+def test_a_doubt_names_its_column(client):
+    with pytest.raises(leastwise.Problem) as caught:
+        client.fit("y ~ g", b"g,y\nA,1\na,2\nb,4\n")
+    assert caught.value.about == {"column": "g"}
+
+
 def test_the_key_is_sent():
     with running_server(api_key="secret") as running:
         with leastwise.Client(running.url, api_key="secret", trust_env=False) as client:

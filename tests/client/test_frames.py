@@ -142,6 +142,7 @@ def test_an_unused_column_may_hold_anything(client):
         lists=[[1, "a"], {"k": 1}, np.arange(3)] * 3,
         complex=ROWS * 1j,
         huge=[10**30] * 9,
+        cut=pd.Series(["\ud83d"] * 9, dtype=object),
         nothing=pd.Categorical([None] * 9),
     )
     frame = pd.concat([frame, frame[["mixed"]]], axis=1)
@@ -164,6 +165,11 @@ def test_a_column_of_mixed_types_keeps_its_labels_and_its_gaps(local):
     assert estimates(fit) == least_squares(Y, *dummies("c", "b"))
 
 
+def test_decimals_among_floats_are_numbers(local):
+    x = [Decimal(value) if value == 4 else value for value in X]
+    assert estimates(local.fit("y ~ x", pd.DataFrame({"y": Y, "x": x}))) == least_squares(Y, X)
+
+
 def test_weights_and_clusters_may_be_values_beside_a_frame(client, api):
     weights, firms = pd.Series(ROWS + 1.0), np.array(list("pqrstpqrs"))
     frame = pd.DataFrame({"y": Y, "x": X})
@@ -173,6 +179,8 @@ def test_weights_and_clusters_may_be_values_beside_a_frame(client, api):
     assert fit.model_dump(exclude_unset=True) == as_json
     with pytest.raises(Problem, match="`weights` has 2 values, but `data` has 9 rows"):
         client.fit("y ~ x", frame, weights=[1, 2])
+    with pytest.raises(Problem, match="by two columns"):
+        client.fit("y ~ x", frame, cluster=["x", "y"])
     with pytest.raises(Problem, match="With a file, `weights` must name"):
         client.fit("y ~ x", TABLES["bytes"], weights=weights)
 
