@@ -207,7 +207,7 @@ def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -
 
 
 def no_intervals(model: Model) -> Notice:
-    message = f"A model of the kind {model.kind} predicts without errors or intervals."
+    message = f"A model of the kind {model.kind} gives no standard errors or intervals for this."
     return Notice("no_intervals", message)
 
 

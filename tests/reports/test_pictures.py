@@ -261,9 +261,19 @@ def test_dates_are_written_as_dates(api, unit, label):
 
 def test_a_date_response_is_written_as_dates(api):
     data = {"x": [1, 2, 3, 4], "ripe": ["2024-07-03", "2024-07-09", "2024-07-19", "2024-08-02"]}
-    assert any(
-        text.startswith("2024-07") for text in draw(api, formula="ripe ~ x", data=data).texts
-    )
+    fields = {"formula": "ripe ~ x", "data": data}
+    means = {"model": api.fit(**fields)["model"], "of": ["x"], "at": {"x": [1, 4]}}
+    for picture in (
+        draw(api, **fields),
+        draw(api, **fields, plot="residuals"),
+        draw(api, "/means", **means),
+    ):
+        assert any(text.startswith("2024-07") for text in picture.texts)
+
+
+def test_a_year_has_no_comma_but_a_larger_number_has(api):
+    data = {"year": [1940, 1960, 1980, 2000], "y": [10_000, 30_000, 20_000, 50_000]}
+    assert {"1950", "100,000"} <= {*draw(api, formula="y ~ year", data=data).texts}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Floats, Integers
+from ...design.design import Design
+from ...formula.syntax import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -136,6 +138,12 @@ def scale_over(title: str, values: ArrayLike, *extras: ArrayLike) -> Scale:
     if not 1e-280 < margin < 1e305:  # beyond these, matplotlib finds no ticks
         raise OverflowError
     return Scale(title, low - margin, high + margin)
+
+
+def in_kind(scale: Scale, design: Design) -> Scale:
+    """The response's axis has dates if the response is a column of them."""
+    is_date = design.kinds.get(label(design.terms.response)) == "date"
+    return scale._replace(kind="date") if is_date else scale
 
 
 def percent(share: float) -> str:

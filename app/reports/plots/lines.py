@@ -26,10 +26,10 @@ from .chart import (
     COLOURS,
     GREY,
     VERMILION,
-    Scale,
     Style,
     darker,
     dots,
+    in_kind,
     number,
     percent,
     scale_over,
@@ -133,7 +133,7 @@ def prediction_chart(
     observed = np.empty(0) if prediction.observed is None else prediction.observed[known]
 
     heights = np.r_[figures[2:6, shown].ravel(), figures[0], observed]
-    y = _in_kind(scale_over(prediction.response, heights), model.design)
+    y = in_kind(scale_over(prediction.response, heights), model.design)
     chart = PredictorChart(f"Predicted: {terms.text}", predictors, y)
     chart.notes.append(f"{counted(len(known), 'row')}.")
     x = chart.dodged(predictors.x.values, predictors.groups)
@@ -163,12 +163,6 @@ def prediction_chart(
     return chart
 
 
-def _in_kind(scale: Scale, design: Design) -> Scale:
-    """The response's axis has dates if the response is a column of them."""
-    is_date = design.kinds.get(label(design.terms.response)) == "date"
-    return scale._replace(kind="date") if is_date else scale
-
-
 def _rows_chart(
     prefix: str, design: Design, predictors: Predictors, note: str, response: Floats, *more: Floats
 ) -> PredictorChart:
@@ -178,7 +172,7 @@ def _rows_chart(
         name += ", adjusted"
         held = listing(predictors.hidden, 4)
         note += f" Adjusted for {held}, held at the mean or the commonest level."
-    y = _in_kind(scale_over(name, response, *more), design)
+    y = in_kind(scale_over(name, response, *more), design)
     chart = PredictorChart(prefix + design.terms.text, predictors, y, note)
     chart.scatter(chart.jittered(), response, predictors.groups)
     return chart

@@ -9,7 +9,7 @@ from ...errors import Problem, listing
 from ...tables.labels import spell
 from ...tables.table import Numbers
 from .bands import Grid, PredictorChart
-from .chart import BLUE, COLOURS, GUIDE, Style, darker, dots, percent, scale_over
+from .chart import BLUE, COLOURS, GUIDE, Style, darker, dots, in_kind, percent, scale_over
 from .predictors import Predictors, Variable
 
 _MOST_NAMES = 100
@@ -25,7 +25,9 @@ def means_chart(result: Means) -> PredictorChart:
     predictors = _predictors(result)
     name = result.response + (f" per {question.slope}" if question.slope else "")
     title = f"{'Slopes' if question.slope else 'Means'}: {terms.text}"
-    chart = PredictorChart(title, predictors, scale_over(name, figures))
+    y = scale_over(name, figures)
+    y = y if question.slope else in_kind(y, result.model.design)
+    chart = PredictorChart(title, predictors, y)
     order = predictors.x.values.argsort(kind="stable")
     x, groups, figures = predictors.x.values[order], predictors.groups[order], figures[:, order]
     is_curve = not predictors.x.levels and len(np.unique(x)) >= _FEWEST_FOR_BANDS

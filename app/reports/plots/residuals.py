@@ -12,7 +12,7 @@ from ...arrays import Floats
 from ...design.frame import HeldRows
 from ...errors import Problem, counted
 from ...numerics.triangle import Weighting
-from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, number, scale_over
+from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, in_kind, number, scale_over
 
 _STANDARDIZED = "Standardized residual"
 _STEPS = 100
@@ -40,7 +40,7 @@ def residuals_chart(fit: Fit) -> Chart:
         note = "The fit is perfect: these residuals are only rounding."
     chart = Chart("Residuals against fitted values", note)
     y = scale_over(_residual_title(fit), residuals.weighted, 0)
-    axes = chart.panel(scale_over("Fitted value", residuals.fitted), y)
+    axes = chart.panel(in_kind(scale_over("Fitted value", residuals.fitted), fit.model.design), y)
     chart.scatter(residuals.fitted, residuals.weighted)
     axes.axhline(0, **GUIDE)
     if not is_perfect and (trend := _local_mean(residuals)):

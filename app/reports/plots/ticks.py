@@ -74,7 +74,9 @@ def _numbers(scale: Scale, most: int) -> Ticks:
     step = (places[-1] - places[0]) / (len(places) - 1)
     power = math.floor(math.log10(1.5 * step))
     size = math.floor(math.log10(max(abs(scale.low), abs(scale.high))))
-    form = f",.{max(-power, 0)}f" if size >= -4 and power < 7 else f".{max(size - power, 0)}e"
+    comma = "," if size > 3 else ""  # four digits may be a year
+    is_plain = size >= -4 and power < 7
+    form = f"{comma}.{max(-power, 0)}f" if is_plain else f".{max(size - power, 0)}e"
     return {
         place: format(place, form).replace("-", "−") if abs(place) > step / 2 else "0"
         for place in places
