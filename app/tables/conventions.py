@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 Decimal = Literal[".", ","]
@@ -34,6 +35,7 @@ class Conventions(NamedTuple):
     sheet: str | None = None
     encoding: str | None = None
     missing_values: tuple[str, ...] = ()
+    spellings: Mapping[str, Sequence[str]] = {}
 
     origin: Literal["json", "typed", "text"] = "json"
     """Parquet and Arrow are typed. A workbook counts as text, since people fill it in."""

@@ -188,6 +188,8 @@ def _label_rules(
     signs: Signs,
     files: Sequence[FileEvidence],
 ) -> list[Rule]:
+    if not spec.levels and files and (kept := files[0].conventions.spellings.get(name)):
+        spec = spec._replace(levels=tuple(kept))
     has_one_currency = len(_starting(signs, "currency ")) < 2
     are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs) and has_one_currency
     must_know = len(files) > 1 and any(map(_shows_commas, files))

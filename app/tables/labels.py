@@ -127,7 +127,7 @@ class SimilarLabels(Problem):
     """The refusal of two labels that may be one."""
 
     spellings: list[list[str]]
-    """All the column's labels, with those alike together."""
+    """Each set of the column's labels that are alike."""
 
 
 def one_spelling(
@@ -180,7 +180,7 @@ def one_spelling(
             detail = f"Column {quoted(name)} has the labels {quoted(first)} and {quoted(others[0])}"
             advice = "In `levels`, list one spelling to join them, or both to keep them apart."
             problem = SimilarLabels("similar_levels", f"{detail}. {advice}")
-            problem.spellings = list(twins.values())
+            problem.spellings = [alike for alike in twins.values() if len(alike) > 1]
             raise problem.settled_by("levels", column=name)
         elif are_numbers and is_plain_number(first) and not _has_leading_zero(first):
             final[first] = value

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,16 +12,18 @@ from ..errors import Notice, listing, unknown_name
 from .files import File
 from .header import named_twice
 from .json_table import Values
-from .labels import BOOLEANS, SimilarLabels, as_categories, encoded, folded, sorted_levels
+from .labels import BOOLEANS, SimilarLabels, as_categories, encoded, folded
 from .table import Categories, Column, ColumnSpec, Kind
 
 _MILLISECONDS_PER_DAY = 86_400_000
 _EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
 _SEARCHED_ROWS = 1_000
-_MOST_LEVELS = 100_000  # as many as `levels` takes
+_MOST_SPELLINGS = 10_000
+_YEARS = range(1800, 2200)
 
 _is_value = re.compile(r"[-+($€£]*[.,]?[0-9][-+0-9.,:/ eETZ%)€]*").fullmatch
+_is_date = re.compile(r"[0-9]+[-/][0-9]|[0-9]{1,2}[.][0-9]{1,2}[.][0-9]{4}").match
 
 
 @dataclass
@@ -68,8 +70,8 @@ def survey(file: File, categories: Sequence[str] = ()) -> Survey:
         column = table.columns.get(name, encoded([]))
         problem = named_twice(name) if name in repeated else table.unreadable.get(name)
         columns.append(_column(name, column, problem is not None))
-        if isinstance(problem, SimilarLabels) and len(problem.spellings) <= _MOST_LEVELS:
-            spellings[name] = _in_order(problem.spellings, as_categories(column))
+        if isinstance(problem, SimilarLabels) and len(problem.spellings) <= _MOST_SPELLINGS:
+            spellings[name] = _commonest_first(problem.spellings, as_categories(column))
             notices.append(Notice(problem.code, problem.detail))
         elif problem is not None:
             notices.append(Notice("unreadable_column", problem.detail))
@@ -77,7 +79,7 @@ def survey(file: File, categories: Sequence[str] = ()) -> Survey:
         table.n,
         columns,
         spellings,
-        _header_notices(columns) + notices,
+        _header_notices(sheet.names, table.columns) + notices,
         *(getattr(sheet, name, None) for name in ("sheet", "sheets")),
     )
 
@@ -92,21 +94,31 @@ def _column(name: str, column: Column, is_refused: bool) -> ColumnSurvey:
     )
 
 
-def _in_order(spellings: list[list[str]], column: Categories) -> list[list[str]]:
-    """In the order of levels, without a label that only a row of totals had."""
+def _commonest_first(spellings: list[list[str]], column: Categories) -> list[list[str]]:
     counts, rows = np.bincount(column.codes + 1, minlength=len(column.labels) + 1), Counter[str]()
     for label, count in zip(column.labels, counts[1:].tolist(), strict=True):
         rows[label] += count
-    ranked = (sorted(labels, key=lambda label: -rows[label]) for labels in spellings)
-    by_first = {labels[0]: labels for labels in ranked if rows.get(labels[0]) != 0}
-    return [by_first[label] for label in sorted_levels(by_first)]
+    return [sorted(labels, key=lambda label: -rows[label]) for labels in spellings]
 
 
-def _header_notices(columns: list[ColumnSurvey]) -> list[Notice]:
-    """Without a header, most columns of numbers or dates are named by a number or a date."""
-    names = [column.name for column in columns if column.kind != "category"]
-    values = list(filter(_is_value, names))
-    if 2 * len(values) <= len(names):
+def _could_be_cell(name: str, column: Column | None) -> bool | None:
+    """Whether a name is like the cells below it. None where that shows nothing."""
+    if column is None:  # a repeated name
+        return bool(_is_value(name)) or None
+    if isinstance(column, Categories):
+        return name in column.labels or None
+    if column.kind == "date":
+        return bool(_is_value(name))
+    # A wide table has a year or a date over each column of amounts.
+    if len(name) == 4 and name.isdecimal() and int(name) in _YEARS:
+        return not ((column.values < _YEARS.start) | (column.values >= _YEARS.stop)).any()
+    return bool(_is_value(name)) and not _is_date(name)
+
+
+def _header_notices(names: Sequence[str], columns: Mapping[str, Column]) -> list[Notice]:
+    verdicts = {name: _could_be_cell(name, columns.get(name)) for name in names}
+    values = [name for name in verdicts if verdicts[name]]
+    if len(values) <= list(verdicts.values()).count(False):
         return []
     message = (
         f"The first row gave the columns their names, but looks like data: {listing(values, 3)}."

@@ -33,15 +33,19 @@ def test_an_empty_sheet_comes_with_the_choice_of_sheets(api):
     assert (fault["pointer"], fault["choices"]) == ("/sheet", ["Sheet", "Data"])
 
 
-def test_spellings_are_enough_to_write_levels(api):
-    text = "sex,id,y\nmale,01,1\nMale,001,2\nMale,2,4\nFemale,2,8\nTotal,,15\n"
-    sexes = [["Female"], ["Male", "male"]]
-    assert answer(api.send_file("/columns", text))["spellings"] == {"sex": sexes}
+def test_spellings_settle_the_doubt_and_fix_no_levels(api):
+    text = "sex,id,y\nmale,01,1\nMale,001,2\nMale,2,4\nFemale,2,8\nChild,2,\n"
+    assert answer(api.send_file("/columns", text))["spellings"] == {"sex": [["Male", "male"]]}
     found = answer(api.send_file("/columns", text, categories="id"))
-    assert found["spellings"]["id"] == [["01", "001"], ["2"]]
-    levels = json.dumps({"sex": [first for first, *_ in sexes]})
-    fit = answer(api.send_file("/fit", text, formula="y ~ sex", levels=levels))
-    assert fit["coefficients"][1]["estimate"] == pytest.approx(7 / 3 - 8)
+    assert found["spellings"]["id"] == [["01", "001"]]
+    for formula, kept, effects in (
+        ("y ~ sex", {"sex": ["Male"]}, {"sex[Male]": 7 / 3 - 8}),
+        ("y ~ sex", {"sex": ["Male", "male"]}, {"sex[Male]": -5, "sex[male]": -7}),
+        ("y ~ factor(id)", {"id": ["01"]}, {"factor(id)[2]": 4.5}),
+    ):
+        fit = answer(api.send_file("/fit", text, formula=formula, spellings=json.dumps(kept)))
+        found = {row["term"]: row["estimate"] for row in fit["coefficients"][1:]}
+        assert found == pytest.approx(effects)
 
 
 def test_a_repeated_name_spoils_only_itself(api):
@@ -51,9 +55,19 @@ def test_a_repeated_name_spoils_only_itself(api):
 
 
 @pytest.mark.parametrize(
-    ("first_row", "is_data"),
-    [("a,1.5,2", True), ("a,1,1", True), ("a,2024-01-01,7", True), ("g,x,2020", False)],
+    ("rows", "is_data"),
+    [
+        ("a,1.5,2 b,2.5,3 c,3.5,5", True),
+        ("a,1,1 b,2.5,3 c,3.5,5", True),
+        ("2024-01-01,7 2024-01-02,3 2024-01-03,5", True),
+        ("1990,7 1991,3 1992,5", True),
+        ("Ann,yes,north Bo,no,south Cy,yes,east", True),
+        ("name,vote,side Bo,no,south Cy,yes,east", False),
+        ("g,x,7 b,2.5,3 c,3.5,5", False),
+        ("land,2019,2020 b,2.5,3 c,3.5,5", False),
+        ("land,1/22/20,2020-01 b,2.5,3 c,3.5,5", False),
+    ],
 )
-def test_names_that_look_like_data(api, first_row, is_data):
-    found = answer(api.send_file("/columns", f"{first_row}\nb,2.5,3\nc,3.5,5\n"))
+def test_names_that_look_like_data(api, rows, is_data):
+    found = answer(api.send_file("/columns", rows.replace(" ", "\n")))
     assert ("no_header" in codes(found)) == is_data

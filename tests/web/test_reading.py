@@ -65,11 +65,12 @@ def test_a_new_table_resets_how_it_is_read(page):
 
 
 def test_labels_spelt_alike_are_joined_or_kept_apart(page):
-    sexes = ["Male", "male", "Male", "female", "female"]
-    load(page, csv(sex=sexes, plot=["01", "001", "2", "2", "2"], y=[5, 11, 8, 1, 3]))
+    sexes = ["Male", "male", "Male", "female", "female", "Child"]  # the last row is dropped
+    load(page, csv(sex=sexes, plot=["01", "001", *"2222"], y=[5, 11, 8, 1, 3, ""]))
     expect(page.locator("#doubts")).to_contain_text("“Male” and “male”")
     fit(page, "y ~ Sex")
     expect(page.get_by_label("Join them")).to_be_focused()
+    expect(page.locator("#fit-error")).not_to_contain_text("levels")
     page.get_by_label("Join them").check()
     press(page, "Fit")
     expect_estimate(page, "sex[female]", "−6.000")

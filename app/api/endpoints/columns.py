@@ -26,8 +26,7 @@ class ColumnsAnswer(Answer):
     columns: list[ColumnSurvey]
     """One entry for each named column, in order."""
     spellings: dict[str, list[list[str]]]
-    """For each column with labels that are spelt alike: all its labels, with those alike together
-    and the commonest first."""
+    """By column, each set of labels that are spelt alike, with the commonest first."""
     sheet: str | None
     """The sheet that was read, if the file is a workbook."""
     sheets: list[str] | None

@@ -102,10 +102,16 @@ class FileRequest(Request):
     """For a text file: its encoding, such as `windows-1251`. A `charset` does the same."""
     missing_values: Annotated[list[str | int | float], Field(max_length=1000)] | None = None
     """Texts or numbers that stand for a missing value, such as -999, in a file or in JSON."""
+    spellings: dict[str, Annotated[list[str], Field(max_length=100_000)]] | None = None
+    """For a file: by column, which to keep of labels that are spelt alike. `{"sex": ["Male"]}`
+    joins `male` to `Male`, and listing both keeps them apart. It fixes no levels."""
 
     def conventions(self) -> Conventions:
         marks = tuple(map(spell, self.missing_values or ()))
-        return Conventions(self.decimal, self.date_order, self.sheet, self.encoding, marks)
+        spellings = self.spellings or {}
+        return Conventions(
+            self.decimal, self.date_order, self.sheet, self.encoding, marks, spellings
+        )
 
     def table_source(
         self,

@@ -62,9 +62,9 @@ function row({ name, kind, n_missing, examples }) {
 }
 
 function spellingDoubt({ name, spellings }) {
-  const alike = spellings.filter((labels) => labels.length > 1);
-  const shown = alike.slice(0, SHOWN_SPELLINGS).map((labels) => `“${labels.join("” and “")}”`);
-  if (alike.length > shown.length) shown.push(`and ${count(alike.length - shown.length)} more`);
+  const shown = spellings.slice(0, SHOWN_SPELLINGS).map((alike) => `“${alike.join("” and “")}”`);
+  const more = spellings.length - shown.length;
+  if (more) shown.push(`and ${count(more)} more`);
   const choice = (value, text) =>
     element("label", {}, element("input", { type: "radio", name, value }), text);
   return element(

@@ -21,6 +21,10 @@ function withLinks(message) {
   });
 }
 
+/** For labels that are spelt alike, the service names an option where the page has two choices. */
+const advice = ({ message }) =>
+  withLinks(message.replace(/In `levels`.*/, "Join them or keep them apart, and fit again."));
+
 export const warning = ({ message }) => element("li", {}, ...withLinks(message));
 
 /** The control for the way of reading that a problem points at. */
@@ -45,7 +49,7 @@ export function showStatus(step, outcome, control, remedies = () => []) {
   const message = element(
     "div",
     { id, className: "error", role: "alert" },
-    element("p", {}, ...withLinks(problem.message)),
+    element("p", {}, ...advice(problem)),
     element("div", { className: "actions" }, ...actions),
   );
   if (!culprit) return status.append(message);

@@ -105,7 +105,7 @@ function fit({ file, fileOptions, survey, columns, draft, outline, roles }) {
     level,
     covariance: takesCovariance && state.options.covariance,
     cluster: draft.cluster,
-    levels: chosenLevels(columns, outline.answer, draft.cluster),
+    spellings: keptSpellings(columns),
     ...fileOptions,
   });
   const fitRequest = survey.answer && outline.answer && { path: "fit", fields, file };
@@ -118,18 +118,12 @@ function fit({ file, fileOptions, survey, columns, draft, outline, roles }) {
   return { takesCovariance, fitRequest, fit, isStale, description, inputs, isReady };
 }
 
-/** `levels` joins labels that are spelt alike if it lists one of them, and not if it lists all. */
-function chosenLevels(columns, outline, cluster) {
-  const used = [
-    cluster,
-    ...["predictors", "absorbed", "random"].flatMap((role) => outline?.[role]),
-  ];
+/** To keep one of several labels that are spelt alike is to join them. */
+function keptSpellings(columns) {
+  const kept = (name) => (alike) => (state.spellings.get(name) === "join" ? alike[0] : alike);
   const entries = columns
-    .filter(({ name, spellings }) => spellings && state.spellings.has(name) && used.includes(name))
-    .map(({ name, spellings }) => [
-      name,
-      state.spellings.get(name) === "join" ? spellings.map(([first]) => first) : spellings.flat(),
-    ]);
+    .filter(({ name, spellings }) => spellings && state.spellings.has(name))
+    .map(({ name, spellings }) => [name, spellings.flatMap(kept(name))]);
   return entries.length && Object.fromEntries(entries);
 }
 
