@@ -176,6 +176,8 @@ class Draft:
         if isinstance(stored, Problem):
             raise stored
         rule = rule or Rule(self._specs[name].kind or stored.kind)  # type: ignore[union-attr]
+        if isinstance(stored, Categories) and rule.kind != "category":  # as other files have it
+            stored = Text(stored, self._specs[name], conventions)
         if isinstance(stored, Numbers):
             column = self._as_kind(name, missing.without(stored, conventions), rule)
         elif isinstance(stored, Text) and rule.kind != "category":

@@ -94,3 +94,10 @@ def test_an_ordered_dictionary_keeps_its_order_across_parts(tmp_path):
     pd.DataFrame({"a.b": dose, "y": range(189)}).to_parquet(path := tmp_path / "doses.parquet")
     terms = [row["term"] for row in fitted("y ~ a.b", path)["coefficients"]]
     assert terms == ["(Intercept)", "a.b[mid]", "a.b[high]"]
+
+
+def test_a_dictionary_in_a_later_file_makes_the_column_categories(tmp_path):
+    (plain,) = saved(tmp_path, "x,y\n1,1\n2,5\n")
+    pd.DataFrame({"x": pd.Categorical([1, 2]), "y": [3, 9]}).to_parquet(coded := tmp_path / "b")
+    _, level = fitted("y ~ x", plain, coded)["coefficients"]
+    assert (level["term"], level["estimate"]) == ("x[2]", pytest.approx(5))
