@@ -12,7 +12,7 @@ from uuid import uuid4
 import distributed
 
 from ..errors import Problem, printable
-from .judging import Executor, Task
+from .scanning import Executor, Task
 
 _CONNECT_SECONDS = 10
 _TASKS_PER_THREAD = 4

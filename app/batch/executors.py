@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from ..errors import Problem
-from .judging import Executor, Task
+from .scanning import Executor, Task
 
 
 @contextmanager

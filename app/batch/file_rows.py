@@ -10,8 +10,8 @@ from ..errors import Notice
 from ..numerics.floating import compute
 from ..tables import missing
 from ..tables.missing import Extremes
-from .judging import Executor, Finding, Inquiry, Specs, Task, Verdict, finding
 from .parts import in_file
+from .scanning import Executor, PartSummary, Scan, Schema, Specs, Task, summarize
 
 T = TypeVar("T")
 
@@ -32,42 +32,42 @@ class Reader(NamedTuple):
 
     def apply(
         self, step: Callable[[ModelFrame], T], width: float, task: Task
-    ) -> list[tuple[list[T], Omissions, dict[str, Extremes], Finding | None]]:
+    ) -> list[tuple[list[T], Omissions, dict[str, Extremes], PartSummary | None]]:
         outcomes, totals = [], task.total_rows
         with task.part.reading():
             for cells, draft in task.drafts(self.specs):
                 table = draft.table(totals[(totals >= 0) & (totals < cells.n)], self.n_totals)
                 totals = totals - cells.n
                 rows = complete_rows(table, self.roles, self.drop_missing)
-                found = finding(cells, draft) if self.reports else None
+                found = summarize(cells, draft) if self.reports else None
                 results = list(rows.map(step, width))
                 outcomes.append((results, rows.omissions, missing.extremes(table.columns), found))
         return outcomes
 
 
 class FileRows:
-    """Given an inquiry, it takes the verdict for a guess, which its first pass checks."""
+    """With a `scan`, the schema is only a guess. The first pass fills the scan and checks it."""
 
     def __init__(
         self,
-        verdict: Verdict,
+        schema: Schema,
         roles: Roles,
         drop_missing: bool,
         executor: Executor,
-        inquiry: Inquiry | None = None,
+        scan: Scan | None = None,
     ) -> None:
-        self._verdict, self._executor, self.inquiry = verdict, executor, inquiry
-        self._reader = Reader(verdict.specs, verdict.n_totals, roles, drop_missing, False)
+        self._schema, self._executor, self.scan = schema, executor, scan
+        self._reader = Reader(schema.specs, schema.n_totals, roles, drop_missing, False)
         self.omissions = Omissions()
 
     def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterator[T]:
         n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), dict[object, Notice]()
-        extremes = dict.fromkeys(self._verdict.specs, Extremes())
-        reader, tasks = self._reader._replace(reports=bool(self.inquiry)), self._verdict.tasks
+        extremes = dict.fromkeys(self._schema.specs, Extremes())
+        reader, tasks = self._reader._replace(reports=bool(self.scan)), self._schema.tasks
         job = partial(compute, partial(reader.apply, step, width))
         for task, outcomes in zip(tasks, self._executor(job, tasks), strict=True):
-            if self.inquiry:
-                self.inquiry.add(found for *_, found in outcomes)
+            if self.scan:
+                self.scan.add(found for *_, found in outcomes)
             for results, omitted, own, _ in outcomes:
                 n_dropped += omitted.n_dropped
                 n_weightless += omitted.n_weightless
@@ -87,9 +87,9 @@ class FileRows:
         )
 
     def _check_guess(self) -> None:
-        if inquiry := self.inquiry:
-            rules = inquiry.rules()
-            is_right = rules == self._verdict.rules and not inquiry.mixed_categories(rules)
-            if not is_right or inquiry.verdict(rules).n_totals:
+        if scan := self.scan:
+            rules = scan.rules()
+            is_right = rules == self._schema.rules and not scan.mixed_categories(rules)
+            if not is_right or scan.schema(rules).n_totals:
                 raise WrongGuess
-            self.inquiry = None
+            self.scan = None

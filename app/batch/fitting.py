@@ -8,8 +8,8 @@ from ..design.reading import Learning, Specification, plan_reading
 from ..errors import Problem
 from ..tables.conventions import Conventions
 from .file_rows import FileRows, WrongGuess
-from .judging import Executor, Inquiry, Verdict, guess, judge
 from .parts import LocalFile, naming
+from .scanning import Executor, Scan, Schema, guessed_schema, scanned_schema
 
 Data = TypeVar("Data")
 Fit = TypeVar("Fit")
@@ -29,16 +29,16 @@ def fit_files(
     specs, roles, drop_missing = plan.specs, plan.roles, specification.drop_missing
     files = [LocalFile(path, conventions).parts(list(specs)) for path in paths]
 
-    def fit_rows(verdict: Verdict, rows: FileRows) -> Fit:
-        return fit(learning(specification, plan, verdict.kinds, rows))
+    def fit_rows(schema: Schema, rows: FileRows) -> Fit:
+        return fit(learning(specification, plan, schema.kinds, rows))
 
     rows = None
     try:
-        verdict = guess(files, specs)
-        rows = FileRows(verdict, roles, drop_missing, executor, Inquiry(files, specs))
-        return fit_rows(verdict, rows)
+        schema = guessed_schema(files, specs)
+        rows = FileRows(schema, roles, drop_missing, executor, Scan(files, specs))
+        return fit_rows(schema, rows)
     except (Problem, WrongGuess):
-        if rows and not rows.inquiry:  # the guess has been borne out, so the refusal stands
+        if rows and not rows.scan:  # the guess has been borne out, so the refusal stands
             raise
-    verdict = judge(files, specs, executor)
-    return fit_rows(verdict, FileRows(verdict, roles, drop_missing, executor))
+    schema = scanned_schema(files, specs, executor)
+    return fit_rows(schema, FileRows(schema, roles, drop_missing, executor))

@@ -1,4 +1,8 @@
-"""Judges whole columns from the parts of several files, as /fit would judge them joined."""
+"""Decides how to read several files, as /fit would if they were joined.
+
+No part can decide alone, since the cell that shows a column's kind or decimal mark may be anywhere.
+So each part gives a small summary, a `Scan` adds these up, and the result is a `Schema`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -25,8 +29,8 @@ Rules = dict[str, Rule]
 _MOST_LABELS = 100_000  # of a predictor, which is refused long before it has so many
 
 
-class Finding(NamedTuple):
-    """What a run of rows shows."""
+class PartSummary(NamedTuple):
+    """What a run of rows shows of its columns' kinds, and of rows that may be totals."""
 
     n: int
     conventions: Conventions
@@ -49,7 +53,9 @@ class Task(NamedTuple):
             yield cells, draft
 
 
-class Verdict(NamedTuple):
+class Schema(NamedTuple):
+    """How to read every part of every file."""
+
     specs: Specs
     rules: list[Rules]
     """One set for each file."""
@@ -61,28 +67,29 @@ class Verdict(NamedTuple):
         return {name: rule.kind for name, rule in self.rules[0].items()}
 
 
-class Inquiry:
-    """Takes in the findings of each part in turn. It keeps their sum, and not the parts."""
+class Scan:
+    """Takes in the summaries of each part in turn. It keeps their sum, and not the parts."""
 
     def __init__(self, files: Sequence[Sequence[Part]], specs: Specs) -> None:
         self._files, self._specs = files, specs
         self._parts = [(place, part) for place, parts in enumerate(files) for part in parts]
         self._evidence = [{name: Evidence({}, {}) for name in specs} for _ in files]
         self._conventions = [Conventions()] * len(files)
-        self._ledger, self._starts = totals.Ledger(), [0]
+        self._ledger = totals.Ledger()
+        self._starts = [0]  # the first row of each part so far, and of the next
 
-    def add(self, findings: Iterable[Finding]) -> None:
+    def add(self, summaries: Iterable[PartSummary]) -> None:
         file, part = self._parts[len(self._starts) - 1]
         n = self._starts[-1]
-        for finding in findings:
-            self._conventions[file] = finding.conventions
-            for name, evidence in finding.evidence.items():
+        for summary in summaries:
+            self._conventions[file] = summary.conventions
+            for name, evidence in summary.evidence.items():
                 whole = self._evidence[file][name]
                 is_full = self._specs[name].kind is None and len(whole.labels) > _MOST_LABELS
                 whole.add(evidence._replace(labels={}) if is_full else evidence, n)
-            if finding.candidates is not None:
-                self._ledger.add(finding.candidates)
-            n += finding.n
+            if summary.candidates is not None:
+                self._ledger.add(summary.candidates)
+            n += summary.n
         self._starts.append(n)
         if part is self._files[file][-1]:
             self._ledger.end_file()
@@ -103,15 +110,16 @@ class Inquiry:
                 raise self._refusal(name, doubt) from None
         return rules
 
-    def verdict(self, rules: list[Rules]) -> Verdict:
+    def schema(self, rules: list[Rules]) -> Schema:
         rows = self._ledger.totals()
+        # A guess has seen only the first part, so the others count as empty.
         starts = self._starts + self._starts[-1:] * len(self._parts)
         by_part = np.split(rows, rows.searchsorted(starts[1 : len(self._parts)]))
         tasks = [
             Task(part, rules[file], own - start)
             for (file, part), own, start in zip(self._parts, by_part, starts, strict=False)
         ]
-        return Verdict(self._specs, rules, tasks, len(rows))
+        return Schema(self._specs, rules, tasks, len(rows))
 
     def mixed_categories(self, rules: list[Rules]) -> list[str]:
         """Columns of words in which some parts were taken for numbers, and so gave no labels."""
@@ -130,16 +138,16 @@ class Inquiry:
             raise cells.refusal(name, doubt.row - self._starts[place], doubt.reason, doubt.option)
 
 
-def finding(cells: Cells, draft: Draft | None = None) -> Finding:
+def summarize(cells: Cells, draft: Draft | None = None) -> PartSummary:
     evidence = {name: evidence_of(stored) for name, stored in cells.columns.items()}
-    return Finding(cells.n, cells.conventions, evidence, draft.candidates() if draft else None)
+    return PartSummary(cells.n, cells.conventions, evidence, draft.candidates() if draft else None)
 
 
-def guess(files: Sequence[Sequence[Part]], specs: Specs) -> Verdict:
+def guessed_schema(files: Sequence[Sequence[Part]], specs: Specs) -> Schema:
     """How to read the files if they are all like the first part, which saves a pass."""
-    inquiry = Inquiry(files, specs)
-    inquiry.add(_findings(specs, Task(files[0][0], {}), most=1))
-    rules = inquiry.rules()
+    scan = Scan(files, specs)
+    scan.add(_summaries(specs, Task(files[0][0], {}), most=1))
+    rules = scan.rules()
     for own, parts in zip(rules[1:], files[1:], strict=True):
         with parts[0].reading():
             mark = parts[0].sheet().conventions.mark or "."
@@ -148,31 +156,31 @@ def guess(files: Sequence[Sequence[Part]], specs: Specs) -> Verdict:
             for name, rule in own.items()
             if rule.kind == "numeric"
         }
-    return inquiry.verdict(rules)
+    return scan.schema(rules)
 
 
-def judge(files: Sequence[Sequence[Part]], specs: Specs, executor: Executor) -> Verdict:
+def scanned_schema(files: Sequence[Sequence[Part]], specs: Specs, executor: Executor) -> Schema:
     """One pass settles how the cells are read, and a second finds the rows of totals."""
 
-    def inquire(tasks: Sequence[Task]) -> Inquiry:
-        inquiry = Inquiry(files, specs)
-        for findings in executor(partial(_findings, specs), tasks):
-            inquiry.add(findings)
-        return inquiry
+    def scan_all(tasks: Sequence[Task]) -> Scan:
+        scan = Scan(files, specs)
+        for summaries in executor(partial(_summaries, specs), tasks):
+            scan.add(summaries)
+        return scan
 
-    inquiry = inquire([Task(part, {}) for parts in files for part in parts])
-    rules = inquiry.rules()
-    if mixed := inquiry.mixed_categories(rules):
+    scan = scan_all([Task(part, {}) for parts in files for part in parts])
+    rules = scan.rules()
+    if mixed := scan.mixed_categories(rules):
         as_labels = {name: specs[name]._replace(kind="category") for name in mixed}
-        return judge(files, {**specs, **as_labels}, executor)
-    return inquire(inquiry.verdict(rules).tasks).verdict(rules)
+        return scanned_schema(files, {**specs, **as_labels}, executor)
+    return scan_all(scan.schema(rules).tasks).schema(rules)
 
 
-def _findings(specs: Specs, task: Task, most: int | None = None) -> list[Finding]:
+def _summaries(specs: Specs, task: Task, most: int | None = None) -> list[PartSummary]:
     with task.part.reading(), np.errstate(all="ignore"):
         return [
-            Finding(cells.n, cells.conventions, {}, draft.candidates())
+            PartSummary(cells.n, cells.conventions, {}, draft.candidates())
             if task.rules
-            else finding(cells)
+            else summarize(cells)
             for cells, draft in islice(task.drafts(specs), most)
         ]
