@@ -91,7 +91,8 @@ def spelt_out(column: Categories) -> pl.Series:
 def blank_cells(series: pl.Series) -> Mask:
     if series.dtype != pl.String:
         return series.is_null().to_numpy()
-    is_blank = (series < "!").fill_null(True)  # so far, also if it only starts with a space
+    # Only text that is empty or starts with a space sorts before "!", and stripping is slow.
+    is_blank = (series < "!").fill_null(True)
     if is_blank.sum() > series.null_count():
         is_blank = (series.str.strip_chars() == "").fill_null(True)
     return is_blank.to_numpy()
@@ -214,7 +215,7 @@ def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series])
     blanks = [(place, mask) for place, mask in enumerate(map(blank_cells, labels)) if mask.any()]
     if blanks:
         sets = np.sum([mask.astype(np.intp) << place for place, mask in blanks], axis=0)
-        # Of a common set, enough rows are kept to show that it is common.
+        # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
         rows = np.concatenate(
             [
                 np.flatnonzero(sets == k)[: MOST_ALIKE + 1]

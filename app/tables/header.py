@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import Problem, quoted, unknown_name
 from .conventions import is_missing_mark, is_rule, starts_as_number, tidied
-from .labels import folded
+from .labels import folded, grouped
 
 Row = Sequence[str]
 
@@ -177,10 +177,7 @@ class Names:
 
 
 def _places(names: Sequence[str]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        places.setdefault(name, []).append(place)
-    return places
+    return grouped(range(len(names)), names.__getitem__)
 
 
 def named_twice(name: str) -> Problem:

@@ -105,9 +105,11 @@ def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
 
 
 def _run(text: bytes, has_rows: bool, takes_nulls: bool) -> Floats | None:
-    nulls = text.count(b"null") if takes_nulls and b"n" in text else 0
+    # simdjson gives a buffer only of numbers, so a number stands in for null. It is a byte longer.
+    filled = text.replace(b"null", b"1e308") if takes_nulls and b"n" in text else text
+    nulls = len(filled) - len(text)
     try:
-        values = _numbers(text.replace(b"null", b"1e308") if nulls else text, has_rows)
+        values = _numbers(filled, has_rows)
     except (ValueError, TypeError, RuntimeError):
         return None
     known = values[values != _NULL_STAND_IN] if nulls else values

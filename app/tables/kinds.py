@@ -6,7 +6,7 @@ a file and across files, and `settle` turns the sum into a `Rule` for reading ea
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import quoted
@@ -32,10 +32,13 @@ class Seen(NamedTuple):
 
 
 Signs = dict[str, Seen]
-"""Each filled cell is a number, date, flagged (number), word, label (by its type), gap or total.
+"""What a column's cells look like, by the name of each sign.
 
-Numbers may also show: zero (a leading one), fraction, "typed digits", "sure ." or "sure ,",
-"either ." or "either ,", and "currency X". Dates may show: dmy, mdy, "either order" and "year NN".
+A filled cell shows one of: number, date, flagged (<1), word, label (by its stored type),
+gap (a mark such as .. that is missing among numbers) and total (the word).
+A number may also show: zero (007), fraction, "typed digits" ("7" in JSON), "currency X", and for
+each decimal mark "sure ," (1,5) or "either ," (1,500).
+A date may also show: dmy, mdy, "either order" (01/02/2024), and "year NN" if it has two digits.
 """
 
 
@@ -89,7 +92,7 @@ def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[R
     if len(files) > 1 and any(
         _shows_commas(file) and not file.conventions.may_group_by_dots for file in files
     ):
-        # Such a file does not settle the others, but its like may write 1.020 for a thousand.
+        # Beside a file with decimal commas, another's 1.020 may be a thousand, so it is in doubt.
         files = [
             file._replace(conventions=file.conventions._replace(may_group_by_dots=True))
             for file in files
@@ -173,7 +176,7 @@ def _date_order(signs: Signs, conventions: Conventions) -> DateOrder:
 
 
 def _check_century(signs: Signs) -> None:
-    """Two-digit years run from 1969 to 2068, which is safe only if that parts them least."""
+    """Two-digit years are read as 1969 to 2068. That is safe if no other start spans less."""
     short = _starting(signs, "year ")
     if years := sorted(short, key=lambda year: (int(year) - 69) % 100):
         gaps = [(int(later) - int(earlier)) % 100 for earlier, later in pairwise(years)]
@@ -204,10 +207,7 @@ def _label_rules(
     if "ordered" in signs and all("ordered" in own.signs for own, _, _ in files if own.signs):
         order = tuple(dict.fromkeys(common.get(label, label) for label in labels))
     renamed = (
-        dict(
-            chain(common.items(), ((old, new and common.get(new, new)) for old, new in own.items()))
-        )
-        for own in plain
+        common | {old: new and common.get(new, new) for old, new in own.items()} for own in plain
     )
     return [Rule("category", renamed=names, order=order) for names in renamed]
 

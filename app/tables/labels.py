@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from ..arrays import Integers, Mask
 from ..errors import Problem, quoted
 from .table import Categories, Column
+
+T = TypeVar("T")
 
 PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 BOOLEANS = ("false", "true")
@@ -42,6 +45,13 @@ def by_value(label: str) -> str:
 def folded(text: str) -> str:
     """Text without regard to case, padding or the way that its accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 class NumberLabels(Sequence[str]):
@@ -143,7 +153,10 @@ def one_spelling(
     if is_text and len(labels) < 9 and all(label.lower() in BOOLEANS for label in labels):
         renamed = {label: label.lower() for label in labels}
     elif ".0" in joined:
-        renamed = {whole[0]: whole[1] for whole in map(_is_whole_point, labels) if whole}
+        pointed = {whole[0]: whole[1] for whole in map(_is_whole_point, labels) if whole}
+        # Codes such as 250.0 and 250.00 differ as 1.1 and 1.10 do.
+        counts = Counter(pointed.values())
+        renamed = {old: new for old, new in pointed.items() if counts[new] == 1}
         if not (are_numbers or all(map(is_plain_number, labels))):  # among words, only to join two
             present = set(labels)
             renamed = {old: new for old, new in renamed.items() if new in present}
@@ -164,12 +177,7 @@ def one_spelling(
         loose = folded(label)
         return by_value(loose) if are_numbers or "e" not in loose else loose
 
-    twins: dict[str, list[str]] = {}
-    for label in spellings:
-        twins.setdefault(key(label), []).append(label)
-    chosen: dict[str, list[str]] = {}
-    for level in levels:
-        chosen.setdefault(key(level), []).append(level)
+    twins, chosen = grouped(spellings, key), grouped(levels, key)
     final: dict[str, str] = {}
     for value, (first, *others) in twins.items():
         if listed.issuperset((first, *others)):
@@ -194,12 +202,8 @@ def sorted_levels(labels: Collection[str]) -> tuple[str, ...]:
     return BOOLEANS if all(label in BOOLEANS for label in labels) else tuple(sorted(labels))
 
 
-def case_twins(levels: Iterable[str]) -> tuple[str, str] | None:
-    seen: dict[str, str] = {}
-    for level in levels:
-        if (first := seen.setdefault(folded(level), level)) != level:
-            return first, level
-    return None
+def case_twins(levels: Iterable[str]) -> list[str] | None:
+    return next((alike[:2] for alike in grouped(levels, folded).values() if alike[1:]), None)
 
 
 def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) -> Integers:
@@ -209,9 +213,8 @@ def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) 
     for loosen in (by_value, folded) if from_file else (by_value,):
         if -1 not in places:
             break
-        loose: dict[str, int] = {}
-        for place, level in enumerate(map(loosen, levels)):
-            loose[level] = -1 if level in loose else place
+        alike = grouped(levels, loosen)
+        loose = {key: exact[level] for key, (level, *others) in alike.items() if not others}
         places = [
             loose.get(loosen(label), -1) if place < 0 else place
             for label, place in zip(labels, places, strict=True)

@@ -62,7 +62,7 @@ class Text:
         return Evidence(signs, dict.fromkeys(labels) if is_labelled else {})
 
     def _is_words(self, labels: list[str]) -> bool:
-        """Whether it is plain that the labels are not numbers, as far as that matters."""
+        """A quick test that spares most columns of words the search for numbers and dates."""
         if self._spec.kind != "category":
             return not _may_be_value("\n".join(labels))
         if self._conventions.origin == "json":
@@ -119,11 +119,6 @@ def _judged(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     shown = kinds.marks_shown(cells.conventions, [own.signs for own in evidence.values()])
     draft = Draft(cells, specs)
     for name, spec in specs.items():
-        stored = cells.columns[name]
-        is_ready = isinstance(stored, Numbers) and spec.kind in (None, stored.kind)
-        if is_ready and not cells.conventions.missing_values:
-            draft.columns[name] = stored  # type: ignore[assignment]
-            continue
         with draft.refusing(name):
             rule = None
             if name in evidence:
@@ -140,6 +135,7 @@ def _judged(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
 
 
 def evidence_of(stored: Stored) -> Evidence:
+    """A typed column gives evidence too, since another file may hold the same column as text."""
     if isinstance(stored, Text):
         return stored.evidence()
     if isinstance(stored, Problem):
@@ -209,7 +205,7 @@ class Draft:
 
     @contextmanager
     def refusing(self, name: str) -> Iterator[None]:
-        """Places a doubt. A tolerant column comes as its text instead."""
+        """Turns a doubt into a refusal that names its row. A tolerant column is kept as text."""
         try:
             try:
                 yield

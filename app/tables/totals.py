@@ -323,7 +323,7 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
         nearest = anchors[anchors.searchsorted(places) + side]
         if len(places) * len(anchors) <= _MOST_PAIRS:
             bounds = np.tile(anchors[:, None], len(places))
-        else:  # only the next that is not yet a total, and the end
+        else:  # too many pairs, so try the nearest anchor, the next that is no total, and the end
             rest = np.concatenate([anchors[:1], places, anchors[-1:]])
             end = np.full_like(places, anchors[0 if side == _FOLLOWS else -1])
             bounds = np.array([nearest, rest[1 + side :][: len(places)], end])
@@ -332,13 +332,14 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
         totals, counts = sums.between(own, bound, is_total)
         values = sums.values[own]
         slack = _half_unit(sums.values[places])[which[1]] + 1e-9 * abs(values)
-        # The rows may be rounded too, but that never explains much of a small total.
+        # The rows may be rounded too, which adds slack, but at most 2% of the total.
         spread = np.minimum(slack * np.minimum(counts, 2 * np.sqrt(counts)), 0.02 * abs(values))
         as_sum = abs(values - totals) <= slack + spread
         as_mean = (abs(values * counts - totals) <= slack * counts + spread) & (counts > 0)
         is_telling = (abs(values) > 0) & (counts > 0)
         has_sum = (is_telling & as_sum).any(axis=1)
-        # A mean that reaches past others of its name stands next to one of them.
+        # Means match by chance, so one with a repeated label covers only the rows up to the next
+        # candidate, unless it touches that one, as a grand mean touches the last group's.
         may_be_mean = (
             (bound == nearest) | is_unique[own] | (sums.rows[own] + side == sums.rows[nearest])
         )

@@ -289,6 +289,13 @@ def test_readings_past_a_limit_are_not_categories(api, word):
     assert f"'{word}' is not a number" in refusal(api.send_file("/fit", content, formula="y ~ x"))
 
 
+def test_codes_that_differ_in_their_last_zeros_are_not_joined(api):
+    cells = ["250.0", "250.00", "401.9"] * 2
+    assert "`levels`" in refusal(api.send_file("/fit", text(cells), formula="y ~ factor(x)"))
+    typed = api.fit("y ~ factor(x)", {"x": cells, "y": Y})
+    assert terms(typed) == ["factor(x)[250.00]", "factor(x)[401.9]"]
+
+
 def test_a_euro_sign_in_the_header_leaves_dots_in_doubt(api):
     content = "x\ty (€)\n45\t850\n72\t1.020\n95\t1.390\n"
     assert "`decimal`" in refusal(api.send_file("/fit", content, formula="`y (€)` ~ x"))

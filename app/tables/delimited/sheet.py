@@ -1,4 +1,4 @@
-"""Reads the wanted-for columns of a delimited file: as numbers where it can, or else as text."""
+"""Reads the used columns of a delimited file: as numbers where it can, or else as text."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
