@@ -143,10 +143,12 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
         for side, terms in enumerate((np.where(is_filled, column, 0), is_filled)):
             before[:-1, side, place] = terms.cumsum()[rows[kept]] - terms[rows[kept]]
             before[-1, side, place] = terms.sum()
-    is_named = np.zeros(n, bool)
-    is_named[labelled.named_sums()] = True
+    is_named, is_near = np.zeros((2, n), bool)
+    is_named[named := labelled.named_sums()] = True
+    for row in named.tolist():
+        is_near[max(row - _LONGEST_RUN, 0) : row + _LONGEST_RUN + 1] = True
 
-    def stacked(span: slice) -> Floats:
+    def stacked(span: slice | Mask) -> Floats:
         return np.column_stack([column[span] for column in (is_named, *columns)])
 
     return Candidates(
@@ -156,7 +158,7 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
         before,
         n,
         common,
-        _sums_of_runs(stacked(slice(n if is_named.any() else 0))),
+        np.flatnonzero(is_near)[_sums_of_runs(stacked(is_near))],
         stacked(slice(_LONGEST_RUN)),
         stacked(slice(-_LONGEST_RUN, None)),
     )

@@ -111,6 +111,15 @@ def test_a_total_may_be_named_in_a_column_of_numbers(api, n):
     )
 
 
+def test_subtotals_of_a_few_rows_far_apart(api):
+    y = np.random.default_rng(1).normal(50, 9, 4000).round(2)
+    lines = [f"shop,{value}" for value in y]
+    for stop, length in ((3900, 500), (1200, 4)):
+        lines.insert(stop, f"Subtotal,{y[stop - length : stop].sum():.2f}")
+    result = answer(api.send_file("/fit", "\n".join(["name,y", *lines]), formula="y ~ 1"))
+    assert result["coefficients"][0]["estimate"] == pytest.approx(y.mean(), rel=1e-12)
+
+
 def test_hundreds_of_subtotals(api):
     y = np.random.default_rng(0).normal(50, 9, (20, 30, 3)).round(1)
     lines = ["name,y"]
