@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..arrays import Floats, Integers, Mask
+from .conventions import DateOrder
 from .numerals import evaluate, matches
 
 MICROSECONDS_PER_DAY = 86_400e6
@@ -104,6 +105,14 @@ def read(labels: pl.Series, only_iso: bool) -> Dates:
     month_first = days.copy()
     month_first[swapped[0]] = swapped[1]
     return Dates(days, month_first, years)
+
+
+def in_iso(labels: list[str], order: DateOrder) -> dict[str, str]:
+    """The ISO spelling of each label that is a day, with no time or at midnight."""
+    day_first, month_first, _ = read(pl.Series(labels, dtype=pl.String), False)
+    days = (day_first if order == "dmy" else month_first).tolist()
+    pairs = zip(labels, days, strict=True)
+    return {label: str(np.datetime64(int(day), "D")) for label, day in pairs if day % 1 == 0}
 
 
 def _whole(form: str) -> str:

@@ -197,6 +197,8 @@ def _label_rules(
     are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs) and has_one_currency
     must_know = len(files) > 1 and any(map(_shows_commas, files))
     plain = [_plain_labels(file, spec, must_know) if are_numbers else {} for file in files]
+    if "date" in signs and "word" not in signs and not spec.levels:
+        plain = _one_label_a_day(files) or plain
     labels: dict[str, None] = {}
     for (own, _, _), names in zip(files, plain, strict=True):
         spelt = (names.get(label, label) for label in own.labels)
@@ -210,6 +212,23 @@ def _label_rules(
         common | {old: new and common.get(new, new) for old, new in own.items()} for own in plain
     )
     return [Rule("category", renamed=names, order=order) for names in renamed]
+
+
+def _one_label_a_day(files: Sequence[FileEvidence]) -> list[dict[str, str | None]]:
+    """Each file's dates in ISO form, if that joins two spellings of a day. Otherwise nothing."""
+    from .dates import in_iso  # it loads polars, which plain JSON never needs
+
+    names: list[dict[str, str | None]] = [{} for _ in files]
+    for own, ((signs, labels), conventions, _) in zip(names, files, strict=True):
+        if "date" in signs and conventions.origin == "text":
+            with suppress(Doubt):
+                own |= in_iso(list(labels), _date_order(signs, conventions))
+    pairs = {
+        (label, own.get(label, label))
+        for own, file in zip(names, files, strict=True)
+        for label in file.evidence.labels
+    }
+    return names if len({day for _, day in pairs}) < len(pairs) else []
 
 
 def _plain_labels(file: FileEvidence, spec: ColumnSpec, must_know: bool) -> dict[str, str | None]:

@@ -101,3 +101,11 @@ def test_a_dictionary_in_a_later_file_makes_the_column_categories(tmp_path):
     pd.DataFrame({"x": pd.Categorical([1, 2]), "y": [3, 9]}).to_parquet(coded := tmp_path / "b")
     _, level = fitted("y ~ x", plain, coded)["coefficients"]
     assert (level["term"], level["estimate"]) == ("x[2]", pytest.approx(5))
+
+
+def test_a_day_is_one_label_however_each_file_spells_it(tmp_path):
+    texts = "x;y\n13.01.2020;1\n01.02.2020;5\n", "x,y\n1/13/2020,2\n2/1/2020,6\n"
+    days = pd.to_datetime(["2020-01-13", "2020-02-01"])
+    pd.DataFrame({"x": days, "y": [3, 10]}).to_parquet(typed := tmp_path / "typed")
+    _, level = fitted("y ~ factor(x)", *saved(tmp_path, *texts), typed)["coefficients"]
+    assert (level["term"], level["estimate"]) == ("factor(x)[2020-02-01]", pytest.approx(5))
