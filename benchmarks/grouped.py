@@ -119,6 +119,22 @@ def medians(entrants):
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
+def cost_of_cr2(service, n=1_000_000):
+    """Beside CR1 on the same request. Arrow is read fastest, so it gives the worst ratio."""
+    random = np.random.default_rng(1)
+    columns = {name: random.normal(size=n) for name in ("y", "x1", "x2", "x3", "x4", "x5")}
+    body = io.BytesIO()
+    pl.DataFrame({**columns, "g": random.integers(0, 50_000, n)}).write_ipc_stream(body)
+    options = {"formula": "y ~ .", "cluster": "g"}
+    cr2, cr1 = medians(
+        [
+            (service, post("/fit", body.getvalue(), ARROW, covariance=covariance, **options))
+            for covariance in ("cluster", "CR1")
+        ]
+    )
+    print_row("CR2", duration(cr2), f"our own CR1 {duration(cr1)}", f"{cr1 / cr2:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers", type=Path)
@@ -154,6 +170,8 @@ def main():
             if options["formula"].endswith(")") and not given.fastest_only:
                 shown += usual_tools(table, options["formula"])
             print_row(title, duration(own), "; ".join(shown), f"{min(peers.values()) / own:.1f}")
+        if not given.only or "CR2" in given.only:
+            cost_of_cr2(ours)
 
 
 if __name__ == "__main__":
