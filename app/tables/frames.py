@@ -16,7 +16,8 @@ from .header import Names
 from .labels import NumberLabels, encoded, is_plain_number, numbered
 from .reading import Cells, Stored, Text, read_whole
 from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
-from .totals import MOST_ALIKE, Labelled, total_labels
+from .total_words import total_labels
+from .totals import MOST_ALIKE, Labelled
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 LABEL_COLUMNS = 4

@@ -16,6 +16,7 @@ from .conventions import Conventions
 from .kinds import Doubt, Evidence, Rule, Seen
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
 from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
+from .total_words import total_labels
 
 if TYPE_CHECKING:
     from .values import Values
@@ -67,7 +68,7 @@ class Text:
             return not _may_be_value("\n".join(labels))
         if self._conventions.origin == "json":
             return True
-        return not (_may_be_value(labels[0]) or totals.total_labels(labels[:1]))
+        return not (_may_be_value(labels[0]) or total_labels(labels[:1]))
 
     def spread(self, values: Floats) -> Floats:
         """A value for each row, from one for each label."""

@@ -29,7 +29,7 @@ from ..kinds import FIRST_ROWS
 from ..labels import PLAIN_NUMBER
 from ..reading import Cells
 from ..table import ColumnSpec
-from ..totals import total_labels
+from ..total_words import total_labels
 from .dialect import Dialect, as_utf8, find_dialect, with_tabs
 from .rows import RowText
 
