@@ -16,6 +16,8 @@ _MOST_FOR_ALL = 0.95  # the rest is for what can be taken between two measuremen
 _KEPT_FOR_WORK = 0.25  # uploads leave this much free, and bodies that wait take no more
 _SLIGHT = 0.05  # less than this is not worth waiting for, or ending a worker for
 
+_FASTEST_BYTES_PER_SECOND = 20e9  # at which the workers together can take memory
+
 
 def is_too_large(size: int) -> bool:
     return size > _MOST_FOR_ONE * settings().memory_budget_bytes
@@ -27,6 +29,12 @@ def is_full(size: int) -> bool:
 
 def is_slight(size: int) -> bool:
     return size <= _SLIGHT * settings().memory_budget_bytes
+
+
+def seconds_until_next_look(used: int) -> float:
+    """Each measurement costs time, so they are frequent only when little room is left."""
+    room = _MOST_FOR_ONE * settings().memory_budget_bytes - used
+    return min(max(room / _FASTEST_BYTES_PER_SECOND, 0.005), 0.05)
 
 
 def over_budget() -> Problem:

@@ -20,7 +20,6 @@ from .tickets import SMALL_BYTES, Spool, Stage, Ticket
 from .worker import Worker, WorkerLost
 
 _FEWEST_LANES, _MOST_LANES = 2, 4
-_TICK_SECONDS = 0.005
 
 _RESERVED = Gauge(
     "leastwise_reserved_bytes",
@@ -191,15 +190,15 @@ class Scheduler:
             ticket.refuse(Problem("worker_lost", "No worker can be started.", 500))
 
     def _watch(self) -> None:
-        watcher = self._watcher
+        watcher, used = self._watcher, 0
         while True:
             is_at_rest = not self._in_use.wait(1)
-            time.sleep(_TICK_SECONDS)
+            time.sleep(budget.seconds_until_next_look(used))
             with self._lock:
                 if self._watcher is not watcher:
                     return
                 self._keep_deadlines()
-                self._keep_budget(is_at_rest)
+                used = self._keep_budget(is_at_rest)
                 self._limit_queue(self._dispatch())
                 self._keep_workers()
                 if not (self._tickets or self._pool.starting):
@@ -216,7 +215,8 @@ class Scheduler:
                 detail = f"The work passed its deadline of {limit}."
                 ticket.refuse(Problem("deadline_passed", detail, 503))
 
-    def _keep_budget(self, is_at_rest: bool) -> None:
+    def _keep_budget(self, is_at_rest: bool) -> int:
+        """Measures, makes room if need be, and returns the bytes in use."""
         working = [ticket for ticket in self._tickets if ticket.stage == "work"]
         for ticket in working:
             ticket.worker_bytes = ticket.worker.memory() if ticket.worker else 0
@@ -225,7 +225,7 @@ class Scheduler:
         _RESERVED.set(used := sum(ticket.memory for ticket in self._tickets))
         # An idle worker's allocator may keep what its last request freed.
         kept = {worker: worker.memory() for worker in self._pool.idle()}
-        is_full = budget.is_full(used + sum(kept.values()))
+        is_full = budget.is_full(total := used + sum(kept.values()))
         is_freeing = not all(ticket.worker and ticket.worker.is_alive() for ticket in working)
         if kept and not budget.is_slight(max(kept.values())):
             if is_full or (is_at_rest and not self._pool.starting):
@@ -236,6 +236,7 @@ class Scheduler:
                 latest.worker.kill()
             else:  # the bodies and answers of others hold the room that it needs
                 latest.refuse(_busy())
+        return total
 
     def _limit_queue(self, without_lane: list[Ticket]) -> None:
         limits, place = settings(), 0
