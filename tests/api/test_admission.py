@@ -13,6 +13,7 @@ import polars as pl
 import psutil
 import pytest
 
+from leastwise.api.worker import Worker
 from tests.samples import study
 from tests.service import Client, answer, connect, held, refusal, running_server, wait_until
 from tests.tables.test_hostile_files import with_rows
@@ -100,6 +101,23 @@ def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(send, range(3))) == [75_000] * 3
+
+
+def test_a_request_is_not_blamed_for_what_others_left_in_its_worker(api, configure, monkeypatch):
+    configure(memory_budget_bytes=2 * BUDGET, queue_seconds=50)
+    measure, ask, asked = Worker.memory, Worker.ask, []
+
+    def cluttered(worker):
+        return measure(worker) + 300 * MIB * (worker in asked[:1] and worker.is_alive())
+
+    def noted(worker, *arguments):
+        asked.append(worker)
+        return ask(worker, *arguments)
+
+    monkeypatch.setattr(Worker, "memory", cluttered)
+    monkeypatch.setattr(Worker, "ask", noted)
+    assert api.send_file("/fit", SMALL_FILE, formula="y ~ x").is_success
+    assert api.send_json("/simulate", **labelled(100_000, 500)).is_success
 
 
 def test_a_crowd_of_uploads_is_served(client):
