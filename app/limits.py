@@ -57,7 +57,10 @@ def begin_request(allowance: Allowance) -> None:
 
 
 def require_worker() -> None:
-    """Call before work whose cost no limit bounds, such as an iterative fit."""
+    """Call before work whose cost no limit bounds, such as an iterative fit.
+
+    It never runs on the event loop. The worker for brief requests takes it if the data are tiny.
+    """
     allowance, totals = _request.get((NO_LOWER_LIMITS, {}))
     if "open_ended" in allowance:
         if totals["max_work"] >= allowance["open_ended"]:

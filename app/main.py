@@ -5,8 +5,12 @@ from .settings import settings, use_one_blas_thread
 use_one_blas_thread()
 
 # ruff: noqa: E402
+import multiprocessing
+import signal
 from http import HTTPStatus
 from logging.config import dictConfig
+from multiprocessing.process import BaseProcess
+from threading import Thread
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -60,7 +64,15 @@ def create_app() -> FastAPI:
             expose_headers=exposed,
         )
     app.add_middleware(Observer)
+    if settings().workers > 1 and (supervisor := multiprocessing.parent_process()):
+        Thread(target=_stop_after, args=[supervisor], daemon=True).start()
     return app
+
+
+def _stop_after(supervisor: BaseProcess) -> None:
+    """If uvicorn's supervisor is killed, its server processes would otherwise run for ever."""
+    supervisor.join()
+    signal.raise_signal(signal.SIGTERM)
 
 
 async def _refuse(_: Request, error: HTTPException) -> Response:

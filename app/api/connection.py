@@ -8,8 +8,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ..errors import Problem
 from ..settings import settings
 
-_MOST_HEAD_BYTES = 2**16 - 1  # the parser takes no longer address
-_READER_STALLS = 4
+_MOST_HEAD_BYTES = 2**16 - 1  # the parser itself fails on an address that is any longer
+_READER_STALLS = 4  # a reader may pause this many times as long as a sender
 
 
 class Connection(HttpToolsProtocol):
@@ -32,7 +32,7 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._is_refused:
             return
-        self._head_bytes += len(data)  # unless the parser gets as far as a body
+        self._head_bytes += len(data)  # `on_body` resets this if the bytes prove to be a body
         super().data_received(data)
         if self._head_bytes > _MOST_HEAD_BYTES and not self._is_refused:
             self.send_400_response("")
@@ -54,7 +54,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
-        from .replies import problem_reply  # it loads numpy, which must wait for the application
+        from .replies import problem_reply  # late, so that numpy loads after BLAS is set up
 
         self._is_refused = True
         if not self._is_between_requests():

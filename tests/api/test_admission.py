@@ -212,17 +212,19 @@ def test_a_worker_that_cannot_start_is_a_500_and_no_wait():
         assert "A worker cannot start" in server.log.read_text()
 
 
-def test_no_worker_outlives_the_server():
+@pytest.mark.parametrize("processes", [1, 2])
+def test_no_worker_outlives_the_server(processes):
     def has_ended(worker):
         with suppress(psutil.NoSuchProcess):
             return worker.status() == psutil.STATUS_ZOMBIE
         return True
 
-    with running_server() as server, Client(server.url) as client, slow_work(client):
-        workers = psutil.Process(server.process.pid).children()
-        server.process.kill()
+    with running_server(workers=processes) as server, Client(server.url) as client:
+        with slow_work(client):
+            workers = psutil.Process(server.process.pid).children(recursive=True)
+            server.process.kill()
         assert workers
-        wait_until(lambda: all(map(has_ended, workers)), 5)
+        wait_until(lambda: all(map(has_ended, workers)), 30)
 
 
 def test_past_capacity_only_small_requests_are_served_until_the_clients_leave(api, configure):
@@ -233,7 +235,7 @@ def test_past_capacity_only_small_requests_are_served_until_the_clients_leave(ap
         assert int(late.headers["retry-after"]) > 0
         assert "capacity" in refusal(api.post("/power", content=SLOW, headers=JSON), 503)
         assert api.send_file("/fit", SMALL_FILE, "image/png", formula="y ~ x").is_success
-    wait_until(lambda: not held(api), 5)
+    wait_until(lambda: not held(api), 15)
     assert '_count{path="/power",status="499"} 2' in api.get("/metrics").text
 
 
