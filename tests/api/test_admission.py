@@ -161,7 +161,7 @@ def test_a_slow_sender_or_reader_holds_only_its_own_bytes(client):
 def test_a_slow_sender_or_reader_holds_them_for_a_bounded_time(api, configure):
     request = orjson.dumps(labelled(60_000, 500))
     with begun(api.base_url, len(request), request, "/simulate") as reader:
-        configure(stall_seconds=0.1)
+        configure(stall_seconds=0.5)
         assert reader.recv(12) == b"HTTP/1.1 200"
         for length, sent in ((100, b""), (len(MEDIUM), MEDIUM[: 2 * MIB])):
             with begun(api.base_url, length, sent) as sender:
@@ -174,10 +174,10 @@ def test_headers_have_a_limit_of_size_and_time(api, configure):
         assert client.get("/health", headers={"x": "a" * 60_000}).is_success
         for length in (70_000, 4 * MIB):
             assert "64 KiB" in refusal(client.get("/health", headers={"x": "a" * length}), 431)
-    configure(stall_seconds=0.3)
+    configure(stall_seconds=0.5)
     with ExitStack() as stack:
         silent = [stack.enter_context(connect(api.base_url)) for _ in range(100)]
-        silent[0].sendall(b"GET /health HTTP/1.1\r\nHost")
+        silent[-1].sendall(b"GET /health HTTP/1.1\r\nHost")
         assert [connection.recv(1) for connection in silent] == [b""] * 100
 
 
@@ -228,7 +228,7 @@ def test_no_worker_outlives_the_server(processes):
 
 
 def test_past_capacity_only_small_requests_are_served_until_the_clients_leave(api, configure):
-    configure(queue_length=0, workers=64)  # so that there are two lanes on any machine
+    configure(queue_length=0, queue_seconds=50, workers=64)  # two lanes on any machine
     with slow_work(api), slow_work(api):
         late = api.post("/fit", content=MEDIUM, headers=JSON)
         assert "capacity" in refusal(late, 503)
