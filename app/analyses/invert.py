@@ -17,8 +17,8 @@ from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Node, is_condition, names_in, unwrapped
 from ..limits import enforce_limit
 from ..models.model import Model
-from ..numerics.crossings import Crossings, crossings, refined, sample_points
 from ..numerics.distributions import Alternative
+from ..numerics.root_search import Crossings, crossings, refined, sample_points
 from ..parallel import block_rows, spans
 from ..tables.json_table import JsonTable, Values
 from ..tables.table import Numbers
