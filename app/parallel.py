@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
+from threading import current_thread
 from typing import TypeVar
 
 from .settings import settings
@@ -13,6 +14,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _BLOCK_CELLS = 2**18
+_THREAD_NAME = "block"
 
 
 def block_rows(width: float) -> int:
@@ -29,8 +31,9 @@ def spans(count: int, size: int) -> list[slice]:
 
 
 def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
-    if len(items) == 1:
-        yield step(items[0])
+    # A step that waited for steps of its own could wait for ever, with every thread taken.
+    if len(items) == 1 or current_thread().name.startswith(_THREAD_NAME):
+        yield from map(step, items)
         return
     pending: deque[Future[T]] = deque()
     try:
@@ -45,6 +48,11 @@ def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
             future.cancel()
 
 
+def map_parts(step: Callable[[A], T], parts: Sequence[A], cells: int) -> list[T]:
+    """For the parts of an array of so many cells. Only one longer than a block is worth threads."""
+    return list((ordered_map if cells > _BLOCK_CELLS else map)(step, parts))
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(settings().threads, thread_name_prefix="block")
+    return ThreadPoolExecutor(settings().threads, thread_name_prefix=_THREAD_NAME)

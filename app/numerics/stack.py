@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers
+from ..parallel import map_parts
 from .triangle import Triangle, Weighting, upper_factor, whole_columns
 
 _MOST_SWEEPS = 6
@@ -58,7 +59,7 @@ def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: i
     columns = block.T[1:]
     origin = _shift_to_origin(columns, places, len(levels))
     mass = weighting.mass()
-    first_row, centre = _centre(columns, places, block[:, 0] if mass is None else mass, origin)
+    first_row, centre = _centre(columns, places, mass, origin)
     if mass is not None:
         columns *= np.sqrt(mass)
     factor, remainder = _triangularise(first_row, columns, places, depth)
@@ -123,26 +124,39 @@ def _shift_to_origin(columns: Floats, places: Integers, count: int) -> Floats:
     """Takes one of its own rows from each level. Unlike a mean, that is free of rounding."""
     chosen = np.empty(count, np.intp)
     chosen[places] = np.arange(len(places))
-    origin = columns.take(chosen, axis=1)
-    for column, values in zip(columns, origin, strict=True):
-        column -= values.take(places)
-    return origin
+
+    def shift(place: int) -> Floats:
+        origin: Floats = columns[place].take(chosen)
+        columns[place] -= origin.take(places)
+        return origin
+
+    return np.array(map_parts(shift, range(len(columns)), columns.size))
 
 
 def _centre(
-    columns: Floats, places: Integers, mass: Floats, origin: Floats
+    columns: Floats, places: Integers, mass: Floats | None, origin: Floats
 ) -> tuple[Floats, Floats]:
     """Takes each level's mean from its rows. Gives its triangle's first row, and its centre."""
     count = origin.shape[1]
-    sums, total = summing(places, mass, count), np.bincount(places, mass)
+    total = np.bincount(places, mass)
     first_row, centre = np.ones((len(columns) + 1, count)), np.zeros((len(columns) + 1, count))
-    for place, (column, start) in enumerate(zip(columns, origin, strict=True), 1):
-        mean = sums @ column / total
+
+    def subtract_mean(place: int) -> None:
+        column, start = columns[place], origin[place]
+        mean = _level_sums(column if mass is None else column * mass, places, count) / total
         column -= mean.take(places)
-        centre[place] = start + mean
-        first_row[place] = (start - centre[place]) + mean
+        centre[place + 1] = start + mean
+        first_row[place + 1] = (start - centre[place + 1]) + mean  # what that sum rounded away
+
+    map_parts(subtract_mean, range(len(columns)), columns.size)
     first_row *= np.sqrt(total)
     return first_row, centre
+
+
+def _level_sums(values: Floats, places: Integers, count: int) -> Floats:
+    sums = np.zeros(count)
+    np.add.at(sums, places, values)  # quicker than np.bincount
+    return sums
 
 
 def _triangularise(
@@ -157,20 +171,17 @@ def _triangularise(
 
 def _sweep(columns: Floats, places: Integers, factor: Floats) -> Floats:
     """Modified Gram-Schmidt, whose R is as good as Householder's. Gives what is left."""
-    if not len(factor):
-        return columns
-    sums = summing(places, columns[0], factor.shape[2])
+    count = factor.shape[2]
     for pivot, row in enumerate(factor):
         scale, unit = 1.0, columns[pivot]
         if not 1e-20 < unit @ unit < 1e20:  # its squares must neither overflow nor underflow
             scale = np.abs(unit).max() or 1.0
             unit = unit / scale
-        sums.data = unit
-        length = np.sqrt(sums @ unit)
+        length = np.sqrt(_level_sums(unit * unit, places, count))
         row[pivot] = length * scale
         length[length == 0] = np.inf
         for later in range(pivot + 1, len(columns)):
-            row[later] = sums @ columns[later] / length
+            row[later] = _level_sums(unit * columns[later], places, count) / length
             part = (row[later] / length).take(places)
             part *= unit
             columns[later] -= part
@@ -213,5 +224,8 @@ def _tall_factor(columns: Floats) -> Floats:
     size = max(_CACHED_CELLS // width, 8 * width)
     if count <= size:
         return upper_factor(columns.T)
-    pieces = (columns[:, start : start + size].copy() for start in range(0, count, size))
-    return _tall_factor(np.hstack([upper_factor(piece.T).T for piece in pieces]))
+
+    def piece(start: int) -> Floats:
+        return upper_factor(columns[:, start : start + size].copy().T).T
+
+    return _tall_factor(np.hstack(map_parts(piece, range(0, count, size), columns.size)))

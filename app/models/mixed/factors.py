@@ -55,8 +55,7 @@ class RandomFactor(NamedTuple):
 
     def fitted(self, frame: ModelFrame) -> Floats:
         """What the effects add to fitted rows."""
-        effects, codes = self.effects.root @ self.effects.modes, self.grouping.codes(frame)
-        parts = effects.take(codes, axis=1)
+        parts = self.effects.root.dot(self.effects.modes.take(self.grouping.codes(frame), axis=1))
         for term, span in self.spans():
             if term.design.layout:
                 parts[span] *= term.columns(frame).T
