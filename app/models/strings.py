@@ -1,12 +1,12 @@
 """The model string. docs/model-string.md gives its layout."""
 
-import binascii
 import re
 import zlib
 from typing import NamedTuple
 
 import numpy as np
 import orjson
+import pybase64
 
 from ..cache import cached
 from ..design.design import Design
@@ -21,7 +21,6 @@ from .stored import Stored, design_json, expect, refusing_damage, restore_design
 
 VERSION = 2
 
-_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _KINDS = KINDS | {ManyModel.kind: ManyModel}
 
 
@@ -96,9 +95,8 @@ def _data(design: Design, stored: Stored) -> DataSummary:
 
 
 def _text(data: bytes) -> bytes:
-    return binascii.b2a_base64(data, newline=False).translate(_TO_URL, b"=")
+    return pybase64.urlsafe_b64encode(data, padded=False)
 
 
 def _bytes(text: bytes) -> bytes:
-    padded = text.translate(_FROM_URL) + b"=" * (-len(text) % 4)
-    return binascii.a2b_base64(padded, strict_mode=True)
+    return pybase64.b64decode(text, b"-_", validate=True, padded=False)
