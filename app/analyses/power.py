@@ -14,6 +14,7 @@ from ..design.frame import ModelFrame
 from ..design.generators import Balanced, RandomGenerator, check_generated, implied_rows, stream
 from ..design.transforms import Poly
 from ..errors import Notice, OutOfRange, Problem, listing, quoted
+from ..formula.terms import Formula
 from ..limits import require_worker
 from ..models.estimation import reduce, too_few_rows
 from ..models.linear import ordinary
@@ -89,6 +90,9 @@ class _Precision(NamedTuple):
 
 def find_power(study: Study, replicates: int | None, level: float, target: float) -> Power:
     require_worker()
+    if _has_random_terms(study):
+        detail = "/power takes no random terms. Draw such studies with /simulate, and fit each."
+        raise Problem("mixed_model", detail)
     if study.n is None and isinstance(study.rows, Mapping) and not implied_rows(study.rows):
         study = study._replace(n=_rows_needed(study, level, target))
     scenario = set_up(study)
@@ -112,6 +116,13 @@ def find_power(study: Study, replicates: int | None, level: float, target: float
     if replicates == 1:
         notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
     return Power(terms, curves, n, replicates, scenario.seed, scenario.notices + notices)
+
+
+def _has_random_terms(study: Study) -> bool:
+    if isinstance(study.truth, Model):
+        return bool(study.truth.design.terms.random)
+    formula = study.specification.formula
+    return isinstance(formula, Formula) and bool(formula.random)
 
 
 def _rows_needed(study: Study, level: float, target: float) -> int:
@@ -155,9 +166,6 @@ def _precision(scenario: Scenario) -> _Precision:
 
 def _parameters(scenario: Scenario) -> tuple[Floats, float]:
     truth, sigma = scenario.truth, scenario.sigma
-    if scenario.design.terms.random:
-        detail = "/power takes no random terms. Draw such studies with /simulate, and fit each."
-        raise Problem("mixed_model", detail)
     if isinstance(truth, Model):
         solution = ordinary(truth, "/power").solution
         truth = solution.coefficients
