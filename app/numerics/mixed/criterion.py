@@ -67,7 +67,8 @@ class Criterion:
         equations = _scaled(products, roots)
         equations[0, last] = times(turned, products.heads)
         log_determinant = self._eliminate(0, np.einsum("ral,rbl->abl", first, first), equations)
-        # As a sum of squares, this block loses no digits to a large variance.
+        # Subtracting the effects' part from [X y]'[X y] would lose digits to a large variance.
+        # Adding up the squares of what is left gives the same matrix, and loses none.
         modes = self.links[0, last]
         left = times(first, modes)
         left -= products.heads
@@ -92,11 +93,12 @@ class Criterion:
         """The deviance, less a constant."""
         largest = max((float(np.square(root).sum()) for root in roots[1:]), default=0)
         self.rounding = 2e-15 * (self.df * before / self.rss + largest)
-        """Of `value`. It grows with the variances after the first, which are subtracted out."""
+        """The error in `value`. Later factors are removed by subtraction, which adds to it."""
 
     def _eliminate(
         self, index: int, blocks: Floats, equations: dict[tuple[int, int], Matrix]
     ) -> float:
+        """Removes a stage's effects from the later `equations`, and gives its log determinant."""
         diagonal = np.arange(len(blocks))
         shifted = blocks.copy()
         shifted[diagonal, diagonal] += 1
@@ -234,7 +236,7 @@ def _scaled(products: Products, roots: Sequence[Floats]) -> dict[tuple[int, int]
 
 
 def _moved(stage: Stage, modes: Floats) -> Floats:
-    """A column for each parameter: its direction times the modes."""
+    """A column for each parameter: the matrix of `Stage.directions` times the modes."""
     moved = np.zeros((len(stage.pairs), len(modes)))
     for row, (first, second) in zip(moved, stage.pairs, strict=True):
         row[first] = modes[second]

@@ -26,7 +26,12 @@ ZERO = 1e-30
 _MOST_STEPS = 300
 _WEAK = 12
 """A curvature at which a standard deviation is known to no better than about 40%."""
-_QUICK_EFFECTS, _FEW_LEVELS, _MOST_RAISED = 500, 50, 6
+_QUICK_EFFECTS = 500
+"""A model with no more effects than this is cheap to search again from other starts."""
+_FEW_LEVELS = 50
+"""In a larger model, only a factor with no more levels than this gets other starts."""
+_MOST_RAISED = 6
+"""Up to this many weak standard deviations each get a start in which they alone are large."""
 _LARGEST = 1e11
 """Of a standard deviation, over the residual's. Beyond it the residual is rounding."""
 
@@ -71,6 +76,8 @@ class Shape(NamedTuple):
 
 
 class Point:
+    """One value of the covariance matrices, with the deviance there."""
+
     def __init__(self, space: Space, axes: Floats, scales: Floats) -> None:
         self.space, self.axes, self.scales = space, axes, np.maximum(scales, ZERO)
         root = axes * self.scales
@@ -112,6 +119,7 @@ class Point:
 
 
 def minimise(start: Point) -> Point:
+    """The lowest minimum that is found from `start`, and from any other starts that it needs."""
     best = _on_boundary(_descend(_scored(start)))
     for scales in _other_starts(best):
         # A search that runs off towards a residual variance of zero has found no optimum.
@@ -162,9 +170,10 @@ def _scored(point: Point) -> Point:
 
 
 def _descend(point: Point, known: float = math.inf) -> Point:
-    """Within a trust region: a box along the principal directions, where the best step is plain.
+    """Newton's steps, each held within a trust region that grows when they go as predicted.
 
-    It gives up once it is bound for a minimum that is already `known`.
+    The region is a box along the principal directions, so each direction is solved by itself.
+    The search stops early once it is heading for a minimum whose value is already `known`.
     """
     if point.value == math.inf:
         raise no_residual()
@@ -187,7 +196,7 @@ def _descend(point: Point, known: float = math.inf) -> Point:
             point = trial
         if point.scales.max() > _LARGEST or point.criterion.rounding > 0.02:
             raise no_residual()
-    # What the effects leave of the rows' degrees of freedom.
+    # If the effects use up all the degrees of freedom, the search ended at a perfect fit.
     diagonal = point.space.rows == point.space.columns
     left = point.criterion.df - point.criterion.derivatives.traces[diagonal].sum() / 2
     if _best_step(point, 0.01)[1] > 1e-5 + tolerance or left < 1e-4:
