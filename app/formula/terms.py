@@ -168,7 +168,7 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
     if any(variables[term[0]].text == formula.response.text for term in terms if len(term) == 1):
         detail = f"The response {quoted(formula.response.text)} cannot be a predictor too."
         raise Problem("bad_formula", detail)
-    if not terms and not expansion.intercept:
+    if not (terms or expansion.intercept or formula.random):
         raise Problem("bad_formula", "The formula has no term to fit. For the mean, write y ~ 1.")
     text = formula.text
     if formula.has_dot or len(used) < len(expansion.variables):
@@ -253,6 +253,8 @@ def _random_terms(text: str, response: Node, bar: Chain) -> list[RandomTerm]:
         raise Misplaced(varying.position, "the dot cannot stand in a random term.")
     for offset in filter(is_offset, formula.variables):
         raise Misplaced(offset.position, "an offset cannot stand in a random term.")
+    if not ((expansion := Expansion(())).terms(varying) or expansion.intercept):
+        raise Misplaced(varying.position, "this random term has no effect. Write (1 | g).")
     return [RandomTerm(formula, group, bar.operators == ("|",)) for group in groups]
 
 

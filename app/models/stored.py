@@ -193,7 +193,7 @@ def restore_design(value: Any) -> Design:
     expect(varying <= set(stored.variables), "its random terms and variables differ")
     used |= {place for place, text in enumerate(stored.variables) if text in varying}
     expect(all(sorted(set(term)) == list(term) for term in stored.terms), "a term is out of order")
-    expect(bool(stored.terms) or stored.intercept or stored.absorbed, "it has no term")
+    expect(stored.terms or stored.intercept or stored.absorbed or random, "it has no term")
     expect(not stored.absorbed or not (stored.intercept or random), "it absorbs its own terms")
     response, variables = parse(stored.response), tuple(map(parse, stored.variables))
     free = {place for place, variable in enumerate(variables) if not is_offset(variable)}

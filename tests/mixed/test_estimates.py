@@ -211,6 +211,55 @@ def test_frequencies_repeat_rows_and_an_aliased_column_changes_nothing(api):
         assert_allclose(fit["coefficients"][0][name], plain["coefficients"][0][name], rtol=1e-5)
 
 
+@pytest.mark.parametrize("fixed", ["0", "0 + I(0 * x)"])
+def test_a_model_may_have_no_coefficient(api, fixed):
+    y = np.random.default_rng(0).normal(size=(8, 5)) + np.arange(8)[:, None]
+    data = {"y": y.ravel(), "x": np.ones(40), "g": np.arange(40) // 5}
+    fit = api.fit(f"y ~ {fixed} + (1 | g)", data)
+    within, means = y.var(1, ddof=1).mean(), y.mean(1)
+    between = np.mean(means**2) - within / 5
+    assert_allclose(
+        np.square([fit["summary"]["sigma"], *fit["random"][0]["sd"]]), [within, between]
+    )
+    found = api.call("/predict", model=fit["model"], data=data)["predictions"]["fit"]
+    assert_allclose(found[::5], means * between / (between + within / 5))
+
+
+@pytest.mark.parametrize(("name", "term"), [("w", "(1 | g)"), ("x", "(0 + x | g)")])
+def test_one_row_that_outweighs_the_rest_does_not_speak_for_every_level(api, name, term):
+    data = study(2)
+    data[name][0] = {"w": 1e13, "x": 1e7}[name]
+    fit = api.fit(f"y ~ x + {term}", data, weights="w")
+    dense = Dense(fit, data, "w")
+    deviances = [dense.deviance(dense.theta * scale) for scale in (0.8, 1, 1.25)]
+    assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=0.05)
+    assert np.argmin(deviances) == 1
+
+
+def test_many_levels_give_the_anova_estimates_too(api):
+    """Their rows make one long block, whose columns are shared among the threads."""
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(2, 30_000, 5))
+    x -= x.mean(1, keepdims=True)
+    y += x + random.normal(size=(30_000, 1))
+    data = {"y": y.ravel(), "x": x.ravel(), "g": np.arange(y.size) // 5}
+    fit = api.fit("y ~ x + (1 | g)", data)
+    slope = np.sum(x * y) / np.sum(x * x)
+    within = np.sum((y - y.mean(1, keepdims=True) - slope * x) ** 2) / (120_000 - 1)
+    found = fit["coefficients"][1]["estimate"], fit["summary"]["sigma"], *fit["random"][0]["sd"]
+    assert_allclose(np.square(found), [slope**2, within, y.mean(1).var(ddof=1) - within / 5])
+
+
+@pytest.mark.parametrize("anova_type", [1, 2])
+def test_with_no_variance_between_groups_the_anova_is_the_linear_models(api, anova_type):
+    data, options = study(4), {"weights": "w", "include": ["anova"], "anova_type": anova_type}
+    g, w = data["g"], data["w"]
+    data["y"] -= (np.bincount(g, w * data["y"]) / np.bincount(g, w))[g]
+    mixed, plain = (api.fit(f"y ~ z * arm{term}", data, **options) for term in (" + (1 | g)", ""))
+    assert mixed["random"][0]["sd"] == [0]
+    assert_allclose(*(column(fit["anova"][:3], "f_statistic") for fit in (mixed, plain)))
+
+
 def test_intervals_cover_the_truth(api):
     """Of a coefficient, of a known level's mean, and of a new level's observation."""
     random, (g, x) = np.random.default_rng(8), np.divmod(np.arange(120), 6)

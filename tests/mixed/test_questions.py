@@ -143,6 +143,7 @@ def test_a_truth_that_does_not_suit_its_formula_is_refused(api, fields, words):
         ("y ~ x + (1 | g:row)", {}, "'g:row' has a level for each row"),
         ("y ~ factor(g) + (x | g)", {}, "each level of 'g'"),
         ("y ~ factor(g) + (1 | item) + (1 | top)", {}, "each level of 'top'"),
+        ("y ~ x + (0 | g)", {}, "random term has no effect"),
         ("y ~ x + (one | g)", {}, "constant"),
         ("y ~ half + (half | pair)", {}, "'pair' cannot be told from the residual"),
         ("exact ~ x + (1 | g)", {}, "exactly"),
@@ -181,6 +182,7 @@ def test_the_endpoints_of_plain_models_refuse_it(api, fit):
     assert "mixed" in api.refused("/merge", models=[fit["model"]] * 2)
     assert "random terms" in api.refused("/power", model=fit["model"], data=DATA)
     assert "random terms" in api.refused("/power", data=DATA, **TRUTH)
+    assert "random terms" in api.refused("/power", model=fit["model"], n=50)
 
 
 def test_a_damaged_string_is_never_a_server_error(api):
@@ -242,3 +244,8 @@ def test_the_effects_picture_puts_the_levels_in_order(api, fit):
 def test_the_other_pictures_are_drawn(api, plot):
     formula = "y ~ x + arm + (z | g) + (1 | item)"
     assert Picture(api.send_json("/fit", SVG, formula=formula, data=DATA, plot=plot)).texts
+
+
+def test_a_picture_of_no_coefficients_is_refused(api):
+    fields = {"formula": "y ~ 0 + (1 | g)", "data": DATA, "plot": "coefficients"}
+    assert "no coefficients" in api.refused("/fit", accept=SVG, **fields)

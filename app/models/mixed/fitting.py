@@ -83,9 +83,8 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     if inputs.n < len(design.names):
         raise estimation.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
     pooled = stack.pooled()
-    if (
-        design.computed
-    ):  # their rank rests on the rounding that they inherit, which that pass traces
+    if design.computed:
+        # The rank of computed columns depends on their rounding, which only this pass measures.
         triangle = estimation.reduce(design, rows).triangle
     else:
         triangle = select_columns(pooled, [0, *range(layout.width)[1 - design.width :]])

@@ -65,8 +65,7 @@ class MixedModel(LinearModel):
     @property
     def rss(self) -> float:
         """With the penalty on the random effects."""
-        df = self.solution.residual_df if self.method == "reml" else self.solution.n
-        return self.fixed.sigma**2 * df
+        return self.fixed.sigma**2 * self.fixed.df
 
     @property
     def n_variances(self) -> int:
@@ -119,11 +118,8 @@ class MixedModel(LinearModel):
         return factor.grouping.name, factor.grouping.codes(frame), factor.fitted(frame)
 
     def _predict(self, block: Floats, frame: ModelFrame, given: Collection[str]) -> Predicted:
-        sigma, (population, _, remarks, *_) = (
-            self.fixed.sigma,
-            self.population.predict(block, frame),
-        )
-        whitened = self._whitened(block)
+        population, _, remarks, *_ = self.population.predict(block, frame)
+        sigma, whitened = self.fixed.sigma, self._whitened(block)
         levels = level_means(self.factors, self.shared, frame, given, whitened)
         errors = np.where(np.isnan(population.value), np.nan, sigma * levels.error)
         df = satterthwaite(self.fixed, whitened)
@@ -170,7 +166,7 @@ class MixedModel(LinearModel):
         solution, triangle, sigma = self.solution, self.triangle, self.fixed.sigma
         n, root_mass = solution.n, abs(triangle.factor.item(0))
         overall = overall_restriction(solution, triangle.centre.item(-1))
-        # A gap is the fit's excess over a hypothesis here, and its shortfall in other tests.
+        # `f_test` takes gaps as hypothesis less fit, and these are fit less hypothesis.
         test = f_test(self.fixed, overall._replace(gaps=-overall.gaps))
         fitted = triangle.factor[1:, solution.design] @ np.nan_to_num(self.coefficients) / sigma
         explained = float(fitted @ fitted) / root_mass**2 * n / (n - 1)
@@ -235,12 +231,12 @@ class MixedModel(LinearModel):
         triangle, solution = restore_solution(stored, design, data.inputs.n)
         rank, (sigma, likelihood, variance) = solution.rank, stored.array("figures", 3).tolist()
         correction = stored.array("correction", rank + 1, rank + 1)
-        fixed = FixedEffects(sigma, correction, stored.array("wobbles", None, rank, rank))
+        method, is_identified = stored.field("method", Method), stored.field("identified", bool)
+        df = solution.residual_df if method == "reml" else solution.n
+        fixed = FixedEffects(sigma, df, correction, stored.array("wobbles", None, rank, rank))
         factors = restore_factors(stored, random_designs(design), rank)
         expect(sigma > 0 and variance >= 0 and solution.residual_df, "a variance is not positive")
-        expect(fixed.wobbles.any(), "it has no degrees of freedom")
         expect((correction[-1] == np.eye(rank + 1)[-1]).all(), "its residual is not one")
-        method, is_identified = stored.field("method", Method), stored.field("identified", bool)
         ordinary = design, data, triangle, solution, Covariance("classical", solution.residual_df)
         model = cls(*ordinary, method, fixed, *factors, likelihood, variance, is_identified)
         expect(np.isfinite(model.population.solution.loadings).all(), "a number is not finite")

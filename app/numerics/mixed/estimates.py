@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtrs
 
 from ...arrays import Floats, Integers, Mask
 from ...errors import Problem, quoted
@@ -80,7 +79,7 @@ def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
     sizes = zip(products.factors, best.roots, strict=True)
     return Optimum(
         deviance + criterion.df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
-        FixedEffects(sigma, correction, _wobbles(best)),
+        FixedEffects(sigma, criterion.df, correction, _wobbles(best)),
         _effects(best, bases, unit),
         {
             (first, second): _shared(criterion, products, first, second)
@@ -104,14 +103,12 @@ def _wobbles(point: Point) -> Floats:
     """By the delta method, with twice the inverse of the deviance's curvature as the covariance."""
     criterion, shape = point.criterion, point.shape
     found, root = criterion.derivatives, criterion.whitening[:-1, :-1]
-    identity = np.eye(len(root))
-    changes = dtrtrs(root, identity)[0] @ found.precisions[:, :-1, :-1] @ root
-    changes -= found.squares[:, None, None] / criterion.rss * identity
+    changes = np.linalg.inv(root) @ found.precisions[:, :-1, :-1] @ root
+    changes -= found.squares[:, None, None] / criterion.rss * np.eye(len(root))
     curved = shape.curvatures > _FLAT
     steps = shape.directions[:, curved] * np.sqrt(2 / shape.curvatures[curved])
     rates = steps.T / point.scales[point.space.rows]
-    wobbles = (rates @ changes.reshape(len(changes), -1)).reshape(-1, *identity.shape)
-    return np.concatenate([[identity * math.sqrt(2 / criterion.df)], wobbles])
+    return np.tensordot(rates, changes, 1)
 
 
 def _effects(point: Point, bases: Bases, unit: float) -> list[Effects]:

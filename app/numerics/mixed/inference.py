@@ -14,12 +14,15 @@ from ..wald import Restriction
 
 class FixedEffects(NamedTuple):
     sigma: float
+    df: int
+    """Of sigma: the rows, less the coefficients under REML."""
     correction: Floats
     """From the whitened columns and the residual of the ordinary fit to those of the mixed one."""
     wobbles: Floats
-    """Independent errors, each of one standard deviation, in the whitened covariance.
+    """How the uncertain variances of the effects could change the coefficients' covariance.
 
-    That covariance is the identity as estimated, but rests on variances that are uncertain.
+    In whitened coordinates that covariance is the identity. Each of these matrices is the change
+    in it for one standard error, along one of the independent directions of that uncertainty.
     """
 
 
@@ -39,8 +42,8 @@ def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
     """The df of each row. One of zeros, which is known exactly, gets those of the residual."""
     sizes = lengths(whitened, 1)[:, None]
     directions = whitened / np.where(sizes > 0, sizes, 1)
-    variance = np.full(len(whitened), fixed.wobbles.item(0) ** 2)
-    for wobble in fixed.wobbles[1:]:
+    variance = np.full(len(whitened), 2 / fixed.df)
+    for wobble in fixed.wobbles:
         variance += np.square(np.einsum("ij,ij->i", directions @ wobble, directions))
     return np.asarray(2 / variance)
 

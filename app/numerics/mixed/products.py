@@ -24,6 +24,8 @@ from .blocks import Matrix, dense, diagonal_blocks, times
 _FEW_EFFECTS = 150
 """So few that a dense matrix of them is quicker than using their nesting."""
 _FEW_CELLS = 2**15
+_NO_SIZE = 1e-18
+"""A level's sum of squares that could be rounding alone, where the average level's is 1."""
 
 
 class Factor(NamedTuple):
@@ -179,7 +181,7 @@ def cross_rows(
     factors: Sequence[Factor],
     bases: Bases,
 ) -> Crossings:
-    """Overwrites `block`."""
+    """The sums over one block of rows, which it overwrites."""
     block -= bases.centre
     block = scaled_rows(block, mass)
     columns = _by_level([block @ basis for basis in bases.random], codes, factors)
@@ -193,7 +195,10 @@ def cross_rows(
 
 
 def plan_stages(factors: Sequence[Factor], crossings: Crossings | None) -> list[Stage]:
-    """Factors come with the most effects first. Each that holds the last one follows it."""
+    """The order of elimination, for factors that come with the most effects first.
+
+    A chain such as pupils in classes in schools gets a stage each. The rest share the last stage.
+    """
     chain, crossed = [0], list[int]()
     meetings = _meetings(factors, crossings)
     for place, factor in enumerate(factors[1:], 1):
@@ -230,8 +235,11 @@ def absorbed_factor(products: Products) -> Factor | None:
             squares = np.einsum("ral,rbl->abl", products.roots, products.roots)
             shared = times(products.roots.transpose(1, 0, 2), products.heads)
         for place, (factor, rows) in enumerate(zip(stage.factors, stage.rows, strict=True)):
-            imitated = shared[rows, :-1].reshape(factor.width, -1)
-            left = stage.own(squares, place).sum(axis=2) - imitated @ imitated.T
+            imitated = shared[rows, :-1].reshape(factor.width, factor.n_levels, -1)
+            whole = stage.own(squares, place)
+            # Each level is judged by its own size, so that a heavy one does not speak for all.
+            sizes = whole.trace() + _NO_SIZE
+            left = whole @ (1 / sizes) - np.einsum("alc,blc->abl", imitated, imitated) @ (1 / sizes)
             for term, end in zip(factor.terms, accumulate(map(len, factor.terms)), strict=True):
                 own = slice(end - len(term), end)
                 if np.linalg.eigvalsh(left[own, own])[0] < 1e-9 * factor.n_levels:

@@ -29,7 +29,8 @@ def interval_chart(title: str, names: Sequence[str], table: Floats, key: str) ->
 
 def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     """Unless asked otherwise, the slopes. Of very many, those with the largest t."""
-    names = fit.model.design.names
+    if not (names := fit.model.design.names):
+        raise Problem("bad_option", "This model has no coefficients to draw. Try `plot` effects.")
     sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in fit.coefficients], float)))
     usual = sorted(sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_ESTIMATES])
     rows = [fit.coefficients[place] for place in chosen_terms(names, terms, usual, _MOST_ESTIMATES)]
