@@ -1,9 +1,12 @@
 """The page at /, in Chromium: the main path, and what holds for the whole page."""
 
+from functools import partial
+
 import pytest
 from playwright.sync_api import expect
+from pydantic import SecretStr
 
-from tests.service import Client, running_server
+from tests.service import Client, in_process
 from tests.web.user import (
     LECTURE,
     csv,
@@ -52,10 +55,11 @@ def test_by_keyboard_on_a_phone(visit, server):
                 return
         pytest.fail(f"Tab never reaches {selector}")
 
-    with visit(server, viewport={"width": 340, "height": 700}) as page:
+    with visit(server, size=(340, 700)) as page:
         tab_to("#simulate")
         page.keyboard.press("Enter")
         expect(page.locator("#model-title")).to_be_focused()
+        expect(page.get_by_label("soil as predictor")).to_be_checked()
         tab_to("[name=predictor][value=soil]")
         page.keyboard.press("Space")
         expect(page.locator("#formula")).to_have_value("growth ~ sunlight")
@@ -73,8 +77,8 @@ def test_by_keyboard_on_a_phone(visit, server):
 
 def test_long_names_wrap_and_the_theme_is_the_system_s(visit, server):
     name = "a_very_long_name_" * 5
-    options = {"viewport": {"width": 380, "height": 700}, "color_scheme": "dark"}
-    with visit(server, **options) as page:
+    with visit(server, size=(380, 700)) as page:
+        page.emulate_media(color_scheme="dark")
         load(page, csv(**{name: [1, 2, 3, 4], "y": [2, 5, 5, 9]}))
         press(page, "Fit")
         expect_plot(page, "Fit")
@@ -86,6 +90,17 @@ def test_long_names_wrap_and_the_theme_is_the_system_s(visit, server):
         assert max(map(int, page.evaluate(paper)[4:-1].split(","))) < 60
         page.emulate_media(color_scheme="light")
         assert page.evaluate(paper) == "rgb(255, 255, 255)"
+
+
+def test_fit_may_be_pressed_before_the_formula_has_come(visit, server):
+    with visit(server) as page:
+        page.route("**/formula", lambda _: None)
+        with page.expect_request("**/formula"):
+            load(page, LECTURE.read_bytes())
+        press(page, "Fit")
+        expect(page.locator("#formula")).to_be_empty()
+        page.unroute("**/formula")  # which lets the held request go
+        expect_estimate(page, "x", "0.5502")
 
 
 def test_a_plot_that_failed_can_be_tried_again(visit, server):
@@ -123,7 +138,7 @@ def test_odd_names_stay_text_and_the_copied_command_runs(visit, server, tmp_path
     name = "<img src=x> it's `$(touch made)`"
     file = tmp_path / "-a \"b\";c,'$(touch made)'.csv"
     file.write_text(f"{name},y\n1,2\n2,5\n3,5\n4,9\n")
-    with visit(server, permissions=["clipboard-read", "clipboard-write"]) as page:
+    with visit(server) as page:
         page.locator("#file").set_input_files(file)
         press(page, "Fit")
         expect_estimate(page, name, "2.100")
@@ -138,18 +153,23 @@ def test_odd_names_stay_text_and_the_copied_command_runs(visit, server, tmp_path
 
 def test_a_slow_upload_shows_its_progress(visit, server):
     with visit(server) as page:
-        link = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 5e5}
-        page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", link)
+        link = {"offline": False, "latency": 0, "downloadThroughput": -1}
+        throttle = partial(
+            page.context.new_cdp_session(page).send, "Network.emulateNetworkConditions"
+        )
+        throttle(link | {"uploadThroughput": 3e4})
         file = {"name": "big.csv", "mimeType": "text/csv", "buffer": b"x,y\n" + b"1,2\n" * 300_000}
         page.locator("#file").set_input_files(file)
         expect(page.locator("#source-status")).to_contain_text("Uploading")
+        throttle(link | {"uploadThroughput": -1})
         expect(page.locator("#table-size")).to_contain_text("300,000 rows")
         expect(page.locator("#source-status")).to_be_empty()
 
 
 @needs_curl
-def test_the_key_is_asked_for_and_kept_only_in_memory(visit):
-    with running_server(api_key="sésame") as (url, _, _), visit(url, refusals=[401]) as page:
+def test_the_key_is_asked_for_and_kept_only_in_memory(visit, configure):
+    configure(api_key=SecretStr("sésame"))
+    with in_process() as url, visit(url, refusals=[401]) as page:
         page.locator("#file").set_input_files(LECTURE)
         press(page, "Cancel")
         expect(page.locator("#source-status")).to_contain_text("needs an API key")

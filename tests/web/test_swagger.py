@@ -10,17 +10,18 @@ from leastwise.api.catalog import ENDPOINTS
 from tests.service import ROOT
 
 JSON, FORM = "application/json", "multipart/form-data"
+BODY_TYPES = "[aria-label='Request content type']"
 
 
 def try_out(page, name):
     operation = page.locator(f"#operations-models-{name}")
-    operation.locator(".opblock-summary-control").click()
-    operation.get_by_role("button", name="Try it out").click()
+    operation.locator(".opblock-summary-control").dispatch_event("click")
+    operation.locator(".try-out__btn", has_text="Try it out").dispatch_event("click")
     return operation
 
 
 def choose(operation, body_type):
-    operation.get_by_label("Request content type").select_option(body_type)
+    operation.locator(BODY_TYPES).select_option(body_type)
 
 
 def execute(operation):
@@ -34,12 +35,24 @@ def field(operation, name):
     return operation.locator(f"[data-property-name={name}], [data-param-name={name}]")
 
 
+def enter(operation, **texts):
+    for name, text in texts.items():
+        box = field(operation, name).locator("[type=text]")
+        box.fill(text)
+        box.blur()  # until then, Swagger UI waits for a pause in the typing
+
+
 def test_every_example_succeeds_in_every_body_type(visit, server, api):
-    paths = api.get("/openapi.json").json()["paths"]
-    with visit(server, "/docs", viewport={"width": 600, "height": 400}) as page:  # less to draw
+    document = api.get("/openapi.json").json()
+    paths = document["paths"]
+    for path in ENDPOINTS:  # to draw the answers' schemas would take most of the time
+        paths[path]["post"]["responses"] = {"200": {"description": "", "content": {JSON: {}}}}
+    with visit(server, size=(600, 400)) as page:
+        page.route("**/openapi.json", lambda route: route.fulfill(json=document), times=1)
+        page.goto(f"{server}/docs")
         for path, endpoint in ENDPOINTS.items():
             operation = try_out(page, path[1:])
-            choices = operation.get_by_label("Request content type").locator("option")
+            choices = operation.locator(f"{BODY_TYPES} option")
             body_types = choices.all_inner_texts()
             assert ({"text/csv", FORM} < {*body_types}) == endpoint.takes_files
             for body_type in reversed(body_types):  # so that JSON follows all the others
@@ -50,7 +63,7 @@ def test_every_example_succeeds_in_every_body_type(visit, server, api):
             for title, example in content.get(JSON, {}).get("examples", {}).items():
                 operation.locator(".examples-select select").first.select_option(title)
                 assert execute(operation).request.post_data_json == example["value"]
-            operation.locator(".opblock-summary-control").click()
+            operation.locator(".opblock-summary-control").dispatch_event("click")
 
 
 def test_each_option_shows_once_and_the_json_example_comes_first(visit, server):
@@ -62,8 +75,7 @@ def test_each_option_shows_once_and_the_json_example_comes_first(visit, server):
         for body_type in ("text/csv", FORM):
             choose(operation, body_type)
             expect(field(operation, "formula")).to_have_count(1)
-            field(operation, "formula").locator("[type=text]").fill("mass ~ sex")
-            page.wait_for_timeout(400)  # Swagger UI takes what was typed after 350 ms
+            enter(operation, formula="mass ~ sex")
             assert len(execute(operation).json()["coefficients"]) == 2
             expect(operation.locator(".live-responses-table")).to_be_in_viewport()
         operation.get_by_role("button", name="Reset").click()
@@ -82,9 +94,7 @@ def test_an_upload_of_ones_own_gives_its_answer_and_its_picture(visit, server):
         operation = try_out(page, "fit")
         choose(operation, FORM)
         operation.locator("[type=file]").set_input_files(ROOT / "tests/data/lecture.csv")
-        for name, text in {"formula": "y ~ x", "lines": "[[2, 0.5]]"}.items():
-            field(operation, name).locator("[type=text]").fill(text)
-        page.wait_for_timeout(400)
+        enter(operation, formula="y ~ x", lines="[[2, 0.5]]")
         execute(operation)
         shown = operation.locator(".live-responses-table")
         slope = json.loads(shown.locator(".highlight-code pre").inner_text())["coefficients"][1]

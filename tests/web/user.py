@@ -13,8 +13,6 @@ from tests.service import ROOT
 LECTURE = ROOT / "tests/data/lecture.csv"
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="There is no curl.")
 
-expect.set_options(timeout=20_000)
-
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()

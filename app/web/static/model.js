@@ -22,6 +22,7 @@ export function showModel(screen) {
   if (!hasPicks || !outline.isPending) {
     setValue(formula, hasPicks && outline.answer ? outline.answer.formula : draft.text);
   }
+  formula.required = !outline.request; // the box is empty while the first picks are on their way
   level.value = state.options.level;
   covariance.value = state.options.covariance;
   covariance.parentElement.hidden = !screen.takesCovariance;
