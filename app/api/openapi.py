@@ -21,7 +21,8 @@ _BINARY = {"type": "string", "format": "binary"}
 _SCALARS = ("string", "number", "integer", "boolean")
 _FILE_BODY = (
     "A file (CSV, TSV, xlsx, Parquet or Arrow) goes in a form with its options, or as the whole"
-    " body with them in the query. Its first bytes tell its format."
+    " body with them in the query, as `text/csv` or `application/octet-stream`. Its first bytes"
+    " tell its format."
 )
 _JSON_TEXT = " As JSON text."
 _REFUSALS = {
