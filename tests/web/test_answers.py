@@ -150,7 +150,7 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     expect(row_of(page, "x").nth(1)).to_have_text(shown(dummies.bse["x"]))
     expect_estimate(page, "x", shown(dummies.params["x"]))
     predict(page, x="3.5", g="b")
-    expect(page.locator("#prediction dd").first).to_have_text(shown(PEOPLE.y[6:12].mean()))
+    expect(page.locator("#prediction dd")).to_have_text([shown(PEOPLE.y[6:12].mean())])
 
 
 def test_the_levels_of_a_category_are_compared(page):

@@ -103,8 +103,8 @@ class FileRequest(Request):
     missing_values: Annotated[list[str | int | float], Field(max_length=1000)] | None = None
     """Texts or numbers that stand for a missing value, such as -999, in a file or in JSON."""
     spellings: dict[str, Annotated[list[str], Field(max_length=100_000)]] | None = None
-    """For a file: by column, which to keep of labels that are spelt alike. `{"sex": ["Male"]}`
-    joins `male` to `Male`, and listing both keeps them apart. It fixes no levels."""
+    """For a text file or workbook: by column, which to keep of labels that are spelt alike.
+    `{"sex": ["Male"]}` joins `male` to `Male`. Listing both keeps them apart."""
 
     def conventions(self) -> Conventions:
         marks = tuple(map(spell, self.missing_values or ()))

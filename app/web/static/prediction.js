@@ -56,11 +56,11 @@ function figures({ predictions, response }, model) {
   const [mean, forMean] = write(fit[0], conf_low[0], conf_high[0]);
   const [, forRow] = write(fit[0], pred_low[0], pred_high[0]);
   const level = percent(screen.fit.answer.summary.level);
-  return [
-    [`Predicted ${response}`, mean],
+  const intervals = [
     [`${level} interval for the mean`, forMean],
     [`${level} interval for one new row`, forRow],
-  ].map(figure);
+  ];
+  return [[`Predicted ${response}`, mean], ...(conf_low[0] === null ? [] : intervals)].map(figure);
 }
 
 /** The service counts the rows that extrapolate. With one row, the page can say which inputs do. */
