@@ -161,7 +161,7 @@ def test_it_listens_on_loopback(guarded):
 )
 def test_logs_are_structured_and_hold_nothing_of_the_request(command, access_log, statuses):
     with (
-        running_server(command=command, access_log=access_log) as server,
+        running_server(command=command, access_log=access_log, slow_seconds=60) as server,
         Client(server.url) as client,
     ):
         client.send_file("/fit", b"secret,x\n1,1\n2,3\n4,4\n", formula="secret ~ x")
