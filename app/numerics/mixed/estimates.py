@@ -1,20 +1,23 @@
 """The optimum of a mixed model, and what is read from it."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Integers, Mask
 from ...errors import Problem, quoted
-from .blocks import entries, sandwich
+from .blocks import diagonal_blocks, entries, sandwich, times
 from .criterion import Criterion
 from .inference import FixedEffects
-from .products import Bases, Products, absorbed_factor
+from .products import Bases, Factor, Products
 from .search import ZERO, Point, Space, minimise
 
 _FLAT = 1e-8
 """A curvature below this is taken for none, as in lmerTest."""
+_NO_SIZE = 1e-18
+"""A level's sum of squares that could be rounding alone, where the average level's is 1."""
 _MOST_SHARED = 2**22
 """The numbers that are kept of the covariances between two factors."""
 
@@ -54,7 +57,7 @@ class Optimum(NamedTuple):
 
 
 def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
-    if (factor := absorbed_factor(products)) is not None:
+    if (factor := _absorbed_factor(products)) is not None:
         raise Problem(
             "bad_random_effects",
             f"The fixed terms already give each level of {quoted(factor.name)} an effect of its "
@@ -90,6 +93,29 @@ def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
         sigma * math.sqrt(sum(factor.n_levels * np.square(root).sum() for factor, root in sizes)),
         not confounded.any(),
     )
+
+
+def _absorbed_factor(products: Products) -> Factor | None:
+    """A factor with an effect that the fixed columns can imitate at every level."""
+    last = len(products.stages)
+    for index, stage in enumerate(products.stages):
+        if index:
+            squares = diagonal_blocks(products.crossings[index, index], stage.levels)
+            shared = products.crossings[index, last]
+        else:
+            squares = np.einsum("ral,rbl->abl", products.roots, products.roots)
+            shared = times(products.roots.transpose(1, 0, 2), products.heads)
+        for place, (factor, rows) in enumerate(zip(stage.factors, stage.rows, strict=True)):
+            imitated = shared[rows, :-1].reshape(factor.width, factor.n_levels, -1)
+            whole = stage.own(squares, place)
+            left = whole - np.einsum("alc,blc->abl", imitated, imitated)
+            # Each level is judged by its own size, so that a heavy one does not speak for all.
+            left = left @ (1 / (whole.trace() + _NO_SIZE))
+            for term, end in zip(factor.terms, accumulate(map(len, factor.terms)), strict=True):
+                own = slice(end - len(term), end)
+                if np.linalg.eigvalsh(left[own, own])[0] < 1e-9 * factor.n_levels:
+                    return factor
+    return None
 
 
 def _confounded(point: Point) -> Mask:

@@ -19,13 +19,11 @@ from ...errors import Problem, quoted
 from ..solution import Solution, solve
 from ..stack import Stack
 from ..triangle import Triangle, scaled_rows, select_columns
-from .blocks import Matrix, dense, diagonal_blocks, times
+from .blocks import Matrix, dense
 
 _FEW_EFFECTS = 150
 """So few that a dense matrix of them is quicker than using their nesting."""
 _FEW_CELLS = 2**15
-_NO_SIZE = 1e-18
-"""A level's sum of squares that could be rounding alone, where the average level's is 1."""
 
 
 class Factor(NamedTuple):
@@ -222,29 +220,6 @@ def assemble(
     found = {} if crossings is None else _by_stage(crossings, factors, stages)
     n, meetings = int(stack.counts.sum()), _meetings(factors, crossings)
     return Products(n, factors, stages, roots, heads, left.T @ left, found, meetings)
-
-
-def absorbed_factor(products: Products) -> Factor | None:
-    """A factor with an effect that the fixed columns can imitate at every level."""
-    last = len(products.stages)
-    for index, stage in enumerate(products.stages):
-        if index:
-            squares = diagonal_blocks(products.crossings[index, index], stage.levels)
-            shared = products.crossings[index, last]
-        else:
-            squares = np.einsum("ral,rbl->abl", products.roots, products.roots)
-            shared = times(products.roots.transpose(1, 0, 2), products.heads)
-        for place, (factor, rows) in enumerate(zip(stage.factors, stage.rows, strict=True)):
-            imitated = shared[rows, :-1].reshape(factor.width, factor.n_levels, -1)
-            whole = stage.own(squares, place)
-            # Each level is judged by its own size, so that a heavy one does not speak for all.
-            sizes = whole.trace() + _NO_SIZE
-            left = whole @ (1 / sizes) - np.einsum("alc,blc->abl", imitated, imitated) @ (1 / sizes)
-            for term, end in zip(factor.terms, accumulate(map(len, factor.terms)), strict=True):
-                own = slice(end - len(term), end)
-                if np.linalg.eigvalsh(left[own, own])[0] < 1e-9 * factor.n_levels:
-                    return factor
-    return None
 
 
 def _on_block(solution: Solution, pooled: Triangle, places: Sequence[int]) -> Floats:
