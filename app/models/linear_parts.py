@@ -64,7 +64,8 @@ def store_covariance(stored: Stored, covariance: Covariance) -> None:
     stored.put_triangles(robust=covariance.factor, excess=covariance.excess)
     if (df := covariance.cluster_df) is not None:
         stored.put(cluster_bounds=df.bounds)
-        if sum(batch.rows.nbytes for batch in df.batches) <= _MOST_CLUSTER_BYTES:
+        size = sum(batch.rows.nbytes for batch in df.batches)
+        if size <= _MOST_CLUSTER_BYTES and not df.is_condensed:
             stored.put(**{f"clusters_{k}": batch.rows for k, batch in enumerate(df.batches)})
 
 

@@ -1,6 +1,7 @@
 """The further pass over the rows that a robust covariance takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from ..design.blocks import over_blocks, width_for_levels
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping, learn_grouping
 from ..design.reading import ModelData
+from ..design.subsets import subset
 from ..errors import Problem, quoted
 from ..numerics import covariance as estimators
-from ..numerics.clusters import ClusterRows
+from ..numerics.clusters import ClusterRows, count_rounds
 from ..numerics.covariance import ClusterSums, Covariance, CovarianceType, Scores
 from ..numerics.triangle import scaled_rows
 from .linear import LinearModel
@@ -65,10 +67,16 @@ def robust_covariance(
         whitened = scaled_rows(whitened, frame.weighting.mass())
         return ClusterRows(np.ascontiguousarray(whitened), ways[0].codes(frame))
 
+    def read_lot(lot: int, count: int) -> Iterable[ClusterRows]:
+        own = subset(rows, lambda frame: ways[0].codes(frame) % count == lot) if count > 1 else rows
+        return over_blocks(design, own, cluster_rows, width=design.width + effects.width)
+
     match kind:
         case "cluster":
-            parts = over_blocks(design, rows, cluster_rows, width=design.width + effects.width)
-            return estimators.bias_reduced_clustered(solution, parts)
+            width = design.width + effects.width
+            count = count_rounds(solution.n, ways[0].size, width) if effects.width else 1
+            rounds = [partial(read_lot, lot, count) for lot in range(count)]
+            return estimators.bias_reduced_clustered(solution, rounds)
         case "CR1":
             sizes = [way.size for way in ways]
             sums = over_blocks(design, rows, by_cluster, width=width_for_levels(design, max(sizes)))

@@ -23,6 +23,8 @@ _LOW_LEVERAGE = 0.01
 _HIGH_LEVERAGE = 0.5
 _MOST_CHOLESKY_ROWS = 32
 _HELD_CELLS = 2**23
+_SLACK = 3
+_ROUND_CELLS = 2**25
 _CHUNK_CELLS = 2**20
 _EXACT_WORK = 1e10
 
@@ -49,6 +51,8 @@ class ClusterDf(NamedTuple):
     """Two small matrices that give approximate df, which are never too high."""
     batches: Sequence[Batch] = ()
     """What the exact df need. A model string leaves them out when they are large."""
+    is_condensed: bool = False
+    """Whether the batches have lost the rows from which a model string would restore them."""
 
     @property
     def row_work(self) -> int:
@@ -83,20 +87,45 @@ class ClusterDf(NamedTuple):
         return np.asarray(size * (size + 1) / variances)
 
 
-def bias_reduced(parts: Iterable[ClusterRows], rank: int) -> tuple[Floats, Floats, ClusterDf]:
+def count_rounds(n: int, n_clusters: int, width: int) -> int:
+    """Into how many lots to split the clusters, so that one lot's rows are few enough to hold."""
+    cells = width * min(n, _SLACK * n_clusters * width)
+    return min(math.ceil(cells / _ROUND_CELLS), n_clusters)
+
+
+def bias_reduced(
+    rounds: Sequence[Callable[[], Iterable[ClusterRows]]], rank: int
+) -> tuple[Floats, Floats, ClusterDf]:
     """Each cluster's score, the directions that rest on one cluster alone, and the df.
 
-    The coefficients have the first `rank` coordinates. Any others only add to the hat matrix.
+    Each round reads all the rows of some clusters. The coefficients have the first `rank`
+    coordinates. Any others only add to the hat matrix.
     """
+    is_condensed = len(rounds) > 1
 
     def step(_: Integers, rows: Floats) -> tuple[Batch, Floats, Floats, Floats]:
         batch, alone = adjust(np.ascontiguousarray(rows[:, :, :-1]))
-        scores = (rows[:, None, :, -1] @ batch.adjusted)[:, 0, :rank]
-        return batch, scores, alone[:, :rank], _bounds(batch.adjusted, rank)
+        scores = (rows[:, None, :, -1] @ batch.adjusted)[:, 0, :rank].copy()
+        bounds = _bounds(batch.adjusted, rank)
+        return _condensed(batch, rank) if is_condensed else batch, scores, alone[:, :rank], bounds
 
-    batches, scores, unknown, bounds = zip(*_over_clusters(_gathered(parts), step), strict=True)
-    df = ClusterDf(sum(map(len, scores)), np.sum(bounds, axis=0), batches)
+    batches, found, cells = [], [], 0
+    for read in rounds:
+        for batch, *figures in _over_clusters(_gathered(read()), step):
+            found.append(figures)
+            batches.append(batch)
+            cells += batch.rows.size
+            if is_condensed and cells > _ROUND_CELLS:
+                batches.clear()  # among so many clusters, the bounds give df that are as good
+    scores, unknown, bounds = zip(*found, strict=True)
+    df = ClusterDf(sum(map(len, scores)), np.sum(bounds, axis=0), batches, is_condensed)
     return np.vstack(scores), np.vstack(unknown), df
+
+
+def _condensed(batch: Batch, rank: int) -> Batch:
+    """Only `rank` combinations of a cluster's rows bear on the df of the coefficients."""
+    turn = np.linalg.qr(batch.rows[:, :, :rank]).Q.mT
+    return Batch(turn @ batch.rows, turn @ batch.adjusted)
 
 
 def adjust(rows: Floats) -> tuple[Batch, Floats]:
@@ -132,7 +161,7 @@ def _gathered(parts: Iterable[ClusterRows]) -> list[ClusterRows]:
         if (held := held + part.rows.size) > most:
             pending = list(_over_clusters(pending, flattened))
             held = sum(part.rows.size for part in pending)
-            most = max(most, 3 * held)
+            most = max(most, _SLACK * held)
     return pending
 
 
@@ -178,16 +207,16 @@ def _bounds(adjusted: Floats, rank: int) -> Floats:
 
 def _variance(batches: Sequence[Batch], tests: Floats) -> Floats:
     """For each test, the summed variances of the entries of its estimated covariance."""
-    total, spills, leverages = np.zeros(len(tests)), [], []
+    total, spills, sizes = np.zeros(len(tests)), [], []
     for rows, adjusted in batches:
         along = _along(tests, rows)
         total += _moments(along @ along.mT).sum(axis=1)
         spills.append(along @ adjusted)
-        leverages.append(np.einsum("gij,gij->g", rows, rows))
+        sizes.append(np.einsum("gij,gij->g", adjusted, adjusted))
     # The fit spreads each cluster's errors into the others' residuals, so pairs count too.
     spill = np.concatenate(spills, axis=1)
     count, width = spill.shape[1], spill.shape[3]
-    direct = (np.concatenate(leverages) > _HIGH_LEVERAGE) | (count <= width)
+    direct = (np.concatenate(sizes) > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE)) | (count <= width)
     for cluster in np.flatnonzero(direct):
         pairs = _moments(spill[:, [cluster]] @ spill.mT)
         pairs[:, cluster] = 0
@@ -197,8 +226,12 @@ def _variance(batches: Sequence[Batch], tests: Floats) -> Floats:
 
 def _variance_if_independent(batches: Sequence[Batch], tests: Floats) -> Floats:
     """A little more than `_variance`, by about the share of the fit that one cluster has."""
-    parts = (_along(tests, batch.adjusted) for batch in batches)
-    return np.asarray(sum(_moments(along @ along.mT).sum(axis=1) for along in parts))
+    total = np.zeros(len(tests))
+    for rows, adjusted in batches:
+        along = _along(tests, rows)
+        spill = along @ adjusted
+        total += _moments(along @ along.mT + spill @ spill.mT).sum(axis=1)
+    return total
 
 
 def _along(tests: Floats, rows: Floats) -> Floats:

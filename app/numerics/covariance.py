@@ -5,7 +5,7 @@ rows of scores, so the estimators differ only in the rows that they reduce to a 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -151,9 +151,11 @@ def clustered(
     return Covariance("CR1", count - 1, factor, excess=excess)
 
 
-def bias_reduced_clustered(solution: Solution, parts: Iterable[ClusterRows]) -> Covariance:
+def bias_reduced_clustered(
+    solution: Solution, rounds: Sequence[Callable[[], Iterable[ClusterRows]]]
+) -> Covariance:
     """CR2: Bell and McCaffrey's estimator."""
-    scores, unknown, df = bias_reduced(parts, solution.rank)
+    scores, unknown, df = bias_reduced(rounds, solution.rank)
     factor, unknown = upper_factor(scores), _bearing(unknown)
     return Covariance(
         "cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
+from statsmodels.regression.linear_model import OLS
 
+import leastwise
 from tests.grouped.panels import assert_close, panel
 from tests.samples import exact_fit
 from tests.service import codes, column
@@ -108,16 +110,35 @@ def test_the_summary_and_the_effects_are_those_of_statsmodels(api):
     assert_close(sites["estimate"]["(Intercept)"], [0, *full.params[2:13]])
 
 
-@pytest.mark.parametrize(("cluster", "counted"), [("firm", 12), ("region", 12), ("shift", None)])
-def test_cr1_does_not_count_the_effects_within_a_cluster(api, cluster, counted):
+@pytest.mark.parametrize("cluster", ["firm", "region", "shift"])
+@pytest.mark.parametrize("second", ["site", "year"])
+def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, cluster, second):
+    """Firms and years fall into two unconnected sets, which counts only if neither is nested."""
     frame = pd.DataFrame(panel(3)).drop(columns="v").dropna()
     groups = {"groups": pd.factorize(frame[cluster])[0], "use_correction": False}
-    plain = smf.ols("y ~ x + firm + C(site)", frame).fit(cov_type="cluster", cov_kwds=groups)
+    dummies = pd.get_dummies(frame[["firm", second]].astype(str), dtype=float).to_numpy()
+    x, y = (one - dummies @ np.linalg.lstsq(dummies, one)[0] for one in (frame.x, frame.y))
+    plain = OLS(y, x).fit(cov_type="cluster", cov_kwds=groups)
     n, size = len(frame), frame[cluster].nunique()
-    df = plain.df_resid if counted is None else n - 1 - counted
-    fit = api.fit("y ~ x | firm + site", frame.to_dict("list"), cluster=cluster, covariance="CR1")
-    error = plain.bse["x"] * np.sqrt(size / (size - 1) * (n - 1) / df)
+    counted = np.linalg.matrix_rank(dummies) if cluster == "shift" else frame[second].nunique()
+    options = {"cluster": cluster, "covariance": "CR1"}
+    fit = api.fit(f"y ~ x | firm + {second}", frame.to_dict("list"), **options)
+    error = plain.bse["x"] * np.sqrt(size / (size - 1) * (n - 1) / (n - 1 - counted))
     assert_close(fit["coefficients"][0]["std_error"], error)
+
+
+@pytest.mark.parametrize("cluster", ["firm", "site"])
+def test_cr2_is_the_same_when_the_clusters_are_read_a_few_at_a_time(api, monkeypatch, cluster):
+    monkeypatch.setattr("leastwise.models.robust.count_rounds", lambda *_: 3)
+    options = {"cluster": cluster, "weights": "w"}
+    _, dummies, data = both(api, "x + z", "firm + year", panel(8), **options)
+    fit = leastwise.Client().fit("y ~ x + z | firm + year", data, **options)  # in this process
+    for name in FIGURES:
+        found = [getattr(row, name) for row in fit.coefficients]
+        assert_close(found, column(dummies["coefficients"][-2:], name))
+    # The string holds only the bound on the df.
+    (test,) = api.call("/test", model=fit.model, hypotheses=["x = 0"])["tests"]
+    assert 1 <= test["df"] < fit.coefficients[0].df - 1e-6
 
 
 def test_hac_is_that_of_the_dummies(api):

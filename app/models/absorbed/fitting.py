@@ -31,7 +31,6 @@ from .model import MOST_DUMMIES, AbsorbedModel, Factor, Sweep, too_many_dummies
 _MOST_INLINE_LEVELS = 100
 _MOST_WEIGHT_RATIO = 1e18
 """Beyond it, the rounding of the heaviest rows can hide the lightest."""
-_MOST_CLUSTER_CELLS = 2**26
 _RELATION_TOLERANCE = 1e-7
 
 
@@ -195,13 +194,11 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
         for factor in schur.order
         if any(_is_nested(groupings[factor], way, rows) for way in ways[:2])
     ]
-    count = model.solution.absorbed
-    if nested:
-        count = max(count - schur.of(nested).rank, 0) + 1
-    dummies = sum(groupings[factor].size for factor in schur.order if factor not in nested)
-    width = dummies + model.design.width
-    cells = width * min(model.solution.n, ways[0].size * width)
-    if dummies > MOST_DUMMIES or (dummies and cells > _MOST_CLUSTER_CELLS):
+    others = [factor for factor in schur.order if factor not in nested]
+    # CR1 counts the parameters of the model without the nested factors, which keeps its constant.
+    count = min(schur.of(others).rank if others else 1, model.solution.absorbed)
+    dummies = sum(groupings[factor].size for factor in others)
+    if dummies > MOST_DUMMIES:
         return Unnested(count, has_cr2=False)
     basis = Basis(schur, nested or [schur.largest])
     own = np.zeros((0, 0)) if nested else np.diag(schur.largest_mass**-0.5)
