@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats
 from ..design.responses import ManyData
 from ..errors import Notice, Problem, counted
 from ..models.estimation import Estimator
 from ..models.many.fitting import fit_many
 from ..models.many.model import ManyModel
 from ..numerics.distributions import Adjustment, Estimates, adjusted
-from ..numerics.fits import errors_of
 from ..numerics.floating import compute
 from .fit import ReportOptions, report
 
@@ -67,10 +66,10 @@ class ManyFits(NamedTuple):
 
 def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjustment) -> ManyFits:
     model, refusals = fit_many(data, estimator)
-    count, numbers = len(model.counts), model.batch.numbers
-    statuses, statistics = [OK] * count, np.full((len(STATISTICS), count), np.nan)
+    count = len(model.counts)
+    statuses, statistics = _batch_statuses(model), np.full((len(STATISTICS), count), np.nan)
     figures = np.full((len(FIGURES), count, len(model.design.names)), np.nan)
-    _add_batch(model, level, numbers, statistics, figures)
+    _add_batch(model, level, statistics, figures)
     for number, single in model.singles.items():
         try:
             fit = compute(report, single, ReportOptions(level), [])
@@ -87,7 +86,7 @@ def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjust
         table["adjusted_p_value"] = found = np.empty_like(table["p_value"])
         for term, family in enumerate(table["p_value"].T):
             found[:, term] = adjusted(family, adjust)
-    notices = data.common.notices + data.common.rows.omissions.warnings() + _degenerate(statuses)
+    notices = data.common.notices + _omissions(data) + _degenerate(statuses)
     return ManyFits(model, statuses, statistics, table, notices)
 
 
@@ -104,19 +103,39 @@ def _whole(counts: Floats) -> Any:
     return np.where(is_null, np.array(None), whole).tolist() if is_null.any() else whole
 
 
-def _add_batch(
-    model: ManyModel, level: float, numbers: Integers, statistics: Floats, figures: Floats
-) -> None:
-    fits = model.fits
-    df, sigma = fits.n - fits.rank, fits.sigma
-    statistics[:, numbers] = df, sigma, fits.r_squared
+def _batch_statuses(model: ManyModel) -> list[str]:
+    """The first warning that /fit would give. A fit outside the batch is `OK` so far."""
+    fits, statuses = model.fits, np.full(len(model.counts), OK, object)
+    faults = {
+        "constant_response": fits.residual_length == 0,
+        "no_residual_df": fits.df == 0,
+        "aliased": fits.aliased.any(axis=0),
+    }
+    for code, has_fault in faults.items():
+        statuses[model.batch.numbers[has_fault]] = code
+    return list(statuses)
+
+
+def _add_batch(model: ManyModel, level: float, statistics: Floats, figures: Floats) -> None:
+    fits, numbers = model.fits, model.batch.numbers
+    df, is_testable = fits.df, fits.residual_length > 0
+    statistics[:, numbers] = df, fits.sigma, fits.r_squared
     for term, loadings in enumerate(fits.loadings if len(numbers) else ()):
-        found = Estimates(
-            0.0 - loadings[-1], errors_of(loadings[:-1], sigma, model.batch.robust), df
-        )
-        statistic, p_value = found.test()
+        errors, _ = fits.errors(loadings[:-1], slice(None), model.batch.robust)
+        found = Estimates(0.0 - loadings[-1], errors, df)
+        statistic, p_value = np.where(is_testable, found.test(), np.nan)
         ends = found.interval(level)
-        figures[:, numbers, term] = found.value, found.std_error, statistic, df, p_value, *ends
+        figures[:, numbers, term] = found.value, errors, statistic, df, p_value, *ends
+        figures[:, numbers[fits.aliased[term]], term] = np.nan
+
+
+def _omissions(data: ManyData) -> list[Notice]:
+    notices = data.common.rows.omissions.warnings()
+    for place, notice in enumerate(notices):
+        if notice.code == "rows_dropped" and len(data.designs) > 1:
+            more = "A row that lacks one response still counts in the fits of the others."
+            notices[place] = Notice(notice.code, f"{notice.message} {more}")
+    return notices
 
 
 def _degenerate(statuses: list[str]) -> list[Notice]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from leastwise.models.strings import decode
 from tests.grouped.panels import assert_close, panel
 from tests.samples import rows_of
 from tests.service import codes, column
@@ -105,6 +106,36 @@ def test_a_hard_group_gets_what_fit_gives_and_spoils_no_other(api, options):
         assert set(many["fits"]["status"]) == set(groups) - {"stamps", "huge", "tiny", "lone"}
 
 
+@pytest.mark.parametrize("options", [{}, {"covariance": "HC1"}])
+def test_groups_that_are_plainly_degenerate_need_no_fit_of_their_own(api, options):
+    x, y = [1.0, 2, 4, 5, 9, 7, 3, 8], [1.0, 3, 2, 6, 7, 4, 9, 5]
+    groups = {
+        "lacks the reference": (x, y, "bcbcbccb"),
+        "lacks the middle": (x, y, "acacacca"),
+        "has one level": (x, y, "c" * 8),
+        "has one x": ([2.5] * 8, y, "abcabcab"),
+    }
+    if not options:
+        groups["sold nothing"] = x, [0.0] * 8, "abcabcab"
+        groups["is constant and aliased"] = x, [0.3] * 8, "abababab"
+        groups["has no spare row"] = x[:4], y[:4], "abca"
+    rows = [(name, *row) for name, columns in groups.items() for row in zip(*columns, strict=True)]
+    data = dict(zip(("g", "x", "y", "arm"), map(list, zip(*rows, strict=True)), strict=True))
+    options = options | {"levels": {"arm": ["a", "b", "c"]}}
+    many = assert_equals_the_loop(api, ["y"], "arm + x", ["g"], data, **options)
+    assert not decode(many["model"]).singles
+    new = {"x": [2.5, 2.5, 2.5, 2.5001], "arm": ["a", "b", "c", "c"]}
+    for name in groups:
+        own = rows_of(data, [row for row, key in enumerate(data["g"]) if key == name])
+        found, expected = (
+            api.call("/predict", model=fit["model"], data=new | {"g": name})
+            for fit in (many, api.fit("y ~ arm + x", own, **options))
+        )
+        assert ("not_estimable" in codes(found)) == ("not_estimable" in codes(expected))
+        for field, values in expected["predictions"].items():
+            assert_close(found["predictions"][field], values)
+
+
 def test_a_row_outside_a_predictor_s_domain_spoils_only_its_group(api):
     data = panel(1)
     data["z"][0], data["y"][0] = 0, 1
@@ -151,6 +182,7 @@ def test_csv_and_text_are_one_long_table_with_the_keys(api):
     request = {"formula": "cbind(y, v) ~ x", "data": data, "by": ["term"]}
     table = pd.read_csv(io.BytesIO(api.send_json("/fit-many", "text/csv", **request).content))
     many = api.call("/fit-many", **request)
+    assert "still counts in the fits of the others" in many["warnings"][0]["message"]
     assert table.term_.tolist() == ["day"] * 4 + ["night"] * 4
     assert table.response.tolist() == ["y", "y", "v", "v"] * 2
     assert_close(table.estimate, many["coefficients"]["estimate"])

@@ -17,7 +17,7 @@ from ...design.rounding import inherited_errors, singles
 from ...design.subsets import has_values, rows_of_groups, subset
 from ...errors import Problem
 from ...limits import enforce_limit, require_worker
-from ...numerics.fits import is_plain, solve_each
+from ...numerics.fits import is_clear, solve_each, with_aliased_cleared
 from ...numerics.floating import compute
 from ...numerics.rank import INPUT_ROUNDING
 from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
@@ -60,9 +60,12 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int,
     stack, counts, ranges, rounding, is_unsafe = _reduce(reader, common.rows, size)
     batch = _no_batch(design)
     if stack is not None and estimator.covariance in _BATCHED and not design.terms.group_names:
-        fits = solve_each(stack.factor, stack.centre, stack.counts, design.terms.intercept)
-        plain = is_plain(fits, stack.factor, stack.centre, rounding) & ~is_unsafe[stack.levels]
-        batch = Batch(stack.levels, stack.factor, stack.centre, None).where(plain)
+        factor, intercept = stack.factor, design.terms.intercept
+        if intercept:
+            factor = with_aliased_cleared(stack, specification.roles.weights is not None)
+        fits = solve_each(factor, stack.centre, stack.counts, intercept)
+        clear = is_clear(fits, factor, stack.centre, rounding) & ~is_unsafe[stack.levels]
+        batch = Batch(stack.levels, factor, stack.centre, None).where(clear)
     if estimator.covariance != "classical" and len(batch.numbers):
         batch = with_robust(batch, reader, common.rows, counts, estimator.covariance)
     is_left = np.ones(size, bool)

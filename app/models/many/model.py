@@ -20,7 +20,7 @@ from ...errors import Notice, Problem, listing, unknown_name
 from ...formula.syntax import label
 from ...limits import enforce_limit
 from ...numerics.distributions import Estimates, FTest
-from ...numerics.fits import Fits, errors_of, solve_each
+from ...numerics.fits import Fits, solve_each
 from ...numerics.triangle import upper_mask
 from ...tables.table import ColumnSpec, Kind
 from ..linear import LinearModel
@@ -115,6 +115,7 @@ class ManyModel(Model):
         if len(rows := np.flatnonzero(is_batched)):
             precision = self.new_precision(frame.take(rows))
             figures[:, rows] = self._of_batch(block[rows], self._places[numbers[rows]], precision)
+            remarks[_NOT_ESTIMABLE] = int(np.isnan(figures[0, rows]).sum())
             if self.batch.robust is not None:
                 remarks[_ONE_SIGMA] = int((figures[3] > 0).sum())
         has_fit = is_batched.copy()
@@ -137,11 +138,11 @@ class ManyModel(Model):
         return Predicted(mean, new, remarks, outside)
 
     def _of_batch(self, block: Floats, places: Integers, precision: Floats | float) -> list[Floats]:
-        fits, robust = self.fits, self.batch.robust
-        whitened, sigma = fits.whiten(block, places), fits.sigma[places]
-        error = errors_of(whitened[:-1], sigma, None if robust is None else robust[..., places])
-        df = fits.n[places] - fits.rank
-        return [0.0 - whitened[-1], error, df, np.hypot(error, sigma / np.sqrt(precision)), df]
+        fits = self.fits
+        whitened, sigma, df = fits.whiten(block, places), fits.sigma[places], fits.df[places]
+        error, is_estimable = fits.errors(whitened[:-1], places, self.batch.robust)
+        fit = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
+        return [fit, error, df, np.hypot(error, sigma / np.sqrt(precision)), df]
 
     @cached_property
     def _response(self) -> int:
@@ -211,6 +212,7 @@ class ManyModel(Model):
         return model
 
 
+_NOT_ESTIMABLE = ("not_estimable", "gave nulls: the group's fit could not estimate a column.")
 _ONE_SIGMA = (
     "constant_variance_assumed",
     "got a prediction interval from one sigma for the whole group. A robust covariance allows for"
@@ -224,7 +226,7 @@ def _restore_batch(stored: Stored, design: Design, counts: Floats) -> Batch:
         numbers = (
             stored.places("batch", len(counts)) if stored.arrays["batch"].size else numbers[:0]
         )
-    expect((counts[numbers] > rank).all(), "a fit has too few rows")
+    expect((counts[numbers] >= rank).all(), "a fit has too few rows")
 
     def triangles(name: str, width: int) -> Floats:
         packed = stored.array(name, width * (width + 1) // 2, len(numbers))

@@ -44,10 +44,11 @@ def with_robust(
             is_sound[doubtful] = False
             yield stack
 
-    robust = triangles(merge_stacks(stacks()).about(np.zeros(fits.rank + 1))[:, 1:])
-    is_sound &= (_LEAST_PIVOT * fits.sigma < np.abs(robust.diagonal()).T).all(axis=0)
+    robust = triangles(merge_stacks(stacks()).about(np.zeros(fits.n_columns + 1))[:, 1:])
+    has_variance = _LEAST_PIVOT * fits.sigma < np.abs(robust.diagonal()).T
+    is_sound &= (has_variance | fits.aliased).all(axis=0) & (fits.sigma > 0)
     if kind == "HC1":
-        robust = robust * np.sqrt(fits.n / (fits.n - fits.rank))
+        robust = robust * np.sqrt(fits.n / fits.df)
     return batch._replace(robust=robust).where(is_sound)
 
 
@@ -55,6 +56,8 @@ def _scores(
     fits: Fits, kind: CovarianceType, block: Floats, places: Integers, weighting: Weighting
 ) -> tuple[Stack, Integers]:
     whitened = weighting.whitened(fits.whiten(block, places).T).T
+    if fits.aliased.any():
+        whitened[:-1] *= ~fits.aliased[:, places]
     leverage = np.einsum("ij,ij->j", whitened[:-1], whitened[:-1])
     scores = np.ones_like(whitened, order="C")
     scores[1:] = whitened[:-1] * leverage_adjusted(kind, whitened[-1], leverage)
