@@ -13,6 +13,7 @@ from ..models.many.fitting import fit_many
 from ..models.many.model import ManyModel
 from ..numerics.distributions import Adjustment, Estimates, adjusted
 from ..numerics.floating import compute
+from ..parallel import map_parts
 from .fit import ReportOptions, report
 
 FIGURES = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
@@ -120,13 +121,18 @@ def _add_batch(model: ManyModel, level: float, statistics: Floats, figures: Floa
     fits, numbers = model.fits, model.batch.numbers
     df, is_testable = fits.df, fits.residual_length > 0
     statistics[:, numbers] = df, fits.sigma, fits.r_squared
-    for term, loadings in enumerate(fits.loadings if len(numbers) else ()):
+    each_loadings = fits.loadings
+
+    def add_term(term: int) -> None:
+        loadings = each_loadings[term]
         errors, _ = fits.errors(loadings[:-1], slice(None), model.batch.robust)
         found = Estimates(0.0 - loadings[-1], errors, df)
         statistic, p_value = np.where(is_testable, found.test(), np.nan)
         ends = found.interval(level)
         figures[:, numbers, term] = found.value, errors, statistic, df, p_value, *ends
         figures[:, numbers[fits.aliased[term]], term] = np.nan
+
+    map_parts(add_term, range(fits.n_columns), figures.size)
 
 
 def _omissions(data: ManyData) -> list[Notice]:

@@ -59,11 +59,12 @@ def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: i
     columns = block.T[1:]
     origin = _shift_to_origin(columns, places, len(levels))
     mass = weighting.mass()
-    first_row, centre = _centre(columns, places, mass, origin)
+    counts = np.bincount(places, weighting.frequencies).astype(float)
+    total = counts if weighting.precision is None else np.bincount(places, mass)
+    first_row, centre = _centre(columns, places, mass, total, origin)
     if mass is not None:
         columns *= np.sqrt(mass)
     factor, remainder = _triangularise(first_row, columns, places, depth)
-    counts = np.bincount(places, weighting.frequencies).astype(float)
     precision = weighting.precision
     log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
     return Stack(levels, factor, centre, counts, remainder, log_precision, whole)
@@ -84,7 +85,9 @@ def merge_stacks(stacks: Iterable[Stack]) -> Stack:
 
 def present_levels(codes: Integers) -> tuple[Integers, Integers]:
     """The distinct codes in rising order, and each row's place among them."""
-    if codes.max() > 8 * len(codes):
+    if (last := codes.max()) == codes[0] == codes.min():
+        return codes[:1], np.zeros_like(codes)
+    if last > 8 * len(codes):
         return np.unique(codes, return_inverse=True)
     seen = np.bincount(codes) > 0
     return np.flatnonzero(seen), codes if seen.all() else (seen.cumsum() - 1)[codes]
@@ -105,7 +108,7 @@ def _merged(stacks: Sequence[Stack]) -> Stack:
     depth, roots = len(factor), factor[0, 0]
     origin = _shift_to_origin(means, places, len(levels))
     means += factor[0, 1:] / roots
-    first_row, centre = _centre(means, places, roots * roots, origin)
+    first_row, centre = _centre(means, places, roots**2, np.bincount(places, roots**2), origin)
     means *= roots
     columns = np.hstack([means, *factor[1:, 1:]]) if depth > 1 else means
     factor, remainder = _triangularise(first_row, columns, np.tile(places, depth), depth)
@@ -134,11 +137,10 @@ def _shift_to_origin(columns: Floats, places: Integers, count: int) -> Floats:
 
 
 def _centre(
-    columns: Floats, places: Integers, mass: Floats | None, origin: Floats
+    columns: Floats, places: Integers, mass: Floats | None, total: Floats, origin: Floats
 ) -> tuple[Floats, Floats]:
     """Takes each level's mean from its rows. Gives its triangle's first row, and its centre."""
     count = origin.shape[1]
-    total = np.bincount(places, mass)
     first_row, centre = np.ones((len(columns) + 1, count)), np.zeros((len(columns) + 1, count))
 
     def subtract_mean(place: int) -> None:
@@ -154,6 +156,8 @@ def _centre(
 
 
 def _level_sums(values: Floats, places: Integers, count: int) -> Floats:
+    if count == 1:  # as for many responses without groups
+        return np.asarray(values.sum(keepdims=True))
     sums = np.zeros(count)
     np.add.at(sums, places, values)  # quicker than np.bincount
     return sums
