@@ -102,7 +102,9 @@ def absorb(
         is_explained = left.lengths <= noise
         allowed = np.minimum(noise, _MOST_ERROR * left.lengths)
         correction, error = _effects(schur, left, np.where(is_explained, np.inf, allowed / 2))
+        # Rounding can stop the error from shrinking just short of the aim, which is near enough.
         has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.lengths)
+        # Effects that dwarf what they leave need a second round, which sweeps more precisely.
         is_rounded = (len(rounds) == 1) & (raw.lengths > _MOST_CANCELLATION * left.lengths)
         if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
             return rounds, correction

@@ -60,7 +60,7 @@ def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: i
     origin = _shift_to_origin(columns, places, len(levels))
     mass = weighting.mass()
     counts = np.bincount(places, weighting.frequencies).astype(float)
-    total = counts if weighting.precision is None else np.bincount(places, mass)
+    total = counts if weighting.precision is None else np.bincount(places, mass).astype(float)
     first_row, centre = _centre(columns, places, mass, total, origin)
     if mass is not None:
         columns *= np.sqrt(mass)
@@ -108,7 +108,8 @@ def _merged(stacks: Sequence[Stack]) -> Stack:
     depth, roots = len(factor), factor[0, 0]
     origin = _shift_to_origin(means, places, len(levels))
     means += factor[0, 1:] / roots
-    first_row, centre = _centre(means, places, roots**2, np.bincount(places, roots**2), origin)
+    total = _level_sums(roots**2, places, len(levels))
+    first_row, centre = _centre(means, places, roots**2, total, origin)
     means *= roots
     columns = np.hstack([means, *factor[1:, 1:]]) if depth > 1 else means
     factor, remainder = _triangularise(first_row, columns, np.tile(places, depth), depth)

@@ -85,6 +85,7 @@ def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
 def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
     design, sizes = data.design, [grouping.size for grouping in groupings]
     crossing, total = Crossing(sizes), absorption.no_sums(design.width - 1, sizes)
+    # The rank of three factors or more is judged by size, which uneven weights would distort.
     needs_counts = len(sizes) > 2 and (data.roles.weights or data.roles.frequencies)
     unweighted = Crossing(sizes) if needs_counts else None
     extremes: list[float] = []
@@ -122,6 +123,7 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
 def _least_squares(
     data: ModelData, groupings: list[Grouping], survey: _Survey, noise: Floats
 ) -> tuple[Sweep, Triangle, Solution]:
+    """Each pass that measures the effects' error also reduces the swept rows. The last is kept."""
     design, schur, sizes = data.design, survey.schur, survey.schur.crossing.sizes
     triangles: list[Triangle] = []
 
@@ -172,18 +174,18 @@ def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
 def _factors(
     swept: Sweep, schur: Schur, means: Floats, residual: Floats, relation: Floats | None
 ) -> list[Factor]:
+    """The sweep found each column's effects. The model's are the residual's combination of them."""
     combinations = np.array([residual] if relation is None else [residual, relation])[:, 1:]
     totals = []
     for factor, (first, *later) in enumerate(zip(*swept.rounds, strict=True)):
         centred = first - means[1:, None] if factor == schur.largest else first
         totals.append(combinations @ sum(later, centred))
-    links = absorption.null_effects(schur)
-    return [
-        Factor(grouping, found[0], link if link.any() else None, (*found, None)[1])
-        for grouping, found, link in zip(
-            swept.groupings, absorption.anchored(schur, totals), links, strict=True
-        )
-    ]
+    anchored, links = absorption.anchored(schur, totals), absorption.null_effects(schur)
+    factors = []
+    for grouping, found, link in zip(swept.groupings, anchored, links, strict=True):
+        implied = None if relation is None else found[1]
+        factors.append(Factor(grouping, found[0], link if link.any() else None, implied))
+    return factors
 
 
 def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Grouping]) -> Unnested:
@@ -212,8 +214,11 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
 
 
 def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
-    if set(clusters.names) <= set(factor.names) or factor.size < clusters.size:
-        return factor.size >= clusters.size
+    """Whether each level of the factor lies within one cluster."""
+    if factor.size < clusters.size:
+        return False
+    if set(clusters.names) <= set(factor.names):
+        return True
     owners = np.full(factor.size, -1)
     for levels, codes in rows.map(lambda frame: (factor.codes(frame), clusters.codes(frame)), 2):
         is_new = owners[levels] < 0

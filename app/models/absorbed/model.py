@@ -25,7 +25,9 @@ MOST_DUMMIES = 500
 """Leverage takes a column for each level of the factors after the largest."""
 
 _UNLINKED = 1e-4
+"""A sum of `Factor.links` above this is not the rounding of a zero."""
 _HIGH_LEVERAGE = 0.05
+"""Past `MOST_DUMMIES`, a row without a residual counts as of leverage 1 if the slopes give this."""
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Factor(NamedTuple):
     effects: Floats
     """What the level adds to a row whose predictors are at their means, less the mean response."""
     links: Floats | None
-    """Zero in sum if fitted rows connect the levels. None if they connect all."""
+    """A row's add up to zero only if fitted rows connect its levels. None if they connect all."""
     implied: Floats | None
     """What the level implies for the model's `relation`."""
 
@@ -76,7 +78,11 @@ class AbsorbedModel(LinearModel):
     total_length: float
     """Of the response about its mean. It is 0 if that is only rounding."""
     relation: Floats | None
-    """If columns are aliased, a combination of them that the effects explain, to within 1."""
+    """If columns are aliased, a combination of the columns that the effects explain.
+
+    A new row is estimable if its combination is what its levels imply. The scale is such that
+    rounding cannot part the two by more than 1.
+    """
     swept: Sweep | None = None
 
     def estimate(self, contrasts: Floats) -> Estimates:
@@ -98,8 +104,8 @@ class AbsorbedModel(LinearModel):
         is_unknown = np.any([places < 0 for places in codes], axis=0)
         centred = block - self.means
         fit = self._total("effects", codes) - self._residuals(centred)
-        is_unlinked = np.abs(self._total("links", codes)) > _UNLINKED
-        is_aliased = self._breaks_relation(block, centred, codes) & ~is_unlinked
+        is_unlinked = (np.abs(self._total("links", codes)) > _UNLINKED) & ~is_unknown
+        is_aliased = self._breaks_relation(block, centred, codes) & ~is_unknown & ~is_unlinked
         fit[is_unknown | is_unlinked | is_aliased] = np.nan
         names = listing(self.aliased_names)
         remarks = {
@@ -107,10 +113,7 @@ class AbsorbedModel(LinearModel):
             ("not_estimable", "gave nulls: no fitted rows connect the levels."): is_unlinked,
             ("not_estimable", f"gave nulls: the fit could not estimate {names}."): is_aliased,
         }
-        counts = {
-            key: int((rows if rows is is_unknown else rows & ~is_unknown).sum())
-            for key, rows in remarks.items()
-        }
+        counts = {key: int(rows.sum()) for key, rows in remarks.items()}
         mean = Estimates(fit, np.full(len(fit), np.nan), self.covariance.df)
         return Predicted(mean, mean, counts, noise=self.noise(frame))
 
@@ -206,9 +209,12 @@ class AbsorbedModel(LinearModel):
 
     def store(self, stored: Stored) -> None:
         super().store(stored)
-        figures = np.array([self.solution.absorbed], float), np.array([self.total_length])
-        stored.put(absorbed=figures[0], total_length=figures[1])
-        stored.put(column_means=self.means, relation=self.relation)
+        stored.put(
+            absorbed=np.array([self.solution.absorbed], float),
+            total_length=np.array([self.total_length]),
+            column_means=self.means,
+            relation=self.relation,
+        )
         for place, (grouping, *arrays) in enumerate(self.factors):
             stored.put_grouping(f"group_{place}", grouping)
             stored.put(**dict(zip(_array_names(place), arrays, strict=True)))
@@ -227,10 +233,10 @@ class AbsorbedModel(LinearModel):
             links, implied = (stored.optional(name, grouping.size) for name in others)
             factors.append(Factor(grouping, stored.array(effects, grouping.size), links, implied))
         relation = stored.array("relation", design.width) if solution.aliased else None
-        means, total = stored.array("column_means", design.width), stored.array("total_length", 1)
+        means = stored.array("column_means", design.width)
+        total = abs(stored.array("total_length", 1).item())
         covariance = restore_covariance(stored, solution)
-        model = cls(design, data, triangle, solution, covariance, factors, means, 0, relation)
-        return replace(model, total_length=abs(total.item()))
+        return cls(design, data, triangle, solution, covariance, factors, means, total, relation)
 
 
 def too_many_dummies(subject: str) -> Problem:
