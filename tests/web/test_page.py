@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import SecretStr
 
+from leastwise.main import create_app
 from tests.service import Client, in_process
 from tests.web.user import (
     LECTURE,
@@ -169,7 +170,7 @@ def test_a_slow_upload_shows_its_progress(visit, server):
 @needs_curl
 def test_the_key_is_asked_for_and_kept_only_in_memory(visit, configure):
     configure(api_key=SecretStr("sésame"))
-    with in_process() as url, visit(url, refusals=[401]) as page:
+    with in_process(create_app(), lifespan="off") as url, visit(url, refusals=[401]) as page:
         page.locator("#file").set_input_files(LECTURE)
         press(page, "Cancel")
         expect(page.locator("#source-status")).to_contain_text("needs an API key")
