@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -123,16 +124,16 @@ def cost_of_cr2(service, n=1_000_000):
     """Beside CR1 on the same request. Arrow is read fastest, so it gives the worst ratio."""
     random = np.random.default_rng(1)
     columns = {name: random.normal(size=n) for name in ("y", "x1", "x2", "x3", "x4", "x5")}
-    body = io.BytesIO()
-    pl.DataFrame({**columns, "g": random.integers(0, 50_000, n)}).write_ipc_stream(body)
-    options = {"formula": "y ~ .", "cluster": "g"}
-    cr2, cr1 = medians(
-        [
-            (service, post("/fit", body.getvalue(), ARROW, covariance=covariance, **options))
-            for covariance in ("cluster", "CR1")
-        ]
-    )
-    print_row("CR2", duration(cr2), f"our own CR1 {duration(cr1)}", f"{cr1 / cr2:.2f}")
+    table = pl.DataFrame({**columns, "g": random.integers(0, 50_000, n)})
+    print_heading("clustered errors", "CR2", "CR1", "times as long")
+    for title, write, form in (
+        ("Arrow", table.write_ipc_stream, ARROW),
+        ("CSV", table.write_csv, "text/csv"),
+    ):
+        write(body := io.BytesIO())
+        send = partial(post, "/fit", body.getvalue(), form, formula="y ~ .", cluster="g")
+        cr2, cr1 = medians([(service, send(covariance=kind)) for kind in ("cluster", "CR1")])
+        print_row(title, duration(cr2), duration(cr1), f"{cr2 / cr1:.1f}")
 
 
 def main():
