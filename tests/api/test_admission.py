@@ -196,10 +196,13 @@ def test_a_damaged_file_leaves_only_our_own_lines_in_the_log(tight, client):
 
 def test_a_killed_worker_costs_one_request_and_is_replaced(tight, client):
     with slow_work(client) as connection:
-        for worker in psutil.Process(tight.process.pid).children():
+        workers = psutil.Process(tight.process.pid).children()
+        for worker in workers:
             worker.kill()
         assert b"500 " in connection.recv(13)
         assert b"application/problem+json" in connection.recv(1_000)
+    # An idle worker that is still dying looks alive, and would cost the next request too.
+    wait_until(lambda: not any(worker.is_running() for worker in workers))
 
 
 def test_a_worker_that_cannot_start_is_a_500_and_no_wait():
