@@ -137,7 +137,8 @@ def _test(
         largest = next(model for model in by_size if contains(model, large, rows))
         test = nested_test(small, large, largest, rows)
         if math.isnan(test.statistic):
-            notices += [notice for notice in large.warnings(True) if notice not in large.warnings()]
+            given = large.warnings()
+            notices += [notice for notice in large.warnings(True) if notice not in given]
         return _Test(df, test.statistic, test.df_denominator, test.p_value)
     return _Test(df)
 

@@ -138,7 +138,6 @@ def plan_formulas(
         del specs[PI]
     if levels or not all(terms.is_plain for terms in expanded):
         values = _used_as_values(expanded, levels)
-        _check_levels(levels, sheet, expanded, values)
         computed = _computed_from(expanded)
         compared = {
             name
@@ -146,6 +145,7 @@ def plan_formulas(
             for variable in terms.variables
             for name in compared_with_text(variable)
         }
+        _check_levels(levels, sheet, expanded, values - compared)
         specs |= dict.fromkeys(compared & specs.keys(), _ANY)
         specs = {
             name: ((_VALUE if name in computed else spec) if name in values else _LABELS)._replace(
@@ -226,10 +226,9 @@ def _check_levels(
     variables = [variable for terms in expanded for variable in terms.variables]
     known = {*sheet.names, *(variable.text for variable in variables)}
     factors = {source_column(variable) for variable in variables if is_factor_call(variable)}
-    compared = {name for variable in variables for name in compared_with_text(variable)}
     for name in levels:
         if name not in known:
             raise unknown_name("column", name, sheet.names)
-        if name in values - factors - compared:
+        if name in values - factors:
             detail = f"`levels` lists {quoted(name)}, but the formula uses it as a number."
             raise Problem("bad_option", f"{detail} Write factor() around it, or leave it out.")
