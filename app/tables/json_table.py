@@ -1,7 +1,7 @@
 """A table that came in JSON, as columns, as records or as a matrix."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, Self
@@ -14,9 +14,9 @@ from ..limits import require_worker
 from ..parallel import spans
 from .conventions import Conventions
 from .labels import encoded, spell
-from .missing import without_labels
-from .reading import Cells, Stored, Text, read_whole
-from .table import ColumnSpec, Numbers, Table, numbers, row_number
+from .missing import code_notices, without_labels
+from .reading import Cells, Stored, Text, are_words, bad_cell, read_whole
+from .table import Categories, ColumnSpec, Numbers, Table, numbers, row_number
 
 Values = Floats | list[Any]
 """In an array, NaN stands for null."""
@@ -26,7 +26,7 @@ Records = list[dict[str, Any]]
 _NULL = type(None)
 _NUMBER_TYPES = {float, int, _NULL}
 _RUN_CELLS = 2**13
-_FEW_LABELS, _MANY_LABELS = 5_000, 50_000
+_FEW_LABELS = 5_000
 _EXACT = Conventions()
 # Records that each have a few of many keys would make a table far larger than their text.
 _MANY_CELLS = 5_000_000
@@ -41,13 +41,16 @@ class JsonTable:
         conventions: Conventions = _EXACT,
     ) -> None:
         self.columns, self._records, self._conventions = columns, records, conventions
+        self._names = None if records else list(columns)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        return [*dict.fromkeys(chain.from_iterable(self._records or ())), *self.columns]
+        if self._names is None:  # it takes a visit to every record, which most requests spare
+            self._names = [*dict.fromkeys(chain.from_iterable(self._records or ())), *self.columns]
+        return self._names
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
-        if self._records and {*self._records[0], *self.columns}.issuperset(needed):
+        if {*self.columns, *(self._records[0] if self._records else ())}.issuperset(needed):
             return self
         # A key that no record has is a missing value, unless another key may be its misspelling.
         if self._records is None or not {*needed, *optional}.issuperset(self.names):
@@ -59,14 +62,14 @@ class JsonTable:
             raise Problem("no_rows", "The data is empty.")
         first = next(iter(specs or self.columns), "")
         n = len(self.values(first) if self._records is None else self._records)
-        keys = {name: spec for name, spec in specs.items() if name not in self.columns}
-        gathered = _gather(self._records, keys) if self._records else {}
-        columns = {}
+        columns = _gather(self._records, specs, self.columns) if self._records else {}
         for name in specs:
-            if len(values := gathered[name] if name in gathered else self.values(name)) != n:
-                detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
-                raise Problem("lengths_differ", f"{detail} Give each one value for each row.")
-            columns[name] = values
+            if name not in columns:
+                columns[name] = values = self.values(name)
+                if len(values) != n:
+                    raise _lengths_differ(
+                        f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
+                    )
         return _table(columns, n, specs, self._conventions)
 
     def values(self, name: str) -> Values:
@@ -91,26 +94,32 @@ class MatrixTable:
             if name in names:
                 raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
             if len(values) != (n := len(matrix.values)):
-                detail = f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
-                raise Problem("lengths_differ", f"{detail} Give one value for each row.")
+                raise _lengths_differ(
+                    f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
+                )
         self._matrix, self._own_names, self._others = matrix, names, others
         self.names, self._conventions = [*names, *others], conventions
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
-        _check_names(needed, self.names)
+        if needed:
+            _check_names(needed, self.names)
         return self
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        rows, complete, *_ = self._matrix
-        own = {name: Numbers(rows[:, k], complete) for k, name in enumerate(self._own_names)}
-        return _table({**own, **self._others}, len(rows), specs, self._conventions)
+        rows = self._matrix.values
+        columns: dict[str, Values | Numbers] = dict(self._others)
+        for place, name in enumerate(self._own_names):
+            columns[name] = Numbers(rows[:, place], self._matrix.complete)
+        return _table(columns, len(rows), specs, self._conventions)
 
 
 def is_column(value: object) -> bool:
     return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
 
 
-def _gather(records: Records, specs: Mapping[str, ColumnSpec]) -> dict[str, Values]:
+def _gather(
+    records: Records, specs: Mapping[str, ColumnSpec], beside: Mapping[str, Values]
+) -> dict[str, Values]:
     """The columns that are all numbers, taken in one visit to each record."""
     cells = len(records) * len(specs)
     if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
@@ -121,7 +130,9 @@ def _gather(records: Records, specs: Mapping[str, ColumnSpec]) -> dict[str, Valu
     names = [
         name
         for name, spec in specs.items()
-        if spec.kind != "category" and type(records[0].get(name)) in _NUMBER_TYPES
+        if name not in beside
+        and spec.kind != "category"
+        and type(records[0].get(name)) in _NUMBER_TYPES
     ]
     if len(names) < 2:
         return {}
@@ -138,47 +149,68 @@ def _gather(records: Records, specs: Mapping[str, ColumnSpec]) -> dict[str, Valu
 
 
 def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
-    if needed and (absent := set(needed).difference(names)):
+    if absent := set(needed).difference(names):
         raise unknown_name("column", next(name for name in needed if name in absent), names)
+
+
+def _lengths_differ(detail: str) -> Problem:
+    return Problem("lengths_differ", f"{detail} Give each one value for each row.")
 
 
 def _table(
     columns: Mapping[str, Values | Numbers],
     n: int,
     specs: Mapping[str, ColumnSpec],
-    given: Conventions,
+    conventions: Conventions,
 ) -> Table:
-    cells = Cells({}, n, row_number, given)
+    stored: dict[str, Any] = {}
+    is_plain = not conventions.missing_values
     for name, spec in specs.items():
-        values = columns[name]
-        cells.columns[name] = (
-            values if isinstance(values, Numbers) else _stored(name, spec, values, cells)
-        )
-    return read_whole(cells, specs)
+        column: Values | Stored = columns[name]
+        if isinstance(column, np.ndarray):
+            column = numbers(column)
+        elif isinstance(column, list):
+            column = _stored(name, spec, column, conventions)
+        kind = column.kind if isinstance(column, (Numbers, Categories)) else None
+        is_plain = is_plain and kind is not None and spec.kind in (None, kind)
+        stored[name] = column
+    if is_plain:  # numbers and words leave nothing to judge
+        return Table(stored, n, row_number, False, code_notices(stored))
+    return read_whole(Cells(stored, n, row_number, conventions), specs)
 
 
-def _stored(name: str, spec: ColumnSpec, values: Values, cells: Cells) -> Stored:
-    if isinstance(values, np.ndarray):
-        return numbers(values)
-    types = set(map(type, values))
-    if nested := types & {list, dict}:
-        row = next(row for row, value in enumerate(values) if type(value) in nested)
-        reason = "a cell holds a number, text, a boolean or null, not a list or object."
-        raise cells.refusal(name, row, reason)
-    if types <= _NUMBER_TYPES:
-        column = numbers(np.array(values, float))
-        # As floats, long ids would lose digits.
-        if spec.kind != "category" or not (abs(column.values) >= 2**53).any():
-            return column
+def _stored(name: str, spec: ColumnSpec, values: list[Any], conventions: Conventions) -> Stored:
+    text = _all_text(values)
+    types: set[type] = set(map(type, values)) if text is None else set()
+    if text is None:
+        if nested := types & {list, dict}:
+            row = next(row for row, value in enumerate(values) if type(value) in nested)
+            reason = "a cell holds a number, text, a boolean or null, not a list or object."
+            raise bad_cell(name, row_number(row), reason)
+        if types <= _NUMBER_TYPES:
+            column = numbers(np.array(values, float))
+            # As floats, long ids would lose digits.
+            if spec.kind != "category" or not (abs(column.values) >= 2**53).any():
+                return column
+        if len(values) > _FEW_LABELS:
+            require_worker()
+        text = encoded([None if value is None else spell(value) for value in values])
+    text = without_labels(text, conventions.missing_values)
+    if spec.kind is None and text.labels and are_words(text.labels):
+        return text
+    if spec.kind == "category" and ".0" not in "".join(text.labels):  # 1.0 would be spelt 1
+        return text
+    return Text(text, spec, conventions, is_mixed=not types.isdisjoint((int, float)))
+
+
+def _all_text(values: list[Any]) -> Categories | None:
+    """Only the distinct cells have their types checked, which saves a pass over the rest."""
+    if not values or type(values[0]) is not str:
+        return None
     if len(values) > _FEW_LABELS:
         require_worker()
-    if not types <= {str, _NULL}:
-        values = [None if value is None else spell(value) for value in values]
-    if len(values) > _MANY_LABELS:
-        from .frames import encode  # it loads polars, which a small request does without
-
-        text = encode(values)
-    else:
+    with suppress(TypeError):  # a list or an object has no hash
         text = encoded(values)
-    text = without_labels(text, cells.conventions.missing_values)
-    return Text(text, spec, cells.conventions, is_mixed=not types.isdisjoint((int, float)))
+        if set(map(type, text.labels)) == {str}:
+            return text
+    return None

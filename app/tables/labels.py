@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -115,12 +116,10 @@ def _numeric_key(label: str) -> tuple[float, str]:
 
 
 def encoded(cells: Sequence[str | None]) -> Categories:
-    distinct = dict.fromkeys(cells)
-    labels = [label for label in distinct if label is not None]
-    places: dict[str | None, int] = {label: place for place, label in enumerate(labels)}
-    places[None] = -1
+    """Each label takes the next code when it is first met."""
+    places: dict[Any, int] = defaultdict(count().__next__, {None: -1})
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
-    return Categories(codes, labels, None not in distinct)
+    return Categories(codes, list(places)[1:], not len(codes) or codes.item(codes.argmin()) >= 0)
 
 
 def relabelled(

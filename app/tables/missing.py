@@ -11,9 +11,8 @@ import numpy as np
 from ..errors import Notice, quoted
 from .conventions import MISSING_MARKS, Conventions, is_missing_mark, tidied
 from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell
-from .table import Categories, Column, ColumnSpec, Numbers, Table
+from .table import Categories, Column, ColumnSpec, Numbers
 
-_FEW_ROWS = 2_000
 _USUAL_CODES = (-99, -99.9, -99.99, 999, 9999, 99999, 999.9, 9999.9)
 _CODES = frozenset(
     float(stored(signed))
@@ -90,21 +89,26 @@ def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
     return found
 
 
-def code_notices(table: Table) -> tuple[Notice, ...]:
-    """The same as `notices` of the `extremes`, with one quick look at all the columns first."""
-    arrays = [column.values for column in table.columns.values() if isinstance(column, Numbers)]
-    if not (arrays and table.n):
-        return ()
-    if table.n < _FEW_ROWS:
-        arrays = [np.concatenate(arrays)]
-    else:  # the columns of a matrix are far quicker to search together
-        wholes = (array if array.flags.contiguous else array.base for array in arrays)
-        arrays = list({id(whole): np.asarray(whole) for whole in wholes}.values())
-    if all(
-        np.fmin.reduce(array, None) > -99 and np.fmax.reduce(array, None) < 999 for array in arrays
-    ):
-        return ()
-    return notices(extremes(table.columns))
+def code_notices(columns: Mapping[str, Column]) -> tuple[Notice, ...]:
+    """The `notices` of the `extremes`, for the few columns that a quick look cannot clear."""
+    suspects: dict[str, Column] = {}
+    cleared = None
+    for name, column in columns.items():
+        if not isinstance(column, Numbers) or len(values := column.values) < 2:
+            continue
+        # The columns of a matrix are far quicker to search together.
+        if not values.flags.contiguous and (matrix := values.base) is not None:
+            if matrix is cleared or (not suspects and -99 < matrix.min() <= matrix.max() < 999):
+                cleared = matrix
+            else:
+                suspects[name] = column
+        elif (
+            not column.complete
+            or values.item(values.argmin()) in _CODES
+            or values.item(values.argmax()) in _CODES
+        ):
+            suspects[name] = column
+    return notices(extremes(suspects)) if suspects else ()
 
 
 def notices(columns: Mapping[str, Extremes]) -> tuple[Notice, ...]:

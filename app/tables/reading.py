@@ -1,7 +1,7 @@
 """From the columns as a source stores them to a typed table."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -63,9 +63,8 @@ class Text:
         return Evidence(signs, dict.fromkeys(labels) if is_labelled else {})
 
     def _is_words(self, labels: list[str]) -> bool:
-        """A quick test that spares most columns of words the search for numbers and dates."""
         if self._spec.kind != "category":
-            return not _may_be_value("\n".join(labels))
+            return are_words(labels)
         if self._conventions.origin == "json":
             return True
         return not (_may_be_value(labels[0]) or total_labels(labels[:1]))
@@ -90,27 +89,22 @@ class Cells(NamedTuple):
     notices: tuple[Notice, ...] = ()
 
     def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
-        """`option` is the one that would settle the matter."""
-        detail = f"Column {quoted(name)}, {self.locate(row)}: {reason}"
-        problem = Problem("bad_cell", detail)
-        return problem.settled_by(option, column=name) if option else problem
+        return bad_cell(name, self.locate(row), reason, option)
+
+
+def bad_cell(name: str, place: str, reason: str, option: str | None = None) -> Problem:
+    """`option` is the one that would settle the matter."""
+    problem = Problem("bad_cell", f"Column {quoted(name)}, {place}: {reason}")
+    return problem.settled_by(option, column=name) if option else problem
+
+
+def are_words(labels: Sequence[str]) -> bool:
+    """A quick test that spares most columns of words the search for numbers and dates."""
+    return not _may_be_value("\n".join(labels))
 
 
 def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     """For cells that are all the rows there are."""
-    if not (cells.labelled or cells.conventions.missing_values) and all(
-        isinstance(stored, Numbers) and spec.kind in (None, stored.kind)
-        for stored, spec in zip(cells.columns.values(), specs.values(), strict=True)
-    ):  # plain numbers leave nothing to judge
-        is_file = cells.conventions.origin != "json"
-        table = Table(cells.columns, cells.n, cells.locate, is_file, cells.notices)  # type: ignore[arg-type]
-    else:
-        table = _judged(cells, specs)
-    codes = missing.code_notices(table)
-    return table._replace(notices=table.notices + codes) if codes else table
-
-
-def _judged(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     evidence = {
         name: evidence_of(stored)
         for name, stored in cells.columns.items()
@@ -132,7 +126,8 @@ def _judged(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
         ledger.add(draft.candidates())
         ledger.end_file()
         rows = ledger.totals()
-    return draft.table(rows, len(rows))
+    table = draft.table(rows, len(rows))
+    return table._replace(notices=table.notices + missing.code_notices(table.columns))
 
 
 def evidence_of(stored: Stored) -> Evidence:
