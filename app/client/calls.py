@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -16,9 +17,12 @@ from ..api.endpoint import Endpoint
 from ..api.forms import option_shapes
 from ..design.roles import RoleOptions, listed_column
 from ..errors import Problem
-from .frames import arrow_column, arrow_table, is_column, stream
+from ..tables.labels import folded
+from .frames import arrow_column, arrow_table, has_method, is_column, stream
 
 _JSON_CELLS = {float, int, str, bool, type(None)}
+_WORD = re.compile(r"\w+")
+_DOT_OR_ESCAPE = re.compile(r"(?<!\w)\.(?!\w)|\\")
 
 
 class Call(NamedTuple):
@@ -51,15 +55,16 @@ def _is_several(value: object) -> bool:
 
 def _take_file(fields: dict[str, Any]) -> bytes | None:
     """Removes from `fields` what goes into the file."""
+    data = _loaded(fields.pop("data"))
     listed = [role for role in RoleOptions._fields if is_column(fields.get(role))]
-    if isinstance(data := fields["data"], str | os.PathLike | bytes):
+    if isinstance(data, bytes):
         if listed:
             raise Problem("bad_form", f"With a file, `{listed[0]}` must name one of its columns.")
-        del fields["data"]
-        return data if isinstance(data, bytes) else Path(data).expanduser().read_bytes()
-    if (table := arrow_table(data)) is None:
+        return data
+    options = {name: value for name, value in fields.items() if name not in listed}
+    if (table := arrow_table(data, _column_filter(options))) is None:
+        fields["data"] = data
         return None
-    del fields["data"]
     # Beside a file a role must name a column, so its values become one.
     for role in listed:
         if len(column := arrow_column(fields[role])) != len(table):
@@ -69,6 +74,27 @@ def _take_file(fields: dict[str, Any]) -> bytes | None:
         fields[role] = listed_column(role)
         table = table.append_column(fields[role], column)
     return stream(table)
+
+
+def _loaded(data: Any) -> Any:
+    """A path or an open file as its bytes, and a lazy frame as its rows."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data).expanduser().read_bytes()
+    if has_method(data, "read"):
+        return content.encode() if isinstance(content := data.read(), str) else content
+    return data.collect() if has_method(data, "collect") else data
+
+
+def _column_filter(options: Mapping[str, Any]) -> Callable[[str], bool]:
+    """Whether a request may use a column, so that a wide frame costs no more than a narrow one.
+
+    It may if it has all the words of the column's name, or does not spell out its columns.
+    """
+    text = folded(_json({name: _plain(value, name) for name, value in options.items()}).decode())
+    if options.keys().isdisjoint({"formula", "formulas"}) or _DOT_OR_ESCAPE.search(text):
+        return lambda _: True
+    words = set(_WORD.findall(text))
+    return lambda name: words.issuperset(_WORD.findall(folded(name)))
 
 
 def _plain(value: Any, field: str) -> Any:

@@ -1,7 +1,8 @@
 """Tables in memory as an Arrow stream, which keeps their types, nulls and order of categories."""
 
+import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -16,6 +17,11 @@ from ..tables.labels import spell
 _NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
+def has_method(value: object, name: str) -> bool:
+    """`hasattr` would take a pandas column of that name for one."""
+    return callable(getattr(value, name, None))
+
+
 def is_column(value: object) -> bool:
     if isinstance(value, str | bytes):
         return False
@@ -24,32 +30,43 @@ def is_column(value: object) -> bool:
     return isinstance(value, Sequence)
 
 
-def arrow_table(data: Any) -> Any:
+def arrow_table(data: Any, may_use: Callable[[str], bool]) -> Any:
     """None for columns that are not yet a table: generators, single values or unequal lengths."""
-    if isinstance(data, Mapping):
-        if not all(map(is_column, data.values())) or len(set(map(len, data.values()))) != 1:
+    columns = [(str(name), values) for name, values in _columns(data)]
+    if isinstance(data, Mapping | Sequence):
+        lengths = {len(values) if is_column(values) else None for _, values in columns}
+        if len(lengths) != 1 or None in lengths:
             return None
-        columns = list(data.items())
-    elif _is_pandas(data, "DataFrame"):
-        columns = list(data.items())  # without the index, which `y ~ .` would take for a predictor
-    elif hasattr(data, "get_columns"):  # polars
-        columns = [(series.name, series) for series in data.get_columns()]
-    elif isinstance(data, np.ndarray) and data.dtype.names:
-        columns = [(name, data[name]) for name in data.dtype.names]
-    elif isinstance(data, Sequence) and all(isinstance(record, Mapping) for record in data):
+    arrays = [(arrow_column if may_use(name) else _unused)(values) for name, values in columns]
+    return pa.table(arrays, [name for name, _ in columns])
+
+
+def _columns(data: Any) -> Iterable[tuple[object, Any]]:
+    # A pandas index is left out, since `y ~ .` would take it for a predictor.
+    if isinstance(data, Mapping) or _is_pandas(data, "DataFrame"):
+        return list(data.items())
+    if has_method(data, "get_columns"):  # polars
+        return [(series.name, series) for series in data.get_columns()]
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return [(name, data[name]) for name in data.dtype.names]
+    if isinstance(data, Sequence) and all(isinstance(record, Mapping) for record in data):
         names = dict.fromkeys(chain.from_iterable(data))
-        if not names:
-            return None
-        columns = [(name, [record.get(name) for record in data]) for name in names]
-    elif hasattr(data, "__arrow_c_stream__") and not is_column(data):
-        return pa.table(data)
-    else:
-        raise TypeError(
-            "`data` must be a data frame, a dict of columns, a list of records or a path,"
-            f" not {type(data).__name__}."
-        )
-    arrays = [arrow_column(values) for _, values in columns]
-    return pa.table(arrays, [str(name) for name, _ in columns])
+        return [(name, [record.get(name) for record in data]) for name in names]
+    if has_method(data, "__arrow_c_stream__") and not is_column(data):
+        table = pa.table(data)
+        return zip(table.column_names, table.columns, strict=True)
+    raise TypeError(
+        "`data` must be a data frame, a dict of columns, a list of records, a path or a file,"
+        f" not {type(data).__name__}."
+    )
+
+
+def _unused(values: Any) -> Any:
+    """Nulls, which take no room. Text is kept, because it may label a row of totals."""
+    is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+    if is_numeric or pa.types.is_primitive((values := arrow_column(values)).type):
+        return pa.nulls(len(values))
+    return values
 
 
 def arrow_column(values: Any) -> Any:
@@ -74,10 +91,10 @@ def _inferred(values: Any) -> Any:
 
 
 def stream(table: Any) -> bytes:
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # which gives up its bytes without a copy
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return bytes(sink.getvalue())
+    return sink.getvalue()
 
 
 def _is_pandas(value: object, *types: str) -> bool:

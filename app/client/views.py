@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import wraps
-from inspect import signature
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -57,34 +56,25 @@ class View(Generic[T]):
     """Has those of a client's methods whose endpoints answer in one media type."""
 
     def __init__(
-        self, client: object, service: InProcess | Server, media: str, read: Callable[[bytes], T]
+        self, methods: type, service: InProcess | Server, media: str, read: Callable[[bytes], T]
     ) -> None:
-        self._client, self._service, self._media, self._read = client, service, media, read
+        self._methods, self._service, self._media, self._read = methods, service, media, read
 
     def __dir__(self) -> list[str]:
         paths = (path for path, endpoint in ENDPOINTS.items() if self._media in endpoint.views)
-        return list(map(method_name, paths))
+        return [path.strip("/").replace("-", "_") for path in paths]
 
     def __getattr__(self, name: str) -> Callable[..., T]:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in (offered := dir(self)):
             raise AttributeError(f"Only these answer as {self._media}: {', '.join(offered)}.")
-        method = getattr(self._client, name)
-        endpoint = next(ENDPOINTS[path] for path in ENDPOINTS if method_name(path) == name)
+        # The client's own method, which now calls the `_post` below.
+        return MethodType(getattr(self._methods, name), self)
 
-        @wraps(method)
-        def ask(*values: Any, **options: Any) -> T:
-            arguments = signature(method).bind(*values, **options).arguments
-            arguments |= arguments.pop("options", {})
-            body, headers = self._service.post(prepare(endpoint, arguments), self._media)
-            if self._media != TEXT:  # which prints its warnings
-                for code in headers.get("leastwise-warnings", "").replace(",", " ").split():
-                    warnings.warn(ServiceWarning(code), stacklevel=2)
-            return self._read(body)
-
-        return ask
-
-
-def method_name(path: str) -> str:
-    return path.strip("/").replace("-", "_")
+    def _post(self, path: str, _: type, options: dict[str, Any], /, **named: Any) -> T:
+        body, headers = self._service.post(prepare(ENDPOINTS[path], named | options), self._media)
+        if self._media != TEXT:  # which prints its warnings
+            for code in headers.get("leastwise-warnings", "").replace(",", " ").split():
+                warnings.warn(ServiceWarning(code), stacklevel=3)
+        return self._read(body)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leastwise import Problem
+from leastwise import Client, Problem
 
 X = [1.0, 2.0, 4.0, None, 7.0, 8.0, 11.0, 12.0, 15.0]
 Y = [2.0, 3.5, 4.0, 9.0, 9.5, 8.0, 14.0, 12.5, 19.0]
@@ -48,6 +48,7 @@ TABLES = {
     "pandas, two indexes": pd.DataFrame(COLUMNS, pd.MultiIndex.from_arrays([G, ROWS])),
     "polars": pl.DataFrame(COLUMNS),
     "polars, categorical": pl.DataFrame(COLUMNS).cast({"g": pl.Categorical}),
+    "polars, lazy": pl.LazyFrame(COLUMNS),
     "pyarrow": pa.table(COLUMNS),
     "pyarrow, a batch": pa.record_batch(COLUMNS),
     "lists": COLUMNS,
@@ -77,6 +78,48 @@ def test_a_path_is_sent_as_its_file(client, tmp_path, form):
     getattr(pd.DataFrame(COLUMNS), f"to_{form}")(path, index=False)
     for name in (path, str(path)):
         assert estimates(client.fit("y ~ x", name)) == least_squares(Y, X)
+    with path.open("r" if form == "csv" else "rb") as file:
+        assert estimates(client.fit("y ~ x", file)) == least_squares(Y, X)
+
+
+def test_a_column_may_have_the_name_of_a_method(local):
+    frame = pd.DataFrame({"read": Y, "collect": X, "get_columns": 1})
+    assert estimates(local.fit("read ~ collect", frame)) == least_squares(Y, X)
+
+
+def test_unused_numbers_are_not_sent(api):
+    sizes = []
+    hooks = {"request": [lambda request: sizes.append(int(request.headers["content-length"]))]}
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5_000, 40))).add_prefix("v")
+    with Client(str(api.base_url), event_hooks=hooks, trust_env=False) as client:
+        for table in (frame, pl.from_pandas(frame), frame.to_dict("list")):
+            fit = client.fit("v1 ~ I(0.5 * v10)", table)
+            assert estimates(fit) == least_squares(frame.v1, frame.v10 / 2)
+        with pytest.raises(Problem, match="Did you mean 'v22'"):
+            client.fit("v1 ~ vv22", frame)
+    assert max(sizes) < 3 * frame.v1.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "spelt"),
+    [
+        ("Body  Mass (g) ", "`body mass (g)`"),
+        ("Straße", "STRASSE"),
+        ("e\u0301", "é"),
+        ("x.1", "x.1"),
+        ("a`b", r"`a\`b`"),
+        ("%", "`%`"),
+        ("x", ".-w"),
+    ],
+)
+def test_a_column_is_sent_however_the_request_spells_it(local, name, spelt):
+    fit = local.fit(f"y~{spelt}", {"y": Y, name: X, "w": ROWS + 1}, weights="1/w")
+    assert estimates(fit) == least_squares(Y, X, weights=1 / (ROWS + 1))
+
+
+def test_unused_text_still_marks_a_row_of_totals(local):
+    frame = pd.DataFrame({"year": [*range(2001, 2010), "Total"], "y": [*Y, sum(Y)]})
+    assert estimates(local.fit("y ~ 1", frame)) == least_squares(Y)
 
 
 @pytest.mark.parametrize(
