@@ -11,7 +11,7 @@ from ..arrays import Integers, Mask
 from ..errors import Problem, listing, quoted
 from ..formula.terms import Combination
 from ..limits import enforce_limit
-from ..tables.labels import NumberLabels, as_categories, in_order, level_places, numbered
+from ..tables.labels import NumberLabels, as_categories, in_order, level_places
 from ..tables.table import Categories
 from .frame import ModelFrame, Rows
 
@@ -37,14 +37,12 @@ class ColumnLevels:
         return places.take(column.codes)
 
     def _places(self, labels: Sequence[str], from_file: bool) -> Integers:
-        levels = self.levels
-        if (numbers := whole_numbers(labels)) is not None and (
-            known := whole_numbers(levels)
-        ) is not None:
+        numbers, known = whole_numbers(labels), whole_numbers(self.levels)
+        if numbers is not None and known is not None:
             return _found(known, numbers)
         places = np.fromiter(map(self._index.get, labels, repeat(-1)), np.intp, len(labels))
         if len(others := np.flatnonzero(places < 0)):
-            places[others] = level_places(labels_at(labels, others), levels, from_file)
+            places[others] = level_places(labels_at(labels, others), self.levels, from_file)
         return places
 
     @cached_property
@@ -192,9 +190,7 @@ def _of_all_tables(name: str, tables: Iterable[_Seen]) -> tuple[Sequence[str], b
 
 
 def _present_pairs(grouping: Grouping, column: ColumnLevels, frame: ModelFrame) -> Integers:
-    labels = numbered(_pairs(grouping.codes(frame), column, frame)).labels
-    assert isinstance(labels, NumberLabels)
-    return labels.values
+    return _distinct(_pairs(grouping.codes(frame), column, frame))
 
 
 def _union(parts: Iterable[Integers], name: str) -> Integers:
@@ -203,11 +199,16 @@ def _union(parts: Iterable[Integers], name: str) -> Integers:
     for part in parts:
         pending.append(part)
         if sum(map(len, pending)) > 3 * len(pending[0]):
-            pending = [np.unique(np.concatenate(pending))]
+            pending = [_distinct(np.concatenate(pending))]
             _check_count(name, len(pending[0]))
-    found = np.unique(np.concatenate(pending))
+    found = _distinct(np.concatenate(pending))
     _check_count(name, len(found))
     return found
+
+
+def _distinct(values: Integers) -> Integers:
+    """Asking for the counts makes numpy sort, which is far quicker than its hashing."""
+    return np.unique(values, return_counts=True)[0]
 
 
 def _check_count(name: str, count: int) -> None:
@@ -227,5 +228,6 @@ def _found(known: Integers, values: Integers) -> Integers:
         slots = np.full(span + 2, -1)
         slots[known - (low - 1)] = np.arange(len(known))
         return np.asarray(slots.take(values - (low - 1), mode="clip"))
-    places = known.searchsorted(values).clip(max=len(known) - 1)
-    return np.where(known[places] == values, places, -1)
+    order, places = values.argsort(), np.empty_like(values)
+    places[order] = known.searchsorted(values[order])  # in order, the search stays in the cache
+    return np.where(known.take(places, mode="clip") == values, places, -1)

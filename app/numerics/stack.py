@@ -15,7 +15,7 @@ from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers
 from ..parallel import map_parts
-from .triangle import Triangle, Weighting, upper_factor, whole_columns
+from .triangle import Triangle, Weighting, positive_diagonal, upper_factor, whole_columns
 
 _MOST_SWEEPS = 6
 """Beyond this many rows to a level, one call of LAPACK for each beats sweeping the columns."""
@@ -44,11 +44,11 @@ class Stack(NamedTuple):
 
     def pooled(self) -> Triangle:
         """The triangle of all the rows, whatever their level."""
-        depth = len(self.factor)
         mass = np.square(self.factor[0, 0])
         centre = self.centre @ (mass / mass.sum())
-        rest = np.pad(self.remainder, ((0, 0), (depth, 0)))
-        factor = _tall_factor(np.hstack([*self.about(centre), rest.T]))
+        rest = np.zeros((len(centre), len(self.remainder)))
+        rest[len(self.factor) :] = self.remainder.T
+        factor = _tall_factor(np.hstack([*self.about(centre), rest]))
         return Triangle(factor, centre, int(self.counts.sum()), self.log_precision, self.whole)
 
 
@@ -170,6 +170,10 @@ def _triangularise(
     """The levels' further rows and the remainder, from centred and weighted columns."""
     factor = np.zeros((depth, *first_row.shape))
     factor[0] = first_row
+    if first_row.shape[1] == 1:
+        triangle = positive_diagonal(_tall_factor(columns))
+        factor[1:, 1:, 0] = triangle[: depth - 1]
+        return factor, triangle[depth - 1 :, depth - 1 :]
     reduce = _sweep if depth <= _MOST_SWEEPS else _factor_each
     return factor, _tall_factor(reduce(columns, places, factor[1:, 1:]))
 
