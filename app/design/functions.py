@@ -5,6 +5,7 @@ cancels. So a function must also take complex values. Arithmetic does that by it
 """
 
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,6 @@ from ..arrays import Floats
 from ..errors import quoted
 from ..formula.syntax import Call, Misplaced, Node, walk
 from ..tables.table import Numbers
-from . import calendar
 from .transforms import (
     Center,
     DatePart,
@@ -30,13 +30,8 @@ from .transforms import (
 
 COMPLEX_STEP = 2.0**-300
 
-
-def _absolute(values: Floats) -> Floats:
-    return values * np.sign(values.real)
-
-
-def _square(values: Floats) -> Floats:
-    return np.where(values < 0, np.nan, values**2)
+_EPOCH = datetime(1970, 1, 1)
+_MILLISECONDS = 86_400_000
 
 
 TRANSFORMS: dict[str, Callable[[Call], Transform]] = {
@@ -46,8 +41,8 @@ TRANSFORMS: dict[str, Callable[[Call], Transform]] = {
     "log10": Elementwise(np.log10, partial(np.power, 10.0)),
     "log1p": Elementwise(np.log1p, np.expm1),
     "exp": Elementwise(np.exp, np.log),
-    "sqrt": Elementwise(np.sqrt, _square),
-    "abs": Elementwise(_absolute),
+    "sqrt": Elementwise(np.sqrt, lambda roots: np.where(roots < 0, np.nan, roots**2)),
+    "abs": Elementwise(lambda values: values * np.sign(values.real)),
     "sin": Elementwise(np.sin),
     "cos": Elementwise(np.cos),
     "factor": Factor.from_call,
@@ -57,10 +52,10 @@ TRANSFORMS: dict[str, Callable[[Call], Transform]] = {
     "poly": Poly.from_call,
     "ns": NaturalSpline.from_call,
     "offset": Transform.from_call,
-    "year": DatePart(calendar.year, is_categorical=False),
-    "month": DatePart(calendar.month),
-    "weekday": DatePart(calendar.weekday),
-    "hour": DatePart(calendar.hour),
+    "year": DatePart(lambda days: _periods(days, "Y") + 1970, is_categorical=False),
+    "month": DatePart(lambda days: _periods(days, "M") % 12 + 1),
+    "weekday": DatePart(lambda days: (_periods(days, "D") + 3) % 7 + 1),  # day 0 was a Thursday
+    "hour": DatePart(lambda days: _periods(days, "h") % 24),
 }
 
 
@@ -86,3 +81,20 @@ def learners(*roots: Node) -> dict[Call, Learner]:
     calls = {node.text: node for root in roots for node in walk(root) if isinstance(node, Call)}
     found = {call: transform_of(call) for call in calls.values()}
     return {call: one for call, one in found.items() if isinstance(one, Learner)}
+
+
+def iso_days(text: str) -> float | None:
+    """Days since 1970 in UTC, or None for text that is no ISO date. A month is its first day."""
+    try:
+        moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2024-06") else text)
+    except ValueError:
+        return None
+    return (moment - _EPOCH.replace(tzinfo=moment.tzinfo and UTC)) / timedelta(days=1)
+
+
+def _periods(days: Floats, unit: str) -> Floats:
+    """How many whole ones have passed since 1970."""
+    # As a fraction of a day, 13:00 may be stored as a little less, so it is rounded first.
+    moments = np.rint(days * _MILLISECONDS).astype("datetime64[ms]")
+    periods = moments.astype(f"datetime64[{unit}]").astype(np.int64)
+    return np.where(np.isnat(moments), np.nan, periods)

@@ -5,8 +5,7 @@ import math
 import secrets
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from itertools import islice
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -19,7 +18,7 @@ from ..tables.json_table import Values, is_column
 from ..tables.labels import spell
 from ..tables.survey import plain_values
 from ..tables.table import Numbers
-from .calendar import iso_days
+from .functions import iso_days
 
 
 class _Description(BaseModel):
@@ -40,7 +39,7 @@ class Steps(_Description):
 
     @model_validator(mode="after")
     def _leads_to_stop(self) -> Self:
-        if not self.step or (self.stop > self.start) != (self.step > 0) or self.stop == self.start:
+        if not self.step or self.count() < 1:
             raise ValueError("`step` must lead from `start` towards `stop`")
         return self
 
@@ -133,7 +132,7 @@ class Balanced(_Description):
 
     levels: list[str | bool | int | float] = Field(min_length=1, fail_fast=True)
     """The levels, in order. The first is the reference."""
-    shares: list[Annotated[float, Field(gt=0, le=1e100)]] | None = Field(None, fail_fast=True)
+    shares: list[Annotated[float, Field(gt=0)]] | None = Field(None, fail_fast=True)
     """The levels' shares of the rows, on any scale: [90, 10] or [0.9, 0.1]. Equal unless given."""
 
     @model_validator(mode="after")
@@ -155,8 +154,8 @@ class Balanced(_Description):
     def _in_turn(self, n: int) -> Integers:
         if self.shares is None:
             return np.arange(n) % len(self.levels)
-        ends = np.cumsum(self.shares) / math.fsum(self.shares) * n
-        return np.searchsorted(ends[:-1], np.arange(n) + 0.5)
+        ends = np.cumsum(np.divide(self.shares, max(self.shares)))  # scaled, so as not to overflow
+        return np.searchsorted(ends[:-1] / ends[-1] * n, np.arange(n) + 0.5)
 
 
 class Groups(_Description):
@@ -202,8 +201,8 @@ def stream(seed: int, name: str) -> np.random.Generator:
 def implied_rows(data: Mapping[str, Values | Generator]) -> dict[str, int]:
     """The lengths of the columns of steps or, without any, of the first listed column."""
     steps = {name: column.count() for name, column in data.items() if isinstance(column, Steps)}
-    listed = (pair for pair in data.items() if isinstance(pair[1], list | np.ndarray))
-    return steps or {name: len(cast(Values, column)) for name, column in islice(listed, 1)}
+    listed = [(name, len(one)) for name, one in data.items() if isinstance(one, list | np.ndarray)]
+    return steps or dict(listed[:1])
 
 
 def generate(

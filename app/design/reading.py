@@ -125,7 +125,8 @@ def plan_formulas(
     mentioned = [name for formula in formulas for name in formula.column_names] + list(by or ())
     drawn = () if with_response else formulas[0].response_names[:1]
     responses = [response.text for response in responses_of(formulas[0].response)]
-    constants = () if PI in responses else (PI,)
+    groups = [name for formula in formulas for name in formula.group_names] + list(by or ())
+    constants = () if PI in responses + groups else (PI,)
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
     roles = roles._replace(by=by)
@@ -154,7 +155,6 @@ def plan_formulas(
             for name, spec in specs.items()
         }
     specs = dict(with_roles(specs, roles, sheet))
-    groups = [name for formula in formulas for name in formula.group_names] + list(by or ())
     for name in (*groups, *(name for columns in roles.clusters for name in columns)):
         if name not in specs or specs[name] == _LABELS:
             specs[name] = ColumnSpec("category", levels.get(name, ()))

@@ -12,8 +12,8 @@ from ..formula.syntax import Misplaced, Name, Node, column, label, names_in
 from ..formula.terms import Combination, combinations
 from ..tables.table import ColumnSpec, Numbers, Table
 from .frame import HeldRows, ModelFrame, Omissions
-from .functions import learners
-from .variables import PI, check_response, numeric
+from .functions import learners, transform_of
+from .variables import PI, check_variable, numeric
 
 _MOST_ROWS = 2.0**53
 _NUMERIC, _LABELS = ColumnSpec("numeric"), ColumnSpec("category")
@@ -52,7 +52,7 @@ class RoleOptions(NamedTuple):
             return [], []
         trees = {text: _expression(text) for text in texts if text != self.frequencies}
         maybe = [name for text, tree in trees.items() if tree for name in (text, *names_in(tree))]
-        return [text for text in texts if text not in maybe or not trees.get(text)], maybe
+        return [text for text in texts if not trees.get(text)], maybe
 
     def has_weights(self, names: Collection[str]) -> bool:
         """Whether a table with these names has all that the weights need."""
@@ -99,7 +99,9 @@ def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     for name in incomplete:
         if (missing := columns[name].missing() & counted).any():
             if not drop:
-                raise _missing_value(table, name, missing)
+                place = table.locate(int(missing.argmax()))
+                detail = f"Column {quoted(name)} has no value on {place}."
+                raise Problem("missing_value", f"{detail} Fill it in, or set `missing` to drop.")
             dropped |= missing
             lacking.append(name)
     n_dropped = int(dropped.sum())
@@ -152,9 +154,8 @@ def _checked(
         raise Problem("bad_weight", f"{rule}, but the column {name} is text.")
     if (wrong := is_wrong(values)).any():
         row = int(wrong.argmax())
-        raise Problem(
-            "bad_weight", f"{rule}, but {name} is {values[row]:g} on {table.locate(row)}."
-        )
+        detail = f"{rule}, but {name} is {values[row]:g} on {table.locate(row)}."
+        raise Problem("bad_weight", detail)
     return values
 
 
@@ -166,7 +167,7 @@ def _expression(text: str) -> Node | None:
         tree = parse(text)
     except Misplaced:
         return None
-    return tree if set(names_in(tree)) - {text} else None
+    return tree if set(names_in(tree)) - {text, PI} else None
 
 
 def _as_meant(text: str, names: Collection[str]) -> Node:
@@ -180,7 +181,9 @@ def _as_meant(text: str, names: Collection[str]) -> Node:
 
 def _check_weights(weights: Node) -> None:
     try:
-        check_response(weights)
+        check_variable(weights)
+        if transform_of(weights).width > 1:
+            raise Misplaced(weights.position, "a row has one weight, but this gives several.")
         for call in learners(weights):
             raise Misplaced(call.position, "a weight depends on its own row alone.")
     except Misplaced as fault:
@@ -195,8 +198,3 @@ def _clusters(tree: Node) -> tuple[Combination, ...]:
     except Misplaced as fault:
         raise fault.within(tree.text, "cluster") from None
     return found
-
-
-def _missing_value(table: Table, name: str, missing: Mask) -> Problem:
-    detail = f"Column {quoted(name)} has no value on {table.locate(int(missing.argmax()))}."
-    return Problem("missing_value", f"{detail} Fill it in, or set `missing` to drop.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import OutOfRange, Problem, quoted
+from ..errors import OutOfRange, Problem, counted, quoted
 from ..formula.syntax import Call, Misplaced, Node, Number
 from ..limits import require_worker
 from ..numerics.splines import natural_spline, thinned
@@ -64,6 +64,8 @@ class Learner(Transform, ABC):
 
     count: float = 0
     """The rows that it learned from."""
+    scales_with_count = False
+    """Whether its values shrink as `count` grows, so that its coefficients grow."""
 
     @abstractmethod
     def learn(self, argument: Argument) -> Self: ...
@@ -171,6 +173,8 @@ class Powers(Transform):
 class Poly(Powers, Learner):
     """R's orthogonal polynomials, by the three-term recurrence (Stieltjes' procedure)."""
 
+    scales_with_count = True
+
     mean: float = 0
     norms: tuple[float, ...] = ()
     """For each degree from 0, the root mean square of its polynomial."""
@@ -196,8 +200,7 @@ class Poly(Powers, Learner):
             norm = math.sqrt(square / count)
             noise = 1e-15 * abs(basis.mean) + (1e-10 * basis.norms[1] if degree > 1 else 0)
             if degree and norm <= noise:
-                detail = f"{quoted(argument.call.text)} needs more than the {degree} distinct"
-                raise Problem("too_few_values", f"{detail} value(s) that these rows have.")
+                raise _too_few_values(argument.call, degree)
             norms, centres = (*basis.norms, norm), (*basis.centres, moment / square)
             basis = replace(basis, norms=norms, centres=centres)
         return basis
@@ -246,8 +249,7 @@ class NaturalSpline(Learner):
         stride = 1 if argument.is_held else math.ceil(count / _MOST_STREAMED_VALUES)
         knots = even_quantiles(list(argument.map(partial(thinned, stride))), self.columns)
         if knots[0] == knots[-1]:
-            detail = f"{quoted(argument.call.text)} needs more than the one value"
-            raise Problem("too_few_values", f"{detail} that these rows have.")
+            raise _too_few_values(argument.call, 1)
         return replace(self, count=count, knots=tuple(knots))
 
     def could_become(self, learned: Self) -> bool:
@@ -268,8 +270,15 @@ class NaturalSpline(Learner):
 
 
 def _check_no_options(call: Call, hint: str = "") -> None:
-    if call.keywords != (None,):
+    if len(call.children) > 1:
         raise Misplaced(call.position, f"{call.function}() takes one argument.{hint}")
+    if call.keywords[0]:
+        raise Misplaced(call.position, "to test for equality, write == in place of =.")
+
+
+def _too_few_values(call: Call, count: int) -> Problem:
+    detail = f"{quoted(call.text)} needs more than the {counted(count, 'distinct value')}"
+    return Problem("too_few_values", f"{detail} that these rows have.")
 
 
 def _whole_option(node: Node, name: str, most: int) -> int:

@@ -30,9 +30,8 @@ from ..formula.syntax import (
 from ..formula.terms import Formula, is_several, responses_of, split_formula
 from ..tables.labels import BOOLEANS, as_categories, level_places
 from ..tables.table import Categories, Kind, Numbers
-from .calendar import iso_days
 from .frame import ModelFrame
-from .functions import transform_of
+from .functions import iso_days, transform_of
 from .transforms import DatePart, Factor, Learned
 
 PI = "pi"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .expansion import Expansion, members
 from .parser import parse
 from .syntax import Chain, Name, Node, column, names_in, walk
-from .terms import Formula, expand, split_formula
+from .terms import Combination, Formula, expand, split_formula
 
 
 class Edits(NamedTuple):
@@ -38,17 +38,13 @@ def predictor_names(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]
 
 def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
     """What the edits do not touch stays as it was written."""
-    response, grouping, unwanted = formula.response.text, formula.grouped_text, set(edits.drop)
+    response, unwanted = formula.response.text, set(edits.drop)
     if edits.response is not None:
         unwanted.add(edits.response)
         if formula.response_names != (edits.response,):
             response = column(edits.response).text
-    if edits.absorbed is not None or edits.random is not None:
-        absorbed, random = edits.absorbed or (), edits.random or ()
-        unwanted.update(absorbed, random)
-        grouping = "".join(f" + (1 | {column(name).text})" for name in random)
-        if absorbed:
-            grouping += " | " + " + ".join(column(name).text for name in absorbed)
+    unwanted.update(edits.absorbed or (), edits.random or ())
+    grouping = _grouping(formula, edits, unwanted)
 
     def with_terms(texts: Sequence[str]) -> Formula:
         # A formula with random terms starts with a 1 that its author did not write.
@@ -64,6 +60,29 @@ def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
     present = {*unwanted, *_used(with_terms(texts).predictors, others)}
     added = [column(name) for name in dict.fromkeys(edits.add) if name not in present]
     return with_terms(texts + [_wrapped(node, edits.wrap) for node in added])
+
+
+def _grouping(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
+    """The random terms and absorbed effects as text, ready to follow the other terms."""
+    if edits.absorbed is not None or edits.random is not None:
+        random = [f"(1 | {column(name).text})" for name in edits.random or ()]
+        absorbed = [column(name).text for name in edits.absorbed or ()]
+    else:
+        varying = [name for term in formula.random for name in _used(term.formula.predictors, ())]
+        if unwanted.isdisjoint(varying) and edits.response not in formula.group_names:
+            return formula.grouped_text
+        random = []
+        for inner, group, is_correlated in formula.random:
+            kept = " + ".join(_rewritten(inner.predictors, (), unwanted, {})) or "1"
+            if kept != "0" and edits.response not in group:
+                random.append(f"({kept} {'|' if is_correlated else '||'} {_joined(group)})")
+        absorbed = [_joined(group) for group in formula.absorbed if edits.response not in group]
+    after_bar = f" | {' + '.join(absorbed)}" if absorbed else ""
+    return "".join(f" + {term}" for term in random) + after_bar
+
+
+def _joined(group: Combination) -> str:
+    return ":".join(column(name).text for name in group)
 
 
 def _dot(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:

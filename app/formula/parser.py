@@ -3,9 +3,9 @@
 import math
 import re
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
-from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
 from ..errors import quoted
 from ..limits import enforce_limit
@@ -51,24 +51,28 @@ INDEX: /\[[^\]]*\]/
 
 _TIGHT_OPERATORS = frozenset("/^:")
 _BACKTICK_HINT = "Put a name that holds spaces or symbols in backticks, as `body mass`."
+_HINTS = {
+    "!": "For not, turn the comparison round, or write I(done == 0).",
+    "%": f'For %in%, write I(g == "a" | g == "b"), and for a within b, b / a. {_BACKTICK_HINT}',
+}
 
 
 def parse(text: str) -> Node:
     """Raises `Misplaced` for text that is not in the grammar."""
     enforce_limit("max_formula_length", len(text), "Characters in a formula or hypothesis")
     try:
-        tree, _ = _parser().parse(text)  # type: ignore[misc]
+        return cast(Node, _parser().parse(text))
     except UnexpectedCharacters as error:
-        reason = f"{quoted(error.char)} is not allowed here, or is never closed. {_BACKTICK_HINT}"
+        fault = "is never closed." if error.char in "`'\"[" else "is not allowed here."
+        reason = f"{quoted(error.char)} {fault} {_HINTS.get(error.char, _BACKTICK_HINT)}"
         raise Misplaced(error.pos_in_stream or 0, reason) from None
     except UnexpectedToken as error:
         if error.token.type == "$END":
             reason = "it ends too soon. A term or a closing parenthesis is missing."
             raise Misplaced(len(text), reason) from None
-        reason = f"{quoted(error.token)} was not expected. {_BACKTICK_HINT}"
+        hint = "A term is missing before it." if "NAME" in error.expected else _BACKTICK_HINT
+        reason = f"{quoted(error.token)} was not expected. {hint}"
         raise Misplaced(_start(error.token), reason) from None
-    assert isinstance(tree, Node)  # type: ignore[has-type]
-    return tree  # type: ignore[has-type]
 
 
 @cache
@@ -76,60 +80,47 @@ def _parser() -> Lark:
     return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Builder())
 
 
-Built = tuple[Node, int]
-"""A node and how deeply it nests, which is checked while the tree is still shallow."""
+@v_args(inline=True)
+class _Builder(Transformer[Token, Node]):
+    def name(self, token: Token) -> Node:
+        return syntax.column(str(token), _start(token))
 
+    def backticked(self, token: Token) -> Node:
+        return syntax.column(_unquoted(token), _start(token))
 
-class _Builder(Transformer[Token, Built]):
-    def name(self, parts: list[Token]) -> Built:
-        return syntax.column(str(parts[0]), _start(parts[0])), 0
-
-    def backticked(self, parts: list[Token]) -> Built:
-        return syntax.column(_unquoted(parts[0]), _start(parts[0])), 0
-
-    def number(self, parts: list[Token]) -> Built:
-        (token,) = parts
+    def number(self, token: Token) -> Node:
         if math.isinf(float(token)):
             raise Misplaced(_start(token), "this number is too large.")
-        return syntax.Number(str(token), _start(token), (), float(token)), 0
+        return syntax.Number(str(token), _start(token), (), float(token))
 
-    def string(self, parts: list[Token]) -> Built:
-        return syntax.Text(str(parts[0]), _start(parts[0]), (), _unquoted(parts[0])), 0
+    def string(self, token: Token) -> Node:
+        return syntax.Text(str(token), _start(token), (), _unquoted(token))
 
-    def dot(self, parts: list[Token]) -> Built:
-        return syntax.Dot(".", _start(parts[0]), ()), 0
+    def dot(self, token: Token) -> Node:
+        return syntax.Dot(".", _start(token), ())
 
-    def group(self, parts: list[Any]) -> Built:
-        opening, (inner, depth) = parts
-        return syntax.Group(f"({inner.text})", _start(opening), (inner,)), _deeper(depth)
+    def group(self, opening: Token, inner: Node) -> Node:
+        return _shallow(syntax.Group(f"({inner.text})", _start(opening), (inner,)))
 
-    def with_sign(self, parts: list[Any]) -> Built:
-        sign, (inner, depth) = parts
-        return syntax.Signed(f"{sign}{inner.text}", _start(sign), (inner,), str(sign)), _deeper(
-            depth
-        )
+    def with_sign(self, sign: Token, inner: Node) -> Node:
+        return _shallow(syntax.Signed(f"{sign}{inner.text}", _start(sign), (inner,), str(sign)))
 
-    def indexed(self, parts: list[Any]) -> Built:
-        (inner, depth), index = parts
-        return syntax.Indexed(f"{inner.text}{index}", _start(index), (inner,)), _deeper(depth)
+    def indexed(self, inner: Node, index: Token) -> Node:
+        return _shallow(syntax.Indexed(f"{inner.text}{index}", _start(index), (inner,)))
 
-    def chain(self, parts: list[Any]) -> Built:
-        nodes, depths = zip(*parts[::2], strict=True)
+    def chain(self, *parts: Any) -> Node:
+        nodes = parts[::2]
         operators = tuple("^" if token == "**" else str(token) for token in parts[1::2])
         text = nodes[0].text + "".join(
             (operator if operator in _TIGHT_OPERATORS else f" {operator} ") + node.text
             for operator, node in zip(operators, nodes[1:], strict=True)
         )
-        depth = _deeper(max(depths)) if operators == ("^",) else max(depths)
-        return Chain(text, nodes[0].position, nodes, operators), depth
+        return _shallow(Chain(text, nodes[0].position, nodes, operators))
 
-    def call(self, parts: list[Any]) -> Built:
-        function, _, *arguments = parts
-        nodes, depths = zip(*arguments, strict=True)
-        keywords, values = zip(*map(_keyword_and_value, nodes), strict=True)
-        text = f"{function}({', '.join(node.text for node in nodes)})"
-        call = syntax.Call(text, _start(function), values, str(function), keywords)
-        return call, _deeper(max(depths))
+    def call(self, function: Token, _: Token, *arguments: Node) -> Node:
+        keywords, values = zip(*map(_keyword_and_value, arguments), strict=True)
+        text = f"{function}({', '.join(node.text for node in arguments)})"
+        return _shallow(syntax.Call(text, _start(function), values, str(function), keywords))
 
 
 def _keyword_and_value(argument: Node) -> tuple[str | None, Node]:
@@ -139,9 +130,10 @@ def _keyword_and_value(argument: Node) -> tuple[str | None, Node]:
     return None, argument
 
 
-def _deeper(depth: int) -> int:
-    enforce_limit("max_formula_depth", depth + 1, "Levels of nesting in a formula or hypothesis")
-    return depth + 1
+def _shallow(node: Node) -> Node:
+    """Checked as the tree grows, so that no later walk of it can overflow the stack."""
+    enforce_limit("max_formula_depth", node.depth, "Levels of nesting in a formula or hypothesis")
+    return node
 
 
 def _start(token: Token) -> int:

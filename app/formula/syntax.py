@@ -6,6 +6,7 @@ Each node carries `text`, its spelling as R would print it, which names it and i
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeGuard
 
 from ..errors import Problem, printable
@@ -20,6 +21,12 @@ class Node:
     text: str
     position: int
     children: tuple["Node", ...]
+
+    @cached_property
+    def depth(self) -> int:
+        """How deeply it nests. A sum or a product adds no level, however long it is."""
+        is_flat = isinstance(self, Chain) and self.operators != ("^",)
+        return max((child.depth + (not is_flat) for child in self.children), default=0)
 
 
 @dataclass(frozen=True, eq=False)

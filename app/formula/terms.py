@@ -175,10 +175,8 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
         # Spelt out, it needs no column besides those that it uses.
         text = _spelt_out(formula.response, variables, written, expansion.intercept)
         text += formula.grouped_text
-    known = {variable.text: variable for variable in variables}
-    for term in formula.random:
-        known = {**known, **{one.text: one for one in expand(term.formula, ()).variables}, **known}
-    variables = tuple(known.values())
+    slopes = (node for term in formula.random for node in expand(term.formula, ()).variables)
+    variables = tuple({node.text: node for node in (*variables, *slopes)}.values())
     intercept = expansion.intercept and not formula.absorbed
     groups = formula.random, formula.absorbed
     return Terms(text, formula.response, variables, terms, intercept, *groups)

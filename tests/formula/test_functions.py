@@ -144,7 +144,11 @@ def test_a_month_is_a_category(api):
         ("y ~ x & z", "inside I()"),
         ("y ~ I(x > 0 && z > 2)", "operators"),
         ("y ~ ns(x)", "ns(x, 4)"),
-        ("y ~ ns(0 * x, 2)", "more than the one value"),
+        ("y ~ ns(0 * x, 2)", "more than the 1 distinct value"),
+        ('y ~ I(g = "a")', "write == in place of ="),
+        ("y ~ I(!x)", "For not"),
+        ("y ~ x + | g", "A term is missing before it"),
+        ("y ~ x | pi", "no column 'pi'"),
     ],
 )
 def test_a_misuse_is_named(api, formula, words):
