@@ -17,6 +17,7 @@ from ..limits import enforce_limit
 from ..models.model import Model
 from ..numerics.distributions import Estimates
 from .families import Compare, Control, Families, families_of
+from .nests import within_nests
 
 
 @dataclass
@@ -119,15 +120,15 @@ def marginal_means(model: Model, question: Question) -> Means:
     enforce_limit("max_cells", count * design.width, "Means and differences times design columns")
     enforce_limit("max_work", count * design.width**2, "Multiply-adds")
 
-    rows = grid.contrasts() if slope is None else grid.slopes(slope)
-    means = model.estimate(rows)
+    rows, means, notices = _estimated(model, question, grid)
     if slope is None and not model.has_intervals:
         # Without an error for the overall level, only slopes and differences can be reported.
         means = replace(means, value=means.value * np.nan)
     shown = _Shown(means, means.interval(question.level))
     if is_original:
         shown = _on_original_scale(grid, shown)
-    notices, lacks_error = _mean_notices(model, grid, means, shown), means.lacks_error()
+    notices += _mean_notices(model, grid, means, shown)
+    lacks_error = means.lacks_error()
     tests = () if slope is None else means.test()
     found = list(map(Mean, cells, *_listed(shown.estimates, *shown.ends, *tests)))
 
@@ -154,16 +155,34 @@ def _check(model: Model, question: Question, is_original: bool) -> None:
     _ = model.coefficients  # a model of many fits has none, and says so before any other fault
     if question.slope is not None:
         check_continuous(design, question.slope, "slope")
-    is_log = log_base(design) and not is_call(unwrapped(design.terms.response), "log1p")
+    is_log = log_base(design, of_column=True) and not is_call(
+        unwrapped(design.terms.response), "log1p"
+    )
     if len(set(names)) < len(names):
         detail = "A predictor is listed twice in `of` and `by`."
     elif is_original and question.slope is not None:
         detail = "A slope is on the model's scale. Leave out `scale`, or compare two values."
-    elif is_original and question.relative and not (is_log and log_base(design, of_column=True)):
+    elif is_original and question.relative and not is_log:
         detail = "On the original scale, `relative` needs the log of a column as the response."
     else:
         return
     raise Problem("bad_option", detail)
+
+
+def _estimated(
+    model: Model, question: Question, grid: Grid
+) -> tuple[Floats, Estimates, list[Notice]]:
+    """The contrast for each cell, and its estimate."""
+
+    def contrasts(grid: Grid) -> Floats:
+        return grid.contrasts() if question.slope is None else grid.slopes(question.slope)
+
+    means = model.estimate(rows := contrasts(grid))
+    if np.isnan(means.value).any() and (
+        nested := within_nests(model, grid, question.at, question.average, contrasts)
+    ):
+        return nested[0], model.estimate(nested[0]), nested[1]
+    return rows, means, []
 
 
 def _on_original_scale(grid: Grid, shown: _Shown) -> _Shown:

@@ -94,8 +94,12 @@ def make_grid(
     chosen: Sequence[str],
     at: Mapping[str, Sequence[Value]],
     average: Average,
+    spelt_out: Sequence[str] = (),
 ) -> Grid:
-    """A name is that of a column, or the text of a factor that is computed, as month(day)."""
+    """A name is that of a column, or the text of a factor that is computed, as month(day).
+
+    Factors that are `spelt_out` follow the chosen ones at every level, with no limit on the cells.
+    """
     factors = {_name(design, factor): factor for factor in design.factors}
     known = dict.fromkeys([*design.inputs, *factors])
     for name in (*chosen, *at):
@@ -103,6 +107,7 @@ def make_grid(
             raise unknown_name("predictor", name, known)
     axes = _asked_axes(design, factors, chosen, at)
     outside = [name for name, axis in axes.items() if _is_outside(design, inputs, name, axis)]
+    axes |= {name: _axis(design, name, factors[name], None) for name in spelt_out}
 
     uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
     counts = inputs.level_counts(design)
@@ -179,8 +184,7 @@ def _is_averaged(design: Design, factor: Node, axes: Mapping[str, Axis]) -> bool
 
 
 def _axis(design: Design, name: str, factor: Node | None, values: Sequence[Value] | None) -> Axis:
-    if values is not None:
-        enforce_limit("max_columns", len(values), f"Values of {quoted(name)}")
+    enforce_limit("max_columns", len(values or ()), f"Values of {quoted(name)}")
     if factor is not None:
         axis = _of_levels(design, name, factor, values)
     elif values is None:
@@ -191,9 +195,8 @@ def _axis(design: Design, name: str, factor: Node | None, values: Sequence[Value
     else:
         column = JsonTable({name: list(values)}).read({name: design.specs[name]}).columns[name]
         if None in (axis := _of_numbers(column)).values or not column.complete:
-            raise Problem(
-                "bad_option", f"`at` has a missing or impossible value for {quoted(name)}."
-            )
+            detail = f"`at` has a missing or impossible value for {quoted(name)}."
+            raise Problem("bad_option", detail)
     if len(set(axis.values)) < len(axis.values):
         raise Problem("bad_option", f"`at` lists a value of {quoted(name)} twice.")
     return axis
@@ -233,8 +236,8 @@ def _shares(counts: Floats | None, name: str, levels: Levels, average: Average) 
     """A level without rows has no share."""
     if counts is None and average == "observed":
         raise _needs_value(name)
-    weights = np.ones(len(levels)) if counts is None else counts
-    weights = weights if average == "observed" else np.sign(weights)
+    counts = np.ones(len(levels)) if counts is None else counts
+    weights = counts if average == "observed" else np.sign(counts)
     return np.asarray(weights / weights.sum())
 
 
@@ -260,8 +263,5 @@ def _crossed(design: Design, axes: Mapping[str, Axis]) -> tuple[ModelFrame, Floa
         columns[name] = axis.column.take(rows // stride % len(axis.values))
         if axis.shares is not None:
             shares = np.outer(shares, axis.shares).ravel()
-    return ModelFrame(columns, range(n), _in_grid, False), shares
-
-
-def _in_grid(row: int) -> str:
-    return "a row of the values that were given or held"
+    place = "a row of the values that were given or held"
+    return ModelFrame(columns, range(n), lambda _: place, False), shares

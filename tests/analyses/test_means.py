@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -196,6 +197,48 @@ def test_what_cannot_be_had_is_null_with_its_reason(api):
     assert set(codes(found)) == {"not_estimable"}
     assert codes(means(api, "y ~ g + x", of=["g"], slope="x")) == ["fixed_by_formula"]
     assert codes(means(api, "x ~ h", of=["h"], relative=True)) == ["unbounded"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "average"),
+    [
+        *product(["y ~ g + cask", "y ~ cask + g", "y ~ g / cask"], ["observed", "equal"]),
+        ("y ~ g / label", "equal"),
+    ],
+)
+def test_a_nested_factor_is_averaged_within_its_nest(api, formula, average):
+    labels = np.where(G == "a", np.arange(53) % 5 // 2, np.arange(53) % 5 // 3)
+    casks = np.char.add(G, labels.astype(str))
+    data = DATA | {"cask": casks.tolist(), "label": [f"k{label}" for label in labels]}
+    found = means(api, formula, data, of=["g"], average=average)
+    wanted = [
+        Y[level == G].mean()
+        if average == "observed"
+        else np.mean([Y[casks == cask].mean() for cask in set(casks[level == G])])
+        for level in "abc"
+    ]
+    assert_allclose(column(found["means"], "estimate"), wanted)
+    assert codes(found) == ["nested"]
+    if "cask" in formula:
+        found = means(api, formula, data, of=["cask"], average=average)["means"]
+        wanted = [Y[casks == cask].mean() for cask in np.unique(casks)]
+        assert_allclose(column(found, "estimate"), wanted)
+
+
+def test_many_comparisons_each_keep_the_quantile_of_their_own_df(api):
+    random = np.random.default_rng(0)
+    data = {"y": random.normal(size=300), "k": np.arange(300) % 25}
+    fit = {"cluster": random.integers(12, size=300)}
+    tukey, plain = (
+        means(api, "y ~ factor(k)", data, fit, of=["k"], adjust=adjust)["comparisons"]
+        for adjust in ("tukey", "none")
+    )
+    estimate, error, _, high = table(plain)
+    assert_allclose((high - estimate) / error, stats.t.isf(0.025, column(plain, "df")), rtol=1e-12)
+    for row in tukey[::100]:
+        margin = (row["conf_high"] - row["estimate"]) / row["std_error"]
+        tail = stats.studentized_range.sf(margin * 2**0.5, 25, row["df"])
+        assert tail == pytest.approx(0.05, rel=1e-6)
 
 
 def test_months_are_compared_or_averaged_like_any_category(api):
