@@ -17,7 +17,7 @@ def post(path, request):
     return Envelope(path), orjson.dumps(request, np.ndarray.tolist)
 
 
-def cpu_time(request, repeats=50):
+def cpu_time(request, repeats=20):
     started = time.thread_time()
     for _ in range(repeats):
         respond(*request)
@@ -34,9 +34,9 @@ def workloads():
         request = post("/fit", {"formula": f"{response} ~ {' + '.join(terms)}", "data": rows})
         return orjson.loads(respond(*request).body)["model"]
 
-    def inverse(first, others):
+    def inverse(first, others, readings=1):
         at = dict.fromkeys(others, 0.1) | {"arm": rows["arm"][0]}
-        question = {"y": [0.5], "solve_for": numbers[0], "at": at}
+        question = {"y": np.linspace(0.5, 1, readings), "solve_for": numbers[0], "at": at}
         return post("/invert", question | {"model": model("arm", first, *others)})
 
     lifts = {"model": model("arm", *numbers), "of": ["arm"], "relative": True}
@@ -46,6 +46,7 @@ def workloads():
         "/means, 20 levels and 190 pairs": post("/means", {"model": model("site"), "of": ["site"]}),
         "/invert, a line": inverse(numbers[0], numbers[1:]),
         "/invert, a parabola": inverse(f"{numbers[0]} + I({numbers[0]}^2)", numbers[2:]),
+        "/invert, 1,000 readings of a spline": inverse(f"ns({numbers[0]}, 3)", numbers[3:], 1_000),
     }
 
 

@@ -1,13 +1,19 @@
 """What a model holds: enough to ask it for predictions."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..design.roles import RoleOptions
+from ..design.variables import PI
+from ..errors import Notice
 from ..formula.syntax import label
+from ..models.bayesian import BayesianModel
+from ..models.linear import LinearModel
 from ..models.model import Model
 from ..tables.survey import plain_values
 from ..tables.table import ColumnSpec, Kind, Numbers
+from .fit import ReportOptions, report
+from .posterior import summarise_posterior
 
 _MOST_LEVELS = 10_000
 
@@ -59,21 +65,29 @@ class WeightColumns:
 
 
 class Description(NamedTuple):
-    model: Model
-    response: ResponseColumn
-    inputs: list[Input]
-    weights: WeightColumns | None
+    fields: dict[str, Any]
+    notices: list[Notice]
 
 
-def describe(model: Model) -> Description:
-    design, terms = model.design, model.design.terms
-    name = design.response_inputs[0]
-    return Description(
-        model,
-        ResponseColumn(label(terms.response), name, design.kinds[name]),
-        [_input(model, name, spec) for name, spec in model.input_specs.items()],
-        _weights(model),
-    )
+def describe(model: Model, level: float) -> Description:
+    design, name = model.design, model.design.response_inputs[0]
+    fields: dict[str, Any] = {
+        "kind": model.kind,
+        "formula": design.terms.text,
+        "response": ResponseColumn(label(design.terms.response), name, design.kinds[name]),
+        "responses": model.responses,
+        "inputs": [_input(model, name, spec) for name, spec in model.input_specs.items()],
+        "weights": _weights(model),
+    }
+    # The results are those of the report that made the model. Many fits have no single one.
+    if isinstance(model, BayesianModel):
+        posterior = summarise_posterior(model, (), level)
+        return Description(fields | {"coefficients": posterior.coefficients}, posterior.notices)
+    if isinstance(model, LinearModel):
+        fit = report(model, ReportOptions(level), [])
+        fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
+        return Description(fields | model.description(), fit.notices)
+    return Description(fields, [])
 
 
 def _input(model: Model, name: str, spec: ColumnSpec) -> Input:
@@ -97,5 +111,5 @@ def _weights(model: Model) -> WeightColumns | None:
         return None
     # An expression's own text comes first among the names that it may need.
     certain, possible = RoleOptions(model.data.weights).column_names()
-    names = dict.fromkeys(certain + possible[1:])
+    names = dict.fromkeys(certain + [name for name in possible[1:] if name != PI])
     return WeightColumns(model.data.weights, [n for n in names if n not in model.input_specs])

@@ -1,5 +1,6 @@
 """Each fitted row's residual and influence, and checks of the model's assumptions."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -81,7 +82,7 @@ def diagnose(model: LinearModel, rows: Rows | None, notices: list[Notice]) -> Di
         errors = frame.weighting.whitened(model.residuals(block.copy("F"), frame)) / solution.sigma
         return diagnostics.residual_sums(errors, block, frame.weighting)
 
-    sums = diagnostics.joined(over_blocks(model.design, rows, step))
+    sums = functools.reduce(diagnostics.joined, over_blocks(model.design, rows, step))
     variance, normality = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
     if np.isnan(np.array([variance.p_value, normality.p_value], float)).any():
         message = "A test of the residuals is null: it needs predictors and residuals that vary."

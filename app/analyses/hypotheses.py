@@ -74,12 +74,8 @@ def check_hypotheses(
     contrasts = design.contrasts(np.array(weights))
     estimates = model.estimate(contrasts)
     if (unknown := np.isnan(estimates.value)).any() and model.aliased_names:
-        detail = (
-            f"The fit cannot estimate {quoted(texts[int(unknown.argmax())])}: the data do not tell"
-        )
-        raise Problem(
-            "not_estimable", f"{detail} its terms apart from {listing(model.aliased_names)}."
-        )
+        detail = f"The fit cannot estimate {quoted(texts[int(unknown.argmax())])}, because the rows"
+        raise Problem("not_estimable", f"{detail} do not determine {listing(model.aliased_names)}.")
     # The model subtracts the values itself, which keeps the last digits of a large estimate.
     contrasts[:, -1] = values
     joint = model.joint_test(_independent(contrasts, texts))

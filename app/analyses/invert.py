@@ -27,6 +27,7 @@ from .predict import no_intervals
 Interval = Literal["prediction", "confidence"]
 
 _LARGEST_CELL = 1e140
+_MANY_READINGS = 10
 _ENDS = {"two-sided": [1, 2], "greater": [1], "less": [2]}
 """The rows of `Solutions.figures` that each kind of interval has."""
 
@@ -62,6 +63,14 @@ class _Band:
         nodes = map(unwrapped, (terms.response, *terms.variables))
         self.moving = [one for one in nodes if one.children and asked.solve_for in names_in(one)]
         """The functions of the unknown predictor. Without any, the mean is a straight line."""
+        self.targets: Floats | None = None
+        """The readings on the model's scale, unless that depends on the unknown, as y / x does."""
+        if asked.solve_for not in terms.response_names:
+            self.targets = response_values(model.design, frame)
+        weighed_by = set(names_in(weights) if weights else ())
+        varying = terms.drawn_name, *asked.listed
+        self.is_shared = self.targets is not None and weighed_by.isdisjoint(varying)
+        """Whether every reading meets the same band."""
         self.remarks: dict[str, str] = {}
         """The model's warnings about any point so far, by their codes."""
         self.has_curve = False
@@ -70,18 +79,29 @@ class _Band:
         """For the latest points, if the model has ranges of its own for them."""
 
     def __call__(self, x: Floats, readings: Integers) -> Floats:
+        if self.targets is None:
+            return self.at(x, readings)
+        if self.is_shared and len(x) > _MANY_READINGS:
+            # Most readings are searched at the same points, where one evaluation serves them all.
+            rows = np.ascontiguousarray(x).view(f"V{x[0].nbytes}").ravel()
+            _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+            return self.at(x[first], readings[first])[:, places] - self.targets[readings, None]
+        return self.at(x, readings) - self.targets[readings, None]
+
+    def at(self, x: Floats, readings: Integers) -> Floats:
+        """The mean and the edges themselves. Without `targets`, less the response."""
         frame = self.rows(self.frame, x, readings)
-        gaps = np.full((3, x.size), np.nan)
+        curves = np.full((3, x.size), np.nan)
         try:
-            gaps[:] = self._gaps(frame)
+            curves[:] = self._curves(frame)
         except OutOfDomain:  # the curve has no value at some points, as log(x) has none below zero
             learned = self.model.design.learned
             inside = np.ones(frame.n, bool)
             for node in self.moving:
                 inside &= has_value(node, frame, learned)
             if inside.any():
-                gaps[:, inside] = self._gaps(frame.take(np.flatnonzero(inside)))
-        return gaps.reshape(3, *x.shape)
+                curves[:, inside] = self._curves(frame.take(np.flatnonzero(inside)))
+        return curves.reshape(3, *x.shape)
 
     def points(self, low: float, high: float) -> Floats:
         """Where to sample it, for a predictor that was fitted between these two."""
@@ -98,6 +118,7 @@ class _Band:
         names = {name for node in self.moving for name in names_in(node)}
         used = {name: one for name, one in self.frame.columns.items() if name in names}
         frame = self.rows(self.frame._replace(columns=used), x[None], np.zeros(1, np.intp))
+        yield x[None]  # so that there is a row even for -x, which has no function in it
         for node in self.moving:
             for values in inner_values(node, frame, self.model.design.learned):
                 check_generated(values.size)
@@ -108,7 +129,7 @@ class _Band:
         frame.columns[self.asked.solve_for] = Numbers(x.ravel(), True)
         return frame
 
-    def _gaps(self, frame: ModelFrame) -> Floats:
+    def _curves(self, frame: ModelFrame) -> Floats:
         model, asked = self.model, self.asked
         block = design_block(model.design, frame, with_response=False)
         # Far out, as in exp(x), the model's own arithmetic would overflow.
@@ -124,8 +145,8 @@ class _Band:
         self.has_curve |= not np.isnan(mean.value).all()
         level = asked.level if asked.alternative == "two-sided" else 2 * asked.level - 1
         edges = (response if asked.interval == "prediction" else mean).interval(level)
-        gaps = np.array([mean.value, *edges]) - response_values(model.design, frame)
-        return np.where(too_large, np.nan, gaps)
+        own = response_values(model.design, frame) if self.targets is None else 0
+        return np.where(too_large, np.nan, np.array([mean.value, *edges]) - own)
 
 
 def invert(model: Model, asked: Readings) -> Solutions:
@@ -138,13 +159,15 @@ def invert(model: Model, asked: Readings) -> Solutions:
     check_generated(3 * count * len(points))
     enforce_limit("max_work", 2 * count * len(points) * design.width**2, "Multiply-adds")
     figures, several = np.full((4, count), np.nan), np.zeros(count, bool)
-    for part in spans(count, block_rows(model.row_width) // len(points) + 1):
+    # A shared band is evaluated once at the points, and at only a few more for each reading.
+    width = 2 + model.row_width // 8 if band.is_shared else model.row_width
+    for part in spans(count, block_rows(width) // len(points) + 1):
         readings = np.arange(count)[part]
         found = crossings(band, readings, points)
         own = found._replace(case=found.case - readings[0])
         figures[:, part], several[part] = _chosen(own, len(readings), low, high)
     if band.outside is not None and len(solved := np.flatnonzero(~np.isnan(figures[0]))):
-        band(figures[0, solved, None], solved)
+        band.at(figures[0, solved, None], solved)
         figures[3, solved] = band.outside
     figures[[row for row in (1, 2) if row not in _ENDS[asked.alternative]]] = np.nan
     notices = _notices(band, figures, several, points)
@@ -222,10 +245,9 @@ def _notices(band: _Band, figures: Floats, several: Mask, points: Floats) -> lis
     has_band = np.zeros(len(solved), bool)
     if is_open.any():
         lacking = solved[is_open]
-        has_band[is_open] = ~np.isnan(band(figures[0, lacking, None], lacking)[1, :, 0])
-    unsolved = (
-        len(several) - len(solved) - several.sum() if band.has_curve or not band.remarks else 0
-    )
+        has_band[is_open] = ~np.isnan(band.at(figures[0, lacking, None], lacking)[1, :, 0])
+    is_explained = band.remarks and not band.has_curve
+    unsolved = 0 if is_explained else len(several) - len(solved) - several.sum()
     is_date = model.design.kinds[asked.solve_for] == "date"
     searched = f"from {points[0]:.3g} to {points[-1]:.3g}{' days since 1970' * is_date}"
     fitted = f"the fitted range of {name}"

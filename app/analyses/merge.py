@@ -24,10 +24,8 @@ def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
         for number, string in enumerate(strings, 1):
             model = _shard(string, number)
             if difference := _difference(first, model):
-                detail = (
-                    f"Models 1 and {number} differ in {difference}. Fit each shard with `like`."
-                )
-                raise Problem("different_designs", detail)
+                detail = f"Models 1 and {number} differ in {difference}."
+                raise Problem("different_designs", f"{detail} Fit each shard with `like`.")
             dropped.append(model.data.n_dropped)
             weights.add(model.data.weights)
             yield Reduction(model.triangle, model.data.inputs)

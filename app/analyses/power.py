@@ -12,11 +12,11 @@ from ..design.blocks import over_blocks
 from ..design.design import INTERCEPT
 from ..design.frame import ModelFrame
 from ..design.generators import Balanced, RandomGenerator, check_generated, implied_rows, stream
-from ..design.transforms import Poly
 from ..errors import Notice, OutOfRange, Problem, listing, quoted
 from ..formula.terms import Formula
 from ..limits import require_worker
 from ..models.estimation import reduce, too_few_rows
+from ..models.kinds import require_one_variance
 from ..models.linear import ordinary
 from ..models.model import Model
 from ..models.notices import aliasing_notices
@@ -90,9 +90,9 @@ class _Precision(NamedTuple):
 
 def find_power(study: Study, replicates: int | None, level: float, target: float) -> Power:
     require_worker()
-    if _has_random_terms(study):
-        detail = "/power takes no random terms. Draw such studies with /simulate, and fit each."
-        raise Problem("mixed_model", detail)
+    formula = study.specification.formula
+    terms = formula if isinstance(formula, Formula) else formula.terms
+    require_one_variance(terms, "/power", "Draw such studies with /simulate, and fit each")
     if study.n is None and isinstance(study.rows, Mapping) and not implied_rows(study.rows):
         study = study._replace(n=_rows_needed(study, level, target))
     scenario = set_up(study)
@@ -109,20 +109,13 @@ def find_power(study: Study, replicates: int | None, level: float, target: float
     )
     figures = precision.for_every_column(np.array([precision.errors, power, *sampled]))
     needs = [None if math.isnan(rows) else int(rows) for rows in curves.rows_for(target, level)]
-    terms = list(map(TermPower, scenario.design.names, *figures.tolist(), needs))
-    if inert := [one.term for one in terms if one.n_for_power is None and (one.std_error or 0) > 0]:
+    table = list(map(TermPower, scenario.design.names, *figures.tolist(), needs))
+    if inert := [one.term for one in table if one.n_for_power is None and (one.std_error or 0) > 0]:
         message = f"No number of rows reaches the target without an effect: {listing(inert)}."
         notices.append(Notice("no_effect", message))
     if replicates == 1:
         notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
-    return Power(terms, curves, n, replicates, scenario.seed, scenario.notices + notices)
-
-
-def _has_random_terms(study: Study) -> bool:
-    if isinstance(study.truth, Model):
-        return bool(study.truth.design.terms.random)
-    formula = study.specification.formula
-    return isinstance(formula, Formula) and bool(formula.random)
+    return Power(table, curves, n, replicates, scenario.seed, scenario.notices + notices)
 
 
 def _rows_needed(study: Study, level: float, target: float) -> int:
@@ -130,7 +123,7 @@ def _rows_needed(study: Study, level: float, target: float) -> int:
     trial = study._replace(n=_TRIAL_ROWS, seed=0)
     scenario = set_up(trial)
     for text, transform in scenario.design.learned.items():
-        if isinstance(transform, Poly) and not isinstance(study.truth, Model):
+        if transform.scales_with_count and not isinstance(study.truth, Model):
             detail = f"The coefficients of {quoted(text)} are on a scale that depends on the rows."
             raise Problem("bad_option", f"{detail} Send `n`, or write `raw = TRUE` in it.")
     needs = _curves(trial, scenario, _precision(scenario), []).rows_for(target, level)
@@ -182,9 +175,7 @@ def _targets(solution: Solution, coefficients: Floats, error_mean: float) -> tup
     stated[solution.design] = coefficients
     kept, aliased = list(solution.kept), solution.aliased
     if error_mean and not solution.spans_constant:
-        raise Problem(
-            "bad_option", "With `error_mean`, power needs a design that has an intercept."
-        )
+        raise Problem("bad_option", "With `error_mean`, power needs a design with an intercept.")
     # The kept columns absorb the aliased columns' effects, and the mean of the errors.
     constant = error_mean + stated[aliased] @ solution.centre[aliased]
     absorbed = solution.projections[:, aliased] @ stated[aliased]
@@ -235,12 +226,9 @@ def _population(study: Study, scenario: Scenario) -> tuple[Scenario, list[Intege
     }
     specification = study.specification._replace(levels=scenario.design.stated_levels)
     population = set_up(study._replace(rows=columns, n=None, specification=specification))
-    # An orthogonal polynomial has unit length over the rows that it learned from, which are the
-    # study's or a model's. It keeps that scale, however many rows are drawn here.
+    # A transform keeps the scale that the study's own number of rows gives it.
     learned = {
         text: replace(transform, count=scenario.design.learned[text].count)
-        if isinstance(transform, Poly)
-        else transform
         for text, transform in population.design.learned.items()
     }
     frame = population.rows.frame

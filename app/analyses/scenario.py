@@ -15,6 +15,7 @@ from ..design.variables import source_column
 from ..errors import Notice, Problem, counted, listing, quoted
 from ..formula.syntax import names_in
 from ..formula.terms import Formula
+from ..models.kinds import require_columns
 from ..models.model import Model
 from ..tables.json_table import JsonTable, Values
 from ..tables.table import Kind, Sheet, Source, Table
@@ -61,9 +62,7 @@ def set_up(study: Study) -> Scenario:
     specification = _specification(study)
     source, generated = _drawn(study, seed)
     sheet, (terms,), roles, specs = plan = plan_reading(source, specification, with_response=False)
-    if terms.absorbed:
-        detail = "Absorbed effects cannot be simulated or planned for. Write the factors as"
-        raise Problem("absorbed_model", f"{detail} predictors, or simulate them as (1 | firm).")
+    require_columns(terms, "A simulated study", "as random terms such as (1 | firm)")
     drawn = terms.drawn_name
     if drawn in specs:
         raise Problem("bad_formula", f"{quoted(drawn)} is drawn, so it cannot be an input too.")
@@ -133,7 +132,5 @@ def _skipped(rows: HeldRows) -> list[Notice]:
     if not (skipped := rows.n_input - rows.frame.n):
         return []
     lacking = f" (no value in {listing(rows.omissions.columns)})" if rows.omissions.columns else ""
-    message = (
-        f"Nothing was drawn for {counted(skipped, 'row')}, incomplete or of weight 0{lacking}."
-    )
-    return [Notice("missing_input", message)]
+    message = f"Nothing was drawn for {counted(skipped, 'row')}, incomplete or of weight 0"
+    return [Notice("missing_input", f"{message}{lacking}.")]

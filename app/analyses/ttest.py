@@ -38,16 +38,6 @@ class _Moments(NamedTuple):
     """Zero if the values differ by no more than rounding."""
 
 
-class _MeanTest(NamedTuple):
-    estimate: float
-    distance: float
-    """The estimate less its value under the null."""
-    std_error: float
-    df: float
-    deviation: float
-    """The standard deviation that the effect size is measured in."""
-
-
 def compare_means(
     method: Method, x: Values, y: Values | None, null: float, alternative: Alternative, level: float
 ) -> MeanComparison:
@@ -59,43 +49,29 @@ def compare_means(
             raise Problem("lengths_differ", detail)
         masks = [masks[0] & masks[1]] * 2
     samples = [values[mask] for values, mask in zip(given, masks, strict=True)]
-    _check_sizes(method, [len(sample) for sample in samples])
+    sizes = list(map(len, samples))
+    if min(sizes) < (1 if method == "pooled" and sum(sizes) > 2 else 2):
+        detail = f"`{'xy'[np.argmin(sizes)]}` has {counted(min(sizes), 'usable value')}"
+        raise Problem("too_few_rows", f"{detail}, and needs at least 2.")
     moments = [_differences(*samples)] if method == "paired" else list(map(_moments, samples))
     if not any(one.deviation for one in moments):
-        what = "differences are" if method == "paired" else "data are"
-        raise Problem(
-            "constant_data", f"The {what} constant, so there is no variance to test against."
-        )
-    if len(moments) == 1:
-        found = _one_sample(moments[0], null)
-    else:
-        found = _two_samples(moments[0], moments[1], null, pooled=method == "pooled")
-    both = Estimates(
-        np.array([found.estimate, found.distance]), np.full(2, found.std_error), found.df
-    )
+        detail = f"The {'differences' if method == 'paired' else 'data'} are constant,"
+        raise Problem("constant_data", f"{detail} so there is no variance to test against.")
+    centre = moments[0].centre - sum(one.centre for one in moments[1:])
+    remainder = moments[0].remainder - sum(one.remainder for one in moments[1:])
+    estimate, distance = centre + remainder, centre - null + remainder
+    std_error, df, deviation = _welch(*moments) if method == "welch" else _pooled(moments)
+    both = Estimates(np.array([estimate, distance]), np.full(2, std_error), df)
     low, high = (ends.item(0) for ends in both.interval(level, alternative))
     statistic, p_value = (figures.item(1) for figures in both.test(alternative))
-    if not np.isfinite([found.estimate, found.std_error, statistic]).all():
+    if not np.isfinite([estimate, std_error, statistic]).all():
         raise OutOfRange("The samples and `mu`")
-    dropped = sum(int((~mask).sum()) for mask in masks[: len(moments)])
-    noun = "pair" if method == "paired" else "value"
-    notices = (
-        [Notice("rows_dropped", f"Dropped {counted(dropped, noun)} with a null.")]
-        if dropped
-        else []
-    )
-    test = found.estimate, found.std_error, statistic, found.df, p_value, low, high
-    return MeanComparison(method, *test, found.distance / found.deviation, notices)
-
-
-def _check_sizes(method: Method, sizes: list[int]) -> None:
-    is_enough = min(sizes) >= 2 or (method == "pooled" and min(sizes) == 1 and sum(sizes) > 2)
-    if not is_enough:
-        name = "xy"[sizes.index(min(sizes))]
-        raise Problem(
-            "too_few_rows",
-            f"`{name}` has {counted(min(sizes), 'usable value')}, and needs at least 2.",
-        )
+    notices = []
+    if dropped := sum(int((~mask).sum()) for mask in masks[: len(moments)]):
+        what = counted(dropped, "pair" if method == "paired" else "value")
+        notices.append(Notice("rows_dropped", f"Dropped {what} with a null."))
+    test = estimate, std_error, statistic, df, p_value, low, high
+    return MeanComparison(method, *test, distance / deviation, notices)
 
 
 def _moments(values: Floats) -> _Moments:
@@ -114,27 +90,15 @@ def _differences(first: Floats, second: Floats) -> _Moments:
     return found._replace(deviation=0.0) if found.deviation <= noise else found
 
 
-def _one_sample(sample: _Moments, null: float) -> _MeanTest:
-    n, centre, remainder, deviation = sample
-    return _MeanTest(
-        centre + remainder, centre - null + remainder, deviation / math.sqrt(n), n - 1, deviation
-    )
+def _pooled(samples: list[_Moments]) -> tuple[float, float, float]:
+    """For one sample or two: the standard error, its df, and the sd that Cohen's d is in."""
+    df = sum(one.n - 1 for one in samples)
+    deviation = math.hypot(*(one.deviation * math.sqrt((one.n - 1) / df) for one in samples))
+    return deviation * math.sqrt(sum(1 / one.n for one in samples)), df, deviation
 
 
-def _two_samples(first: _Moments, second: _Moments, null: float, pooled: bool) -> _MeanTest:
-    estimate = (first.centre - second.centre) + (first.remainder - second.remainder)
-    samples = first, second
-    if pooled:
-        df: float = first.n + second.n - 2
-        deviation = math.hypot(*(one.deviation * math.sqrt((one.n - 1) / df) for one in samples))
-        std_error = deviation * math.sqrt(1 / first.n + 1 / second.n)
-    else:
-        errors = [one.deviation / math.sqrt(one.n) for one in samples]
-        std_error = math.hypot(*errors)
-        # Welch and Satterthwaite's degrees of freedom.
-        df = 1 / sum(
-            (error / std_error) ** 4 / (one.n - 1)
-            for error, one in zip(errors, samples, strict=True)
-        )
-        deviation = math.hypot(first.deviation, second.deviation) / math.sqrt(2)
-    return _MeanTest(estimate, estimate - null, std_error, df, deviation)
+def _welch(*samples: _Moments) -> tuple[float, float, float]:
+    """The same for unequal variances, with Satterthwaite's df."""
+    std_error = math.hypot(*(one.deviation / math.sqrt(one.n) for one in samples))
+    df = 1 / sum((one.deviation / std_error) ** 4 / one.n**2 / (one.n - 1) for one in samples)
+    return std_error, df, math.hypot(*(one.deviation for one in samples)) / math.sqrt(2)

@@ -33,9 +33,8 @@ class PosteriorEstimates(Estimates):
     """The value is the posterior's centre, the error its sd, and the interval a credible one."""
 
     def __init__(self, marginals: Marginals) -> None:
-        super().__init__(
-            marginals.locations @ marginals.weights, marginals.sd(), marginals.df, False
-        )
+        centre = marginals.locations @ marginals.weights
+        super().__init__(centre, marginals.sd(), marginals.df, is_testable=False)
         self.marginals = marginals
 
     def interval(
@@ -155,9 +154,7 @@ def _check_prior(prior: Prior) -> None:
     first, second = prior.noise
     width = "`scale`" if prior.kind == "conjugate" else "`sd`"
     if prior.method != "exact" and prior.kind != "normal":
-        detail = (
-            f"The {prior.kind} prior has a closed form. {prior.method} is for the normal prior."
-        )
+        detail = f"{prior.method} is for the normal prior. The {prior.kind} one has a closed form."
     elif not ((prior.width >= 1 / _WIDEST) & (prior.width <= _WIDEST)).all():
         detail = f"Each {width} of the prior must be positive, from 1e-100 to 1e100."
     elif prior.kind == "conjugate" and min(first, second) <= 0:
@@ -178,9 +175,8 @@ def _check_proper(model: LinearModel, prior: Prior) -> None:
     elif prior.kind == "reference" and solution.is_perfect:
         cause = "the fit is perfect, which piles it up at sigma = 0"
     elif not solution.rank:
-        raise Problem(
-            "improper_posterior", "Every design column is zero, so the prior is unchanged."
-        )
+        detail = "Every design column is zero, so the prior is unchanged."
+        raise Problem("improper_posterior", detail)
     else:
         return
     detail = f"The posterior under the reference prior is improper, because {cause}."

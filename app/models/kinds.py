@@ -2,6 +2,7 @@
 
 from ..design.reading import ModelData
 from ..errors import Problem
+from ..formula.terms import Formula, Terms
 from .absorbed.fitting import fit_absorbed
 from .absorbed.model import AbsorbedModel
 from .bayesian import BayesianModel
@@ -20,6 +21,18 @@ def check_method(data: ModelData, estimator: Estimator) -> None:
     if estimator.method is not None and not data.design.terms.random:
         detail = "`method` applies only to a formula with a random term, such as (1 | g)."
         raise Problem("bad_option", detail)
+
+
+def require_columns(terms: Terms, purpose: str, instead: str) -> None:
+    """Refuses a formula with effects that have no design columns and no distribution."""
+    if terms.absorbed:
+        detail = f"{purpose} takes no absorbed effects. Write the factors as predictors,"
+        raise Problem("absorbed_model", f"{detail} or {instead}.")
+
+
+def require_one_variance(terms: Formula | Terms, purpose: str, instead: str) -> None:
+    if terms.random:
+        raise Problem("mixed_model", f"{purpose} takes no random terms. {instead}.")
 
 
 def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:

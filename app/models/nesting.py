@@ -1,38 +1,85 @@
-"""Whether one model lies within another, however their formulas are written, and its test."""
+"""How two models of the same rows compare: whether one lies within the other, and its test."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ..arrays import Floats
 from ..design.blocks import design_block, over_blocks
-from ..design.frame import ModelFrame, Rows
+from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.reading import ModelData
+from ..numerics.bayes.update import log_bayes_factor
 from ..numerics.distributions import FTest
 from ..numerics.solution import solve
 from ..numerics.triangle import Triangle, merge, reduce_rows, scaled_rows
 from ..numerics.wald import Restriction, f_test
+from .estimation import Estimator
+from .kinds import fit_model, require_columns
 from .linear import LinearModel
+from .mixed.nesting import contains_variances
 
 
-def contains(large: LinearModel, small: LinearModel, rows: Rows) -> bool:
+class NestedTest(NamedTuple):
+    f_statistic: float | None = None
+    df_denominator: float | None = None
+    p_value: float | None = None
+    chi_squared: float | None = None
+
+
+def fit_comparable(data: ModelData, estimator: Estimator) -> LinearModel:
+    """A mixed model is fitted by ML, since REML's likelihoods compare only for one design."""
+    require_columns(data.design.terms, "/compare", "test the slopes together with /test")
+    return fit_model(data, estimator._replace(method="ml" if data.design.terms.random else None))
+
+
+def evidence(model: LinearModel, first: LinearModel) -> float:
+    """Its log Bayes factor against the mean alone, or NaN if it has none to set beside `first`."""
+    has_none = model.n_variances or not _same_offsets(model, first)
+    return math.nan if has_none else log_bayes_factor(model.solution)
+
+
+def is_nested(small: LinearModel, large: LinearModel, rows: HeldRows) -> bool:
+    """Whether `small` is a special case of `large`, however their formulas are written."""
+    return _spans(large, small, rows) and contains_variances(large.design, small.design, rows)
+
+
+def nested_test(
+    small: LinearModel, large: LinearModel, others: Sequence[LinearModel], rows: Rows
+) -> NestedTest:
+    """The likelihood ratio if there are variances to estimate, or else F."""
+    if large.n_variances:
+        before, after = (model.summary().log_likelihood or 0 for model in (small, large))
+        df = large.solution.rank + large.n_variances - small.solution.rank - small.n_variances
+        statistic = 2 * max(after - before, 0)
+        return NestedTest(p_value=float(chdtrc(df, statistic)), chi_squared=statistic)
+    by_size = sorted(others, key=lambda model: -model.solution.rank)
+    largest = next(one for one in by_size if not one.n_variances and _spans(one, large, rows))
+    test = _f_test(small, large, largest, rows)
+    return NestedTest(test.statistic, test.df_denominator, test.p_value)
+
+
+def _spans(large: LinearModel, small: LinearModel, rows: Rows) -> bool:
     """It does if the small model's columns, and any change of offset, add nothing to its rank."""
     if small.solution.spans_constant and not large.solution.spans_constant:
         return False
     known = set(large.design.names)
     named = enumerate(small.design.names, small.solution.design.start)
     added = [place for place, name in named if place and name not in known]
-    if not added and same_offsets(large, small):
+    if not added and _same_offsets(large, small):
         return True
     joint = _side_by_side(large, small, added, rows)
     return solve(joint, large.solution.spans_constant).rank <= large.solution.rank
 
 
-def same_offsets(*models: LinearModel) -> bool:
+def _same_offsets(*models: LinearModel) -> bool:
     return len({frozenset(one.text for one in model.design.terms.offsets) for model in models}) == 1
 
 
-def nested_test(small: LinearModel, large: LinearModel, largest: LinearModel, rows: Rows) -> FTest:
+def _f_test(small: LinearModel, large: LinearModel, largest: LinearModel, rows: Rows) -> FTest:
     """R's F, scaled by `largest`. Under a robust covariance, the Wald test in `large`."""
     df = large.solution.rank - small.solution.rank
     if large.covariance.factor is None:
@@ -69,11 +116,9 @@ def _side_by_side(
         return reduce_rows(columns.T, frame.weighting)
 
     joint = reduce(lambda *pair: merge(pair), over_blocks(large.design, rows, step))
-    own, other = _inherited(large), _inherited(small)
+    own, other = (
+        np.zeros(one.design.width) if one.triangle.inherited is None else one.triangle.inherited
+        for one in (large, small)
+    )
     shift = large.solution.noise[-1] + small.solution.noise[-1]
     return joint._replace(inherited=np.r_[own[:-1], other[places], shift, other[-1]])
-
-
-def _inherited(model: LinearModel) -> Floats:
-    inherited = model.triangle.inherited
-    return np.zeros(model.design.width) if inherited is None else inherited

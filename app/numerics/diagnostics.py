@@ -1,7 +1,6 @@
 """How each row bears on the fit, and checks of the assumptions, from the weighted residuals."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,14 +80,10 @@ def residual_sums(errors: Floats, block: Floats, weighting: Weighting) -> Residu
     return ResidualSums(squares_fit, np.array(powers), float(steps @ steps), errors[0], errors[-1])
 
 
-def joined(parts: Iterable[ResidualSums]) -> ResidualSums:
-    parts = iter(parts)
-    total = next(parts)
-    for part in parts:
-        steps = total.steps + (part.first - total.last) ** 2 + part.steps
-        squares_fit = merge([total.squares_fit, part.squares_fit])
-        total = ResidualSums(squares_fit, total.powers + part.powers, steps, total.first, part.last)
-    return total
+def joined(before: ResidualSums, after: ResidualSums) -> ResidualSums:
+    steps = before.steps + (after.first - before.last) ** 2 + after.steps
+    squares_fit = merge([before.squares_fit, after.squares_fit])
+    return ResidualSums(squares_fit, before.powers + after.powers, steps, before.first, after.last)
 
 
 def breusch_pagan(sums: ResidualSums) -> ChiSquaredTest:

@@ -1,17 +1,21 @@
-"""Student's t and F: tests, intervals, and p-values adjusted for being one of many."""
+"""Student's t and F: tests, quantiles, intervals, and p-values adjusted for being one of many."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy.special import fdtrc, stdtr, stdtrit
 
 from ..arrays import Floats
 
 Alternative = Literal["two-sided", "less", "greater"]
 Adjustment = Literal["none", "holm", "bonferroni", "fdr"]
+
+_DEGREE = 24
 
 
 @dataclass
@@ -72,8 +76,41 @@ def critical_value(df: Floats | float, level: float, sides: int = 2) -> Floats |
     tail = (1 - level) / sides
     if not isinstance(df, np.ndarray):
         return -_quantile(df, tail)
-    distinct, places = np.unique(df, return_inverse=True)  # a quantile costs more than a sort
-    return np.asarray(-stdtrit(distinct, tail)[places])
+    return -at_each_df(lambda some: stdtrit(some, tail), df, 1e-13)
+
+
+def at_each_df(quantile: Callable[[Floats], Floats], df: Floats, tolerance: float) -> Floats:
+    """A quantile is slow to find, but smooth in 1 / df. So among many df it is interpolated."""
+    if len(df) > 10 * _DEGREE:
+        ends = np.fmin.reduce(1 / df), np.fmax.reduce(1 / df)
+        if 0 < ends[0] < ends[1] < math.inf:
+            curve = Chebyshev.interpolate(lambda inverse: quantile(1 / inverse), _DEGREE, ends)
+            if np.abs(curve.coef[-3:]).max() < tolerance * abs(curve(ends[0])):
+                return np.asarray(curve(1 / df))
+    distinct, places = np.unique(df, return_inverse=True)
+    return quantile(distinct)[places]
+
+
+def find_quantile(
+    function: Callable[[Floats], Floats],
+    slope: Callable[[Floats], Floats],
+    target: Floats | float,
+    low: Floats,
+    high: Floats,
+    start: Floats,
+) -> Floats:
+    """Where each rising function reaches a target: by Newton, or bisecting if that overshoots."""
+    points = start
+    for _ in range(200):
+        excess = function(points) - target
+        low, high = np.where(excess < 0, points, low), np.where(excess > 0, points, high)
+        newton = points - excess / slope(points)
+        moved = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+        # The step just taken doubles the digits that the test sees.
+        if not ((np.abs(excess) > 1e-7 * np.abs(target)) & (moved != points)).any():
+            return np.where(np.isnan(excess), np.nan, np.where(moved == newton, moved, points))
+        points = moved
+    return points
 
 
 def adjusted(p_values: Floats, adjustment: Adjustment) -> Floats:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from .roots import Brackets, narrowed
 
 Curves = Callable[[Floats, Integers], Floats]
 """Takes a row of points for each of some cases. Gives values by curve, case and point, or NaN."""
@@ -26,6 +25,9 @@ _PROBES = np.array([0, 0.141, 0.318, 0.523, 0.657, 0.854, 1])[:, None]
 """Uneven, so that no wave can keep in step with them."""
 _CLOSER_LOOKS = 3
 _WINDOW = np.linspace(0, 1, 65)
+_RUNGS = 2.0 ** -np.array([1, 3, 6, 9, 12, 15, 19])
+_LADDER = np.concatenate([-_RUNGS, [0], _RUNGS[::-1]])
+_MANY_BRACKETS = 60
 
 
 class Crossings(NamedTuple):
@@ -118,10 +120,10 @@ def crossings(curves: Curves, cases: Integers, points: Floats) -> Crossings:
     def own_curve(points: Floats, places: Integers) -> Floats:
         return np.asarray(curves(points, case[places])[curve[places], np.arange(len(places))])
 
-    close = narrowed(own_curve, Brackets(x, values))
-    is_root = np.ptp(close.values, axis=0) < 1e-3 * np.ptp(values, axis=0)
-    is_root |= np.ptp(close.x, axis=0) > 1e-4 * np.ptp(x, axis=0)  # no digits were left to gain
-    return Crossings(case, curve, close.secant(), ~is_root)
+    close_x, close_values = _narrowed(own_curve, x, values)
+    is_root = np.ptp(close_values, axis=0) < 1e-3 * np.ptp(values, axis=0)
+    is_root |= np.ptp(close_x, axis=0) > 1e-4 * np.ptp(x, axis=0)  # no digits were left to gain
+    return Crossings(case, curve, _secant(close_x, close_values), ~is_root)
 
 
 def _windows(values: Floats, known: Mask) -> tuple[Integers, Integers, Integers]:
@@ -133,3 +135,35 @@ def _windows(values: Floats, known: Mask) -> tuple[Integers, Integers, Integers]
     edges = np.nonzero(known[:, :-1] != known[:, 1:])
     rows, first = np.concatenate([turns, edges], axis=1)
     return rows, first, first + np.repeat([2, 1], [len(turns[0]), len(edges[0])])
+
+
+def _narrowed(function: Curves, x: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Narrows brackets until their secants are roots to some 12 digits, or they show a jump.
+
+    `x` and `values` have a row for each end. `function` takes the places of some brackets as cases.
+    """
+    x, values, start = x.copy(), values.copy(), x[1] - x[0]
+    errors = np.full(len(start), 2.0**-8)
+    for _ in range(100):
+        width, size = x[1] - x[0], np.abs(x).max(axis=0)
+        enough = np.maximum(3e-6 * size.clip(1e-9 * start, start), 4 * np.spacing(size))
+        if not len(wide := np.flatnonzero(width > enough)):
+            break
+        (left, right), (before, after) = x[:, wide, None], values[:, wide, None]
+        # For a few brackets a call costs more than its points, so it tries a whole ladder of them.
+        # For many, it tries a point on each side of the secant's root, as far as its likely error.
+        steps = _LADDER if len(wide) < _MANY_BRACKETS else errors[wide, None] * [-1, 1]
+        points = (_secant(x, values)[wide, None] + (right - left) * steps).clip(left, right)
+        found = np.hstack([before, function(points, wide), after])
+        points = np.hstack([left, points, right])
+        first = ((found > 0) != (before > 0)).argmax(axis=1)
+        ends = np.arange(len(wide)), np.array([first - 1, first])
+        x[:, wide], values[:, wide] = points[ends], found[ends]
+        # The error falls as its square, but the next guess is wider if the root was not caught.
+        guess = errors[wide]
+        errors[wide] = np.where(first == 2, 2 * guess**2, 4 * guess).clip(1e-6, 0.3)
+    return x, values
+
+
+def _secant(x: Floats, values: Floats) -> Floats:
+    return np.asarray(x[0] + (x[1] - x[0]) * (values[0] / (values[0] - values[1])))

@@ -19,13 +19,6 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 
 
-class Sampling(NamedTuple):
-    rejection_rate: Floats
-    coverage: Floats
-    mean_estimate: Floats
-    sd_estimate: Floats
-
-
 def exact_power(effects: Floats, df: Floats | int, level: float) -> Floats:
     """Of a two-sided test, for effects in standard errors. t² is a noncentral F."""
     critical = stdtrit(df, (1 - level) / 2) ** 2
@@ -102,8 +95,8 @@ def sample_estimates(
     replicates: int,
     level: float,
     seed: int,
-) -> Sampling:
-    """Refits simulated responses through the orthonormal design `whitened`.
+) -> list[Floats]:
+    """Rejection rates, coverages, means and sds, from refits on the orthonormal `whitened`.
 
     A refit's error depends on its noise alone, which `loadings` carry to the coefficients.
     """
@@ -118,17 +111,11 @@ def sample_estimates(
         rss = np.einsum("ij,ij->i", noise, noise) - np.einsum("ij,ij->i", projected, projected)
         margins = np.outer(np.sqrt(np.maximum(rss, 0) / (n - rank)), reach)
         errors = projected @ loadings.T
-        rejected, covered = (
-            np.abs(errors + expected) > margins,
-            np.abs(errors + (expected - truth)) <= margins,
-        )
-        return np.array(
-            [part.sum(axis=0) for part in (rejected, covered, errors, (errors / scale) ** 2)]
-        )
+        rejected = np.abs(errors + expected) > margins
+        covered = np.abs(errors + (expected - truth)) <= margins
+        return np.array([one.sum(0) for one in (rejected, covered, errors, (errors / scale) ** 2)])
 
     blocks = spans(replicates, max(_BLOCK_VALUES // n, min(rank, 64)))
-    rejection_rate, coverage, bias, square = (
-        sum(ordered_map(tally, blocks), np.zeros(())) / replicates
-    )
+    rejected, covered, bias, square = sum(ordered_map(tally, blocks), np.zeros(())) / replicates
     variance = (square - (bias / scale) ** 2) * replicates / (replicates - 1 or np.nan)
-    return Sampling(rejection_rate, coverage, expected + bias, scale * np.sqrt(variance))
+    return [rejected, covered, expected + bias, scale * np.sqrt(variance)]

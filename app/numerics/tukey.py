@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, stdtrit
 
 from ..arrays import Floats
-from .roots import invert
+from .distributions import at_each_df, find_quantile
 
 _STEP = 0.025
 _WIDEST_INTEGRATED = 18
@@ -36,9 +36,12 @@ def tukey_quantile(tail: float, count: int, df: Floats | float) -> Floats | floa
     """The statistic that has this `tukey_tail`."""
     if not isinstance(df, np.ndarray):
         return _one_quantile(tail, count, df)
-    distinct, places = np.unique(df, return_inverse=True)
-    parts = np.array_split(distinct, len(distinct) // _CHUNK + 1)
-    return np.hstack([_quantiles(tail, count, part) for part in parts])[places]
+
+    def in_chunks(some: Floats) -> Floats:
+        parts = np.array_split(some, len(some) // _CHUNK + 1)
+        return np.hstack([_quantiles(tail, count, part) for part in parts])
+
+    return at_each_df(in_chunks, df, 1e-8)
 
 
 @lru_cache(maxsize=256)
@@ -56,7 +59,8 @@ def _quantiles(tail: float, count: int, df: Floats) -> Floats:
         slopes.append(-rates / tails)
         return -np.log(tails)
 
-    return np.exp(invert(surprise, lambda _: slopes.pop(), -math.log(tail), low, high, high))
+    logs = find_quantile(surprise, lambda _: slopes.pop(), -math.log(tail), low, high, high)
+    return np.exp(logs)
 
 
 def _tail(ranges: Floats, count: int, df: Floats) -> tuple[Floats, Floats]:

@@ -64,6 +64,24 @@ def test_inverting_a_prediction_returns_its_input(api, formula, options):
     assert_allclose([predicted(low)["pred_high"], predicted(high)["pred_low"]], [y, y], rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("formula", "weights"),
+    [
+        ("signal ~ I(-conc)", None),
+        ("log(signal) ~ log(conc)", "1/conc"),
+        ("signal ~ poly(conc, 3)", "1/signal"),
+        ("signal ~ conc + I(conc > 7)", None),
+        ("signal ~ conc + I(1/(conc - 7))", None),
+        ("I(signal/conc) ~ I(1/conc) + conc", None),
+    ],
+)
+def test_a_reading_has_the_same_solution_among_many(api, formula, weights):
+    model = api.fit(formula, ASSAY, weights=weights)["model"]
+    y = np.r_[1e14, np.linspace(0.2, 90, 199)]
+    few = [solutions(api, model, part)[0] for part in np.split(y, 25)]
+    assert_allclose(solutions(api, model, y)[0], np.hstack(few), rtol=1e-8, atol=1e-10)
+
+
 def test_weights_may_come_from_the_reading_or_the_request(api):
     model, y = api.fit("signal ~ conc", ASSAY, weights="1/signal^2")["model"], np.array([5, 40])
     listed = api.fit("signal ~ conc", ASSAY, weights=ASSAY["signal"] ** -2)["model"]

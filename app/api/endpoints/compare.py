@@ -72,17 +72,13 @@ def answer(_: CompareRequest, result: Comparison) -> CompareAnswer:
     return CompareAnswer(n=result.n, models=result.models, warnings=result.notices)
 
 
-def _as_text(_: CompareRequest, result: Comparison) -> bytes:
-    return comparison_text(result).encode()
-
-
 ENDPOINT = Endpoint(
     "/compare",
     "Compare models",
     CompareRequest,
     compute,
     answer,
-    {TEXT: _as_text},
+    {TEXT: lambda _, result: comparison_text(result).encode()},
     examples={
         "Nested models": {"formulas": ["mass ~ flipper", "mass ~ flipper + sex"], "data": PENGUINS}
     },

@@ -1,20 +1,9 @@
 """POST /describe"""
 
-from typing import Any, NamedTuple
-
-from ...analyses.describe import (
-    Description,
-    Input,
-    ResponseColumn,
-    WeightColumns,
-    describe,
-)
-from ...analyses.fit import Coefficient, Fit, ReportOptions, report
-from ...analyses.posterior import CoefficientPosterior, PosteriorSummary, summarise_posterior
-from ...errors import Notice
+from ...analyses.describe import Description, Input, ResponseColumn, WeightColumns, describe
+from ...analyses.fit import Coefficient
+from ...analyses.posterior import CoefficientPosterior
 from ...models.absorbed.model import AbsorbedFactor
-from ...models.bayesian import BayesianModel
-from ...models.linear import LinearModel
 from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode
 from ...numerics.summary import Summary
@@ -56,47 +45,16 @@ class DescribeAnswer(Answer):
     warnings: Warnings
 
 
-class Described(NamedTuple):
-    description: Description
-    fit: Fit | PosteriorSummary | None
-    """What `/fit` or `/posterior` reported. Many fits have no single report."""
-
-    @property
-    def notices(self) -> list[Notice]:
-        return [] if self.fit is None else self.fit.notices
-
-
-def compute(request: DescribeRequest, _: bytes | None) -> Described:
+def compute(request: DescribeRequest, _: bytes | None) -> Description:
     """Says what a model string holds: its formula, the inputs that it takes, and its results.
 
     A client can keep the string alone, and build a form for `/predict` from this answer.
     """
-    model = decode(request.model)
-    if isinstance(model, BayesianModel):
-        return Described(describe(model), summarise_posterior(model, (), request.level))
-    fit = (
-        report(model, ReportOptions(request.level), []) if isinstance(model, LinearModel) else None
-    )
-    return Described(describe(model), fit)
+    return describe(decode(request.model), request.level)
 
 
-def answer(_: DescribeRequest, result: Described) -> DescribeAnswer:
-    model, response, inputs, weights = result.description
-    fitted: dict[str, Any] = {}
-    if result.fit is not None:
-        fitted["coefficients"] = result.fit.coefficients
-    if isinstance(result.fit, Fit):
-        fitted |= {"summary": result.fit.summary, **result.fit.model.description()}
-    return DescribeAnswer(
-        kind=model.kind,
-        formula=model.design.terms.text,
-        response=response,
-        responses=model.responses,
-        inputs=inputs,
-        weights=weights,
-        warnings=result.notices,
-        **fitted,
-    )
+def answer(_: DescribeRequest, result: Description) -> DescribeAnswer:
+    return DescribeAnswer(**result.fields, warnings=result.notices)
 
 
 ENDPOINT = Endpoint(

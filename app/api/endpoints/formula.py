@@ -73,16 +73,9 @@ def compute(request: FormulaRequest, _: bytes | None) -> _Outline:
     if sum(len(names or ()) for names in lists) > _MANY_NAMES:
         require_worker()
     formula = _starting_formula(request, columns)
-    edits = Edits(
-        request.response,
-        request.add or (),
-        request.drop or (),
-        request.wrap or {},
-        request.absorbed,
-        request.random,
-    )
+    changes = request.model_dump(exclude={"formula", "columns"}, exclude_none=True)
     try:
-        formula = formula if edits == Edits() else edited(formula, columns, edits)
+        formula = edited(formula, columns, Edits(**changes)) if changes else formula
     except Misplaced as fault:
         raise fault.within(formula.text, "formula") from None
     return _Outline(formula, predictor_names(formula, columns), [])

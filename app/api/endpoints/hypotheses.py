@@ -40,13 +40,8 @@ def compute(request: HypothesesRequest, _: bytes | None) -> Tests:
 
     Fixing every coefficient gives the residual sum of squares of any line.
     """
-    return check_hypotheses(
-        decode(request.model),
-        request.hypotheses,
-        request.alternative,
-        request.level,
-        request.adjust,
-    )
+    options = request.alternative, request.level, request.adjust
+    return check_hypotheses(decode(request.model), request.hypotheses, *options)
 
 
 def answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:

@@ -89,9 +89,8 @@ def compute(request: InvertRequest, _: bytes | None) -> Solutions:
 
 
 def answer(request: InvertRequest, result: Solutions) -> InvertAnswer:
-    return InvertAnswer(
-        solutions=SolutionColumns(**_columns(request, result)), warnings=result.notices
-    )
+    solutions = SolutionColumns(**_columns(request, result))
+    return InvertAnswer(solutions=solutions, warnings=result.notices)
 
 
 def _columns(_: InvertRequest, result: Solutions) -> dict[str, Any]:

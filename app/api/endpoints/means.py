@@ -13,7 +13,6 @@ from ...design.inversion import Scale
 from ...limits import enforce_limit
 from ...models.strings import decode
 from ...reports.answers import means_text
-from ...reports.plots.chart import Chart
 from ...reports.plots.means import means_chart
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL
@@ -124,21 +123,17 @@ def _columns(_: MeansRequest, result: Means) -> dict[str, list[Any]]:
     return columns
 
 
-def _as_text(_: MeansRequest, result: Means) -> bytes:
-    return means_text(result).encode()
-
-
-def _chart(_: MeansRequest, result: Means) -> Chart:
-    return means_chart(result)
-
-
 ENDPOINT = Endpoint(
     "/means",
     "Estimate and compare means",
     MeansRequest,
     compute,
     answer,
-    {TEXT: _as_text, **table_views(_columns), **picture_views(_chart)},
+    {
+        TEXT: lambda _, result: means_text(result).encode(),
+        **table_views(_columns),
+        **picture_views(lambda _, result: means_chart(result)),
+    },
     examples={
         "Adjusted means and a lift": {"model": MODEL, "of": ["sex"], "relative": True},
         "A slope": {"model": MODEL, "slope": "flipper"},

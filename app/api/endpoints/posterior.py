@@ -37,13 +37,6 @@ from ..fields.base import (
 )
 from ..media import TEXT
 
-PriorMean = Annotated[
-    float | NumberPerTerm,
-    Field(
-        description="Prior means: one number, a list in design order, or an object by term name."
-    ),
-]
-
 
 class ReferencePrior(Request):
     """p(b, sigma²) is proportional to 1 / sigma². Its intervals are the classical ones."""
@@ -60,7 +53,8 @@ class ConjugatePrior(Request):
 
     kind: Literal["conjugate"]
     """Names the prior."""
-    mean: PriorMean
+    mean: float | NumberPerTerm
+    """Prior means: one number, a list in design order, or an object by term name."""
     scale: float | NumberPerTerm
     """Prior standard deviations in units of sigma, in any form that `mean` takes."""
     shape: float = Field(gt=0)
@@ -78,7 +72,8 @@ class NormalPrior(Request):
 
     kind: Literal["normal"]
     """Names the prior."""
-    mean: PriorMean
+    mean: float | NumberPerTerm
+    """Prior means: one number, a list in design order, or an object by term name."""
     sd: float | NumberPerTerm
     """The coefficients' prior standard deviations, in any form that `mean` takes."""
     log_sigma_mean: float | None = None
@@ -164,11 +159,8 @@ def compute(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
 def answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
     posterior = result.model.posterior
     optional: dict[str, Any] = {}
-    if posterior.ascent is not None:
-        optional |= {
-            "iterations": posterior.ascent.iterations,
-            "converged": posterior.ascent.converged,
-        }
+    if (ascent := posterior.ascent) is not None:
+        optional |= {"iterations": ascent.iterations, "converged": ascent.converged}
     if request.draws:
         by_term, sigmas, seed = draw_parameters(result.model, request.draws, request.seed)
         optional |= {"draws": Draws(coefficients=by_term, sigma=sigmas), "seed": seed}
@@ -187,17 +179,16 @@ def _chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
     return posterior_chart(result, request.terms, request.level)
 
 
-def _as_text(request: PosteriorRequest, result: PosteriorSummary) -> bytes:
-    return posterior_text(result, request.level).encode()
-
-
 ENDPOINT = Endpoint(
     "/posterior",
     "Find the Bayesian posterior",
     PosteriorRequest,
     compute,
     answer,
-    {TEXT: _as_text, **picture_views(_chart)},
+    {
+        TEXT: lambda request, result: posterior_text(result, request.level).encode(),
+        **picture_views(_chart),
+    },
     examples={
         "The reference prior": {"model": MODEL, "questions": ["flipper > 40"]},
         "A normal prior": {

@@ -37,10 +37,8 @@ def find_axes(solution: Solution, response_centre: float, mean: Floats, width: F
     if not np.isfinite(scaled).all():
         raise OverflowError
     rotation, widths, back = _graded_svd(scaled)
-    misfit = (
-        shifted @ mean + constant * (centre @ mean - response_centre) - solution.projections[:, -1]
-    )
-    offsets = misfit @ rotation
+    expected = shifted @ mean + constant * (centre @ mean - response_centre)
+    offsets = (expected - solution.projections[:, -1]) @ rotation
     loadings = width[:, None] * back
     loadings[:, : len(widths)] /= widths
     return Axes(rotation, widths, offsets, mean, loadings, back)

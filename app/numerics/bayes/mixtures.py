@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, poch, stdtr
 
 from ...arrays import Floats
-from ..distributions import critical_value
-from ..roots import invert
+from ..distributions import critical_value, find_quantile
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 
@@ -45,11 +44,8 @@ class Marginals(NamedTuple):
         if math.isinf(df):
             density = np.exp(-(z**2) / 2) / _ROOT_2_PI
         else:
-            density = (
-                np.exp(-(df + 1) / 2 * np.log1p(z**2 / df))
-                * poch(df / 2, 0.5)
-                / math.sqrt(df * math.pi)
-            )
+            peak = poch(df / 2, 0.5) / math.sqrt(df * math.pi)
+            density = peak * np.exp(-(df + 1) / 2 * np.log1p(z**2 / df))
         return np.asarray(density / self.scales @ self.weights)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
@@ -65,7 +61,7 @@ class Marginals(NamedTuple):
             return np.asarray(ndtr((points[:, None] - self.locations) / self.scales) @ self.weights)
 
         each = self.locations + self.scales * ndtri(tail)
-        return invert(cdf, self.pdf, tail, each.min(axis=1), each.max(axis=1), each @ self.weights)
+        return find_quantile(cdf, self.pdf, tail, each.min(1), each.max(1), each @ self.weights)
 
     def _standard_cdf(self, z: Floats) -> Floats:
         return np.asarray(ndtr(z) if math.isinf(self.df) else stdtr(self.df, z))

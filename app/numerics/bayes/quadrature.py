@@ -36,16 +36,13 @@ class Grid(NamedTuple):
         return np.asarray((0.5 + sici(turns)[0] / np.pi) @ self.weights)
 
     def pdf(self, points: Floats) -> Floats:
-        return np.asarray(
-            np.sinc((points[..., None] - self.nodes) / self.steps) @ (self.weights / self.steps)
-        )
+        kernels = np.sinc((points[..., None] - self.nodes) / self.steps)
+        return np.asarray(kernels @ (self.weights / self.steps))
 
     def draw(self, count: int, random: np.random.Generator) -> Floats:
         """By inverting the distribution function on a grid 16 times as fine."""
-        coarse, fine = (
-            np.arange(len(self.nodes)),
-            np.linspace(0, len(self.nodes) - 1, 16 * len(self.nodes)),
-        )
+        coarse = np.arange(len(self.nodes))
+        fine = np.linspace(0, coarse[-1], 16 * len(coarse))
         points = np.interp(fine, coarse, self.nodes)
         density = np.exp(np.interp(fine, coarse, np.log(self.weights / self.steps)))
         shares = np.append(0, np.cumsum((density[1:] + density[:-1]) * np.diff(points)))
@@ -62,9 +59,7 @@ def integrate(log_density: LogDensity, low: float, high: float) -> Grid:
     """Every mode lies from `low` to `high`. The tails may reach beyond."""
     low, high = (min(max(end, -_FARTHEST), _FARTHEST) for end in (low, high))
     scan = np.arange(low - 2 * _SCAN_STEP, high + 3 * _SCAN_STEP, _SCAN_STEP)
-    heights = np.hstack(
-        [log_density(scan[at : at + _MOST_NODES]) for at in range(0, len(scan), _MOST_NODES)]
-    )
+    heights = np.hstack(list(map(log_density, np.array_split(scan, len(scan) // _MOST_NODES + 1))))
     peaks = scan[1:-1][(heights[1:-1] >= heights[:-2]) & (heights[1:-1] > heights[2:])]
     modes = [_sharpened(log_density, place) for place in peaks.tolist()[:20]]
     if not modes:
@@ -72,10 +67,9 @@ def integrate(log_density: LogDensity, low: float, high: float) -> Grid:
     floor = max(mode.height for mode in modes) - _NEGLIGIBLE
     if (low == -_FARTHEST and heights[0] > floor) or (high == _FARTHEST and heights[-1] > floor):
         raise OverflowError
+    extents = (_extent(log_density, mode, floor) for mode in modes if mode.height >= floor)
     runs: list[tuple[float, float, float]] = []
-    for start, stop, step in sorted(
-        _extent(log_density, mode, floor) for mode in modes if mode.height >= floor
-    ):
+    for start, stop, step in sorted(extents):
         if runs and start <= runs[-1][1]:
             earlier = runs.pop()
             start, stop, step = earlier[0], max(earlier[1], stop), min(earlier[2], step)
@@ -92,9 +86,8 @@ def integrate(log_density: LogDensity, low: float, high: float) -> Grid:
     kept = heights >= top - _NEGLIGIBLE
     if kept.sum() < _FEWEST_NODES:  # the heights are so large that their rounding hides the shape
         raise OverflowError
-    return Grid(
-        nodes[kept], steps[kept], masses[kept] / masses.sum(), float(top + np.log(masses.sum()))
-    )
+    total = float(masses.sum())
+    return Grid(nodes[kept], steps[kept], masses[kept] / total, float(top + np.log(total)))
 
 
 def _sharpened(log_density: LogDensity, place: float) -> _Mode:

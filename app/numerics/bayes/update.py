@@ -1,4 +1,4 @@
-"""The posterior of the coefficients and sigma, under each prior."""
+"""The posterior of the coefficients and sigma, under each prior, and the Bayes factor."""
 
 import math
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammainccinv, gammaincinv, gammaln, ndtri
 
 from ...arrays import Floats
-from ..roots import invert
+from ..distributions import find_quantile
 from ..solution import Solution
 from ..triangle import Triangle, lengths
 from . import variational
@@ -20,6 +20,7 @@ Method = Literal["exact", "variational_laplace"]
 
 _ONE = np.ones(1)
 _TIGHT = 1e-4
+_ZELLNER_SIOW_SCALE = math.sqrt(2) / 4
 
 
 class Prior(NamedTuple):
@@ -67,9 +68,7 @@ def update(triangle: Triangle, solution: Solution, prior: Prior) -> Posterior:
         found = _conjugate(solution, prior, axes)
     else:
         found = (_exact if prior.method == "exact" else _variational)(solution, prior, axes)
-    if not all(
-        np.isfinite(part).all() for part in (found.log_evidence, found.means, found.variances)
-    ):
+    if not np.isfinite([found.means, found.variances]).all() or not np.isfinite(found.log_evidence):
         raise OverflowError
     # Where the data are silent, the prior stands.
     unseen = np.zeros((len(found.sigmas), len(prior.mean) - solution.rank))
@@ -108,11 +107,8 @@ def _noise_unit(posterior: Posterior) -> float:
 
 def _pulls(posterior: Posterior, axes: Axes) -> Floats:
     """How far the data move the mean along each axis, measured from the prior's mean."""
-    sigmas = (
-        posterior.sigmas
-        if posterior.ascent is None
-        else np.array([posterior.ascent.effective_sigma])
-    )
+    ascent = posterior.ascent
+    sigmas = posterior.sigmas if ascent is None else np.array([ascent.effective_sigma])
     return -axes.offsets * posterior.variances[:, : len(axes.offsets)] / sigmas[:, None] ** 2
 
 
@@ -128,7 +124,8 @@ def sigma_quantiles(posterior: Posterior, level: float) -> Floats:
         return np.asarray(posterior.sigmas * np.sqrt(shape / gammas))
     targets = np.array([tail, 0.5, 1 - tail])
     start = np.interp(targets, np.cumsum(grid.weights) - grid.weights / 2, grid.nodes)
-    return np.exp(invert(grid.cdf, grid.pdf, targets, grid.nodes[:1], grid.nodes[-1:], start))
+    ends = grid.nodes[:1], grid.nodes[-1:]
+    return np.exp(find_quantile(grid.cdf, grid.pdf, targets, *ends, start))
 
 
 def draw(posterior: Posterior, count: int, random: np.random.Generator) -> tuple[Floats, Floats]:
@@ -153,6 +150,24 @@ def draw(posterior: Posterior, count: int, random: np.random.Generator) -> tuple
     return normal, sigmas
 
 
+def log_bayes_factor(solution: Solution) -> float:
+    """Against the mean alone, under Zellner and Siow's prior (Liang and others, 2008)."""
+    if solution.is_perfect or not solution.spans_constant:
+        return math.nan
+    if not (predictors := solution.rank - 1):
+        return 0.0
+    unexplained = min((solution.residual_length / solution.spread.item(-1)) ** 2, 1)
+    n, rate = solution.n, _ZELLNER_SIOW_SCALE**2 * solution.n / 2
+
+    def log_density(log_g: Floats) -> Floats:
+        prior = (math.log(rate / math.pi) - log_g) / 2 - rate * np.exp(-log_g)
+        whole, shrunk = np.logaddexp(0, log_g), np.logaddexp(0, log_g + math.log(unexplained))
+        return np.asarray(prior + ((n - 1 - predictors) * whole - (n - 1) * shrunk) / 2)
+
+    low, high = math.log(rate / (predictors + 1)), math.log(2 * n / unexplained)
+    return integrate(log_density, low - 1, high + 1).log_integral
+
+
 def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
     shape, rate = prior.noise
     means, shares = given_sigma(axes, _ONE)
@@ -161,9 +176,8 @@ def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
     evidence = gammaln(new_shape) - gammaln(shape) - np.log1p(axes.widths**2).sum() / 2
     evidence -= shape * np.log1p(misfit / rate) + solution.n / 2 * math.log(new_rate)
     variance = new_rate / new_shape
-    return Posterior(
-        prior, axes, np.sqrt([variance]), means, shares * variance, 2 * new_shape, None, evidence
-    )
+    sigmas, df = np.sqrt([variance]), 2 * new_shape
+    return Posterior(prior, axes, sigmas, means, shares * variance, df, log_evidence=evidence)
 
 
 def _exact(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
@@ -180,30 +194,17 @@ def _exact(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
 
     # Outside these bounds the likelihood and the prior slope the same way.
     least, most = log_sigma_bounds(solution, axes)
-    pull = (
-        0 if rss else solution.residual_df * spread**2
-    )  # with no residual, only the prior holds it
+    # With no residual, only the prior keeps sigma from zero.
+    pull = 0 if rss else solution.residual_df * spread**2
     grid = integrate(log_density, min(middle, least) - 1 - pull, max(middle, most))
     sigmas = np.exp(grid.nodes)
-    return Posterior(
-        prior, axes, sigmas, *given_sigma(axes, sigmas), math.inf, grid, grid.log_integral
-    )
+    means, variances = given_sigma(axes, sigmas)
+    return Posterior(prior, axes, sigmas, means, variances, math.inf, grid, grid.log_integral)
 
 
 def _variational(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
     ascent = variational.ascend(solution, axes, *prior.noise)
-    grid = integrate(
-        lambda t: -((t - ascent.mean) ** 2) / (2 * ascent.variance), ascent.mean, ascent.mean
-    )
-    means, variances = given_sigma(axes, np.full(len(grid.nodes), ascent.effective_sigma))
-    return Posterior(
-        prior,
-        axes,
-        np.exp(grid.nodes),
-        means,
-        variances,
-        math.inf,
-        grid,
-        ascent.free_energy,
-        ascent,
-    )
+    evidence, mean, variance, *_ = ascent
+    grid = integrate(lambda log_sigma: -((log_sigma - mean) ** 2) / (2 * variance), mean, mean)
+    moments = given_sigma(axes, np.full(len(grid.nodes), ascent.effective_sigma))
+    return Posterior(prior, axes, np.exp(grid.nodes), *moments, math.inf, grid, evidence, ascent)
