@@ -1,5 +1,6 @@
 """leastwise fit"""
 
+import gc
 import re
 import sys
 from enum import StrEnum
@@ -78,55 +79,72 @@ def fit(
     missing_values: Annotated[
         list[str] | None, Option(help="A text or number that means missing. May be repeated.")
     ] = None,
+    spellings: Annotated[
+        str | None,
+        Option(help='Of labels spelt alike, those to keep, as JSON: {"sex": ["Male"]}.'),
+    ] = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the answer that /fit or /fit-many would give.")
     ] = False,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, or 'local'.")] = None,
 ) -> None:
     """Fit a model to local files of any size, with no server."""
-    # The engine loads here, so that help comes at once.
+    # The engine loads here, so that help comes at once. It makes many objects and no garbage, and
+    # looking among them for some, now and on the way out, would add a quarter to a small fit.
+    gc.disable()
+    from ..settings import use_one_blas_thread
+
+    use_one_blas_thread()
     from ..analyses.fit import FitOptions, ReportOptions
     from ..analyses.fit import fit as fit_one
-    from ..analyses.fit_many import many_fits
     from ..batch.executors import executor_for
     from ..batch.fitting import fit_files
     from ..design.reading import Specification, model_data
-    from ..design.responses import many_data
     from ..design.roles import RoleOptions
     from ..design.variables import read_formula
     from ..formula.terms import is_several
     from ..models.estimation import choose_estimator
-    from ..models.strings import decode
     from ..numerics.floating import compute
     from ..tables.conventions import Conventions
 
-    def report() -> bytes:
+    gc.freeze()
+    gc.enable()
+
+    def specify() -> Specification:
         roles, drop = RoleOptions(weights, frequencies, cluster), missing == "drop"
         if like is None:
-            specification = Specification(read_formula(arguments[0]), roles, _levels(levels), drop)
-        elif levels is None:
-            specification = decode(like).specification(roles, drop)
-        else:
+            return Specification(read_formula(arguments[0]), roles, _labels("levels", levels), drop)
+        if levels is not None:
             raise Problem("bad_form", "`levels` is fixed by the model.")
+        from ..models.strings import decode
+
+        return decode(like).specification(roles, drop)
+
+    def report() -> bytes:
+        specification = specify()
         if not 0 < level < 1:
             raise Problem("bad_option", "`level` lies between 0 and 1, as 0.95.")
         estimator = choose_estimator(specification, covariance, lags, method)
-        options = ReportOptions(level, [extra.value for extra in include or ()], anova_type)
         is_many = by or (like is None and is_several(read_formula(arguments[0]).response))
-        if include if is_many else adjust != "none":
+        if (is_many and include) or (not is_many and adjust != "none"):
             detail = "`include` is for one fit, and `adjust` for many: with `by` or cbind()."
             raise Problem("bad_option", detail)
-        if not (paths := [Path(name) for name in arguments[like is None :]]):
+        if not (paths := [Path(name) for name in (arguments[1:] if like is None else arguments)]):
             raise Problem("bad_form", "Name one or more files after the formula.")
         if scheduler is not None:  # its workers may have been started in another folder
             paths = [path.absolute() for path in paths]
-        conventions = Conventions(decimal, date_order, sheet, encoding, tuple(missing_values or ()))
+        marks, kept = tuple(missing_values or ()), _labels("spellings", spellings)
+        conventions = Conventions(decimal, date_order, sheet, encoding, marks, kept)
         with executor_for(scheduler) as executor:
             if is_many:
+                from ..analyses.fit_many import many_fits
+                from ..design.responses import many_data
+
                 specification = specification._replace(by=tuple(by or ()))
                 each = partial(many_fits, estimator=estimator, level=level, adjust=adjust)
                 fits = fit_files(paths, conventions, specification, many_data, each, executor)
                 return _printed_many(fits, as_json)
+            options = ReportOptions(level, [extra.value for extra in include or ()], anova_type)
             one = partial(fit_one, options=FitOptions(estimator, options))
             result = fit_files(paths, conventions, specification, model_data, one, executor)
             return _printed(result, as_json)
@@ -138,7 +156,8 @@ def fit(
         raise Exit(1) from None
 
 
-def _levels(text: str | None) -> dict[str, tuple[str, ...]]:
+def _labels(option: str, text: str | None) -> dict[str, tuple[str, ...]]:
+    """An option that lists labels by column."""
     if text is None:
         return {}
     from pydantic import TypeAdapter, ValidationError
@@ -149,9 +168,8 @@ def _levels(text: str | None) -> dict[str, tuple[str, ...]]:
         return given_levels(TypeAdapter(ListedLevels).validate_json(text))
     except ValidationError as error:
         fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise Problem(
-            "bad_option", f'`levels` is JSON, as {{"arm": ["a", "b"]}}: {fault}.'
-        ) from None
+        detail = f'`{option}` is JSON, as {{"arm": ["a", "b"]}}: {fault}.'
+        raise Problem("bad_option", detail) from None
 
 
 def _printed(result: "Fit", as_json: bool) -> bytes:

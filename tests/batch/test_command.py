@@ -12,6 +12,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from leastwise.analyses import fit as fitting
+from leastwise.api.fields.rows import FileRequest
 from leastwise.design import transforms
 from tests.batch.local_files import assert_same, fitted, refused, run, study
 from tests.service import LEASTWISE, answer, codes, column
@@ -110,6 +111,23 @@ def test_a_column_that_starts_empty_or_changes_its_kind(tmp_path):
     assert column(fitted("y ~ g", path)["coefficients"], "estimate") == pytest.approx([1, 2])
     path.write_text("g,y\n" + "none,1\n" * 600 + "5,1\n6,3\n" * 2000)
     assert "factor()" in refused("y ~ g", path)
+
+
+def test_labels_that_are_spelt_alike_are_joined_or_kept_apart(tmp_path):
+    path = tmp_path / "people.csv"
+    path.write_text("sex,y\n" + "Female,1\nMale,3\n" * 400 + "male,6\n" * 200)
+    assert "'Male' and 'male'" in refused("y ~ sex", path)
+    for kept, expected in (('"Male"', [1, 3]), ('"Male", "male"', [1, 2, 5])):
+        found = fitted("y ~ sex", path, "--spellings", f'{{"sex": [{kept}]}}')["coefficients"]
+        assert column(found, "estimate") == pytest.approx(expected)
+    assert "--spellings is JSON" in refused("y ~ sex", path, "--spellings", "Male")
+
+
+def test_every_option_about_a_file_has_a_flag():
+    shown = run("--help").stdout
+    assert [
+        name for name in FileRequest.model_fields if f"--{name.replace('_', '-')}" not in shown
+    ] == []
 
 
 def test_totals_and_notes_at_the_end(tmp_path):

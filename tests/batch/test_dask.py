@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from leastwise.batch import cluster
+from leastwise.batch import executors
 from tests.batch.local_files import assert_agree, assert_same, awkward_case, fitted, refused
 from tests.service import LEASTWISE, free_port
 
@@ -88,7 +88,7 @@ def test_local_starts_its_own_cluster(files):
 
 
 def test_an_absent_scheduler_is_named(files, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)
     address = f"tcp://127.0.0.1:{free_port()}"
     assert address in refused(FORMULA, *files, "--scheduler", address)
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pandas as pd
 import pytest
 
-from leastwise.batch import file_rows
+from leastwise.batch import fitting
 from tests.batch.local_files import assert_agree, awkward_case, fitted, refused
 from tests.service import codes
 
@@ -79,13 +79,13 @@ def test_an_encoding_holds_for_every_part(tmp_path, encoding):
 @pytest.mark.parametrize("share", [0, 0.5, 2])
 def test_a_file_that_changes_between_passes_is_refused(tmp_path, monkeypatch, share):
     text = "x,y\n" + "".join(f"{k},{k % 7}\n" for k in range(2000))
-    (path,), one_pass = saved(tmp_path, text), file_rows.FileRows.map
+    (path,), one_pass = saved(tmp_path, text), fitting.FileRows.map
 
     def then_change(*arguments):
         yield from one_pass(*arguments)
         path.write_text((2 * text)[: int(share * len(text))])
 
-    monkeypatch.setattr(file_rows.FileRows, "map", then_change)
+    monkeypatch.setattr(fitting.FileRows, "map", then_change)
     assert f"{path}: The file changed" in refused("y ~ x", path, "--covariance", "HC3")
 
 
