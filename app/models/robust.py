@@ -1,21 +1,21 @@
 """The further pass over the rows that a robust covariance takes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_levels
-from ..design.frame import ModelFrame
+from ..design.frame import ModelFrame, Rows
 from ..design.grouping import Grouping, learn_grouping
 from ..design.reading import ModelData
 from ..design.subsets import subset
 from ..errors import Problem, quoted
 from ..numerics import covariance as estimators
-from ..numerics.clusters import ClusterRows, count_rounds
-from ..numerics.covariance import ClusterSums, Covariance, CovarianceType, Scores
+from ..numerics.clusters import ClusterRows, adjusted_scores
+from ..numerics.covariance import Covariance, CovarianceType, Scores
+from ..numerics.stack import LevelSums
 from ..numerics.triangle import scaled_rows
 from .linear import LinearModel
 
@@ -49,41 +49,55 @@ def robust_covariance(
         return Covariance(kind, df)
 
     def scores(block: Floats, frame: ModelFrame) -> Floats:
-        return estimators.row_scores(model.whitened(block, frame), frame.weighting)
+        whitened = frame.weighting.whitened(model.whitened(block, frame))
+        return whitened[:, :-1] * whitened[:, -1:]
 
     def by_row(block: Floats, frame: ModelFrame) -> Scores:
         whitened = model.whitened(block, frame)
         absorbed = model.absorbed_leverage(whitened, frame, is_needed=kind in ("HC2", "HC3"))
         return estimators.heteroskedastic_scores(kind, whitened, frame.weighting, absorbed)
 
-    def by_cluster(block: Floats, frame: ModelFrame) -> list[ClusterSums]:
-        found = scores(block, frame)
-        return [estimators.cluster_sums(found, way.codes(frame)) for way in ways]
-
-    def cluster_rows(block: Floats, frame: ModelFrame) -> ClusterRows:
-        whitened = model.whitened(block, frame)
-        if others := effects.columns(frame):
-            whitened = np.hstack([whitened[:, :-1], *others, whitened[:, -1:]])
-        whitened = scaled_rows(whitened, frame.weighting.mass())
-        return ClusterRows(np.ascontiguousarray(whitened), ways[0].codes(frame))
-
-    def read_lot(lot: int, count: int) -> Iterable[ClusterRows]:
-        own = subset(rows, lambda frame: ways[0].codes(frame) % count == lot) if count > 1 else rows
-        return over_blocks(design, own, cluster_rows, width=design.width + effects.width)
-
     match kind:
         case "cluster":
-            width = design.width + effects.width
-            count = count_rounds(solution.n, ways[0].size, width) if effects.width else 1
-            rounds = [partial(read_lot, lot, count) for lot in range(count)]
-            return estimators.bias_reduced_clustered(solution, rounds)
+            return _cr2(model, rows, ways[0], effects)
         case "CR1":
-            sizes = [way.size for way in ways]
-            sums = over_blocks(design, rows, by_cluster, width=width_for_levels(design, max(sizes)))
-            return estimators.clustered(solution._replace(absorbed=effects.rank), sizes, sums)
+            totals = _cluster_totals(model, rows, ways)
+            return estimators.clustered(solution._replace(absorbed=effects.rank), totals)
         case "HAC":
             return estimators.autocorrelated(solution, lags, over_blocks(design, rows, scores))
     return estimators.heteroskedastic(solution, kind, over_blocks(design, rows, by_row))
+
+
+def _cluster_totals(model: LinearModel, rows: Rows, ways: Sequence[Grouping]) -> list[Floats]:
+    design, sizes = model.design, [way.size for way in ways]
+
+    def step(block: Floats, frame: ModelFrame) -> LevelSums.Part:
+        whitened, mass = model.whitened(block, frame).T, frame.weighting.mass()
+        residuals = whitened[-1] if mass is None else whitened[-1] * mass
+        return LevelSums.part(whitened[:-1], [way.codes(frame) for way in ways], residuals, sizes)
+
+    sums = LevelSums(model.solution.rank, sizes)
+    for part in over_blocks(design, rows, step, width=width_for_levels(design, max(sizes[:2]))):
+        sums.add(part)
+    return sums.totals
+
+
+def _cr2(model: LinearModel, rows: Rows, clusters: Grouping, effects: Unnested) -> Covariance:
+    def step(block: Floats, frame: ModelFrame) -> ClusterRows:
+        whitened = model.whitened(block, frame)
+        if others := effects.columns(frame):
+            whitened = np.hstack([whitened[:, :-1], *others, whitened[:, -1:]])
+        return ClusterRows(scaled_rows(whitened, frame.weighting.mass()), clusters.codes(frame))
+
+    def read(turn: int, rounds: int) -> Iterable[ClusterRows]:
+        own = rows
+        if rounds > 1:
+            own = subset(rows, lambda frame: clusters.codes(frame) % rounds == turn)
+        return over_blocks(model.design, own, step, width=model.design.width + effects.width)
+
+    n, rank = model.solution.n, model.solution.rank
+    found = adjusted_scores(read, n, clusters.size, rank, rank + effects.width)
+    return estimators.bias_reduced(*found)
 
 
 def _ways_to_cluster(data: ModelData) -> list[Grouping]:

@@ -17,8 +17,7 @@ from ..arrays import Floats, Integers
 from ..parallel import block_rows, spans
 from .precise import two_sum
 from .schur import NotConverged, Schur
-from .stack import present_levels, summing
-from .triangle import lengths, scaled_rows
+from .triangle import Triangle, lengths
 
 Effects = Sequence[Floats]
 """For each factor, an array by column and level."""
@@ -31,41 +30,18 @@ _LEAST_PIVOT = 1e-14
 _MOST_CACHED = 2**25
 
 
-class LevelSums(NamedTuple):
-    """For each factor, its levels that have rows here, and their weighted sums of each column."""
+class Sums(NamedTuple):
+    """What a pass measures of some columns."""
 
-    levels: Sequence[Integers | slice]
-    sums: Sequence[Floats]
-    lengths: Floats
-    """Of the weighted columns."""
+    by_level: Sequence[Floats]
+    """For each factor, the weighted sums by column and level."""
+    triangle: Triangle
 
-    def add(self, part: "LevelSums") -> None:
-        for total, levels, sums in zip(self.sums, part.levels, part.sums, strict=True):
-            total[:, levels] += sums
-        self.lengths[:] = np.hypot(self.lengths, part.lengths)
-
-
-def level_sums(
-    columns: Floats, codes: Sequence[Integers], mass: Floats | None, sizes: Sequence[int]
-) -> LevelSums:
-    """`columns` has a row for each column."""
-    weights = np.ones(columns.shape[1]) if mass is None else mass
-    present: list[Integers | slice] = []
-    sums = []
-    for places, count in zip(codes, sizes, strict=True):
-        levels: Integers | slice = slice(None)
-        if count > len(places):
-            levels, places = present_levels(places)
-            count = len(levels)
-        matrix = summing(places, weights, count)
-        present.append(levels)
-        sums.append(np.array([matrix @ column for column in columns]))
-    return LevelSums(present, sums, lengths(scaled_rows(columns.T, mass)))
-
-
-def no_sums(width: int, sizes: Sequence[int]) -> LevelSums:
-    sums = [np.zeros((width, size)) for size in sizes]
-    return LevelSums([slice(None)] * len(sizes), sums, np.zeros(width))
+    @property
+    def lengths(self) -> Floats:
+        """Of the weighted columns, about zero."""
+        factor, centre = self.triangle.factor, self.triangle.centre
+        return np.asarray(np.hypot(lengths(factor[1:]), factor[0] + factor[0, 0] * centre)[1:])
 
 
 def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> Floats | None:
@@ -88,9 +64,9 @@ def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects])
 
 
 def absorb(
-    schur: Schur, raw: LevelSums, noise: Floats, measure: Callable[[list[Effects]], LevelSums]
-) -> tuple[list[Effects], Effects]:
-    """The rounds of effects to sweep, and a last correction that is too small to be needed.
+    schur: Schur, raw: Sums, noise: Floats, measure: Callable[[list[Effects]], Sums]
+) -> tuple[list[Effects], Effects, Triangle]:
+    """The rounds of effects to sweep, a correction too small to be needed, and the swept triangle.
 
     `measure` sums the rows from which some rounds have been swept. `noise` is each column's own
     rounding, and the error must be below it for rank to be judged.
@@ -107,24 +83,23 @@ def absorb(
         # Effects that dwarf what they leave need a second round, which sweeps more precisely.
         is_rounded = (len(rounds) == 1) & (raw.lengths > _MOST_CANCELLATION * left.lengths)
         if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
-            return rounds, correction
+            return rounds, correction, left.triangle
         rounds.append(correction)
         before = error
     raise NotConverged
 
 
-def _effects(schur: Schur, given: LevelSums, tolerances: Floats) -> tuple[Effects, Floats]:
+def _effects(schur: Schur, given: Sums, tolerances: Floats) -> tuple[Effects, Floats]:
     """The effects that explain these sums, and the length of what they explain of each column."""
     units = np.where(given.lengths > 0, given.lengths, 1)  # so that no square can overflow
-    first, *others = (given.sums[factor].T / units for factor in schur.order)
+    first, *others = (given.by_level[factor].T / units for factor in schur.order)
     means = first / schur.largest_mass[:, None]
     left = np.concatenate([first[:0], *others]) - schur.totals(means)
     rest = schur.solve(left, tolerances / units)
     explained = np.einsum("ij,ij->j", first, means) + np.abs(np.einsum("ij,ij->j", left, rest))
     effects = _by_factor(schur, means - schur.means(rest), rest)
-    return [
-        np.multiply(one.T, units[:, None], order="C") for one in effects
-    ], units * explained**0.5
+    effects = [np.multiply(one.T, units[:, None], order="C") for one in effects]
+    return effects, units * np.sqrt(explained)
 
 
 def _by_factor(schur: Schur, first: Floats, rest: Floats) -> list[Floats]:

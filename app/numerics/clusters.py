@@ -8,24 +8,28 @@ docs/methods.md has the formulas.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats, Integers, Mask
 from ..parallel import ordered_map, spans
 from .rank import EPSILON, LEVERAGE_ONE
 from .stack import padded_batches, present_levels
 
 T = TypeVar("T")
 
-_LOW_LEVERAGE = 0.01
+_LOW_LEVERAGE = 0.1
 _HIGH_LEVERAGE = 0.5
+_SERIES_TOLERANCE = 3e-11
 _MOST_CHOLESKY_ROWS = 32
 _HELD_CELLS = 2**23
 _SLACK = 3
+"""How many times their shortest form the clusters' rows may take before they are shortened."""
 _ROUND_CELLS = 2**25
-_CHUNK_CELLS = 2**20
+_CHUNK_CELLS = 2**21
+_LOT_CLUSTERS = 256
 _EXACT_WORK = 1e10
 
 
@@ -81,27 +85,26 @@ class ClusterDf(NamedTuple):
         width = self.batches[0].rows.shape[2]
         tests = np.pad(tests, ((0, 0), (0, 0), (0, width - tests.shape[2])))
         is_exact = self.row_work * count * size**2 <= _EXACT_WORK
-        chunks = spans(count, max(_CHUNK_CELLS // (self.n_clusters * width * size), 1))
-        variance = partial(_variance if is_exact else _variance_if_independent, self.batches)
+        lots = _lots(self.batches)
+        held = max(size * width, *(sum(len(rows) for rows, _ in lot) for lot in lots))
+        chunks = spans(count, max(_CHUNK_CELLS // (min(held, self.n_clusters) * width * size), 1))
+        variance = partial(_variance if is_exact else _variance_if_independent, lots)
         variances = np.hstack(list(ordered_map(lambda chunk: variance(tests[chunk]), chunks)))
         return np.asarray(size * (size + 1) / variances)
 
 
-def count_rounds(n: int, n_clusters: int, width: int) -> int:
-    """Into how many lots to split the clusters, so that one lot's rows are few enough to hold."""
-    cells = width * min(n, _SLACK * n_clusters * width)
-    return min(math.ceil(cells / _ROUND_CELLS), n_clusters)
-
-
-def bias_reduced(
-    rounds: Sequence[Callable[[], Iterable[ClusterRows]]], rank: int
+def adjusted_scores(
+    read: Callable[[int, int], Iterable[ClusterRows]], n: int, count: int, rank: int, width: int
 ) -> tuple[Floats, Floats, ClusterDf]:
     """Each cluster's score, the directions that rest on one cluster alone, and the df.
 
-    Each round reads all the rows of some clusters. The coefficients have the first `rank`
-    coordinates. Any others only add to the hat matrix.
+    `read(k, rounds)` gives the rows of the k-th part of the `count` clusters. The coefficients have
+    the first `rank` of the `width` coordinates. Any others only add to the hat matrix.
     """
-    is_condensed = len(rounds) > 1
+    held = min(n, _SLACK * count * width)
+    rounds = min(math.ceil(held * width / _ROUND_CELLS), count) if width > rank else 1
+    room = min(n, max(held // rounds, _HELD_CELLS // width))
+    is_condensed = rounds > 1
 
     def step(_: Integers, rows: Floats) -> tuple[Batch, Floats, Floats, Floats]:
         batch, alone = adjust(np.ascontiguousarray(rows[:, :, :-1]))
@@ -110,15 +113,15 @@ def bias_reduced(
         return _condensed(batch, rank) if is_condensed else batch, scores, alone[:, :rank], bounds
 
     batches, found, cells = [], [], 0
-    for read in rounds:
-        for batch, *figures in _over_clusters(_gathered(read()), step):
+    for turn in range(rounds):
+        for batch, *figures in over_clusters(_gathered(read(turn, rounds), room, width), step):
             found.append(figures)
             batches.append(batch)
             cells += batch.rows.size
             if is_condensed and cells > _ROUND_CELLS:
                 batches.clear()  # among so many clusters, the bounds give df that are as good
     scores, unknown, bounds = zip(*found, strict=True)
-    df = ClusterDf(sum(map(len, scores)), np.sum(bounds, axis=0), batches, is_condensed)
+    df = ClusterDf(count, np.sum(bounds, axis=0), batches, is_condensed)
     return np.vstack(scores), np.vstack(unknown), df
 
 
@@ -131,52 +134,53 @@ def _condensed(batch: Batch, rank: int) -> Batch:
 def adjust(rows: Floats) -> tuple[Batch, Floats]:
     """The batch of these clusters, and the directions in which one of them has a leverage of 1."""
     hat = _gram(rows)
-    leverage = np.einsum("gii->g", hat)
+    leverage = np.sqrt(np.einsum("gij,gij->g", hat, hat))  # no eigenvalue is larger
     high = leverage > _LOW_LEVERAGE
     # Most clusters have little leverage, and for those a short binomial series beats eigenvalues.
-    terms = math.ceil(math.log(1e-14) / math.log(leverage.max(where=~high, initial=1e-14)))
+    most = leverage.max(where=~high, initial=1e-6)
     adjusted = rows
-    for term in range(terms - 1, 0, -1):
+    for term in range(math.ceil(math.log(_SERIES_TOLERANCE, most)) - 1, 0, -1):
         adjusted = hat @ adjusted
         adjusted *= 1 - 0.5 / term
         adjusted += rows
     values, vectors = np.linalg.eigh(hat[high])
     alone = values > LEVERAGE_ONE
     turned = vectors.mT @ rows[high]
-    adjusted = adjusted.copy() if adjusted is rows else adjusted
     adjusted[high] = vectors @ (turned / np.sqrt(np.where(alone, np.inf, 1 - values))[:, :, None])
     return Batch(rows, adjusted), turned[alone]
 
 
-def _gathered(parts: Iterable[ClusterRows]) -> list[ClusterRows]:
-    """Long clusters are shortened along the way, so memory grows with the clusters alone."""
+def _gathered(parts: Iterable[ClusterRows], room: int, width: int) -> ClusterRows:
+    """When they outgrow their room, long clusters are shortened, so memory grows with clusters."""
 
     def flattened(codes: Integers, rows: Floats) -> ClusterRows:
-        return ClusterRows(rows.reshape(-1, rows.shape[2]), codes.repeat(rows.shape[1]))
+        return ClusterRows(rows.reshape(-1, width + 1), codes.repeat(rows.shape[1]))
 
-    pending: list[ClusterRows] = []
-    held, most = 0, _HELD_CELLS
+    rows, codes, used = np.empty((room, width + 1)), np.empty(room, np.intp), 0
     for part in parts:
-        pending.append(part)
-        if (held := held + part.rows.size) > most:
-            pending = list(_over_clusters(pending, flattened))
-            held = sum(part.rows.size for part in pending)
-            most = max(most, _SLACK * held)
-    return pending
+        pieces = [part]
+        if used + len(part.codes) > len(codes):
+            if used:
+                pieces += over_clusters(ClusterRows(rows[:used], codes[:used]), flattened)
+            room = max(room, 2 * sum(len(piece.codes) for piece in pieces))
+            rows, codes, used = np.empty((room, width + 1)), np.empty(room, np.intp), 0
+        for piece in pieces:
+            span = slice(used, used := used + len(piece.codes))
+            rows[span], codes[span] = piece
+    return ClusterRows(rows[:used], codes[:used])
 
 
-def _over_clusters(parts: list[ClusterRows], step: Callable[[Integers, Floats], T]) -> Iterator[T]:
-    """Takes the parts, and applies a step to the codes and rows of each batch of whole clusters."""
-    codes, places = present_levels(np.concatenate([part.codes for part in parts]))
-    width = parts[0].rows.shape[1]
-    rows = np.concatenate([*(part.rows for part in parts), np.zeros((1, width))])
-    parts.clear()
+def over_clusters(held: ClusterRows, step: Callable[[Integers, Floats], T]) -> Iterator[T]:
+    """Applies a step to the codes and the shortened rows of each batch of whole clusters."""
+    codes, places = present_levels(held.codes)
 
     def on_batch(batch: tuple[Integers, Integers]) -> T:
         clusters, members = batch
-        return step(codes[clusters], _shortened(rows.take(members, axis=0)))
+        rows = held.rows.take(members, axis=0)
+        rows[members < 0] = 0
+        return step(codes[clusters], _shortened(rows))
 
-    return ordered_map(on_batch, list(padded_batches(places, len(codes), width)))
+    return ordered_map(on_batch, list(padded_batches(places, len(codes), held.rows.shape[1])))
 
 
 def _shortened(rows: Floats) -> Floats:
@@ -200,58 +204,99 @@ def _gram(rows: Floats) -> Floats:
 
 def _bounds(adjusted: Floats, rank: int) -> Floats:
     """With C the square of a cluster's adjusted rows: the sums of C C and of C times its trace."""
-    inner, own = _gram(adjusted), adjusted[:, :, :rank]
-    scaled = inner @ own, np.einsum("gii->g", inner)[:, None, None] * own
-    return np.array([own.reshape(-1, rank).T @ rows.reshape(-1, rank) for rows in scaled])
+    own, traces = adjusted[:, :, :rank], np.einsum("gij,gij->g", adjusted, adjusted)
+    if 2 * own.shape[1] < rank:  # C would be much larger than the rows
+        scaled = _gram(adjusted) @ own, traces[:, None, None] * own
+        return np.array([own.reshape(-1, rank).T @ rows.reshape(-1, rank) for rows in scaled])
+    squares = adjusted.mT @ own.copy()
+    stacked = squares.reshape(-1, rank)
+    return np.array([stacked.T @ stacked, np.tensordot(traces, squares, 1)[:rank]])
 
 
-def _variance(batches: Sequence[Batch], tests: Floats) -> Floats:
-    """For each test, the summed variances of the entries of its estimated covariance."""
-    total, spills, sizes = np.zeros(len(tests)), [], []
-    for rows, adjusted in batches:
-        along = _along(tests, rows)
-        total += _moments(along @ along.mT).sum(axis=1)
-        spills.append(along @ adjusted)
-        sizes.append(np.einsum("gij,gij->g", adjusted, adjusted))
-    # The fit spreads each cluster's errors into the others' residuals, so pairs count too.
-    spill = np.concatenate(spills, axis=1)
-    count, width = spill.shape[1], spill.shape[3]
-    direct = (np.concatenate(sizes) > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE)) | (count <= width)
-    for cluster in np.flatnonzero(direct):
-        pairs = _moments(spill[:, [cluster]] @ spill.mT)
-        pairs[:, cluster] = 0
-        total += pairs @ np.where(direct, 1, 2)
-    return total if direct.all() else total + _over_pairs(spill[:, ~direct])
+def _lots(batches: Sequence[Batch]) -> list[list[Batch]]:
+    """Runs of batches that have enough clusters to be worth a matrix product."""
+    lots: list[list[Batch]] = []
+    count = _LOT_CLUSTERS
+    for batch in batches:
+        if count >= _LOT_CLUSTERS:
+            lots.append([])
+            count = 0
+        lots[-1].append(batch)
+        count += len(batch.rows)
+    return lots
 
 
-def _variance_if_independent(batches: Sequence[Batch], tests: Floats) -> Floats:
+def _variance(lots: Sequence[Sequence[Batch]], tests: Floats) -> Floats:
+    """For each test, the summed variances of the entries of its estimated covariance.
+
+    The fit spills each cluster's errors into the others' residuals, so pairs of clusters count too.
+    One cross-product of the spills gives the sum over all pairs, less each cluster with itself.
+    That would cancel for a cluster of high leverage, so those are paired one by one.
+    """
+    count, size, width = tests.shape
+    are_few = sum(len(rows) for lot in lots for rows, _ in lot) <= size * width
+
+    def on_lot(lot: Sequence[Batch]) -> tuple[Floats, Floats, Floats | float]:
+        own, spill, is_apart = (
+            parts[0] if len(parts) == 1 else np.concatenate(parts)
+            for parts in zip(*(_spills(batch, tests) for batch in lot), strict=True)
+        )
+        if are_few:
+            return own.sum(axis=0), spill, 0.0
+        pooled = spill[~is_apart] if is_apart.any() else spill
+        total = own.sum(axis=0) - _moments(pooled, pooled).sum(axis=0)
+        return total, spill[is_apart], _cross_product(pooled)
+
+    total, spills = np.zeros(count), []
+    pooled = np.zeros((count, 0, 0, 0, 0) if are_few else (count, size, width, size, width))
+    for own, spill, product in ordered_map(on_lot, lots):
+        total, pooled = total + own, pooled + product
+        spills.append(spill)
+    apart = np.concatenate(spills)
+    for cluster in range(1, len(apart)):
+        total += 2 * _moments(apart[:cluster], apart[cluster]).sum(axis=0)
+    if are_few:
+        return total
+    pairs = (pooled + 2 * _cross_product(apart)) * (pooled + pooled.swapaxes(1, 3))
+    return np.asarray(total + pairs.sum(axis=(1, 2, 3, 4)))
+
+
+def _variance_if_independent(lots: Sequence[Sequence[Batch]], tests: Floats) -> Floats:
     """A little more than `_variance`, by about the share of the fit that one cluster has."""
-    total = np.zeros(len(tests))
-    for rows, adjusted in batches:
-        along = _along(tests, rows)
-        spill = along @ adjusted
-        total += _moments(along @ along.mT + spill @ spill.mT).sum(axis=1)
-    return total
+
+    def on_batch(batch: Batch) -> Floats:
+        along = _along(batch.adjusted, tests)
+        return np.asarray(_moments(along, along).sum(axis=0))
+
+    return np.asarray(sum(ordered_map(on_batch, list(chain(*lots)))))
 
 
-def _along(tests: Floats, rows: Floats) -> Floats:
-    """The rows' parts along the tests' directions: by test, cluster, direction and row."""
-    flat = tests.reshape(-1, rows.shape[2]) @ rows.reshape(-1, rows.shape[2]).T
-    return flat.reshape(*tests.shape[:2], *rows.shape[:2]).transpose(0, 2, 1, 3)
+def _spills(batch: Batch, tests: Floats) -> tuple[Floats, Floats, Mask]:
+    """By cluster and test: its own part of the variance, and its spill. Then its high leverage."""
+    rows, adjusted = batch
+    along = _along(rows, tests)
+    spill = along.reshape(len(rows), -1, rows.shape[1]) @ adjusted
+    is_high = np.einsum("gij,gij->g", adjusted, adjusted) > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE)
+    return _moments(along, along), spill.reshape(len(rows), *tests.shape), is_high
 
 
-def _over_pairs(spill: Floats) -> Floats:
-    """The sum over pairs of clusters, in one sweep. It would cancel for those of high leverage."""
-    tests, count, size, width = spill.shape
-    total: Floats = -_moments(spill @ spill.mT).sum(axis=1)
-    for direction in range(size):
-        sums = spill[:, :, direction].mT @ spill.reshape(tests, count, -1)
-        sums = sums.reshape(tests, width, size, width)
-        total += (sums * (sums + sums.swapaxes(1, 3))).sum(axis=(1, 2, 3))
-    return total
+def _along(rows: Floats, tests: Floats) -> Floats:
+    """The rows' parts along the tests' directions: by cluster, test, direction and row."""
+    flat = rows.reshape(-1, rows.shape[2]) @ tests.reshape(-1, rows.shape[2]).T
+    return flat.reshape(*rows.shape[:2], *tests.shape[:2]).transpose(0, 2, 3, 1)
 
 
-def _moments(matrices: Floats) -> Floats:
-    """The trace of each one's square, plus the square of its trace."""
-    squares = np.einsum("...st,...ts->...", matrices, matrices)
-    return np.asarray(squares + np.einsum("...ss->...", matrices) ** 2)
+def _cross_product(spill: Floats) -> Floats:
+    """Summed over the clusters: by test, and then by direction and coordinate twice."""
+    clusters, count, size, width = spill.shape
+    flat = spill.reshape(clusters, count, size * width).swapaxes(0, 1)
+    return np.asarray(flat.mT @ flat).reshape(count, size, width, size, width)
+
+
+def _moments(left: Floats, right: Floats) -> Floats:
+    """Of each product of left and right transposed: its square's trace, plus its trace's square."""
+    if left.shape[-2] == 1:
+        return np.asarray(2 * np.einsum("...si,...si->...", left, right) ** 2)
+    products = left @ right.mT.copy()
+    squares = np.einsum("...st,...ts->...", products, products)
+    return np.asarray(squares + np.einsum("...ss->...", products) ** 2)

@@ -5,16 +5,15 @@ rows of scores, so the estimators differ only in the rows that they reduce to a 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Integers, Mask
-from .clusters import ClusterDf, ClusterRows, bias_reduced
+from ..arrays import Floats, Mask
+from .clusters import ClusterDf
 from .rank import LEVERAGE_ONE
 from .solution import Solution
-from .stack import present_levels
 from .triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
 
 CovarianceType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
@@ -42,11 +41,6 @@ class Covariance(NamedTuple):
 class Scores(NamedTuple):
     factor: Floats
     unknown: Floats
-
-
-class ClusterSums(NamedTuple):
-    codes: Integers
-    sums: Floats
 
 
 def standard_errors(solution: Solution, covariance: Covariance, whitened: Floats) -> Floats:
@@ -83,12 +77,6 @@ def covariance_matrix(solution: Solution, covariance: Covariance, whitened: Floa
         return np.asarray(root @ root.T)
     twice = whitened @ excess.T
     return np.asarray(root @ root.T - twice @ twice.T)
-
-
-def row_scores(whitened: Floats, weighting: Weighting) -> Floats:
-    """Each row's coordinates times its weighted residual."""
-    mass = weighting.mass()
-    return whitened[:, :-1] * (whitened[:, -1] if mass is None else whitened[:, -1] * mass)[:, None]
 
 
 def heteroskedastic_scores(
@@ -128,34 +116,21 @@ def heteroskedastic(
     return Covariance(kind, solution.residual_df, factor, np.array(unknown) if unknown else None)
 
 
-def cluster_sums(scores: Floats, codes: Integers) -> ClusterSums:
-    present, places = present_levels(codes)
-    return ClusterSums(present, np.array([np.bincount(places, column) for column in scores.T]))
-
-
-def clustered(
-    solution: Solution, sizes: Sequence[int], parts: Iterable[Sequence[ClusterSums]]
-) -> Covariance:
+def clustered(solution: Solution, totals: Sequence[Floats]) -> Covariance:
     """CR1: Liang and Zeger's estimator, with the small-sample factor of Stata and vcovCL.
 
-    There is one way to cluster, or else two and their combination (Cameron, Gelbach and Miller).
+    `totals` has the scores by coordinate and cluster, for one way to cluster, or else for two and
+    their combination (Cameron, Gelbach and Miller).
     """
-    totals = [np.zeros((solution.rank, size)) for size in sizes]
-    for part in parts:
-        for total, (codes, sums) in zip(totals, part, strict=True):
-            total[:, codes] += sums
-    count = min(sizes)
+    count = min(total.shape[1] for total in totals)
     scale = math.sqrt(count / (count - 1) * (solution.n - 1) / solution.residual_df)
     factor = upper_factor(np.hstack(totals[:2]).T) * scale
     excess = upper_factor(totals[2].T) * scale if len(totals) > 1 else None
     return Covariance("CR1", count - 1, factor, excess=excess)
 
 
-def bias_reduced_clustered(
-    solution: Solution, rounds: Sequence[Callable[[], Iterable[ClusterRows]]]
-) -> Covariance:
-    """CR2: Bell and McCaffrey's estimator."""
-    scores, unknown, df = bias_reduced(rounds, solution.rank)
+def bias_reduced(scores: Floats, unknown: Floats, df: ClusterDf) -> Covariance:
+    """CR2: Bell and McCaffrey's estimator, from `clusters.adjusted_scores`."""
     factor, unknown = upper_factor(scores), _bearing(unknown)
     return Covariance(
         "cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df
@@ -174,17 +149,17 @@ def autocorrelated(solution: Solution, lags: int, parts: Iterable[Floats]) -> Co
         pending.append(scores)
         if sum(map(len, pending)) > 2 * lags:
             rows = np.concatenate([part.T for part in pending], axis=1).T
-            factor = joint_factor(factor, upper_factor(_moving_sums(rows, lags + 1)))
+            factor = joint_factor(factor, upper_factor(moving_sums(rows, lags + 1)))
             pending = [rows[len(rows) - lags :]]
     if lags:
         rows = np.concatenate([*pending, padding])
-        factor = joint_factor(factor, upper_factor(_moving_sums(rows, lags + 1)))
+        factor = joint_factor(factor, upper_factor(moving_sums(rows, lags + 1)))
     assert factor is not None
     scale = solution.n / solution.residual_df / (lags + 1)
     return Covariance("HAC", solution.residual_df, factor * math.sqrt(scale))
 
 
-def _moving_sums(rows: Floats, window: int) -> Floats:
+def moving_sums(rows: Floats, window: int) -> Floats:
     totals = np.cumsum(rows.T, axis=1).T
     sums = totals[window - 1 :].copy("F")
     sums[1:] -= totals[:-window]

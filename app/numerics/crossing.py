@@ -13,6 +13,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from ..arrays import Floats, Integers, Mask
+from ..parallel import map_parts
 
 Table = Any
 """The mass of the rows in each pair of levels: an array, or a sparse one if most are empty."""
@@ -45,10 +46,13 @@ class Crossing:
         mass = None if masses[0] is None else np.concatenate(masses)
         for total, places in zip(self.masses, codes, strict=True):
             total += np.bincount(places, mass, len(total))
-        for pair in combinations(self.by_size(), 2):
+
+        def tabulate(pair: tuple[int, int]) -> None:
             first, second = pair
             table = _table(codes[first], codes[second], mass, self.sizes[first], self.sizes[second])
             self._tables[pair] = self._tables[pair] + table if pair in self._tables else table
+
+        map_parts(tabulate, list(combinations(self.by_size(), 2)), len(codes[0]))
         self._pending = []
         self._room = max(_LEAST_BATCH, *self.sizes, *(one.size for one in self._tables.values()))
 

@@ -6,18 +6,18 @@ factored densely. If few rows join its levels, as when workers seldom move, it h
 factor. If many do, that factor would fill up, but conjugate gradients then converge quickly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf, dpstrf
-from scipy.sparse import block_array, csr_array, diags_array, eye_array
+from scipy.sparse import block_array, csr_array, diags_array, eye_array, issparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import LinearOperator, SuperLU, cg, splu
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Integers, Mask
 from ..errors import Problem
 from ..parallel import ordered_map
 from .crossing import Crossing, Table
@@ -126,10 +126,10 @@ class Schur:
         return np.asarray(1 / np.sqrt(self.mass[self.free]))
 
     @cached_property
-    def _blocks(self) -> list[list[Table]]:
+    def whole(self) -> csr_array:
         count = len(self.others)
         blocks: list[list[Table]] = [[None] * count for _ in range(count)]
-        shares = [(table * (1 / self.largest_mass[:, None])) for table in self.tables]
+        shares = [diags_array(1 / self.largest_mass) @ table for table in self.tables]
         for row, column in combinations_with_replacement(range(count), 2):
             met = csr_array(self.tables[row].T @ shares[column])
             if row == column:
@@ -139,12 +139,8 @@ class Schur:
             else:
                 direct = csr_array(self.crossing.table(self.others[row], self.others[column]))
                 blocks[row][column] = block = direct - met
-                blocks[column][row] = block.T
-        return blocks
-
-    @cached_property
-    def whole(self) -> csr_array:
-        return block_array(self._blocks, format="csr")
+                blocks[column][row] = block.T.tocsr()
+        return block_array(blocks, format="csr")
 
     @cached_property
     def _matrix(self) -> csr_array:
@@ -167,23 +163,38 @@ class Schur:
         return bool(np.square(np.diff(table.indptr), dtype=float).sum() > _MOST_GROWTH * table.nnz)
 
     @cached_property
-    def _is_thin(self) -> bool:
-        """Whether a sparse factor is sure to be cheap. The band of one ordering bounds its cost."""
-        graph = csr_array(self._blocks[0][0] + eye_array(self.spans[0].stop))
-        places = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    def _thin_order(self) -> Integers | None:
+        """Any order of the free levels in which a sparse factor is sure to be cheap.
+
+        The second factor's levels form a band, and those of any later ones a border.
+        """
+        count = int(self.free[self.spans[0]].sum())
+        if not count:
+            return None
+        graph = self._matrix[:count, :count] + eye_array(count)
+        order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+        places = np.argsort(order)
         band = places - np.minimum.reduceat(places[graph.indices], graph.indptr[:-1])
-        border = float(len(self.mass) - len(band))
-        return bool(np.square(band + border).sum() + border**3 < _FLOPS_PER_ENTRY * self.whole.nnz)
+        border = len(self._scale) - count
+        flops = np.square(band + border, dtype=float).sum() + border**3
+        is_cheap = flops < _FLOPS_PER_ENTRY * self._matrix.nnz
+        return np.r_[order, count : count + border] if is_cheap else None
 
     @cached_property
-    def _sparse_factor(self) -> SuperLU:
+    def _sparse_solve(self) -> Callable[[Floats], Floats]:
         # A dependence among three factors leaves a zero pivot. Refinement undoes the shift.
-        shift = _LEAST_PIVOT * (len(self.others) > 1) * eye_array(len(self._scale))
-        matrix = (self._matrix + shift).tocsc()
+        matrix = self._matrix + _LEAST_PIVOT * (len(self.others) > 1) * eye_array(len(self._scale))
+        order, method = self._thin_order, "NATURAL"
+        if order is None:
+            order, method = np.arange(len(self._scale)), "MMD_AT_PLUS_A"
         try:
-            return splu(matrix, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+            factor = splu(
+                matrix[order][:, order].tocsc(), method, 0, options={"SymmetricMode": True}
+            )
         except RuntimeError:
             raise NotConverged from None
+        places = np.argsort(order)
+        return lambda sums: factor.solve(sums[order])[places]
 
     # The methods, in the order in which they are tried. Each gives None if it does not suit.
 
@@ -195,19 +206,24 @@ class Schur:
     def _unformed(self, sums: Floats, tolerances: Floats) -> Floats | None:
         if not self._is_costly:
             return None
+        # Products are quickest when they run along the few long columns.
+        self.tables = [table.tocsc() if issparse(table) else table for table in self.tables]
         matrix = LinearOperator((len(sums),) * 2, self._scaled_times, dtype=float)
         return _conjugate_gradients(matrix, None, sums, tolerances, _FEW_ITERATIONS)
 
     def _formed(self, sums: Floats, tolerances: Floats) -> Floats | None:
-        if self._is_thin:
+        if self._thin_order is not None:
             return None
         jacobi = diags_array(1 / np.maximum(self._matrix.diagonal(), _LEAST_PIVOT))
         return _conjugate_gradients(self._matrix, jacobi, sums, tolerances, _MOST_ITERATIONS)
 
-    def _sparse(self, sums: Floats, _: Floats) -> Floats | None:
-        effects: Floats = self._sparse_factor.solve(sums)
-        for _step in range(2):
-            effects += self._sparse_factor.solve(sums - self._matrix @ effects)
+    def _sparse(self, sums: Floats, tolerances: Floats) -> Floats | None:
+        effects = np.zeros_like(sums)
+        for _ in range(3):
+            left = sums - self._matrix @ effects
+            effects += (step := self._sparse_solve(left))
+            if (np.einsum("ij,ij->j", step, left) <= tolerances**2).all():
+                break
         return effects
 
     def _scaled_times(self, values: Floats) -> Floats:

@@ -98,6 +98,35 @@ def summing(places: Integers, weights: Floats, count: int) -> csc_array:
     return csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
 
 
+class LevelSums:
+    """For each of some groupings, a running sum by column and level."""
+
+    Part = list[tuple[Integers | slice, Floats]]
+
+    def __init__(self, width: int, sizes: Sequence[int]) -> None:
+        self.totals = [np.zeros((width, size)) for size in sizes]
+
+    @staticmethod
+    def part(
+        columns: Floats, codes: Sequence[Integers], weights: Floats | None, sizes: Sequence[int]
+    ) -> Part:
+        """What one block adds. It is no larger than the block, however many levels there are."""
+        weights = np.ones(columns.shape[1]) if weights is None else weights
+        found: LevelSums.Part = []
+        for places, count in zip(codes, sizes, strict=True):
+            levels: Integers | slice = slice(None)
+            if count > len(places):
+                levels, places = present_levels(places)
+                count = len(levels)
+            matrix = summing(places, weights, count)
+            found.append((levels, np.array([matrix @ column for column in columns])))
+        return found
+
+    def add(self, part: Part) -> None:
+        for total, (levels, sums) in zip(self.totals, part, strict=True):
+            total[:, levels] += sums
+
+
 def _merged(stacks: Sequence[Stack]) -> Stack:
     """A level's first row stands for its mean, with its mass. Its other rows are centred."""
     if len(stacks) == 1:
@@ -215,7 +244,8 @@ def padded_batches(places: Integers, count: int, width: int) -> Iterator[tuple[I
     """Levels of about one size, and a table of their rows in which -1 fills the gaps."""
     by_level = summing(places, np.ones(len(places)), count).tocsr()
     sizes = np.diff(by_level.indptr)
-    classes = np.ceil(3 * np.log2(sizes))
+    is_small = count * int(sizes.max()) * width < _CACHED_CELLS // 4
+    classes = np.zeros(count) if is_small else np.ceil(3 * np.log2(sizes))
     for size_class in np.unique(classes):
         alike = np.flatnonzero(classes == size_class)
         steps = np.arange(sizes[alike].max())

@@ -129,7 +129,7 @@ def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, 
 
 @pytest.mark.parametrize("cluster", ["firm", "site"])
 def test_cr2_is_the_same_when_the_clusters_are_read_a_few_at_a_time(api, monkeypatch, cluster):
-    monkeypatch.setattr("leastwise.models.robust.count_rounds", lambda *_: 3)
+    monkeypatch.setattr("leastwise.numerics.clusters._ROUND_CELLS", 700)
     options = {"cluster": cluster, "weights": "w"}
     _, dummies, data = both(api, "x + z", "firm + year", panel(8), **options)
     fit = leastwise.Client().fit("y ~ x + z | firm + year", data, **options)  # in this process

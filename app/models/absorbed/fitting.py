@@ -16,13 +16,14 @@ from ...design.reading import ModelData
 from ...errors import Problem
 from ...limits import enforce_limit, require_worker
 from ...numerics import absorption
-from ...numerics.absorption import Basis, Effects, LevelSums, level_sums
+from ...numerics.absorption import Basis, Effects, Sums
 from ...numerics.covariance import Covariance
 from ...numerics.crossing import Crossing
 from ...numerics.rank import column_noise
 from ...numerics.refinement import Rebased, loses_digits, rebase, refine
 from ...numerics.schur import Schur
 from ...numerics.solution import Solution, checked, solve, with_refinement
+from ...numerics.stack import LevelSums
 from ...numerics.triangle import Triangle, lengths, merge, reduce_rows
 from ..estimation import Estimator, Reduction, combine, data_summary, reduce_block
 from ..robust import Unnested, robust_covariance
@@ -37,9 +38,8 @@ _RELATION_TOLERANCE = 1e-7
 class _Survey(NamedTuple):
     """What the first pass learns."""
 
-    triangle: Triangle
+    sums: Sums
     inputs: InputSummary
-    sums: LevelSums
     schur: Schur
 
 
@@ -54,7 +54,7 @@ def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
     if dummies > _MOST_INLINE_LEVELS or estimator.covariance == "cluster":
         require_worker()
     survey = _survey(data, groupings)
-    raw, schur = survey.triangle, survey.schur
+    raw, schur = survey.sums.triangle, survey.schur
     spread = lengths(raw.factor[1:])
     noise = column_noise(raw, spread)
     swept, triangle, solution = _least_squares(data, groupings, survey, noise)
@@ -84,7 +84,7 @@ def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
 
 def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
     design, sizes = data.design, [grouping.size for grouping in groupings]
-    crossing, total = Crossing(sizes), absorption.no_sums(design.width - 1, sizes)
+    crossing, total = Crossing(sizes), LevelSums(design.width - 1, sizes)
     # The rank of three factors or more is judged by size, which uneven weights would distort.
     needs_counts = len(sizes) > 2 and (data.roles.weights or data.roles.frequencies)
     unweighted = Crossing(sizes) if needs_counts else None
@@ -92,9 +92,9 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
 
     def step(
         block: Floats, frame: ModelFrame
-    ) -> tuple[LevelSums, list[Integers], Floats | None, Reduction]:
+    ) -> tuple[LevelSums.Part, list[Integers], Floats | None, Reduction]:
         codes, mass = [grouping.codes(frame) for grouping in groupings], frame.weighting.mass()
-        sums = level_sums(block.T[1:], codes, mass, sizes)
+        sums = LevelSums.part(block.T[1:], codes, mass, sizes)
         return sums, codes, mass, reduce_block(design, block, frame)
 
     def reductions() -> Iterator[Reduction]:
@@ -117,34 +117,32 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
     for counted in filter(None, (crossing, unweighted)):
         counted.settle()
     schur = Schur(crossing, crossing.by_size(), unweighted)
-    return _Survey(*reduction, total, schur)
+    return _Survey(Sums(total.totals, reduction.triangle), reduction.inputs, schur)
 
 
 def _least_squares(
     data: ModelData, groupings: list[Grouping], survey: _Survey, noise: Floats
 ) -> tuple[Sweep, Triangle, Solution]:
-    """Each pass that measures the effects' error also reduces the swept rows. The last is kept."""
     design, schur, sizes = data.design, survey.schur, survey.schur.crossing.sizes
-    triangles: list[Triangle] = []
 
-    def measure(rounds: list[Effects]) -> LevelSums:
-        def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums, Triangle]:
+    def measure(rounds: list[Effects]) -> Sums:
+        def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums.Part, Triangle]:
             codes = [grouping.codes(frame) for grouping in groupings]
             absorption.sweep(block.T[1:], codes, rounds)
-            sums = level_sums(block.T[1:], codes, frame.weighting.mass(), sizes)
+            sums = LevelSums.part(block.T[1:], codes, frame.weighting.mass(), sizes)
             return sums, reduce_rows(block, frame.weighting)
 
-        total = absorption.no_sums(design.width - 1, sizes)
-        triangles.clear()
-        width = width_for_levels(design, max(sizes))
-        for sums, triangle in over_blocks(design, data.rows, step, width=width):
+        total, width = LevelSums(design.width - 1, sizes), width_for_levels(design, max(sizes))
+        triangle = None
+        for sums, part in over_blocks(design, data.rows, step, width=width):
             total.add(sums)
-            triangles[:] = [merge([*triangles, triangle])]
-        return total
+            triangle = part if triangle is None else merge([triangle, part])
+        assert triangle is not None
+        return Sums(total.totals, triangle)
 
-    rounds, correction = absorption.absorb(schur, survey.sums, noise[1:], measure)
+    rounds, correction, triangle = absorption.absorb(schur, survey.sums, noise[1:], measure)
     # A swept column is only as exact as the column that it came from.
-    triangle = triangles[0]._replace(noise=noise)
+    triangle = triangle._replace(noise=noise)
     solution = checked(solve(triangle, intercept=False))
     solution = solution._replace(absorbed=min(schur.rank, triangle.n - solution.rank))
     if not loses_digits(solution, triangle):
@@ -210,7 +208,7 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
         codes = [grouping.codes(frame) for grouping in groupings]
         return [basis.rows(codes), *([] if nested else [own[codes[largest]]])]
 
-    return Unnested(count, columns, dummies)
+    return Unnested(count, columns, basis.width + len(own))
 
 
 def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
