@@ -11,8 +11,10 @@ from ..errors import Notice, Problem, counted
 from ..models.estimation import Estimator
 from ..models.many.fitting import fit_many
 from ..models.many.model import ManyModel
+from ..models.notices import FEW_CLUSTERS
 from ..numerics.distributions import Adjustment, Estimates, adjusted
 from ..numerics.floating import compute
+from ..numerics.sandwiches import contrast_df
 from ..parallel import map_parts
 from .fit import ReportOptions, report
 
@@ -107,7 +109,11 @@ def _whole(counts: Floats) -> Any:
 def _batch_statuses(model: ManyModel) -> list[str]:
     """The first warning that /fit would give. A fit outside the batch is `OK` so far."""
     fits, statuses = model.fits, np.full(len(model.counts), OK, object)
+    clusters = model.batch.clusters if model.batch.quartics is None else None
     faults = {
+        "few_clusters": np.zeros(len(fits.n), bool)
+        if clusters is None
+        else clusters < FEW_CLUSTERS,
         "constant_response": fits.residual_length == 0,
         "no_residual_df": fits.df == 0,
         "aliased": fits.aliased.any(axis=0),
@@ -119,13 +125,13 @@ def _batch_statuses(model: ManyModel) -> list[str]:
 
 def _add_batch(model: ManyModel, level: float, statistics: Floats, figures: Floats) -> None:
     fits, numbers = model.fits, model.batch.numbers
-    df, is_testable = fits.df, fits.residual_length > 0
-    statistics[:, numbers] = df, fits.sigma, fits.r_squared
-    each_loadings = fits.loadings
+    statistics[:, numbers] = fits.df, fits.sigma, fits.r_squared
+    each_loadings, is_testable = fits.loadings, fits.residual_length > 0
 
     def add_term(term: int) -> None:
         loadings = each_loadings[term]
-        errors, _ = fits.errors(loadings[:-1], slice(None), model.batch.robust)
+        errors, _ = fits.errors(loadings[:-1], slice(None))
+        df = contrast_df(fits, loadings[:-1], slice(None), errors)
         found = Estimates(0.0 - loadings[-1], errors, df)
         statistic, p_value = np.where(is_testable, found.test(), np.nan)
         ends = found.interval(level)

@@ -55,9 +55,12 @@ def subset(
 
 
 def rows_of_groups(
-    rows: Rows, grouping: Grouping, groups: Integers, names: Collection[str]
+    rows: Rows, grouping: Grouping, groups: Integers, names: Collection[str], piece: int = 1
 ) -> Iterator[Rows]:
-    """These columns of each group's rows. One pass gathers as many groups as memory should hold."""
+    """These columns of each group's rows, or of as many whole groups as fill a `piece` of rows.
+
+    One pass gathers as many groups as memory should hold. A larger group is left where it is.
+    """
     most, start = _HELD_CELLS // len(names), 0
     sizes = np.zeros(grouping.size, np.intp)
     for codes in rows.map(grouping.codes, 1):
@@ -69,7 +72,7 @@ def rows_of_groups(
         is_wanted = np.zeros(grouping.size, bool)
         is_wanted[groups[start:stop]] = True
         wanted = Subset(rows, _in_groups(grouping, is_wanted), _NONE_OMITTED)
-        yield from [wanted] if sizes[start] > most else _gathered(wanted, grouping, names)
+        yield from [wanted] if sizes[start] > most else _gathered(wanted, grouping, names, piece)
         start = stop
 
 
@@ -77,14 +80,17 @@ def _in_groups(grouping: Grouping, is_wanted: Mask) -> Callable[[ModelFrame], Ma
     return lambda frame: is_wanted[grouping.codes(frame)]
 
 
-def _gathered(rows: Rows, grouping: Grouping, names: Collection[str]) -> Iterator[HeldRows]:
+def _gathered(
+    rows: Rows, grouping: Grouping, names: Collection[str], piece: int
+) -> Iterator[HeldRows]:
     def step(frame: ModelFrame) -> tuple[Integers, ModelFrame]:
         return grouping.codes(frame), _alone(frame, names)
 
     parts, frames = zip(*rows.map(step, len(names)), strict=True)
     codes, frame = np.concatenate(parts), _joined(frames)
     order = codes.argsort(kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+    starts = np.flatnonzero(np.diff(codes[order])) + 1
+    for members in np.split(order, starts[np.diff(starts // piece, prepend=0) > 0]):
         yield HeldRows(_alone(frame.take(members), names), len(members), _NONE_OMITTED)
 
 

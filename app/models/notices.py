@@ -9,7 +9,7 @@ from ..formula.syntax import label
 from ..numerics.covariance import Covariance
 from ..numerics.solution import Solution, estimable
 
-_FEW_CLUSTERS = 20
+FEW_CLUSTERS = 20
 _LEAST_SHARE = 1e-6
 
 
@@ -46,7 +46,7 @@ def noise_notices(solution: Solution, covariance: Covariance) -> list[Notice]:
         elif solution.residual_df:
             message = "The residuals are no more than rounding, so nothing can be tested."
             notices.append(Notice("perfect_fit", message))
-    if covariance.kind == "CR1" and covariance.df + 1 < _FEW_CLUSTERS:
+    if covariance.kind == "CR1" and covariance.df + 1 < FEW_CLUSTERS:
         message = f"With only {covariance.df + 1} clusters, standard errors tend to be too small."
         notices.append(Notice("few_clusters", message))
     return notices

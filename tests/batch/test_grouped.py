@@ -36,7 +36,7 @@ def test_absorbed_effects_are_those_of_one_table(api, files, options):
         (1_600, {"by": "w", "cluster": "arm"}),
         (20, {"by": "arm", "covariance": "HAC", "lags": 2}),
     ],
-    ids=["together", "one by one, from batches of groups", "one by one, streamed"],
+    ids=["together", "together, from lots of whole groups", "one by one, streamed"],
 )
 def test_many_fits_are_those_of_one_table(api, files, monkeypatch, held, options):
     monkeypatch.setattr(subsets, "_HELD_CELLS", held)

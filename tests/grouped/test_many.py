@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from leastwise.models.strings import decode
 from tests.grouped.panels import assert_close, panel
-from tests.samples import rows_of
+from tests.samples import exact_fit, rational, rows_of
 from tests.service import codes, column
 
 FIGURES = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
@@ -70,6 +70,7 @@ def inputs(data):
             {},
             *({"covariance": kind} for kind in ("HC0", "HC1", "HC2", "HC3")),
             {"cluster": "site"},
+            {"cluster": "site:arm"},
             {"cluster": "site", "covariance": "CR1"},
         ]
     ),
@@ -134,6 +135,60 @@ def test_groups_that_are_plainly_degenerate_need_no_fit_of_their_own(api, option
         assert ("not_estimable" in codes(found)) == ("not_estimable" in codes(expected))
         for field, values in expected["predictions"].items():
             assert_close(found["predictions"][field], values)
+
+
+def trends(times, groups=16):
+    """Each store's rows are scattered among the others', and its scale is its own."""
+    random = np.random.default_rng(0)
+    g = random.permutation(groups * 20) % groups
+    t, x = random.choice(times, len(g)), random.normal(size=len(g))
+    u = (t - t.mean()) / t.std()
+    data = {
+        "g": g,
+        "t": t,
+        "x": x,
+        "y": (u + u**2 + x + random.normal(size=len(g))) * 100.0 ** (g % 9),
+        "arm": np.array(list("abc"))[np.maximum(random.integers(0, 3, len(g)), g % 2)],
+        "site": random.integers(0, 40, len(g)),
+        "w": random.uniform(0.1, 9, len(g)),
+    }
+    return {name: values.tolist() for name, values in data.items()}
+
+
+@pytest.mark.parametrize(
+    ("times", "degree"), [(2000 + np.arange(25), 3), (1.7e9 + 3600 * np.arange(500), 2)]
+)
+def test_curves_in_calendar_time_are_solved_together_and_lose_no_digits(api, times, degree):
+    data, powers = trends(times), np.arange(degree + 1)
+    formula = "y ~ " + " + ".join(f"I(t^{power})" for power in powers[1:])
+    many = api.call("/fit-many", formula=formula, data=data, by=["g"])
+    assert len(decode(many["model"]).singles) < 3
+    fits = api.call("/predict", model=many["model"], data=inputs(data))["predictions"]["fit"]
+    table = pd.DataFrame(many["coefficients"])
+    for group, own in pd.DataFrame(data).assign(fit=fits).groupby("g"):
+        design = own.t.to_numpy(float)[:, None] ** powers
+        coefficients, rss, inverse = exact_fit(design, own.y.to_numpy())
+        variances = inverse.diagonal() * rss / (len(own) - len(powers))
+        assert_close(table.estimate[table.fit == group], coefficients, 1e-11)
+        assert_close(table.std_error[table.fit == group] ** 2, variances, 1e-11)
+        assert_close(own.fit, rational(design) @ coefficients, 1e-11)
+
+
+@pytest.mark.parametrize("right", ["x + t + I(t^2)", "x + arm"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"covariance": "HAC", "lags": 3},
+        {"cluster": "site"},
+        {"cluster": "site", "covariance": "CR1"},
+    ],
+)
+def test_clusters_and_lags_are_solved_together(api, right, options):
+    options = (
+        options | {"weights": "w"} | ({"levels": {"arm": list("abc")}} if "arm" in right else {})
+    )
+    many = assert_equals_the_loop(api, ["y"], right, ["g"], trends(2000 + np.arange(25)), **options)
+    assert len(decode(many["model"]).singles) < 4
 
 
 def test_a_row_outside_a_predictor_s_domain_spoils_only_its_group(api):

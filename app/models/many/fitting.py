@@ -1,49 +1,43 @@
 """Fits every group and response: together where that is safe, and otherwise one by one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Integers, Mask
-from ...design.design import Design
-from ...design.frame import ModelFrame, Rows
-from ...design.grouping import Grouping, learn_grouping
-from ...design.inputs import InputSummary, input_values
+from ...arrays import Floats, Mask
+from ...design.frame import Rows
+from ...design.grouping import learn_grouping
+from ...design.inputs import InputSummary
+from ...design.reading import ModelData
 from ...design.responses import ManyData
-from ...design.rounding import inherited_errors, singles
 from ...design.subsets import has_values, rows_of_groups, subset
 from ...errors import Problem
 from ...limits import enforce_limit, require_worker
-from ...numerics.fits import is_clear, solve_each, with_aliased_cleared
+from ...numerics.fits import (
+    Batch,
+    is_clear,
+    is_lost_in_noise,
+    loses_digits,
+    solve_each,
+    with_aliased_cleared,
+)
 from ...numerics.floating import compute
-from ...numerics.rank import INPUT_ROUNDING
-from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 from ...tables.table import ColumnSpec
 from ..estimation import Estimator, data_summary
 from ..kinds import check_method, fit_model
 from ..linear import LinearModel
-from .model import Batch, ManyModel
-from .reader import Reader
-from .robust import with_robust
+from .model import ManyModel
+from .passes import refined, with_robust
+from .reader import Reader, Survey, survey
 from .singles import MOST_INLINE
 
-_BATCHED = ("classical", "HC0", "HC1", "HC2", "HC3")
 _OF_THE_REQUEST = ("bad_option", "over_limit")
-_TRACED_ROWS = 200
-
-
-class _Part(NamedTuple):
-    """What one block holds for one response."""
-
-    stack: Stack | None
-    ranges: Floats
-    rounding: Floats
-    unsafe: Integers
-    """The fit of each row that only the code for one fit can judge."""
-    unsafe_counts: Floats
+_ROWS_PER_SINGLE = 5_000
+"""A fit that is made alone costs about as much as a further pass over so many rows."""
+_WIDEST_CR2 = 10
+"""The df of a batch take the fourth power of its columns."""
 
 
 def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
@@ -53,110 +47,77 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int,
     design, specification = common.design, common.specification
     by = specification.by or ()
     grouping = learn_grouping(by, keyed, specification.levels) if by else None
-    size = len(designs) * (1 if grouping is None else grouping.size)
+    reader = Reader(designs, grouping, [*by, *chain(*common.roles.clusters)])
+    size = reader.size
     enforce_limit("max_fits", size, "Fits (groups times responses)")
     enforce_limit("max_generated_values", size * design.width**2, "Fits times columns squared")
-    reader = Reader(designs, grouping)
-    stack, counts, ranges, rounding, is_unsafe = _reduce(reader, common.rows, size)
-    batch = _no_batch(design)
-    if stack is not None and estimator.covariance in _BATCHED and not design.terms.group_names:
-        factor, intercept = stack.factor, design.terms.intercept
-        if intercept:
-            factor = with_aliased_cleared(stack, specification.roles.weights is not None)
-        fits = solve_each(factor, stack.centre, stack.counts, intercept)
-        clear = is_clear(fits, factor, stack.centre, rounding) & ~is_unsafe[stack.levels]
-        batch = Batch(stack.levels, factor, stack.centre, None).where(clear)
-    if estimator.covariance != "classical" and len(batch.numbers):
-        batch = with_robust(batch, reader, common.rows, counts, estimator.covariance)
-    is_left = np.ones(size, bool)
-    is_left[batch.numbers] = False
-    is_short = (counts < max(len(design.names), 1)) & ~is_unsafe
+    found = survey(reader, common.rows)
+    batch, counts, ranges = _together(reader, common, found, estimator), found.counts, found.ranges
+    is_short = (counts < max(len(design.names), 1)) & ~found.is_unsafe
     codes = np.where(counts[is_short], "too_few_rows", "no_rows").tolist()
     refusals = dict(zip(np.flatnonzero(is_short).tolist(), codes, strict=True))
-    apart = _one_by_one(data, grouping, estimator, is_left & ~is_short, counts, refusals)
-    for number, single in apart.items():
+    is_left = (batch.places(size)[:-1] < 0) & ~is_short
+    singles = _one_by_one(reader, common, estimator, is_left, counts, refusals)
+    for number, single in singles.items():
         ranges[..., number] = single.data.inputs.ranges
     overall = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
     for ends in (ranges, overall):
         ends[np.isinf(ends)] = 0  # of a fit without rows
-    inputs = InputSummary(int(counts.sum()), overall, None, None)
+    summary = data_summary(common, InputSummary(int(counts.sum()), overall, None, None))
     keys = {name: ColumnSpec(common.kinds[name]) for name in by}
-    summary = data_summary(common, inputs)
-    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, apart)
+    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, singles)
     return model, refusals
 
 
-def _reduce(
-    reader: Reader, rows: Rows, size: int
-) -> tuple[Stack | None, Floats, Floats, Floats, Mask]:
-    design = reader.designs[0]
-    counts, is_unsafe, rounding = np.zeros(size), np.zeros(size, bool), np.zeros(design.width)
-    ranges = _no_ranges(len(design.ranged_inputs), size)
-
-    def stacks() -> Iterator[Stack]:
-        for parts in reader.map(rows, partial(_parts, reader)):
-            for part in parts:
-                is_unsafe[part.unsafe] = True
-                np.add.at(counts, part.unsafe, part.unsafe_counts)
-                if part.stack is not None:
-                    numbers = part.stack.levels
-                    counts[numbers] += part.stack.counts
-                    ranges[0][:, numbers] = np.minimum(ranges[0][:, numbers], part.ranges[0])
-                    ranges[1][:, numbers] = np.maximum(ranges[1][:, numbers], part.ranges[1])
-                    np.maximum(rounding, part.rounding, out=rounding)
-                    yield part.stack
-
-    parts = stacks()
-    first = next(parts, None)
-    stack = None if first is None else merge_stacks(chain([first], parts))
-    return stack, counts, ranges, rounding, is_unsafe
-
-
-def _parts(reader: Reader, frame: ModelFrame) -> list[_Part]:
-    parts, shared = [], None
-    for response, (block, used, others) in enumerate(reader.blocks(frame)):
-        design = reader.designs[response]
-        unsafe = reader.numbers(others, response)
-        counts = np.ones(others.n) if others.frequencies is None else others.frequencies
-        part = _Part(None, np.empty(0), np.zeros(design.width), unsafe, counts)
-        if used.n:
-            numbers, places = present_levels(reader.numbers(used, response))
-            ranges = shared if used.n == frame.n else None
-            if ranges is None:
-                ranges = _ranges(input_values(design, block, used), places, len(numbers))
-            if used.n == frame.n:  # the responses that have every row have the same ranges
-                shared = ranges
-            stack = reduce_levels(block, places, used.weighting, design.width)
-            part = part._replace(stack=stack._replace(levels=numbers), ranges=ranges)
-        if used.n and (design.computed or singles(design, used)):
-            few = used.take(slice(None, None, 1 + used.n // _TRACED_ROWS))
-            part.rounding[:] = np.abs(inherited_errors(design, few, INPUT_ROUNDING)).max(axis=0)
-        parts.append(part)
-    return parts
+def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimator) -> Batch:
+    """The fits that are sure to be as /fit would give them."""
+    design, stack = reader.designs[0], found.stack
+    if stack is None or not _suits_batch(data, estimator):
+        width = design.width
+        return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
+    intercept = design.terms.intercept
+    solve = partial(solve_each, counts=found.counts, intercept=intercept)
+    factors = with_aliased_cleared(stack.factor, stack.counts) if intercept else stack.factor
+    fits = solve(Batch(stack.levels, factors, stack.centre))
+    is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
+    is_kept &= fits.n > estimator.lags
+    if data.specification.roles.weights and fits.aliased[:, is_kept].any():
+        # Uneven weights can make a column only seem aliased, so /fit judges it without them.
+        plain = survey(reader, data.rows, is_weighted=False).stack
+        assert plain is not None
+        pivots = with_aliased_cleared(plain.factor, plain.counts).diagonal().T[:-1]
+        is_kept &= ~(fits.aliased & (pivots != 0)).any(axis=0)
+    is_rough = loses_digits(fits)
+    is_kept &= ~(is_rough & is_lost_in_noise(fits))
+    if (is_rough & is_kept).sum() > MOST_INLINE + found.counts.sum() / _ROWS_PER_SINGLE:
+        batch = refined(solve(fits.batch.where(is_kept)), reader, data.rows)
+    else:
+        batch = fits.batch.where(is_kept & ~is_rough)
+    if estimator.covariance == "classical" or not len(batch.numbers):
+        return batch
+    return with_robust(solve(batch), reader, data, estimator)
 
 
-def _ranges(values: Floats, places: Integers, count: int) -> Floats:
-    ranges = _no_ranges(len(values), count)
-    for low, high, column in zip(*ranges, values, strict=True):
-        np.minimum.at(low, places, column)
-        np.maximum.at(high, places, column)
-    return ranges
-
-
-def _no_ranges(inputs: int, count: int) -> Floats:
-    return np.multiply.outer([np.inf, -np.inf], np.ones((inputs, count)))
+def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
+    design, clusters = data.design, data.roles.clusters
+    if design.terms.group_names or len(clusters) > 1:
+        return False
+    if not data.specification.by and (clusters or estimator.covariance == "HAC"):
+        return False
+    is_narrow = design.terms.intercept and len(design.names) <= _WIDEST_CR2
+    return is_narrow or estimator.covariance != "cluster"
 
 
 def _one_by_one(
-    data: ManyData,
-    grouping: Grouping | None,
+    reader: Reader,
+    common: ModelData,
     estimator: Estimator,
     is_wanted: Mask,
     counts: Floats,
     refusals: dict[int, str],
 ) -> dict[int, LinearModel]:
     """Adds to `refusals` the code of each fit that /fit would refuse."""
-    common, designs, _ = data
+    designs, grouping, _ = reader
     wanted = is_wanted.reshape(-1, len(designs))
     groups, fitted = np.flatnonzero(wanted.any(axis=1)), {}
     if is_wanted.sum() > MOST_INLINE:
@@ -177,8 +138,3 @@ def _one_by_one(
                     raise
                 refusals[number] = problem.code
     return fitted
-
-
-def _no_batch(design: Design) -> Batch:
-    width = design.width
-    return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)), None)

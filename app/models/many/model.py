@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import orjson
 
-from ...arrays import Floats, Integers, Mask
+from ...arrays import Floats, Integers
 from ...design.design import Design
 from ...design.frame import HeldRows, ModelFrame
 from ...design.grouping import Grouping
@@ -20,7 +20,8 @@ from ...errors import Notice, Problem, listing, unknown_name
 from ...formula.syntax import label
 from ...limits import enforce_limit
 from ...numerics.distributions import Estimates, FTest
-from ...numerics.fits import Fits, solve_each
+from ...numerics.fits import Batch, Fits, solve_each
+from ...numerics.sandwiches import contrast_df, quartic_size
 from ...numerics.triangle import upper_mask
 from ...tables.table import ColumnSpec, Kind
 from ..linear import LinearModel
@@ -29,26 +30,6 @@ from ..stored import Stored, design_json, expect, restore_design
 from .singles import StoredSingles, store_singles
 
 _RESPONSE_FIELDS = ("formula", "response", "kinds", "learned")
-
-
-class Batch(NamedTuple):
-    """The fits that were solved together. They lie along the last axis of each array."""
-
-    numbers: Integers
-    """Each one's place among all the fits."""
-    factor: Floats
-    centre: Floats
-    robust: Floats | None
-    """Each one's factor of its covariance, unless that is classical."""
-
-    def where(self, is_chosen: Mask) -> "Batch":
-        if is_chosen.all():
-            return self
-        numbers, factor, centre = self.numbers[is_chosen], self.factor, self.centre
-        robust = None if self.robust is None else self.robust.compress(is_chosen, -1)
-        return Batch(
-            numbers, factor.compress(is_chosen, -1), centre.compress(is_chosen, -1), robust
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +52,7 @@ class ManyModel(Model):
 
     @cached_property
     def fits(self) -> Fits:
-        numbers, factor, centre, _ = self.batch
-        return solve_each(factor, centre, self.counts[numbers], self.design.terms.intercept)
+        return solve_each(self.batch, self.counts, self.design.terms.intercept)
 
     @property
     def responses(self) -> list[str]:
@@ -104,11 +84,15 @@ class ManyModel(Model):
 
     @property
     def row_width(self) -> int:
-        return self.design.width ** (1 if self.batch.robust is None else 2)
+        width, quartics = self.design.width, self.batch.quartics
+        if self.batch.robust is None:
+            return width
+        return width**2 + (0 if quartics is None else len(quartics))
 
     def predict(self, block: Floats, frame: ModelFrame) -> Predicted:
         groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
-        numbers = np.where(groups < 0, -1, groups * len(self.designs) + self._response)
+        response = self.designs.index(self.design)
+        numbers = np.where(groups < 0, -1, groups * len(self.designs) + response)
         # The fit, its error and df, and then the error and df of a new row.
         figures, remarks = np.full((5, frame.n), np.nan), Counter[tuple[str, str]]()
         is_batched = self._places[numbers] >= 0
@@ -139,21 +123,15 @@ class ManyModel(Model):
 
     def _of_batch(self, block: Floats, places: Integers, precision: Floats | float) -> list[Floats]:
         fits = self.fits
-        whitened, sigma, df = fits.whiten(block, places), fits.sigma[places], fits.df[places]
-        error, is_estimable = fits.errors(whitened[:-1], places, self.batch.robust)
+        whitened = fits.whiten(block, places)
+        error, is_estimable = fits.errors(whitened[:-1], places)
         fit = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
-        return [fit, error, df, np.hypot(error, sigma / np.sqrt(precision)), df]
-
-    @cached_property
-    def _response(self) -> int:
-        return self.designs.index(self.design)
+        df = contrast_df(fits, whitened[:-1], places, error)
+        return [fit, error, df, np.hypot(error, fits.sigma[places] / np.sqrt(precision)), df]
 
     @cached_property
     def _places(self) -> Integers:
-        """Of each fit in the batch, or -1. One more at the end stands for an unknown group."""
-        places = np.full(len(self.counts) + 1, -1)
-        places[self.batch.numbers] = np.arange(len(self.batch.numbers))
-        return places
+        return self.batch.places(len(self.counts))
 
     def warnings(self, has_null_error: bool = False) -> list[Notice]:
         message = "Some intervals are null, because their groups' fits cannot give them."
@@ -178,15 +156,16 @@ class ManyModel(Model):
         _refuse()
 
     def store(self, stored: Stored) -> None:
-        numbers, factor, centre, robust = self.batch
+        numbers, factors, centres, bases, refined, robust, clusters, quartics = self.batch
         others = [orjson.loads(design_json(design)) for design in self.designs[1:]]
         stored.fields["responses"] = [{key: one[key] for key in _RESPONSE_FIELDS} for one in others]
         stored.fields["key_kinds"] = [spec.kind for spec in self.key_specs.values()]
         if self.grouping is not None:
             stored.put_grouping("by", self.grouping)
-        stored.put(counts=self.counts, fit_ranges=self.ranges, centres=centre[1:])
+        stored.put(counts=self.counts, fit_ranges=self.ranges, centres=centres[1:])
         stored.put(batch=numbers.astype(float) if len(numbers) < len(self.counts) else None)
-        stored.put_triangles(factors=factor, robust=robust)
+        stored.put_triangles(factors=factors, bases=bases, refined=refined, robust=robust)
+        stored.put(clusters=clusters, quartics=quartics)
         store_singles(stored, self.singles)
 
     @classmethod
@@ -208,7 +187,7 @@ class ManyModel(Model):
         batch = _restore_batch(stored, design, counts)
         singles = StoredSingles(stored, designs, data, counts, ranges)
         model = cls(design, data, designs, grouping, keys, counts, ranges, batch, singles)
-        expect(np.isfinite(model.fits.transform).all(), "a factor is singular")
+        expect(np.isfinite(model.fits.loadings).all(), "a factor is singular")
         return model
 
 
@@ -227,16 +206,26 @@ def _restore_batch(stored: Stored, design: Design, counts: Floats) -> Batch:
             stored.places("batch", len(counts)) if stored.arrays["batch"].size else numbers[:0]
         )
     expect((counts[numbers] >= rank).all(), "a fit has too few rows")
+    size = len(numbers)
 
     def triangles(name: str, width: int) -> Floats:
-        packed = stored.array(name, width * (width + 1) // 2, len(numbers))
-        factors = np.zeros((width, width, len(numbers)))
+        packed = stored.array(name, width * (width + 1) // 2, size)
+        factors = np.zeros((width, width, size))
         factors[upper_mask(width)] = packed
         return factors
 
-    centre = np.pad(stored.array("centres", design.width - 1, len(numbers)), ((1, 0), (0, 0)))
-    robust = triangles("robust", rank) if "robust" in stored.arrays else None
-    return Batch(numbers, triangles("factors", design.width), centre, robust)
+    centres = np.pad(stored.array("centres", design.width - 1, size), ((1, 0), (0, 0)))
+    batch = Batch(numbers, triangles("factors", design.width), centres)
+    if "bases" in stored.arrays:
+        bases, refined = triangles("bases", rank + 1), triangles("refined", rank + 1)
+        batch = batch._replace(bases=bases, refined=refined)
+    if "robust" in stored.arrays:
+        batch = batch._replace(
+            robust=triangles("robust", rank),
+            clusters=stored.optional("clusters", size),
+            quartics=stored.optional("quartics", quartic_size(rank), size),
+        )
+    return batch
 
 
 def _refuse() -> NoReturn:
