@@ -1,6 +1,6 @@
 """The answers to questions about a model, as text: means, tests, comparisons and posteriors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..analyses.compare import Comparison
 from ..analyses.hypotheses import Tests
@@ -10,7 +10,7 @@ from ..analyses.ttest import MeanComparison
 from ..design.grid import Held, Value
 from ..numerics.distributions import Alternative
 from ..tables.labels import spell
-from .typeset import Columns, df, document, number, p_value, share, table, tails
+from .typeset import Columns, brief, df, document, estimates, number, p_value, share, table, tails
 
 _CONTROLS = {
     "tukey": "Intervals and adjusted p-values are Tukey's",
@@ -26,58 +26,57 @@ _T_TESTS = {
     "welch": ("Welch's two-sample t-test", "mean of x - mean of y"),
 }
 _RELATIONS = {"two-sided": "differs from", "less": "is less than", "greater": "is greater than"}
-_T_TEST: Columns = [("t value", "statistic", lambda t: number(t, 4)), ("df", "df", df)]
+_TEST: Columns = [("df", "df", df), ("p-value", "p_value", p_value)]
+_ADJUSTED: Columns = [("Adjusted", "adjusted_p_value", p_value)]
 
 
 def means_text(result: Means) -> str:
     question, response = result.question, result.response
-    shared = [*_estimates(question.level), *_T_TEST, ("p-value", "p_value", p_value)]
     names = [[_value(value) for value in row.at.values()] for row in result.means]
+    lines = table(list(result.grid.axes), names, result.means, estimates(question.level) + _TEST)
     heading = (
         f"Slopes of {response} along {question.slope}" if question.slope else f"Means of {response}"
     )
-    sections = [[f"Formula: {result.model.design.terms.text}"]]
-    sections.append([f"{heading}:", *table(list(result.grid.axes), names, result.means, shared)])
+    sections = [[f"Formula: {result.model.design.terms.text}"], [f"{heading}:", *lines]]
     if result.grid.held:
         held = (f"  {name}: {_held(value)}" for name, value in result.grid.held.items())
         sections.append(["Held, or averaged with these shares:", *held])
-    if rows := result.comparisons:
-
-        def side(at: Mapping[str, Value]) -> str:
-            return ", ".join(_value(at[name]) for name in question.of)
-
-        names = [
-            [
-                *(_value(row.at[name]) for name in question.by),
-                f"{side(row.at)} - {side(row.versus)}",
-            ]
-            for row in rows
-        ]
-        headings = [*question.by, ", ".join(question.of)]
-        adjusted: Columns = [("Adjusted", "adjusted_p_value", p_value)] * (
-            question.adjust != "none"
-        )
-        within = f", within each {', '.join(question.by)}." if question.by else "."
-        lines = table(headings, names, rows, [*shared, *adjusted])
-        sections.append(["Differences:", *lines, _CONTROLS[question.adjust] + within])
-        if question.relative:
-            low, high = tails(question.level)
-            lifts = (("Change", "relative"), (low, "relative_low"), (high, "relative_high"))
-            lines = table(headings, names, rows, [(*lift, share) for lift in lifts])
-            sections.append(["Relative to the earlier one:", *lines])
+    if result.comparisons:
+        sections += _differences(result)
     return document(sections, result.notices)
 
 
+def _differences(result: Means) -> Iterator[list[str]]:
+    question, rows = result.question, result.comparisons or []
+
+    def side(at: Mapping[str, Value]) -> str:
+        return ", ".join(_value(at[name]) for name in question.of)
+
+    headings = [*question.by, ", ".join(question.of)]
+    names = [
+        [*(_value(row.at[name]) for name in question.by), f"{side(row.at)} - {side(row.versus)}"]
+        for row in rows
+    ]
+    columns = estimates(question.level) + _TEST + _ADJUSTED * (question.adjust != "none")
+    control = _CONTROLS[question.adjust]
+    control += f", within each {', '.join(question.by)}." if question.by else "."
+    yield ["Differences:", *table(headings, names, rows, columns), control]
+    if question.relative:
+        low, high = tails(question.level)
+        lifts = (("Change", "relative"), (low, "relative_low"), (high, "relative_high"))
+        lines = table(headings, names, rows, [(*lift, share) for lift in lifts])
+        yield ["Relative to the earlier one:", *lines]
+
+
 def tests_text(result: Tests, alternative: Alternative, level: float, is_adjusted: bool) -> str:
-    columns = [*_estimates(level, alternative), *_T_TEST, ("p-value", "p_value", p_value)]
-    columns += [("Adjusted", "adjusted_p_value", p_value)] * is_adjusted
+    columns = estimates(level, alternative) + _TEST + _ADJUSTED * is_adjusted
     lines = table([""], [[test.hypothesis] for test in result.tests], result.tests, columns)
     joint = result.joint
     first, second = map(df, joint.f_df)
     heading = (
         f"Each against the alternative that its left side {_RELATIONS[alternative]} its right:"
     )
-    together = f"All together: F = {number(joint.f_statistic, 4)} on {first} and {second} DF"
+    together = f"All together: F = {brief(joint.f_statistic)} on {first} and {second} DF"
     sections = [[heading, *lines], [f"{together}, p-value: {p_value(joint.p_value)}"]]
     return document(sections, result.notices)
 
@@ -90,11 +89,11 @@ def comparison_text(result: Comparison) -> str:
         ("RSS", "rss", number),
         ("AIC", "aic", number),
         ("BIC", "bic", number),
-        ("log BF", "log_bayes_factor", lambda value: number(value, 4)),
+        ("log BF", "log_bayes_factor", brief),
         ("Df", "df", df),
-        ("F value", "f_statistic", lambda value: number(value, 4)),
+        ("F value", "f_statistic", brief),
         ("Den Df", "df_denominator", df),
-        ("Chisq", "chi_squared", lambda value: number(value, 4)),
+        ("Chisq", "chi_squared", brief),
         ("p-value", "p_value", p_value),
     ]
     lines = table([""], [[str(place + 1)] for place in range(len(models))], models, columns)
@@ -104,11 +103,11 @@ def comparison_text(result: Comparison) -> str:
 
 def ttest_text(result: MeanComparison, mu: float, alternative: Alternative, level: float) -> str:
     title, what = _T_TESTS[result.method]
-    columns = [*_estimates(level, alternative), *_T_TEST, ("p-value", "p_value", p_value)]
+    columns = estimates(level, alternative) + _TEST
     lines = table([""], [[what]], [result], columns)
     ending = [
         f"Alternative: the true value {_RELATIONS[alternative]} {number(mu, 15)}",
-        f"Cohen's d: {number(result.cohens_d, 4)}",
+        f"Cohen's d: {brief(result.cohens_d)}",
     ]
     return document([[title], lines, ending], result.notices)
 
@@ -116,7 +115,7 @@ def ttest_text(result: MeanComparison, mu: float, alternative: Alternative, leve
 def posterior_text(result: PosteriorSummary, level: float) -> str:
     posterior, sigma, (low, high) = result.model.posterior, result.sigma, tails(level)
     fields = ("mean", "sd", "cred_low", "cred_high", "prob_positive")
-    columns = [
+    columns: Columns = [
         (*pair, number) for pair in zip(("Mean", "SD", low, high, "P(> 0)"), fields, strict=True)
     ]
     lines = table([""], [[row.term] for row in result.coefficients], result.coefficients, columns)
@@ -132,19 +131,6 @@ def posterior_text(result: PosteriorSummary, level: float) -> str:
         [f"P({one.question}) = {number(one.probability)}" for one in result.probabilities],
     ]
     return document(sections, result.notices)
-
-
-def _estimates(level: float, alternative: Alternative = "two-sided") -> Columns:
-    low, high = tails(level, 2 if alternative == "two-sided" else 1)
-    ends = {"greater": [(low, "conf_low")], "less": [(high, "conf_high")]}
-    return [
-        ("Estimate", "estimate", number),
-        ("Std. Error", "std_error", lambda value: number(value, 4)),
-        *(
-            (*end, lambda value: number(value, 5))
-            for end in ends.get(alternative, ends["greater"] + ends["less"])
-        ),
-    ]
 
 
 def _value(value: Value) -> str:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 from ..errors import Notice, printable
+from ..numerics.distributions import Alternative
 
-Columns = Sequence[tuple[str, str, Callable[[Any], str]]]
+Columns = list[tuple[str, str, Callable[[Any], str]]]
 """For each: its heading, the field that it shows, and how to write that."""
 
 
@@ -17,30 +20,41 @@ def document(sections: Iterable[Sequence[str]], notices: Iterable[Notice]) -> st
 
 
 def table(
-    headings: Sequence[str], names: Sequence[Sequence[str]], rows: Sequence[Any], columns: Columns
+    headings: Sequence[str],
+    names: Sequence[Sequence[str]],
+    rows: Sequence[Any],
+    figures: Columns,
+    absent: str = "",
 ) -> list[str]:
-    """Each row's names, and then its figures. A field that is None is blank, or else left out."""
-    lines = [list(headings), *map(list, names)]
-    for heading, field, write in columns:
-        values = [getattr(row, field) for row in rows]
-        if any(value is not None for value in values):
-            cells = ("" if value is None else write(value) for value in values)
-            for line, cell in zip(lines, (heading, *cells), strict=True):
-                line.append(cell)
-    return list(map(str.rstrip, aligned(lines, len(headings))))
+    """Each row's names, and then its figures. None is `absent`, and a blank column is left out."""
+    columns: list[Sequence[str]] = list(zip(headings, *names, strict=True))
+    for heading, field, write in figures:
+        values = (getattr(row, field) for row in rows)
+        cells = [absent if value is None else write(value) for value in values]
+        if absent or any(cells):
+            columns.append([heading, *cells])
+    return aligned(columns, len(headings))
 
 
-def aligned(rows: Sequence[Sequence[str]], names: int) -> list[str]:
-    """The first `names` columns go to the left, and the figures to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[k]) if k < names else cell.rjust(widths[k])
-            for k, cell in enumerate(row)
-        )
-        for row in cells
-    ]
+def aligned(columns: Iterable[Sequence[str]], names: int) -> list[str]:
+    """As lines. The first `names` columns go to the left, and the figures to the right."""
+    padded = []
+    for place, column in enumerate(columns):
+        cells = list(map(printable, column))
+        pad = str.ljust if place < names else str.rjust
+        padded.append(map(pad, cells, repeat(max(map(len, cells)))))
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def estimates(level: float, alternative: Alternative = "two-sided") -> Columns:
+    """The columns of an estimate, its standard error, its interval and its t."""
+    low, high = tails(level, 2 if alternative == "two-sided" else 1)
+    columns: Columns = [("Estimate", "estimate", number), ("Std. Error", "std_error", brief)]
+    if alternative != "less":
+        columns.append((low, "conf_low", partial(number, digits=5)))
+    if alternative != "greater":
+        columns.append((high, "conf_high", partial(number, digits=5)))
+    return [*columns, ("t value", "statistic", brief)]
 
 
 def tails(level: float, sides: int = 2) -> tuple[str, str]:
@@ -51,6 +65,10 @@ def tails(level: float, sides: int = 2) -> tuple[str, str]:
 
 def number(value: float | None, digits: int = 6) -> str:
     return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def brief(value: float | None) -> str:
+    return number(value, 4)
 
 
 def share(value: float) -> str:

@@ -12,8 +12,8 @@ import pytest
 from matplotlib.image import imread
 from scipy import stats
 
+from leastwise.reports.plots.chart import Chart, Scale
 from leastwise.reports.plots.render import render
-from leastwise.reports.plots.terms import interval_chart
 from tests.reports.svg import SVG, Picture, box_of
 from tests.service import ROOT, refusal
 
@@ -324,7 +324,9 @@ def test_a_host_programs_style_is_neither_used_nor_changed(form):
     """Not through the service, whose workers are other processes."""
 
     def chart():
-        return interval_chart("$a$", ["体重 🐧 وزن"], np.array([[1.0], [0], [2]]), "interval")
+        chart = Chart("$a$")
+        chart.panel(Scale("x", 0, 2), Scale.of_names("", ["体重 🐧 وزن"])).plot([0, 2], [0, 0])
+        return chart
 
     usual = render(chart, 400, form)
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.bbox": "tight"}):

@@ -17,9 +17,8 @@ from ...models.strings import decode, encode
 from ...numerics.summary import Method, Summary
 from ...reports.plots import residuals
 from ...reports.plots.chart import Chart
-from ...reports.plots.effects import effects_chart
 from ...reports.plots.lines import LINE_DASHES, fit_chart
-from ...reports.plots.terms import coefficients_chart
+from ...reports.plots.terms import coefficients_chart, effects_chart
 from ...reports.text import summary_text
 from ...tables.table import Source
 from ..endpoint import Endpoint, picture_views, table_views

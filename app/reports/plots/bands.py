@@ -1,27 +1,18 @@
 """A chart along a predictor, with means and intervals: joined as bands, or apart as bars."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Floats, Integers
 from .chart import BLACK, BLUE, COLOURS, GREY, Chart, Scale, Style, darker, dots, scale_over
-from .predictors import Predictors
+from .predictors import Grid, Predictors
 
 Points = tuple[Floats, Floats]
 
 _LEVEL_WIDTH = 0.7
 _FEW_BARS = 40
 _SECOND = 1 / 86_400
-
-
-class Grid(NamedTuple):
-    """The places at which a mean is shown."""
-
-    x: Floats
-    groups: Integers
-    is_joined: bool
-    """Whether the places of a group lie on a curve."""
 
 
 class PredictorChart(Chart):

@@ -84,6 +84,7 @@ class Chart:
         axes = self.figure.add_subplot(xlim=(x.low, x.high), ylim=(y.low, y.high))
         if x.kind == "log":
             axes.set_xscale("log")
+            axes.minorticks_off()
         self.panels.append(Panel(axes, x, y, heading))
         return axes
 

@@ -18,7 +18,7 @@ from ...models.linear import LinearModel
 from ...models.model import Model
 from ...numerics.solution import coordinates, departures
 from ...tables.table import Numbers
-from .bands import Grid, PredictorChart
+from .bands import PredictorChart
 from .chart import (
     BEHIND,
     BLACK,
@@ -34,8 +34,16 @@ from .chart import (
     percent,
     scale_over,
 )
-from .partial_residuals import adjusted_rows, grid_along, held_rows
-from .predictors import Predictors, choose_predictors, evenly, with_groups
+from .predictors import (
+    Grid,
+    Predictors,
+    adjusted_rows,
+    choose_predictors,
+    evenly,
+    grid_along,
+    held_rows,
+    with_groups,
+)
 from .residuals import fitted_rows
 
 LINE_DASHES = ((7, 3), (2, 2), (8, 3, 2, 3), (12, 4), (4, 4), (8, 2, 2, 2, 2, 2))
@@ -67,8 +75,9 @@ def fit_chart(
     figures = np.array(figures_of(predicted, summary.level))
     other_means = [mean_of(block, line) + model.mean_effect(line) for line in others]
 
-    share = np.array(summary.r_squared, float)
-    note = counted(summary.n, "row") + ("." if np.isnan(share) else f", R² = {abs(share):.3f}.")
+    share, kind = np.array(summary.r_squared, float), "marginal " * bool(model.n_variances)
+    note = counted(summary.n, "row")
+    note += "." if np.isnan(share) else f", {kind}R² = {abs(share):.3f}."
     extras = figures[0], figures[2:], *other_means
     chart = _rows_chart("", design, predictors, note, response, *extras)
     chart.notes += _fit_notes(model, weight, figures[1])

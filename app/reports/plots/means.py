@@ -8,9 +8,9 @@ from ...analyses.means import Means
 from ...errors import Problem, listing
 from ...tables.labels import spell
 from ...tables.table import Numbers
-from .bands import Grid, PredictorChart
+from .bands import PredictorChart
 from .chart import BLUE, COLOURS, GUIDE, Style, darker, dots, in_kind, percent, scale_over
-from .predictors import Predictors, Variable
+from .predictors import Grid, Predictors, Variable
 
 _MOST_NAMES = 100
 _FEWEST_FOR_BANDS = 12

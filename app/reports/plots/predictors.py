@@ -1,4 +1,8 @@
-"""Gives each predictor its part in a picture: along the x axis, as the colour, or not shown."""
+"""Gives each predictor its part in a picture: along the x axis, as the colour, or not shown.
+
+Those not shown are held at typical values. Each row is moved to where the model would then put it,
+and keeps its residual. These are conditional partial residuals (Breheny and Burchett's visreg).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,14 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Integers
+from ...design.blocks import design_block, mean_of, over_blocks, response_values
 from ...design.design import Design
-from ...design.frame import ModelFrame
+from ...design.frame import HeldRows, ModelFrame
 from ...design.variables import is_factor_call
 from ...errors import Problem, quoted, unknown_name
 from ...formula.syntax import names_in
 from ...tables.labels import as_categories, in_order, level_places, sorted_levels
 from ...tables.table import Column, Numbers
 from .chart import COLOURS
+
+_STRAIGHT_STEPS = 60
+_CURVED_STEPS = 300
+_MOST_CELLS = 2_000
 
 
 class Variable(NamedTuple):
@@ -35,6 +44,22 @@ class Predictors(NamedTuple):
     def members(self) -> list[Integers]:
         """The rows of each group."""
         return [np.flatnonzero(self.groups == group) for group in range(len(self.group_names) or 1)]
+
+
+class Grid(NamedTuple):
+    """The places at which a mean is shown."""
+
+    x: Floats
+    groups: Integers
+    is_joined: bool
+    """Whether the places of a group lie on a curve."""
+
+
+class Held(NamedTuple):
+    """Rows whose hidden predictors are at their typical values, and their design."""
+
+    block: Floats
+    frame: ModelFrame
 
 
 def choose_predictors(
@@ -116,3 +141,68 @@ def _typical(frame: ModelFrame, name: str, is_discrete: bool) -> Column:
     codes = as_categories(column).codes
     row = int((codes == np.bincount(codes, frame.frequencies).argmax()).argmax())
     return column.take(slice(row, row + 1))
+
+
+def adjusted_rows(
+    design: Design, rows: HeldRows, coefficients: Floats, predictors: Predictors
+) -> Floats:
+    """Each row's response, and then its mean, with the hidden predictors held."""
+
+    def step(block: Floats, frame: ModelFrame) -> Floats:
+        response = response_values(design, frame)
+        means = response + mean_of(block, coefficients)
+        if predictors.hidden:
+            typical = mean_of(held_rows(design, frame, predictors).block, coefficients)
+            response, means = response - means + typical, typical
+        return np.array([response, means])
+
+    return np.hstack(list(over_blocks(design, rows, step)))
+
+
+def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
+    """Where to show the mean, and the rows there."""
+    x, groups = predictors.x.values, predictors.groups
+    is_joined = not predictors.x.levels and bool(np.ptp(x))
+    if is_joined:
+        try:
+            return _even_grid(design, frame, predictors)
+        except Problem as problem:  # as sqrt(x^2 - 1) has no value between its rows
+            if problem.code != "no_picture":
+                raise
+    order = np.lexsort((x, groups))
+    cells = order[np.append(True, (np.diff(x[order]) != 0) | (np.diff(groups[order]) != 0))]
+    cells = cells[evenly(len(cells), _MOST_CELLS)]
+    held = held_rows(design, _taken(design, frame, cells), predictors)
+    return Grid(x[cells], groups[cells], is_joined), held
+
+
+def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
+    """Each group's curve spans that group's own rows."""
+    steps = _CURVED_STEPS if design.derived_terms else _STRAIGHT_STEPS
+    members = predictors.members()
+    spans = (predictors.x.values[rows] for rows in members)
+    x = np.concatenate([np.linspace(span.min(), span.max(), steps) for span in spans])
+    firsts = np.repeat([rows[0] for rows in members], steps)
+    frame = _taken(design, frame, firsts)
+    frame.columns[predictors.x.name] = Numbers(x, True)
+    return Grid(x, predictors.groups[firsts], True), held_rows(design, frame, predictors)
+
+
+def _taken(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
+    columns = {name: frame.columns[name].take(rows) for name in design.inputs}
+    return ModelFrame(columns, rows, frame.locate, frame.from_file)
+
+
+def held_rows(design: Design, frame: ModelFrame, predictors: Predictors) -> Held:
+    first = np.zeros(frame.n, np.intp)
+    held = {name: column.take(first) for name, column in predictors.hidden.items()}
+    try:
+        frame = frame._replace(columns=frame.columns | held)
+        return Held(design_block(design, frame, with_response=False), frame)
+    except Problem as problem:
+        if problem.code not in ("out_of_domain", "unknown_level"):
+            raise
+        detail = f"The formula has no value along {quoted(predictors.x.name)} with the other"
+        raise Problem(
+            "no_picture", f"{detail} predictors held. Choose another `predictor` or picture."
+        ) from None

@@ -7,6 +7,7 @@ from io import BytesIO
 from typing import Any, Literal
 
 import matplotlib.style
+import numpy as np
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -16,7 +17,7 @@ from .chart import BLACK, FAINT, GREY, Chart, Panel, Style
 from .lettering import BODY, FONTS, NOTE, TITLE, shortened, shortened_apart, width_of, wrapped
 from .ticks import x_ticks, y_ticks
 
-_MARGIN = 16
+_MARGIN, _FOOT = 16, 12
 _GUTTER = 22
 _SWATCH, _SWATCH_GAP, _KEY_GAP = 20, 5, 14
 _NOTE_HEIGHT, _KEY_HEIGHT = 14, 17
@@ -26,7 +27,6 @@ _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a name with dollar signs is not a formula
     "text.color": BLACK,
     "text.hinting": "no_hinting",  # so that a PNG's text is as wide as it was measured
-    "font.family": FONTS,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "font.size": BODY,
     "svg.fonttype": "none",  # text stays text
@@ -67,7 +67,9 @@ _STYLE_LOCK = threading.Lock()
 
 
 def render(draw: Callable[[], Chart], width: int, form: Literal["svg", "png"]) -> bytes:
-    with _STYLE_LOCK, matplotlib.style.context(_STYLE, after_reset=True):
+    # A generic family is for an SVG's viewer. In a PNG it would only slow every piece of text.
+    fonts = [name for name in FONTS if form == "svg" or name != "sans-serif"]
+    with _STYLE_LOCK, matplotlib.style.context(_STYLE | {"font.family": fonts}, after_reset=True):
         chart, file = draw(), BytesIO()
         title = shortened(chart.title, TITLE, width - 2 * _MARGIN)
         _lay_out(chart, title, width)
@@ -92,9 +94,17 @@ def _lay_out(chart: Chart, title: str, width: int) -> None:
     if len(legend) > 1:
         legend = _flowed(chart.keys, room) + _flowed(chart.group_keys, room)
     rows, columns, panel_height = _grid(chart.panels, room)
-    body = 12 + rows * panel_height
-    height = body + 50 + _NOTE_HEIGHT * len(notes) + _KEY_HEIGHT * len(legend)
+    body = rows * panel_height
+    height = _FOOT + body + 50 + _NOTE_HEIGHT * len(notes) + _KEY_HEIGHT * len(legend)
+
+    # The panels are laid out on a figure of their own size, which then grows around them.
+    figure.set_size_inches(room / 72, body / 72)
+    _arrange(chart, rows, columns)
+    inner = figure.subplotpars
+    x = _MARGIN + room * np.array([inner.left, inner.right])
+    y = _FOOT + body * np.array([inner.bottom, inner.top])
     figure.set_size_inches(width / 72, height / 72)
+    figure.subplots_adjust(x[0] / width, y[0] / height, x[1] / width, y[1] / height)
 
     left, top = _MARGIN / width, height - 30
     figure.text(left, (top + 3) / height, title, size=TITLE)
@@ -107,14 +117,19 @@ def _lay_out(chart: Chart, title: str, width: int) -> None:
         texts = [text for text, _ in row]
         figure.legend(handles, texts, loc=(left, (top - 7) / height), ncols=len(row))
 
-    grid, panel_width = figure.add_gridspec(rows, columns), (room + _GUTTER) / columns - _GUTTER
-    headings = shortened_apart([panel.heading for panel in chart.panels], BODY, panel_width - 10)
+
+def _arrange(chart: Chart, rows: int, columns: int) -> None:
+    figure = chart.figure
+    grid = figure.add_gridspec(rows, columns)
+    width, height = (figure.bbox.width + _GUTTER) / columns - _GUTTER, figure.bbox.height / rows
+    headings = shortened_apart([panel.heading for panel in chart.panels], BODY, width - 10)
     for place, panel in enumerate(chart.panels):
         panel.axes.set_subplotspec(grid[place])
         panel.axes.set_title(headings[place])
-        _mark_axes(panel, panel_width, panel_height - 36)
-    area = left, 12 / height, 1 - left, body / height
-    TightLayoutEngine(pad=0, h_pad=1.2, w_pad=_GUTTER / BODY, rect=area).execute(figure)
+        _mark_axes(panel, width, height - 36)
+    # Given any `rect`, even the whole figure, it would measure everything twice.
+    layout = TightLayoutEngine(pad=0, h_pad=1.2, w_pad=_GUTTER / BODY, rect=None)  # type: ignore[arg-type]
+    layout.execute(figure)
 
 
 def _grid(panels: Sequence[Panel], room: int) -> tuple[int, int, int]:
@@ -134,10 +149,9 @@ def _mark_axes(panel: Panel, width: float, height: float) -> None:
     width -= max((width_of(text, NOTE) + 7 for text in beside.values()), default=0)
     width -= 20 * bool(y.title)
     below = x_ticks(x, width)
+    axes.grid(axis="y" if x.names else "both")
     for axis, ticks in ((axes.xaxis, below), (axes.yaxis, beside)):
         axis.set_ticks(list(ticks), list(ticks.values()))
-    axes.minorticks_off()
-    axes.grid(axis="y" if x.names else "both")
     axes.set_xlabel(shortened(x.title, BODY, width))
     axes.set_ylabel(shortened(y.title, BODY, height))
 

@@ -1,56 +1,103 @@
-"""The pictures that go term by term: estimates with their intervals, and power."""
+"""The pictures that go term by term: estimates, the effects of a group's levels, and power."""
 
 import math
 from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from ...analyses.fit import Fit
+from ...analyses.fit import Fit, level_effects
 from ...analyses.power import Power
-from ...arrays import Floats
 from ...design.design import INTERCEPT
-from ...errors import Problem, counted, unknown_name
-from .chart import BLUE, COLOURS, GREY, GUIDE, Chart, Scale, dots, number, percent, scale_over
+from ...errors import Problem, counted, quoted, unknown_name
+from ...numerics.distributions import critical_value
+from .chart import (
+    BLUE,
+    COLOURS,
+    GREY,
+    GUIDE,
+    Chart,
+    Scale,
+    Style,
+    darker,
+    dots,
+    number,
+    percent,
+    scale_over,
+)
+from .predictors import evenly
 
-_MOST_ESTIMATES = 40
+_MOST_NAMED = 40
+_MOST_LEVELS = 200
+_MOST_PANELS = 4
 _WIDEST_LINEAR_RATIO = 30
-
-
-def interval_chart(title: str, names: Sequence[str], table: Floats, key: str) -> Chart:
-    """A line for each name, from the top down. `table` has rows of estimates, lows and highs."""
-    chart, (_, low, high) = Chart(title), table
-    axes = chart.panel(scale_over("Estimate", np.append(table, 0)), Scale.of_names("", names))
-    axes.invert_yaxis()
-    axes.axvline(0, **GUIDE)
-    if not np.isnan(low).all():
-        axes.hlines(range(len(names)), low, high, **chart.key(key, {"color": BLUE}))
-    return chart
 
 
 def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     """Unless asked otherwise, the slopes. Of very many, those with the largest t."""
-    if not (names := fit.model.design.names):
+    design, every = fit.model.design, fit.coefficients
+    if not (names := design.names):
         raise Problem("bad_option", "This model has no coefficients to draw. Try `plot` effects.")
-    sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in fit.coefficients], float)))
-    usual = sorted(sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_ESTIMATES])
-    rows = [fit.coefficients[place] for place in chosen_terms(names, terms, usual, _MOST_ESTIMATES)]
+    sizes = np.nan_to_num(np.abs(np.array([row.statistic for row in every], float)))
+    usual = sorted(sorted(_slopes(names), key=lambda place: -sizes[place])[:_MOST_NAMED])
+    rows = [every[place] for place in chosen_terms(names, terms, usual, _MOST_NAMED)]
     table = np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows], float).T
-    aliased = set(fit.model.aliased_names)
-    labels = [row.term + " (aliased)" * (row.term in aliased) for row in rows]
-    key = f"{percent(fit.summary.level)} confidence interval"
-    chart = interval_chart(f"Coefficients: {fit.model.design.terms.text}", labels, table, key)
+    estimates, lows, highs = table
+    labels = [row.term + " (aliased)" * (row.term in fit.model.aliased_names) for row in rows]
+
+    chart = Chart(f"Coefficients: {design.terms.text}", "Each is in the units of its own term.")
+    axes = chart.panel(scale_over("Estimate", np.append(table, 0)), Scale.of_names("", labels))
+    axes.invert_yaxis()
+    axes.axvline(0, **GUIDE)
+    if not np.isnan(lows).all():
+        key = f"{percent(fit.summary.level)} confidence interval"
+        axes.hlines(range(len(rows)), lows, highs, **chart.key(key, {"color": BLUE}))
     for verdict, name in ((True, "Significant"), (False, "Not significant"), (None, "Not tested")):
-        own = np.array([row.significant is verdict for row in rows]) & ~np.isnan(table[0])
+        own = np.array([row.significant is verdict for row in rows]) & ~np.isnan(estimates)
         if own.any():
             style = dots(GREY if verdict is None else BLUE, is_hollow=verdict is False)
-            chart.panels[0].axes.plot(table[0, own], np.flatnonzero(own), **chart.key(name, style))
-    notes = chart.notes = ["Each is in the units of its own term."]
-    if not terms and len(rows) < len(fit.coefficients):
-        intercept = fit.model.design.terms.intercept
-        if len(rows) + intercept < len(fit.coefficients):
-            notes.append(f"These are the {len(rows)} of {len(fit.coefficients):,} with largest t.")
-        if intercept:
-            notes.append(f"Not shown: (Intercept), {number(fit.coefficients[0].estimate)}.")
+            axes.plot(estimates[own], np.flatnonzero(own), **chart.key(name, style))
+    if not terms and len(rows) < len(_slopes(names)):
+        chart.notes.append(f"These are the {len(rows)} of {len(every):,} with largest t.")
+    if not terms and 0 not in _slopes(names):
+        chart.notes.append(f"Not shown: (Intercept), {number(every[0].estimate)}.")
+    return chart
+
+
+def effects_chart(fit: Fit, group: str | None, terms: Sequence[str] | None) -> Chart:
+    """A panel for each effect of one group: unless asked otherwise, the formula's first."""
+    every = level_effects(fit.model)
+    group = every[0].group if group is None else group
+    if not (own := [one for one in every if one.group == group]):
+        raise unknown_name("group", group, dict.fromkeys(one.group for one in every))
+    effects = {
+        name: (one.estimate[name], one.std_error[name]) for one in own for name in one.estimate
+    }
+    names, levels, level = list(effects), own[0].levels, fit.summary.level
+    places = chosen_terms(names, terms, range(len(names)), _MOST_PANELS)
+
+    note = f"{counted(len(levels), 'level')} of {quoted(group)}."
+    chart = Chart(f"Effects: {fit.model.design.terms.text}", note)
+    ranks, is_named = evenly(len(levels), _MOST_LEVELS), len(levels) <= _MOST_NAMED
+    bar: Style = {"color": (BLUE, 1 if is_named else 0.45), "linewidth": 1.5 if is_named else 1}
+    for place in places:
+        estimates, errors = effects[names[place]]
+        shown = estimates.argsort(kind="stable")[ranks]
+        values, margins = estimates[shown], errors[shown] * critical_value(np.inf, level)
+        heights = ranks if is_named else ranks + 1
+        y = scale_over("Rank", heights)
+        if is_named:
+            y = Scale.of_names("", [levels[one] for one in shown.tolist()])
+        x = scale_over("Effect", np.r_[values, values - margins, values + margins, 0])
+        axes = chart.panel(x, y, names[place])
+        axes.axvline(0, **GUIDE)
+        axes.hlines(heights, values - margins, values + margins, **bar)
+        axes.plot(values, heights, **dots(darker(BLUE), 5.5 if is_named else 2.5))
+    if any(np.isfinite(errors).any() for _, errors in effects.values()):
+        chart.key(f"{percent(level)} interval, given the coefficients", bar)
+    if len(ranks) < len(levels):
+        chart.notes.append(f"{len(ranks)} are drawn, evenly by rank.")
+    if len(places) < len(names):
+        chart.notes.append(f"It shows {len(places)} of the {len(names)} effects.")
     return chart
 
 
