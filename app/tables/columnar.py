@@ -164,8 +164,7 @@ def _cells(
     texts = []
     for key in labels:
         with suppress(pa.ArrowInvalid):  # a column that is not used never causes a refusal
-            column = columns[key] if key in columns else _column(arrays[key])
-            texts.append(column if isinstance(column, pl.Series) else spelt_out(column))
+            texts.append(spelt_out(columns[key] if key in columns else _column(arrays[key])))
     own = [columns[key] for key in used]
     return to_cells(
         own, texts, n, specs, lambda row: row_number(start + row), conventions, not start

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,8 +17,8 @@ from .conventions import MISSING_MARKS, Conventions, is_gap, is_missing_mark, ti
 from .header import Names
 from .labels import NumberLabels, encoded, is_plain_number, numbered
 from .reading import Cells, Stored, Text, read_whole
+from .summaries import LONGEST_FOOT, statistic_of, total_labels
 from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
-from .total_words import total_labels
 from .totals import MOST_ALIKE, Labelled
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -74,9 +76,8 @@ def to_cells(
     return cells._replace(labelled=_labelled(cells, used, labels))
 
 
-def encode(cells: pl.Series | list[str | None]) -> Categories:
-    text = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells.cast(pl.String)
-    if len(text) <= _FEW_CELLS:
+def _encode(cells: pl.Series) -> Categories:
+    if len(text := cells.cast(pl.String)) <= _FEW_CELLS:
         return encoded(text.to_list())
     # Arrow does it in one pass, where polars takes two.
     coded = text.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
@@ -84,7 +85,9 @@ def encode(cells: pl.Series | list[str | None]) -> Categories:
     return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
 
 
-def spelt_out(column: Categories) -> pl.Series:
+def spelt_out(column: Categories | pl.Series) -> pl.Series:
+    if isinstance(column, pl.Series):
+        return column
     labels = pl.Series(column.labels, dtype=pl.String)
     return labels.gather(pl.Series(column.codes).replace(-1, None))
 
@@ -136,7 +139,7 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
         filled = series if nulls is None else series.fill_null(0)
         return _stored(numbered(filled.to_numpy(), nulls), name, spec, cells)
     if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
-        return _stored(encode(series), name, spec, cells)
+        return _stored(_encode(series), name, spec, cells)
     if kind in (pl.Date, pl.Datetime):
         per_day = _TICKS_PER_DAY[getattr(kind, "time_unit", "day")]
         days = series.cast(pl.Float64).to_numpy() / per_day
@@ -146,7 +149,7 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
         if not as_labels:
             return numbers(days, "date")
         text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
-        return _stored(encode(text), name, spec, cells)
+        return _stored(_encode(text), name, spec, cells)
     if kind == pl.Duration:
         series = series.dt.total_days(fractional=True)
     elif not (kind.is_numeric() or kind == pl.Null):
@@ -164,14 +167,14 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
 def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Categories:
     """Amounts and times are too many to tidy one at a time, so their labels stay in polars."""
     if len(series) > _FEW_CELLS and spec.kind != "category" and not conventions.missing_values:
-        sample = series.drop_nulls().head(_FEW_CELLS)
-        if 2 * sample.n_unique() > _FEW_CELLS and numerals.matches(sample, "[0-9]").mean() > 0.5:
+        is_varied = 8 * series.approx_n_unique() > len(series) + 8 * _FEW_CELLS  # type: ignore[operator]
+        if is_varied and numerals.matches(series.drop_nulls().head(100), "[0-9]").mean() > 0.5:
             tidy = series.str.strip_chars()
             if not numerals.matches(tidy, "[\0\ufeff\u200b\u00a0\u202f\u0300-\u036f]").any():
                 is_filled = (~tidy.str.strip_chars("*").is_in(_MARKS)).fill_null(False).to_numpy()
                 codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
                 return Categories(codes, tidy.filter(is_filled), bool(is_filled.all()))  # type: ignore[arg-type]
-    return missing.without_marks(encode(series), spec, conventions)
+    return missing.without_marks(_encode(series), spec, conventions)
 
 
 def _count_unit_rows(
@@ -211,23 +214,8 @@ def _count_unit_rows(
 
 
 def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series]) -> Labelled | None:
-    """The rows whose label says total, or is blank."""
-    found: dict[int, str | int] = {}
-    blanks = [(place, mask) for place, mask in enumerate(map(blank_cells, labels)) if mask.any()]
-    if blanks:
-        sets = np.sum([mask.astype(np.intp) << place for place, mask in blanks], axis=0)
-        # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
-        rows = np.concatenate(
-            [
-                np.flatnonzero(sets == k)[: MOST_ALIKE + 1]
-                for k in np.flatnonzero(np.bincount(sets))
-                if k
-            ]
-        )
-        found = dict(zip(rows.tolist(), sets[rows].tolist(), strict=True))
-    stored = (
-        column.cells if isinstance(column, Text) else column for column in cells.columns.values()
-    )
+    """The rows whose label says total or another statistic, or is blank."""
+    stored = (own.cells if isinstance(own, Text) else own for own in cells.columns.values())
     texts: list[Categories | pl.Series] = [
         column
         for column in stored
@@ -235,13 +223,45 @@ def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series])
     ]
     unused = (series for series in labels if not any(series is column for column in used))
     texts += (series for series in unused if series.dtype == pl.String)
+    found = _blank_labels(labels)
     for column in texts:
         if named := total_labels(column if isinstance(column, pl.Series) else column.labels):
-            text = column if isinstance(column, pl.Series) else spelt_out(column)
+            text = spelt_out(column)
             places = text.is_in(named).arg_true()
             spelt = text.gather(places).str.strip_chars().str.to_lowercase()
             found.update(zip(places.to_list(), spelt.to_list(), strict=True))
-    if not found:
-        return None
-    rows = np.sort(np.fromiter(found, np.intp))
-    return Labelled(rows, list(map(found.__getitem__, rows.tolist())))
+    foot = max(map(_foot, texts), key=len, default=[]) if cells.n else []
+    rows = sorted(found)
+    return (
+        Labelled(np.array(rows, np.intp), [found[k] for k in rows], foot) if rows or foot else None
+    )
+
+
+def _blank_labels(labels: Sequence[pl.Series]) -> dict[int, str | int]:
+    """For each row that lacks a label, a number with a bit set for each one that it lacks."""
+    bits: Any = 0
+    for place, series in enumerate(labels):
+        is_blank = blank_cells(series)
+        if series.dtype == pl.String:  # SQL and R write a word for the label of a rollup
+            is_blank = (
+                is_blank | ((series == "NULL") | (series == "NA")).fill_null(False).to_numpy()
+            )
+        if is_blank.any():
+            bits = bits + (is_blank.astype(np.intp) << place)
+    found: dict[int, str | int] = {}
+    for pattern in filter(None, np.flatnonzero(np.bincount(np.atleast_1d(bits))).tolist()):
+        # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
+        found |= dict.fromkeys(np.flatnonzero(bits == pattern)[: MOST_ALIKE + 1].tolist(), pattern)
+    return found
+
+
+def _foot(column: Categories | pl.Series) -> list[str]:
+    """The statistics that the last labels name, unless those are ordinary categories."""
+    if isinstance(column, Categories):
+        last = [column.labels[k] if k >= 0 else None for k in column.codes[-LONGEST_FOOT:].tolist()]
+    else:
+        last = column.tail(LONGEST_FOOT).to_list()
+    named = list(takewhile(statistic_of, reversed(last)))[::-1]
+    if not named or spelt_out(column).is_in(named).sum() >= 2 * len(set(named)):
+        return []
+    return list(filter(None, map(statistic_of, named)))

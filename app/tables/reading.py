@@ -15,8 +15,8 @@ from . import kinds, missing, totals
 from .conventions import Conventions
 from .kinds import Doubt, Evidence, Rule, Seen
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
+from .summaries import total_labels
 from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
-from .total_words import total_labels
 
 if TYPE_CHECKING:
     from .values import Values
@@ -196,8 +196,9 @@ class Draft:
                     raise refusal(int(is_stray.argmax()))
         is_file = conventions.origin != "json"
         table = Table(self.columns, n, locate, is_file, notices, self._refusals)
-        table = totals.with_warning(table, labelled, total_rows) if labelled else table
-        return totals.left_out(table, total_rows, n_totals) if len(total_rows) else table
+        if labelled:
+            table = table._replace(notices=notices + _doubtful_totals(table, labelled, total_rows))
+        return _without_totals(table, total_rows, n_totals) if len(total_rows) else table
 
     @contextmanager
     def refusing(self, name: str) -> Iterator[None]:
@@ -262,3 +263,33 @@ def _renamed(column: Categories, rule: Rule) -> Categories:
         labels = (rule.renamed.get(label, label) for label in column.labels)
         return relabelled(column, labels, rule.order)
     return column
+
+
+def _doubtful_totals(
+    table: Table, labelled: totals.Labelled, total_rows: Integers
+) -> tuple[Notice, ...]:
+    """Warns of a row that is named as a sum, but stays since its numbers do not bear that out."""
+    rows = np.setdiff1d(labelled.likely_summaries(table.n), total_rows)
+    numeric = (column for column in table.columns.values() if column.kind == "numeric")
+    rows = rows[np.any([rows < 0, *(~column.take(rows).missing() for column in numeric)], axis=0)]
+    if not len(rows):
+        return ()
+    message = (
+        f"The label on {table.locate(int(rows[0]))} says total or the like, but the row does not "
+        "add up in every used column, so it is used as data. If it summarises other rows, remove "
+        "it and any subtotals."
+    )
+    return (Notice("possible_totals_row", message),)
+
+
+def _without_totals(table: Table, rows: Integers, count: int) -> Table:
+    kept, place = np.delete(np.arange(table.n), rows), table.locate(int(rows[0]))
+    what = (
+        f"{place}, a row of totals" if count == 1 else f"{count:,} rows of totals, from {place} on"
+    )
+    return table._replace(
+        columns={name: column.take(kept) for name, column in table.columns.items()},
+        n=len(kept),
+        locate=lambda row: table.locate(int(kept[row])),
+        notices=(*table.notices, Notice("totals_row", f"Left out {what}.")),
+    )

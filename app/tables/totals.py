@@ -15,9 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..errors import Notice
-from .table import Table
-from .total_words import says_mean, says_sum
+from .summaries import count_foot, half_unit, says_mean, says_sum, sums_of
 
 MOST_ALIKE = 10_000
 """A label that more rows bear is a category."""
@@ -38,10 +36,17 @@ class Labelled(NamedTuple):
     rows: Integers
     labels: list[str | int]
     """For a blank, a number with a bit set for each column of labels that is empty."""
+    foot: Sequence[str] = ()
+    """The statistics that the labels of the last rows name."""
 
     def named_sums(self) -> Integers:
         sums = {label for label in set(self.labels) if isinstance(label, str) and says_sum(label)}
         return self.rows[[label in sums for label in self.labels]]
+
+    def likely_summaries(self, n: int) -> Integers:
+        """One name such as Max, SD or Average is as likely that of an ordinary row."""
+        is_block = 1 < len(self.foot) < n - 1 or "median" in self.foot
+        return np.append(self.named_sums(), np.arange(n - len(self.foot) * is_block, n))
 
 
 class Candidates(NamedTuple):
@@ -59,10 +64,11 @@ class Candidates(NamedTuple):
     head: Floats
     tail: Floats
     """The part's first and last rows, as `_sums_of_runs` takes them, since a run may span parts."""
+    foot: Sequence[str]
 
 
 def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> Candidates:
-    rows, labels = labelled = labelled or Labelled(np.zeros(0, np.intp), [])
+    rows, labels, foot = labelled = labelled or Labelled(np.zeros(0, np.intp), [])
     common = frozenset(label for label, count in Counter(labels).items() if count > MOST_ALIKE)
     rare = np.array([label not in common for label in labels], bool)
     values = (
@@ -97,6 +103,7 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
         np.flatnonzero(is_near)[_sums_of_runs(stacked(is_near))],
         stacked(slice(_LONGEST_RUN)),
         stacked(slice(-_LONGEST_RUN, None)),
+        foot,
     )
 
 
@@ -105,7 +112,7 @@ def _sums_of_runs(rows: Floats) -> Integers:
     if not len(named := np.flatnonzero(rows[:, 0])):
         return named
     values, found = rows[named, 1:], []
-    slack = _half_unit(values) + 1e-9 * abs(values)
+    slack = half_unit(values) + 1e-9 * abs(values)
     # One small number is often the sum of the two before it.
     fewest = np.array([math.inf, 3, 2])[(abs(values) > 0).sum(axis=1).clip(max=2)]
     before = np.nancumsum(np.vstack([0 * slack[:1], rows[:, 1:]]), axis=0)
@@ -121,33 +128,6 @@ def _sums_of_runs(rows: Floats) -> Integers:
     return named.take(np.concatenate(found))
 
 
-def with_warning(table: Table, labelled: Labelled, total_rows: Integers) -> Table:
-    """Warns of a row that is named as a sum, but stays since its numbers do not bear that out."""
-    rows = np.setdiff1d(labelled.named_sums(), total_rows)
-    numeric = (column for column in table.columns.values() if column.kind == "numeric")
-    rows = rows[np.any([rows < 0, *(~column.take(rows).missing() for column in numeric)], axis=0)]
-    if not len(rows):
-        return table
-    message = (
-        f"The label on {table.locate(int(rows[0]))} says total, but the row does not add up in "
-        "every used column, so it is used as data. If it is a total, remove it and any subtotals."
-    )
-    return table._replace(notices=(*table.notices, Notice("possible_totals_row", message)))
-
-
-def left_out(table: Table, rows: Integers, count: int) -> Table:
-    kept, place = np.delete(np.arange(table.n), rows), table.locate(int(rows[0]))
-    what = (
-        f"{place}, a row of totals" if count == 1 else f"{count:,} rows of totals, from {place} on"
-    )
-    return table._replace(
-        columns={name: column.take(kept) for name, column in table.columns.items()},
-        n=len(kept),
-        locate=lambda row: table.locate(int(kept[row])),
-        notices=(*table.notices, Notice("totals_row", f"Left out {what}.")),
-    )
-
-
 class Ledger:
     """Gathers the candidates of each part of each file, in order."""
 
@@ -157,12 +137,16 @@ class Ledger:
         self._counts, self._common = Counter[str | int](), set[str | int]()
         self._sums_of_runs: list[int] = []
         self._tail: Floats | None = None
+        self._foot: list[str] = []
+        self._foot_rows: list[int] = []
+        self._file_start = self._n, self._sums
 
     def add(self, part: Candidates) -> None:
         tail = part.tail[:0] if self._tail is None else self._tail
         across = _sums_of_runs(np.vstack([tail, part.head])) - len(tail)
         self._sums_of_runs += (self._n + np.append(across, part.sums_of_runs)).tolist()
         self._tail = np.vstack([tail, part.tail])[-_LONGEST_RUN:]
+        self._foot = [*self._foot, *part.foot] if len(part.foot) == part.n else list(part.foot)
         self._counts.update(part.labels)
         self._common |= part.common | {k for k in part.labels if self._counts[k] > MOST_ALIKE}
         entries = zip(
@@ -172,6 +156,14 @@ class Ledger:
         self._n, self._sums = self._n + part.n, self._sums + part.before[-1]
 
     def end_file(self) -> None:
+        if self._foot and self._tail is not None:
+            start, before = self._file_start
+            rows = self._tail[start - self._n :, 1:]
+            if found := count_foot(self._foot, rows, self._sums - before):
+                self._foot_rows += range(self._n - found, self._n)
+                self._entries = [entry for entry in self._entries if entry[0] < self._n - found]
+                self._sums = self._sums - sums_of(rows[-found:])
+        self._foot, self._file_start = [], (self._n, self._sums)
         self._entries.append((self._n, None, np.full(self._sums.shape[1], np.nan), self._sums))
 
     def totals(self) -> Integers:
@@ -181,15 +173,16 @@ class Ledger:
         for place, (_, label, _, _) in enumerate(entries, 1):
             if label is not None:
                 families.setdefault(label if isinstance(label, int) else "named", []).append(place)
+        foot_rows = np.array(self._foot_rows, np.intp)
         if not families:
-            return np.zeros(0, np.intp)
+            return foot_rows
         start = (0, None, entries[-1][2], 0 * self._sums)
         sums = _Sums([start, *entries], self._sums_of_runs)
         # Twice, since a total of one kind or side may cover totals of another.
         for _, family, side in product(range(2), families.values(), (_FOLLOWS, _HEADS)):
             if len(places := np.array(family)[~sums.is_total[family]]):
                 sums.is_total[_believed(sums, places, side)] = True
-        return sums.rows[sums.is_total]
+        return np.union1d(sums.rows[sums.is_total], foot_rows)
 
 
 class _Sums:
@@ -201,6 +194,7 @@ class _Sums:
         self.is_total = np.zeros(len(rows), bool)
         self.is_file_end = np.array([label is None for label in self.labels])
         self.is_named = np.array([isinstance(label, str) for label in self.labels])
+        self._blanks = np.array([label if isinstance(label, int) else 0 for label in self.labels])
         self.is_sum_of_run = self.is_named & np.isin(self.rows, sums_of_runs)
         self._own = np.stack([np.nan_to_num(self.values), ~np.isnan(self.values)], axis=1)
 
@@ -212,8 +206,13 @@ class _Sums:
         window = before[lower] - (before + self._own - totals)[upper]
         return window[:, 0], window[:, 1].clip(0)
 
+    def lack_more_than(self, place: int) -> Mask:
+        """The blanks that lack this one's labels and more, as the outer totals of a rollup do."""
+        own = self._blanks[place]
+        return np.asarray((self._blanks & own == own) & (self._blanks > own) & (own > 0))
+
     def reaches_an_end(self, places: Integers, side: int, is_total: Mask) -> bool:
-        """Whether one of these ends its file, or starts it if they head their rows."""
+        """Whether only totals lie between one of these and the end of its file, or the start."""
         ends = np.flatnonzero(self.is_file_end)
         nearest = ends[ends.searchsorted(places) - (side == _HEADS)]
         return bool((self.between(places, nearest, is_total)[1] == 0).all(axis=1).any())
@@ -221,15 +220,26 @@ class _Sums:
 
 def _believed(sums: _Sums, places: Integers, side: int) -> Integers:
     """Of the rows that add up, those for which that is unlikely to be chance."""
-    borne = Counter(sums.labels[place] for place in places)
+    borne = Counter(sums.labels)
     is_unique = np.array([borne[label] == 1 for label in sums.labels])
-    is_total, is_sum = _adding_up(sums, places, side, is_unique)
+    # One small whole number is often near a mean, or the sum of its neighbours.
+    figures, first = sums.values[places], str(sums.labels[places[0]])
+    figures = figures[np.isfinite(figures)]
+    is_slight = len(figures) == 1 and figures[0] % 1 == 0 and abs(figures[0]) < 100
+    may_round_means = not is_slight or bool(says_mean(first))
+    is_total, is_sum = _adding_up(sums, places, side, is_unique, may_round_means)
     if not len(found := places[is_total[places]]):
         return found
+    borne = Counter(sums.labels[place] for place in places)
     labels = [sums.labels[place] for place in found]
     added, summed = Counter(labels), Counter(compress(labels, is_sum[found]))
     # Many an ordinary row is near a mean, so means count only as the layout of the whole table.
-    is_layout = 2 * len(found) > len(places) and sums.reaches_an_end(found, side, is_total)
+    # A grand total may stand beyond the subtotals, and adds up only once they are left out.
+    may_be_total = is_total | sums.lack_more_than(places[0]) | (is_unique & sums.is_named)
+    may_be_total[places] = is_total[places]
+    is_layout = 2 * len(found) > len(places) and sums.reaches_an_end(found, side, may_be_total)
+    if is_slight and not (is_layout or (is_sum[found].all() and says_sum(first))):
+        return found[:0]
     # A blank says less than a word, and one small number is often the sum of those before it.
     are_sums = is_sum[found].all() and (np.isfinite(sums.values[found]).sum(axis=1) > 1).all()
 
@@ -245,7 +255,9 @@ def _believed(sums: _Sums, places: Integers, side: int) -> Integers:
     return found[[is_believed(*pair) for pair in zip(found, labels, strict=True)]]
 
 
-def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tuple[Mask, Mask]:
+def _adding_up(
+    sums: _Sums, places: Integers, side: int, is_unique: Mask, may_round_means: bool
+) -> tuple[Mask, Mask]:
     """Which entries are totals, and which are sums rather than means.
 
     The innermost are found first. Once they are left out, those around them add up.
@@ -254,7 +266,8 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
     is_sum[places] = sums.is_sum_of_run[places]
     is_total, has_several = sums.is_total | is_sum, is_sum.any()
     # The entries at which the rows of a total may stop.
-    anchors = np.union1d(places, np.flatnonzero(is_total | sums.is_file_end | sums.is_named))
+    stops = is_total | sums.is_file_end | sums.is_named | sums.lack_more_than(places[0])
+    anchors = np.union1d(places, np.flatnonzero(stops))
     for _ in range(_DEEPEST_NESTING):
         if not len(places := places[~is_total[places]]):
             break
@@ -269,11 +282,12 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
         bound, own, nearest = bounds[which], places[which[1]], nearest[which[1]]
         totals, counts = sums.between(own, bound, is_total)
         values = sums.values[own]
-        slack = _half_unit(sums.values[places])[which[1]] + 1e-9 * abs(values)
+        slack = half_unit(sums.values[places])[which[1]] + 1e-9 * abs(values)
         # The rows may be rounded too, which adds slack, but at most 2% of the total.
         spread = np.minimum(slack * np.minimum(counts, 2 * np.sqrt(counts)), 0.02 * abs(values))
         as_sum = abs(values - totals) <= slack + spread
-        as_mean = (abs(values * counts - totals) <= slack * counts + spread) & (counts > 0)
+        leeway = slack * counts + spread if may_round_means else 1e-9
+        as_mean = (abs(values * counts - totals) <= leeway) & (counts > 0)
         is_telling = (abs(values) > 0) & (counts > 0)
         has_sum = (is_telling & as_sum).any(axis=1)
         # Means match by chance, so one with a repeated label covers only the rows up to the next
@@ -289,11 +303,3 @@ def _adding_up(sums: _Sums, places: Integers, side: int, is_unique: Mask) -> tup
             break
     # A row that only repeats its neighbour is a total only among others.
     return (is_total if has_several or sums.is_total.any() else sums.is_total), is_sum
-
-
-def _half_unit(values: Floats) -> Floats:
-    """Half a unit in the last decimal place. A small whole number is taken nearly as it is."""
-    slack = np.zeros_like(values)
-    for decimals in range(9, 0, -1):
-        slack[np.isclose(values.round(decimals), values, 1e-12, 0)] = 0.5 * 10.0**-decimals
-    return np.where(values % 1 == 0, np.clip(abs(values) / 10, 0.05, 0.5), slack)

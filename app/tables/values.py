@@ -11,7 +11,7 @@ from . import dates, numerals
 from .conventions import GAP, Conventions, DateOrder, Decimal
 from .labels import PLAIN_NUMBER
 from .numerals import matches
-from .total_words import total_labels
+from .summaries import total_labels
 
 # A limit, an estimate, a footnote or a unit beside a number: <1, ~5, 10 b, 3.2 (p), 12 kg.
 # Or a laboratory's word for a reading past its limit: <LOD, ND.

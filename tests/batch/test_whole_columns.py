@@ -39,6 +39,12 @@ def test_conventions_belong_to_a_file_and_the_currency_to_the_column(tmp_path):
     assert fitted("y ~ factor(g)", dollars, yen)["coefficients"][1]["term"] == "factor(g)[¥5]"
 
 
+def test_each_file_may_have_its_statistics(tmp_path):
+    texts = "id,y\na,1\nb,2\nc,6\nMin,1\nMax,6\n", "id,y\nd,3\ne,8\nN,2\nSum,11\n"
+    result = fitted("y ~ 1", *saved(tmp_path, *texts))
+    assert (result["summary"]["n"], result["coefficients"][0]["estimate"]) == (5, pytest.approx(4))
+
+
 def test_each_file_may_have_its_units_and_its_total(tmp_path):
     paths = saved(tmp_path, *["id,y\n,kg\na,1\nb,2\nc,6\nTotal,9\n"] * 2, "id,y\nd,3\ne,-999\n")
     result = fitted("y ~ 1", *paths, "--missing-values=-999")

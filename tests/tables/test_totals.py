@@ -1,5 +1,8 @@
 """Rows that are not data: totals, means and units. And rows that only look like them."""
 
+import itertools
+import statistics
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,6 +77,23 @@ LAYOUTS = {
     + total(ALL, "Grand Total"),
     "a total that is a mean": rows(ALL) + mean(ALL, "Total"),
     "blank subtotals": below(NORTH, "North") + below(SOUTH, "South") + total(ALL, "TOTAL:"),
+    "a rollup of means": rows(NORTH)
+    + mean(NORTH, "North")
+    + rows(SOUTH)
+    + mean(SOUTH, "South")
+    + mean(ALL, None),
+    "a rollup from SQL": below(NORTH, "North", "NULL")
+    + below(SOUTH, "South", "NULL")
+    + total(ALL, "NULL", "NULL"),
+    "statistics": rows(ALL)
+    + total(ALL, "Count", of=len)
+    + total(ALL, "Min.", of=min)
+    + total(ALL, "Max", of=max)
+    + total(ALL, "Median", of=np.median, decimals=2)
+    + total(ALL, "Std. Dev.", of=statistics.stdev, decimals=3)
+    + mean(ALL, "Average"),
+    "a total and a deviation": below(ALL, "Total") + total(ALL, "SD", of=np.std, decimals=2),
+    "one statistic": rows(ALL) + total(ALL, None, "Maximum", of=max),
     "a blank mean": rows(ALL) + mean(ALL, None),
     "rounded": rows(ALL) + total(ALL, "Yhteensä", decimals=0),
     "a sum beside a mean": [*rows(ALL), ["Итого", None, 6.5, Y.sum()]],
@@ -92,6 +112,42 @@ def test_totals_are_left_out(api, layout, saver):
     result = answer(api.send_file("/fit", SAVERS[saver](LAYOUTS[layout]), formula="y ~ x"))
     assert_fit(result, X, Y)
     assert codes(result) == ["totals_row"]
+
+
+@pytest.mark.parametrize("n", [9, 2_000])
+def test_the_statistics_of_pandas_below_their_table_are_left_out(api, n):
+    table = pd.DataFrame(np.random.default_rng(n).normal(50, 9, (n, 2)), columns=["x", "y"])
+    content = pd.concat([table, table.describe()]).to_csv()
+    assert_fit(answer(api.send_file("/fit", content, formula="y ~ x")), table.x, table.y)
+
+
+@pytest.mark.parametrize("levels", [2, 3])
+def test_a_rollup_is_left_out_by_its_one_used_column(api, levels):
+    keys = list("abc"[:levels])
+    table = pd.DataFrame(itertools.product("uvw", repeat=levels), columns=keys)
+    table["y"] = np.random.default_rng(levels).integers(1, 50, len(table))
+    totals = [table.groupby(keys[:k], as_index=False).y.sum() for k in range(1, levels)]
+    rollup = pd.concat([table, *totals, pd.DataFrame({"y": [table.y.sum()]})]).sort_values(keys)
+    result = answer(api.send_file("/fit", rollup.to_csv(index=False), formula="y ~ 1"))
+    assert result["summary"]["n"] == len(table)
+    assert result["coefficients"][0]["estimate"] == pytest.approx(table.y.mean())
+
+
+@pytest.mark.parametrize(
+    ("lines", "warnings"),
+    [
+        ("a,3 b,5 c,1 d,5 e,4 ,4", []),
+        ("a,4 b,2 c,3 d,4 All,3", []),
+        ("a,1 b,1 c,3 Average,5 d,5 e,2", []),
+        ("Ann,3 Bo,5 Cy,1 Max,5", []),
+        ("Ann,3.5 Bo,5.5 Cy,1.5 Max,4.5", []),
+        ("Min,1.5 Max,5.5 Min,1.5 Max,5.5 Min,1.5 Max,5.5", []),
+        ("a,3.5 b,5.5 c,1.5 Min,1.5 Max,7.5", ["possible_totals_row"]),
+    ],
+)
+def test_a_chance_match_drops_no_row(api, lines, warnings):
+    result = answer(api.send_file("/fit", "\n".join(["g,y", *lines.split()]), formula="y ~ 1"))
+    assert (result["summary"]["n"], codes(result)) == (len(lines.split()), warnings)
 
 
 def test_a_firm_named_total_counts_toward_the_total(api):

@@ -28,8 +28,8 @@ from ..header import Names, Row
 from ..kinds import FIRST_ROWS
 from ..labels import PLAIN_NUMBER
 from ..reading import Cells
+from ..summaries import statistic_of, total_labels
 from ..table import ColumnSpec
-from ..total_words import total_labels
 from .dialect import Dialect, as_utf8, find_dialect, with_tabs
 from .rows import RowText
 
@@ -103,8 +103,8 @@ class DelimitedSheet(FileSheet):
             words = filterfalse(starts_as_number, set(cells) - MISSING_MARKS)
             places += [place] * (place > 0 and any(words))
         for row in last_rows:
-            words = filterfalse(starts_as_number, row[:width])
-            places += map(row.index, total_labels(list(words)))
+            names = list(filterfalse(starts_as_number, row[:width]))
+            places += map(row.index, [*total_labels(names), *filter(statistic_of, names)])
         return list(dict.fromkeys(places))
 
     def _plain_places(
