@@ -2,9 +2,10 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,13 @@ class ArrowSheet(FileSheet):
 def open_parquet(
     source: bytes | Path, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> ParquetSheet:
-    with unreadable_as("Parquet", *_ERRORS), _parquet(source) as file:
-        names, groups = _names(file.schema_arrow, needed, optional), range(file.num_row_groups)
-        rows = [file.metadata.row_group(group).num_rows for group in groups]
+    with unreadable_as("Parquet", *_ERRORS):
+        if _has_wide_integers(lambda: _parquet(source).close()):
+            _narrowed(pl.read_parquet(source, glob=False)).write_parquet(buffer := BytesIO())
+            source = buffer.getvalue()
+        with _parquet(source) as file:
+            names, groups = _names(file.schema_arrow, needed, optional), range(file.num_row_groups)
+            rows = [file.metadata.row_group(group).num_rows for group in groups]
     return ParquetSheet(source, names, conventions._replace(origin="typed"), rows, groups)
 
 
@@ -103,8 +108,27 @@ def open_arrow(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> ArrowSheet:
     with unreadable_as("Arrow", *_ERRORS):
+        if _has_wide_integers(lambda: _arrow(content)):
+            read = pl.read_ipc if content.startswith(b"ARROW1") else pl.read_ipc_stream
+            content = _narrowed(read(content)).write_ipc_stream(None).getvalue()
         names = _names(_arrow(content).schema, needed, optional)
     return ArrowSheet(content, names, conventions._replace(origin="typed"))
+
+
+def _has_wide_integers(open_file: Callable[[], object]) -> bool:
+    """polars writes integers of 128 bits, and pyarrow opens no file that has any."""
+    try:
+        open_file()
+    except NotImplementedError as error:
+        return "more than 64 bits" in str(error)
+    return False
+
+
+def _narrowed(frame: pl.DataFrame) -> pl.DataFrame:
+    """Such integers become text, which keeps their digits. No model can use a nested column."""
+    nested = (name for name, kind in frame.schema.items() if kind.is_nested())
+    frame = frame.with_columns(pl.lit(None, pl.Binary).alias(name) for name in nested)
+    return frame.cast({pl.Int128: pl.String, pl.UInt128: pl.String})
 
 
 def _parquet(source: bytes | Path) -> Any:

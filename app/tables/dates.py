@@ -57,7 +57,9 @@ _IN_FILES = (
     rf"{_WEEKDAY}{_MONTH}\.?[- /]{_DAY}(?:, ?|[- /]){_YEAR}",
     rf"(?P<year>[0-9]{{4}})[- /]{_MONTH}[- /]{_DAY}",
 )
-_PLAIN_ISO = r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z?)?$"
+# What programs write, by its length, is read far more quickly than the forms above.
+_PLAIN_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z?)?$"
+_PLAIN_FORMATS = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S", 20: "%Y-%m-%d %H:%M:%S"}
 
 
 class Dates(NamedTuple):
@@ -81,13 +83,13 @@ def with_first_days(labels: pl.Series) -> pl.Series:
 
 def read(labels: pl.Series, only_iso: bool) -> Dates:
     years = np.full(len(labels), -1)
-    if matches(labels, _PLAIN_ISO).all():  # the short way for the times that programs write
+    if len(labels) and matches(labels, _PLAIN_ISO).all():
         plain = pl.first().str.replace("T", " ", literal=True).str.strip_suffix("Z")
-        times = plain.str.to_datetime(
-            "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False
-        )
+        layout = _PLAIN_FORMATS.get(len(labels[0]), "%Y-%m-%d %H:%M:%S%.f")
+        times = plain.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
         days = evaluate(labels, times.cast(pl.Float64)).to_numpy() / MICROSECONDS_PER_DAY
-        return Dates(days, days, years)
+        if not np.isnan(days).any():
+            return Dates(days, days, years)
     days, swapped = np.full(len(labels), np.nan), None
     for form in (_ISO,) if only_iso else _IN_FILES:
         if not (chosen := matches(labels, _whole(form))).any():

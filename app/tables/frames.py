@@ -22,6 +22,7 @@ from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
 from .totals import MOST_ALIKE, Labelled
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+MARKS = pl.Series(list(MISSING_MARKS)).implode()
 LABEL_COLUMNS = 4
 """How many columns of text are searched for the labels of totals, besides the used ones."""
 
@@ -29,7 +30,6 @@ _FEW_CELLS = 1_000
 _MOST_UNIT_ROWS = 3
 _TICKS_PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _LAST_DAY = 2_932_898
-_MARKS = pl.Series(list(MISSING_MARKS)).implode()
 
 
 class FileSheet(ABC):
@@ -171,7 +171,7 @@ def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Cate
         if is_varied and numerals.matches(series.drop_nulls().head(100), "[0-9]").mean() > 0.5:
             tidy = series.str.strip_chars()
             if not numerals.matches(tidy, "[\0\ufeff\u200b\u00a0\u202f\u0300-\u036f]").any():
-                is_filled = (~tidy.str.strip_chars("*").is_in(_MARKS)).fill_null(False).to_numpy()
+                is_filled = (~tidy.str.strip_chars("*").is_in(MARKS)).fill_null(False).to_numpy()
                 codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
                 return Categories(codes, tidy.filter(is_filled), bool(is_filled.all()))  # type: ignore[arg-type]
     return missing.without_marks(_encode(series), spec, conventions)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _MOST_SPELLINGS = 10_000
 _YEARS = range(1800, 2200)
 
 _is_value = re.compile(r"[-+($€£]*[.,]?[0-9][-+0-9.,:/ eETZ%)€]*").fullmatch
+_is_address = re.compile(r"[^@\s]+@[\w-]+\.[\w.-]+").fullmatch
 _is_date = re.compile(r"[0-9]+[-/][0-9]|[0-9]{1,2}[.][0-9]{1,2}[.][0-9]{4}").match
 
 
@@ -101,12 +103,19 @@ def _commonest_first(spellings: list[list[str]], column: Categories) -> list[lis
     return [sorted(labels, key=lambda label: -rows[label]) for labels in spellings]
 
 
+def _shape(text: str) -> str:
+    return "name@host" if _is_address(text) else re.sub("[0-9]+", "#", text)
+
+
 def _could_be_cell(name: str, column: Column | None) -> bool | None:
     """Whether a name is like the cells below it. None where that shows nothing."""
     if column is None:  # a repeated name
         return bool(_is_value(name)) or None
     if isinstance(column, Categories):
-        return name in column.labels or None
+        # An id such as P001 is like P002 below it, though no other row has it.
+        shapes = [_shape(label) for label in islice(column.labels, _SEARCHED_ROWS)]
+        is_id = _shape(name) != name and 2 * shapes.count(_shape(name)) > len(shapes)
+        return is_id or name in column.labels or None
     if column.kind == "date":
         return bool(_is_value(name))
     # A wide table has a year or a date over each column of amounts.

@@ -223,3 +223,13 @@ def test_whatever_the_csv_module_writes_keeps_its_rows(api):
             row = ["".join(chance.choices(letters, k=chance.choice([1, 2, 5]))) for _ in "ab"]
             writer.writerow([*row[:place], first, *row[place:]])
         assert read_back(api, text.getvalue()) == list(range(n)), seed
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_a_rare_cell_far_down_is_read_like_any_other(api, separator, mark):
+    rows = [[f"{k}{mark}5", f"{k % 7}{mark}25", str(k % 3)] for k in range(3_000)]
+    rows[1_500][0], rows[1_600][1], rows[1_700][2] = "n/a", f"(2{mark}5)", "?"
+    content = "\n".join(map(separator.join, [["x", "y", "z"], *rows]))
+    kept = [-2.5 if k == 1_600 else k % 7 + 0.25 for k in range(3_000) if k not in (1_500, 1_700)]
+    result = answer(api.send_file("/fit", content, formula="y ~ 1 + offset(0 * x * z)"))
+    assert result["coefficients"][0]["estimate"] == pytest.approx(sum(kept) / len(kept), rel=1e-12)

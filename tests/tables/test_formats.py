@@ -218,6 +218,11 @@ def test_a_stored_count_is_not_taken_for_a_date_or_a_number(api, cells, words):
     assert [entry["kind"] for entry in survey["columns"]] == ["unreadable", "numeric"]
 
 
-def test_a_type_that_stops_the_reader_is_named(api):
-    content = written(pl.DataFrame({"y": [1], "id": pl.Series([1], dtype=pl.Int128)}).write_ipc)
-    assert "more than 64 bits" in refusal(api.send_file("/fit", content, formula="y ~ 1"), 400)
+@pytest.mark.parametrize("writer", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_integers_of_128_bits_are_labels_and_spoil_no_other_column(api, writer):
+    ids = pl.Series([2**126 + k % 2 for k in range(8)], dtype=pl.Int128)
+    frame = pl.from_pandas(TABLE).with_columns(id=ids, hash=ids.cast(pl.UInt128))
+    content = written(getattr(frame.with_columns(both=pl.concat_list("id", "id")), writer))
+    assert_is_the_fit(answer(api.send_file("/fit", content, formula=FORMULA)))
+    by_id = answer(api.send_file("/fit", content, formula="y ~ factor(id)"))["coefficients"]
+    assert by_id[1]["term"] == f"factor(id)[{2**126 + 1}]"

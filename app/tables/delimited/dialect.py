@@ -42,9 +42,6 @@ class Dialect(NamedTuple):
     gap: int
     """In aligned columns, the fewest spaces that part two. They are read as tabs."""
 
-    def sampled(self, place: int) -> list[str]:
-        return [row[place] for row in self.sample if place < len(row)]
-
 
 def as_utf8(content: bytes, encoding: str | None) -> bytes:
     """UTF-8, in lines that end in a line feed."""

@@ -1,16 +1,18 @@
-"""The text below a header: where its rows lie, and on which lines."""
+"""The text below a header: where its rows lie, on which lines, and how they are quoted."""
 
 import re
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...arrays import Integers, count_byte
-from ...errors import Notice
+from ...errors import Notice, Problem
 from ..conventions import starts_as_number
 from ..header import SAMPLE_ROWS, Row, count_notes, starts_as_remark
-from . import quoting
 from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
 
 _STRIDE = 2**18
@@ -36,9 +38,8 @@ class RowText:
 
     def may_have_leading_zeros(self) -> bool:
         """Whether any cell starts with a zero and another digit."""
-        view, separator = np.frombuffer(self.content, np.uint8), ord(self.dialect.separator)
-        for at in range(max(self._start, 1), len(view), _STRIDE):
-            run = view[at - 1 : at + _STRIDE + 1]
+        separator = ord(self.dialect.separator)
+        for run in self._runs():
             is_first = (run[:-2] <= ord('"')) | (run[:-2] == separator)
             if (is_first & (run[1:-1] == ord("0")) & (run[2:] - ord("0") < 10)).any():
                 return True
@@ -49,14 +50,18 @@ class RowText:
         if not self.holds(b'"'):
             return True
         last_line = self.content[self.content.rfind(b"\n", 0, -1) + 1 :]
-        is_padded = self.dialect.separator != " " and self.holds(b" ") and self.holds(b' "')
+        is_padded = (
+            self.dialect.separator != " "
+            and self.holds(b" ")
+            and any(((run[:-1] == ord(" ")) & (run[1:] == ord('"'))).any() for run in self._runs())
+        )
         return row_count == self.line_count and not is_padded and last_line.count(b'"') % 2 == 0
 
     def mended(self) -> "RowText":
         """With regular quoting and line ends. It is the same object if they already are."""
         rows = self.content[self._start :]
         regular = with_line_feeds(rows) if b"\r" in rows else rows
-        regular = quoting.mended(regular, self.dialect.separator, self._first_line)
+        regular = _with_regular_quotes(regular, self.dialect.separator, self._first_line)
         if regular == rows:
             return self
         return RowText(regular, self.dialect._replace(lines_above=0), self._first_line)
@@ -103,6 +108,12 @@ class RowText:
                 return (Notice("rows_in_quotes", message),)
         return ()
 
+    def _runs(self) -> Iterator[NDArray[np.uint8]]:
+        """The bytes in runs that stay in cache, each with a byte to spare on either side."""
+        view = np.frombuffer(self.content, np.uint8)
+        for at in range(max(self._start, 1), len(view), _STRIDE):
+            yield view[at - 1 : at + _STRIDE + 1]
+
     def _cells(self, line: bytes) -> Row:
         cells = split(line.decode().rstrip("\r\n"), self.dialect.separator)
         if self.dialect.gap:  # the spaces of a note have become tabs too
@@ -131,3 +142,66 @@ class RowText:
         return np.concatenate(
             [np.flatnonzero(view[at : at + _STRIDE] == byte[0]) + at for at in strides]
         )
+
+
+class _Grammar(NamedTuple):
+    regular: re.Pattern[bytes]
+    """Text up to the end of a run of well-quoted cells."""
+    irregular: re.Pattern[bytes]
+    """Any other cell that holds a quote, and can be read in only one way."""
+    closed: re.Pattern[bytes]
+    """Text up to a quote that opens a cell and is not closed."""
+
+
+def _with_regular_quotes(rows: bytes, separator: str, first_line: int) -> bytes:
+    """The same cells on the same lines. Quotes that break RFC 4180 make polars join rows."""
+    regular, irregular, _ = _grammar(separator)
+    done, at = bytearray(), 0
+    while (quote := rows.find(b'"', at)) >= 0:
+        start = max(at, *(rows.rfind(end, at, quote) + 1 for end in (separator.encode(), b"\n")))
+        done += rows[at:start]
+        if cells := regular.match(rows, start):
+            done += cells[0]
+        elif cells := irregular.match(rows, start):
+            done += cells["padded"] or _quoted(
+                cells["bare"] or cells["escaped"].replace(b'\\"', b'"')
+            )
+        else:
+            line = first_line + rows.count(b"\n", 0, start)
+            detail = f"A quote that opens a cell on line {line} is not closed where a cell ends."
+            raise Problem("stray_quote", f"{detail} Remove it, or close it.")
+        at = cells.end()
+    return bytes(done + rows[at:]) if at else rows
+
+
+def end_of_rows(text: bytes, separators: str) -> int:
+    """Where the last whole row ends, or 0. A line break within quotes ends none."""
+    end = text.rfind(b"\n") + 1
+    while b'"' in text and (closed := _grammar(separators).closed.match(text, 0, end)):
+        if closed.end() == end:
+            break
+        end = text.rfind(b"\n", 0, closed.end()) + 1
+    return end
+
+
+def _quoted(cell: bytes) -> bytes:
+    return b'"%s"' % cell.replace(b'"', b'""')
+
+
+@cache
+def _grammar(separator: str) -> _Grammar:
+    ends = re.escape(separator) + r"\n"
+    at_end, padding = rf"(?![^{ends}])", "" if separator == " " else " *+"
+    quoted = r'(?:"[^"]*+")++'
+    # "a\" b" is one cell to R, which writes spaces. Elsewhere the standard's reading comes first.
+    unescaped = r'(?<!\\")' if separator == " " else ""
+    bare = rf'(?! *")[^{ends}]++|(?:[^"{ends}]*+"[^"{ends}]*+")++[^"{ends}]*+'
+    patterns = (
+        rf'(?:[^"]*+(?<![^{ends}]){quoted}{unescaped}{at_end})++',
+        # R and MySQL write \" for a quote. People write 5" pipe, "Big" Jim, and a space first.
+        rf'{padding}"(?P<escaped>(?:[^"\\\n]++|\\.)++)"{at_end}'
+        rf"|{padding}(?P<padded>{quoted}){padding}{at_end}"
+        rf"|(?P<bare>{bare}){at_end}",
+        rf'(?:[^"]++|(?<=[^{ends} ])"|{quoted}(?!"))*+',
+    )
+    return _Grammar(*(re.compile(pattern.encode()) for pattern in patterns))

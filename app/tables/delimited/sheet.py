@@ -13,10 +13,12 @@ import polars as pl
 
 from ...arrays import Integers
 from ...errors import Problem
+from ...parallel import map_parts
 from .. import numerals
 from ..conventions import MISSING_MARKS, Conventions, starts_as_number
 from ..frames import (
     LABEL_COLUMNS,
+    MARKS,
     READ_ERRORS,
     FileSheet,
     blank_cells,
@@ -112,7 +114,7 @@ class DelimitedSheet(FileSheet):
     ) -> dict[int, _Plain]:
         """The columns to try as numbers, because nothing would be learned from their text.
 
-        This is only a guess at the quickest way. One cell that does not fit means reading text.
+        This is only a guess at the quickest way. A column with a cell that does not fit is text.
         """
         mark, found = self.conventions.mark, {}
         takes_fractions = mark == "." or not text.holds(b".")  # elsewhere a dot may group thousands
@@ -164,18 +166,21 @@ def _parse(
     text: RowText, places: Sequence[int], plain: Mapping[int, _Plain], decimal_comma: bool
 ) -> tuple[pl.DataFrame, RowText]:
     """The columns, and the text that they came from, which is mended if it had to be."""
-    frame = None
-    with suppress(*READ_ERRORS):
-        frame = _columns(text, places, plain, decimal_comma)
-    if frame is None or len(_overfull(frame)) or not text.is_regular(frame.height):
-        text, original = text.mended(), text
-        if text is not original:
-            frame = None
-            with suppress(*READ_ERRORS):
-                frame = _columns(text, places, plain, decimal_comma)
+
+    def typed() -> pl.DataFrame | None:
+        with suppress(*READ_ERRORS):
+            return _columns(text, places, plain, decimal_comma)
+        return None
+
+    frame = typed()
+    is_sound = frame is not None and not len(_overfull(frame)) and text.is_regular(frame.height)
+    if not is_sound and (mended := text.mended()) is not text:
+        text = mended
+        frame = typed()
     if frame is None:
         with unreadable_as("delimited text", advice=_ENCODING_ADVICE):
             frame = _columns(text, places, {}, False)
+        frame = _with_numbers(frame, plain, decimal_comma)
     if len(overfull := _overfull(frame)):
         separator, header, *_ = text.dialect
         detail = f"There are more than the header's {len(header)} fields on"
@@ -208,6 +213,20 @@ def _columns(
         raise_if_empty=False,
     )
     return scan.select(*map(str, places), _OVERFULL).collect()
+
+
+def _with_numbers(
+    frame: pl.DataFrame, plain: Mapping[int, _Plain], decimal_comma: bool
+) -> pl.DataFrame:
+    """A cell that does not fit leaves its own column as text, and not all the others."""
+
+    def typed(place: int) -> pl.Series:
+        text = frame.get_column(str(place))
+        pointed = text.str.replace(",", ".", literal=True) if decimal_comma else text
+        figures = pointed.cast(plain[place].kind, strict=False)
+        return figures if text.filter(figures.is_null()).is_in(MARKS).all() else text
+
+    return frame.with_columns(map_parts(typed, list(plain), frame.height * len(plain)))
 
 
 def _overfull(frame: pl.DataFrame) -> pl.Series:
