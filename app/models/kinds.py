@@ -1,20 +1,25 @@
-"""The kinds of single fit: their names in a model string, and which of them a formula asks for."""
+"""The kinds of single fit: their names in a model string, and which of them a formula asks for.
+
+Each loads at first use, since all of them would add a sixth to a plain fit on the command line.
+"""
+
+from functools import cache
 
 from ..design.reading import ModelData
 from ..errors import Problem
 from ..formula.terms import Formula, Terms
-from .absorbed.fitting import fit_absorbed
-from .absorbed.model import AbsorbedModel
-from .bayesian import BayesianModel
 from .estimation import Estimator, fit_linear
 from .linear import LinearModel
-from .mixed.fitting import fit_mixed
-from .mixed.model import MixedModel
 from .model import Model
 
-KINDS: dict[str, type[Model]] = {
-    model.kind: model for model in (LinearModel, BayesianModel, MixedModel, AbsorbedModel)
-}
+
+@cache
+def kinds() -> dict[str, type[Model]]:
+    from .absorbed.model import AbsorbedModel
+    from .bayesian import BayesianModel
+    from .mixed.model import MixedModel
+
+    return {model.kind: model for model in (LinearModel, BayesianModel, MixedModel, AbsorbedModel)}
 
 
 def check_method(data: ModelData, estimator: Estimator) -> None:
@@ -38,7 +43,11 @@ def require_one_variance(terms: Formula | Terms, purpose: str, instead: str) -> 
 def fit_model(data: ModelData, estimator: Estimator) -> LinearModel:
     check_method(data, estimator)
     if data.design.terms.random:
+        from .mixed.fitting import fit_mixed
+
         return fit_mixed(data, estimator)
     if data.design.terms.absorbed:
+        from .absorbed.fitting import fit_absorbed
+
         return fit_absorbed(data, estimator)
     return fit_linear(data, estimator)

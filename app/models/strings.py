@@ -14,14 +14,14 @@ from ..design.inputs import InputSummary
 from ..errors import Problem
 from ..limits import enforce_limit
 from .format1 import migrate
-from .kinds import KINDS
+from .kinds import kinds
 from .many.model import ManyModel
 from .model import DataSummary, Model
 from .stored import Stored, design_json, expect, refusing_damage, restore_design
 
 VERSION = 2
 
-_KINDS = KINDS | {ManyModel.kind: ManyModel}
+_KINDS = kinds() | {ManyModel.kind: ManyModel}
 
 
 class _Decoded(NamedTuple):

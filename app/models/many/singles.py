@@ -9,7 +9,7 @@ from ...arrays import Floats
 from ...design.design import Design
 from ...design.inputs import InputSummary
 from ...limits import require_worker
-from ..kinds import KINDS
+from ..kinds import kinds
 from ..linear import LinearModel
 from ..model import DataSummary
 from ..stored import Stored, expect, refusing_damage
@@ -65,7 +65,7 @@ class StoredSingles(Mapping[int, LinearModel]):
     def _restore(self, number: int) -> LinearModel:
         fields, numbers = self._parts[number]
         stored = Stored.of(fields, numbers.tobytes())
-        kind = KINDS.get(stored.field("kind", str))
+        kind = kinds().get(stored.field("kind", str))
         expect(self._counts[number], "a fit has no rows")
         if kind is None or not issubclass(kind, LinearModel):
             raise ValueError
