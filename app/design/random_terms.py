@@ -1,4 +1,4 @@
-"""The columns of a design's random terms, and draws of their effects."""
+"""A design's random terms: their columns, the covariances that they allow, and draws of them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ from .frame import HeldRows, ModelFrame
 from .grouping import learn_grouping
 
 _ROUNDING = 1e-9
+_NOT_SPANNED = 1e-7
 
 
 class RandomDesign(NamedTuple):
@@ -80,6 +81,36 @@ def draw_effects(
         for column in (term.columns(rows.frame) @ root).T:
             total += random.standard_normal((count, grouping.size))[:, codes] * column
     return total
+
+
+def contains_variances(large: Design, small: Design, rows: HeldRows) -> bool:
+    """It does if each change that `small` allows in the rows' covariance, `large` allows too.
+
+    Those matrices have a row and a column for every row, but one random vector tells them apart.
+    """
+    if not small.terms.random or not large.terms.random:
+        return not small.terms.random
+    probe = np.random.default_rng(0).standard_normal(rows.frame.n)
+    allowed, needed = _changes(large, rows, probe), _changes(small, rows, probe)
+    left = needed - allowed @ np.linalg.lstsq(allowed, needed, rcond=1e-12)[0]
+    return bool(np.linalg.norm(left, axis=0).max() < _NOT_SPANNED)
+
+
+def _changes(design: Design, rows: HeldRows, probe: Floats) -> Floats:
+    """A unit column for each variance and covariance: its matrix times the probe."""
+    found = []
+    for term in random_designs(design):
+        codes = learn_grouping(term.group, rows).codes(rows.frame)
+        columns = term.columns(rows.frame)
+        columns = (np.linalg.qr(columns)[0] if term.is_correlated else columns).T
+        sums = [np.bincount(codes, column * probe)[codes] for column in columns]
+        for first in range(len(columns)):
+            seconds = range(first + 1) if term.is_correlated else [first]
+            found += [
+                columns[first] * sums[other] + columns[other] * sums[first] for other in seconds
+            ]
+    changes = np.array(found).T
+    return np.asarray(changes / np.linalg.norm(changes, axis=0).clip(1e-300))
 
 
 def _root(

@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 from ..arrays import Floats
 from ..design.blocks import design_block, over_blocks
 from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.random_terms import contains_variances
 from ..design.reading import ModelData
 from ..numerics.bayes.update import log_bayes_factor
 from ..numerics.distributions import FTest
@@ -20,7 +21,6 @@ from ..numerics.wald import Restriction, f_test
 from .estimation import Estimator
 from .kinds import fit_model, require_columns
 from .linear import LinearModel
-from .mixed.nesting import contains_variances
 
 
 class NestedTest(NamedTuple):

@@ -1,13 +1,14 @@
 """Every number of a mixed fit, against its definition or a classical test that it must equal."""
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import minimize
 
 from tests.mixed.dense import Dense, study
-from tests.service import codes, column
+from tests.service import answer, codes, column
 
 TERMS = [
     "(1 | g)",
@@ -59,6 +60,14 @@ def test_a_fit_is_what_the_dense_covariance_gives(api, seed, terms):
 def test_so_is_a_chain_of_nested_factors_that_are_too_large_to_be_dense(api):
     data = study(3, levels=228, n=280)
     assert_as_defined(api, *fitted(api, "(1 | g) + (x | top) + (1 | item)", data, 2, "x"))
+
+
+def test_so_are_crossed_factors_whose_levels_seldom_meet(api):
+    """Their products are sparse, and are taken a few columns at a time."""
+    data, random = study(3, levels=130, n=330), np.random.default_rng(0)
+    data["item"] = random.permutation(330) % 130
+    data["y"] += random.normal(size=130)[data["item"]]
+    assert_as_defined(api, *fitted(api, "(1 | item) + (x | g)", data, 0, "x"))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -234,6 +243,26 @@ def test_one_row_that_outweighs_the_rest_does_not_speak_for_every_level(api, nam
     deviances = [dense.deviance(dense.theta * scale) for scale in (0.8, 1, 1.25)]
     assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=0.05)
     assert np.argmin(deviances) == 1
+
+
+@pytest.mark.parametrize("terms", ["(x | g)", "(1 | g) + (1 | item)"])
+def test_a_row_too_heavy_for_several_effects_is_put_down_to_the_weights(api, terms):
+    data = study(2)
+    data["w"][0] = 1e17
+    assert "`weights`" in api.refused("/fit", formula=f"y ~ x + {terms}", data=data, weights="w")
+
+
+def test_a_sum_of_32_bit_floats_is_aliased(api):
+    data = study(2)
+    singles = {name: data[name].astype(np.float32) for name in ("x", "z")}
+    table = pl.DataFrame(singles | {"sum": sum(singles.values()), "y": data["y"], "g": data["g"]})
+    body = table.write_ipc_stream(None).getvalue()
+    fit, plain = (
+        answer(api.send_file("/fit", body, formula=f"y ~ {fixed} + (1 | g)"))
+        for fixed in ("x + z + sum", "x + z")
+    )
+    assert fit["coefficients"][3]["estimate"] is None
+    assert_allclose(fit["random"][0]["sd"], plain["random"][0]["sd"])
 
 
 def test_many_levels_give_the_anova_estimates_too(api):

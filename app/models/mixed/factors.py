@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...design.grouping import Grouping
 from ...design.random_terms import RandomDesign
 from ...formula.terms import Combination
 from ...numerics.mixed.estimates import Effects, Shared
+from ...numerics.mixed.stages import runs
 from ...numerics.triangle import lengths
 from ..model import GroupEffects
 from ..stored import Stored, expect
@@ -45,9 +46,7 @@ class RandomFactor(NamedTuple):
     effects: Effects
 
     def spans(self) -> Iterator[tuple[RandomDesign, slice]]:
-        ends = accumulate(len(term.names) for term in self.terms)
-        for term, end in zip(self.terms, ends, strict=True):
-            yield term, slice(end - len(term.names), end)
+        return zip(self.terms, runs(len(term.names) for term in self.terms), strict=True)
 
     def loadings(self, frame: ModelFrame) -> Floats:
         """What each row takes from each of its level's independent effects."""

@@ -1,7 +1,7 @@
 """The passes that turn rows into a mixed model."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import count
 from typing import NamedTuple, Self, TypeVar
@@ -16,24 +16,25 @@ from ...design.grouping import Grouping, learn_grouping
 from ...design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ...design.random_terms import RandomDesign, random_designs
 from ...design.reading import ModelData
+from ...design.rounding import singles
 from ...errors import Problem, quoted
+from ...formula.terms import Combination
 from ...limits import enforce_limit, require_worker
 from ...numerics.covariance import Covariance
-from ...numerics.mixed.estimates import estimate
+from ...numerics.mixed.estimates import Optimum, estimate
 from ...numerics.mixed.products import (
     Bases,
     Crossings,
-    Factor,
-    Products,
     assemble,
     choose_bases,
     cross_rows,
     plan_stages,
 )
 from ...numerics.mixed.search import no_residual
+from ...numerics.mixed.stages import Factor, Products
 from ...numerics.solution import checked, solve
 from ...numerics.stack import Stack, merge_stacks, reduce_levels
-from ...numerics.triangle import select_columns
+from ...numerics.triangle import Triangle, select_columns
 from .. import estimation
 from .factors import RandomFactor, by_group
 from .model import MixedModel
@@ -41,6 +42,8 @@ from .model import MixedModel
 T = TypeVar("T")
 
 _MOST_VARIANCES = 250
+_UNEVEN = 1e6
+"""The weights' mean over their geometric mean, past which a failure is put down to them."""
 _ROWS_PER_LEVEL = 12
 """In a block. Each makes a triangle for every level, so short blocks would multiply the work."""
 
@@ -64,10 +67,6 @@ class _Layout(NamedTuple):
         width = width_for_levels(self.design, self.factors[0].n_levels, _ROWS_PER_LEVEL)
         return over_blocks(self.design, rows, partial(step, self), width=width)
 
-    @property
-    def width(self) -> int:
-        return self.design.width + sum(design.width - 2 for design in self.slopes)
-
 
 def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     if estimator.covariance != "classical":
@@ -76,27 +75,29 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     require_worker()
     design, rows, method = data.design, data.rows, estimator.method or "reml"
     terms = by_group(random_designs(design))
-    groupings = [learn_grouping(group, rows, data.specification.levels) for group in terms]
-    layout = _lay_out(design, groupings, list(terms.values()))
-    stack, inputs = _reduce(layout, rows)
+    groupings = {group: learn_grouping(group, rows, data.specification.levels) for group in terms}
+    layout = _lay_out(design, groupings, terms)
+    stack, inputs, is_rounded = _reduce(layout, rows)
     _check_levels(layout.factors, inputs.n)
     if inputs.n < len(design.names):
         raise estimation.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
     pooled = stack.pooled()
-    if design.computed:
-        # The rank of computed columns depends on their rounding, which only this pass measures.
+    if is_rounded:  # the rank depends on that rounding, which only this pass measures
         triangle = estimation.reduce(design, rows).triangle
     else:
-        triangle = select_columns(pooled, [0, *range(layout.width)[1 - design.width :]])
+        triangle = select_columns(pooled, [0, *range(len(pooled.centre))[1 - design.width :]])
     solution = checked(solve(triangle, design.terms.intercept))
     if solution.is_perfect:
         raise no_residual()
-    bases = choose_bases(stack, pooled, layout.factors, solution)
-    found = estimate(_products(layout, rows, stack, bases), bases, method == "reml")
+    products = _products(layout, rows, stack, choose_bases(stack, pooled, layout.factors, solution))
+    found = _optimum(products, method == "reml", triangle)
     log_likelihood = (triangle.log_precision - found.deviance) / 2
     if method == "reml":  # the determinant of X'X, which orthonormal columns left out
         log_likelihood += np.log(np.abs(solution.transform[solution.kept].diagonal())).sum()
-    factors = zip(layout.groupings, found.effects, strict=True)
+    factors = [
+        RandomFactor(groupings[factor.group], terms[factor.group], effects)
+        for factor, effects in zip(products.factors, found.effects, strict=True)
+    ]
     return MixedModel(
         design,
         estimation.data_summary(data, inputs),
@@ -105,7 +106,7 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
         Covariance("classical", solution.residual_df),
         method,
         found.fixed,
-        [RandomFactor(grouping, terms[grouping.names], effects) for grouping, effects in factors],
+        factors,
         found.shared,
         float(log_likelihood),
         (found.random_length / triangle.factor.item(0)) ** 2,
@@ -114,21 +115,23 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
 
 
 def _lay_out(
-    design: Design, groupings: Sequence[Grouping], terms: Sequence[Sequence[RandomDesign]]
+    design: Design,
+    groupings: Mapping[Combination, Grouping],
+    terms: Mapping[Combination, Sequence[RandomDesign]],
 ) -> _Layout:
-    def n_effects(place: int) -> int:
-        return groupings[place].size * sum(len(term.names) for term in terms[place])
+    def n_effects(group: Combination) -> int:
+        return groupings[group].size * sum(len(term.names) for term in terms[group])
 
     layout, free = _Layout(design, [], [], []), count(1)
-    for place in sorted(range(len(groupings)), key=n_effects, reverse=True):
+    for group in sorted(groupings, key=n_effects, reverse=True):
         sets: list[list[int]] = []
-        for term in terms[place]:
+        for term in terms[group]:
             slopes = [next(free) for _ in range(term.design.width - 2)]
             columns = [0, *slopes] if term.design.terms.intercept else slopes
             sets += [columns] if term.is_correlated else [[column] for column in columns]
             layout.slopes.extend([term.design] if slopes else [])
-        layout.groupings.append(groupings[place])
-        layout.factors.append(Factor(groupings[place].name, groupings[place].size, sets))
+        layout.groupings.append(groupings[group])
+        layout.factors.append(Factor(group, groupings[group].size, sets))
     variances = sum(math.comb(len(one) + 1, 2) for each in layout.factors for one in each.terms)
     if variances > _MOST_VARIANCES:
         detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
@@ -136,44 +139,60 @@ def _lay_out(
     return layout
 
 
-def _reduce(layout: _Layout, rows: Rows) -> tuple[Stack, InputSummary]:
-    inputs: list[InputSummary] = []
+def _reduce(layout: _Layout, rows: Rows) -> tuple[Stack, InputSummary, bool]:
+    """Also says whether any column is computed, or came as 32-bit floats."""
+    inputs, rounded = [], []
 
-    def noted(part: tuple[Stack, InputSummary]) -> Stack:
-        inputs.append(part[1])
-        return part[0]
+    def stacks() -> Iterator[Stack]:
+        for stack, summary, is_rounded in layout.over_blocks(rows, _reduce_block):
+            inputs.append(summary)
+            rounded.append(is_rounded)
+            yield stack
 
-    parts = layout.over_blocks(rows, _reduce_block)
-    return merge_stacks(map(noted, parts)), merge_inputs(inputs)
+    return merge_stacks(stacks()), merge_inputs(inputs), any(rounded)
 
 
-def _reduce_block(layout: _Layout, block: Floats, frame: ModelFrame) -> tuple[Stack, InputSummary]:
+def _reduce_block(
+    layout: _Layout, block: Floats, frame: ModelFrame
+) -> tuple[Stack, InputSummary, bool]:
     inputs, codes = summarise_inputs(layout.design, block, frame), layout.groupings[0].codes(frame)
     depth = 1 + max(map(max, layout.factors[0].terms))
-    return reduce_levels(layout.widened(block, frame), codes, frame.weighting, depth), inputs
+    stack = reduce_levels(layout.widened(block, frame), codes, frame.weighting, depth)
+    return stack, inputs, bool(layout.design.computed or singles(layout.design, frame))
+
+
+def _optimum(products: Products, reml: bool, triangle: Triangle) -> Optimum:
+    """A very heavy row's rounding hides the other rows, which then looks like some other fault."""
+    try:
+        return estimate(products, reml)
+    except (Problem, np.linalg.LinAlgError):
+        mean = triangle.factor.item(0) ** 2 / triangle.n
+        if mean < _UNEVEN * math.exp(triangle.log_precision / triangle.n):
+            raise
+        detail = "Some rows so outweigh the rest that 64 bits cannot fit these random terms."
+        raise Problem("out_of_range", f"{detail} Bring the `weights` closer together.") from None
 
 
 def _check_levels(factors: Sequence[Factor], n: int) -> None:
-    for name, n_levels, _ in factors:
-        if n_levels == 1:
+    for factor in factors:
+        if factor.n_levels == 1:
             detail = "has only one level in these rows, so nothing can vary between its levels."
-        elif n_levels == n:
+        elif factor.n_levels == n:
             detail = "has a level for each row, so its variance cannot be told from the residual."
         else:
             continue
-        raise Problem("bad_random_effects", f"{quoted(name)} {detail} Leave its term out.")
+        raise Problem("bad_random_effects", f"{quoted(factor.name)} {detail} Leave its term out.")
 
 
 def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Products:
     """Further factors take a second pass, for their cross-products."""
-    factors, crossings = layout.factors, None
+    factors, crossings = layout.factors, Crossings({}, {})
     if len(factors) > 1:
         crossings = reduce(Crossings.plus, layout.over_blocks(rows, partial(_cross_block, bases)))
-    stages = plan_stages(factors, crossings)
-    if stages[-1].levels == 1:
-        what = f"Random effects that are crossed with those of {quoted(factors[0].name)}"
-        enforce_limit("max_crossed_effects", stages[-1].rows[-1].stop, what)
-    return assemble(stack, factors, bases, stages, crossings)
+    chain, crossed = plan_stages(factors, crossings.meetings)
+    what = f"Random effects that are crossed with those of {quoted(factors[0].name)}"
+    enforce_limit("max_crossed_effects", sum(factors[place].n_effects for place in crossed), what)
+    return assemble(stack, factors, bases, crossings, chain, crossed)
 
 
 def _cross_block(bases: Bases, layout: _Layout, block: Floats, frame: ModelFrame) -> Crossings:

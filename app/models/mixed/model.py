@@ -18,7 +18,7 @@ from ...errors import Notice, listing, quoted
 from ...numerics.covariance import Covariance
 from ...numerics.diagnostics import influence
 from ...numerics.distributions import Estimates, FTest
-from ...numerics.mixed.inference import FixedEffects, corrected, f_test, satterthwaite
+from ...numerics.mixed.estimates import FixedEffects, corrected, f_test, satterthwaite
 from ...numerics.solution import coordinates, residuals
 from ...numerics.summary import Method, Summary
 from ...numerics.wald import nested_restrictions, overall_restriction

@@ -5,19 +5,22 @@ of level `l` is row `a * levels + l`. One large dense matrix is a single block. 
 they multiply may be dense or sparse.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import coo_array, csc_array, csr_array
 
 from ...arrays import Floats, Integers
+from ...parallel import ordered_map, spans
+
+T = TypeVar("T")
 
 Matrix = Any
 """A numpy array or a scipy sparse array. Both have `@`, `.T` and an elementwise `*`."""
 
-_CACHED_CELLS = 2**17
+_PART_CELLS = 2**23
 _COPIED_CELLS = 2**25
 
 
@@ -39,8 +42,8 @@ def diagonal_blocks(matrix: Matrix, levels: int) -> Floats:
     """The inverse of `as_matrix`."""
     if levels == 1:
         return dense(matrix)[:, :, None]
-    spans = [slice(start, start + levels) for start in range(0, matrix.shape[0], levels)]
-    return np.array([[matrix[row, column].diagonal() for column in spans] for row in spans])
+    runs = spans(matrix.shape[0], levels)
+    return np.array([[matrix[rows, columns].diagonal() for columns in runs] for rows in runs])
 
 
 def times(blocks: Floats, matrix: Matrix) -> Matrix:
@@ -51,41 +54,60 @@ def times(blocks: Floats, matrix: Matrix) -> Matrix:
     return np.einsum("abl,cbl->cal", blocks, by_level).reshape(-1, rows * levels).T
 
 
-def sandwich(left: Matrix, middle: Floats, right: Matrix, levels: int) -> Floats:
-    """The diagonal blocks of left @ middle @ right.T, without the rest of that product."""
+def in_parts(left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T]) -> Iterable[T]:
+    """The step's result for each run of columns of left @ middle, where `middle` is symmetric.
+
+    A sparse matrix times one dense block is dense, and may be too large to hold all at once.
+    """
+    if isinstance(left, np.ndarray):
+        return [step(times(middle, left.T).T, slice(None))]
+    if middle.shape[2] > 1:
+        return [step(left @ as_matrix(middle), slice(None))]
+    left, width = csr_array(left), min(max(_PART_CELLS // left.shape[0], 8), 64)
+    return ordered_map(lambda run: step(left @ middle[:, run, 0], run), spans(len(middle), width))
+
+
+def by_column(matrix: Matrix) -> Matrix:
+    """In a form whose columns are quick to take."""
+    return matrix if isinstance(matrix, np.ndarray) else csc_array(matrix)
+
+
+def outer_blocks(left: Matrix, right: Matrix, levels: int) -> Floats:
+    """The diagonal blocks of left @ right.T, without the rest of that product."""
     size = left.shape[0] // levels
     if levels == 1:
-        return dense(left @ times(middle, right.T))[:, :, None]
-    if isinstance(left, np.ndarray):
-        first = dense(times(middle.transpose(1, 0, 2), left.T)).reshape(-1, size, levels)
-        return np.asarray(np.einsum("cal,cbl->abl", first, dense(right).T.reshape(first.shape)))
-    found, inner = np.empty((size, size, levels)), as_matrix(middle)
-    left, right = csr_array(left), csr_array(right)
-    # A dense middle makes the product dense, so it is taken for a few levels at a time.
-    step = levels if issparse(inner) else max(_CACHED_CELLS // left.shape[1], 64)
-    for start in range(0, levels, step):
-        stop = min(start + step, levels)
-        spans = [slice(row * levels + start, row * levels + stop) for row in range(size)]
-        others = [right[span].tocoo() for span in spans]
-        for row, span in enumerate(spans):
-            product = left[span] @ inner
-            for column, other in enumerate(others):
-                products = product[other.row, other.col] * other.data
-                found[row, column, start:stop] = np.bincount(other.row, products, stop - start)
-    return found
+        return dense(left @ right.T)[:, :, None]
+    if isinstance(right, np.ndarray):
+        by_level = (dense(one).T.reshape(-1, size, levels) for one in (left, right))
+        return np.asarray(np.einsum("cal,cbl->abl", *by_level))
+    right = coo_array(right)
+    rows, columns = right.coords
+    firsts = rows % levels  # for each entry, the first row of its level
+    found = [
+        np.bincount(rows, left[firsts + start, columns] * right.data, size * levels)
+        for start in range(0, size * levels, levels)
+    ]
+    return np.array(found, float).reshape(size, size, levels)
+
+
+def sandwich(left: Matrix, middle: Floats, right: Matrix, levels: int) -> Floats:
+    """The diagonal blocks of left @ middle @ right.T."""
+    right = by_column(right)
+    parts = in_parts(left, middle, lambda part, run: outer_blocks(part, right[:, run], levels))
+    return np.asarray(sum(parts))
 
 
 def entries(left: Matrix, middle: Floats, rows: Integers, columns: Integers) -> Floats:
     """Some entries of left @ middle."""
-    found, right = np.empty(len(rows)), as_matrix(middle)
-    right, columns = right[:, columns.min() : columns.max() + 1].copy(), columns - columns.min()
-    step = left.shape[0] if issparse(right) else max(_CACHED_CELLS // right.shape[1], 64)
-    left, order = csr_array(left) if issparse(left) else left, rows.argsort(kind="stable")
-    starts = range(0, left.shape[0], step)
-    for start, own in zip(
-        starts, np.split(order, rows[order].searchsorted(starts[1:])), strict=True
-    ):
-        found[own] = (left[start : start + step] @ right)[rows[own] - start, columns[own]]
+
+    def step(part: Matrix, run: slice) -> tuple[Integers, Floats]:
+        start = run.start or 0
+        own = np.flatnonzero((start <= columns) & (columns < start + part.shape[1]))
+        return own, part[rows[own], columns[own] - start]
+
+    found = np.empty(len(rows))
+    for own, values in in_parts(left, middle, step):
+        found[own] = values
     return found
 
 
@@ -98,10 +120,10 @@ def inner(left: Matrix, right: Matrix) -> float:
 
 def product_traces(lefts: Sequence[Matrix], rights: Sequence[Matrix]) -> Floats:
     """The trace of each left times each right."""
-    is_dense = all(isinstance(left, np.ndarray) for left in lefts)
-    if is_dense and lefts[0].size < (_COPIED_CELLS // len(lefts) if lefts[1:] else _CACHED_CELLS):
-        flat = np.array([dense(right).T for right in rights]).reshape(len(rights), -1)
-        return np.asarray(np.array(lefts).reshape(len(lefts), -1) @ flat.T)
+    count = len(lefts)
+    if isinstance(lefts[0], np.ndarray) and 1 < count < _COPIED_CELLS / lefts[0].size:
+        flat = np.array([dense(right).T for right in rights]).reshape(count, -1)
+        return np.asarray(np.array(lefts).reshape(count, -1) @ flat.T)
     return np.array([[inner(left, right.T) for right in rights] for left in lefts])
 
 

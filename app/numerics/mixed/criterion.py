@@ -8,31 +8,22 @@ then the coefficients. They and sigma are profiled out. docs/methods.md gives th
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
-from scipy.sparse import block_diag, eye_array, kron
 
 from ...arrays import Floats
-from ..triangle import upper_mask
-from .blocks import (
-    Matrix,
-    as_matrix,
-    dense,
-    diagonal_blocks,
-    inner,
-    invert,
-    product_traces,
-    sandwich,
-    times,
-)
-from .products import Products, Stage
+from . import blocks
+from .blocks import Matrix, inner, product_traces, times
+from .stages import ByPair, Products
+
+_Falls = dict[tuple[int, int], list[Matrix]]
+"""For two stages and each earlier parameter: how fast their equations fall along it, solved."""
 
 
 class Derivatives(NamedTuple):
-    """Along each parameter: the change V_i that it makes in I + FF'.
+    """Along each parameter, where V_i is the change that it makes in I + FF'.
 
     P is the inverse of I + FF' with the fixed columns projected out. Under ML the traces have the
     plain inverse.
@@ -48,24 +39,30 @@ class Derivatives(NamedTuple):
     """y'P V_i P V_j P y"""
     precisions: Floats
     """The fall in the precision of the coefficients, relative to that precision."""
+    inherited: ByPair
+    """The variance that a stage's effects inherit from the uncertainty of a later stage."""
 
 
 class Criterion:
-    """At one Λ for each factor. Raises LinAlgError where rounding has overwhelmed the equations."""
+    """At one Λ for each factor. Raises LinAlgError where rounding has overwhelmed the equations.
+
+    The columns [X y] count as one more stage, whose number is `last`.
+    """
 
     def __init__(self, products: Products, roots: Sequence[Floats], reml: bool) -> None:
         self.stages = stages = products.stages
         self.last = last = len(stages)
+        self.counted = last + reml
+        """The stages whose determinants count. REML adds that of the coefficients."""
         self.inverses: list[Floats] = []
         """For each stage, the inverse of its equations once the earlier stages are eliminated."""
         self.shares: list[Floats] = []
         """The identity less that inverse: how much of each effect the data reveal."""
-        self.links: dict[tuple[int, int], Matrix] = {}
+        self.links: ByPair = {}
         """The effects of one stage that would be predicted from each column of a later one."""
         first = roots[0].T @ products.roots
-        turned = first.transpose(1, 0, 2)
-        equations = _scaled(products, roots)
-        equations[0, last] = times(turned, products.heads)
+        equations = products.scaled_crossings(roots)
+        equations[0, last] = times(first.transpose(1, 0, 2), products.heads)
         log_determinant = self._eliminate(0, np.einsum("ral,rbl->abl", first, first), equations)
         # Subtracting the effects' part from [X y]'[X y] would lose digits to a large variance.
         # Adding up the squares of what is left gives the same matrix, and loses none.
@@ -73,10 +70,10 @@ class Criterion:
         left = times(first, modes)
         left -= products.heads
         equations[last, last] = products.within + left.T @ left + modes.T @ modes
-        before = equations[last, last].item(-1)
+        rss_before = equations[last, last].item(-1)
         for index, stage in enumerate(stages[1:], 1):
-            blocks = diagonal_blocks(equations.pop((index, index)), stage.levels)
-            log_determinant += self._eliminate(index, blocks, equations)
+            own = blocks.diagonal_blocks(equations.pop((index, index)), stage.levels)
+            log_determinant += self._eliminate(index, own, equations)
         root = np.linalg.cholesky(equations[last, last]).T
         self.rss = root.item(-1) ** 2
         root[-1, -1] = 1
@@ -85,34 +82,29 @@ class Criterion:
         design = self.whitening[:, :-1]
         self.inverses.append((design @ design.T)[:, :, None])
         self.df = products.n - reml * design.shape[1]
-        self.counted = last + reml
-        """The stages whose determinants count. REML adds that of the coefficients."""
         if reml:
             log_determinant += 2 * float(np.log(root.diagonal()).sum())
         self.value = log_determinant + self.df * math.log(self.rss)
         """The deviance, less a constant."""
         largest = max((float(np.square(root).sum()) for root in roots[1:]), default=0)
-        self.rounding = 2e-15 * (self.df * before / self.rss + largest)
+        self.rounding = 2e-15 * (self.df * rss_before / self.rss + largest)
         """The error in `value`. Later factors are removed by subtraction, which adds to it."""
 
-    def _eliminate(
-        self, index: int, blocks: Floats, equations: dict[tuple[int, int], Matrix]
-    ) -> float:
+    def _eliminate(self, index: int, own: Floats, equations: ByPair) -> float:
         """Removes a stage's effects from the later `equations`, and gives its log determinant."""
-        diagonal = np.arange(len(blocks))
-        shifted = blocks.copy()
+        diagonal, shifted = np.arange(len(own)), own.copy()
         shifted[diagonal, diagonal] += 1
-        inverse, log_determinant = invert(shifted)
-        # Subtracting the diagonal from 1 would lose a variance near zero.
+        inverse, log_determinant = blocks.invert(shifted)
         share = -inverse
-        share[diagonal, diagonal] = np.einsum("abl,abl->al", inverse, blocks)
+        # Subtracting the diagonal from 1 would lose a variance near zero.
+        share[diagonal, diagonal] = np.einsum("abl,abl->al", inverse, own)
         self.inverses.append(inverse)
         self.shares.append(share)
         for later in range(index + 1, self.last + 1):
             link = self.links[index, later] = times(inverse, equations[index, later])
             if index and later == self.last:
                 # Multiplying by an inverse loses digits, which a step of refinement wins back.
-                link += times(inverse, equations[index, later] - link - times(blocks, link))
+                link += times(inverse, equations[index, later] - link - times(own, link))
             for between in range(index + 1, later + 1):
                 if (between, later) in equations:
                     equations[between, later] -= equations[index, between].T @ link
@@ -121,151 +113,83 @@ class Criterion:
         return log_determinant
 
     @cached_property
-    def doubts(self) -> dict[tuple[int, int], Floats]:
-        """What the uncertainty of a later stage adds to the variance of a stage's effects."""
-        return {
-            (index, later): sandwich(link, self.inverses[later], link, self.stages[index].levels)
-            for (index, later), link in self.links.items()
-            if later < self.counted
-        }
-
-    @cached_property
     def derivatives(self) -> Derivatives:
-        count = sum(len(stage.pairs) for stage in self.stages)
+        """Each stage adds the terms of its own parameters, and its part in earlier ones'."""
+        count, last = sum(len(stage.pairs) for stage in self.stages), self.last
         traces, squares = np.empty((2, count))
         pair_traces, pair_squares = np.zeros((2, count, count))
-        # For each parameter so far, how fast the equations of the later stages fall along it.
-        changes: dict[tuple[int, int], list[Matrix]] = {}
-        pulls: dict[int, Floats] = {}
+        inherited: ByPair = {}
+        falls: _Falls = {}
+        pulls: dict[int, Floats] = {}  # the same as `falls`, for the equations' right-hand sides
         start = 0
         for index, stage in enumerate(self.stages):
-            own, later_stages = slice(start, start + len(stage.pairs)), self._after(index)
-            share = self.shares[index]
-            doubt = sum(
-                (self.doubts[index, later] for later in range(index + 1, self.counted)), 0 * share
-            )
-            modes = self.links[index, self.last] @ self.whitening[:, -1]
-            moved = _moved(stage, modes)
-            traces[own], squares[own] = _traces(stage, share - doubt), modes @ moved
-            pair_traces[own, own] = _pair_traces(stage, share, share - 2 * doubt)
-            pair_squares[own, own] = moved.T @ times(share, moved)
-            if start:
-                pair_traces[:start, own] = self._meeting(index, changes, pair_traces)
-                pull = pulls.pop(index)
-                solved = times(self.inverses[index], pull)
-                pair_squares[:start, :start] -= pull.T @ solved
-                pair_squares[:start, own] = solved.T @ moved
-            for later in later_stages:
+            own, earlier = slice(start, start + len(stage.pairs)), slice(start)
+            modes = self.links[index, last] @ self.whitening[:, -1]
+            moved = stage.moved(modes)
+            share = net_share = self.shares[index]
+            for later in range(index + 1, last + 1):
+                inherited[index, later] = self._pass_on(index, later, falls)
+                if later < self.counted:
+                    net_share = net_share - inherited[index, later]
                 pull = self.links[index, later].T @ moved
                 pulls[later] = np.hstack([pulls[later], pull]) if start else pull
-            for one, other in product(later_stages, repeat=2):
-                if max(one, other) < self.counted or one == other:
-                    changes.setdefault((one, other), []).extend(self._changes(index, one, other))
+            traces[own], squares[own] = stage.traces(net_share), modes @ moved
+            pair_traces[own, own] = stage.pair_traces(share, 2 * net_share - share)
+            pair_squares[own, own] = moved.T @ times(share, moved)
+            if start:
+                among, across = self._traces_of_earlier(index, falls)
+                pair_traces[earlier, earlier] += among
+                pair_traces[earlier, own], pair_traces[own, earlier] = across, across.T
+                solved = times(self.inverses[index], pulls[index])
+                pair_squares[earlier, earlier] -= pulls[index].T @ solved
+                across = solved.T @ moved
+                pair_squares[earlier, own], pair_squares[own, earlier] = across, across.T
             start = own.stop
-        fixed = changes[self.last, self.last]
-        if self.counted > self.last:
-            pair_traces += product_traces(fixed, fixed)
-        pair_squares -= pulls[self.last].T @ times(self.inverses[-1], pulls[self.last])
-        return Derivatives(
-            traces, squares, _mirrored(pair_traces), _mirrored(pair_squares), np.array(fixed)
-        )
+        fixed = np.array(falls[last, last])
+        if self.counted > last:
+            pair_traces += np.einsum("iab,jba->ij", fixed, fixed)
+        pair_squares -= pulls[last].T @ times(self.inverses[last], pulls[last])
+        return Derivatives(traces, squares, pair_traces, pair_squares, fixed, inherited)
 
-    def _after(self, index: int) -> range:
-        return range(index + 1, self.last + 1)
+    def _pass_on(self, index: int, later: int, falls: _Falls) -> Floats:
+        """Adds to `falls` a later stage's rows, for each of this stage's parameters.
 
-    def _changes(self, index: int, one: int, other: int) -> list[Matrix]:
-        """For each parameter of a stage: a block of the fall in the equations, solved."""
-        left, right = self.links[index, one], self.links[index, other]
-        found = []
-        for first, second in self.stages[index].pairs:
-            change = left[first].T @ right[second]
-            change = change + (change if first == second else left[second].T @ right[first])
-            inverse = self.inverses[one]
-            found.append(times(inverse, dense(change) if inverse.shape[2] == 1 else change))
-        return found
-
-    def _meeting(
-        self, index: int, changes: dict[tuple[int, int], list[Matrix]], pair_traces: Floats
-    ) -> Floats:
-        """This stage's part in the pair traces of earlier parameters.
-
-        It is added to those of two earlier ones, and returned for those with one of its own.
+        The same product of their link and that stage's inverse gives the inherited variance.
         """
-        stage, inverse = self.stages[index], as_matrix(self.inverses[index])
-        square = changes.pop((index, index))
-        count = len(square)
-        pair_traces[:count, :count] += product_traces(square, square)
-        found = np.array(
+        stage, link = self.stages[index], self.links[index, later]
+        others = range(index + 1, self.counted) if later < self.counted else [later]
+        rights = [stage.by_effect(self.links[index, other]) for other in others]
+        columns = blocks.by_column(link)
+
+        def step(solved: Matrix, run: slice) -> tuple[Floats, list[list[Matrix]]]:
+            lefts = stage.by_effect(solved)
+            rows = [stage.changes(lefts, right) for right in rights]
+            return blocks.outer_blocks(solved, columns[:, run], stage.levels), rows
+
+        variance, parts = np.zeros(self.shares[index].shape), []
+        for part, rows in blocks.in_parts(link, self.inverses[later], step):
+            variance += part
+            parts.append(rows)
+        for other, first, *more in zip(others, *parts, strict=True):
+            whole = map(np.vstack, zip(first, *more, strict=True)) if more else first
+            falls.setdefault((later, other), []).extend(whole)
+        return variance
+
+    def _traces_of_earlier(self, index: int, falls: _Falls) -> tuple[Floats, Floats]:
+        """The stage's part in earlier parameters' pair traces: together, and with its own."""
+        stage, square = self.stages[index], falls.pop((index, index))
+        inverse = stage.by_effect(blocks.as_matrix(self.inverses[index]))
+        among = product_traces(square, square)
+        across = np.array(
             [
-                [
-                    inner(change[a], inverse[b]) + inner(change[b], inverse[a])
-                    for a, b in stage.pairs
-                ]
-                for change in square
+                [inner(rows[a], inverse[b]) + inner(rows[b], inverse[a]) for a, b in stage.pairs]
+                for rows in map(stage.by_effect, square)
             ]
         )
         for later in range(index + 1, self.counted):
-            across, link = changes.pop((index, later)), self.links[index, later]
-            pair_traces[:count, :count] += 2 * product_traces(across, changes.pop((later, index)))
-            for row, change in zip(found, across, strict=True):
-                row -= 2 * _traces(
-                    stage, sandwich(change, self.inverses[later], link, stage.levels)
-                )
-        return found
-
-
-def _scaled(products: Products, roots: Sequence[Floats]) -> dict[tuple[int, int], Matrix]:
-    """The cross-products of ZΛ, from those of Z."""
-    if not products.crossings:
-        return {}
-    scalings = [
-        block_diag(
-            [
-                kron(roots[member], eye_array(factor.n_levels))
-                for member, factor in zip(stage.members, stage.factors, strict=True)
-            ],
-            "csr",
-        )
-        for stage in products.stages
-    ]
-    return {
-        (first, second): scalings[first].T
-        @ (matrix @ scalings[second] if second < len(scalings) else matrix)
-        for (first, second), matrix in products.crossings.items()
-    }
-
-
-def _moved(stage: Stage, modes: Floats) -> Floats:
-    """A column for each parameter: the matrix of `Stage.directions` times the modes."""
-    moved = np.zeros((len(stage.pairs), len(modes)))
-    for row, (first, second) in zip(moved, stage.pairs, strict=True):
-        row[first] = modes[second]
-        row[second] += modes[first]
-    return moved.T
-
-
-def _traces(stage: Stage, blocks: Floats) -> Floats:
-    """The trace of each parameter's direction times the blocks."""
-    return np.concatenate(
-        [
-            directions @ stage.own(blocks, place).sum(axis=2).ravel()
-            for place, directions in enumerate(stage.directions)
-        ]
-    )
-
-
-def _pair_traces(stage: Stage, left: Floats, right: Floats) -> Floats:
-    """tr(E left E' right) for each two directions E and E' of the stage."""
-    rows = []
-    for first, directions in enumerate(stage.directions):
-        row = []
-        for second, others in enumerate(stage.directions):
-            one, other = stage.part(left, first, second), stage.part(right, first, second)
-            sums = np.einsum("ancml,bndml->abcd", one, other).reshape(len(one) ** 2, -1)
-            row.append(directions @ sums @ others.T)
-        rows.append(np.concatenate(row, axis=1))
-    return np.concatenate(rows)
-
-
-def _mirrored(upper: Floats) -> Floats:
-    return np.where(upper_mask(len(upper)), upper, upper.T)
+            beside, link = falls.pop((index, later)), self.links[index, later]
+            among += 2 * product_traces(beside, falls.pop((later, index)))
+            for row, fall in zip(across, beside, strict=True):
+                shared = blocks.sandwich(fall, self.inverses[later], link, stage.levels)
+                row -= 2 * stage.traces(shared)
+        return among, across

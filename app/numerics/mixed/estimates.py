@@ -1,18 +1,21 @@
-"""The optimum of a mixed model, and what is read from it."""
+"""The optimum of a mixed model, and what is read from it: effects, and Satterthwaite's tests."""
 
 import math
-from itertools import accumulate
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Integers, Mask
 from ...errors import Problem, quoted
-from .blocks import diagonal_blocks, entries, sandwich, times
+from ..distributions import FTest
+from ..solution import Solution
+from ..triangle import lengths
+from ..wald import Restriction
+from .blocks import entries, sandwich
 from .criterion import Criterion
-from .inference import FixedEffects
-from .products import Bases, Factor, Products
-from .search import ZERO, Point, Space, minimise
+from .search import ZERO, Point, Space, minimise, no_residual
+from .stages import Products, runs
 
 _FLAT = 1e-8
 """A curvature below this is taken for none, as in lmerTest."""
@@ -20,6 +23,20 @@ _NO_SIZE = 1e-18
 """A level's sum of squares that could be rounding alone, where the average level's is 1."""
 _MOST_SHARED = 2**22
 """The numbers that are kept of the covariances between two factors."""
+
+
+class FixedEffects(NamedTuple):
+    sigma: float
+    df: int
+    """Of sigma: the rows, less the coefficients under REML."""
+    correction: Floats
+    """From the whitened columns and the residual of the ordinary fit to those of the mixed one."""
+    wobbles: Floats
+    """How the uncertain variances of the effects could change the coefficients' covariance.
+
+    In whitened coordinates that covariance is the identity. Each of these matrices is the change
+    in it for one standard error, along one of the independent directions of that uncertainty.
+    """
 
 
 class Effects(NamedTuple):
@@ -56,15 +73,12 @@ class Optimum(NamedTuple):
     """False if other variances would fit exactly as well."""
 
 
-def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
-    if (factor := _absorbed_factor(products)) is not None:
-        raise Problem(
-            "bad_random_effects",
-            f"The fixed terms already give each level of {quoted(factor.name)} an effect of its "
-            "own, so a variance between the levels cannot be estimated. Keep only one of the two.",
-        )
+def estimate(products: Products, reml: bool) -> Optimum:
     space = Space(products, reml)
     start = Point(space, np.eye(space.size), np.full(space.size, 2.0))
+    if start.value == math.inf:
+        raise no_residual()
+    _check_not_fixed(start.criterion)
     confounded = _confounded(start)
     if confounded[0]:
         raise Problem(
@@ -74,8 +88,8 @@ def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
         )
     best = minimise(start)
     criterion = best.criterion
-    unit = 1 / bases.to_ordinary.item(-1)
-    correction = bases.to_ordinary @ criterion.whitening
+    unit = 1 / products.to_ordinary.item(-1)
+    correction = products.to_ordinary @ criterion.whitening
     correction[:, -1] /= correction[-1, -1]
     sigma = math.sqrt(criterion.rss / criterion.df) * unit
     deviance = criterion.value - criterion.df * math.log(criterion.rss)
@@ -83,39 +97,73 @@ def estimate(products: Products, bases: Bases, reml: bool) -> Optimum:
     return Optimum(
         deviance + criterion.df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
         FixedEffects(sigma, criterion.df, correction, _wobbles(best)),
-        _effects(best, bases, unit),
-        {
-            (first, second): _shared(criterion, products, first, second)
-            for (first, second), rows in products.meetings.items()
-            if rows.nnz * products.factors[first].width * products.factors[second].width
-            <= _MOST_SHARED
-        },
+        _effects(best, unit),
+        dict(_shared(criterion, products)),
         sigma * math.sqrt(sum(factor.n_levels * np.square(root).sum() for factor, root in sizes)),
         not confounded.any(),
     )
 
 
-def _absorbed_factor(products: Products) -> Factor | None:
-    """A factor with an effect that the fixed columns can imitate at every level."""
-    last = len(products.stages)
-    for index, stage in enumerate(products.stages):
-        if index:
-            squares = diagonal_blocks(products.crossings[index, index], stage.levels)
-            shared = products.crossings[index, last]
-        else:
-            squares = np.einsum("ral,rbl->abl", products.roots, products.roots)
-            shared = times(products.roots.transpose(1, 0, 2), products.heads)
-        for place, (factor, rows) in enumerate(zip(stage.factors, stage.rows, strict=True)):
-            imitated = shared[rows, :-1].reshape(factor.width, factor.n_levels, -1)
-            whole = stage.own(squares, place)
-            left = whole - np.einsum("alc,blc->abl", imitated, imitated)
+def corrected(ordinary: Solution, fixed: FixedEffects) -> Solution:
+    """The solution by generalised least squares."""
+    projections = ordinary.projections.copy()
+    projections[:, -1] -= fixed.correction[:-1, -1]
+    return ordinary._replace(
+        transform=ordinary.transform @ fixed.correction,
+        loadings=ordinary.loadings @ fixed.correction,
+        projections=np.asarray(np.linalg.solve(fixed.correction[:-1, :-1], projections)),
+        residual_length=fixed.sigma * math.sqrt(ordinary.residual_df),
+    )
+
+
+def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
+    """The df of each row. One of zeros, which is known exactly, gets those of the residual."""
+    sizes = lengths(whitened, 1)[:, None]
+    directions = whitened / np.where(sizes > 0, sizes, 1)
+    variance = np.full(len(whitened), 2 / fixed.df)
+    for wobble in fixed.wobbles:
+        variance += np.square(np.einsum("ij,ij->i", directions @ wobble, directions))
+    return np.asarray(2 / variance)
+
+
+def f_test(fixed: FixedEffects, ordinary: Restriction, rows: Floats | None = None) -> FTest:
+    """Wald's F for a restriction of the ordinary fit, with Fai and Cornelius's df.
+
+    `rows` writes the hypothesis as combinations of the restriction's directions.
+    """
+    directions, gaps = ordinary
+    if not (size := len(gaps)):
+        return FTest(math.nan, 0, math.nan, 0.0)
+    whitened = directions @ fixed.correction[:-1, :-1]
+    axes, sizes, _ = np.linalg.svd(whitened, full_matrices=False)
+    length = math.hypot(*((gaps + directions @ fixed.correction[:-1, -1]) @ axes / sizes))
+    # The hypothesis splits into independent t-tests, and F is the mean of their squares.
+    parts = np.linalg.svd(whitened if rows is None else rows @ whitened, full_matrices=False)[2]
+    dfs = satterthwaite(fixed, parts)
+    if np.ptp(dfs) < 1e-8:
+        df = float(dfs.mean())
+    else:
+        df = 2.0 if dfs.min() <= 2 else 2 + size / float((1 / (dfs - 2)).sum())
+    return FTest((length / fixed.sigma) ** 2 / size, size, df, length**2)
+
+
+def _check_not_fixed(criterion: Criterion) -> None:
+    """The data reveal nothing of an effect that the fixed columns can imitate at every level."""
+    inherited = criterion.derivatives.inherited
+    for index, (stage, share) in enumerate(zip(criterion.stages, criterion.shares, strict=True)):
+        net_share = share - sum(part for (own, _), part in inherited.items() if own == index)
+        for place, factor in enumerate(stage.factors):
             # Each level is judged by its own size, so that a heavy one does not speak for all.
-            left = left @ (1 / (whole.trace() + _NO_SIZE))
-            for term, end in zip(factor.terms, accumulate(map(len, factor.terms)), strict=True):
-                own = slice(end - len(term), end)
-                if np.linalg.eigvalsh(left[own, own])[0] < 1e-9 * factor.n_levels:
-                    return factor
-    return None
+            left = stage.own(net_share, place) @ (1 / (stage.own(share, place).trace() + _NO_SIZE))
+            least = min(
+                np.linalg.eigvalsh(left[run, run])[0] for run in runs(map(len, factor.terms))
+            )
+            if least < 1e-9 * factor.n_levels:
+                raise Problem(
+                    "bad_random_effects",
+                    f"The fixed terms already give each level of {quoted(factor.name)} an effect "
+                    "of its own, which leaves no variance to estimate. Keep only one of the two.",
+                )
 
 
 def _confounded(point: Point) -> Mask:
@@ -137,41 +185,43 @@ def _wobbles(point: Point) -> Floats:
     return np.tensordot(rates, changes, 1)
 
 
-def _effects(point: Point, bases: Bases, unit: float) -> list[Effects]:
-    criterion, found = point.criterion, {}
+def _effects(point: Point, unit: float) -> list[Effects]:
+    criterion, space, found = point.criterion, point.space, list[Effects]()
     for index, stage in enumerate(criterion.stages):
-        doubts = (criterion.doubts[index, later] for later in range(index + 1, criterion.last))
-        variances = sum(doubts, criterion.inverses[index])
+        variances = criterion.inverses[index]
+        for later in range(index + 1, criterion.last):
+            variances = variances + criterion.derivatives.inherited[index, later]
         solved = criterion.whitening.T @ criterion.links[index, criterion.last].T
-        for place, (member, rows) in enumerate(zip(stage.members, stage.rows, strict=True)):
-            root = bases.to_effects[member] @ point.roots[member]
-            root[:, point.scales[point.space.factors[member]] == ZERO] = 0
+        for place, rows in enumerate(stage.rows):
+            factor = len(found)
+            root = space.products.to_effects[factor] @ point.roots[factor]
+            root[:, point.scales[space.factors[factor]] == ZERO] = 0
             own = solved[:, rows].reshape(len(solved), len(root), -1)
-            found[member] = Effects(root, own[-1] * unit, stage.own(variances, place), own[:-1])
-    return [found[member] for member in range(len(found))]
+            found.append(Effects(root, own[-1] * unit, stage.own(variances, place), own[:-1]))
+    return found
 
 
-def _shared(criterion: Criterion, products: Products, first: int, second: int) -> Shared:
-    levels = products.meetings[first, second].tocoo().coords
-    stages, places = [], []
-    for member, own in zip((first, second), levels, strict=True):
-        stages.append(next(k for k, one in enumerate(products.stages) if member in one.members))
-        stage = products.stages[stages[-1]]
-        rows = stage.rows[stage.members.index(member)]
-        places.append(
-            np.arange(rows.start, rows.stop, products.factors[member].n_levels)[:, None] + own
-        )
-    places = list(np.broadcast_arrays(places[0][:, None], places[1]))
-    (early, left), (late, right) = sorted(
-        zip(stages, map(np.ravel, places), strict=True), key=lambda pair: pair[0]
-    )
+def _shared(criterion: Criterion, products: Products) -> Iterator[tuple[tuple[int, int], Shared]]:
     links, inverses = criterion.links, criterion.inverses
-    if early == late:
-        found = inverses[late][left, right, 0]
-    else:
-        found = -entries(links[early, late], inverses[late], left, right)
-    for later in range(late + 1, criterion.last):
-        one, other = links[early, later][left], links[late, later][right]
-        found += sandwich(one, inverses[later], other, len(left)).ravel()
-    pairs = levels[0].astype(np.intp) * products.factors[second].n_levels + levels[1]
-    return Shared(pairs, found.reshape(places[0].shape))
+    homes = [
+        (index, np.arange(rows.start, rows.stop, factor.n_levels)[:, None])
+        for index, stage in enumerate(products.stages)
+        for factor, rows in zip(stage.factors, stage.rows, strict=True)
+    ]
+    for (first, second), meetings in products.meetings.items():
+        (early, starts), (late, other_starts) = homes[first], homes[second]
+        shape = len(starts), len(other_starts), meetings.nnz
+        if math.prod(shape) > _MOST_SHARED:
+            continue
+        levels, others = meetings.tocoo().coords
+        places = np.broadcast_arrays((starts + levels)[:, None], other_starts + others)
+        left, right = map(np.ravel, places)
+        if early == late:
+            found = inverses[late][left, right, 0]
+        else:
+            found = -entries(links[early, late], inverses[late], left, right)
+        for later in range(late + 1, criterion.last):
+            one, other = links[early, later][left], links[late, later][right]
+            found += sandwich(one, inverses[later], other, len(left)).ravel()
+        pairs = np.ravel_multi_index((levels, others), meetings.shape)
+        yield (first, second), Shared(pairs, found.reshape(shape))

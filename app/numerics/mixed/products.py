@@ -7,12 +7,11 @@ so that nothing later depends on their units or origin.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate, combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_array, csr_array
 
 from ...arrays import Floats, Integers
 from ...errors import Problem, quoted
@@ -20,27 +19,11 @@ from ..solution import Solution, solve
 from ..stack import Stack
 from ..triangle import Triangle, scaled_rows, select_columns
 from .blocks import Matrix, dense
+from .stages import ByPair, Factor, Products, Stage, runs
 
 _FEW_EFFECTS = 150
 """So few that a dense matrix of them is quicker than using their nesting."""
 _FEW_CELLS = 2**15
-
-
-class Factor(NamedTuple):
-    """A grouping factor and its random effects."""
-
-    name: str
-    n_levels: int
-    terms: Sequence[Sequence[int]]
-    """For each set of correlated effects, its columns in a block. The constant is column 0."""
-
-    @property
-    def width(self) -> int:
-        return sum(map(len, self.terms))
-
-    @property
-    def n_effects(self) -> int:
-        return self.width * self.n_levels
 
 
 class Bases(NamedTuple):
@@ -52,98 +35,20 @@ class Bases(NamedTuple):
     random: list[Floats]
     """For each factor, to columns that are orthonormal in its average level."""
     to_effects: list[Floats]
-    """For each factor, from coefficients on those columns to effects on the user's."""
     to_ordinary: Floats
-    """`fixed` in terms of the whitened columns and the residual of the ordinary fit."""
 
 
 class Crossings(NamedTuple):
-    """Sums over rows, with the factors' effects side by side and the first factor's left out."""
+    """Sums over rows, for each factor and those after it. With one factor there are none."""
 
-    random: Matrix
-    """Z'Z, with rows for the first factor too."""
-    fixed: Floats
-    """Z'[X y]."""
-    meetings: Matrix
+    products: ByPair
+    """Z'Z, but for the first factor's with itself. [X y] counts as the last factor."""
+    meetings: ByPair
     """How many rows each pair of levels shares."""
 
     def plus(self, other: "Crossings") -> "Crossings":
-        return Crossings(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-
-class Stage:
-    """Factors whose effects are eliminated together: one that is nested, or all that are crossed.
-
-    Its equations are a block for each level of the nested factor, or one block of all the effects.
-    """
-
-    def __init__(self, factors: Sequence[Factor], members: Sequence[int], nested: bool) -> None:
-        self.members = list(members)
-        self.factors = [factors[member] for member in members]
-        self.levels = self.factors[0].n_levels if nested else 1
-        ends = [0, *accumulate(factor.n_effects for factor in self.factors)]
-        self.rows = [slice(*ends[place : place + 2]) for place in range(len(members))]
-        """Where each factor's effects lie."""
-
-    @cached_property
-    def pairs(self) -> list[tuple[slice, slice]]:
-        """For each variance or covariance, the rows of its two effects at every level."""
-        return [
-            (_run(rows.start, factor.n_levels, first), _run(rows.start, factor.n_levels, second))
-            for factor, rows in zip(self.factors, self.rows, strict=True)
-            for first, second in lower_places(factor.terms)
-        ]
-
-    @cached_property
-    def directions(self) -> list[Floats]:
-        """For each factor and each of its parameters, the flattened symmetric matrix it moves."""
-        found = []
-        for factor in self.factors:
-            first, second = np.eye(factor.width)[np.array(lower_places(factor.terms)).T]
-            outer = first[:, :, None] * second[:, None, :]
-            found.append((outer + outer.transpose(0, 2, 1)).reshape(len(outer), -1))
-        return found
-
-    def part(self, blocks: Floats, first: int, second: int) -> Floats:
-        """The entries for two of the factors: by effect and level of each, and then by block."""
-        one, other, levels = self.rows[first], self.rows[second], self.levels
-        part = blocks[one.start // levels : one.stop // levels]
-        part = part[:, other.start // levels : other.stop // levels]
-        height, width = self.factors[first].width, self.factors[second].width
-        return part.reshape(height, len(part) // height, width, -1, levels)
-
-    def own(self, blocks: Floats, place: int) -> Floats:
-        """A factor's block for each of its levels."""
-        width = self.factors[place].width
-        found: Floats = np.einsum("anbnl->abnl", self.part(blocks, place, place))
-        return found.reshape(width, width, -1)
-
-
-class Products(NamedTuple):
-    n: int
-    factors: Sequence[Factor]
-    stages: list[Stage]
-    roots: Floats
-    """The first factor's columns in its levels' triangles, as blocks."""
-    heads: Floats
-    """[X y] in the same rows."""
-    within: Floats
-    """The cross-product of what those rows leave of [X y]."""
-    crossings: dict[tuple[int, int], Matrix]
-    """The cross-products of one stage with itself or a later one. [X y] counts as the last."""
-    meetings: dict[tuple[int, int], Matrix]
-    """For each two factors, the rows that their levels share."""
-
-
-def lower_places(terms: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
-    """The row and column of each parameter, in a covariance matrix with a block for each term."""
-    starts = accumulate(map(len, terms), initial=0)
-    return [
-        (start + row, start + column)
-        for start, term in zip(starts, terms, strict=False)
-        for row in range(len(term))
-        for column in range(row + 1)
-    ]
+        both = zip(self, other, strict=True)
+        return Crossings(*({key: one[key] + two[key] for key in one} for one, two in both))
 
 
 def choose_bases(
@@ -156,8 +61,8 @@ def choose_bases(
     random, to_effects = [], []
     for factor in factors:
         basis, effects = np.zeros((width, factor.width)), np.zeros((factor.width, factor.width))
-        for term, end in zip(factor.terms, accumulate(map(len, factor.terms)), strict=True):
-            places, own = [0, *filter(None, term), width - 1], slice(end - len(term), end)
+        for term, own in zip(factor.terms, runs(map(len, factor.terms)), strict=True):
+            places = [0, *filter(None, term), width - 1]
             solution = solve(select_columns(pooled, places), 0 in term)
             if solution.aliased:
                 raise Problem(
@@ -182,44 +87,61 @@ def cross_rows(
     """The sums over one block of rows, which it overwrites."""
     block -= bases.centre
     block = scaled_rows(block, mass)
-    columns = _by_level([block @ basis for basis in bases.random], codes, factors)
-    members = _by_level([np.ones((len(block), 1))] * len(codes), codes, factors)
-    others = columns[:, factors[0].n_effects :]
-    return Crossings(
-        csr_array(columns.T @ others),
-        others.T @ (block @ bases.fixed),
-        csr_array(members.T @ members[:, factors[0].n_levels :]),
-    )
+    fixed, ones, count = block @ bases.fixed, np.ones((len(block), 1)), len(factors)
+    columns = list(map(_by_level, (block @ basis for basis in bases.random), codes, factors))
+    members = list(map(_by_level, [ones] * count, codes, factors))
+    found = Crossings({}, {})
+    for first in range(count):
+        turned = columns[first].T.tocsr()
+        for second in range(max(first, 1), count):
+            found.products[first, second] = turned @ columns[second]
+        if first:
+            found.products[first, count] = columns[first].T @ fixed
+    for first, second in combinations(range(count), 2):
+        found.meetings[first, second] = members[first].T.tocsr() @ members[second]
+    return found
 
 
-def plan_stages(factors: Sequence[Factor], crossings: Crossings | None) -> list[Stage]:
-    """The order of elimination, for factors that come with the most effects first.
+def plan_stages(factors: Sequence[Factor], meetings: ByPair) -> tuple[list[int], list[int]]:
+    """The places of the nested factors and of the crossed ones. They come largest first.
 
     A chain such as pupils in classes in schools gets a stage each. The rest share the last stage.
     """
     chain, crossed = [0], list[int]()
-    meetings = _meetings(factors, crossings)
     for place, factor in enumerate(factors[1:], 1):
         is_nested = meetings[chain[-1], place].nnz == factors[chain[-1]].n_levels
         (chain if is_nested and factor.n_effects > _FEW_EFFECTS else crossed).append(place)
-    stages = [Stage(factors, [place], nested=True) for place in chain]
-    return [*stages, Stage(factors, crossed, nested=False)] if crossed else stages
+    return chain, crossed
 
 
 def assemble(
     stack: Stack,
     factors: Sequence[Factor],
     bases: Bases,
-    stages: list[Stage],
-    crossings: Crossings | None,
+    crossings: Crossings,
+    chain: list[int],
+    crossed: list[int],
 ) -> Products:
-    triangles, depth = stack.about(bases.centre), len(stack.factor)
-    roots = bases.random[0].T @ triangles
-    heads = np.hstack(list(bases.fixed.T @ triangles)).T
-    left = stack.remainder @ bases.fixed[depth:]
-    found = {} if crossings is None else _by_stage(crossings, factors, stages)
-    n, meetings = int(stack.counts.sum()), _meetings(factors, crossings)
-    return Products(n, factors, stages, roots, heads, left.T @ left, found, meetings)
+    order, members = chain + crossed, [[place] for place in chain] + [crossed] * bool(crossed)
+    stages = [Stage([factors[place] for place in own], own is not crossed) for own in members]
+    meetings = {
+        (first, second): _between(crossings.meetings, order[first], order[second]).sorted_indices()
+        for first, second in combinations(range(len(order)), 2)
+    }
+    triangles = stack.about(bases.centre)
+    left = stack.remainder @ bases.fixed[len(triangles) :]
+    return Products(
+        int(stack.counts.sum()),
+        [factors[place] for place in order],
+        stages,
+        bases.random[0].T @ triangles,
+        np.hstack(list(bases.fixed.T @ triangles)).T,
+        left.T @ left,
+        _by_stage(crossings.products, members, stages),
+        meetings,
+        [bases.to_effects[place] for place in order],
+        bases.to_ordinary,
+    )
 
 
 def _on_block(solution: Solution, pooled: Triangle, places: Sequence[int]) -> Floats:
@@ -248,53 +170,28 @@ def _separating(within: Floats, ordinary: Solution) -> Floats:
     return basis
 
 
-def _by_level(
-    values: Sequence[Floats], codes: Sequence[Integers], factors: Sequence[Factor]
-) -> Matrix:
-    """Each factor's values, moved to the columns of their row's level."""
-    places, start = [], 0
-    for own, code, factor in zip(values, codes, factors, strict=True):
-        places.append(start + code[:, None] + factor.n_levels * np.arange(own.shape[1]))
-        start += factor.n_levels * own.shape[1]
-    cells = np.hstack(values)
-    starts = np.arange(0, cells.size + 1, cells.shape[1])
-    return csr_array((cells.ravel(), np.hstack(places).ravel(), starts), (len(cells), start))
+def _by_level(values: Floats, codes: Integers, factor: Factor) -> Matrix:
+    """Each row's values, moved to the columns of its level."""
+    rows, width = values.shape
+    places = codes[:, None] + factor.n_levels * np.arange(width)
+    starts = np.arange(0, values.size + 1, width)
+    return csr_array((values.ravel(), places.ravel(), starts), (rows, width * factor.n_levels))
 
 
-def _meetings(
-    factors: Sequence[Factor], crossings: Crossings | None
-) -> dict[tuple[int, int], Matrix]:
-    if crossings is None:
-        return {}
-    starts = [0, *accumulate(factor.n_levels for factor in factors)]
-    return {
-        (first, second): crossings.meetings[
-            starts[first] : starts[first + 1],
-            starts[second] - starts[1] : starts[second + 1] - starts[1],
-        ].sorted_indices()
-        for first, second in combinations(range(len(factors)), 2)
-    }
+def _between(sums: ByPair, first: int, second: int) -> Matrix:
+    return sums[first, second] if first <= second else sums[second, first].T.tocsr()
 
 
-def _by_stage(
-    crossings: Crossings, factors: Sequence[Factor], stages: Sequence[Stage]
-) -> dict[tuple[int, int], Matrix]:
-    starts = [0, *accumulate(factor.n_effects for factor in factors)]
-    rows = [
-        np.concatenate([np.arange(starts[member], starts[member + 1]) for member in stage.members])
-        for stage in stages
-    ]
-    found = {}
+def _by_stage(sums: ByPair, members: Sequence[Sequence[int]], stages: Sequence[Stage]) -> ByPair:
+    """The sums for factors, joined into those for stages."""
+    found, fixed = {}, sum(map(len, members))
     for first, second in combinations_with_replacement(range(len(stages)), 2):
         if second:
-            matrix = crossings.random[rows[first]][:, rows[second] - starts[1]]
-            cells = math.prod(matrix.shape)
-            crossed = stages[second].levels == 1
-            full = crossed and (cells < _FEW_CELLS or cells < 8 * matrix.nnz)
-            found[first, second] = dense(matrix) if full else matrix
-            found[second, len(stages)] = crossings.fixed[rows[second] - starts[1]]
+            parts = [[_between(sums, a, b) for b in members[second]] for a in members[first]]
+            matrix = block_array(parts, format="csr")
+            is_full = math.prod(matrix.shape) < max(_FEW_CELLS, 8 * matrix.nnz)
+            found[first, second] = (
+                dense(matrix) if is_full and stages[second].levels == 1 else matrix
+            )
+            found[second, len(stages)] = np.vstack([sums[a, fixed] for a in members[second]])
     return found
-
-
-def _run(start: int, length: int, skipped: int) -> slice:
-    return slice(start + skipped * length, start + (skipped + 1) * length)

@@ -10,7 +10,6 @@ further false optima of a fixed Cholesky factor.
 import math
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ import numpy as np
 from ...arrays import Floats
 from ...errors import Problem
 from .criterion import Criterion
-from .products import Products, lower_places
+from .stages import Products, lower_places, runs
 
 ZERO = 1e-30
 """Stands for a standard deviation of zero, so that derivatives can still be divided by it."""
@@ -41,14 +40,9 @@ class Space:
 
     def __init__(self, products: Products, reml: bool) -> None:
         self.products, self.reml = products, reml
-        order = [member for stage in products.stages for member in stage.members]
-        factors = [products.factors[member] for member in order]
-        terms = [term for factor in factors for term in factor.terms]
-        ends = accumulate(factor.width for factor in factors)
-        spans = [slice(end - each.width, end) for each, end in zip(factors, ends, strict=True)]
-        self.factors = [spans[order.index(member)] for member in range(len(order))]
-        ends = accumulate(map(len, terms))
-        self.terms = [slice(end - len(term), end) for term, end in zip(terms, ends, strict=True)]
+        terms = [term for factor in products.factors for term in factor.terms]
+        self.factors = runs(factor.width for factor in products.factors)
+        self.terms = runs(map(len, terms))
         self.rows, self.columns = np.array(lower_places(terms)).T
         self.size = self.terms[-1].stop
         self.tolerance = 1e-13 * max(products.n, 100)
@@ -229,6 +223,7 @@ def _on_boundary(point: Point) -> Point:
 def no_residual() -> Problem:
     return Problem(
         "no_residual_variance",
-        "The fixed and random effects fit the response exactly, or too nearly so for the residual "
-        "variance to be estimated. Use fewer effects, or rows that repeat within a level.",
+        "The fixed and random effects fit the response exactly, or too nearly so for 64 bits: with "
+        "several grouping factors, the residual's standard deviation must be over about 1/100,000 "
+        "of theirs. Use fewer effects, or make the largest a fixed factor.",
     )
