@@ -36,7 +36,8 @@ def many_data(
     responses = responses_of(terms.response)
     enforce_limit("max_columns", len(responses), "Responses")
     own = [[name for name in names_in(response) if name in kinds] for response in responses]
-    shared = (kinds.keys() - terms.response_names) | {*terms.predictor_names, *plan.roles.specs}
+    shared = kinds.keys() - terms.response_names
+    shared |= {*terms.predictor_names, *terms.group_names, *plan.roles.specs}
     is_usable = partial(_is_usable, shared & kinds.keys(), own)
     rows = subset(keyed, is_usable, _omissions(keyed, list(kinds), is_usable))
     if len(responses) == 1 and responses[0] is terms.response:

@@ -28,15 +28,13 @@ def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floa
     """A block of errors, if each value that is not whole is off by `rounding` of its size."""
     tracer = _Tracer(frame, design.learned, rounding)
     traced = {node.text: tracer.trace(node) for node in (*design.computed, *singles(design, frame))}
-    exact, nudged = (
-        design_block(
-            design,
-            frame,
-            False,
-            {text: _rows(values + side * error, frame) for text, (values, error) in traced.items()},
-        )
+    # A response such as month(day) is a number, but among the terms it is still a factor.
+    numbers = [(text, *pair) for text, pair in traced.items() if text not in design.levels]
+    given = (
+        {text: _rows(values + side * error, frame) for text, values, error in numbers}
         for side in (0, 1)
     )
+    exact, nudged = (design_block(design, frame, False, columns) for columns in given)
     errors = nudged - exact
     for node in singles(design, frame):
         if node.name in design.plain_places:

@@ -95,6 +95,8 @@ def present_levels(codes: Integers) -> tuple[Integers, Integers]:
 
 def summing(places: Integers, weights: Floats, count: int) -> csc_array:
     """The matrix that takes a value for each row to the weighted sum for each level."""
+    # scipy does not check the places, and would write outside its arrays.
+    assert not len(places) or 0 <= places.min() <= places.max() < count
     return csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
 
 

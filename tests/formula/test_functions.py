@@ -158,3 +158,16 @@ def test_a_misuse_is_named(api, formula, words):
 def test_a_spline_over_too_wide_a_range_is_refused(api):
     data = {"x": [-1e308, 1e308, 0, 1], "y": [1, 2, 4, 3]}
     assert "spline" in api.refused("/fit", formula="y ~ ns(x, 2)", data=data)
+
+
+def test_a_response_may_also_be_a_factor_in_an_interaction(api):
+    fit = api.fit("weekday(t) ~ weekday(t):g", DATED)
+    assert fit["summary"]["r_squared"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("grouping", ["| site", "+ (1 | site)"])
+def test_a_group_that_is_also_a_response_drops_its_incomplete_rows(api, grouping):
+    data = DATED | {"site": [None, *DATED["site"][1:]]}
+    many = api.call("/fit-many", formula=f"cbind(y, site) ~ x {grouping}", data=data)
+    alone = api.fit(f"y ~ x {grouping}", data)
+    assert many["fits"]["sigma"][0] == pytest.approx(alone["summary"]["sigma"])
