@@ -138,16 +138,19 @@ def adjust(rows: Floats) -> tuple[Batch, Floats]:
     high = leverage > _LOW_LEVERAGE
     # Most clusters have little leverage, and for those a short binomial series beats eigenvalues.
     most = leverage.max(where=~high, initial=1e-6)
-    adjusted = rows
-    for term in range(math.ceil(math.log(_SERIES_TOLERANCE, most)) - 1, 0, -1):
-        adjusted = hat @ adjusted
-        adjusted *= 1 - 0.5 / term
-        adjusted += rows
+    terms = math.ceil(math.log(_SERIES_TOLERANCE, most)) - 1
+    stretch = hat * (1 - 0.5 / terms)  # becomes the inverse square root of I - FF', less I
+    for term in range(terms - 1, 0, -1):
+        stretch = hat @ stretch
+        stretch += hat
+        stretch *= 1 - 0.5 / term
     values, vectors = np.linalg.eigh(hat[high])
     alone = values > LEVERAGE_ONE
-    turned = vectors.mT @ rows[high]
-    adjusted[high] = vectors @ (turned / np.sqrt(np.where(alone, np.inf, 1 - values))[:, :, None])
-    return Batch(rows, adjusted), turned[alone]
+    gains = 1 / np.sqrt(np.where(alone, np.inf, 1 - values)) - 1
+    stretch[high] = (vectors * gains[:, None]) @ vectors.mT
+    adjusted = stretch @ rows
+    adjusted += rows
+    return Batch(rows, adjusted), (vectors.mT @ rows[high])[alone]
 
 
 def _gathered(parts: Iterable[ClusterRows], room: int, width: int) -> ClusterRows:

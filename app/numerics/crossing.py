@@ -20,6 +20,7 @@ Table = Any
 
 _LEAST_BATCH = 2**20
 _CELLS_PER_ROW = 4
+_WIDEST_DENSE_GRAPH = 500
 
 
 class Crossing:
@@ -97,10 +98,11 @@ def _table(rows: Integers, columns: Integers, mass: Floats | None, *shape: int) 
 
 def _connected_sets(table: Table) -> tuple[Integers, Integers]:
     height, width = table.shape
-    if isinstance(table, np.ndarray):
+    if isinstance(table, np.ndarray) and width <= _WIDEST_DENSE_GRAPH:
         met = (table > 0).astype(np.float32)
         sets = connected_components(met.T @ met, directed=False)[1]
         return (sets[met.argmax(axis=1)] if sets.any() else np.zeros(height, np.intp)), sets
+    table = csr_array(table)
     starts = np.pad(table.indptr, (0, width), "edge")
     graph = csr_array((table.data, table.indices + height, starts), (height + width,) * 2)
     sets = connected_components(graph, directed=False)[1]

@@ -18,6 +18,9 @@ from .fits import Fits
 from .stack import Stack, padded_batches, present_levels, reduce_levels, summing
 from .triangle import Weighting
 
+WIDEST_CR2 = 10
+"""The df of a fit take the fourth power of its columns."""
+
 _HIGH_ROW_LEVERAGE = 1 - 1e-4
 _HIGH_CLUSTER_LEVERAGE = 0.995
 """Beyond it, the sum over pairs of clusters would cancel to fewer than 11 digits."""

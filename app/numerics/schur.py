@@ -70,7 +70,7 @@ class Schur:
         if self._unweighted is not None:
             return Schur(self._unweighted, self.order).free
         # Three factors can be dependent though no two are, as age, period and cohort are.
-        matrix = self.scaled(free).toarray()
+        matrix = self._dense_matrix(free)
         _, pivots, rank, _ = dpstrf(matrix, _LEAST_PIVOT)
         # LAPACK takes the first pivot however small it is.
         free[np.flatnonzero(free)[pivots[rank * (matrix.max() > _LEAST_PIVOT) :] - 1]] = False
@@ -116,10 +116,10 @@ class Schur:
         effects[self.free] = found * self._scale[:, None]
         return effects
 
-    def scaled(self, levels: Mask) -> csr_array:
+    def _dense_matrix(self, levels: Mask) -> Floats:
         """The complement for these levels, in units in which each level's mass is 1."""
-        scale = diags_array(1 / np.sqrt(self.mass[levels]))
-        return scale @ self.whole[levels][:, levels] @ scale
+        scale = 1 / np.sqrt(self.mass[levels])
+        return np.asarray(self.whole[levels][:, levels].toarray() * np.outer(scale, scale))
 
     @cached_property
     def _scale(self) -> Floats:
@@ -144,22 +144,22 @@ class Schur:
 
     @cached_property
     def _matrix(self) -> csr_array:
-        return self.scaled(self.free)
+        scale = diags_array(self._scale)
+        return scale @ self.whole[self.free][:, self.free] @ scale
 
     @cached_property
     def _cholesky(self) -> Floats:
         factor: Floats
-        factor, failed = dpotrf(self._matrix.toarray())
+        factor, failed = dpotrf(self._dense_matrix(self.free))
         if failed:
             raise NotConverged
         return factor
 
     @cached_property
     def _is_costly(self) -> bool:
-        """Whether the complement could be much larger than the table that it is formed from."""
-        table = self.tables[0]
-        if isinstance(table, np.ndarray):
-            return False
+        """Whether forming the complement could cost far more than a product with the tables."""
+        if not issparse(table := self.tables[0]):
+            return True
         return bool(np.square(np.diff(table.indptr), dtype=float).sum() > _MOST_GROWTH * table.nnz)
 
     @cached_property

@@ -127,6 +127,24 @@ def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, 
     assert_close(fit["coefficients"][0]["std_error"], error)
 
 
+@pytest.mark.parametrize(
+    ("groups", "cluster", "counted"),
+    [
+        ("firm + region", "region", "1"),
+        ("firm + site", "region + site", "1"),
+        ("firm + year + shift:year", "firm", "C(shift):C(year)"),
+        ("firm + shift", "region + site", "C(shift)"),
+    ],
+)
+def test_cr1_leaves_out_what_is_nested_in_either_way(api, groups, cluster, counted):
+    frame = pd.DataFrame(panel(4, n=600, firms=60)).drop(columns="v").dropna().query("w > 0")
+    options = {"cluster": cluster, "covariance": "CR1", "weights": "w"}
+    absorbed, dummies, _ = both(api, "x", groups, frame.to_dict("list"), **options)
+    df = len(frame) - 1 - np.linalg.matrix_rank(smf.ols(f"y ~ {counted}", frame).exog)
+    expected = dummies["coefficients"][-1]["std_error"] ** 2 * dummies["summary"]["df_residual"]
+    assert absorbed["coefficients"][0]["std_error"] ** 2 == pytest.approx(expected / df, rel=1e-8)
+
+
 @pytest.mark.parametrize("cluster", ["firm", "site"])
 def test_cr2_is_the_same_when_the_clusters_are_read_a_few_at_a_time(api, monkeypatch, cluster):
     monkeypatch.setattr("leastwise.numerics.clusters._ROUND_CELLS", 700)

@@ -191,6 +191,20 @@ def test_clusters_and_lags_are_solved_together(api, right, options):
     assert len(decode(many["model"]).singles) < 4
 
 
+def test_many_responses_share_the_predictors_and_listed_clusters(api):
+    data = trends(np.arange(25), groups=3)
+    noise = np.random.default_rng(1).normal(size=(13, 60))
+    metrics = {f"m{place}": values.tolist() for place, values in enumerate(noise)}
+    metrics["m4"][0], metrics["m11"] = None, [0.3] * 60
+    many = assert_equals_the_loop(api, list(metrics), "x + t", ["g"], data | metrics)
+    assert not decode(many["model"]).singles
+    listed, named = (
+        api.call("/fit-many", formula="y ~ x", data=data, by=["g"], cluster=cluster)
+        for cluster in (data["site"], "site")
+    )
+    assert listed["coefficients"] == named["coefficients"]
+
+
 def test_a_row_outside_a_predictor_s_domain_spoils_only_its_group(api):
     data = panel(1)
     data["z"][0], data["y"][0] = 0, 1

@@ -24,20 +24,21 @@ from ...numerics.fits import (
     with_aliased_cleared,
 )
 from ...numerics.floating import compute
+from ...numerics.sandwiches import WIDEST_CR2
 from ...tables.table import ColumnSpec
 from ..estimation import Estimator, data_summary
 from ..kinds import check_method, fit_model
 from ..linear import LinearModel
 from .model import ManyModel
-from .passes import refined, with_robust
+from .passes import NEED_WHOLE_GROUPS, refined, with_robust
 from .reader import Reader, Survey, survey
 from .singles import MOST_INLINE
 
 _OF_THE_REQUEST = ("bad_option", "over_limit")
 _ROWS_PER_SINGLE = 5_000
 """A fit that is made alone costs about as much as a further pass over so many rows."""
-_WIDEST_CR2 = 10
-"""The df of a batch take the fourth power of its columns."""
+_MOST_GATHERED_ROWS = 50_000
+"""Clusters and lags need all of a fit's rows at once. A larger fit is made alone, in blocks."""
 
 
 def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
@@ -80,7 +81,8 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
     factors = with_aliased_cleared(stack.factor, stack.counts) if intercept else stack.factor
     fits = solve(Batch(stack.levels, factors, stack.centre))
     is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
-    is_kept &= fits.n > estimator.lags
+    if estimator.covariance in NEED_WHOLE_GROUPS:
+        is_kept &= (estimator.lags < fits.n) & (fits.n <= _MOST_GATHERED_ROWS)
     if data.specification.roles.weights and fits.aliased[:, is_kept].any():
         # Uneven weights can make a column only seem aliased, so /fit judges it without them.
         plain = survey(reader, data.rows, is_weighted=False).stack
@@ -102,9 +104,9 @@ def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
     design, clusters = data.design, data.roles.clusters
     if design.terms.group_names or len(clusters) > 1:
         return False
-    if not data.specification.by and (clusters or estimator.covariance == "HAC"):
+    if not data.specification.by and estimator.covariance in NEED_WHOLE_GROUPS:
         return False
-    is_narrow = design.terms.intercept and len(design.names) <= _WIDEST_CR2
+    is_narrow = design.terms.intercept and len(design.names) <= WIDEST_CR2
     return is_narrow or estimator.covariance != "cluster"
 
 

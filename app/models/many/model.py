@@ -21,7 +21,7 @@ from ...formula.syntax import label
 from ...limits import enforce_limit
 from ...numerics.distributions import Estimates, FTest
 from ...numerics.fits import Batch, Fits, solve_each
-from ...numerics.sandwiches import contrast_df, quartic_size
+from ...numerics.sandwiches import WIDEST_CR2, contrast_df, quartic_size
 from ...numerics.triangle import upper_mask
 from ...tables.table import ColumnSpec, Kind
 from ..linear import LinearModel
@@ -220,6 +220,7 @@ def _restore_batch(stored: Stored, design: Design, counts: Floats) -> Batch:
         bases, refined = triangles("bases", rank + 1), triangles("refined", rank + 1)
         batch = batch._replace(bases=bases, refined=refined)
     if "robust" in stored.arrays:
+        expect(rank <= WIDEST_CR2 or "quartics" not in stored.arrays, "its df are too wide")
         batch = batch._replace(
             robust=triangles("robust", rank),
             clusters=stored.optional("clusters", size),

@@ -20,6 +20,8 @@ from ...parallel import block_rows
 from ..estimation import Estimator
 from .reader import Reader, merged
 
+NEED_WHOLE_GROUPS = ("cluster", "CR1", "HAC")
+
 _LEAST_PIVOT = 1e-6
 """Of a covariance's factor, as a share of sigma."""
 
@@ -61,7 +63,7 @@ def with_robust(fits: Fits, reader: Reader, data: ModelData, estimator: Estimato
         return sandwiches.by_row(kind, whitened, places, frame.frequencies)
 
     on_frame = partial(_each_response, reader, fits.batch.places(reader.size), step)
-    if clusters or kind == "HAC":
+    if kind in NEED_WHOLE_GROUPS:
         parts: Iterable[list[Scores]] = map(on_frame, _whole_groups(fits, reader, data))
     else:
         parts = reader.map(data.rows, on_frame)
