@@ -1,7 +1,8 @@
 """Uvicorn's HTTP connection, with limits on what the application never gets to see."""
 
-from asyncio import TimerHandle, Transport
+from asyncio import AbstractEventLoop, TimerHandle, Transport
 from http import HTTPStatus
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -10,6 +11,32 @@ from ..settings import settings
 
 _MOST_HEAD_BYTES = 2**16 - 1  # the parser itself fails on an address that is any longer
 _READER_STALLS = 4  # a reader may pause this many times as long as a sender
+
+
+class _Gathering:
+    """A transport that sends together all that is written in one turn of the event loop.
+
+    Uvicorn writes an answer's head and its body apart, which would make two packets of one.
+    """
+
+    def __init__(self, transport: Transport, loop: AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self._pieces: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        self._flush()  # so that closing, say, comes after what was written
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._pieces:
+            self._loop.call_soon(self._flush)
+        self._pieces.append(data)
+
+    def _flush(self) -> None:
+        pieces, self._pieces = self._pieces, []
+        if pieces and not self.is_closing():
+            self._transport.writelines(pieces)
 
 
 class Connection(HttpToolsProtocol):
@@ -21,7 +48,7 @@ class Connection(HttpToolsProtocol):
     _reader_alarm: TimerHandle | None = None
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(Transport, _Gathering(transport, self.loop)))
         self._await_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
