@@ -1,4 +1,4 @@
-"""The kinds of array that pass between the layers."""
+"""The kinds of array that pass between the layers, and a few that many of them need."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,21 @@ Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 _STRIDE = 2**18
+
+# For a small model, making these anew would cost more than the algebra that uses them.
+_SMALL = 64
+_IDENTITY, _UPPER = np.eye(_SMALL, order="F"), np.tri(_SMALL, dtype=bool).T
+_IDENTITY.flags.writeable = _UPPER.flags.writeable = False
+
+
+def identity(size: int) -> Floats:
+    """Not to be written to."""
+    return _IDENTITY[:size, :size] if size <= _SMALL else np.eye(size, order="F")
+
+
+def upper_mask(size: int) -> Mask:
+    """True on and above the diagonal."""
+    return _UPPER[:size, :size] if size <= _SMALL else np.tri(size, dtype=bool).T
 
 
 def count_byte(content: bytes, byte: bytes) -> int:

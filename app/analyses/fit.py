@@ -89,7 +89,7 @@ def report(
     estimates = model.estimate(model.design.contrasts())
     quantiles = None if rows is None else _residual_quantiles(model, rows, notices)
     summary = model.summary(options.level, quantiles)
-    figures = [summary.f_statistic] if summary.f_df else []
+    tests = [summary.f_statistic] if summary.f_df else []
     extras: dict[str, Any] = {}
     if "vcov" in options.include:
         extras["vcov"] = model.covariance_matrix()
@@ -99,12 +99,12 @@ def report(
         extras["rows"] = row_table(model, rows, notices)
     if "anova" in options.include:
         extras["anova"] = anova(model, options.anova_type)
-        figures += [row.f_statistic for row in extras["anova"] if row.df and row.f_statistic]
+        tests += [row.f_statistic for row in extras["anova"] if row.df]
     if "diagnostics" in options.include:
         extras["diagnostics"] = diagnose(model, rows, notices)
     if "effects" in options.include:
         extras["effects"] = level_effects(model)
-    has_null = estimates.lacks_error() or any(math.isnan(figure or 0) for figure in figures)
+    has_null = estimates.lacks_error() or math.isnan(sum(filter(None, tests)))
     notices += model.fitting_warnings() + model.warnings(has_null)
     table = coefficient_table(model, estimates, options.level)
     return Fit(model, table, summary, notices, extras, rows)
@@ -122,13 +122,24 @@ def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[
     errors = estimates.std_error.tolist()
     if math.inf in errors or (estimates.is_testable and 0 in errors):
         raise OutOfRange("The standard errors")
-    statistics, p_values = (figures.tolist() for figures in estimates.test())
-    lows, highs = (ends.tolist() for ends in estimates.interval(level))
-    significant = [None if math.isnan(p_value) else p_value < 1 - level for p_value in p_values]
-    values, dfs = model.coefficients.tolist(), estimates.each_df()
-    dfs = [math.nan if math.isnan(value) else df for value, df in zip(values, dfs, strict=True)]
-    columns = values, errors, statistics, dfs, p_values, lows, highs, significant
-    return list(map(Coefficient, model.design.names, *columns))
+    figures = model.coefficients, *estimates.test(), *estimates.interval(level)
+    rows = zip(
+        model.design.names, errors, estimates.each_df(), *np.array(figures).tolist(), strict=True
+    )
+    return [
+        Coefficient(
+            name,
+            value,
+            error,
+            statistic,
+            math.nan if math.isnan(value) else df,
+            p_value,
+            low,
+            high,
+            None if math.isnan(p_value) else p_value < 1 - level,
+        )
+        for name, error, df, value, statistic, p_value, low, high in rows
+    ]
 
 
 def _residual_quantiles(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -64,15 +65,19 @@ def predict(
 ) -> Prediction:
     design, is_original = model.design, scale == "original"
     options, optional = RoleOptions(weights or model.data.weights), model.optional_inputs
-    needed = [name for name in model.input_specs if name not in optional]
-    needed += design.response_inputs[1:] if is_original else ()
+    specs = dict(model.input_specs)
+    needed = list(filterfalse(optional.__contains__, specs))
+    if is_original:  # the response's other columns take part in undoing its transform
+        needed += design.response_inputs[1:]
     wanted = [*design.response_inputs, *optional]
     sheet, roles = open_sheet(source, options, [*needed, *keep], wanted, weights is None)
-    is_scored = all(name in sheet.names for name in design.response_inputs)
-    own = {name: spec for name, spec in design.specs.items() if is_scored or name in needed}
-    specs = own | model.input_specs
-    absent = set(optional).difference(sheet.names)
-    specs = {name: spec for name, spec in specs.items() if name not in absent}
+    absent = set(wanted).difference(sheet.names)
+    is_scored = absent.isdisjoint(design.response_inputs)
+    for name in design.response_inputs:
+        if is_scored or name in needed:
+            specs.setdefault(name, design.specs[name])
+    for name in absent.intersection(optional):
+        del specs[name]
     table, kept = _read(sheet, with_roles(specs, roles, sheet), keep)
     rows = rows_with(table, needed, optional)
     if (precision := precision_weights(table, roles.weights, strict=False)) is not None:
@@ -114,6 +119,8 @@ def _read(
     sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]
 ) -> tuple[Table, dict[str, Values]]:
     """A kept column comes back as it was sent. In a file, an id keeps its zeros and its digits."""
+    if not keep:
+        return sheet.read(specs), {}
     if isinstance(sheet, JsonTable):
         table = sheet.read(specs)
         return table, {name: _as_sent(sheet, name, table.n) for name in keep}

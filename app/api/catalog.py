@@ -7,9 +7,9 @@ from .endpoint import Endpoint
 
 _MODULES = (
     "fit",
-    "fit_many",
     "predict",
     "simulate",
+    "fit_many",
     "means",
     "invert",
     "hypotheses",

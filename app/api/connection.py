@@ -2,6 +2,7 @@
 
 from asyncio import AbstractEventLoop, TimerHandle, Transport
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -67,7 +68,7 @@ class Connection(HttpToolsProtocol):
             self._await_head()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = len(self.url) + sum(len(name + value) for name, value in self.headers)
+        self._head_bytes = sum(map(len, chain(*self.headers)), len(self.url))
         if self._head_bytes > _MOST_HEAD_BYTES:
             raise ValueError  # the parser stops, and `send_400_response` follows
         super().on_headers_complete()

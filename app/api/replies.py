@@ -77,8 +77,10 @@ def to_json(answer: Answer) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
-    sent = value.model_fields_set
-    return {name: field for name, field in vars(value).items() if name in sent}
+    fields = vars(value).copy()
+    for name in fields.keys() - value.model_fields_set:
+        del fields[name]
+    return fields
 
 
 def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from hmac import compare_digest
 from inspect import cleandoc
@@ -92,8 +92,10 @@ def _inline(envelope: Envelope, ticket: Ticket) -> Reply | None:
         and (size := ticket.memory + len(envelope.query)) <= _INLINE_BYTES
     ):
         body = b"".join(ticket.body.pieces(keep=True))
-        with suppress(PastAllowance):
+        try:
             return respond(envelope, body, inline_allowance(size))
+        except PastAllowance:
+            pass
     return None
 
 

@@ -59,6 +59,7 @@ class Scheduler:
         """From now until `release`, its memory counts against the budget."""
         with self._lock:
             if ticket not in self._tickets:
+                ticket.outcome = Future()
                 self._tickets.append(ticket)
                 self.start()
 

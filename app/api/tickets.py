@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from .exchange import Envelope
@@ -28,10 +27,11 @@ _PROMPT_BYTES_PER_SECOND = 20e6
 class Spool:
     """A body or an answer in the server's memory, which goes back to the system as it is sent."""
 
+    size = 0
+    _spare = memoryview(b"")
+
     def __init__(self) -> None:
-        self.size = 0
         self._pieces: deque[memoryview] = deque()
-        self._spare = memoryview(b"")
 
     def write(self, data: bytes) -> None:
         if self.size > _PLAIN_BYTES:
@@ -72,32 +72,30 @@ class Spool:
         return piece
 
 
-@dataclass(eq=False)
 class Ticket:
     """What one request holds, from the first byte of its body to the last of its answer."""
 
-    envelope: Envelope
-    stated_bytes: int
-    """Its Content-Length, or 0 if it has none."""
-    body: Spool = field(default_factory=Spool)
-    answer: Spool = field(default_factory=Spool)
     stage: Stage = "upload"
-    since: float = field(default_factory=time.monotonic)
-    """When the stage began."""
-    may_be_brief: bool = False
+    may_be_brief = False
     """Its body is small, and it has not outgrown the limits for brief work."""
-    is_brief: bool = False
+    is_brief = False
     """It works under those limits, outside the lanes."""
-    can_restart: bool = False
+    can_restart = False
     """Its body is kept while it works."""
-    must_run_alone: bool = False
+    must_run_alone = False
     """It has been stopped because memory was full."""
     worker: "Worker | None" = None
-    worker_bytes: int = 0
-    inherited_bytes: int = 0
+    worker_bytes = 0
+    inherited_bytes = 0
     """What earlier requests had left in the worker."""
-    outcome: Future[dict[str, str]] = field(default_factory=Future)
-    """The answer's headers, or the refusal."""
+    outcome: Future[dict[str, str]]
+    """Once it is admitted: the answer's headers, or the refusal."""
+
+    def __init__(self, envelope: Envelope, stated_bytes: int) -> None:
+        """`stated_bytes` is its Content-Length, or 0 if it has none."""
+        self.envelope, self.stated_bytes = envelope, stated_bytes
+        self.body, self.answer = Spool(), Spool()
+        self.since = time.monotonic()  # when the stage began
 
     @property
     def memory(self) -> int:

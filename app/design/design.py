@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, identity
 from ..cache import cached
 from ..errors import Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Name, Node, label
@@ -122,7 +122,7 @@ class Design:
     def factors(self) -> tuple[Node, ...]:
         return tuple(node for node in self.terms.variables if node.text in self.levels)
 
-    @property
+    @cached_property
     def places(self) -> slice:
         """The places in a row of a block that have a coefficient."""
         return slice(0 if self.terms.intercept else 1, self.width - 1)
@@ -130,7 +130,7 @@ class Design:
     def contrasts(self, weights: Floats | None = None) -> Floats:
         """Rows of weights on the coefficients, laid out as a block. By default, one for each."""
         if weights is None:
-            return np.eye(self.width)[self.places]
+            return identity(self.width)[self.places]
         rows = np.zeros((len(weights), self.width))
         rows[:, self.places] = weights
         return rows

@@ -1,12 +1,12 @@
 """The matrix form, which is a table with a trivial design."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..cache import cached
 from ..errors import Problem, counted, listing, quoted
 from ..formula.terms import Terms, plain_terms
 from ..limits import enforce_limit
@@ -51,7 +51,7 @@ def matrix_names(matrix: Floats, design: Design) -> tuple[str, ...]:
     return names
 
 
-@cached(lambda names: 100 * len(names))
+@lru_cache(maxsize=16)
 def _numbered(count: int) -> tuple[str, ...]:
     return tuple(f"x{place + 1}" for place in range(count))
 

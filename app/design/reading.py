@@ -95,7 +95,7 @@ def plan_reading(
     if isinstance(formula, Design):
         specs = formula.specs if with_response else formula.input_specs
         specs = dict.fromkeys((*formula.terms.group_names, *(by or ())), _LABELS) | specs
-        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True)
+        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True, by)
         if options.weights is not None and roles.weights is None:
             detail = f"The rows lack a column for their weights, {quoted(options.weights)}."
             raise Problem("weights_needed", f"{detail} Add it, or send other `weights`.")
@@ -104,8 +104,7 @@ def plan_reading(
     else:
         names = formula.names + formula.terms.response_names if with_response else formula.names
         specs = dict.fromkeys(names, _NUMERIC)
-        sheet, roles = open_sheet(source, options, ())
-    roles = roles._replace(by=by)
+        sheet, roles = open_sheet(source, options, (), by=by)
     return ReadingPlan(sheet, [formula.terms], roles, with_roles(specs, roles, sheet))
 
 
@@ -128,8 +127,7 @@ def plan_formulas(
     groups = [name for formula in formulas for name in formula.group_names] + list(by or ())
     constants = () if PI in responses + groups else (PI,)
     needed = [name for name in mentioned if name not in constants and name not in drawn]
-    sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels])
-    roles = roles._replace(by=by)
+    sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels], by=by)
     expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
     specs: dict[str, ColumnSpec] = {}
     for terms in expanded:
@@ -167,7 +165,10 @@ def open_sheet(
     needed: Sequence[str],
     optional: Sequence[str] = (),
     may_lack_weights: bool = False,
+    by: tuple[str, ...] | None = None,
 ) -> tuple[Sheet, Roles]:
+    if not any(options):
+        return source.open(needed, optional), Roles(by=by)
     certain, possible = options.column_names()
     if may_lack_weights and options.weights in certain:
         certain.remove(options.weights)
@@ -175,7 +176,7 @@ def open_sheet(
     sheet = source.open([*needed, *certain], [*optional, *possible])
     if may_lack_weights and not options.has_weights(sheet.names):
         options = options._replace(weights=None)
-    return sheet, options.resolved(sheet.names)
+    return sheet, options.resolved(sheet.names)._replace(by=by)
 
 
 def with_roles(specs: dict[str, ColumnSpec], roles: Roles, sheet: Sheet) -> dict[str, ColumnSpec]:

@@ -172,12 +172,16 @@ def categories(variable: Node, frame: ModelFrame, learned: Learned) -> Categorie
 def numeric_columns(variable: Node, frame: ModelFrame, learned: Learned) -> Floats:
     """One row for each design column that a numeric variable makes."""
     values = _value(variable, frame, learned)
-    return values if values.ndim == 2 else np.broadcast_to(values, (1, frame.n))
+    return values if values.ndim == 2 else _for_each_row(values, frame)[None]
 
 
 def numeric(variable: Node, frame: ModelFrame, learned: Learned, strict: bool = True) -> Floats:
     """A row outside the domain is refused, or unless `strict`, has a value that is not finite."""
-    return np.broadcast_to(_value(variable, frame, learned, strict), frame.n)
+    return _for_each_row(_value(variable, frame, learned, strict), frame)
+
+
+def _for_each_row(values: Floats, frame: ModelFrame) -> Floats:
+    return values if values.ndim else np.full(frame.n, values)
 
 
 def has_value(variable: Node, frame: ModelFrame, learned: Learned) -> Mask:

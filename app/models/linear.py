@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -38,11 +37,11 @@ class LinearModel(Model):
     solution: Solution
     covariance: Covariance
 
-    @cached_property
+    @property
     def coefficients(self) -> Floats:
         coefficients = self.solution.coefficients
-        if aliased := self.solution.aliased_coefficients:
-            coefficients[aliased] = np.nan
+        if self.solution.aliased:
+            coefficients[self.solution.aliased_coefficients] = np.nan
         return coefficients
 
     @property
@@ -54,7 +53,7 @@ class LinearModel(Model):
 
     def _estimate(self, contrasts: Floats, covariance: Covariance) -> Estimates:
         solution = self.solution
-        whitened = (solution.transform.T @ coordinates(solution, contrasts).T).T
+        whitened = solution.transform.T.dot(coordinates(solution, contrasts).T).T
         value, whitened = 0.0 - whitened[:, -1], whitened[:, :-1]
         errors = standard_errors(solution, covariance, whitened)
         if solution.aliased:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from operator import attrgetter
 from typing import Annotated, Any
 
 import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats, Integers, upper_mask
 from ..cache import cached
 from ..design.design import Design, assemble
 from ..design.functions import learners
@@ -23,7 +24,6 @@ from ..formula.parser import parse
 from ..formula.syntax import Call, Misplaced, Name, is_offset
 from ..formula.terms import Terms, expand, responses_of, split_formula
 from ..limits import enforce_limit
-from ..numerics.triangle import upper_mask
 from ..settings import settings
 from ..tables.labels import NumberLabels
 from ..tables.table import Kind
@@ -64,10 +64,13 @@ class Stored:
         return cls(header, named_arrays(_validated(_SHAPES, header.get("arrays")), data))
 
     def header(self) -> dict[str, Any]:
-        return self.fields | {"arrays": {name: array.shape for name, array in self.arrays.items()}}
+        shapes = map(attrgetter("shape"), self.arrays.values())
+        return self.fields | {"arrays": dict(zip(self.arrays, shapes, strict=True))}
 
     def put(self, **arrays: Floats | None) -> None:
-        self.arrays |= {name: array for name, array in arrays.items() if array is not None}
+        for name, array in arrays.items():
+            if array is not None:
+                self.arrays[name] = array
 
     def put_triangles(self, **matrices: Floats | None) -> None:
         """Keeps the upper part of each."""

@@ -37,7 +37,7 @@ def encode(model: Model) -> str:
     stored = Stored(fields, {"rows": np.array((n, n_dropped), float), "ranges": ranges})
     stored.put(means=means, level_counts=counts)
     model.store(stored)
-    numbers = b"".join([np.asarray(array, "<f8").tobytes() for array in stored.arrays.values()])
+    numbers = np.concatenate(list(stored.arrays.values()), axis=None, dtype="<f8").data
     body = b"lw%d.%b.%b" % (VERSION, _text(orjson.dumps(stored.header())), _text(numbers))
     return (b"%b.%08x" % (body, zlib.crc32(body))).decode()
 
@@ -94,7 +94,7 @@ def _data(design: Design, stored: Stored) -> DataSummary:
     return DataSummary(InputSummary(n, ranges, means, counts), n_dropped, weighted, weights)
 
 
-def _text(data: bytes) -> bytes:
+def _text(data: bytes | memoryview) -> bytes:
     return pybase64.urlsafe_b64encode(data, padded=False)
 
 

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -47,8 +47,8 @@ class Estimates:
             return statistic, 2 * stdtr(self.df, -np.abs(statistic))
         return statistic, stdtr(self.df, statistic if alternative == "less" else -statistic)
 
-    def plus_noise(self, deviation: Floats | float) -> Self:
-        return replace(self, std_error=np.hypot(self.std_error, deviation))
+    def plus_noise(self, deviation: Floats | float) -> "Estimates":
+        return Estimates(self.value, np.hypot(self.std_error, deviation), self.df, self.is_testable)
 
     def lacks_error(self) -> bool:
         """Whether some quantity has a value but no standard error."""

@@ -11,12 +11,11 @@ Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 
+@np.errstate(all="ignore")  # NaN stands for a value that does not exist, so it needs no warning
 def compute(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Every call into the engine goes through this."""
     try:
-        # NaN stands for a value that does not exist, so numpy need not warn of it.
-        with np.errstate(all="ignore"):
-            return function(*arguments)
+        return function(*arguments)
     except (ArithmeticError, np.linalg.LinAlgError) as error:
         what = error.subject if isinstance(error, OutOfRange) else "The numbers"
         detail = f"{what} are too large or too small for 64 bits. Bring their units closer to 1."

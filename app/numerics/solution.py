@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from ..arrays import Floats, Mask
-from ..cache import cached
+from ..arrays import Floats, Mask, identity
 from ..errors import OutOfRange
 from .precise import precise_product
 from .rank import INPUT_ROUNDING, column_noise, independent_columns
@@ -251,7 +250,7 @@ def _inverse(factor: Floats) -> Floats:
     pivoted = factor.copy("F")
     pivoted[-1, -1] = 1
     inverse: Floats
-    inverse, singular = dtrtrs(pivoted, _identity(len(factor)))
+    inverse, singular = dtrtrs(pivoted, identity(len(factor)))
     return np.full_like(inverse, np.nan) if singular else inverse
 
 
@@ -259,8 +258,3 @@ def _loadings(transform: Floats, centre: Floats) -> Floats:
     loadings = transform.copy()
     loadings[0] = transform[0] - centre.dot(transform)
     return loadings
-
-
-@cached(lambda matrix: matrix.nbytes + 300)
-def _identity(width: int) -> Floats:
-    return np.eye(width, order="F")

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
-from ..arrays import Floats, Mask
-from ..cache import cached
+from ..arrays import Floats, upper_mask
 
 _LARGE_WHOLES = (2.0**32, 2.0**63)
 
@@ -138,21 +137,15 @@ def lengths(matrix: Floats, axis: int = 0) -> Floats:
     return found
 
 
-@cached(lambda mask: mask.nbytes + 300)
-def upper_mask(width: int) -> Mask:
-    return np.tri(width, dtype=bool).T
-
-
 def _stacked(factors: Sequence[Floats]) -> Floats:
     return np.concatenate([factor.T for factor in factors], axis=1).T
 
 
 def whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
     low, high = _LARGE_WHOLES
-    sizes = list(map(abs, centre.tolist()))
-    if max(sizes) < low:
+    if centre.dot(centre) < low * low:
         return frozenset()
-    large = (place for place, size in enumerate(sizes) if low <= size < high)
+    large = (place for place, value in enumerate(centre.tolist()) if low <= abs(value) < high)
     return frozenset(place for place in large if _is_whole(block[:, place]))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from ..arrays import Floats
+from ..arrays import Floats, identity
 from .covariance import Covariance, rests_on_unknown, rounding_floor
 from .distributions import FTest
 from .precise import precise_product
@@ -73,7 +73,7 @@ def _explained(solution: Solution, response_centre: float) -> Floats:
 
 
 def overall_restriction(solution: Solution, response_centre: float) -> Restriction:
-    directions = _beside_constant(solution) if solution.spans_constant else np.eye(solution.rank)
+    directions = _beside_constant(solution) if solution.spans_constant else identity(solution.rank)
     return Restriction(directions, _explained(solution, response_centre))
 
 
@@ -85,11 +85,11 @@ def f_test(solution: Solution, covariance: Covariance, restriction: Restriction)
     if size and not solution.is_perfect and not rests_on_unknown(covariance, directions).any():
         statistic = _chi_squared(solution, covariance, restriction) / size
     if covariance.cluster_df is None:
-        return FTest(statistic, size, df, float(gaps @ gaps))
+        return FTest(statistic, size, df, float(gaps.dot(gaps)))
     has_test = size < covariance.cluster_df.n_clusters and not math.isnan(statistic)
     wishart_df = covariance.cluster_df.of_all(directions) if has_test else math.nan
     denominator = wishart_df - size + 1 if wishart_df > size - 1 else math.nan
-    return FTest(statistic * denominator / wishart_df, size, denominator, float(gaps @ gaps))
+    return FTest(statistic * denominator / wishart_df, size, denominator, float(gaps.dot(gaps)))
 
 
 def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:
@@ -110,5 +110,5 @@ def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restri
 
 def _beside_constant(solution: Solution) -> Floats:
     if solution.intercept:
-        return np.eye(solution.rank)[1:]
+        return identity(solution.rank)[1:]
     return np.asarray(qr(solution.projections[:, :1], check_finite=False)[0].T[1:])

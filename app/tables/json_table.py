@@ -107,10 +107,9 @@ class MatrixTable:
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         rows = self._matrix.values
-        columns: dict[str, Values | Numbers] = dict(self._others)
-        for place, name in enumerate(self._own_names):
-            columns[name] = Numbers(rows[:, place], self._matrix.complete)
-        return _table(columns, len(rows), specs, self._conventions)
+        own = map(Numbers, rows.T, repeat(self._matrix.complete))
+        columns = dict(zip(self._own_names, own, strict=True))
+        return _table({**columns, **self._others}, len(rows), specs, self._conventions)
 
 
 def is_column(value: object) -> bool:
@@ -166,16 +165,17 @@ def _table(
     stored: dict[str, Any] = {}
     is_plain = not conventions.missing_values
     for name, spec in specs.items():
-        column: Values | Stored = columns[name]
-        if isinstance(column, np.ndarray):
-            column = numbers(column)
-        elif isinstance(column, list):
+        column: Any = columns[name]
+        if isinstance(column, list):
             column = _stored(name, spec, column, conventions)
-        kind = column.kind if isinstance(column, (Numbers, Categories)) else None
-        is_plain = is_plain and kind is not None and spec.kind in (None, kind)
+            is_plain = is_plain and not isinstance(column, Text)
+        elif not isinstance(column, Numbers):
+            column = numbers(column)
+        if is_plain and spec.kind != column.kind:
+            is_plain = spec.kind is None
         stored[name] = column
     if is_plain:  # numbers and words leave nothing to judge
-        return Table(stored, n, row_number, False, code_notices(stored))
+        return Table(stored, n, row_number, False, code_notices(stored) if n > 1 else ())
     return read_whole(Cells(stored, n, row_number, conventions), specs)
 
 

@@ -166,8 +166,10 @@ def _parse(body: bytes) -> Any:
 
 
 def _has_long_whole(body: bytes) -> bool:
-    runs = (body[at : at + _RUN_BYTES + 20] for at in range(0, len(body), _RUN_BYTES))
-    return any(_LONG_WHOLE in run.translate(_OUTLINE) for run in runs)
+    for start in range(0, len(body), _RUN_BYTES):
+        if _LONG_WHOLE in body[start : start + _RUN_BYTES + 20].translate(_OUTLINE):
+            return True
+    return False
 
 
 def _may_repeat_keys(body: bytes, members: int) -> bool:

@@ -89,7 +89,9 @@ class EstimationRequest(DesignRequest):
             weights=self.weights, frequencies=self.frequencies, cluster=self.cluster
         )
         like = None if self.like is None else decode(self.like)
-        specification = self.specification(like, roles, self.missing == "drop")._replace(by=by)
+        specification = self.specification(like, roles, self.missing == "drop")
+        if by is not None:
+            specification = specification._replace(by=by)
         estimator = choose_estimator(specification, self.covariance, self.lags, self.method)
         return self.source(file, specification, lists, self.y), specification, estimator
 

@@ -1,6 +1,6 @@
 """POST /predict"""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import Field
 
@@ -98,13 +98,15 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
 
 
 def answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
-    optional: dict[str, Any] = {"score": result.score, "kept": result.kept}
-    return PredictAnswer(
-        predictions=Predictions(**_columns(request, result)),
-        response=result.response,
-        warnings=result.notices,
-        **{name: value for name, value in optional.items() if value},
+    predictions = Predictions(**_columns(request, result))
+    found = PredictAnswer(
+        predictions=predictions, response=result.response, warnings=result.notices
     )
+    if result.kept:
+        found.kept = cast(Any, result.kept)
+    if result.score:
+        found.score = result.score
+    return found
 
 
 def _columns(request: PredictRequest, result: Prediction) -> dict[str, Any]:

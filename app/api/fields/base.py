@@ -20,7 +20,8 @@ class Request(BaseModel):
 
     def refuse_fields(self, names: tuple[str, ...], reason: str) -> None:
         """A field at its default counts as absent, since generated clients send every default."""
-        given = self.model_fields_set
+        if (given := self.model_fields_set).isdisjoint(names):
+            return
         for name in names:
             if name in given and getattr(self, name) is not type(self).model_fields[name].default:
                 raise Problem("bad_form", f"`{name}` {reason}.", fields=[(f"/{name}", reason)])
