@@ -26,7 +26,7 @@ class _Gathering:
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
-        self._flush()  # so that closing, say, comes after what was written
+        self._flush()  # so that closing comes after what was written
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:

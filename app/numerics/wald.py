@@ -82,7 +82,8 @@ def f_test(solution: Solution, covariance: Covariance, restriction: Restriction)
     directions, gaps = restriction
     size, df = len(gaps), covariance.df
     statistic = math.nan
-    if size and not solution.is_perfect and not rests_on_unknown(covariance, directions).any():
+    is_unknown = covariance.unknown is not None and rests_on_unknown(covariance, directions).any()
+    if size and not (solution.is_perfect or is_unknown):
         statistic = _chi_squared(solution, covariance, restriction) / size
     if covariance.cluster_df is None:
         return FTest(statistic, size, df, float(gaps.dot(gaps)))
