@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats
-from ..design.blocks import over_blocks
+from ..design.blocks import over_blocks, width_for_light_step
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange, Problem
@@ -153,4 +153,5 @@ def _residual_quantiles(
     def step(block: Floats, frame: ModelFrame) -> tuple[Floats, Floats | None]:
         return frame.weighting.whitened(model.residuals(block, frame)), frame.frequencies
 
-    return five_numbers(list(over_blocks(model.design, rows, step)))
+    parts = over_blocks(model.design, rows, step, width=width_for_light_step(model.design))
+    return five_numbers(list(parts))

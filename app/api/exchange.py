@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..errors import Problem
 from ..limits import NO_LOWER_LIMITS, Allowance, begin_request, enforce_limit
 from ..numerics.floating import compute
-from ..tables.json_text import read_json
+from ..tables.json_text import Runs, read_json
 from . import forms, media
 from .catalog import ENDPOINTS
 from .replies import Reply, to_json, view_reply
@@ -33,9 +33,14 @@ class Envelope(NamedTuple):
     is_gzipped: bool = False
 
 
-def respond(envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS) -> Reply:
-    """Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`."""
-    return copy_context().run(compute, _respond, envelope, body, allowance)
+def respond(
+    envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS, runs: Runs = {}
+) -> Reply:
+    """Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`.
+
+    `runs` are the parts of a JSON body that were read while it arrived.
+    """
+    return copy_context().run(compute, _respond, envelope, body, allowance, runs)
 
 
 def check_body_size(size: int) -> None:
@@ -43,10 +48,10 @@ def check_body_size(size: int) -> None:
     enforce_limit("max_body_bytes", size, what, 413)
 
 
-def _respond(envelope: Envelope, body: bytes, allowance: Allowance) -> Reply:
+def _respond(envelope: Envelope, body: bytes, allowance: Allowance, runs: Runs) -> Reply:
     begin_request(allowance)
     endpoint = ENDPOINTS[envelope.path]
-    fields, file = _contents(envelope, _gunzip(body) if envelope.is_gzipped else body)
+    fields, file = _contents(envelope, _gunzip(body) if envelope.is_gzipped else body, runs)
     request = validate(endpoint.request, fields)
     outcome = endpoint.compute(request, file)
     if (wanted := envelope.answer_type) == media.JSON:
@@ -54,12 +59,12 @@ def _respond(envelope: Envelope, body: bytes, allowance: Allowance) -> Reply:
     return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
 
 
-def _contents(envelope: Envelope, body: bytes) -> tuple[dict[str, Any], bytes | None]:
+def _contents(envelope: Envelope, body: bytes, runs: Runs) -> tuple[dict[str, Any], bytes | None]:
     """The request's fields, wherever they were written, and its file if it has one."""
     pairs = forms.query_pairs(envelope.query) if envelope.query else []
     fields, file, file_type = {}, None, None
     if envelope.body_type == media.JSON:
-        if not isinstance(fields := read_json(body), dict):
+        if not isinstance(fields := read_json(body, runs), dict):
             raise Problem("invalid_request", "The body must be a JSON object.")
     elif envelope.body_type == media.FORM:
         form_pairs, file, file_type = forms.read_form(body, envelope.content_type)

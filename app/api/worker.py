@@ -4,6 +4,7 @@ They talk over its standard input and output. A message is a short JSON head and
 """
 
 import gc
+import io
 import os
 import signal
 import socket
@@ -11,7 +12,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from threading import Thread
@@ -24,6 +25,7 @@ from ..errors import Problem
 from ..limits import NO_LOWER_LIMITS, Allowance, PastAllowance
 from ..logs import WorkerFault, describe_fault
 from ..settings import ONE_BLAS_THREAD, Settings, settings
+from ..tables.json_text import RUN_BYTES, Runs, read_ahead
 from . import examples, media
 from .exchange import Envelope, respond
 from .tickets import Spool
@@ -165,12 +167,28 @@ def _receive(pipe: IO[bytes]) -> tuple[Any, int]:
     raise EOFError
 
 
+def _read_body(pipe: IO[bytes], size: int, envelope: Envelope) -> tuple[bytes, Runs]:
+    """JSON takes about as long to parse as to arrive, so the two are done at once."""
+    if envelope.body_type != media.JSON or envelope.is_gzipped:
+        return pipe.read(size), {}
+    body = io.BytesIO()
+
+    def pieces() -> Iterator[bytes]:
+        for start in range(0, size, RUN_BYTES):
+            body.write(piece := pipe.read(min(RUN_BYTES, size - start)))
+            yield piece
+
+    runs = read_ahead(pieces())
+    return body.getvalue(), runs
+
+
 def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     head, size = _receive(requests)
     vars(settings()).update(head["limits"])  # a host application may have changed them
-    envelope, body = Envelope(*head["envelope"]), requests.read(size)
+    envelope = Envelope(*head["envelope"])
+    body, runs = _read_body(requests, size, envelope)
     try:
-        reply = respond(envelope, body, head["allowance"])
+        reply = respond(envelope, body, head["allowance"], runs)
     except Problem as problem:
         _reply(replies, {"raised": "Problem", "arguments": problem.args})
     except PastAllowance:
@@ -180,7 +198,7 @@ def _serve_one(requests: IO[bytes], replies: IO[bytes]) -> None:
     except BaseException as error:  # a Rust panic is no Exception
         _reply(replies, {"raised": "WorkerFault", "arguments": [describe_fault(error)]})
     else:
-        del body
+        del body, runs
         _reply(replies, {"headers": reply.headers}, reply.body)
     if envelope.answer_type in (media.SVG, media.PNG):
         gc.collect()  # a figure refers to itself, so its pixels would stay until a rare collection

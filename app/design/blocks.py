@@ -46,6 +46,11 @@ def count_pass(design: Design, rows: Rows, times: int = 1) -> None:
         enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
 
 
+def width_for_light_step(design: Design) -> float:
+    """A `width` for a step that makes no arrays of its own, whose threads gain by long blocks."""
+    return design.width if design.width > _WIDEST_LONG_BLOCK else design.width / 4
+
+
 def width_for_levels(design: Design, levels: int, rows_each: int = 4) -> float:
     """A `width` that makes blocks long enough to outweigh a result for each of so many levels."""
     if design.width > _WIDEST_LONG_BLOCK:

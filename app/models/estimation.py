@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..arrays import Floats
-from ..design.blocks import over_blocks
+from ..design.blocks import over_blocks, width_for_light_step
 from ..design.design import Design
 from ..design.frame import ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
@@ -91,7 +91,8 @@ def data_summary(data: ModelData, inputs: InputSummary) -> DataSummary:
 
 def reduce(design: Design, rows: Rows, with_response: bool = True) -> Reduction:
     """The first pass. Without the response, it describes the design alone."""
-    parts = over_blocks(design, rows, partial(reduce_block, design), with_response)
+    step = partial(reduce_block, design)
+    parts = over_blocks(design, rows, step, with_response, width_for_light_step(design))
     if (reduction := combine(parts)) is None:
         raise rows.omissions.no_rows()
     return reduction

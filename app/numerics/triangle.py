@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf
+from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtri
 
 from ..arrays import Floats, upper_mask
 
 _LARGE_WHOLES = (2.0**32, 2.0**63)
+_FEWEST_ROWS = 4_000
+_MOST_INFLATION = 100
 
 
 class Weighting(NamedTuple):
@@ -63,7 +65,7 @@ def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
     centre[0] = 0
     whole = whole_columns(block, centre)
     block -= centre
-    factor = upper_factor(scaled_rows(block, mass))
+    factor = _tall_factor(scaled_rows(block, mass))
     precision = weighting.precision
     log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
     return Triangle(factor, centre, weighting.count(len(block)), log_precision, whole)
@@ -113,6 +115,33 @@ def upper_factor(matrix: Floats, square: bool = True) -> Floats:
     return packed[:width] * upper_mask(width)
 
 
+def _tall_factor(matrix: Floats) -> Floats:
+    """The same R, three times as fast if the columns are long and far from collinear."""
+    rows = len(matrix)
+    # A few of the rows foretell a failure at little cost.
+    is_promising = rows > _FEWEST_ROWS and _cholesky_factor(matrix[: rows // 16]) is not None
+    factor = _cholesky_factor(matrix) if is_promising else None
+    return upper_factor(matrix) if factor is None else factor
+
+
+def _cholesky_factor(matrix: Floats) -> Floats | None:
+    """Of the cross-product. None if that would lose digits that a QR keeps.
+
+    It magnifies rounding by about the sum of the columns' variance inflation factors.
+    """
+    products = matrix.T @ matrix
+    if not _are_safe(squares := products.diagonal()):
+        return None
+    factor, has_failed = dpotrf(products)
+    inflation = squares @ np.square(dtrtri(factor)[0]).sum(axis=1) - len(factor)
+    return None if has_failed or not inflation < _MOST_INFLATION else np.asarray(factor)
+
+
+def _are_safe(squares: Floats) -> bool:
+    """Whether sums of squares are far from underflow and overflow."""
+    return bool(squares.min() > 1e-280 and squares.max() < 1e280)
+
+
 def joint_factor(first: Floats | None, second: Floats) -> Floats:
     """The factor of two factors' rows together."""
     return second if first is None else upper_factor(_stacked([first, second]))
@@ -131,7 +160,7 @@ def lengths(matrix: Floats, axis: int = 0) -> Floats:
     """Euclidean lengths along an axis, which neither overflow nor underflow."""
     if matrix.size > 1_000:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
-        if squares.min() > 1e-280 and squares.max() < 1e280:
+        if _are_safe(squares):
             return np.asarray(np.sqrt(squares))
     found: Floats = np.hypot.reduce(matrix, axis)
     return found

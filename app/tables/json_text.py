@@ -9,8 +9,9 @@ import json
 import re
 import secrets
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import count, pairwise
 from operator import attrgetter
 from threading import local
 from typing import Any
@@ -29,13 +30,13 @@ except ImportError:
 _ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
 _SHORTEST_LIST_BYTES = 256
 # A parser's index is several times the size of its text, so a long list is parsed in runs.
-_RUN_BYTES = 2**17
+RUN_BYTES = 2**17
 _EXACT_WHOLES = 2.0**53
 _NULL_STAND_IN = 1e308
 _PLACEHOLDER = secrets.token_hex()
 
-_follows_row = re.compile(rb"\]\s*,").search
-_follows_number = re.compile(rb",").search
+_NEXT_COMMA = {True: re.compile(rb"\]\s*,").search, False: re.compile(rb",").search}
+"""By whether the list is of rows."""
 _parsers = local()
 
 # In a body's outline, digits and minus signs are zeros, and what may precede a value is a comma.
@@ -43,11 +44,32 @@ _OUTLINE = bytes.maketrans(b"123456789-\t\r\n :[", b"0000000000,,,,,,")
 _LONG_WHOLE = b"," + b"0" * 20
 
 
-def read_json(body: bytes) -> Any:
+Runs = Mapping[tuple[int, int, bool], Floats]
+"""Parts of lists, by the commas that they lie between and whether they are of rows."""
+
+
+def read_json(body: bytes, read_already: Runs = {}) -> Any:
     if spans := list(_number_lists(body)):
         with suppress(Problem):  # a fault is reported at its place in the body itself
-            return _with_arrays(body, spans)
+            return _with_arrays(body, spans, read_already)
     return _parse(body)
+
+
+def read_ahead(pieces: Iterable[bytes]) -> Runs:
+    """Parses what looks like numbers in a body that is still arriving, in pieces of `RUN_BYTES`.
+
+    A wrong guess does no harm, as `read_json` takes only the runs that it would have made.
+    """
+    runs = {}
+    for start, (piece, following) in zip(count(0, RUN_BYTES), pairwise(pieces)):
+        has_rows = b"[" in piece
+        first, last = map(_NEXT_COMMA[has_rows], (piece, following))
+        if first and last and b'"' not in piece:
+            text = b"[%b%b]" % (piece[first.end() :], following[: last.end() - 1])
+            # The server counts only the body's own size until it has all arrived.
+            if (run := _run(text, has_rows)) is not None and run.nbytes <= len(text):
+                runs[start + first.end() - 1, start + RUN_BYTES + last.end() - 1, has_rows] = run
+    return runs
 
 
 def _number_lists(body: bytes) -> Iterator[slice]:
@@ -59,7 +81,7 @@ def _number_lists(body: bytes) -> Iterator[slice]:
             yield slice(start, end)
 
 
-def _with_arrays(body: bytes, spans: list[slice]) -> Any:
+def _with_arrays(body: bytes, spans: list[slice], read_already: Runs) -> Any:
     """Each list leaves a placeholder that no sender can guess, which shows where it stood."""
     lists = {f"{_PLACEHOLDER}{span.start}": span for span in spans}
     rest, end = [], 0
@@ -72,31 +94,33 @@ def _with_arrays(body: bytes, spans: list[slice]) -> Any:
     places = [(fields, name) for name in _ARRAY_FIELDS.intersection(fields)]
     if isinstance(data := fields.get("data"), dict):
         places += [(data, name) for name in data]
-    found = [
-        (holder, name, lists[value])
-        for holder, name in places
-        if isinstance(value := holder[name], str) and value in lists
-    ]
+    found = []
+    for holder, name in places:
+        if isinstance(value := holder[name], str) and value in lists:
+            found.append((holder, name, lists[value]))
     if len(found) < len(lists):
-        return _with_arrays(body, sorted((span for _, _, span in found), key=attrgetter("start")))
+        spans = sorted((span for _, _, span in found), key=attrgetter("start"))
+        return _with_arrays(body, spans, read_already)
     for holder, name, span in found:
-        array = _array(body, span, takes_nulls=holder is data)
+        # Outside `data`, an array stands for a list with no null.
+        may_be_array = holder is data or body.find(b"n", span.start, span.stop) < 0
+        array = _array(body, span, read_already) if may_be_array else None
         holder[name] = _parse(body[span]) if array is None else array
     return fields
 
 
-def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
-    """None unless it is a list of numbers, or of equal rows of them."""
+def _array(body: bytes, span: slice, read_already: Runs) -> Floats | None:
+    """None unless it is a list of numbers and nulls, or of equal rows of them."""
     start, stop = span.start, span.stop
     has_rows = body[start + 1 : start + 100].lstrip().startswith(b"[")
-    if stop - start < _RUN_BYTES:
-        return _run(body[span], has_rows, takes_nulls)
-    next_comma = _follows_row if has_rows else _follows_number
+    if stop - start < RUN_BYTES:
+        return _run(body[span], has_rows)
     runs: list[Floats] = []
     while start < stop - 1:
-        comma = next_comma(body, start + _RUN_BYTES, stop)
+        comma = _NEXT_COMMA[has_rows](body, (start // RUN_BYTES + 1) * RUN_BYTES, stop)
         end = comma.end() - 1 if comma else stop - 1
-        run = _run(b"[%b]" % body[start + 1 : end], has_rows, takes_nulls)
+        if (run := read_already.get((start, end, has_rows))) is None:
+            run = _run(b"[%b]" % body[start + 1 : end], has_rows)
         if run is None or (runs and run.shape[1:] != runs[0].shape[1:]):
             return None
         runs.append(run)
@@ -104,9 +128,9 @@ def _array(body: bytes, span: slice, takes_nulls: bool) -> Floats | None:
     return np.concatenate(runs)
 
 
-def _run(text: bytes, has_rows: bool, takes_nulls: bool) -> Floats | None:
+def _run(text: bytes, has_rows: bool) -> Floats | None:
     # simdjson gives a buffer only of numbers, so a number stands in for null. It is a byte longer.
-    filled = text.replace(b"null", b"1e308") if takes_nulls and b"n" in text else text
+    filled = text.replace(b"null", b"1e308") if b"n" in text else text
     nulls = len(filled) - len(text)
     try:
         values = _numbers(filled, has_rows)
@@ -130,7 +154,7 @@ def _numbers(text: bytes, has_rows: bool) -> Floats:
     if not hasattr(_parsers, "parser"):
         _parsers.parser = simdjson.Parser()
     # A parser keeps its buffers, so only short texts share one.
-    rows = (_parsers.parser if len(text) < 2 * _RUN_BYTES else simdjson.Parser()).parse(text)
+    rows = (_parsers.parser if len(text) < 2 * RUN_BYTES else simdjson.Parser()).parse(text)
     try:
         # simdjson flattens nested lists in silence, so every bracket is accounted for.
         values = np.frombuffer(rows.as_buffer(of_type="d"))
@@ -166,8 +190,8 @@ def _parse(body: bytes) -> Any:
 
 
 def _has_long_whole(body: bytes) -> bool:
-    for start in range(0, len(body), _RUN_BYTES):
-        if _LONG_WHOLE in body[start : start + _RUN_BYTES + 20].translate(_OUTLINE):
+    for start in range(0, len(body), RUN_BYTES):
+        if _LONG_WHOLE in body[start : start + RUN_BYTES + 20].translate(_OUTLINE):
             return True
     return False
 
