@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..errors import Problem
 from ..limits import NO_LOWER_LIMITS, Allowance, begin_request, enforce_limit
 from ..numerics.floating import compute
-from ..tables.json_text import Runs, read_json
+from ..tables.json_text import NO_RUNS, Runs, read_json
 from . import forms, media
 from .catalog import ENDPOINTS
 from .replies import Reply, to_json, view_reply
@@ -34,7 +34,7 @@ class Envelope(NamedTuple):
 
 
 def respond(
-    envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS, runs: Runs = {}
+    envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS, runs: Runs = NO_RUNS
 ) -> Reply:
     """Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`.
 

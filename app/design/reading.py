@@ -129,30 +129,9 @@ def plan_formulas(
     needed = [name for name in mentioned if name not in constants and name not in drawn]
     sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels], by=by)
     expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
-    specs: dict[str, ColumnSpec] = {}
-    for terms in expanded:
-        specs |= dict.fromkeys(terms.column_names[len(drawn) :], _BARE)
-    specs |= {name: _ANY for one in formulas for name in one.response_names if name in specs}
-    if PI in specs and PI not in sheet.names:
-        del specs[PI]
-    if levels or not all(terms.is_plain for terms in expanded):
-        values = _used_as_values(expanded, levels)
-        computed = _computed_from(expanded)
-        compared = {
-            name
-            for terms in expanded
-            for variable in terms.variables
-            for name in compared_with_text(variable)
-        }
-        _check_levels(levels, sheet, expanded, values - compared)
-        specs |= dict.fromkeys(compared & specs.keys(), _ANY)
-        specs = {
-            name: ((_VALUE if name in computed else spec) if name in values else _LABELS)._replace(
-                levels=levels.get(name, ())
-            )
-            for name, spec in specs.items()
-        }
-    specs = dict(with_roles(specs, roles, sheet))
+    names = [name for terms in expanded for name in terms.column_names[len(drawn) :]]
+    present = [name for name in names if name != PI or PI in sheet.names]
+    specs = with_roles(_column_specs(present, expanded, levels, sheet), roles, sheet)
     for name in (*groups, *(name for columns in roles.clusters for name in columns)):
         if name not in specs or specs[name] == _LABELS:
             specs[name] = ColumnSpec("category", levels.get(name, ()))
@@ -198,27 +177,34 @@ def _dot(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...]:
     return tuple(name for name in sheet.names if name not in left_out)
 
 
-def _used_as_values(expanded: Iterable[Terms], levels: Mapping[str, Levels]) -> set[str]:
-    """The columns that are used other than as the labels of a factor."""
-    names: set[str] = set()
-    for terms in expanded:
-        names.update(terms.response_names)
-        for variable in terms.variables:
-            name = source_column(variable)
-            if name is None or not (name in levels or is_factor_call(variable)):
-                names.update(names_in(variable))
-    return names
-
-
-def _computed_from(expanded: Iterable[Terms]) -> set[str]:
-    """The columns that stand in I() or a function, which says that they are numbers or dates."""
-    names: set[str] = set()
+def _column_specs(
+    names: Sequence[str], expanded: Sequence[Terms], levels: Mapping[str, Levels], sheet: Sheet
+) -> dict[str, ColumnSpec]:
+    """How to read each column, from the way that the formulas use it."""
+    responses = {name for terms in expanded for name in terms.response_names}
+    if not levels and all(terms.is_plain and not terms.response.children for terms in expanded):
+        return {name: _ANY if name in responses else _BARE for name in names}
+    values, computed, compared = set(responses), set[str](), set[str]()
     for terms in expanded:
         for variable in (*responses_of(terms.response), *terms.variables):
-            is_labels = source_column(variable) is not None and is_factor_call(variable)
-            if not (isinstance(variable, Name) or is_labels):
-                names.update(set(names_in(variable)).difference(compared_with_text(variable)))
-    return names
+            source, tested = source_column(variable), compared_with_text(variable)
+            is_labels = source is not None and is_factor_call(variable)
+            compared.update(tested)
+            if not (is_labels or source in levels):
+                values.update(names_in(variable))
+            # Standing in I() or a function says that a column holds numbers or dates.
+            if not (is_labels or isinstance(variable, Name)):
+                computed.update(set(names_in(variable)).difference(tested))
+    _check_levels(levels, sheet, expanded, values - compared)
+
+    def spec(name: str) -> ColumnSpec:
+        if name not in values:
+            return _LABELS
+        if name in computed:
+            return _VALUE
+        return _ANY if name in responses or name in compared else _BARE
+
+    return {name: spec(name)._replace(levels=levels.get(name, ())) for name in names}
 
 
 def _check_levels(

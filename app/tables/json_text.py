@@ -46,9 +46,10 @@ _LONG_WHOLE = b"," + b"0" * 20
 
 Runs = Mapping[tuple[int, int, bool], Floats]
 """Parts of lists, by the commas that they lie between and whether they are of rows."""
+NO_RUNS: Runs = {}
 
 
-def read_json(body: bytes, read_already: Runs = {}) -> Any:
+def read_json(body: bytes, read_already: Runs = NO_RUNS) -> Any:
     if spans := list(_number_lists(body)):
         with suppress(Problem):  # a fault is reported at its place in the body itself
             return _with_arrays(body, spans, read_already)

@@ -61,6 +61,18 @@ def test_timestamps_crossed_with_a_factor_or_beside_cell_means(api, offset):
     )
 
 
+@pytest.mark.parametrize("closeness", [0, 3, 30, 3_000])
+@pytest.mark.parametrize("unit", [1e-160, 1, 1e160])
+def test_long_columns_keep_their_digits_however_close_they_are(api, closeness, unit):
+    """Repeating the rows changes no coefficient, so a few of them give the exact answer."""
+    shared, first, second, noise = np.random.default_rng(1).normal(size=(4, 40))
+    predictors = np.c_[first, second] + closeness * shared[:, None] + 5
+    response = predictors @ [1, 2] + 3 * noise + 7
+    expected = exact_fit(np.c_[np.ones(40), predictors], response)[0].astype(float)
+    result = api.fit(X=np.tile(predictors * [1, unit], (150, 1)), y=np.tile(response, 150))
+    assert_allclose(column(result["coefficients"], "estimate") * [1, 1, unit], expected, 1e-12)
+
+
 @pytest.mark.parametrize("repeats", [1, 3000], ids=["one block", "many blocks"])
 def test_a_polynomial_with_huge_residuals_keeps_its_small_coefficients(api, repeats):
     points = np.arange(21.0)

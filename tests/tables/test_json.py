@@ -41,6 +41,20 @@ def test_every_layout_gives_the_fit(post, n):
         assert column(answer(post(body))["coefficients"], "estimate") == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_body_that_is_parsed_as_it_arrives_keeps_every_number_in_place(post, indent):
+    rows = np.random.default_rng(0).normal(size=(30_000, 2))
+    body = {"X": rows.tolist(), "coefficients": [0, 1, 2], "sigma": 0}
+    assert answer(post(json.dumps(body, indent=indent), "/simulate"))["dataset"]["X"] == body["X"]
+    x = [*rows[:15_000, 0].tolist(), None, *rows[15_001:, 0].tolist()]
+    # Text may look like numbers for longer than any piece that is parsed at once.
+    data = {"note": ["0.123456789, " * 50_000], "x": x, "y": rows[:, 1].tolist()}
+    body = {"formula": "y ~ x", "data": data, "include": ["rows"]}
+    found = answer(post(json.dumps(body, indent=indent)))["rows"]
+    totals = np.array(found["fitted"], float) + np.array(found["residual"], float)
+    assert totals == pytest.approx(rows[:, 1] + 0 * np.array(x, float), nan_ok=True)
+
+
 @pytest.mark.parametrize("n", SIZES)
 def test_a_repeated_key_is_refused(post, n):
     records, cells = ', {"x": 1, "y": 2}' * n, "[" + "1, " * n + "2]"
