@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import orjson
 
-from ...arrays import Floats, Integers
+from ...arrays import Floats, Integers, upper_mask
 from ...design.design import Design
 from ...design.frame import HeldRows, ModelFrame
 from ...design.grouping import Grouping
@@ -22,7 +22,6 @@ from ...limits import enforce_limit
 from ...numerics.distributions import Estimates, FTest
 from ...numerics.fits import Batch, Fits, solve_each
 from ...numerics.sandwiches import WIDEST_CR2, contrast_df, quartic_size
-from ...numerics.triangle import upper_mask
 from ...tables.table import ColumnSpec, Kind
 from ..linear import LinearModel
 from ..model import DataSummary, Draws, Model, Predicted
