@@ -20,7 +20,6 @@ from .frames import (
     FileSheet,
     check_cells,
     check_expansion,
-    spelt_out,
     to_cells,
     unreadable_as,
 )
@@ -188,11 +187,25 @@ def _cells(
     texts = []
     for key in labels:
         with suppress(pa.ArrowInvalid):  # a column that is not used never causes a refusal
-            texts.append(spelt_out(columns[key] if key in columns else _column(arrays[key])))
-    own = [columns[key] for key in used]
+            own = columns.get(key)
+            texts.append(own if isinstance(own, pl.Series) else _as_text(arrays[key]))
     return to_cells(
-        own, texts, n, specs, lambda row: row_number(start + row), conventions, not start
+        list(columns.values()),
+        texts,
+        n,
+        specs,
+        lambda row: row_number(start + row),
+        conventions,
+        not start,
     )
+
+
+def _as_text(array: Any) -> pl.Series:
+    array.validate(full=True)
+    if pa.types.is_dictionary(array.type):  # Arrow cannot decode a dictionary of views
+        array = array.cast(pa.dictionary(array.type.index_type, pa.large_string()))
+        array = array.cast(pa.large_string())
+    return pl.Series(array)
 
 
 def _column(array: Any) -> pl.Series | Categories:
@@ -217,13 +230,12 @@ def _column(array: Any) -> pl.Series | Categories:
 
 def _categories(array: Any) -> Categories:
     codes = np.asarray(array.indices.cast(pa.int64()).fill_null(-1))
-    labels = [
-        None
-        if value is None or value != value
-        else spell(value)
-        if isinstance(value, float | int)
-        else str(value)
-        for value in array.dictionary.to_pylist()
-    ]
+    labels = map(_label, array.dictionary.to_pylist())
     column = relabelled(Categories(codes, [], not array.null_count), labels)
     return column._replace(ordered=array.type.ordered)
+
+
+def _label(value: Any) -> str | None:
+    if value is None or value != value:  # NaN is unequal to itself
+        return None
+    return spell(value) if isinstance(value, float | int) else str(value)

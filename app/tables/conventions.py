@@ -10,7 +10,7 @@ DateOrder = Literal["dmy", "mdy"]
 
 MISSING_MARKS = frozenset(
     {"", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "?", "."}
-    | {"<NA>", "NaT", "\\N"}  # pandas, and database dumps
+    | {"<NA>", "NaT", "\\N", "-nan"}  # pandas, database dumps, and C
     | {"#N/A", "#NV", "#N/D", "#N/B"}  # Excel, in several languages
 )
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -85,7 +84,7 @@ def _encode(cells: pl.Series) -> Categories:
     return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
 
 
-def spelt_out(column: Categories | pl.Series) -> pl.Series:
+def _spelt_out(column: Categories | pl.Series) -> pl.Series:
     if isinstance(column, pl.Series):
         return column
     labels = pl.Series(column.labels, dtype=pl.String)
@@ -216,40 +215,50 @@ def _count_unit_rows(
 def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series]) -> Labelled | None:
     """The rows whose label says total or another statistic, or is blank."""
     stored = (own.cells if isinstance(own, Text) else own for own in cells.columns.values())
-    texts: list[Categories | pl.Series] = [
-        column
+    texts: list[tuple[Categories | pl.Series, Sequence[str] | pl.Series]] = [
+        (column, column.labels)
         for column in stored
         if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels)
     ]
-    unused = (series for series in labels if not any(series is column for column in used))
-    texts += (series for series in unused if series.dtype == pl.String)
-    found = _blank_labels(labels)
-    for column in texts:
-        if named := total_labels(column if isinstance(column, pl.Series) else column.labels):
-            text = spelt_out(column)
+    blanks = []
+    for series in labels:
+        distinct = _distinct(series)
+        blanks.append(_lacking(series) if _lacking(distinct).any() else False)
+        if series.dtype == pl.String and not any(series is column for column in used):
+            texts.append((series, distinct))
+    found = _blank_patterns(blanks)
+    for column, own in texts:
+        if named := total_labels(own):
+            text = _spelt_out(column)
             places = text.is_in(named).arg_true()
             spelt = text.gather(places).str.strip_chars().str.to_lowercase()
             found.update(zip(places.to_list(), spelt.to_list(), strict=True))
-    foot = max(map(_foot, texts), key=len, default=[]) if cells.n else []
+    foot = max((_foot(column) for column, _ in texts), key=len, default=[])
+    if not (found or foot):
+        return None
     rows = sorted(found)
-    return (
-        Labelled(np.array(rows, np.intp), [found[k] for k in rows], foot) if rows or foot else None
-    )
+    return Labelled(np.array(rows, np.intp), [found[row] for row in rows], foot)
 
 
-def _blank_labels(labels: Sequence[pl.Series]) -> dict[int, str | int]:
+def _distinct(series: pl.Series) -> pl.Series:
+    """Searching each label once repays finding them only if they repeat."""
+    is_repeated = len(series) > _FEW_CELLS and series.head(_FEW_CELLS).n_unique() < 0.9 * _FEW_CELLS
+    return series.unique() if is_repeated else series
+
+
+def _lacking(labels: pl.Series) -> Mask:
+    """SQL and R write a word where a rollup has no label."""
+    if labels.dtype != pl.String:
+        return blank_cells(labels)
+    is_word: Mask = ((labels == "NULL") | (labels == "NA")).fill_null(False).to_numpy()
+    return blank_cells(labels) | is_word
+
+
+def _blank_patterns(blanks: Sequence[Mask | bool]) -> dict[int, str | int]:
     """For each row that lacks a label, a number with a bit set for each one that it lacks."""
-    bits: Any = 0
-    for place, series in enumerate(labels):
-        is_blank = blank_cells(series)
-        if series.dtype == pl.String:  # SQL and R write a word for the label of a rollup
-            is_blank = (
-                is_blank | ((series == "NULL") | (series == "NA")).fill_null(False).to_numpy()
-            )
-        if is_blank.any():
-            bits = bits + (is_blank.astype(np.intp) << place)
+    bits = np.atleast_1d(sum(blank * 2**place for place, blank in enumerate(blanks)))
     found: dict[int, str | int] = {}
-    for pattern in filter(None, np.flatnonzero(np.bincount(np.atleast_1d(bits))).tolist()):
+    for pattern in filter(None, np.flatnonzero(np.bincount(bits)).tolist()):
         # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
         found |= dict.fromkeys(np.flatnonzero(bits == pattern)[: MOST_ALIKE + 1].tolist(), pattern)
     return found
@@ -262,6 +271,6 @@ def _foot(column: Categories | pl.Series) -> list[str]:
     else:
         last = column.tail(LONGEST_FOOT).to_list()
     named = list(takewhile(statistic_of, reversed(last)))[::-1]
-    if not named or spelt_out(column).is_in(named).sum() >= 2 * len(set(named)):
+    if not named or _spelt_out(column).is_in(named).sum() >= 2 * len(set(named)):
         return []
     return list(filter(None, map(statistic_of, named)))

@@ -36,8 +36,8 @@ Signs = dict[str, Seen]
 
 A filled cell shows one of: number, date, flagged (<1), word, label (by its stored type),
 gap (a mark such as .. that is missing among numbers) and total (the word).
-A number may also show: zero (007), fraction, "typed digits" ("7" in JSON), "currency X", and for
-each decimal mark "sure ," (1,5) or "either ," (1,500).
+A number may also show: zero (007), fraction, "typed digits" ("7" in JSON), "currency X", percent,
+"above one" (if it is plain), and for each decimal mark "sure ," (1,5) or "either ," (1,500).
 A date may also show: dmy, mdy, "either order" (01/02/2024), and "year NN" if it has two digits.
 """
 
@@ -105,6 +105,9 @@ def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[R
     if len(currencies := _starting(signs, "currency ")) > 1:
         first, second, *_ = sorted(currencies, key=lambda sign: currencies[sign].row)
         raise Doubt(currencies[second], f"is in another currency than the cells in {first}.")
+    percentages = signs["percent"].cells if "percent" in signs else 0
+    if percentages and (seen := signs.get("above one")) and 2 * percentages > signs["number"].cells:
+        raise Doubt(seen, "stands among percentages. Give it a % sign, or remove theirs.")
     if spec.use == "bare" and (seen := _may_be_code(signs)):
         shown = name if name.isidentifier() else f"`{name}`"
         advice = f"Write factor({shown}) for categories, or I({shown}) for numbers."

@@ -89,6 +89,7 @@ class Values:
         yield "number", is_number
         fractions = self._among(is_number, r"[^-+0-9'=\x22]")
         yield "fraction", fractions
+        yield "above one", abs(self._plain(self._conventions.mark or ".")) > 1
         yield "zero", self._among(is_number, r"^(?:'|=\x22)?0[0-9]")
         if self._conventions.origin != "text":
             yield "typed digits", is_number & ~fractions
@@ -97,6 +98,8 @@ class Values:
             yield from {"sure .": point & ~comma, "sure ,": comma & ~point}.items()
             for mark in ".,":
                 yield f"either {mark}", self._among(point & comma, f"[0-9][{mark}][0-9]")
+        if (percentages := self._among(dressed, "%")).any():
+            yield "percent", percentages
         priced = self._among(dressed, numerals.CURRENCY)
         for _ in range(2):  # a second currency is enough for a refusal
             if priced.any():

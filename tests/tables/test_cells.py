@@ -162,3 +162,9 @@ def test_columns_shows_a_column_that_a_fit_would_refuse(api):
         ["day", "date", 2, ["2024-03-15"]],
     ]
     assert codes(survey) == ["unreadable_column"]
+
+
+def test_a_percentage_without_its_sign_is_refused(api):
+    assert read_back(api, one_column(["12%", "0.15", "170%"])) == pytest.approx([0.12, 0.15, 1.7])
+    content = one_column(["12%", "15", "17%"])
+    assert "line 3: '15' stands among" in refusal(api.send_file("/fit", content, formula="x ~ 1"))
