@@ -53,6 +53,16 @@ def test_the_curve_and_bands_are_those_of_predict(api):
     assert {"x", "y", "80% confidence band", "80% prediction band"} <= set(picture.texts)
 
 
+def test_r_squared_says_which_kind_it_is(api):
+    about_mean, about_zero = np.corrcoef(X, Y)[0, 1] ** 2, (X @ Y) ** 2 / (X @ X) / (Y @ Y)
+    for formula, words in {
+        "y ~ x": f"rows, R² = {about_mean:.3f}.",
+        "y ~ 0 + x": f"R² about zero = {about_zero:.3f}.",
+        "y ~ x + (1 | arm)": "marginal R² = ",
+    }.items():
+        assert words in draw(api, formula=formula, data=ROWS).words
+
+
 def test_the_chosen_predictor_is_adjusted_for_the_others(api):
     fields = {"formula": "y ~ x + z", "data": ROWS}
     slope = api.fit(**fields)["coefficients"][1]["estimate"]

@@ -146,11 +146,17 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     expect(formula).to_have_value("y ~ x | g")
     press(page, "Fit")
     expect(page.locator("#groups")).to_have_text("Absorbed, by g4 groups")
-    expect_plot(page, "Fit")
+    expect_plot(page, "Groups")
     expect(row_of(page, "x").nth(1)).to_have_text(shown(dummies.bse["x"]))
     expect_estimate(page, "x", shown(dummies.params["x"]))
     predict(page, x="3.5", g="b")
     expect(page.locator("#prediction dd")).to_have_text([shown(PEOPLE.y[6:12].mean())])
+
+
+def test_without_an_intercept_r_squared_says_that_it_is_about_zero(page):
+    fit(page, "y ~ 0 + x")
+    share = smf.ols("y ~ 0 + x", PEOPLE).fit().rsquared
+    expect(page.locator("#summary div").nth(1)).to_have_text(f"R² about zero{share:.3f}")
 
 
 def test_the_levels_of_a_category_are_compared(page):

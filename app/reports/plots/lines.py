@@ -17,6 +17,7 @@ from ...models.bayesian import BayesianModel
 from ...models.linear import LinearModel
 from ...models.model import Model
 from ...numerics.solution import coordinates, departures
+from ...numerics.summary import Summary
 from ...tables.table import Numbers
 from .bands import PredictorChart
 from .chart import (
@@ -75,11 +76,8 @@ def fit_chart(
     figures = np.array(figures_of(predicted, summary.level))
     other_means = [mean_of(block, line) + model.mean_effect(line) for line in others]
 
-    share, kind = np.array(summary.r_squared, float), "marginal " * bool(model.n_variances)
-    note = counted(summary.n, "row")
-    note += "." if np.isnan(share) else f", {kind}R² = {abs(share):.3f}."
     extras = figures[0], figures[2:], *other_means
-    chart = _rows_chart("", design, predictors, note, response, *extras)
+    chart = _rows_chart("", design, predictors, _size_and_share(summary), response, *extras)
     chart.notes += _fit_notes(model, weight, figures[1])
     if segments:
         shown = evenly(len(response), _MOST_SEGMENTS)
@@ -234,6 +232,13 @@ def _rows_with_intervals(predictors: Predictors, is_weighted: bool) -> tuple[Int
             members[group] = rows[np.union1d(by_place, evenly(len(rows), most // 2))]
     shown = np.concatenate(members)
     return shown, Grid(x[shown], predictors.groups[shown], is_joined)
+
+
+def _size_and_share(summary: Summary) -> str:
+    rows, share = counted(summary.n, "row"), np.array(summary.r_squared, float)
+    name = "marginal R²" if summary.method else "R²"
+    name += "" if summary.baseline == "mean" else " about zero"
+    return f"{rows}." if np.isnan(share) else f"{rows}, {name} = {abs(share):.3f}."
 
 
 def _fit_notes(model: LinearModel, weight: float | None, std_errors: Floats) -> list[str]:

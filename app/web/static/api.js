@@ -1,8 +1,12 @@
 // Requests to the service. A request is {path, fields, file?, accept?, delay?}.
 
-import { askForKey, authorization, hasKey } from "./key.js";
+import { byId } from "./dom.js";
 
 const JSON_TYPE = "application/json";
+
+let key = null; // the API key lives in this module's memory and nowhere else
+
+export const hasKey = () => key !== null;
 
 export class Problem extends Error {
   constructor({ detail, ...members }) {
@@ -70,4 +74,25 @@ async function problemOf({ status, response }) {
     return new Problem(JSON.parse(await response.text()));
   }
   return new Problem({ detail: `The request failed with status ${status}.` }); // as from a proxy
+}
+
+/** A header holds bytes, so the key goes as its UTF-8. */
+const authorization = () => `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+
+/** Resolves to whether the user gave one. */
+function askForKey() {
+  const dialog = byId("key-dialog");
+  if (!dialog.open) {
+    byId("key-refused").hidden = !hasKey();
+    byId("key").value = dialog.returnValue = "";
+    dialog.showModal();
+  }
+  return new Promise((resolve) => {
+    const settle = () => {
+      const isGiven = dialog.returnValue === "use";
+      key = isGiven ? byId("key").value.trim() : null;
+      resolve(isGiven);
+    };
+    dialog.addEventListener("close", settle, { once: true });
+  });
 }

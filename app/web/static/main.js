@@ -2,9 +2,8 @@
 
 import { showComparison } from "./comparison.js";
 import { showModel } from "./model.js";
-import { showPlots } from "./plots.js";
 import { showPrediction } from "./prediction.js";
-import { showResult } from "./result.js";
+import { showPlots, showResult } from "./result.js";
 import { derive, screen } from "./screen.js";
 import { showSource } from "./source.js";
 import { update, watchers } from "./state.js";

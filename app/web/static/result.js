@@ -1,11 +1,15 @@
-// The coefficient table, the summary and the warnings of a fit, under what it is a fit of.
+// The coefficient table, summary, warnings and plots of a fit, under what it is a fit of.
 
-import { byId, figure, fill, setText, strongIf, tableParts } from "./dom.js";
+import { byId, figure, fill, hasChanged, setOptions, setText, strongIf, tableParts } from "./dom.js";
 import { showStatus, warning } from "./messages.js";
 import { count, counted, formats, isDated, percent, responseFormat } from "./numbers.js";
 import { state, update } from "./state.js";
 
 const INTERCEPT = "(Intercept)";
+
+const plotForm = byId("plot-form");
+const { plot, predictor, segments } = plotForm.elements;
+const image = byId("plot");
 
 export function showResult({ contents, fit, isStale, description, isReady }) {
   const { answer, request } = fit;
@@ -53,12 +57,13 @@ function coefficientTable({ coefficients, summary }, model, digits) {
 function summaryFigures(summary, { number, share, pValue }) {
   const isMixed = typeof summary.conditional_r_squared === "number";
   const df = isMixed ? "" : `, ${count(summary.df_residual)} df`;
+  const about = summary.baseline === "mean" ? "" : " about zero"; // far larger than the usual one
   return [
     ["Rows", summary.n, count],
-    [isMixed ? "R² of the predictors" : "R²", summary.r_squared, share],
+    [isMixed ? "R² of the predictors" : `R²${about}`, summary.r_squared, share],
     ["R² with the groups", summary.conditional_r_squared, share],
     ["R² within groups", summary.within_r_squared, share],
-    ["Adjusted R²", summary.adj_r_squared, share],
+    [`Adjusted R²${about}`, summary.adj_r_squared, share],
     [`Residual sd${df}`, summary.sigma, number],
     [`F, ${summary.f_df?.map(count).join(" and ")} df`, summary.f_statistic, number],
     ["p of F", summary.f_p_value, pValue],
@@ -84,5 +89,26 @@ function randomFigures({ group, n_levels, terms, sd, correlation }, { number, st
   }
   return figures;
 }
+
+export function showPlots({ hasEffects, plotName, axes, axis, picture }) {
+  plot.value = plotName;
+  byId("effects-tab").hidden = !hasEffects;
+  segments.checked = state.plot.segments;
+  byId("line-options").hidden = plot.value !== "fit";
+  predictor.parentElement.hidden = axes.length < 2;
+  setOptions(predictor, axes, axis);
+  showStatus("plot", picture);
+  byId("figure").hidden = Boolean(picture.problem);
+  image.hidden = !picture.answer;
+  if (!hasChanged(image, [picture.answer]) || !picture.answer) return;
+  const title = plotForm.querySelector("[name=plot]:checked").parentElement.textContent;
+  URL.revokeObjectURL(image.src);
+  image.src = URL.createObjectURL(picture.answer);
+  image.alt = `${title} plot of ${picture.request.fields.formula}`;
+}
+
+plotForm.addEventListener("change", () => {
+  update({ plot: { plot: plot.value, predictor: predictor.value, segments: segments.checked } });
+});
 
 byId("digits").addEventListener("change", ({ target }) => update({ digits: Number(target.value) }));

@@ -137,12 +137,13 @@ function plot({ fit, inputs, isReady }) {
     .sort((one, other) => isCategory(one) - isCategory(other));
   const { predictor, segments } = state.plot;
   const isMixed = Boolean(fit.answer?.random);
-  const plot = state.plot.plot === "effects" && !isMixed ? "fit" : state.plot.plot;
+  const hasEffects = isMixed || Boolean(fit.answer?.absorbed);
+  const plot = state.plot.plot === "effects" && !hasEffects ? "fit" : state.plot.plot;
   const axis = chosenOf(axes, predictor)?.name;
   const options = filled(plot === "fit" ? { predictor: axis, segments } : { plot });
   const fields = { ...fit.request?.fields, ...options, width: state.plotWidth };
   const picture = ask("picture", isReady && { ...fit.request, fields, accept: "image/svg+xml" });
-  return { isMixed, plotName: plot, axes: namesOf(axes), axis, picture };
+  return { isMixed, hasEffects, plotName: plot, axes: namesOf(axes), axis, picture };
 }
 
 /** The answer is there only while the question is the one that was asked. */

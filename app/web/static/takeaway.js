@@ -1,8 +1,7 @@
 // What leaves the page: the request as a curl command, the model and the table.
 
-import { asText } from "./api.js";
+import { asText, hasKey } from "./api.js";
 import { byId, element, hasChanged, setText } from "./dom.js";
-import { hasKey } from "./key.js";
 import { screen } from "./screen.js";
 import { state } from "./state.js";
 
