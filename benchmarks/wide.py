@@ -5,12 +5,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from functools import partial
 
 import numpy as np
 import orjson
 import pandas as pd
 import polars as pl
+import statsmodels.formula.api as smf
+from threadpoolctl import threadpool_limits
 
 from benchmarks import data
 from benchmarks.harness import (
@@ -26,7 +29,9 @@ from benchmarks.harness import (
     race,
     throughput_race,
 )
+from leastwise import Client
 from leastwise.api.media import FILE_TYPES
+from leastwise.settings import usable_cores
 from tests.service import LEASTWISE
 
 CSV, _, XLSX, PARQUET, _, ARROW, *_ = FILE_TYPES
@@ -194,6 +199,34 @@ def command_line():
             report("the command line", rows, *np.median(times, axis=0))
 
 
+def python_client(ours):
+    """Beside statsmodels on a pandas frame in this process, with BLAS as a caller has it."""
+
+    def statsmodels(formula, frame):
+        fit = smf.ols(formula, frame).fit()
+        return fit.pvalues, fit.conf_int(), fit.f_pvalue
+
+    local, remote = Client(), Client(ours.url, trust_env=False)
+    formula = f"{FORMULA} + g"
+    with remote, threadpool_limits(usable_cores()), tempfile.NamedTemporaryFile() as file:
+        for rows in (100, 10_000, 1_000_000):
+            columns = data.table(rows, 10) | factor(8)(rows)
+            frame, polars = pd.DataFrame(columns), pl.DataFrame(columns)
+            polars.write_parquet(file.name)
+            fits = {
+                "pandas": partial(local.fit, formula, frame),
+                "polars": partial(local.fit, formula, polars),
+                "pyarrow": partial(local.fit, formula, polars.to_arrow()),
+                "a dict": partial(local.fit, formula, columns),
+                "a path": partial(local.fit, formula, file.name),
+                "pandas, to a server": partial(remote.fit, formula, frame),
+            }
+            repeat = partial(timeit.repeat, number=1, repeat=20 if rows < 1e6 else 3)
+            theirs = min(repeat(partial(statsmodels, formula, frame)))
+            for title, fit in fits.items():
+                report(f"the client, from {title}", rows, min(repeat(fit)), theirs)
+
+
 def start_up():
     def seconds_to_answer(service):
         started = time.perf_counter()
@@ -243,6 +276,7 @@ if __name__ == "__main__":
         beside_statsmodels(ours, theirs)
         for title, measure in {
             "command line": command_line,
+            "client": partial(python_client, ours),
             "start-up": start_up,
             "/posterior /merge": partial(without_a_peer, ours),
             "two workers": partial(two_workers, ours),

@@ -8,6 +8,7 @@ from ..analyses.anova import AnovaRow
 from ..analyses.diagnostics import Diagnostics
 from ..analyses.fit import Coefficient, Fit
 from ..errors import counted
+from ..numerics.floating import compute
 from ..numerics.summary import Summary
 from .typeset import aligned, brief, df, document, estimates, number, p_value, table
 
@@ -21,7 +22,8 @@ _LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 
 def summary_text(fit: Fit) -> str:
-    summary = fit.summary
+    # The client shows a fit from outside the engine, where a NaN would raise numpy's warning.
+    summary, groups = fit.summary, compute(fit.model.description)
     sections = [[f"Formula: {fit.model.design.terms.text}"]]
     if summary.method:
         sections[0] += _likelihood(summary, summary.method)
@@ -29,9 +31,9 @@ def summary_text(fit: Fit) -> str:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
         quantiles = zip(_QUANTILES, map(brief, summary.residual_quantiles), strict=True)
         sections.append([heading, *aligned(quantiles, 0)])
-    if components := fit.model.description().get("random"):
+    if components := groups.get("random"):
         sections.append(_random_effects(components, summary))
-    if factors := fit.model.description().get("absorbed"):
+    if factors := groups.get("absorbed"):
         sizes = (f"{one.group} ({counted(one.n_levels, 'level')})" for one in factors)
         sections[0].append(f"Absorbed: {', '.join(sizes)}")
     kind = "CR2" if summary.covariance == "cluster" else summary.covariance

@@ -93,6 +93,12 @@ def test_a_fit_shows_as_its_summary(client, grouping, options):
     assert repr(fit) == str(fit) == text.rstrip()
 
 
+def test_a_variance_of_zero_shows_without_a_warning_from_numpy(local):
+    fit = local.fit("y ~ (1 | g)", {"y": [1, 2, 6] * 3, "g": [*"aaabbbccc"]})
+    with np.errstate(all="raise"):
+        assert "(Intercept) 0 0" in " ".join(repr(fit).split())
+
+
 def test_a_long_answer_is_short_at_a_prompt(local):
     shown = repr(local.predict(local.fit("y ~ x", LECTURE), {"x": range(10_000)}))
     assert len(shown) < 6_000
