@@ -143,6 +143,9 @@ def _as_sent(sheet: JsonTable, name: str, n: int) -> Values:
     if len(values) != n or (isinstance(values, list) and {list, dict} & set(map(type, values))):
         detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."
         raise Problem("bad_column", detail)
+    # A long list is parsed as floats, but ids should not come back as 7.0.
+    if isinstance(values, np.ndarray) and not (values % 1).any() and (abs(values) < 2**53).all():
+        return list(values.astype(np.int64).tolist())
     return values
 
 

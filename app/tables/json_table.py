@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
-from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +10,8 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..limits import require_worker
-from ..parallel import spans
 from .conventions import Conventions
-from .labels import encoded, spell
+from .labels import encoded, relabelled, spell
 from .missing import code_notices, without_labels
 from .reading import Cells, Stored, Text, are_words, bad_cell, read_whole
 from .table import Categories, ColumnSpec, Numbers, Table, numbers, row_number
@@ -23,12 +21,9 @@ Values = Floats | list[Any]
 
 Records = list[dict[str, Any]]
 
-_NULL = type(None)
-_NUMBER_TYPES = {float, int, _NULL}
-_RUN_CELLS = 2**13
+_NUMBER_TYPES = {float, int, type(None)}
 _FEW_LABELS = 5_000
 _EXACT = Conventions()
-# Records that each have a few of many keys would make a table far larger than their text.
 _MANY_CELLS = 5_000_000
 _SPARSEST = 20
 
@@ -62,14 +57,15 @@ class JsonTable:
             raise Problem("no_rows", "The data is empty.")
         first = next(iter(specs or self.columns), "")
         n = len(self.values(first) if self._records is None else self._records)
-        columns = _gather(self._records, specs, self.columns) if self._records else {}
+        if self._records:
+            _check_density(self._records, len(specs))
+        columns = {}
         for name in specs:
-            if name not in columns:
-                columns[name] = values = self.values(name)
-                if len(values) != n:
-                    raise _lengths_differ(
-                        f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
-                    )
+            columns[name] = values = self.values(name)
+            if len(values) != n:
+                raise _lengths_differ(
+                    f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
+                )
         return _table(columns, n, specs, self._conventions)
 
     def values(self, name: str) -> Values:
@@ -116,35 +112,12 @@ def is_column(value: object) -> bool:
     return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
 
 
-def _gather(
-    records: Records, specs: Mapping[str, ColumnSpec], beside: Mapping[str, Values]
-) -> dict[str, Values]:
-    """The columns that are all numbers, taken in one visit to each record."""
-    cells = len(records) * len(specs)
+def _check_density(records: Records, width: int) -> None:
+    """Records that each have a few of many keys would make a table far larger than their text."""
+    cells = len(records) * width
     if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
-        detail = (
-            f"{len(records):,} records hold only {members:,} values for {len(specs):,} columns."
-        )
+        detail = f"{len(records):,} records hold only {members:,} values for {width:,} columns."
         raise Problem("over_limit", f"{detail} Use the columns that most records have.")
-    names = [
-        name
-        for name, spec in specs.items()
-        if name not in beside
-        and spec.kind != "category"
-        and type(records[0].get(name)) in _NUMBER_TYPES
-    ]
-    if len(names) < 2:
-        return {}
-    matrix = np.empty((len(names), len(records)))
-    for rows in spans(len(records), _RUN_CELLS // len(names) + 1):
-        try:
-            run = list(chain.from_iterable(map(itemgetter(*names), records[rows])))
-        except KeyError:
-            run = [record.get(name) for record in records[rows] for name in names]
-        if not set(map(type, run)) <= _NUMBER_TYPES:
-            return {}
-        matrix[:, rows] = np.array(run, float).reshape(-1, len(names)).T
-    return dict(zip(names, matrix, strict=True))
 
 
 def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
@@ -180,9 +153,9 @@ def _table(
 
 
 def _stored(name: str, spec: ColumnSpec, values: list[Any], conventions: Conventions) -> Stored:
-    text = _all_text(values)
-    types: set[type] = set(map(type, values)) if text is None else set()
-    if text is None:
+    is_mixed = False
+    if (text := _all_text(values)) is None:
+        types = set(map(type, values))
         if nested := types & {list, dict}:
             row = next(row for row, value in enumerate(values) if type(value) in nested)
             reason = "a cell holds a number, text, a boolean or null, not a list or object."
@@ -194,13 +167,17 @@ def _stored(name: str, spec: ColumnSpec, values: list[Any], conventions: Convent
                 return column
         if len(values) > _FEW_LABELS:
             require_worker()
-        text = encoded([None if value is None else spell(value) for value in values])
+        is_mixed = not types.isdisjoint((int, float))
+        if is_mixed:  # true would be taken for 1
+            values = [None if value is None else spell(value) for value in values]
+        text = encoded(values)
+        text = relabelled(text, map(spell, text.labels))
     text = without_labels(text, conventions.missing_values)
     if spec.kind is None and text.labels and are_words(text.labels):
         return text
     if spec.kind == "category" and ".0" not in "".join(text.labels):  # 1.0 would be spelt 1
         return text
-    return Text(text, spec, conventions, is_mixed=not types.isdisjoint((int, float)))
+    return Text(text, spec, conventions, is_mixed)
 
 
 def _all_text(values: list[Any]) -> Categories | None:

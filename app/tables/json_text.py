@@ -31,12 +31,15 @@ _ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
 _SHORTEST_LIST_BYTES = 256
 # A parser's index is several times the size of its text, so a long list is parsed in runs.
 RUN_BYTES = 2**17
+_MANY_RECORDS_BYTES = 2**20
 _EXACT_WHOLES = 2.0**53
 _NULL_STAND_IN = 1e308
 _PLACEHOLDER = secrets.token_hex()
 
 _NEXT_COMMA = {True: re.compile(rb"\]\s*,").search, False: re.compile(rb",").search}
 """By whether the list is of rows."""
+_start_of_records = re.compile(rb'"data"\s*:\s*\[(?=\s*\{)').search
+_end_of_records = re.compile(rb"(.*\})[ \t\r\n]*\]", re.DOTALL).match
 _parsers = local()
 
 # In a body's outline, digits and minus signs are zeros, and what may precede a value is a comma.
@@ -50,6 +53,8 @@ NO_RUNS: Runs = {}
 
 
 def read_json(body: bytes, read_already: Runs = NO_RUNS) -> Any:
+    if len(body) > _MANY_RECORDS_BYTES and (fields := _with_records_as_columns(body)):
+        return fields
     if spans := list(_number_lists(body)):
         with suppress(Problem):  # a fault is reported at its place in the body itself
             return _with_arrays(body, spans, read_already)
@@ -71,6 +76,23 @@ def read_ahead(pieces: Iterable[bytes]) -> Runs:
             if (run := _run(text, has_rows)) is not None and run.nbytes <= len(text):
                 runs[start + first.end() - 1, start + RUN_BYTES + last.end() - 1, has_rows] = run
     return runs
+
+
+def _with_records_as_columns(body: bytes) -> dict[str, Any] | None:
+    """None unless `data` is a list of regular records, which starts early in the body."""
+    start = _start_of_records(body, 0, RUN_BYTES // 8)
+    if not (start and (end := _end_of_records(body, start.end()))):
+        return None
+    from .json_records import as_columns  # it loads pyarrow, which other JSON never needs
+
+    with suppress(Problem):  # a fault is reported at its place in the body itself
+        fields = _parse(
+            b'%b"%b"%b' % (body[: start.end() - 1], _PLACEHOLDER.encode(), body[end.end() :])
+        )
+        if isinstance(fields, dict) and fields.get("data") == _PLACEHOLDER:
+            columns = as_columns(memoryview(body)[start.end() : end.end(1)])
+            return fields | {"data": columns} if columns else None
+    return None
 
 
 def _number_lists(body: bytes) -> Iterator[slice]:

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from leastwise.tables import json_text
@@ -98,3 +99,47 @@ def test_a_list_longer_than_simdjson_can_count():
 
 def test_empty_text_among_numbers_is_missing(api):
     assert api.fit("y ~ 1", {"y": [1, "", "2.5", 4]})["summary"]["n_dropped"] == 1
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "last",
+    [{}, {"g": "}, {"}, {"g": 7}, {"x": None}, {"x": "2.5"}, {"more": [{}, {}]}, {"on": None}],
+)
+def test_many_records_give_the_fit_whatever_the_last_one_holds(api, last, indent):
+    n, random = 15_000, np.random.default_rng(0)
+    x, y = random.normal(size=(2, n)).tolist()
+    data = {"x": x, "g": ["a", "é", "a"] * (n // 3), "on": [True, False] * (n // 2), "y": y}
+    records = as_records(data)
+    records[-1] |= last
+    body = json.dumps({"data": records, "formula": "y ~ x + g + on"}, indent=indent)
+    fit = answer(api.post("/fit", content=body, headers={"content-type": "application/json"}))
+    frame = pd.DataFrame(records)[list(data)].dropna().astype({"x": float, "g": str, "on": float})
+    design = np.column_stack(
+        [frame.x * 0 + 1, frame.x, pd.get_dummies(frame.g).iloc[:, 1:], frame.on]
+    )
+    expected = np.linalg.lstsq(design.astype(float), frame.y)[0]
+    assert column(fit["coefficients"], "estimate") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ('{"x": NaN, "y": 1}', 400),
+        ('{"x": 1, "y": 1} {"x": 2, "y": 1}', 400),
+        ('null, {"x": 1, "y": 1}', 422),
+        ('{"x": true, "y": 1}', 422),
+        ('{"x": null, "y": 1, "x": 2}', 422),
+    ],
+)
+def test_a_fault_in_the_last_of_many_records_is_found(api, last, status):
+    body = '{"formula": "y ~ x", "data": [' + '{"x": 1.25, "y": 2.5}, ' * 50_000 + last + "]}"
+    refusal(api.post("/fit", content=body, headers={"content-type": "application/json"}), status)
+
+
+@pytest.mark.parametrize("first", [1, 2**60])
+def test_the_ids_of_many_records_are_kept_as_they_were_sent(api, first):
+    model = api.fit("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]})["model"]
+    records = [{"id": first + k, "x": k / 7} for k in range(40_000)]
+    kept = answer(api.post("/predict", json={"model": model, "data": records, "keep": ["id"]}))
+    assert list(map(str, kept["kept"]["id"])) == [str(record["id"]) for record in records]
