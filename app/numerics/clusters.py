@@ -24,6 +24,8 @@ _LOW_LEVERAGE = 0.1
 _HIGH_LEVERAGE = 0.5
 _SERIES_TOLERANCE = 3e-11
 _MOST_CHOLESKY_ROWS = 32
+_FEW_CLUSTERS = 64
+_TINY_PRODUCT = 1_000
 _HELD_CELLS = 2**23
 _SLACK = 3
 """How many times their shortest form the clusters' rows may take before they are shortened."""
@@ -107,8 +109,8 @@ def adjusted_scores(
     is_condensed = rounds > 1
 
     def step(_: Integers, rows: Floats) -> tuple[Batch, Floats, Floats, Floats]:
-        batch, alone = adjust(np.ascontiguousarray(rows[:, :, :-1]))
-        scores = (rows[:, None, :, -1] @ batch.adjusted)[:, 0, :rank].copy()
+        batch, alone = adjust(rows[:, :, :-1].copy("K"))
+        scores = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted[:, :, :rank])
         bounds = _bounds(batch.adjusted, rank)
         return _condensed(batch, rank) if is_condensed else batch, scores, alone[:, :rank], bounds
 
@@ -141,14 +143,14 @@ def adjust(rows: Floats) -> tuple[Batch, Floats]:
     terms = math.ceil(math.log(_SERIES_TOLERANCE, most)) - 1
     stretch = hat * (1 - 0.5 / terms)  # becomes the inverse square root of I - FF', less I
     for term in range(terms - 1, 0, -1):
-        stretch = hat @ stretch
+        stretch = product(hat, stretch)
         stretch += hat
         stretch *= 1 - 0.5 / term
     values, vectors = np.linalg.eigh(hat[high])
     alone = values > LEVERAGE_ONE
     gains = 1 / np.sqrt(np.where(alone, np.inf, 1 - values)) - 1
     stretch[high] = (vectors * gains[:, None]) @ vectors.mT
-    adjusted = stretch @ rows
+    adjusted = product(stretch, rows)
     adjusted += rows
     return Batch(rows, adjusted), (vectors.mT @ rows[high])[alone]
 
@@ -188,32 +190,50 @@ def over_clusters(held: ClusterRows, step: Callable[[Integers, Floats], T]) -> I
 
 def _shortened(rows: Floats) -> Floats:
     """Clusters with the same cross-products, and no more rows than coordinates."""
-    if rows.shape[1] < (width := rows.shape[2]):
-        return rows
-    if rows.shape[1] > _MOST_CHOLESKY_ROWS:
-        return np.asarray(np.linalg.qr(rows, mode="r"))[:, :-1]
+    count, length, width = rows.shape
+    is_tiny = count > _FEW_CLUSTERS and min(length, width) * width**2 <= _TINY_PRODUCT
+    laid_out = np.asfortranarray if is_tiny else np.asarray  # see `product`
+    if length < width:
+        return laid_out(rows)
+    if length > _MOST_CHOLESKY_ROWS:
+        return laid_out(np.linalg.qr(rows, mode="r"))[:, :-1]
     # Cholesky is faster, but needs a margin above the rounding of the sums, which grows with the
     # rows. Without it, a column that is constant within a cluster could give a negative pivot.
-    gram = _gram(rows.mT)
+    gram = _gram(laid_out(rows).mT)
     diagonal = np.einsum("gii->gi", gram)
     diagonal += 8 * width * EPSILON * diagonal + 1e-300
-    return np.asarray(np.linalg.cholesky(gram, upper=True)[:, :-1])
+    return laid_out(np.linalg.cholesky(gram, upper=True))[:, :-1]
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """Each cluster's matrix product.
+
+    Threads wait for each other at every call of BLAS, so tiny matrices are laid out with the
+    clusters next to each other in memory, and multiplied without it.
+    """
+    if _is_interleaved(left):
+        return np.asarray(np.einsum("...ij,...jk->...ik", left, right, order="F"))
+    # With a copy, numpy never takes its symmetric product, which is slow for small matrices.
+    return np.asarray(left @ (right.copy() if np.may_share_memory(left, right) else right))
+
+
+def _is_interleaved(matrices: Floats) -> bool:
+    return matrices.strides[0] == matrices.itemsize
 
 
 def _gram(rows: Floats) -> Floats:
-    # With a copy, numpy takes its general product, which is faster for small matrices.
-    return np.asarray(rows @ rows.mT.copy())
+    return product(rows, rows.mT)
 
 
 def _bounds(adjusted: Floats, rank: int) -> Floats:
     """With C the square of a cluster's adjusted rows: the sums of C C and of C times its trace."""
     own, traces = adjusted[:, :, :rank], np.einsum("gij,gij->g", adjusted, adjusted)
     if 2 * own.shape[1] < rank:  # C would be much larger than the rows
-        scaled = _gram(adjusted) @ own, traces[:, None, None] * own
+        scaled = product(_gram(adjusted), own), traces[:, None, None] * own
         return np.array([own.reshape(-1, rank).T @ rows.reshape(-1, rank) for rows in scaled])
-    squares = adjusted.mT @ own.copy()
+    squares = product(adjusted.mT, own)
     stacked = squares.reshape(-1, rank)
-    return np.array([stacked.T @ stacked, np.tensordot(traces, squares, 1)[:rank]])
+    return np.array([stacked.T @ stacked, np.einsum("g,gij->ij", traces, squares[:, :rank])])
 
 
 def _lots(batches: Sequence[Batch]) -> list[list[Batch]]:
@@ -278,13 +298,15 @@ def _spills(batch: Batch, tests: Floats) -> tuple[Floats, Floats, Mask]:
     """By cluster and test: its own part of the variance, and its spill. Then its high leverage."""
     rows, adjusted = batch
     along = _along(rows, tests)
-    spill = along.reshape(len(rows), -1, rows.shape[1]) @ adjusted
+    spill = product(along.reshape(len(rows), -1, rows.shape[1]), adjusted)
     is_high = np.einsum("gij,gij->g", adjusted, adjusted) > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE)
     return _moments(along, along), spill.reshape(len(rows), *tests.shape), is_high
 
 
 def _along(rows: Floats, tests: Floats) -> Floats:
     """The rows' parts along the tests' directions: by cluster, test, direction and row."""
+    if _is_interleaved(rows):
+        return np.asarray(np.einsum("giw,tsw->gtsi", rows, tests, order="F"))
     flat = rows.reshape(-1, rows.shape[2]) @ tests.reshape(-1, rows.shape[2]).T
     return flat.reshape(*rows.shape[:2], *tests.shape[:2]).transpose(0, 2, 3, 1)
 
@@ -300,6 +322,6 @@ def _moments(left: Floats, right: Floats) -> Floats:
     """Of each product of left and right transposed: its square's trace, plus its trace's square."""
     if left.shape[-2] == 1:
         return np.asarray(2 * np.einsum("...si,...si->...", left, right) ** 2)
-    products = left @ right.mT.copy()
+    products = product(left, right.mT)
     squares = np.einsum("...st,...ts->...", products, products)
     return np.asarray(squares + np.einsum("...ss->...", products) ** 2)

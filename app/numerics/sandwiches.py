@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers
-from .clusters import ClusterRows, adjust, over_clusters
+from .clusters import ClusterRows, adjust, over_clusters, product
 from .covariance import CovarianceType, leverage_adjusted, moving_sums
 from .fits import Fits
 from .stack import Stack, padded_batches, present_levels, reduce_levels, summing
@@ -70,9 +70,9 @@ def by_adjusted_cluster(fits: Fits, whitened: Floats, cells: Integers, owners: I
     own, spills = np.zeros((2, len(owners) + 1, width, width))  # the last is padding
 
     def step(codes: Integers, rows: Floats) -> None:
-        (factors, adjusted), _ = adjust(np.ascontiguousarray(rows[:, :, :-1]))
-        scores[codes] = (rows[:, None, :, -1] @ adjusted)[:, 0]
-        own[codes], spills[codes] = factors.mT @ factors, factors.mT @ adjusted
+        (factors, adjusted), _ = adjust(rows[:, :, :-1])
+        scores[codes] = np.einsum("gi,gij->gj", rows[:, :, -1], adjusted)
+        own[codes], spills[codes] = product(factors.mT, factors), product(factors.mT, adjusted)
         leverage[codes] = np.einsum("gii->g", own[codes])
 
     list(over_clusters(ClusterRows(whitened.T.copy(), cells), step))
