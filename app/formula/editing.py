@@ -68,14 +68,16 @@ def _grouping(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
         random = [f"(1 | {column(name).text})" for name in edits.random or ()]
         absorbed = [column(name).text for name in edits.absorbed or ()]
     else:
-        varying = [name for term in formula.random for name in _used(term.formula.predictors, ())]
-        if unwanted.isdisjoint(varying) and edits.response not in formula.group_names:
+        slopes = {term.formula.predictors for term in formula.random}
+        kept = {node: " + ".join(_rewritten(node, (), unwanted, {})) or "1" for node in slopes}
+        is_untouched = all(text == node.text for node, text in kept.items())
+        if is_untouched and edits.response not in formula.group_names:
             return formula.grouped_text
-        random = []
-        for inner, group, is_correlated in formula.random:
-            kept = " + ".join(_rewritten(inner.predictors, (), unwanted, {})) or "1"
-            if kept != "0" and edits.response not in group:
-                random.append(f"({kept} {'|' if is_correlated else '||'} {_joined(group)})")
+        random = [
+            f"({kept[inner.predictors]} {'|' if is_correlated else '||'} {_joined(group)})"
+            for inner, group, is_correlated in formula.random
+            if kept[inner.predictors] != "0" and edits.response not in group
+        ]
         absorbed = [_joined(group) for group in formula.absorbed if edits.response not in group]
     after_bar = f" | {' + '.join(absorbed)}" if absorbed else ""
     return "".join(f" + {term}" for term in random) + after_bar

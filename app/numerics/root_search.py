@@ -74,6 +74,8 @@ def refined(
         if len(points) > _MOST_POINTS:
             distance = np.abs(points - (low + high) / 2)
             points = points[distance < np.partition(distance, _MOST_POINTS)[_MOST_POINTS]]
+            if points[0] > low or points[-1] < high:
+                break  # they no longer span the range, and more would not mend that
         is_kept = (x[1:] > points[0]) & (x[:-1] < points[-1])
         left, right = x[:-1][is_kept], x[1:][is_kept]
     return points
