@@ -68,8 +68,9 @@ def _after_earlier(model: Model) -> list[FTest]:
 def _after_others(model: Model) -> list[FTest]:
     """Type II: each term is dropped from the model that has lost the terms which contain it."""
     design, tests = model.design, []
+    terms = [(_variables(term), term.places) for term in design.layout]
     relatives = [
-        [place for term in terms for place in term.places] for terms in _containing(design)
+        [place for theirs, places in terms if own <= theirs for place in places] for own, _ in terms
     ]
     _check_work(design, sum(map(len, relatives)))
     for term, places in zip(design.layout, relatives, strict=True):
@@ -86,24 +87,13 @@ def _on_average(model: Model) -> list[FTest]:
     _check_work(design, design.width)
     for term in design.layout:
         # A factor with a column for every level also stands for the term without that factor.
-        choices = [
-            [{part.variable.text}, set()]
-            if part.levels and not part.first_level
-            else [{part.variable.text}]
-            for part in term.parts
-        ]
-        effects = [set[str]().union(*choice) for choice in product(*choices)]
-        rows = np.vstack(
-            [_effect(design, own) for own in effects if own or not design.terms.intercept]
-        )
+        full = [part.variable.text for part in term.parts if part.levels and not part.first_level]
+        choices = product(*([(), (text,)] for text in full))
+        effects = [_variables(term).difference(*dropped) for dropped in choices]
+        effects = [own for own in effects if own or not design.terms.intercept]
+        rows = np.vstack([_effect(design, own) for own in effects])
         tests.append(model.joint_test(rows[independent_rows(rows, 1e-9)]))
     return tests
-
-
-def _containing(design: Design) -> list[list[TermColumns]]:
-    """For each term, the terms that hold all its variables, itself among them."""
-    pairs = [(_variables(term), term) for term in design.layout]
-    return [[term for theirs, term in pairs if own <= theirs] for own, _ in pairs]
 
 
 def _check_work(design: Design, contrasts: int) -> None:
@@ -119,10 +109,8 @@ def _effect(design: Design, variables: set[str]) -> Floats:
         if variables <= _variables(term) and all(part.levels is not None for part in others):
             # The first variable's columns vary fastest.
             factors: list[Any] = [_weights(part, variables) for part in term.parts[::-1]]
-            weights = reduce(np.kron, factors)
-            found.append(
-                np.pad(weights, ((0, 0), (term.places.start, design.width - term.places.stop)))
-            )
+            margins = term.places.start, design.width - term.places.stop
+            found.append(np.pad(reduce(np.kron, factors), ((0, 0), margins)))
     return np.asarray(np.sum(found, axis=0))
 
 

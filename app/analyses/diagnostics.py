@@ -43,10 +43,8 @@ def row_table(
         return None
     measures = row_measures(model, rows)
     if np.isnan(measures).any() and not model.solution.is_perfect:
-        message = (
-            "A row of leverage 1, or without which the fit is perfect, has no scaled residual."
-        )
-        notices.append(Notice("undefined_influence", message))
+        cause = "A row of leverage 1, or without which the fit is perfect,"
+        notices.append(Notice("undefined_influence", f"{cause} has no scaled residual."))
     if rows.frame.n < rows.n_input and not model.data.n_dropped:
         notices.append(Notice("zero_weight", "A row of weight 0 is not fitted, so it has nulls."))
     return dict(zip(MEASURES, rows.scattered(measures), strict=True))
@@ -69,10 +67,8 @@ def diagnose(model: LinearModel, rows: Rows | None, notices: list[Notice]) -> Di
     inflation, condition_number = diagnostics.collinearity(model.triangle, solution)
     vif = dict(zip(model.design.names[solution.intercept :], inflation.tolist(), strict=True))
     if math.isnan(condition_number) or np.isnan(inflation).sum() > len(solution.aliased):
-        message = (
-            "Collinearity is null without predictors, or for one that the rest and a constant fix."
-        )
-        notices.append(Notice("undefined_diagnostic", message))
+        cause = "without predictors, or for one that the others and a constant determine"
+        notices.append(Notice("undefined_diagnostic", f"Collinearity is null {cause}."))
     if rows is None:
         notices.append(Notice("needs_rows", "The tests of the residuals need the rows."))
     if rows is None or solution.is_perfect:

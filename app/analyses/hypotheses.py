@@ -97,9 +97,8 @@ def check_hypotheses(
 def _independent(contrasts: Floats, texts: Sequence[str]) -> Floats:
     """Without the hypotheses that follow from those before them."""
     kept = independent_rows(contrasts[:, :-1], _SAME_HYPOTHESIS)
-    if len(kept) < len(texts) and (
-        clashes := set(independent_rows(contrasts, _SAME_HYPOTHESIS)).difference(kept)
-    ):
+    with_values = independent_rows(contrasts, _SAME_HYPOTHESIS) if len(kept) < len(texts) else kept
+    if clashes := set(with_values).difference(kept):
         detail = f"{quoted(texts[min(clashes)])} contradicts the hypotheses before it."
         raise Problem("contradictory_hypotheses", detail)
     return contrasts[kept]

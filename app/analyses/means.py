@@ -233,8 +233,7 @@ def _mean_notices(model: Model, grid: Grid, means: Estimates, shown: _Shown) -> 
     if grid.outside:
         message = f"`at` goes outside the fitted range of {listing(grid.outside)}."
         notices.append(Notice("extrapolation", message))
-    if unknown := int(np.isnan(means.value).sum()):
-        notices.append(_not_estimable(model, counted(unknown, "mean")))
+    notices += _not_estimable(model, means, "mean")
     if (np.isnan(shown.ends) & ~np.isnan(means.std_error)).any():
         message = "Some values on the model's scale match no finite value of the response's column."
         notices.append(Notice("unbounded", message))
@@ -242,20 +241,21 @@ def _mean_notices(model: Model, grid: Grid, means: Estimates, shown: _Shown) -> 
 
 
 def _difference_notices(model: Model, differences: Estimates) -> list[Notice]:
-    notices = []
-    if unknown := int(np.isnan(differences.value).sum()):
-        notices.append(_not_estimable(model, counted(unknown, "difference")))
+    notices = _not_estimable(model, differences, "difference")
     if differences.is_testable and (fixed := int((differences.std_error == 0).sum())):
         message = f"The formula itself fixes {counted(fixed, 'difference')}, so there is no test."
         notices.append(Notice("fixed_by_formula", f"{message} An interaction would free them."))
     return notices
 
 
-def _not_estimable(model: Model, what: str) -> Notice:
+def _not_estimable(model: Model, estimates: Estimates, noun: str) -> list[Notice]:
+    if not (unknown := int(np.isnan(estimates.value).sum())):
+        return []
     reasons = [] if model.has_intervals else ["absorbed effects leave only slopes and differences"]
     if model.aliased_names:
         reasons.append(f"the rows do not determine {listing(model.aliased_names)}")
-    return Notice("not_estimable", f"The fit cannot estimate {what}: {', and '.join(reasons)}.")
+    message = f"The fit cannot estimate {counted(unknown, noun)}: {', and '.join(reasons)}."
+    return [Notice("not_estimable", message)]
 
 
 def _listed(estimates: Estimates, *others: Floats) -> list[list[float]]:

@@ -127,7 +127,8 @@ def _rows_needed(study: Study, level: float, target: float) -> int:
             detail = f"The coefficients of {quoted(text)} are on a scale that depends on the rows."
             raise Problem("bad_option", f"{detail} Send `n`, or write `raw = TRUE` in it.")
     needs = _curves(trial, scenario, _precision(scenario), []).rows_for(target, level)
-    needs = needs[len(needs) > 1 and scenario.design.names[0] == INTERCEPT :]
+    if len(needs) > 1 and scenario.design.names[0] == INTERCEPT:
+        needs = needs[1:]
     return _TRIAL_ROWS if np.isnan(needs).all() else int(min(np.nanmax(needs), _MOST_CHOSEN_ROWS))
 
 

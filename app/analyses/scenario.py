@@ -18,6 +18,7 @@ from ..formula.terms import Formula
 from ..models.kinds import require_columns
 from ..models.model import Model
 from ..tables.json_table import JsonTable, Values
+from ..tables.labels import spell
 from ..tables.table import Kind, Sheet, Source, Table
 
 Columns = Mapping[str, Values | Generator]
@@ -109,7 +110,7 @@ def _specification(study: Study) -> Specification:
         name for node in formula.variables if not source_column(node) for name in names_in(node)
     }
     listed = {
-        name: tuple(column.labels())
+        name: tuple(map(spell, column.levels))
         for name, column in study.rows.items()
         if isinstance(column, Balanced) and name not in numbers
     }

@@ -69,22 +69,21 @@ class DateSteps(_Description):
 
     @model_validator(mode="after")
     def _leads_to_stop(self) -> Self:
-        self.count()
+        self._days()
         return self
 
     def count(self) -> int:
-        # Less a millisecond, since a step such as 1/24 is rounded.
-        days = self._days()
-        return days.model_copy(update={"stop": days.stop - math.copysign(1e-8, days.step)}).count()
+        return self._days().count()
 
     def values(self, n: int) -> Values:
         return plain_values(Numbers(self._days().values(n), True, "date"))
 
     def _days(self) -> Steps:
         start, stop = iso_days(self.start), iso_days(self.stop)
-        if start is None or stop is None or (stop - start) * self.step <= 0:
+        slack = math.copysign(1e-8, self.step)  # a millisecond, as a step such as 1/24 is rounded
+        if start is None or stop is None or (stop - slack - start) * self.step <= 0:
             raise ValueError("`step` must lead from `start` to `stop`, two numbers or ISO dates")
-        return Steps(start=start, stop=stop, step=self.step)
+        return Steps(start=start, stop=stop - slack, step=self.step)
 
 
 class Normal(_Description):
@@ -137,13 +136,10 @@ class Balanced(_Description):
 
     @model_validator(mode="after")
     def _are_distinct(self) -> Self:
-        self.labels()
+        distinct_labels(self.levels)
         if self.shares is not None and len(self.shares) != len(self.levels):
             raise ValueError("`shares` needs one number for each level")
         return self
-
-    def labels(self) -> list[str]:
-        return distinct_labels(self.levels)
 
     def values(self, n: int, random: np.random.Generator) -> Values:
         return list(map(self.levels.__getitem__, self._in_turn(n)[random.permutation(n)].tolist()))

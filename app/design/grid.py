@@ -55,6 +55,7 @@ class Grid(NamedTuple):
     """For each cell of the grid, a row for each of `shares`."""
     shares: Floats
     given: dict[str, Floats]
+    """The columns of the factors that do not come from `frame`: their shares, or indicators."""
 
     def contrasts(self) -> Floats:
         """For each cell, the one that gives its mean."""
@@ -116,16 +117,15 @@ def make_grid(
         for name, factor in factors.items()
         if name not in axes and _is_averaged(design, factor, axes)
     }
+    # A column that several variables use gets a row for each level. Others need only their shares.
     for name in shares:
         if name in design.kinds and uses[name] > 1:
             axes[name] = _axis(design, name, factors[name], None)._replace(shares=shares[name])
-    # The columns of these variables do not come from the frame's.
     direct = {name: factors[name] for name in shares if name not in axes}
     direct |= {name: factors[name] for name in axes if name not in design.kinds}
-    for node in design.terms.variables:
-        for name in () if node in direct.values() else names_in(node):
-            if name in design.kinds and name not in axes:
-                axes[name] = _at_mean(design, inputs, name)
+    computed = (node for node in design.terms.variables if node not in direct.values())
+    numbers = [name for node in computed for name in names_in(node) if name in design.kinds]
+    axes |= {name: _at_mean(design, inputs, name) for name in numbers if name not in axes}
 
     frame, weights = _crossed(design, axes)
     given = {}
@@ -173,7 +173,10 @@ def _name(design: Design, factor: Node) -> str:
 
 
 def _is_averaged(design: Design, factor: Node, axes: Mapping[str, Axis]) -> bool:
-    """A computed factor follows its columns if any is set. So does x > 5, with x at its mean."""
+    """Whether a factor that was not asked for is averaged, or else computed from its columns.
+
+    A plain one is averaged. So is month(day), unless the day is given. x > 5 follows x to its mean.
+    """
     names = set(names_in(factor)).intersection(design.kinds)
     if _name(design, factor) in names:
         return True

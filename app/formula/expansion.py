@@ -6,20 +6,7 @@ from operator import or_
 from ..errors import Problem, quoted
 from ..limits import enforce_limit
 from . import syntax
-from .syntax import (
-    Call,
-    Chain,
-    Dot,
-    Group,
-    Misplaced,
-    Name,
-    Node,
-    Number,
-    Signed,
-    is_bar,
-    is_condition,
-    is_offset,
-)
+from .syntax import Call, Chain, Dot, Group, Misplaced, Name, Node, Number, Signed
 
 MAX_INTERACTION = 20
 _MAX_PRODUCTS = 2_000_000
@@ -46,7 +33,7 @@ class Expansion:
                 enforce_limit("max_columns", len(self.others), "Columns that the dot stands for")
                 self._spend(10 * len(self.others))
                 return [self._variable(syntax.column(name)) for name in self.others]
-            case Call() if is_offset(node) and not adding:
+            case Call() if syntax.is_offset(node) and not adding:
                 raise Misplaced(node.position, "an offset is added. To subtract, write offset(-x).")
             case Name() | Call():
                 return [self._variable(node)]
@@ -55,10 +42,10 @@ class Expansion:
                 return inner if sign == "+" else []
             case Chain(operators=("^",)):
                 return self._power(node, adding)
-            case Chain() if is_bar(node):
+            case Chain() if syntax.is_bar(node):
                 reason = "a random term is added to the others in parentheses, as x + (1 | g)."
                 raise Misplaced(node.position, reason)
-            case Chain() if not is_condition(node):
+            case Chain() if not syntax.is_condition(node):
                 found = self.terms(node.children[0], adding)
                 for operator, child in zip(node.operators, node.children[1:], strict=True):
                     found = self._join(operator, found, child, adding)

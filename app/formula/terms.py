@@ -158,7 +158,7 @@ def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
         found = sorted(expansion.terms(formula.predictors), key=int.bit_count)
     except Misplaced as fault:
         raise fault.within(formula.text, "formula") from None
-    used = members(reduce(or_, found, 0))
+    used = members(reduce(or_, found, 0))  # without the variables that were only subtracted
     place = {index: k for k, index in enumerate(used)}
     terms = tuple(tuple(place[index] for index in members(term)) for term in found)
     variables = tuple(expansion.variables[index] for index in used)

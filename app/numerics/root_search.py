@@ -45,10 +45,8 @@ def sample_points(low: float, high: float, is_curved: bool) -> Floats:
         return np.concatenate([low - beyond[::-1], np.linspace(low, high, 9), high + beyond])
     # A logarithm or a ratio does all its bending near zero, which may lie outside the range.
     near_zero = [] if low <= 0 <= high else max(low, high, key=abs) * _TOWARDS_ZERO
-    inside = np.linspace(low, high, 65)
-    return np.unique(
-        np.concatenate([low - span * _BEYOND, inside, high + span * _BEYOND, near_zero])
-    )
+    inside, beyond = np.linspace(low, high, 65), span * _BEYOND
+    return np.unique(np.concatenate([low - beyond, inside, high + beyond, near_zero]))
 
 
 def refined(
@@ -105,10 +103,8 @@ def crossings(curves: Curves, cases: Integers, points: Floats) -> Crossings:
     curve, rows = np.divmod(np.arange(len(values) * len(cases)), len(cases))
     case, x, values = cases[rows], x[rows], values.reshape(len(rows), -1)
     for look in range(_CLOSER_LOOKS + 1):
-        known, is_above = np.isfinite(values), values > 0
-        rows, left = np.nonzero(
-            known[:, :-1] & known[:, 1:] & (is_above[:, :-1] != is_above[:, 1:])
-        )
+        known, changes = np.isfinite(values), np.diff(values > 0)
+        rows, left = np.nonzero(known[:, :-1] & known[:, 1:] & changes)
         ends = rows, np.array([left, left + 1])
         found.append((case[rows], curve[rows], x[ends], values[ends]))
         rows, first, last = _windows(values, known)

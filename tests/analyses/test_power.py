@@ -73,8 +73,9 @@ def test_the_rows_needed_are_for_predictors_drawn_afresh(api, slope, rows):
     assert result["n"] == rows.get("n", needed)
 
 
-def test_levels_may_split_unevenly(api):
-    arms = {"arm": {"levels": ["a", "b"], "shares": [90, 10]}}
+@pytest.mark.parametrize("shares", [[90, 10], [1.71e308, 1.9e307]])
+def test_levels_may_split_unevenly(api, shares):
+    arms = {"arm": {"levels": ["a", "b"], "shares": shares}}
     study = {"formula": "y ~ arm", "data": arms, "coefficients": [0, 1], "sigma": 1}
     assert api.call("/simulate", **study, n=200)["dataset"]["data"]["arm"].count("b") == 20
     expected = sm.stats.TTestIndPower().solve_power(1, alpha=0.05, power=0.8, ratio=9) * 10

@@ -111,9 +111,8 @@ def _listed(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
 def _columns(_: MeansRequest, result: Means) -> dict[str, list[Any]]:
     """The means and then the comparisons. A predictor's columns are `at.x` and `versus.x`."""
     rows = [vars(row) for row in (*result.means, *result.comparisons)]
-    columns: dict[str, list[Any]] = {
-        "row": ["comparison" if "versus" in row else "mean" for row in rows]
-    }
+    columns: dict[str, list[Any]] = {"row": ["mean"] * len(result.means)}
+    columns["row"] += ["comparison"] * len(result.comparisons)
     for field in rows[-1]:
         if field in ("at", "versus"):
             for name in result.grid.axes if field == "at" else result.question.of:

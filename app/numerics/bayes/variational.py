@@ -34,14 +34,14 @@ class Ascent(NamedTuple):
 def ascend(solution: Solution, axes: Axes, prior_mean: float, prior_sd: float) -> Ascent:
     """Starts once from the data's side and once from the prior's, in case there are two modes."""
     starts = log_sigma_bounds(solution, axes)
-    ascents = [_climb(solution, axes, prior_mean, prior_sd**2, start) for start in starts]
+    ascents = [_climb(solution, axes, prior_mean, prior_sd, start) for start in starts]
     return max(ascents, key=lambda ascent: ascent.free_energy)
 
 
 def _climb(
-    solution: Solution, axes: Axes, prior_mean: float, prior_variance: float, start: float
+    solution: Solution, axes: Axes, prior_mean: float, prior_sd: float, log_sigma: float
 ) -> Ascent:
-    n, log_sigma = solution.n, start
+    n, prior_variance = solution.n, prior_sd**2
     for iterations in range(1, _MOST_ITERATIONS + 1):  # noqa: B007
         (means,), (variances,) = given_sigma(axes, np.exp([log_sigma]))
         expected_rss = solution.rss + float(means @ means + variances.sum())
@@ -50,9 +50,7 @@ def _climb(
         if converged := abs(change) < _TOLERANCE:
             break
     ratios = np.append(variances / axes.widths**2, variance / prior_variance)
-    shifts = np.append(
-        (means - axes.offsets) / axes.widths, (mean - prior_mean) / math.sqrt(prior_variance)
-    )
+    shifts = np.append((means - axes.offsets) / axes.widths, (mean - prior_mean) / prior_sd)
     divergence = float((ratios - np.log(ratios) - 1 + shifts**2).sum()) / 2
     accuracy = -n * mean - expected_rss * math.exp(-2 * log_sigma) / 2
     return Ascent(accuracy - divergence, mean, variance, iterations, converged)
