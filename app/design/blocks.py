@@ -56,7 +56,7 @@ def width_for_levels(design: Design, levels: int, rows_each: int = 4) -> float:
     if design.width > _WIDEST_LONG_BLOCK:
         return design.width
     wanted = block_rows(1) / (rows_each * levels)
-    return min(max(wanted, design.width / 32), design.width)
+    return min(max(wanted, design.width / 32), width_for_light_step(design))
 
 
 def design_block(
