@@ -11,8 +11,8 @@ from ..design.roles import Roles, complete_rows
 from ..errors import Notice, Problem
 from ..numerics.floating import compute
 from ..tables import missing
-from ..tables.conventions import Conventions
 from ..tables.missing import Extremes
+from ..tables.table import Conventions
 from .parts import LocalFile, in_file, naming
 from .scanning import (
     Executor,

@@ -12,14 +12,13 @@ import numpy as np
 
 from ..arrays import count_byte
 from ..errors import Problem, printable
-from ..tables.conventions import Conventions
 from ..tables.delimited.dialect import SEPARATORS, as_utf8, codec_name
 from ..tables.delimited.rows import end_of_rows
 from ..tables.delimited.sheet import DelimitedSheet, open_delimited
 from ..tables.files import File, is_delimited, is_parquet
 from ..tables.frames import FileSheet
 from ..tables.reading import Cells
-from ..tables.table import ColumnSpec
+from ..tables.table import ColumnSpec, Conventions
 
 PART_BYTES = 2**22
 PART_ROWS = 2**17

@@ -14,10 +14,9 @@ import numpy as np
 from ..arrays import Integers
 from ..errors import Problem
 from ..tables import kinds, totals
-from ..tables.conventions import Conventions
 from ..tables.kinds import Doubt, Evidence, FileEvidence, Rule
 from ..tables.reading import Cells, Draft, evidence_of
-from ..tables.table import ColumnSpec, Kind
+from ..tables.table import ColumnSpec, Conventions, Kind
 from .parts import Part
 
 Executor = Callable[[Callable[["Task"], Any], Sequence["Task"]], Iterable[Any]]

@@ -105,7 +105,7 @@ def fit(
     from ..formula.terms import is_several
     from ..models.estimation import choose_estimator
     from ..numerics.floating import compute
-    from ..tables.conventions import Conventions
+    from ..tables.table import Conventions
 
     gc.freeze()
     gc.enable()

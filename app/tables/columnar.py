@@ -14,7 +14,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .conventions import Conventions
 from .frames import (
     LABEL_COLUMNS,
     FileSheet,
@@ -26,7 +25,7 @@ from .frames import (
 from .header import Names
 from .labels import relabelled, spell
 from .reading import Cells
-from .table import Categories, ColumnSpec, row_number
+from .table import Categories, ColumnSpec, Conventions, row_number
 
 _ERRORS = (pa.ArrowException, ValueError)
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())

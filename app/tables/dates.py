@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from ..arrays import Floats, Integers, Mask
-from .conventions import DateOrder
 from .numerals import evaluate, matches
+from .table import DateOrder
 
 MICROSECONDS_PER_DAY = 86_400e6
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import Problem
-from .conventions import Conventions
+from .table import Conventions
 
 if TYPE_CHECKING:
     from .frames import FileSheet

@@ -12,12 +12,12 @@ from ..arrays import Mask
 from ..errors import Notice, Problem, counted, quoted
 from ..limits import enforce_limit
 from . import dates, missing, numerals
-from .conventions import MISSING_MARKS, Conventions, is_gap, is_missing_mark, tidied
 from .header import Names
-from .labels import NumberLabels, encoded, is_plain_number, numbered
+from .labels import NumberLabels, encoded, is_plain_number, numbered, tidied
+from .missing import MISSING_MARKS, is_gap, is_missing_mark
 from .reading import Cells, Stored, Text, read_whole
 from .summaries import LONGEST_FOOT, statistic_of, total_labels
-from .table import Categories, ColumnSpec, Locator, Numbers, Table, numbers
+from .table import Categories, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 from .totals import MOST_ALIKE, Labelled
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)

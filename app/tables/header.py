@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ..errors import Problem, quoted, unknown_name
-from .conventions import is_missing_mark, is_rule, starts_as_number, tidied
-from .labels import folded, grouped
+from .labels import folded, grouped, starts_as_number, tidied
+from .missing import is_missing_mark
 
 Row = Sequence[str]
 
@@ -16,6 +16,8 @@ SAMPLE_ROWS = 1_000
 _BODY_ROWS = 20
 _PREAMBLE_ROWS = 100
 
+is_rule = re.compile(r"(?=[+|:\s]*+---)[-+|:,;\s]*+").fullmatch
+"""A line of dashes, as SQL clients and Markdown draw."""
 starts_as_remark = re.compile(
     r"# |```|\x1a|\(?[0-9,]+ rows?\b|(sources?|notes?|quelle|fuente) ?: ", re.IGNORECASE
 ).match

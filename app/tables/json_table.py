@@ -10,11 +10,10 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..limits import require_worker
-from .conventions import Conventions
 from .labels import encoded, relabelled, spell
 from .missing import code_notices, without_labels
 from .reading import Cells, Stored, Text, are_words, bad_cell, read_whole
-from .table import Categories, ColumnSpec, Numbers, Table, numbers, row_number
+from .table import Categories, ColumnSpec, Conventions, Numbers, Table, numbers, row_number
 
 Values = Floats | list[Any]
 """In an array, NaN stands for null."""

@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import quoted
-from .conventions import Conventions, DateOrder, Decimal, is_gap
 from .labels import is_plain_number, one_spelling
-from .table import ColumnSpec, Kind
+from .missing import is_gap
+from .table import ColumnSpec, Conventions, DateOrder, Decimal, Kind
 
 FIRST_ROWS = 200
 

@@ -21,6 +21,9 @@ PLAIN_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 BOOLEANS = ("false", "true")
 _SLOTS_PER_ROW = 8
 
+_SPACES = re.compile("[\u00a0\u202f]")
+
+starts_as_number = re.compile(r"[-+(]?[$€£]?[.,]?[0-9]").match
 is_plain_number = re.compile(PLAIN_NUMBER).fullmatch
 _is_whole = re.compile(r"[+-]?[0-9]{1,100}").fullmatch
 _is_whole_point = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+").fullmatch
@@ -46,6 +49,13 @@ def by_value(label: str) -> str:
 def folded(text: str) -> str:
     """Text without regard to case, padding or the way that its accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def tidied(cell: str) -> str:
+    """A cell without its padding and invisible marks."""
+    if not cell.isascii():
+        cell = _SPACES.sub(" ", unicodedata.normalize("NFC", cell))
+    return cell.strip(" \t\r\n\0\ufeff\u200b")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:

@@ -1,6 +1,7 @@
 """Cells that stand for a missing value: marks, `missing_values`, and codes such as -999."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -9,9 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Notice, quoted
-from .conventions import MISSING_MARKS, Conventions, is_missing_mark, tidied
-from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell
-from .table import Categories, Column, ColumnSpec, Numbers
+from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell, tidied
+from .table import Categories, Column, ColumnSpec, Conventions, Numbers
+
+MISSING_MARKS = frozenset(
+    {"", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "?", "."}
+    | {"<NA>", "NaT", "\\N", "-nan"}  # pandas, database dumps, and C
+    | {"#N/A", "#NV", "#N/D", "#N/B"}  # Excel, in several languages
+)
+
+GAP = (
+    r"\.\.\.?|…|:(?: ?[a-z]{1,3})?|\.[a-z_]|#[^#a-z]{2,20}[!?]|#GETTING_DATA|#\u041d/Д|Err:[0-9]{3}"
+)
+"""Missing only among numbers: the marks of the World Bank, Eurostat, Stata and spreadsheets."""
+
+is_gap = re.compile(GAP).fullmatch
 
 _USUAL_CODES = (-99, -99.9, -99.99, 999, 9999, 99999, 999.9, 9999.9)
 _CODES = frozenset(
@@ -20,6 +33,10 @@ _CODES = frozenset(
     for signed in (code, -abs(code))
     for stored in (np.float64, np.float32)
 )
+
+
+def is_missing_mark(cell: str) -> bool:
+    return cell in MISSING_MARKS or not cell.strip("*")
 
 
 def without_marks(text: Categories, spec: ColumnSpec, conventions: Conventions) -> Categories:

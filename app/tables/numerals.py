@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ..arrays import Floats, Mask
-from .conventions import Decimal, starts_as_number
-from .labels import is_plain_number, spell
+from .labels import is_plain_number, spell, starts_as_number
+from .table import Decimal
 
 _CODES = (
     "USD EUR GBP CHF JPY CNY RMB CAD AUD NZD HKD SGD INR KRW BRL MXN ARS CLP COP ZAR SEK DKK NOK "

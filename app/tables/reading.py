@@ -12,11 +12,10 @@ from ..arrays import Floats, Integers, Mask
 from ..errors import Notice, Problem, quoted
 from ..limits import require_worker
 from . import kinds, missing, totals
-from .conventions import Conventions
 from .kinds import Doubt, Evidence, Rule, Seen
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
 from .summaries import total_labels
-from .table import Categories, Column, ColumnSpec, Locator, Numbers, Table, numbers
+from .table import Categories, Column, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 
 if TYPE_CHECKING:
     from .values import Values

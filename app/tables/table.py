@@ -1,4 +1,4 @@
-"""Typed columns, and what a source of them must offer."""
+"""Typed columns, what is known of them before they are read, and what their source must offer."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,8 @@ from ..arrays import Floats, Integers, Mask
 from ..errors import Notice, Problem
 
 Kind = Literal["numeric", "date", "category"]
+Decimal = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
 Selection = slice | Integers
 
 Locator = Callable[[int], str]
@@ -71,6 +73,29 @@ class ColumnSpec(NamedTuple):
     """A file's column that cannot be read comes as its text."""
     use: Literal["bare", "value"] | None = None
     """Whether it stands alone as a predictor, or within `I()` or a function."""
+
+
+class Conventions(NamedTuple):
+    """What the request says of its rows, and then what their reader has found."""
+
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    missing_values: tuple[str, ...] = ()
+    spellings: Mapping[str, Sequence[str]] = {}
+
+    origin: Literal["json", "typed", "text"] = "json"
+    """Parquet and Arrow are typed. A workbook counts as text, since people fill it in."""
+    marks_shown: frozenset[Decimal] = frozenset()
+    """The decimal marks that the file's first rows leave no doubt about."""
+    may_group_by_dots: bool = False
+    """Whether 1.020 may be a thousand though no comma shows it, as between semicolons."""
+
+    @property
+    def mark(self) -> Decimal | None:
+        """The decimal mark of every column, if it is known before they are read."""
+        return self.decimal or (min(self.marks_shown) if len(self.marks_shown) == 1 else None)
 
 
 class Sheet(Protocol):

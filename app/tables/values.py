@@ -8,10 +8,11 @@ import polars as pl
 
 from ..arrays import Floats, Mask
 from . import dates, numerals
-from .conventions import GAP, Conventions, DateOrder, Decimal
 from .labels import PLAIN_NUMBER
+from .missing import GAP
 from .numerals import matches
 from .summaries import total_labels
+from .table import Conventions, DateOrder, Decimal
 
 # A limit, an estimate, a footnote or a unit beside a number: <1, ~5, 10 b, 3.2 (p), 12 kg.
 # Or a laboratory's word for a reading past its limit: <LOD, ND.

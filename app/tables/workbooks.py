@@ -17,12 +17,12 @@ from python_calamine import (
 )
 
 from ..errors import Problem, listing, unknown_name
-from .conventions import Conventions, is_missing_mark
 from .frames import LABEL_COLUMNS, FileSheet, check_cells, check_expansion, to_cells, unreadable_as
 from .header import SAMPLE_ROWS, Names, count_notes, find_header
 from .labels import folded, spell
+from .missing import is_missing_mark
 from .reading import Cells
-from .table import ColumnSpec
+from .table import ColumnSpec, Conventions
 
 _ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)
 _DAY_ZERO = datetime(1899, 12, 31)

@@ -17,11 +17,10 @@ from ...formula.terms import Formula
 from ...models.model import Model
 from ...models.strings import decode
 from ...numerics.covariance import CovarianceType
-from ...tables.conventions import Conventions, DateOrder, Decimal
 from ...tables.files import File
 from ...tables.json_table import JsonTable, MatrixTable, Records, Values
 from ...tables.labels import spell
-from ...tables.table import Numbers, Source
+from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source
 from .arrays import Data, GeneratedData, LabelsOrName, Matrix, NumbersOrName
 from .base import ModelString, NumberPerTerm, Request, Seed, Whole
 

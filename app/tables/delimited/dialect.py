@@ -12,9 +12,8 @@ from typing import NamedTuple
 from charset_normalizer import from_bytes
 
 from ...errors import Problem, quoted
-from ..conventions import is_rule, starts_as_number
-from ..header import SAMPLE_ROWS, Header, Row, find_header
-from ..labels import is_plain_number
+from ..header import SAMPLE_ROWS, Header, Row, find_header, is_rule
+from ..labels import is_plain_number, starts_as_number
 
 SAMPLE_BYTES = 2**16
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ...arrays import Integers, count_byte
 from ...errors import Notice, Problem
-from ..conventions import starts_as_number
 from ..header import SAMPLE_ROWS, Row, count_notes, starts_as_remark
+from ..labels import starts_as_number
 from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
 
 _STRIDE = 2**18

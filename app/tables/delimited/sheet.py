@@ -15,7 +15,6 @@ from ...arrays import Integers
 from ...errors import Problem
 from ...parallel import map_parts
 from .. import numerals
-from ..conventions import MISSING_MARKS, Conventions, starts_as_number
 from ..frames import (
     LABEL_COLUMNS,
     MARKS,
@@ -28,10 +27,11 @@ from ..frames import (
 )
 from ..header import Names, Row
 from ..kinds import FIRST_ROWS
-from ..labels import PLAIN_NUMBER
+from ..labels import PLAIN_NUMBER, starts_as_number
+from ..missing import MISSING_MARKS
 from ..reading import Cells
 from ..summaries import statistic_of, total_labels
-from ..table import ColumnSpec
+from ..table import ColumnSpec, Conventions
 from .dialect import Dialect, as_utf8, find_dialect, with_tabs
 from .rows import RowText
 
