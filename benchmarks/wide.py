@@ -67,8 +67,8 @@ def timestamps(rows):
     return {"t": 1.7e9 + np.arange(rows), "g": data.labels(rows, 2)}
 
 
-def file_fit(kind, write, rows):
-    write(pd.DataFrame(data.table(rows, 10)), buffer := io.BytesIO())
+def file_fit(kind, write, rows, more=lambda rows: {}):
+    write(pd.DataFrame(data.table(rows, 10) | more(rows)), buffer := io.BytesIO())
     return post("/fit", buffer.getvalue(), kind, formula=FORMULA)
 
 
@@ -136,6 +136,14 @@ WORKLOADS = {
         (500_000,),
     ),
     "CSV with decimal commas": (partial(csv_fit, separator=";", decimal_comma=True), (500_000,)),
+    "CSV with quoted text": (
+        partial(csv_fit, more=factor(8), formula=f"{FORMULA} + g", quote_style="non_numeric"),
+        (500_000,),
+    ),
+    "Parquet with unused text": (
+        partial(file_fit, PARQUET, pd.DataFrame.to_parquet, more=factor(1_000)),
+        (1_000_000,),
+    ),
     "Parquet": (partial(file_fit, PARQUET, pd.DataFrame.to_parquet), (1_000, 1_000_000)),
     "Arrow": (partial(file_fit, ARROW, pd.DataFrame.to_feather), (1_000, 1_000_000)),
     "xlsx": (partial(file_fit, XLSX, partial(pd.DataFrame.to_excel, index=False)), (1_000, 20_000)),

@@ -22,11 +22,11 @@ from .totals import MOST_ALIKE, Labelled
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MARKS = pl.Series(list(MISSING_MARKS)).implode()
+MOST_UNIT_ROWS = 3
 LABEL_COLUMNS = 4
 """How many columns of text are searched for the labels of totals, besides the used ones."""
 
 _FEW_CELLS = 1_000
-_MOST_UNIT_ROWS = 3
 _TICKS_PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _LAST_DAY = 2_932_898
 
@@ -187,11 +187,11 @@ def _count_unit_rows(
         if spec.kind == "category" or not isinstance(series, pl.Series) or len(series) < 2:
             continue
         if series.dtype == pl.String and not is_plain_number(series[0] or ""):
-            heads.append([tidied(cell or "") for cell in series.head(20 + _MOST_UNIT_ROWS)])
+            heads.append([tidied(cell or "") for cell in series.head(20 + MOST_UNIT_ROWS)])
         elif series.dtype != pl.Boolean and series[0] is not None:
             return 0
         elif series.dtype.is_numeric():
-            heads.append(["" if cell is None else "0" for cell in series.head(_MOST_UNIT_ROWS + 1)])
+            heads.append(["" if cell is None else "0" for cell in series.head(MOST_UNIT_ROWS + 1)])
     numeric = []
     for cells in heads:
         text = pl.Series(cells)
@@ -202,7 +202,7 @@ def _count_unit_rows(
             bool(is_missing_mark(cell) or is_gap(cell) or cell in declared) for cell in cells
         ]
         is_word = ~(is_value | is_empty)
-        below = min(_MOST_UNIT_ROWS, len(cells) - 1)
+        below = min(MOST_UNIT_ROWS, len(cells) - 1)
         if is_value[below:].sum() > is_word[below:].sum():
             numeric.append((is_value[: below + 1], is_word[: below + 1]))
     if not numeric:

@@ -157,36 +157,51 @@ def one_spelling(
     1 and 1.0 are always one label. In typed text, every other spelling is a label of its own. In a
     text file, two spellings of a number or word may be a slip or be meant, so `levels` must say.
     """
-    listed, joined = set(levels), "\n" + "\n".join(labels)
-    renamed: dict[str, str] = {}
     if is_text and len(labels) < 9 and all(label.lower() in BOOLEANS for label in labels):
-        renamed = {label: label.lower() for label in labels}
-    elif ".0" in joined:
-        pointed = {whole[0]: whole[1] for whole in map(_is_whole_point, labels) if whole}
-        # Codes such as 250.0 and 250.00 differ as 1.1 and 1.10 do.
-        counts = Counter(pointed.values())
-        renamed = {old: new for old, new in pointed.items() if counts[new] == 1}
-        if not (are_numbers or all(map(is_plain_number, labels))):  # among words, only to join two
-            present = set(labels)
-            renamed = {old: new for old, new in renamed.items() if new in present}
-    renamed = {old: new for old, new in renamed.items() if old not in listed and old != new}
-    if not is_text:
-        return renamed
+        plain = {label: label.lower() for label in labels}
+    else:
+        plain = _without_points(labels, are_numbers)
+    listed = set(levels)
+    renamed = {old: new for old, new in plain.items() if old not in listed and old != new}
     spellings = list(dict.fromkeys(map(renamed.get, labels, labels))) if renamed else labels
-    # A quick look spares most columns the search for twins.
+    if is_text and _may_have_twins(labels, are_numbers):
+        final = _join_twins(name, spellings, levels, are_numbers)
+        renamed = final | {old: final.get(new, new) for old, new in renamed.items()}
+    return {old: new for old, new in renamed.items() if old != new}
+
+
+def _without_points(labels: list[str], are_numbers: bool) -> dict[str, str]:
+    """1.0 as 1. Among words, that is only done to join the two."""
+    if ".0" not in "".join(labels):
+        return {}
+    pointed = {whole[0]: whole[1] for whole in map(_is_whole_point, labels) if whole}
+    counts = Counter(pointed.values())  # codes such as 250.0 and 250.00 differ as 1.1 and 1.10 do
+    allowed = counts if are_numbers or all(map(is_plain_number, labels)) else set(labels)
+    return {old: new for old, new in pointed.items() if counts[new] == 1 and new in allowed}
+
+
+def _may_have_twins(labels: list[str], are_numbers: bool) -> bool:
+    """A quick look that spares most columns the search for two spellings of one label."""
+    joined = "\n" + "\n".join(labels)
     is_padded = "\n0" in joined and len(set(map(len, labels))) > 1
-    marks = (".", "+", "  ", *"eE" * are_numbers)
-    may_vary = is_padded or not joined.isascii() or any(mark in joined for mark in marks)
+    marks = (".", "+", "  ", "e", "E") if are_numbers else (".", "+", "  ")
+    if is_padded or not joined.isascii() or any(mark in joined for mark in marks):
+        return True
     has_one_case = joined.islower() or joined.isupper()
-    if not may_vary and (has_one_case or len(set(map(str.casefold, spellings))) == len(spellings)):
-        return renamed
+    return not has_one_case and len(set(map(str.casefold, labels))) < len(labels)
+
+
+def _join_twins(
+    name: str, labels: list[str], levels: Sequence[str], are_numbers: bool
+) -> dict[str, str]:
+    """The spelling that `levels` chooses among labels that are alike, or else a refusal."""
 
     def key(label: str) -> str:
         # Among words, 1e3 is more likely an id than a number.
         loose = folded(label)
         return by_value(loose) if are_numbers or "e" not in loose else loose
 
-    twins, chosen = grouped(spellings, key), grouped(levels, key)
+    twins, chosen, listed = grouped(labels, key), grouped(levels, key), set(levels)
     final: dict[str, str] = {}
     for value, (first, *others) in twins.items():
         if listed.issuperset((first, *others)):
@@ -201,8 +216,7 @@ def one_spelling(
             raise problem.settled_by("levels", column=name)
         elif are_numbers and is_plain_number(first) and not _has_leading_zero(first):
             final[first] = value
-    renamed = final | {old: final.get(new, new) for old, new in renamed.items()}
-    return {old: new for old, new in renamed.items() if old != new}
+    return final
 
 
 def sorted_levels(labels: Collection[str]) -> tuple[str, ...]:

@@ -87,17 +87,7 @@ def plainly_spelt(labels: Sequence[str], mark: Decimal) -> dict[str, str]:
 def marks_shown(rows: Sequence[Sequence[str]]) -> frozenset[Decimal]:
     """The decimal marks that the columns of numbers in these rows are sure to use."""
     if not any("," in "".join(row) for row in rows):
-        for row in rows:
-            for place, cell in enumerate(row):
-                if "." in cell and _is_sure_point(cell.strip()):
-                    cells = [
-                        text
-                        for other in rows[:20]
-                        if (text := "".join(other[place : place + 1]).strip())
-                    ]
-                    if 2 * sum(map(bool, map(starts_as_number, cells))) >= len(cells):
-                        return frozenset(["."])
-        return frozenset()
+        return frozenset(["."] if _shows_point(rows) else [])
     columns = list(zip_longest(*rows, fillvalue=""))
     labels = pl.Series(list(chain.from_iterable(columns)), dtype=pl.String).str.strip_chars()
     point, comma, digit = (
@@ -107,6 +97,17 @@ def marks_shown(rows: Sequence[Sequence[str]]) -> frozenset[Decimal]:
     numeric = 2 * (point | comma).sum(axis=1) > digit.sum(axis=1)
     only: dict[Decimal, Mask] = {".": point & ~comma, ",": comma & ~point}
     return frozenset(mark for mark, cells in only.items() if cells[numeric].any())
+
+
+def _shows_point(rows: Sequence[Sequence[str]]) -> bool:
+    """Without commas, the first sure point in a column that starts with numbers is enough."""
+    for row in rows:
+        for place, cell in enumerate(row):
+            if "." in cell and _is_sure_point(cell.strip()):
+                cells = [other[place].strip() for other in rows[:20] if place < len(other)]
+                if 2 * sum(map(bool, map(starts_as_number, cells))) >= sum(map(bool, cells)):
+                    return True
+    return False
 
 
 def matches(labels: pl.Series, pattern: str) -> Mask:

@@ -77,8 +77,8 @@ def with_tabs(text: bytes, gap: int) -> bytes:
         text = re.sub(rb'("[^"\n]*")|' + run, lambda found: found[1] or b"\t", text)
     else:
         text = re.sub(run, b"\t", text)
-    # numpy's mark is no column.
-    return re.sub(rb"(?m)^\t|\t(?=\r?$)", b"", text).replace(b"#\t", b"# ", text[:2] == b"#\t")
+    # The # that starts numpy's header is no column.
+    return re.sub(rb"\A#\t", b"# ", re.sub(rb"(?m)^\t|\t(?=\r?$)", b"", text))
 
 
 def with_line_feeds(content: bytes) -> bytes:
@@ -134,7 +134,7 @@ def _rows_by_line(lines: Sequence[str], separator: str) -> list[Row]:
             reader = csv.reader(islice(lines, at, None), delimiter=separator, strict=True)
             with suppress(csv.Error):
                 row, length = next(reader), reader.line_num
-        if separator == " " and row[:1] == ["#"] != row:  # numpy's mark is no column
+        if separator == " " and len(row) > 1 and row[0] == "#":  # numpy's header
             row = [f"# {row[1]}", *row[2:]]
         rows += [row, *[()] * (length - 1)]
     return rows

@@ -69,7 +69,8 @@ class RowText:
     def without_notes(self) -> tuple["RowText", list[Row]]:
         """The text without what stands below the table, and the table's last rows."""
         tail = max(self._start, len(self.content) - SAMPLE_BYTES)
-        lines = self.content[tail:].splitlines(keepends=True)[tail > self._start :]
+        lines = self.content[tail:].splitlines(keepends=True)
+        lines = lines[1:] if tail > self._start else lines  # the first may be cut short
         notes = 0
         if (width := len(self.dialect.header)) > 1:
             # A line with an odd number of quotes ends a cell that starts further up.
@@ -86,7 +87,8 @@ class RowText:
 
     def blank_among(self, rows: Integers) -> Integers:
         # As the only cell of its row, "" is how a missing value is written.
-        fillers = r"\s" + re.escape(self.dialect.separator) + '"' * (len(self.dialect.header) > 1)
+        quote = '"' if len(self.dialect.header) > 1 else ""
+        fillers = r"\s" + re.escape(self.dialect.separator) + quote
         is_blank = re.compile(f"[{fillers}]*+".encode()).fullmatch
         bounds = self._line_starts[self._row_lines]
         places = zip(bounds[rows], bounds[rows + 1], strict=True)

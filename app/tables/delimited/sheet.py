@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import filterfalse, zip_longest
+from itertools import filterfalse, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from .. import numerals
 from ..frames import (
     LABEL_COLUMNS,
     MARKS,
+    MOST_UNIT_ROWS,
     READ_ERRORS,
     FileSheet,
     blank_cells,
@@ -70,7 +71,7 @@ class DelimitedSheet(FileSheet):
         labels = self._label_places(last_rows)
         plain = self._plain_places(text, dict(zip(places, specs.values(), strict=True)), last_rows)
         # An empty cell leaves no trace between aligned columns, but its row then ends early.
-        last = [len(dialect.header) - 1] * bool(dialect.gap)
+        last = [len(dialect.header) - 1] if dialect.gap else []
         read = list(dict.fromkeys(places + labels + last))
         frame, text = _parse(text, read, plain, self.conventions.mark == ",")
         notices = text.swallowed_rows() if frame.height < text.line_count else ()
@@ -97,13 +98,14 @@ class DelimitedSheet(FileSheet):
 
     def _label_places(self, last_rows: Sequence[Row]) -> list[int]:
         """The first column, those of words, and any that says total at the foot of the table."""
-        places, width = [0], len(self.dialect.header)
-        sample = self.dialect.sample[:20]
-        for place, cells in enumerate(zip_longest(*sample, fillvalue="")):
-            if len(places) == LABEL_COLUMNS or place == width:
-                break
-            words = filterfalse(starts_as_number, set(cells) - MISSING_MARKS)
-            places += [place] * (place > 0 and any(words))
+        width = len(self.dialect.header)
+        columns = zip_longest(*self.dialect.sample[:20], fillvalue="")
+        worded = (
+            place
+            for place, cells in zip(range(width), columns, strict=False)
+            if place and not all(map(starts_as_number, set(cells) - MISSING_MARKS))
+        )
+        places = [0, *islice(worded, LABEL_COLUMNS - 1)]
         for row in last_rows:
             names = list(filterfalse(starts_as_number, row[:width]))
             places += map(row.index, [*total_labels(names), *filter(statistic_of, names)])
@@ -121,7 +123,9 @@ class DelimitedSheet(FileSheet):
         # Looking for a mark slows the parse by more than this search does.
         usual_mark = "NA" if text.holds(b"N") else ""
         has_zeros = cache(text.may_have_leading_zeros)
-        rows = [*self.dialect.sample[3 * bool(self.lines_before) : FIRST_ROWS], *last_rows]
+        # The sample is of the file's start, whose rows of units say nothing of a later part.
+        first = MOST_UNIT_ROWS if self.lines_before else 0
+        rows = [*self.dialect.sample[first:FIRST_ROWS], *last_rows]
         for place, spec in specs.items():
             cells = {row[place] for row in rows if place < len(row)} - {""}
             marks = cells & MISSING_MARKS
@@ -198,7 +202,7 @@ def _columns(
         str(place): plain[place].kind if place in plain else pl.String
         for place in range(len(header))
     }
-    guard = b"\n" * text.content.startswith(_ZLIB_STARTS)
+    guard = b"\n" if text.content.startswith(_ZLIB_STARTS) else b""
     scan = pl.scan_csv(
         guard + text.content,
         has_header=False,
