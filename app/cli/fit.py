@@ -1,20 +1,17 @@
 """leastwise fit"""
 
 import gc
-import re
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from ..errors import Problem
-
-if TYPE_CHECKING:
-    from ..analyses.fit import Fit
-    from ..analyses.fit_many import ManyFits
 
 # The engine has the same lists, but importing it would make help slow. mypy keeps them in step.
 Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
@@ -99,12 +96,13 @@ def fit(
     from ..analyses.fit import fit as fit_one
     from ..batch.executors import executor_for
     from ..batch.fitting import fit_files
-    from ..design.reading import Specification, model_data
+    from ..design.reading import Learning, Specification, model_data
     from ..design.roles import RoleOptions
     from ..design.variables import read_formula
     from ..formula.terms import is_several
     from ..models.estimation import choose_estimator
     from ..numerics.floating import compute
+    from ..reports.text import many_text, summary_text
     from ..tables.table import Conventions
 
     gc.freeze()
@@ -112,6 +110,9 @@ def fit(
 
     def specify() -> Specification:
         roles, drop = RoleOptions(weights, frequencies, cluster), missing == "drop"
+        if "" in roles:  # as an unset shell variable gives
+            role = roles._fields[roles.index("")]
+            raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
         if like is None:
             return Specification(read_formula(arguments[0]), roles, _labels("levels", levels), drop)
         if levels is not None:
@@ -135,19 +136,20 @@ def fit(
             paths = [path.absolute() for path in paths]
         marks, kept = tuple(missing_values or ()), _labels("spellings", spellings)
         conventions = Conventions(decimal, date_order, sheet, encoding, marks, kept)
-        with executor_for(scheduler) as executor:
-            if is_many:
-                from ..analyses.fit_many import many_fits
-                from ..design.responses import many_data
+        learning: Learning[Any] = model_data
+        options = ReportOptions(level, [extra.value for extra in include or ()], anova_type)
+        fit_rows: Callable[[Any], Any] = partial(fit_one, options=FitOptions(estimator, options))
+        if is_many:
+            from ..analyses.fit_many import many_fits
+            from ..design.responses import many_data
 
-                specification = specification._replace(by=tuple(by or ()))
-                each = partial(many_fits, estimator=estimator, level=level, adjust=adjust)
-                fits = fit_files(paths, conventions, specification, many_data, each, executor)
-                return _printed_many(fits, as_json)
-            options = ReportOptions(level, [extra.value for extra in include or ()], anova_type)
-            one = partial(fit_one, options=FitOptions(estimator, options))
-            result = fit_files(paths, conventions, specification, model_data, one, executor)
-            return _printed(result, as_json)
+            specification, learning = specification._replace(by=tuple(by or ())), many_data
+            fit_rows = partial(many_fits, estimator=estimator, level=level, adjust=adjust)
+        with executor_for(scheduler) as executor:
+            result = fit_files(paths, conventions, specification, learning, fit_rows, executor)
+        if as_json:
+            return _as_json("fit_many" if is_many else "fit", result)
+        return (many_text(result) if is_many else summary_text(result)).encode()
 
     try:
         sys.stdout.buffer.write(compute(report))
@@ -172,30 +174,15 @@ def _labels(option: str, text: str | None) -> dict[str, tuple[str, ...]]:
         raise Problem("bad_option", detail) from None
 
 
-def _printed(result: "Fit", as_json: bool) -> bytes:
-    if not as_json:
-        from ..reports.text import summary_text
-
-        return summary_text(result).encode()
-    from ..api.endpoints.fit import answer
+def _as_json(endpoint: str, result: object) -> bytes:
     from ..api.replies import to_json
 
+    answer = import_module(f"..api.endpoints.{endpoint}", __package__).answer
     return to_json(answer(None, result)) + b"\n"
-
-
-def _printed_many(result: "ManyFits", as_json: bool) -> bytes:
-    from ..api.endpoints.fit_many import answer, as_text
-    from ..api.replies import to_json
-
-    return to_json(answer(None, result)) + b"\n" if as_json else as_text(None, result)
 
 
 def _with_flags(detail: str) -> str:
     """The engine names an option as a request spells it."""
-    return re.sub(
-        r"`(\w+)`",
-        lambda match: (
-            f"--{match[1].replace('_', '-')}" if match[1] in fit.__annotations__ else match[0]
-        ),
-        detail,
-    )
+    for name in fit.__annotations__:
+        detail = detail.replace(f"`{name}`", f"--{name.replace('_', '-')}")
+    return detail

@@ -38,41 +38,40 @@ def prepare(endpoint: Endpoint[Any, Any], arguments: Mapping[str, Any]) -> Call:
     for name, shape in option_shapes(request).items():
         if shape in ("words", "texts") and name in fields and not _is_several(fields[name]):
             fields[name] = [fields[name]]
-    file = _take_file(fields) if endpoint.takes_files and "data" in fields else None
-    plain = {name: _plain(value, name) for name, value in fields.items()}
-    if file is None:
-        return Call(endpoint.path, _json(plain), None)
-    texts = {
-        name: value if isinstance(value, str) else _json(value).decode()
-        for name, value in plain.items()
-    }
-    return Call(endpoint.path, file, texts)
+    data = _loaded(fields.pop("data", None))
+    listed = {role: fields.pop(role) for role in RoleOptions._fields if is_column(fields.get(role))}
+    options = _plain_fields(fields)
+    if data is None or not endpoint.takes_files or (file := _file(data, listed, options)) is None:
+        rows = listed if data is None else listed | {"data": data}
+        return Call(endpoint.path, _json(options | _plain_fields(rows)), None)
+    # Beside a file a role must name a column, so its values have become one.
+    options |= {role: listed_column(role) for role in listed}
+    for name, value in options.items():
+        if not isinstance(value, str):
+            options[name] = _json(value).decode()
+        elif not value:  # a form's empty field counts as absent
+            raise Problem("bad_option", f"`{name}` is empty. Fill it in, or leave it out.")
+    return Call(endpoint.path, file, options)
 
 
 def _is_several(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | BaseModel)
 
 
-def _take_file(fields: dict[str, Any]) -> bytes | None:
-    """Removes from `fields` what goes into the file."""
-    data = _loaded(fields.pop("data"))
-    listed = [role for role in RoleOptions._fields if is_column(fields.get(role))]
+def _file(data: Any, listed: Mapping[str, Any], options: Mapping[str, Any]) -> bytes | None:
+    """The rows with the `listed` roles, such as weights. None if they can only go as JSON."""
     if isinstance(data, bytes):
         if listed:
-            raise Problem("bad_form", f"With a file, `{listed[0]}` must name one of its columns.")
+            raise Problem("bad_form", f"With a file, `{min(listed)}` must name one of its columns.")
         return data
-    options = {name: value for name, value in fields.items() if name not in listed}
     if (table := arrow_table(data, _column_filter(options))) is None:
-        fields["data"] = data
         return None
-    # Beside a file a role must name a column, so its values become one.
-    for role in listed:
-        if len(column := arrow_column(fields[role])) != len(table):
+    for role, values in listed.items():
+        if len(column := arrow_column(values)) != len(table):
             detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
             advice = " To cluster by two columns, write 'a + b'." if role == "cluster" else ""
             raise Problem("lengths_differ", detail + advice)
-        fields[role] = listed_column(role)
-        table = table.append_column(fields[role], column)
+        table = table.append_column(listed_column(role), column)
     return stream(table)
 
 
@@ -90,11 +89,15 @@ def _column_filter(options: Mapping[str, Any]) -> Callable[[str], bool]:
 
     It may if it has all the words of the column's name, or does not spell out its columns.
     """
-    text = folded(_json({name: _plain(value, name) for name, value in options.items()}).decode())
+    text = folded(_json(options).decode())
     if options.keys().isdisjoint({"formula", "formulas"}) or _DOT_OR_ESCAPE.search(text):
         return lambda _: True
     words = set(_WORD.findall(text))
     return lambda name: words.issuperset(_WORD.findall(folded(name)))
+
+
+def _plain_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value, name) for name, value in fields.items()}
 
 
 def _plain(value: Any, field: str) -> Any:

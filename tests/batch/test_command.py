@@ -154,6 +154,11 @@ def test_an_error_names_the_file_and_the_place(files, tmp_path):
     assert "covariance" in refused("y ~ x", files[0], "--covariance", "CR1")
 
 
+@pytest.mark.parametrize("flag", ["--weights", "--frequencies", "--cluster"])
+def test_an_unset_shell_variable_does_not_pass_for_no_option(files, flag):
+    assert f"{flag} must name a column" in refused("y ~ x", files[0], flag, "")
+
+
 def test_without_the_extra_it_says_how_to_install_it(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "leastwise[dask]" in refused("y ~ x", *files, "--scheduler", "local")

@@ -117,6 +117,13 @@ def test_a_column_is_sent_however_the_request_spells_it(local, name, spelt):
     assert estimates(fit) == least_squares(Y, X, weights=1 / (ROWS + 1))
 
 
+def test_no_option_is_lost_beside_a_frame(local):
+    fit = local.fit("y ~ x", COLUMNS, missing_values=(mark for mark in [2, 19]))
+    assert estimates(fit) == least_squares(Y[2:-1], X[2:-1])
+    with pytest.raises(Problem, match="`weights` is empty"):
+        local.fit("y ~ x", COLUMNS, weights="")
+
+
 def test_unused_text_still_marks_a_row_of_totals(local):
     frame = pd.DataFrame({"year": [*range(2001, 2010), "Total"], "y": [*Y, sum(Y)]})
     assert estimates(local.fit("y ~ 1", frame)) == least_squares(Y)
