@@ -8,6 +8,7 @@ further false optima of a fixed Cholesky factor.
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +26,7 @@ ZERO = 1e-30
 _MOST_STEPS = 300
 _WEAK = 12
 """A curvature at which a standard deviation is known to no better than about 40%."""
+_ALMOST_FLAT = 0.5
 _QUICK_EFFECTS = 500
 """A model with no more effects than this is cheap to search again from other starts."""
 _FEW_LEVELS = 50
@@ -115,20 +117,20 @@ class Point:
 def minimise(start: Point) -> Point:
     """The lowest minimum that is found from `start`, and from any other starts that it needs."""
     best = _on_boundary(_descend(_scored(start)))
-    for scales in _other_starts(best):
+    for other_start in _other_starts(best):
         # A search that runs off towards a residual variance of zero has found no optimum.
         with suppress(Problem):
-            other = _descend(Point(best.space, best.axes, scales), best.value)
+            other = _descend(other_start, best.value)
             best = _on_boundary(other) if other.value < best.value - 1e-7 else best
     return best
 
 
-def _other_starts(best: Point) -> list[Floats]:
+def _other_starts(best: Point) -> Iterator[Point]:
     """Where the data say little about a term, the deviance can have several minima."""
     space, shape = best.space, best.shape
     weak = shape.curvatures < (_WEAK if best.scales.min() > ZERO else 4 * _WEAK)
     if not weak.any():
-        return []
+        return
     shares = np.square(shape.directions[:, weak] / np.hypot(1, best.scales[space.rows, None]))
     loose = np.bincount(space.rows, shares.sum(axis=1)) > 0.1
     for term in space.terms:
@@ -138,11 +140,16 @@ def _other_starts(best: Point) -> list[Floats]:
         for factor, span in zip(space.products.factors, space.factors, strict=True):
             loose[span] &= factor.n_levels <= _FEW_LEVELS
     if not loose.any():
-        return []
+        return
     large = 20 * np.maximum(best.scales, 1)
-    raised = [loose, *np.diag(loose)[loose]] if 1 < loose.sum() <= _MOST_RAISED else [loose]
-    starts = [np.where(axes, large, best.scales) for axes in raised]
-    return [np.where(loose, 0.05, best.scales), *starts]
+    yield Point(space, best.axes, np.where(loose, 0.05, best.scales))
+    yield Point(space, best.axes, np.where(loose, large, best.scales))
+    if 1 < loose.sum() <= _MOST_RAISED:
+        # Where the deviance is all but flat, another minimum may have quite other axes.
+        may_turn = shape.curvatures[0] < _ALMOST_FLAT and space.size > len(space.terms)
+        for axes in [best.axes, np.eye(space.size)] if may_turn else [best.axes]:
+            for raised in np.diag(loose)[loose]:
+                yield Point(space, axes, np.where(raised, large, best.scales))
 
 
 def _scored(point: Point) -> Point:
@@ -177,7 +184,7 @@ def _descend(point: Point, known: float = math.inf) -> Point:
         rounding = point.criterion.rounding
         if gain < tolerance + rounding**2:
             break
-        if gain < 1e-3 and abs(point.value - gain - known) < gain / 10:
+        if gain < 0.1 and abs(point.value - gain - known) < gain / 10:
             return point
         delta = point.space.lower(point.shape.directions @ step)
         trial = point.space.at(point.axes @ (np.diag(point.scales) + delta))
