@@ -48,8 +48,10 @@ def diagonal_blocks(matrix: Matrix, levels: int) -> Floats:
 
 def times(blocks: Floats, matrix: Matrix) -> Matrix:
     rows, columns, levels = blocks.shape
-    if levels == 1 or not isinstance(matrix, np.ndarray):
-        return as_matrix(blocks) @ matrix
+    if levels == 1:
+        return blocks[:, :, 0] @ matrix
+    if not isinstance(matrix, np.ndarray):  # scipy would convert the larger of the two
+        return as_matrix(blocks).asformat(matrix.format) @ matrix
     by_level = matrix.T.reshape(-1, columns, levels)
     return np.einsum("abl,cbl->cal", blocks, by_level).reshape(-1, rows * levels).T
 

@@ -9,10 +9,10 @@ from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import block_diag
+from scipy.sparse import vstack
 
 from ...arrays import Floats
-from .blocks import Matrix, as_matrix
+from .blocks import Matrix, times
 
 ByPair = dict[tuple[int, int], Matrix]
 """A matrix for each two stages, or each two factors."""
@@ -99,13 +99,15 @@ class Stage:
             found[places] = self._directions[first] @ sums @ self._directions[second].T
         return found
 
-    def scaling(self, roots: Sequence[Floats]) -> Matrix:
-        """Λ for all the stage's effects, from that of each factor."""
-        parts = [
-            as_matrix(root[:, :, None].repeat(factor.n_levels, axis=2))
-            for root, factor in zip(roots, self.factors, strict=True)
-        ]
-        return block_diag(parts, "csr") if parts[1:] else parts[0]
+    def scaled(self, roots: Sequence[Floats], matrix: Matrix) -> Matrix:
+        """Λ' times the matrix, given the Λ of each of the stage's factors."""
+        parts = []
+        for root, factor, rows in zip(roots, self.factors, self.rows, strict=True):
+            blocks = root.T[:, :, None].repeat(factor.n_levels, axis=2)
+            if len(roots) == 1:
+                return times(blocks, matrix)
+            parts.append(times(blocks, matrix[rows]))
+        return np.vstack(parts) if isinstance(matrix, np.ndarray) else vstack(parts)
 
     def _part(self, blocks: Floats, first: int, second: int) -> Floats:
         """The entries for two factors: by effect of each, by level of each, and by block."""
@@ -140,14 +142,12 @@ class Products(NamedTuple):
 
     def scaled_crossings(self, roots: Sequence[Floats]) -> ByPair:
         """The cross-products of ZΛ, from those of Z."""
-        if not self.crossings:
-            return {}
-        own = runs(len(stage.factors) for stage in self.stages)
-        scalings = [stage.scaling(roots[run]) for stage, run in zip(self.stages, own, strict=True)]
-        found = {}
+        found, stages = {}, self.stages
+        own = [roots[run] for run in runs(len(stage.factors) for stage in stages)]
         for (first, second), matrix in self.crossings.items():
-            right = matrix @ scalings[second] if second < len(scalings) else matrix
-            found[first, second] = scalings[first].T @ right
+            if second < len(stages):
+                matrix = stages[second].scaled(own[second], matrix.T).T
+            found[first, second] = stages[first].scaled(own[first], matrix)
         return found
 
 
