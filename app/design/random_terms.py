@@ -30,6 +30,12 @@ class RandomDesign(NamedTuple):
         return self.design.names
 
     @property
+    def n_variances(self) -> int:
+        """With the covariances."""
+        size = len(self.names)
+        return size * (size + 1) // 2 if self.is_correlated else size
+
+    @property
     def text(self) -> str:
         terms = self.design.terms
         varying = " + ".join(terms.labels if terms.intercept else ("0", *terms.labels)) or "1"

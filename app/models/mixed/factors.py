@@ -1,6 +1,6 @@
 """A mixed model's grouping factors, with their fitted variances and effects."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -45,8 +45,9 @@ class RandomFactor(NamedTuple):
     terms: Sequence[RandomDesign]
     effects: Effects
 
-    def spans(self) -> Iterator[tuple[RandomDesign, slice]]:
-        return zip(self.terms, runs(len(term.names) for term in self.terms), strict=True)
+    def placed_terms(self) -> list["FittedTerm"]:
+        spans = runs(len(term.names) for term in self.terms)
+        return [FittedTerm(self, *pair) for pair in zip(self.terms, spans, strict=True)]
 
     def loadings(self, frame: ModelFrame) -> Floats:
         """What each row takes from each of its level's independent effects."""
@@ -55,27 +56,36 @@ class RandomFactor(NamedTuple):
     def fitted(self, frame: ModelFrame) -> Floats:
         """What the effects add to fitted rows."""
         parts = self.effects.root.dot(self.effects.modes.take(self.grouping.codes(frame), axis=1))
-        for term, span in self.spans():
+        for _, term, span in self.placed_terms():
             if term.design.layout:
                 parts[span] *= term.columns(frame).T
         return np.asarray(parts.sum(axis=0))
 
-    def component(self, span: slice, sigma: float, term: RandomDesign) -> VarianceComponent:
-        root = self.effects.root[span, span]
-        sizes = lengths(root, 1)
-        axes = root / sizes[:, None]
-        correlation = (axes @ axes.T).clip(-1, 1) if term.is_correlated else np.eye(len(root))
-        np.fill_diagonal(correlation, 1)
-        name, names = self.grouping.name, list(term.names)
-        sds = (sizes * sigma).tolist()
-        return VarianceComponent(name, self.grouping.size, names, sds, correlation.tolist())
 
-    def level_effects(self, span: slice, sigma: float, term: RandomDesign) -> GroupEffects:
-        root, modes, variances, _ = self.effects
-        estimates = root[span] @ modes
-        errors = sigma * np.sqrt(np.einsum("ea,abl,eb->el", root[span], variances, root[span]))
-        by_name = (dict(zip(term.names, rows, strict=True)) for rows in (estimates, errors))
-        return GroupEffects(self.grouping.name, self.grouping.labels(), *by_name)
+class FittedTerm(NamedTuple):
+    factor: RandomFactor
+    design: RandomDesign
+    span: slice
+    """Its place among the factor's effects."""
+
+    @property
+    def root(self) -> Floats:
+        return self.factor.effects.root[self.span, self.span]
+
+    def component(self, sigma: float) -> VarianceComponent:
+        grouping, sizes = self.factor.grouping, lengths(self.root, 1)
+        axes = self.root / sizes[:, None]
+        correlation = axes @ axes.T if self.design.is_correlated else np.eye(len(axes))
+        np.fill_diagonal(correlation, 1)
+        figures = (sizes * sigma).tolist(), correlation.clip(-1, 1).tolist()
+        return VarianceComponent(grouping.name, grouping.size, list(self.design.names), *figures)
+
+    def level_effects(self, sigma: float) -> GroupEffects:
+        grouping, _, (root, modes, variances, _) = self.factor
+        root = root[self.span]
+        errors = sigma * np.sqrt(np.einsum("ea,abl,eb->el", root, variances, root))
+        named = (dict(zip(self.design.names, rows, strict=True)) for rows in (root @ modes, errors))
+        return GroupEffects(grouping.name, grouping.labels(), *named)
 
 
 class LevelMeans(NamedTuple):
@@ -117,9 +127,9 @@ def level_means(
         loadings, is_new = factor.loadings(frame).T, codes < 0
         unknown += np.square(loadings).sum(axis=0) * is_new
         loadings = loadings * ~is_new
-        effect += (loadings * modes[:, codes]).sum(axis=0)
-        whitened = whitened - np.einsum("can,an->nc", shifts[:, :, codes], loadings)
-        own = np.einsum("an,abn,bn->n", loadings, variances[:, :, codes], loadings)
+        effect += (loadings * modes.take(codes, 1)).sum(axis=0)
+        whitened = whitened - np.einsum("can,an->nc", shifts.take(codes, 2), loadings)
+        own = np.einsum("an,abn,bn->n", loadings, variances.take(codes, 2), loadings)
         variance += own
         n_new.append(int(is_new.sum()))
         rows.append((codes, loadings, own))
@@ -131,7 +141,7 @@ def level_means(
             kept, covariances = shared[first, second]
             pairs = codes * factors[second].grouping.size + other_codes
             places = kept.searchsorted(pairs).clip(max=len(kept) - 1)
-            exact = np.einsum("an,abn,bn->n", loadings, covariances[:, :, places], other_loadings)
+            exact = np.einsum("an,abn,bn->n", loadings, covariances.take(places, 2), other_loadings)
             is_kept = kept[places] == pairs
             covariance[is_kept] = exact[is_kept]
         variance += 2 * covariance

@@ -74,7 +74,11 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
         raise Problem("bad_option", f"{detail} Leave out either them, or it and `cluster`.")
     require_worker()
     design, rows, method = data.design, data.rows, estimator.method or "reml"
-    terms = by_group(random_designs(design))
+    random = random_designs(design)
+    if (variances := sum(term.n_variances for term in random)) > _MOST_VARIANCES:
+        detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
+        raise Problem("over_limit", f"{detail} {_MOST_VARIANCES}. Use fewer slopes, or || for |.")
+    terms = by_group(random)
     groupings = {group: learn_grouping(group, rows, data.specification.levels) for group in terms}
     layout = _lay_out(design, groupings, terms)
     stack, inputs, is_rounded = _reduce(layout, rows)
@@ -85,7 +89,8 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     if is_rounded:  # the rank depends on that rounding, which only this pass measures
         triangle = estimation.reduce(design, rows).triangle
     else:
-        triangle = select_columns(pooled, [0, *range(len(pooled.centre))[1 - design.width :]])
+        width = len(pooled.centre)
+        triangle = select_columns(pooled, [0, *range(width - design.width + 1, width)])
     solution = checked(solve(triangle, design.terms.intercept))
     if solution.is_perfect:
         raise no_residual()
@@ -129,13 +134,10 @@ def _lay_out(
             slopes = [next(free) for _ in range(term.design.width - 2)]
             columns = [0, *slopes] if term.design.terms.intercept else slopes
             sets += [columns] if term.is_correlated else [[column] for column in columns]
-            layout.slopes.extend([term.design] if slopes else [])
+            if slopes:
+                layout.slopes.append(term.design)
         layout.groupings.append(groupings[group])
         layout.factors.append(Factor(group, groupings[group].size, sets))
-    variances = sum(math.comb(len(one) + 1, 2) for each in layout.factors for one in each.terms)
-    if variances > _MOST_VARIANCES:
-        detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
-        raise Problem("over_limit", f"{detail} {_MOST_VARIANCES}. Use fewer slopes, or || for |.")
     return layout
 
 

@@ -13,7 +13,7 @@ from ...design.blocks import response_values
 from ...design.design import Design
 from ...design.frame import HeldRows, ModelFrame
 from ...design.grouping import Grouping
-from ...design.random_terms import RandomDesign, draw_effects, random_designs
+from ...design.random_terms import draw_effects, random_designs
 from ...errors import Notice, listing, quoted
 from ...numerics.covariance import Covariance
 from ...numerics.diagnostics import influence
@@ -28,9 +28,9 @@ from ..linear_parts import restore_solution, store_solution
 from ..model import DataSummary, Draws, GroupEffects, Predicted
 from ..stored import Stored, expect
 from .factors import (
+    FittedTerm,
     RandomFactor,
     SharedErrors,
-    VarianceComponent,
     level_means,
     restore_factors,
     store_factors,
@@ -69,8 +69,7 @@ class MixedModel(LinearModel):
 
     @property
     def n_variances(self) -> int:
-        sizes = ((len(term.names), term.is_correlated) for _, term, _ in self._terms)
-        return sum(size * (size + 1) // 2 if is_full else size for size, is_full in sizes)
+        return sum(term.design.n_variances for term in self._terms)
 
     @cached_property
     def input_specs(self) -> dict[str, ColumnSpec]:
@@ -114,7 +113,7 @@ class MixedModel(LinearModel):
         return self._predict(block, frame, ())
 
     def own_effects(self, frame: ModelFrame) -> tuple[str, Integers, Floats]:
-        factor = self._terms[0][0]
+        factor = self._terms[0].factor
         return factor.grouping.name, factor.grouping.codes(frame), factor.fitted(frame)
 
     def _predict(self, block: Floats, frame: ModelFrame, given: Collection[str]) -> Predicted:
@@ -136,18 +135,13 @@ class MixedModel(LinearModel):
         self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
     ) -> Draws:
         draws = self.population.draw(rows, count, random, sigma)
-        terms = [term for _, term, _ in self._terms]
-        roots = [one.effects.root[span, span] * self.fixed.sigma for one, _, span in self._terms]
-        effects = draw_effects(terms, roots, rows, count, random)
+        roots = [term.root * self.fixed.sigma for term in self._terms]
+        effects = draw_effects([term.design for term in self._terms], roots, rows, count, random)
         return draws._replace(each_mean=draws.mean + effects)
 
     def fitting_warnings(self) -> list[Notice]:
         notices = self.aliasing_warnings()
-        if singular := [
-            term.text
-            for factor, term, span in self._terms
-            if not factor.effects.root[:, span].any(axis=0).all()
-        ]:
+        if singular := [one.design.text for one in self._terms if not one.root.any(axis=0).all()]:
             message = (
                 f"The best fit of {listing(singular)} is on the boundary: an effect, or a"
                 " combination of effects, has a variance of 0. The tests are valid."
@@ -190,16 +184,10 @@ class MixedModel(LinearModel):
         )
 
     def description(self) -> dict[str, Any]:
-        return {"random": self.components()}
-
-    def components(self) -> list[VarianceComponent]:
-        return [
-            factor.component(span, self.fixed.sigma, term) for factor, term, span in self._terms
-        ]
+        return {"random": [term.component(self.fixed.sigma) for term in self._terms]}
 
     def effects(self) -> list[GroupEffects]:
-        sigma = self.fixed.sigma
-        return [factor.level_effects(span, sigma, term) for factor, term, span in self._terms]
+        return [term.level_effects(self.fixed.sigma) for term in self._terms]
 
     def covariance_matrix(self) -> Floats:
         return self.population.covariance_matrix()
@@ -243,11 +231,10 @@ class MixedModel(LinearModel):
         return model
 
     @cached_property
-    def _terms(self) -> list[tuple[RandomFactor, RandomDesign, slice]]:
-        """In the formula's order, each with its place among its factor's effects."""
-        spans = {factor.grouping.names: (factor, factor.spans()) for factor in self.factors}
-        found = (spans[term.group] for term in self.design.terms.random)
-        return [(factor, *next(remaining)) for factor, remaining in found]
+    def _terms(self) -> list[FittedTerm]:
+        """In the formula's order."""
+        remaining = {one.grouping.names: iter(one.placed_terms()) for one in self.factors}
+        return [next(remaining[term.group]) for term in self.design.terms.random]
 
     def _whitened(self, contrasts: Floats) -> Floats:
         solution = self.population.solution

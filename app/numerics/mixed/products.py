@@ -36,6 +36,7 @@ class Bases(NamedTuple):
     """For each factor, to columns that are orthonormal in its average level."""
     to_effects: list[Floats]
     to_ordinary: Floats
+    """Both as in `Products`."""
 
 
 class Crossings(NamedTuple):
@@ -122,8 +123,11 @@ def assemble(
     chain: list[int],
     crossed: list[int],
 ) -> Products:
-    order, members = chain + crossed, [[place] for place in chain] + [crossed] * bool(crossed)
-    stages = [Stage([factors[place] for place in own], own is not crossed) for own in members]
+    order, members = chain + crossed, [[place] for place in chain]
+    stages = [Stage([factors[place]], is_nested=True) for place in chain]
+    if crossed:
+        members.append(crossed)
+        stages.append(Stage([factors[place] for place in crossed], is_nested=False))
     meetings = {
         (first, second): _between(crossings.meetings, order[first], order[second]).sorted_indices()
         for first, second in combinations(range(len(order)), 2)
@@ -190,8 +194,7 @@ def _by_stage(sums: ByPair, members: Sequence[Sequence[int]], stages: Sequence[S
             parts = [[_between(sums, a, b) for b in members[second]] for a in members[first]]
             matrix = block_array(parts, format="csr")
             is_full = math.prod(matrix.shape) < max(_FEW_CELLS, 8 * matrix.nnz)
-            found[first, second] = (
-                dense(matrix) if is_full and stages[second].levels == 1 else matrix
-            )
+            is_crossed = stages[second].levels == 1
+            found[first, second] = dense(matrix) if is_full and is_crossed else matrix
             found[second, len(stages)] = np.vstack([sums[a, fixed] for a in members[second]])
     return found
