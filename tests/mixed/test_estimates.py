@@ -96,6 +96,13 @@ def test_of_two_optima_the_higher_is_found(api):
         assert -2 * fit["summary"]["log_likelihood"] < min(profile) + 1e-9
 
 
+def test_an_optimum_on_other_axes_is_found(api):
+    fit, dense = fitted(api, "(x + z | g)", study(949, levels=3, n=16, sd=(3, 3, 0)), 3, "x + z")
+    deviance = dense.deviance(dense.theta)
+    assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviance)
+    assert deviance < minimize(dense.deviance, np.ones(6)).fun - 1
+
+
 @pytest.mark.parametrize("spread", [1, 1e7])
 def test_a_balanced_one_way_layout_gives_the_anova_estimates(api, spread):
     random = np.random.default_rng(1)
