@@ -16,9 +16,9 @@ from .header import Names
 from .labels import NumberLabels, encoded, is_plain_number, numbered, tidied
 from .missing import MISSING_MARKS, is_gap, is_missing_mark
 from .reading import Cells, Stored, Text, read_whole
-from .summaries import LONGEST_FOOT, statistic_of, total_labels
+from .summaries import LONGEST_FOOT, Labelled, statistic_of, total_labels
 from .table import Categories, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
-from .totals import MOST_ALIKE, Labelled
+from .totals import MOST_ALIKE
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MARKS = pl.Series(list(MISSING_MARKS)).implode()

@@ -14,7 +14,7 @@ from ..limits import require_worker
 from . import kinds, missing, totals
 from .kinds import Doubt, Evidence, Rule, Seen
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
-from .summaries import total_labels
+from .summaries import Labelled, total_labels
 from .table import Categories, Column, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Cells(NamedTuple):
     n: int
     locate: Locator
     conventions: Conventions
-    labelled: totals.Labelled | None = None
+    labelled: Labelled | None = None
     notices: tuple[Notice, ...] = ()
 
     def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
@@ -264,9 +264,7 @@ def _renamed(column: Categories, rule: Rule) -> Categories:
     return column
 
 
-def _doubtful_totals(
-    table: Table, labelled: totals.Labelled, total_rows: Integers
-) -> tuple[Notice, ...]:
+def _doubtful_totals(table: Table, labelled: Labelled, total_rows: Integers) -> tuple[Notice, ...]:
     """Warns of a row that is named as a sum, but stays since its numbers do not bear that out."""
     rows = np.setdiff1d(labelled.likely_summaries(table.n), total_rows)
     numeric = (column for column in table.columns.values() if column.kind == "numeric")

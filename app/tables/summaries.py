@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Integers
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,10 +69,33 @@ _STATISTICS = {
     for label in labels.split()
 }
 LONGEST_FOOT = 12
+LONGEST_RUN = 500
+"""How many rows next to a summary are kept to check it by."""
 _QUANTILE_METHODS: tuple[Literal["linear", "weibull"], ...] = ("linear", "weibull")  # Excel's two
 
 _FEW_LABELS = 1_000
 _LONGEST_LABEL = 80
+
+
+class Labelled(NamedTuple):
+    """The rows whose label says total or mean, or is blank."""
+
+    rows: Integers
+    labels: list[str | int]
+    """For a blank, a number with a bit set for each column of labels that is empty."""
+    foot: Sequence[str] = ()
+    """The statistics that the labels of the last rows name."""
+
+    def named_sums(self) -> Integers:
+        sums = {label for label in set(self.labels) if isinstance(label, str) and says_sum(label)}
+        return self.rows[[label in sums for label in self.labels]]
+
+    def likely_summaries(self, n: int) -> Integers:
+        """A lone Max or SD that was checked, and does not agree, is as likely an ordinary row."""
+        others = len(set(self.foot) - {"sum", "mean"})
+        if others < (1 if n > LONGEST_RUN else 2) or len(self.foot) >= n - 1:
+            return self.named_sums()
+        return np.append(self.named_sums(), np.arange(n - len(self.foot), n))
 
 
 def total_labels(labels: "Sequence[str] | pl.Series") -> list[str]:
@@ -107,30 +130,36 @@ def count_foot(statistics: Sequence[str], rows: Floats, sums: Floats) -> int:
     """
     while not {"sum", "mean"}.issuperset(statistics) and len(rows) > len(statistics) + 1:
         above, foot = np.split(rows, [-len(statistics)])
-        total, count = sums - sums_of(foot)
-        is_whole = (count == sums_of(above)[1]).all()
-        expected = _expected(above, total, count, is_whole)
-        # Each has two readings, as a deviation has with n and with n - 1.
-        readings = np.array([expected.get(name, [count * np.nan] * 2) for name in statistics])
-        if not is_whole:  # the rows further up may hold the extremes
-            for name, outer in (("min", np.fmin), ("max", np.fmax)):
-                own = np.isin(statistics, name)
-                readings[own] = outer(readings[own], foot[own, None])
-        misses = abs(readings - foot[:, None]).min(axis=1)
-        slack = 1.5 * half_unit(foot) + 1e-9 * abs(foot)
-        agree = foot[misses <= slack]
-        # One whole number is too little to go by: someone named Max may share the top score.
-        is_telling = len(agree) > 1 or (agree % 1).any()
-        if is_telling and (is_whole or len(foot) > 1) and not (misses > slack).any():
+        if _agrees(statistics, foot, above, *(sums - sums_of(foot))):
             return len(foot)
-        statistics = statistics[1:]
+        statistics = statistics[1:]  # the first may be an ordinary row
     return 0
+
+
+def _agrees(
+    names: Sequence[str], foot: Floats, above: Floats, total: Floats, count: Floats
+) -> bool:
+    is_whole = (count == sums_of(above)[1]).all()
+    expected = _expected(above, total, count, is_whole)
+    readings = np.array([expected.get(name, [count * np.nan] * 2) for name in names])
+    if not is_whole:  # the rows further up may hold the extremes
+        if list(names) in (["min"], ["max"]):
+            return False
+        for name, outer in (("min", np.fmin), ("max", np.fmax)):
+            own = np.isin(names, name)
+            readings[own] = outer(readings[own], foot[own, None])
+    misses = abs(readings - foot[:, None]).min(axis=1)
+    slack = 1.5 * half_unit(foot) + 1e-9 * abs(foot)
+    agreeing = foot[misses <= slack]
+    # One small whole number is too little to go by: someone named Max may share the top score.
+    is_telling = len(agreeing) > 1 or ((agreeing % 1 > 0) | (abs(agreeing) >= 100)).any()
+    return bool(is_telling and not (misses > slack).any())
 
 
 def _expected(
     rows: Floats, total: Floats, count: Floats, is_whole: bool
 ) -> dict[str, list[Floats]]:
-    """Both readings of each statistic that these rows, which may not be all, can show."""
+    """Each statistic that these rows can show, in two readings, as with n and with n - 1."""
     low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
     known = {"sum": total, "mean": total / count, "min": low, "max": high}
     found = {name: [value, value] for name, value in known.items()}

@@ -15,38 +15,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from .summaries import count_foot, half_unit, says_mean, says_sum, sums_of
+from .summaries import LONGEST_RUN, Labelled, count_foot, half_unit, says_mean, says_sum, sums_of
 
 MOST_ALIKE = 10_000
 """A label that more rows bear is a category."""
 _MOST_PAIRS = 50_000
 _DEEPEST_NESTING = 8
-_LONGEST_RUN = 500
 _FOLLOWS, _HEADS = -1, 1
 """The side on which the rows of a total lie."""
 
 
 _Entry = tuple[int, str | int | None, Floats, Floats]
 """A candidate's row, label, values and the sums before it. No label marks the end of a file."""
-
-
-class Labelled(NamedTuple):
-    """The rows whose label says total or mean, or is blank."""
-
-    rows: Integers
-    labels: list[str | int]
-    """For a blank, a number with a bit set for each column of labels that is empty."""
-    foot: Sequence[str] = ()
-    """The statistics that the labels of the last rows name."""
-
-    def named_sums(self) -> Integers:
-        sums = {label for label in set(self.labels) if isinstance(label, str) and says_sum(label)}
-        return self.rows[[label in sums for label in self.labels]]
-
-    def likely_summaries(self, n: int) -> Integers:
-        """One name such as Max, SD or Average is as likely that of an ordinary row."""
-        is_block = 1 < len(self.foot) < n - 1 or "median" in self.foot
-        return np.append(self.named_sums(), np.arange(n - len(self.foot) * is_block, n))
 
 
 class Candidates(NamedTuple):
@@ -88,7 +68,7 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
     is_named, is_near = np.zeros((2, n), bool)
     is_named[named := labelled.named_sums()] = True
     for row in named.tolist():
-        is_near[max(row - _LONGEST_RUN, 0) : row + _LONGEST_RUN + 1] = True
+        is_near[max(row - LONGEST_RUN, 0) : row + LONGEST_RUN + 1] = True
 
     def stacked(span: slice | Mask) -> Floats:
         return np.column_stack([column[span] for column in (is_named, *columns)])
@@ -101,8 +81,8 @@ def candidates(labelled: Labelled | None, columns: Sequence[Floats], n: int) -> 
         n,
         common,
         np.flatnonzero(is_near)[_sums_of_runs(stacked(is_near))],
-        stacked(slice(_LONGEST_RUN)),
-        stacked(slice(-_LONGEST_RUN, None)),
+        stacked(slice(LONGEST_RUN)),
+        stacked(slice(-LONGEST_RUN, None)),
         foot,
     )
 
@@ -124,7 +104,7 @@ def _sums_of_runs(rows: Floats) -> Integers:
         length = abs(named[own] - far)
         start = np.minimum(far, named[own] + 1)
         is_off = abs(before[start + length] - before[start] - values[own]) > slack[own]
-        found.append(own[~is_off.any(axis=1) & (fewest[own] <= length) & (length <= _LONGEST_RUN)])
+        found.append(own[~is_off.any(axis=1) & (fewest[own] <= length) & (length <= LONGEST_RUN)])
     return named.take(np.concatenate(found))
 
 
@@ -145,7 +125,7 @@ class Ledger:
         tail = part.tail[:0] if self._tail is None else self._tail
         across = _sums_of_runs(np.vstack([tail, part.head])) - len(tail)
         self._sums_of_runs += (self._n + np.append(across, part.sums_of_runs)).tolist()
-        self._tail = np.vstack([tail, part.tail])[-_LONGEST_RUN:]
+        self._tail = np.vstack([tail, part.tail])[-LONGEST_RUN:]
         self._foot = [*self._foot, *part.foot] if len(part.foot) == part.n else list(part.foot)
         self._counts.update(part.labels)
         self._common |= part.common | {k for k in part.labels if self._counts[k] > MOST_ALIKE}

@@ -121,6 +121,16 @@ def test_the_statistics_of_pandas_below_their_table_are_left_out(api, n):
     assert_fit(answer(api.send_file("/fit", content, formula="y ~ x")), table.x, table.y)
 
 
+@pytest.mark.parametrize(
+    ("last", "n", "code"),
+    [("Count,700", 700, "totals_row"), ("SD,2.0", 701, "possible_totals_row")],
+)
+def test_one_statistic_below_a_long_table_is_never_passed_over(api, last, n, code):
+    content = "id,y\n" + "".join(f"r{k},{k % 7}\n" for k in range(700)) + last
+    result = answer(api.send_file("/fit", content, formula="y ~ 1"))
+    assert (result["summary"]["n"], codes(result)) == (n, [code])
+
+
 @pytest.mark.parametrize("levels", [2, 3])
 def test_a_rollup_is_left_out_by_its_one_used_column(api, levels):
     keys = list("abc"[:levels])
@@ -148,6 +158,13 @@ def test_a_rollup_is_left_out_by_its_one_used_column(api, levels):
 def test_a_chance_match_drops_no_row(api, lines, warnings):
     result = answer(api.send_file("/fit", "\n".join(["g,y", *lines.split()]), formula="y ~ 1"))
     assert (result["summary"]["n"], codes(result)) == (len(lines.split()), warnings)
+
+
+@pytest.mark.parametrize("label", ["Q3", "N", "SE", "Max"])
+def test_a_row_above_the_total_may_be_named_like_a_statistic(api, label):
+    content = f"g,y\na,3.5\nb,1.5\nc,2.5\n{label},9.5\nTotal,17"
+    result = answer(api.send_file("/fit", content, formula="y ~ 1"))
+    assert (result["summary"]["n"], codes(result)) == (4, ["totals_row"])
 
 
 def test_a_firm_named_total_counts_toward_the_total(api):
