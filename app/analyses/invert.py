@@ -79,14 +79,15 @@ class _Band:
         """For the latest points, if the model has ranges of its own for them."""
 
     def __call__(self, x: Floats, readings: Integers) -> Floats:
-        if self.targets is None:
-            return self.at(x, readings)
+        places: Integers | slice = slice(None)
+        targets = 0 if self.targets is None else self.targets[readings, None]
         if self.is_shared and len(x) > _MANY_READINGS:
             # Most readings are searched at the same points, where one evaluation serves them all.
             rows = np.ascontiguousarray(x).view(f"V{x[0].nbytes}").ravel()
             _, first, places = np.unique(rows, return_index=True, return_inverse=True)
-            return self.at(x[first], readings[first])[:, places] - self.targets[readings, None]
-        return self.at(x, readings) - self.targets[readings, None]
+            x, readings = x[first], readings[first]
+        parts = spans(len(x), block_rows(self.model.row_width) // x.shape[1] + 1)
+        return np.hstack([self.at(x[part], readings[part]) for part in parts])[:, places] - targets
 
     def at(self, x: Floats, readings: Integers) -> Floats:
         """The mean and the edges themselves. Without `targets`, less the response."""

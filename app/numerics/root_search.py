@@ -24,6 +24,7 @@ _BEND = 0.02
 _PROBES = np.array([0, 0.141, 0.318, 0.523, 0.657, 0.854, 1])[:, None]
 """Uneven, so that no wave can keep in step with them."""
 _CLOSER_LOOKS = 3
+_MOST_IN_WINDOW = 3
 _WINDOW = np.linspace(0, 1, 65)
 _RUNGS = 2.0 ** -np.array([1, 3, 6, 9, 12, 15, 19])
 _LADDER = np.concatenate([-_RUNGS, [0], _RUNGS[::-1]])
@@ -108,6 +109,9 @@ def crossings(curves: Curves, cases: Integers, points: Floats) -> Crossings:
         ends = rows, np.array([left, left + 1])
         found.append((case[rows], curve[rows], x[ends], values[ends]))
         rows, first, last = _windows(values, known)
+        if look:  # a window that is full of turns or edges shows only rounding, which has no end
+            is_real = np.bincount(rows)[rows] <= _MOST_IN_WINDOW
+            rows, first, last = rows[is_real], first[is_real], last[is_real]
         if not len(rows) or look == _CLOSER_LOOKS:
             break
         case, curve, start, stop = case[rows], curve[rows], x[rows, first], x[rows, last]

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from leastwise.numerics.root_search import crossings
 from tests.samples import rows_of, study
 from tests.service import answer, codes
 
@@ -301,3 +302,16 @@ def test_a_curve_is_followed_no_finer_than_its_numbers_go(api):
     steps = np.arange(9.0)
     model = api.fit("y ~ poly(x, 2)", {"x": 1e15 + steps, "y": (steps + 1) ** 2})["model"]
     assert solutions(api, model, [16], solve_for="x")[0][0] - 1e15 == pytest.approx([3])
+
+
+def test_a_band_that_comes_and_goes_with_rounding_is_not_searched_for_ever():
+    """Two-way clusters give one, where a variance is zero but for its last digits."""
+    sizes, random = [], np.random.default_rng(0)
+
+    def curves(x, _):
+        sizes.append(x.size)
+        return np.array([x - 0.123, np.where(random.random(x.shape) < 0.5, np.nan, 1)])
+
+    found = crossings(curves, np.zeros(1, int), np.linspace(0, 1, 100))
+    assert_allclose(found.x, [0.123])
+    assert sum(sizes) < 10_000
