@@ -39,6 +39,8 @@ _ROWS_PER_SINGLE = 5_000
 """A fit that is made alone costs about as much as a further pass over so many rows."""
 _MOST_GATHERED_ROWS = 50_000
 """Clusters and lags need all of a fit's rows at once. A larger fit is made alone, in blocks."""
+_WIDEST_BATCH = 200
+"""A batch goes column by column. Past this, each fit is quicker alone."""
 
 
 def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
@@ -102,7 +104,7 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
 
 def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
     design, clusters = data.design, data.roles.clusters
-    if design.terms.group_names or len(clusters) > 1:
+    if design.terms.group_names or len(clusters) > 1 or design.width > _WIDEST_BATCH:
         return False
     if not data.specification.by and estimator.covariance in NEED_WHOLE_GROUPS:
         return False
