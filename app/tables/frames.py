@@ -75,8 +75,9 @@ def to_cells(
     return cells._replace(labelled=_labelled(cells, used, labels))
 
 
-def _encode(cells: pl.Series) -> Categories:
-    if len(text := cells.cast(pl.String)) <= _FEW_CELLS:
+def encode(cells: pl.Series | list[str | None]) -> Categories:
+    text = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells.cast(pl.String)
+    if len(text) <= _FEW_CELLS:
         return encoded(text.to_list())
     # Arrow does it in one pass, where polars takes two.
     coded = text.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
@@ -138,7 +139,7 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
         filled = series if nulls is None else series.fill_null(0)
         return _stored(numbered(filled.to_numpy(), nulls), name, spec, cells)
     if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
-        return _stored(_encode(series), name, spec, cells)
+        return _stored(encode(series), name, spec, cells)
     if kind in (pl.Date, pl.Datetime):
         per_day = _TICKS_PER_DAY[getattr(kind, "time_unit", "day")]
         days = series.cast(pl.Float64).to_numpy() / per_day
@@ -148,7 +149,7 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
         if not as_labels:
             return numbers(days, "date")
         text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
-        return _stored(_encode(text), name, spec, cells)
+        return _stored(encode(text), name, spec, cells)
     if kind == pl.Duration:
         series = series.dt.total_days(fractional=True)
     elif not (kind.is_numeric() or kind == pl.Null):
@@ -173,7 +174,7 @@ def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Cate
                 is_filled = (~tidy.str.strip_chars("*").is_in(MARKS)).fill_null(False).to_numpy()
                 codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
                 return Categories(codes, tidy.filter(is_filled), bool(is_filled.all()))  # type: ignore[arg-type]
-    return missing.without_marks(_encode(series), spec, conventions)
+    return missing.without_marks(encode(series), spec, conventions)
 
 
 def _count_unit_rows(

@@ -21,7 +21,7 @@ Values = Floats | list[Any]
 Records = list[dict[str, Any]]
 
 _NUMBER_TYPES = {float, int, type(None)}
-_FEW_LABELS = 5_000
+_FEW_LABELS, _MANY_LABELS = 5_000, 50_000
 _EXACT = Conventions()
 _MANY_CELLS = 5_000_000
 _SPARSEST = 20
@@ -180,11 +180,15 @@ def _stored(name: str, spec: ColumnSpec, values: list[Any], conventions: Convent
 
 
 def _all_text(values: list[Any]) -> Categories | None:
-    """Only the distinct cells have their types checked, which saves a pass over the rest."""
+    """A short list has only its distinct cells' types checked, which saves a pass."""
     if not values or type(values[0]) is not str:
         return None
     if len(values) > _FEW_LABELS:
         require_worker()
+    if len(values) > _MANY_LABELS:
+        from .frames import encode  # it loads polars, which a small request does without
+
+        return encode(values) if set(map(type, values)) <= {str, type(None)} else None
     with suppress(TypeError):  # a list or an object has no hash
         text = encoded(values)
         if set(map(type, text.labels)) == {str}:
