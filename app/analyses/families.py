@@ -34,7 +34,10 @@ class Families(NamedTuple):
 
     def gaps(self, values: Floats) -> Floats:
         """From a value or a row for each mean, one for each comparison."""
-        return np.asarray(values[self.later] - values[self.earlier])
+        columns = np.ascontiguousarray(values.T)  # models read their contrasts column by column
+        gaps = columns.take(self.later, -1)
+        gaps -= columns.take(self.earlier, -1)
+        return gaps.T
 
     def adjusted(self, differences: Estimates) -> Floats:
         statistics, p_values = differences.test()
