@@ -7,8 +7,6 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_STRIDE = 2**18
-
 # For a small model, making these anew would cost more than the algebra that uses them.
 _SMALL = 64
 _IDENTITY, _UPPER = np.eye(_SMALL, order="F"), np.tri(_SMALL, dtype=bool).T
@@ -23,12 +21,3 @@ def identity(size: int) -> Floats:
 def upper_mask(size: int) -> Mask:
     """True on and above the diagonal."""
     return _UPPER[:size, :size] if size <= _SMALL else np.tri(size, dtype=bool).T
-
-
-def count_byte(content: bytes, byte: bytes) -> int:
-    """`bytes.count`, several times faster on a large body and without holding the interpreter."""
-    if len(content) < 4096:
-        return content.count(byte)
-    view = np.frombuffer(content, np.uint8)
-    starts = range(0, len(view), _STRIDE)
-    return sum(int(np.count_nonzero(view[at : at + _STRIDE] == byte[0])) for at in starts)

@@ -8,6 +8,8 @@ from functools import cache
 from threading import current_thread
 from typing import TypeVar
 
+import numpy as np
+
 from .settings import settings
 
 A = TypeVar("A")
@@ -51,6 +53,20 @@ def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
 def map_parts(step: Callable[[A], T], parts: Sequence[A], cells: int) -> list[T]:
     """For the parts of an array of so many cells. Only one longer than a block is worth threads."""
     return list((ordered_map if cells > _BLOCK_CELLS else map)(step, parts))
+
+
+def count_byte(content: bytes, byte: bytes) -> int:
+    """`bytes.count`, many times faster on a large body."""
+    if len(content) < 4096:
+        return content.count(byte)
+    view = np.frombuffer(content, np.uint8)
+
+    def count(part: slice) -> int:
+        starts = range(part.start, part.stop, _BLOCK_CELLS)  # so that each stays in cache
+        runs = (view[start : min(start + _BLOCK_CELLS, part.stop)] for start in starts)
+        return sum(int(np.count_nonzero(run == byte[0])) for run in runs)
+
+    return sum(ordered_map(count, spans(len(view), 2**23)))
 
 
 @cache

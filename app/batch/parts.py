@@ -10,8 +10,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..arrays import count_byte
 from ..errors import Problem, printable
+from ..parallel import count_byte
 from ..tables.delimited.dialect import SEPARATORS, as_utf8, codec_name
 from ..tables.delimited.rows import end_of_rows
 from ..tables.delimited.sheet import DelimitedSheet, open_delimited

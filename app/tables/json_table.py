@@ -147,7 +147,7 @@ def _table(
             is_plain = spec.kind is None
         stored[name] = column
     if is_plain:  # numbers and words leave nothing to judge
-        return Table(stored, n, row_number, False, code_notices(stored) if n > 1 else ())
+        return Table(stored, n, row_number, False, code_notices(stored, n))
     return read_whole(Cells(stored, n, row_number, conventions), specs)
 
 

@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from ..arrays import Floats, count_byte
+from ..arrays import Floats
 from ..errors import Problem, quoted
+from ..parallel import count_byte
 
 try:
     import simdjson

@@ -5,11 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import Notice, quoted
+from ..parallel import block_rows, map_parts, spans
 from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell, tidied
 from .table import Categories, Column, ColumnSpec, Conventions, Numbers
 
@@ -106,26 +109,32 @@ def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
     return found
 
 
-def code_notices(columns: Mapping[str, Column]) -> tuple[Notice, ...]:
+def code_notices(columns: Mapping[str, Column], n: int) -> tuple[Notice, ...]:
     """The `notices` of the `extremes`, for the few columns that a quick look cannot clear."""
-    suspects: dict[str, Column] = {}
-    cleared = None
+    if n < 2:
+        return ()
+    unclear, is_modest = {}, {}
     for name, column in columns.items():
-        if not isinstance(column, Numbers) or len(values := column.values) < 2:
-            continue
-        # The columns of a matrix are far quicker to search together.
-        if not values.flags.contiguous and (matrix := values.base) is not None:
-            if matrix is cleared or (not suspects and -99 < matrix.min() <= matrix.max() < 999):
-                cleared = matrix
-            else:
-                suspects[name] = column
-        elif (
-            not column.complete
-            or values.item(values.argmin()) in _CODES
-            or values.item(values.argmax()) in _CODES
-        ):
-            suspects[name] = column
-    return notices(extremes(suspects)) if suspects else ()
+        if isinstance(column, Numbers):
+            # The columns of a matrix are far quicker to search together.
+            matrix = None if column.values.flags.contiguous else column.values.base
+            if matrix is not None and id(matrix) not in is_modest:
+                is_modest[id(matrix)] = _is_modest(matrix.ravel("K"))
+            if not is_modest.get(id(matrix)):
+                unclear[name] = column
+    verdicts = map_parts(_may_end_in_code, list(unclear.values()), n * len(unclear))
+    return notices(extremes(dict(compress(unclear.items(), verdicts)))) if any(verdicts) else ()
+
+
+def _is_modest(values: Floats) -> bool:
+    runs = [values[run] for run in spans(len(values), block_rows(1))]
+    return all(map_parts(lambda run: -99 < run.min() <= run.max() < 999, runs, len(values)))
+
+
+def _may_end_in_code(column: Numbers) -> bool:
+    values = np.ascontiguousarray(column.values)
+    ends = values.item(values.argmin()), values.item(values.argmax())
+    return not (column.complete and _CODES.isdisjoint(ends))
 
 
 def notices(columns: Mapping[str, Extremes]) -> tuple[Notice, ...]:

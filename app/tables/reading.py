@@ -126,7 +126,7 @@ def read_whole(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
         ledger.end_file()
         rows = ledger.totals()
     table = draft.table(rows, len(rows))
-    return table._replace(notices=table.notices + missing.code_notices(table.columns))
+    return table._replace(notices=table.notices + missing.code_notices(table.columns, table.n))
 
 
 def evidence_of(stored: Stored) -> Evidence:

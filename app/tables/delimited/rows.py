@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Integers, count_byte
+from ...arrays import Integers
 from ...errors import Notice, Problem
+from ...parallel import count_byte
 from ..header import SAMPLE_ROWS, Row, count_notes, starts_as_remark
 from ..labels import starts_as_number
 from .dialect import SAMPLE_BYTES, Dialect, split, with_line_feeds
