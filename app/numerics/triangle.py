@@ -129,7 +129,7 @@ def _cholesky_factor(matrix: Floats) -> Floats | None:
 
     It magnifies rounding by about the sum of the columns' variance inflation factors.
     """
-    products = matrix.T @ matrix
+    products = matrix.T.dot(matrix)  # `@` lets no other thread run while it makes a small result
     if not _are_safe(squares := products.diagonal()):
         return None
     factor, has_failed = dpotrf(products)
