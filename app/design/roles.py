@@ -78,6 +78,14 @@ def listed_column(role: str) -> str:
     return f"({role})"
 
 
+def remembered_weights(text: str, roles: Roles) -> str | None:
+    """What a model keeps of the `weights` that it was sent. None if they came as a list."""
+    if text == listed_column("weights"):
+        return None
+    # A column named n-obs goes in backticks, or new rows with n and obs would give a difference.
+    return roles.weights.text if isinstance(roles.weights, Name) and _expression(text) else text
+
+
 def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     """Leaves out rows of zero weight, and drops (or refuses) the rest that lack a value."""
     columns = table.columns

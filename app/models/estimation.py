@@ -12,7 +12,7 @@ from ..design.design import Design
 from ..design.frame import ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ..design.reading import ModelData, Specification
-from ..design.roles import listed_column
+from ..design.roles import remembered_weights
 from ..design.rounding import inherited_errors, singles
 from ..errors import Problem, counted, quoted
 from ..numerics.covariance import Covariance, CovarianceType
@@ -85,7 +85,7 @@ def fit_linear(data: ModelData, estimator: Estimator) -> LinearModel:
 
 def data_summary(data: ModelData, inputs: InputSummary) -> DataSummary:
     weights = data.specification.roles.weights
-    remembered = None if weights == listed_column("weights") else weights
+    remembered = None if weights is None else remembered_weights(weights, data.roles)
     return DataSummary(inputs, data.rows.omissions.n_dropped, weights is not None, remembered)
 
 

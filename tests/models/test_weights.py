@@ -51,6 +51,18 @@ def test_a_column_of_that_very_name_comes_first(api):
     assert named["summary"] == api.fit("y ~ x", DATA, weights="w")["summary"]
 
 
+def test_a_column_that_looks_like_an_expression_is_remembered_as_a_column(api):
+    rows = DATA | {"n-obs": DATA["w"]}
+    fit = api.fit("y ~ x", rows, weights="n-obs")
+    assert api.call("/describe", model=fit["model"])["weights"]["columns"] == ["n-obs"]
+    assert api.fit(like=fit["model"], data=rows)["summary"] == fit["summary"]
+    plain = api.fit("y ~ x", DATA, weights="w")["model"]
+    expected = api.call("/predict", model=plain, data={"x": [1], "w": [4]})
+    assert api.call("/predict", model=fit["model"], data={"x": [1], "n-obs": [4]}) == expected
+    parts = api.call("/predict", model=fit["model"], data={"x": [1], "n": [9], "obs": [1]})
+    assert codes(parts) == ["weights_needed"]
+
+
 def test_rows_of_zero_weight_are_counted_in_a_warning(api):
     (warning,) = api.fit("y ~ x", SIX, weights="x > 2")["warnings"]
     assert (warning["code"], "2 rows" in warning["message"]) == ("zero_weights", True)
