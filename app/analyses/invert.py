@@ -267,7 +267,7 @@ def _notices(band: _Band, figures: Floats, several: Mask, points: Floats) -> lis
         band.remarks.pop("constant_variance_assumed", None)
     notices += [Notice(code, f"The readings {words}") for code, words in band.remarks.items()]
     if not model.has_intervals:
-        return [*notices, no_intervals(model)]
+        return [*notices, no_intervals()]
     lacks_band = bool((is_open & ~has_band).any())
     if lacks_band and model.data.weighted and asked.interval == "prediction":
         message = "A prediction interval needs `weights` above zero, or their columns in `at`."

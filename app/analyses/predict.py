@@ -208,7 +208,7 @@ def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -
         if np.isinf(figures).any() or no_fit.sum() > sum(remarks.values()):
             raise OutOfRange("The predictions")
         if not model.has_intervals:
-            return [*notices, no_intervals(model)]
+            return [*notices, no_intervals()]
         if np.isnan(precision).any():
             message = "A prediction interval needs `weights`, above zero."
             notices.append(Notice("weights_needed", message))
@@ -216,9 +216,10 @@ def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -
     return notices + model.warnings(lacks_error)
 
 
-def no_intervals(model: Model) -> Notice:
-    message = f"A model of the kind {model.kind} gives no standard errors or intervals for this."
-    return Notice("no_intervals", message)
+def no_intervals() -> Notice:
+    message = "Absorbed effects have no standard errors, so there are no intervals."
+    advice = "To get them, write the factors as predictors, or as random terms such as (1 | firm)."
+    return Notice("no_intervals", f"{message} {advice}")
 
 
 def _score(figures: Floats, observed: Floats) -> Score:

@@ -71,6 +71,8 @@ def set_up(study: Study) -> Scenario:
         if drawn in names_in(call):
             detail = f"{quoted(call.text)} has no inverse until it is fitted."
             raise Problem("no_inverse", f"{detail} Simulate a plain column.")
+    if specs and isinstance(study.rows, Mapping) and not study.rows:
+        raise Problem("no_rows", f"`data` must give values or a generator for {listing(specs)}.")
     table = sheet.read(specs)
     if study.n not in (None, table.n):
         raise Problem("lengths_differ", f"`n` is {study.n}, but there are {table.n} rows.")

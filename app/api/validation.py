@@ -52,7 +52,7 @@ def _place(detail: ErrorDetails, fields: Any) -> tuple[str, ...]:
 
 def _reason(detail: ErrorDetails, request: type[Request]) -> str:
     if detail["type"] == "extra_forbidden":
-        nearest = get_close_matches(str(detail["loc"][0])[:60], request.model_fields, n=1)
+        nearest = get_close_matches(str(detail["loc"][0])[:60], request.model_fields, 1, 0.7)
         hint = f" Did you mean `{nearest[0]}`?" if nearest and len(detail["loc"]) == 1 else ""
         return f"there is no such field.{hint}"
     if detail["type"] == "missing":

@@ -30,7 +30,7 @@ def fit(
         list[str],
         Argument(
             metavar="FORMULA FILE",
-            help="A formula, then CSV or Parquet files. With --like, files alone.",
+            help="A formula, then CSV, Excel, Parquet or Arrow files. With --like, files alone.",
         ),
     ],
     level: Annotated[float, Option(help="The level of intervals and tests.")] = 0.95,

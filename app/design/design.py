@@ -257,7 +257,7 @@ def _coded_terms(
 def _factor_part(variable: Node, levels: Levels, contrasts: bool) -> Part:
     _check_length(max(levels, key=len), f"A level of {quoted(label(variable))}")
     if contrasts and len(levels) == 1:
-        detail = f"{quoted(label(variable))} has only the level {quoted(levels[0])} in these rows."
+        detail = f"{quoted(label(variable))} has only the level {quoted(levels[0])}."
         raise Problem("single_level", f"{detail} Leave it out, or list every level in `levels`.")
     return Part(variable, levels, int(contrasts))
 

@@ -51,6 +51,7 @@ INDEX: /\[[^\]]*\]/
 
 _TIGHT_OPERATORS = frozenset("/^:")
 _BACKTICK_HINT = "Put a name that holds spaces or symbols in backticks, as `body mass`."
+_JOINING_HINT = f"Join terms with +, which is %2B in a URL. {_BACKTICK_HINT}"
 _HINTS = {
     "!": "For not, turn the comparison round, or write I(done == 0).",
     "%": f'For %in%, write I(g == "a" | g == "b"), and for a within b, b / a. {_BACKTICK_HINT}',
@@ -70,7 +71,7 @@ def parse(text: str) -> Node:
         if error.token.type == "$END":
             reason = "it ends too soon. A term or a closing parenthesis is missing."
             raise Misplaced(len(text), reason) from None
-        hint = "A term is missing before it." if "NAME" in error.expected else _BACKTICK_HINT
+        hint = "A term is missing before it." if "NAME" in error.expected else _JOINING_HINT
         reason = f"{quoted(error.token)} was not expected. {hint}"
         raise Misplaced(_start(error.token), reason) from None
 

@@ -197,8 +197,8 @@ class LinearModel(Model):
 def ordinary(model: Model, purpose: str) -> LinearModel:
     """The model, if it is a plain one with the classical covariance, as `purpose` needs."""
     if not isinstance(model, LinearModel) or model.kind != LinearModel.kind:
-        detail = f"This model is of the kind {model.kind}, and {purpose} takes a plain linear one"
-        raise Problem(f"{model.kind}_model", f"{detail} from /fit or /merge.")
+        detail = f"{purpose} takes a plain linear model from /fit or /merge,"
+        raise Problem(f"{model.kind}_model", f"{detail} but this one's kind is '{model.kind}'.")
     if (kind := model.covariance.kind) != "classical":
         detail = f"The model's covariance is {kind}, but {purpose} needs the classical one."
         raise Problem("robust_model", f"{detail} Fit it again without `covariance` or `cluster`.")

@@ -30,6 +30,7 @@ JSON = {"content-type": "application/json"}
         ({"X": X, "y": Y, "formula": "y ~ x"}, "`formula`"),
         ({"X": X, "y": [value * 1e300 for value in Y]}, "too large"),
         ({"formula": "y ~ x"}, "no rows"),
+        ({"formula": "y~x z", "data": SIX}, "%2B in a URL"),
         ({"formula": "y ~ X", "data": SIX}, "Did you mean 'x'?"),
         ({"formula": "y ~ x", "data": SIX | {"x": X[:5]}}, "'x' has 5 values, but 'y' has 6"),
         ({"formula": "y ~ x", "data": SIX | {"x": 3}}, "'x' must be a flat list"),
@@ -45,6 +46,11 @@ JSON = {"content-type": "application/json"}
 )
 def test_a_wrong_request_is_told_the_cause(api, fields, words):
     assert words in api.refused("/fit", **fields)
+
+
+def test_a_simulation_without_data_is_told_which_columns_it_needs(api):
+    detail = api.refused("/simulate", formula="y ~ x", n=5, coefficients=[1, 2], sigma=1)
+    assert "generator for 'x'" in detail
 
 
 def test_a_fault_in_a_field_has_a_pointer(api):

@@ -176,8 +176,6 @@ class FitAnswer(Answer):
         shown = Fit(model, self.coefficients, self.summary, self.warnings, dict(self))
         return summary_text(shown).rstrip()
 
-    __str__ = __repr__
-
 
 def compute(request: FitRequest, file: bytes | None) -> Fit:
     """Fits a linear model, and tests each coefficient. It may have random or absorbed effects.

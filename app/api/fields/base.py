@@ -41,6 +41,9 @@ class Answer(BaseModel):
         )
         return f"{type(self).__name__}({indent(''.join(sent), '    ')}\n)"
 
+    def __str__(self) -> str:
+        return repr(self)
+
 
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -71,7 +71,8 @@ class _Layout(NamedTuple):
 def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     if estimator.covariance != "classical":
         detail = "A mixed model has no robust `covariance`: its random terms model the dependence."
-        raise Problem("bad_option", f"{detail} Leave out either them, or it and `cluster`.")
+        advice = "Leave out `covariance` and `cluster`, or else the random terms."
+        raise Problem("bad_option", f"{detail} {advice}")
     require_worker()
     design, rows, method = data.design, data.rows, estimator.method or "reml"
     random = random_designs(design)
