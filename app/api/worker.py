@@ -33,6 +33,7 @@ from .tickets import Spool
 _SIZES = struct.Struct("!IQ")
 _LIMITS = [name for name in Settings.model_fields if name.startswith("max_")]
 _BUFFER_BYTES = 2**20
+_LONG_BODY_BYTES = 2**23  # a shorter one has all arrived before much of it is parsed
 
 
 class WorkerLost(Exception):
@@ -169,7 +170,7 @@ def _receive(pipe: IO[bytes]) -> tuple[Any, int]:
 
 def _read_body(pipe: IO[bytes], size: int, envelope: Envelope) -> tuple[bytes, Runs]:
     """JSON takes about as long to parse as to arrive, so the two are done at once."""
-    if envelope.body_type != media.JSON or envelope.is_gzipped:
+    if envelope.body_type != media.JSON or envelope.is_gzipped or size < _LONG_BODY_BYTES:
         return pipe.read(size), {}
     body = io.BytesIO()
 
