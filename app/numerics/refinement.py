@@ -6,6 +6,7 @@ ordinary arithmetic loses nothing. Only the residual's cross-products, which all
 are summed precisely too.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,9 +39,11 @@ class Rebased(NamedTuple):
 
 
 def loses_digits(solution: Solution, triangle: Triangle) -> bool:
-    if solution.is_constant or not solution.rank:
+    if not solution.rank:
         return False
-    root_mass, residual_length = abs(triangle.factor.item(0)), solution.residual_length
+    root_mass = abs(triangle.factor.item(0))
+    # A constant response has no digits to lose, though the columns' relations still have.
+    residual_length = math.inf if solution.is_constant else solution.residual_length
     # An intercept near zero is the small difference of two large means.
     scale = max(abs(solution.loadings.item(0, -1)), residual_length / root_mass)
     if abs(solution.centre.item(-1)) > COLUMN_GROWTH * scale:

@@ -158,6 +158,13 @@ def test_small_but_real_noise_is_not_taken_for_rounding(api):
     assert codes(api.fit(X=x, y=x + 1e-12 * z)) == []
 
 
+def test_a_constant_response_on_close_columns_still_predicts_its_own_rows(api):
+    times = 1.7e9 + np.random.default_rng(0).integers(0, 10_000, 30)
+    data = {"t": times, "arm": ["b", "c"] * 15, "y": [3] * 30}
+    model = api.fit("y ~ t + I(t^2) + arm", data, levels={"arm": ["a", "b", "c"]})["model"]
+    assert api.call("/predict", model=model, data=data)["predictions"]["fit"] == [3] * 30
+
+
 def test_a_constant_response_has_no_tests_and_no_r_squared(api):
     result = api.fit(X=x, y=[0.1 + 0.2, 0.3] * 3)
     assert (result["summary"]["r_squared"], codes(result)) == (None, ["constant_response"])
