@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ..design.design import Design
 from ..design.frame import Omissions
 from ..errors import Notice, Problem, listing, quoted
@@ -11,13 +13,15 @@ from ..models.linear import LinearModel, ordinary
 from ..models.model import Model
 from ..models.strings import decode
 from ..numerics.covariance import Covariance
-from ..numerics.solution import checked, solve
+from ..numerics.refinement import loses_digits, refine_merged
+from ..numerics.solution import Solution, checked, solve, with_refinement
+from ..numerics.triangle import Triangle, lengths
 from .fit import Fit, ReportOptions, report
 
 
 def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
     first = _shard(strings[0], 1)
-    design, dropped, weights = first.design, [], set()
+    design, dropped, weights, is_uneven = first.design, [], set(), []
     enforce_limit("max_work", len(strings) * (design.width**3 + 1e5), "Multiply-adds in the merge")
 
     def reductions() -> Iterator[Reduction]:
@@ -28,14 +32,25 @@ def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
                 raise Problem("different_designs", f"{detail} Fit each shard with `like`.")
             dropped.append(model.data.n_dropped)
             weights.add(model.data.weights)
+            is_uneven.append(model.triangle.noise is not None)
             yield Reduction(model.triangle, model.data.inputs)
+
+    def solved() -> Iterator[tuple[Triangle, Solution]]:
+        """Decodes them again, since to hold them all would take too much memory."""
+        for number, string in enumerate(strings, 1):
+            model = _shard(string, number)
+            yield model.triangle, model.solution
 
     reduction = combine(reductions())
     assert reduction is not None
     triangle, inputs = reduction
     if max(triangle.n, sum(dropped)) >= 2**53:
         raise Problem("over_limit", "The models hold more than 2^53 rows between them.")
+    if any(is_uneven):  # the merged weights would overstate the rounding, as they did in a shard
+        triangle = triangle._replace(noise=lengths(np.array([own.noise for _, own in solved()])))
     solution = checked(solve(triangle, design.terms.intercept))
+    if any(is_uneven) or loses_digits(solution, triangle):
+        solution = with_refinement(solution, refine_merged(solution, triangle.centre, solved()))
     covariance = Covariance("classical", solution.residual_df)
     data = first.data._replace(
         inputs=inputs, n_dropped=sum(dropped), weights=weights.pop() if len(weights) == 1 else None

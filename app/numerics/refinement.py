@@ -97,3 +97,30 @@ def refine(solution: Solution, parts: Iterable[Rebased]) -> Refinement:
         factor[:rank, :rank], gradient + error, trans="T", check_finite=False
     )
     return Refinement(solution.loadings, factor)
+
+
+def refine_merged(
+    solution: Solution, centre: Floats, shards: Iterable[tuple[Triangle, Solution]]
+) -> Refinement:
+    """The same from the triangles of some shards, whose rows are gone. `centre` is the merge's."""
+    factor, shift = None, np.append(solution.centre[:-1], centre[-1])
+    for triangle, own in shards:
+        rows, origin, missed = triangle.factor, triangle.centre, np.zeros(1)
+        if own.refinement is not None:
+            # The factor in the shard's own basis has the digits that its plain columns lost.
+            basis, places = own.refinement.basis, [*own.kept, -1]
+            exact, rows = np.hsplit(own.refinement.factor, [len(places)])
+            origin = np.append(own.centre[:-1], origin[-1])
+            change = solve_triangular(basis[places], solution.loadings[places], check_finite=False)
+            missed = (exact - _in_basis(rows, origin, basis)) @ change
+        rebased = _in_basis(rows, origin, solution.loadings) + missed
+        shifted = rows + np.outer(rows[:, 0], origin - shift)
+        factor = joint_factor(factor, upper_factor(np.hstack([rebased, shifted])))
+    assert factor is not None
+    return Refinement(solution.loadings, positive_diagonal(factor[: solution.rank + 1]))
+
+
+def _in_basis(rows: Floats, origin: Floats, basis: Floats) -> Floats:
+    """For rows that were shifted by `origin`, and a basis that starts from raw rows."""
+    at_origin = precise_product(np.append(1, origin[1:])[None], basis)
+    return precise_product(np.hstack([rows[:, :1], rows]), np.vstack([*at_origin, basis[1:]]))[0]

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
-from tests.samples import SIX, study
-from tests.service import codes
+from tests.samples import SIX, exact_fit, study
+from tests.service import codes, column
 
 
 @pytest.mark.parametrize(
@@ -18,6 +20,31 @@ def test_different_designs_are_told_their_difference(api, other, words):
     request = {"formula": "y ~ g + center(x)", "data": SIX}
     models = [api.fit(**request)["model"], api.fit(**request | other)["model"]]
     assert words in api.refused("/merge", models=models)
+
+
+@pytest.mark.parametrize(
+    ("formula", "heavy"),
+    [("y ~ x + near", 1), ("y ~ 0 + x + near", 4), ("y ~ time * late", 1), ("y ~ x", 2**50)],
+)
+def test_a_merge_keeps_the_digits_of_a_single_fit(api, formula, heavy):
+    random, rows = np.random.default_rng(0), np.arange(48)
+    x, noise, error = random.normal(size=(3, 48))
+    roots = np.where(rows == 3, float(heavy), 1)
+    data = {"x": x, "near": x + 1e-9 * noise, "y": 5 + x + error, "w": roots**2}
+    data |= {"time": 1.7e9 + random.integers(0, 1000, 48), "late": 1.0 * (rows > 14)}
+    whole = api.fit(formula, data, weights="w")
+    columns = data | {"(Intercept)": np.ones(48), "time:late": data["time"] * data["late"]}
+    design = np.array([columns[row["term"]] * roots for row in whole["coefficients"]]).T
+    coefficients, rss, inverse = exact_fit(design, data["y"] * roots)
+    errors = np.sqrt((inverse.diagonal() * rss / (48 - len(inverse))).astype(float))
+    shards = [{name: values[part] for name, values in data.items()} for part in np.split(rows, 4)]
+    models = [api.fit(like=whole["model"], data=shard)["model"] for shard in shards]
+    merged = api.call(
+        "/merge", models=[api.call("/merge", models=models[:2])["model"], *models[2:]]
+    )
+    assert codes(merged) == []
+    assert_allclose(column(merged["coefficients"], "estimate"), coefficients.astype(float), 1e-11)
+    assert_allclose(column(merged["coefficients"], "std_error"), errors, 1e-11)
 
 
 def test_a_model_given_twice_counts_twice_and_gets_a_warning(api):
