@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_light_step
 from ..design.design import Design
@@ -137,7 +139,7 @@ def _judged_without_weights(
 ) -> tuple[Triangle, Solution]:
     """The rounding of one very heavy row can dwarf the other rows, though the fit absorbs it.
 
-    Weights change neither the rank nor whether a fit is perfect, so both are judged without them.
+    Weights do not change the rank, or make a fit perfect or constant. So all are judged without.
     """
 
     def step(block: Floats, frame: ModelFrame) -> tuple[Reduction, float]:
@@ -146,10 +148,15 @@ def _judged_without_weights(
 
     reductions, lightest = zip(*over_blocks(design, rows, step), strict=True)
     plain = solve(_merged(reductions).triangle, design.terms.intercept)
-    if plain.rank <= solution.rank and plain.is_perfect >= solution.is_perfect:
+    seems_perfect = solution.is_perfect and not plain.is_perfect
+    seems_constant = solution.is_constant and not plain.is_constant
+    if plain.rank <= solution.rank and not seems_perfect and not seems_constant:
         return triangle, solution
     if not plain.is_perfect:
         triangle = triangle._replace(noise=plain.noise * math.sqrt(min(lightest)))
+    elif seems_constant:  # its spread is not rounding, though its residuals are
+        noise = np.append(solution.noise[:-1], solution.spread[-1] / 2)
+        triangle = triangle._replace(noise=noise)
     return triangle, checked(solve(triangle, design.terms.intercept, plain.kept))
 
 

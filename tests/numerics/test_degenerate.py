@@ -127,7 +127,10 @@ def test_a_few_very_heavy_rows_do_not_make_a_fit_perfect(api, heavy, root):
     errors = np.sqrt((inverse.diagonal() * rss / 4).astype(float))
     assert_allclose(column(result["coefficients"], "std_error"), errors, 1e-4)
     assert api.call("/test", model=result["model"], hypotheses=["x1 = 0"])["warnings"] == []
-    assert all(nulls(api.fit(X=x, y=0.1 + 0.7 * x, weights=roots**2), "p_value"))
+    perfect = api.fit(X=x, y=0.1 + 0.7 * x, weights=roots**2)
+    assert (codes(perfect), nulls(perfect, "p_value")) == (["perfect_fit"], [True, True])
+    assert perfect["summary"]["r_squared"] == pytest.approx(1)
+    assert codes(api.fit(X=x, y=0 * x + 0.3, weights=roots**2)) == ["constant_response"]
 
 
 def test_dummies_that_add_up_are_aliased_however_many_rows(api):
