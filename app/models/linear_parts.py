@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..design.design import Design
-from ..numerics.clusters import ClusterDf, adjust
+from ..numerics.clusters import adjust, canonical
 from ..numerics.covariance import Covariance, CovarianceType
+from ..numerics.cr2 import ClusterDf
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
-from ..numerics.triangle import Triangle, lengths
+from ..numerics.triangle import Triangle, lengths, without_spare_rows
 from .stored import Stored, expect
 
 _SLACK = 1e-6
@@ -14,8 +15,13 @@ _MOST_CLUSTER_BYTES = 2**21
 
 
 def store_solution(stored: Stored, triangle: Triangle, solution: Solution) -> None:
-    stored.fields |= {"aliased": solution.aliased, "whole": sorted(triangle.whole)}
-    stored.put_triangles(factor=triangle.factor)
+    factor, aliased = triangle.factor, solution.aliased
+    stored.fields |= {"aliased": aliased, "whole": sorted(triangle.whole)}
+    if not solution.intercept and solution.spans_constant:
+        factor = without_spare_rows(factor, solve(triangle, intercept=True).kept)
+    elif aliased:
+        factor = without_spare_rows(factor, solution.kept)
+    stored.put_triangles(factor=factor)
     stored.put(
         centre=triangle.centre,
         log_precision=np.array([triangle.log_precision]),
@@ -60,13 +66,18 @@ def restore_solution(stored: Stored, design: Design, n: int) -> tuple[Triangle, 
 
 def store_covariance(stored: Stored, covariance: Covariance) -> None:
     stored.fields["covariance"] = covariance.kind
-    stored.put(df=np.array([covariance.df], float), unknown=covariance.unknown)
+    df, unknown = covariance.cluster_df, covariance.unknown
+    if df is not None and unknown is not None:
+        unknown = canonical(unknown[None])[0]
+    stored.put(df=np.array([covariance.df], float), unknown=unknown)
     stored.put_triangles(robust=covariance.factor, excess=covariance.excess)
-    if (df := covariance.cluster_df) is not None:
+    if df is not None:
         stored.put(cluster_bounds=df.bounds)
         size = sum(batch.rows.nbytes for batch in df.batches)
         if size <= _MOST_CLUSTER_BYTES and not df.is_condensed:
-            stored.put(**{f"clusters_{k}": batch.rows for k, batch in enumerate(df.batches)})
+            # A short cluster's factor is its very rows, which must not leave the service.
+            factors = (canonical(batch.rows) for batch in df.batches)
+            stored.put(**{f"clusters_{k}": factor for k, factor in enumerate(factors)})
 
 
 def restore_covariance(stored: Stored, solution: Solution) -> Covariance:

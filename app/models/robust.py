@@ -13,8 +13,9 @@ from ..design.reading import ModelData
 from ..design.subsets import subset
 from ..errors import Problem, quoted
 from ..numerics import covariance as estimators
-from ..numerics.clusters import ClusterRows, adjusted_scores
+from ..numerics.clusters import ClusterRows
 from ..numerics.covariance import Covariance, CovarianceType, Scores
+from ..numerics.cr2 import adjusted_scores
 from ..numerics.stack import LevelSums
 from ..numerics.triangle import scaled_rows
 from .linear import LinearModel

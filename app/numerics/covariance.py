@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Mask
-from .clusters import ClusterDf
+from .cr2 import ClusterDf
 from .rank import LEVERAGE_ONE
 from .solution import Solution
 from .triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
@@ -130,7 +130,7 @@ def clustered(solution: Solution, totals: Sequence[Floats]) -> Covariance:
 
 
 def bias_reduced(scores: Floats, unknown: Floats, df: ClusterDf) -> Covariance:
-    """CR2: Bell and McCaffrey's estimator, from `clusters.adjusted_scores`."""
+    """CR2: Bell and McCaffrey's estimator, from `cr2.adjusted_scores`."""
     factor, unknown = upper_factor(scores), _bearing(unknown)
     return Covariance(
         "cluster", df.n_clusters - 1, factor, unknown if len(unknown) else None, None, df

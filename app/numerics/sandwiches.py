@@ -1,4 +1,4 @@
-"""Robust covariances for a batch of fits at once. `covariance` and `clusters` explain them.
+"""Robust covariances for a batch of fits at once. `covariance` and `cr2` explain them.
 
 Each function takes whitened rows, laid out by coordinate with the residual last, and the place of
 each row's fit. It reduces rows of scores, whose cross-product in each fit is its covariance.

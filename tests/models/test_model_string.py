@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
+from scipy.stats import ortho_group
 
 from tests.samples import SIX, study
 from tests.service import ROOT, column
@@ -76,6 +78,39 @@ def test_the_clusters_of_format_1_are_cr1(api):
 
 def test_its_size_does_not_depend_on_the_rows(api):
     assert len({len(api.fit("y ~ x + g", study(n))["model"]) for n in (20, 20_000)}) == 1
+
+
+@pytest.mark.parametrize("size", [3, 4, 9, 40])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("pay ~ age + hours", {"cluster": "firm"}),
+        ("pay ~ arm + age + hours", {"cluster": "firm"}),
+        ("pay ~ age + I(age * (firm == 3)) + I(hours * (firm == 3))", {"cluster": "firm"}),
+        ("pay ~ age + hours | firm", {"cluster": "firm"}),
+        ("pay ~ arm + age + hours", {"levels": {"arm": ["a", "b", "unused"]}}),
+        ("pay ~ 0 + arm + age + hours", {}),
+        ("pay ~ I(0 * age) + hours | firm", {}),
+    ],
+)
+def test_it_shows_no_more_of_the_rows_than_their_cross_products(api, size, formula, options):
+    """Turning a firm's rows about their mean changes every row, and no cross-product."""
+    random, firms = np.random.default_rng(size), np.arange(8).repeat(size)
+    rows, contrasts = random.normal(size=(8, size, 3)), null_space(np.ones((1, size)))
+    turn = 1 / size + contrasts @ ortho_group.rvs(size - 1, random_state=random) @ contrasts.T
+    turned, found = turn @ rows, []
+    if "cluster" in options:
+        turned[:2] = rows[:2]  # the first rows decide the signs of the whitened coordinates
+    for values in (rows, turned):
+        data = dict(zip(["age", "hours", "pay"], values.reshape(-1, 3).T, strict=True))
+        data |= {"firm": firms, "arm": np.where(firms % 2, "a", "b")}
+        found.append(arrays_of(api.fit(formula, data, **options)["model"]))
+    one, other = found
+    assert_allclose(abs(one["factor"]), abs(other["factor"]), atol=1e-6)
+    for name in one:
+        if name.startswith(("clusters_", "unknown")):
+            assert_allclose(one[name], other[name], atol=1e-6, err_msg=name)
+    assert ("clusters_0" in one) == ("cluster" in options)
 
 
 @pytest.mark.parametrize("kept", KEPT, ids=lambda kept: kept["name"])

@@ -87,7 +87,7 @@ def test_clusters_of_one_row_give_hc2(api):
 
 
 def test_a_cluster_is_the_same_whether_its_rows_are_repeated_or_counted(api, monkeypatch):
-    monkeypatch.setattr("leastwise.numerics.clusters._HELD_CELLS", 1)
+    monkeypatch.setattr("leastwise.numerics.cr2._HELD_CELLS", 1)
     X, y, clusters = clustered_rows([5, 7, 9, 4, 12, 6], 3)
     counts = np.where(clusters == 0, 40, 2)
     repeated = api.fit(X=X.repeat(counts, 0), y=y.repeat(counts), cluster=clusters.repeat(counts))
@@ -178,7 +178,7 @@ def test_cr2_covers_where_cr1_does_not(api, sizes, treated):
 def test_the_df_that_save_work_err_low_by_little(api, monkeypatch):
     X, y, clusters = clustered_rows([1, 2, 6] * 120, 2)
     exact = api.fit(X=X, y=y, cluster=clusters)
-    monkeypatch.setattr("leastwise.numerics.clusters._EXACT_WORK", 0)
+    monkeypatch.setattr("leastwise.numerics.cr2._EXACT_WORK", 0)
     quick = api.fit(X=X, y=y, cluster=clusters)
     dfs = [
         [*column(fit["coefficients"], "df"), fit["summary"]["f_df"][1]] for fit in (quick, exact)

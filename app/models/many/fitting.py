@@ -78,9 +78,8 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
     if stack is None or not _suits_batch(data, estimator):
         width = design.width
         return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
-    intercept = design.terms.intercept
-    solve = partial(solve_each, counts=found.counts, intercept=intercept)
-    factors = with_aliased_cleared(stack.factor, stack.counts) if intercept else stack.factor
+    solve = partial(solve_each, counts=found.counts, intercept=design.terms.intercept)
+    factors = with_aliased_cleared(stack.factor, stack.counts)
     fits = solve(Batch(stack.levels, factors, stack.centre))
     is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
     if estimator.covariance in NEED_WHOLE_GROUPS:
