@@ -251,8 +251,8 @@ def test_a_posterior_is_refused_where_it_has_no_meaning(api):
     model = api.call("/posterior", model=api.fit("y ~ x", SIX)["model"])["model"]
     assert "is a posterior" in api.refused("/test", model=model, hypotheses=["x = 0"])
     assert "kind is 'posterior'" in api.refused("/merge", models=[model])
-    assert "kind posterior" in api.refused("/power", model=model, data=SIX)
-    assert "kind posterior" in api.refused("/posterior", model=model)
+    assert "kind is 'posterior'" in api.refused("/power", model=model, data=SIX)
+    assert "kind is 'posterior'" in api.refused("/posterior", model=model)
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e9])
