@@ -26,18 +26,18 @@ class _Gathering:
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
-        self._flush()  # so that closing comes after what was written
+        self.flush()  # so that closing comes after what was written
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
         if not self._pieces:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
         self._pieces.append(data)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         pieces, self._pieces = self._pieces, []
         if pieces and not self.is_closing():
-            self._transport.writelines(pieces)
+            self._transport.write(b"".join(pieces))
 
 
 class Connection(HttpToolsProtocol):
@@ -56,6 +56,10 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         for alarm in filter(None, (self._head_alarm, self._reader_alarm)):
             alarm.cancel()
+
+    def eof_received(self) -> None:
+        """A client may end its side and still read. The transport closes itself after this."""
+        cast(_Gathering, self.transport).flush()
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -167,6 +168,18 @@ def test_a_slow_sender_or_reader_holds_them_for_a_bounded_time(api, configure):
             with begun(api.base_url, length, sent) as sender:
                 assert sender.recv(12) == b"HTTP/1.1 408"
         wait_until(lambda: not held(api), 10)
+
+
+def test_a_client_that_ends_its_side_still_gets_a_small_answer(tight):
+    body = MEDIUM.rstrip()
+    server = psutil.Process(tight.process.pid)
+    server.suspend()  # so that the request and its end are both waiting
+    with ExitStack() as stack:
+        stack.callback(server.resume)
+        connection = stack.enter_context(begun(tight.url, len(body), body))
+        connection.shutdown(socket.SHUT_WR)
+        server.resume()
+        assert connection.recv(12) == b"HTTP/1.1 200"
 
 
 def test_headers_have_a_limit_of_size_and_time(api, configure):
