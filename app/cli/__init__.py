@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Exit, Option, Typer
 
+from .. import __version__
 from .fit import fit
 
 main = Typer(
@@ -17,6 +18,21 @@ main = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"leastwise {__version__}")
+        raise Exit
+
+
+@main.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @main.command()

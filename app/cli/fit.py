@@ -19,7 +19,6 @@ Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", 
 
 class Extra(StrEnum):
     VCOV = "vcov"
-    ROWS = "rows"
     ANOVA = "anova"
     DIAGNOSTICS = "diagnostics"
     EFFECTS = "effects"
@@ -130,6 +129,8 @@ def fit(
         if (is_many and include) or (not is_many and adjust != "none"):
             detail = "`include` is for one fit, and `adjust` for many: with `by` or cbind()."
             raise Problem("bad_option", detail)
+        if not as_json and (unseen := {Extra.VCOV, Extra.EFFECTS}.intersection(include or ())):
+            raise Problem("bad_option", f"--include {min(unseen)} is printed only with --json.")
         if not (paths := [Path(name) for name in (arguments[1:] if like is None else arguments)]):
             raise Problem("bad_form", "Name one or more files after the formula.")
         if scheduler is not None:  # its workers may have been started in another folder

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from typer.testing import CliRunner
 
 from leastwise.analyses import fit as fitting
 from leastwise.api.fields.rows import FileRequest
+from leastwise.cli import main
 from leastwise.design import transforms
 from tests.batch.local_files import assert_same, fitted, refused, run, study
 from tests.service import LEASTWISE, answer, codes, column
@@ -72,10 +74,22 @@ def test_shards_fitted_like_a_model_merge(api, files):
     assert_same(api.call("/merge", models=models)["coefficients"], whole["coefficients"])
 
 
+def test_what_would_not_be_printed_is_refused(files):
+    for extra, reason in (("vcov", "--json"), ("effects", "--json"), ("rows", "is not one of")):
+        result = run("y ~ x + (1 | site)", *files, "--include", extra)
+        assert result.exit_code
+        assert reason in result.stderr
+
+
+def test_the_version_is_that_of_the_service(api):
+    shown = CliRunner().invoke(main, ["--version"]).stdout
+    assert shown == f"leastwise {api.get('/health').json()['version']}\n"
+
+
 def test_what_needs_every_row_at_once_is_null(files, monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_STREAMED_RESIDUALS", 100)
-    result = fitted("y ~ w", *files, "--include", "rows")
-    assert result["rows"] is result["summary"]["residual_quantiles"] is None
+    result = fitted("y ~ w", *files)
+    assert result["summary"]["residual_quantiles"] is None
     assert set(codes(result)) == {"needs_rows"}
 
 
