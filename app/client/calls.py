@@ -103,6 +103,8 @@ def _plain_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any, field: str) -> Any:
     """What JSON can hold. A fit stands for its model string."""
     if isinstance(value, BaseModel):
+        if field in ("formula", "formulas"):
+            raise TypeError(f"`{field}` takes text such as 'y ~ x', not a fit.")
         return getattr(value, "model", None) or value.model_dump(exclude_unset=True)
     if isinstance(value, Mapping):
         return {str(name): _plain(item, field) for name, item in value.items()}

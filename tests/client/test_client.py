@@ -242,3 +242,10 @@ def test_in_process_it_needs_no_guard_or_loop_and_changes_no_setting(tmp_path, m
     (script := tmp_path / "script.py").write_text(GUEST)
     ended = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (ended.stdout, ended.stderr) == ("done\n", "")
+
+
+def test_a_fit_is_not_taken_for_a_formula(client):
+    data = {"x": [1, 2, 3], "y": [2, 4, 7]}
+    fit = client.fit("y ~ x", data)
+    with pytest.raises(TypeError, match="`formulas` takes text"):
+        client.compare([fit, fit], data)
