@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -16,7 +15,7 @@ from .header import Names
 from .labels import NumberLabels, encoded, is_plain_number, numbered, tidied
 from .missing import MISSING_MARKS, is_gap, is_missing_mark
 from .reading import Cells, Stored, Text, read_whole
-from .summaries import LONGEST_FOOT, Labelled, statistic_of, total_labels
+from .summaries import LONGEST_FOOT, Labelled, statistics_named, total_labels
 from .table import Categories, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 from .totals import MOST_ALIKE
 
@@ -271,7 +270,7 @@ def _foot(column: Categories | pl.Series) -> list[str]:
         last = [column.labels[k] if k >= 0 else None for k in column.codes[-LONGEST_FOOT:].tolist()]
     else:
         last = column.tail(LONGEST_FOOT).to_list()
-    named = list(takewhile(statistic_of, reversed(last)))[::-1]
-    if not named or _spelt_out(column).is_in(named).sum() >= 2 * len(set(named)):
+    if not (statistics := statistics_named(last)):
         return []
-    return list(filter(None, map(statistic_of, named)))
+    named = set(last[-len(statistics) :])
+    return statistics if _spelt_out(column).is_in(named).sum() < 2 * len(named) else []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -71,6 +72,8 @@ _STATISTICS = {
 LONGEST_FOOT = 12
 LONGEST_RUN = 500
 """How many rows next to a summary are kept to check it by."""
+_CHANCE_OF_ONE, _CHANCE_OF_SEVERAL = 0.01, 0.1
+"""Last rows are left out only if ordinary ones would agree less often. Several labels say more."""
 _QUANTILE_METHODS: tuple[Literal["linear", "weibull"], ...] = ("linear", "weibull")  # Excel's two
 
 _FEW_LABELS = 1_000
@@ -123,6 +126,14 @@ def statistic_of(label: str | None) -> str | None:
     return _STATISTICS.get(re.sub(r"[-\s._:]", "", (label or "").lower()))
 
 
+def statistics_named(labels: Sequence[str | None]) -> list[str]:
+    """Those that the last labels name. On their own, Q3 is a quarter and 50% a dose."""
+    named = list(takewhile(statistic_of, reversed(labels)))[::-1]
+    if all(re.search(r"\d", str(label)) for label in named):
+        return []
+    return list(filter(None, map(statistic_of, named)))
+
+
 def count_foot(statistics: Sequence[str], rows: Floats, sums: Floats) -> int:
     """How many of a file's last rows are the statistics that their labels name.
 
@@ -150,10 +161,17 @@ def _agrees(
             readings[own] = outer(readings[own], foot[own, None])
     misses = abs(readings - foot[:, None]).min(axis=1)
     slack = 1.5 * half_unit(foot) + 1e-9 * abs(foot)
-    agreeing = foot[misses <= slack]
-    # One small whole number is too little to go by: someone named Max may share the top score.
-    is_telling = len(agreeing) > 1 or ((agreeing % 1 > 0) | (abs(agreeing) >= 100)).any()
+    chance = _chances(foot, above)[misses <= slack].prod()
+    is_telling = chance < (_CHANCE_OF_ONE if len(names) == 1 else _CHANCE_OF_SEVERAL)
     return bool(is_telling and not (misses > slack).any())
+
+
+def _chances(foot: Floats, above: Floats) -> Floats:
+    """How likely an ordinary row is to hold each figure: someone named Max may tie for the top."""
+    step = np.where(foot % 1 == 0, 1, 2 * half_unit(foot))
+    span = np.fmax(np.fmax.reduce(above), foot) - np.fmin(np.fmin.reduce(above), foot)
+    ties = (above == foot[:, None]).sum(axis=1) - 1  # an extreme always equals one row
+    return np.asarray(np.fmax(step / (span + step), ties / len(above)))
 
 
 def _expected(

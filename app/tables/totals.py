@@ -21,6 +21,7 @@ MOST_ALIKE = 10_000
 """A label that more rows bear is a category."""
 _MOST_PAIRS = 50_000
 _DEEPEST_NESTING = 8
+_USUAL_MEANS = 4  # an ordinary score is seldom more than this many times the mean
 _FOLLOWS, _HEADS = -1, 1
 """The side on which the rows of a total lie."""
 
@@ -191,6 +192,12 @@ class _Sums:
         own = self._blanks[place]
         return np.asarray((self._blanks & own == own) & (self._blanks > own) & (own > 0))
 
+    def look_like_scores(self, places: Integers) -> bool:
+        """Whether they hold only single digits of the usual size, which often add up by chance."""
+        (total, count), figures = self._before[-1], abs(self._own[places, 0])
+        is_usual = figures * count <= _USUAL_MEANS * abs(total)
+        return bool((np.isin(figures, range(10)) & is_usual).all())
+
     def reaches_an_end(self, places: Integers, side: int, is_total: Mask) -> bool:
         """Whether only totals lie between one of these and the end of its file, or the start."""
         ends = np.flatnonzero(self.is_file_end)
@@ -222,11 +229,12 @@ def _believed(sums: _Sums, places: Integers, side: int) -> Integers:
         return found[:0]
     # A blank says less than a word, and one small number is often the sum of those before it.
     are_sums = is_sum[found].all() and (np.isfinite(sums.values[found]).sum(axis=1) > 1).all()
+    are_scores = sums.look_like_scores(found)
 
     def is_believed(place: int, label: str | int | None) -> bool:
         is_always = added[label] == borne[label]
         if not isinstance(label, str):
-            return is_always and (is_layout or bool(are_sums))
+            return is_always and (is_layout or bool(are_sums)) and not are_scores
         if is_sum[place] and 2 * summed[label] > borne[label]:
             return True
         is_named_mean = len(found) == len(places) and borne[label] == 1 and says_mean(label)

@@ -278,3 +278,21 @@ def test_rows_of_words_under_the_header_are_left_out(api, saver, words):
 def test_other_words_among_numbers_are_refused(api, words):
     content = SAVERS["csv"](words + rows(ALL))
     assert "line 2" in refusal(api.send_file("/fit", content, formula="y ~ x"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "Off,2,5 Low,3,3 Medium,3,5 High,4,1 Max,4,5",
+        "Ann,1,1 Bob,0,1 Cy,0,0 Di,1,0 Max,1,1",
+        "Ann,100,91 Bob,62,100 Cy,100,100 Di,85,100 Ed,100,74 Max,100,100",
+        "0%,4.4,4.7 10%,5.5,4.3 20%,4.7,3.9 30%,4.7,5.9 40%,4.7,5.5 50%,4.7,4.7",
+        "Q2,4.6,6.1 Q3,6.8,6.1 Q4,4.1,5.7 Q1,4.1,5.7",
+        "u,1,1 v,0,1 u,1,0 v,0,0 u,0,1 ,1,1 v,1,0 u,0,1",
+        "u,3,5 v,4,4 u,2,1 v,1,3 u,2,2 ,3,3",
+    ],
+)
+def test_an_ordinary_row_that_agrees_by_chance_is_kept(api, lines):
+    content = "\n".join(["g,x,y", *lines.split()])
+    result = answer(api.send_file("/fit", content, formula="y ~ x"))
+    assert (result["summary"]["n"], codes(result)) == (len(lines.split()), [])
