@@ -123,7 +123,7 @@ def _read(
         return sheet.read(specs), {}
     if isinstance(sheet, JsonTable):
         table = sheet.read(specs)
-        return table, {name: _as_sent(sheet, name, table.n) for name in keep}
+        return table, _kept(sheet, keep, table.n)
     extra = dict.fromkeys(set(keep) - specs.keys(), ColumnSpec(tolerant=True, use="bare"))
     table = sheet.read(specs | extra)
     numbers = (name for name in extra if isinstance(table.columns[name], Numbers))
@@ -136,17 +136,15 @@ def _read(
     return table, {name: plain_values(table.columns[name]) for name in keep}
 
 
-def _as_sent(sheet: JsonTable, name: str, n: int) -> Values:
-    if n and name not in sheet.names:
-        raise unknown_name("column", name, sheet.names)
-    values = sheet.values(name)
-    if len(values) != n or (isinstance(values, list) and {list, dict} & set(map(type, values))):
-        detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."
-        raise Problem("bad_column", detail)
-    # A long list is parsed as floats, but ids should not come back as 7.0.
-    if isinstance(values, np.ndarray) and not (values % 1).any() and (abs(values) < 2**53).all():
-        return list(values.astype(np.int64).tolist())
-    return values
+def _kept(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str, Values]:
+    kept = sheet.as_sent(names, n)
+    for name in names:
+        if n and name not in sheet.names:
+            raise unknown_name("column", name, sheet.names)
+        if name not in kept:
+            detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."
+            raise Problem("bad_column", detail)
+    return kept
 
 
 def _predict_block(

@@ -12,7 +12,7 @@ from ..design.inversion import invert
 from ..design.random_terms import StatedVariance, draw_effects, random_designs, stated_roots
 from ..errors import Notice, OutOfRange
 from ..models.model import Draws, Model
-from ..tables.json_table import JsonTable, Values, is_column
+from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
 from .scenario import Scenario, Study, set_up
 
@@ -54,10 +54,7 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
     design, sheet, table = simulation.scenario[:3]
     if isinstance(sheet, JsonTable):
         # A column that the model does not use, such as an id, stays with its rows.
-        columns = {name: sheet.values(name) for name in table.columns}
-        columns = {
-            name: values for name, values in sheet.columns.items() if _is_flat(values, table.n)
-        } | columns
+        columns = sheet.as_sent(dict.fromkeys([*sheet.names, *table.columns]), table.n)
     else:
         columns = {name: plain_values(column) for name, column in table.columns.items()}
     return columns | {design.terms.drawn_name: simulation.responses[0]}
@@ -78,9 +75,3 @@ def _stated(
     terms = random_designs(scenario.design)
     effects = draw_effects(terms, stated_roots(terms, variances), scenario.rows, count, random)
     return Draws(mean, coefficients, scenario.sigma, mean + effects, scenario.sigma)
-
-
-def _is_flat(values: Values, n: int) -> bool:
-    if not is_column(values) or len(values) != n:
-        return False
-    return isinstance(values, np.ndarray) or not {list, dict} & set(map(type, values))

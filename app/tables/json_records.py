@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from ..parallel import ordered_map
-from .json_table import Values
+from .json_table import ParsedRecords, Values
 
 _SAMPLE_BYTES, _RUN_BYTES = 2**15, 2**19
 _FEWEST_BYTES_PER_CELL = 4
@@ -23,13 +23,13 @@ _TYPES = {float: pa.float64(), int: pa.float64(), str: pa.string(), bool: pa.boo
 _next_comma = re.compile(rb"\},(?=\s*\{)").search
 
 
-def as_columns(text: memoryview) -> dict[str, Values] | None:
+def as_columns(text: memoryview) -> ParsedRecords | None:
     """`text` lacks the list's brackets. None unless the first records show every key and type."""
     try:
         schema = _schema(orjson.loads(b"[%b]" % bytes(next(_runs(text, _SAMPLE_BYTES)))))
         runs = ordered_map(partial(_read, schema), list(_runs(text, _RUN_BYTES)))
         table = pa.concat_tables(runs)
-        return dict(zip(schema.names, map(_values, table.columns), strict=True))
+        return ParsedRecords(zip(schema.names, map(_values, table.columns), strict=True))
     except (ValueError, pa.ArrowException):
         return None
 

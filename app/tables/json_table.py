@@ -1,6 +1,6 @@
 """A table that came in JSON, as columns, as records or as a matrix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, Self
@@ -27,13 +27,19 @@ _MANY_CELLS = 5_000_000
 _SPARSEST = 20
 
 
+class ParsedRecords(dict[str, Values]):
+    """Records that are columns already. A key that none of them has is still a missing value."""
+
+
 class JsonTable:
     def __init__(
         self,
         columns: Mapping[str, Values],
-        records: Records | None = None,
+        records: Records | ParsedRecords | None = None,
         conventions: Conventions = _EXACT,
     ) -> None:
+        if isinstance(records, ParsedRecords):  # empty records stand for the keys that they lack
+            columns, records = {**records, **columns}, [{}] * len(next(iter(records.values())))
         self.columns, self._records, self._conventions = columns, records, conventions
         self._names = None if records else list(columns)
 
@@ -57,7 +63,7 @@ class JsonTable:
         first = next(iter(specs or self.columns), "")
         n = len(self.values(first) if self._records is None else self._records)
         if self._records:
-            _check_density(self._records, len(specs))
+            self._check_density(self._records, specs)
         columns = {}
         for name in specs:
             columns[name] = values = self.values(name)
@@ -73,6 +79,24 @@ class JsonTable:
         if not is_column(values := self.columns[name]):
             raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
         return values
+
+    def as_sent(self, names: Collection[str], n: int) -> dict[str, Values]:
+        """Those of these columns that have a plain value for each of `n` rows."""
+        if self._records:
+            self._check_density(self._records, names)
+        stated = self.columns  # one that is no list is passed over, not refused
+        found = {name: stated[name] if name in stated else self.values(name) for name in names}
+        return {name: values for name, values in found.items() if _is_flat(values, n)}
+
+    def _check_density(self, records: Records, names: Collection[str]) -> None:
+        """Records with a few each of many keys would make a table far larger than their text."""
+        if len(records) * len(names) <= _MANY_CELLS:
+            return
+        cells = len(records) * len(set(names).difference(self.columns))
+        if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
+            held = f"{len(records):,} records hold only {members:,} values"
+            detail = f"{held} for {len(names):,} columns. Use the columns that most records have."
+            raise Problem("over_limit", detail)
 
 
 class MatrixTable:
@@ -111,12 +135,10 @@ def is_column(value: object) -> bool:
     return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
 
 
-def _check_density(records: Records, width: int) -> None:
-    """Records that each have a few of many keys would make a table far larger than their text."""
-    cells = len(records) * width
-    if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
-        detail = f"{len(records):,} records hold only {members:,} values for {width:,} columns."
-        raise Problem("over_limit", f"{detail} Use the columns that most records have.")
+def _is_flat(values: Values, n: int) -> bool:
+    if not is_column(values) or len(values) != n:
+        return False
+    return isinstance(values, np.ndarray) or {list, dict}.isdisjoint(map(type, values))
 
 
 def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from leastwise.api import worker
 from leastwise.tables import json_text
 from tests.service import answer, column, refusal
 
@@ -43,17 +44,22 @@ def test_every_layout_gives_the_fit(post, n):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_a_body_that_is_parsed_as_it_arrives_keeps_every_number_in_place(post, indent):
-    rows = np.random.default_rng(0).normal(size=(30_000, 2))
+def test_a_body_that_is_parsed_as_it_arrives_keeps_every_number_in_place(api, indent):
+    def send(body, path):
+        text = json.dumps(body, indent=indent)
+        assert len(text) > worker._LONG_BODY_BYTES
+        return answer(api.post(path, content=text, headers={"content-type": "application/json"}))
+
+    rows = np.random.default_rng(0).normal(size=(200_000, 2))
     body = {"X": rows.tolist(), "coefficients": [0, 1, 2], "sigma": 0}
-    assert answer(post(json.dumps(body, indent=indent), "/simulate"))["dataset"]["X"] == body["X"]
+    assert send(body, "/simulate")["dataset"]["X"] == body["X"]
     x = [*rows[:15_000, 0].tolist(), None, *rows[15_001:, 0].tolist()]
     # Text may look like numbers for longer than any piece that is parsed at once.
     data = {"note": ["0.123456789, " * 50_000], "x": x, "y": rows[:, 1].tolist()}
     body = {"formula": "y ~ x", "data": data, "include": ["rows"]}
-    found = answer(post(json.dumps(body, indent=indent)))["rows"]
+    found = send(body, "/fit")["rows"]
     totals = np.array(found["fitted"], float) + np.array(found["residual"], float)
-    assert totals == pytest.approx(rows[:, 1] + 0 * np.array(x, float), nan_ok=True)
+    assert np.allclose(totals, rows[:, 1] + 0 * np.array(x, float), equal_nan=True)
 
 
 @pytest.mark.parametrize("n", SIZES)
@@ -143,3 +149,15 @@ def test_the_ids_of_many_records_are_kept_as_they_were_sent(api, first):
     records = [{"id": first + k, "x": k / 7} for k in range(40_000)]
     kept = answer(api.post("/predict", json={"model": model, "data": records, "keep": ["id"]}))
     assert list(map(str, kept["kept"]["id"])) == [str(record["id"]) for record in records]
+
+
+@pytest.mark.parametrize("n", [12, 40_000])
+def test_few_records_and_many_follow_the_same_rules(api, n):
+    model = api.fit("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 7]})["model"]
+    ids = [k or None for k in range(n)]
+    records = [{"id": ids[k], "y": k / 7} for k in range(n)]
+    found = api.call("/predict", model=model, data=records, keep=["id"])
+    assert found["predictions"]["fit"] == [None] * n  # no record has x
+    assert list(map(str, found["kept"]["id"])) == list(map(str, ids))
+    found = api.call("/simulate", formula="z ~ y", data=records, coefficients=[0, 1], sigma=1)
+    assert list(map(str, found["dataset"]["data"]["id"])) == list(map(str, ids))

@@ -1,6 +1,6 @@
 """POST /predict"""
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -11,9 +11,10 @@ from ...errors import Problem, quoted
 from ...models.strings import decode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
+from ...tables.json_table import ParsedRecords
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, PENGUINS
-from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, flags
+from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, flags, with_wholes
 from ..fields.base import Answer, Level, ModelString, ShownGroup, ShownPredictor, Warnings, Width
 from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
 
@@ -89,7 +90,7 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
         data = request.data
-        if isinstance(data, dict):
+        if isinstance(data, dict) and not isinstance(data, ParsedRecords):
             data = spread(data, {*usable_columns(model, roles.weights), *keep})
         source = request.table_source(file, data, lists)
     else:
@@ -103,7 +104,7 @@ def answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
         predictions=predictions, response=result.response, warnings=result.notices
     )
     if result.kept:
-        found.kept = cast(Any, result.kept)
+        found.kept = with_wholes(result.kept)
     if result.score:
         found.score = result.score
     return found

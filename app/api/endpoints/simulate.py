@@ -12,7 +12,7 @@ from ...reports.plots.lines import simulation_chart
 from ...tables.json_table import Values
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, TRUTH
-from ..fields.arrays import ColumnLists, NumberList, NumberRows
+from ..fields.arrays import ColumnLists, NumberList, NumberRows, with_wholes
 from ..fields.base import (
     Answer,
     Request,
@@ -132,7 +132,7 @@ def _dataset(request: SimulateRequest, simulation: Simulation) -> dict[str, Any]
         }
     if levels := design.stated_levels:
         fields["levels"] = levels
-    return fields | {"formula": terms.text, "data": _columns(request, simulation)}
+    return fields | {"formula": terms.text, "data": with_wholes(dataset_columns(simulation))}
 
 
 def _columns(_: SimulateRequest, simulation: Simulation) -> dict[str, Values]:

@@ -3,6 +3,7 @@
 Validating a list cell by cell would cost more than the regression itself.
 """
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Annotated, Any, cast
 
@@ -12,7 +13,7 @@ from pydantic_core import core_schema
 
 from ...arrays import Floats
 from ...design.generators import Balanced, DateSteps, Generator, Groups, Normal, Steps, Uniform
-from ...tables.json_table import Records, Values, is_column
+from ...tables.json_table import ParsedRecords, Records, Values, is_column
 from ...tables.table import Numbers, is_complete, numbers
 
 Cell = float | str | bool | None
@@ -90,8 +91,8 @@ def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
 
 def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
     data = _data(value)
-    if isinstance(data, list):
-        return data
+    if isinstance(data, list | ParsedRecords):
+        return cast(dict[str, Values | Generator] | Records, data)
     columns: dict[str, Values | Generator] = dict(data)
     for name, column in value.items():
         if isinstance(column, dict):
@@ -102,7 +103,7 @@ def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
 
 def _with_steps(value: Any) -> dict[str, Any] | Records:
     data = _data(value)
-    if isinstance(data, list):
+    if isinstance(data, list | ParsedRecords):
         return data
     columns: dict[str, Any] = dict(data)
     for name, column in value.items():
@@ -117,6 +118,20 @@ def flags(values: Floats) -> Any:
     if is_complete(values):
         return values > 0
     return np.where(np.isnan(values), np.array(None), values > 0).tolist()
+
+
+def with_wholes(columns: Mapping[str, Values]) -> Any:
+    """A long list or a file is read as floats, but an id should not come back as 7.0."""
+    return {name: _wholes(values) for name, values in columns.items()}
+
+
+def _wholes(values: Values) -> Any:
+    if isinstance(values, list) or ((values > np.floor(values)) | (abs(values) >= 2**53)).any():
+        return values
+    wholes = np.nan_to_num(values).astype(np.int64)
+    if is_complete(values):
+        return wholes
+    return np.where(np.isnan(values), np.array(None), wholes).tolist()
 
 
 def _as_lists(value: Any) -> Any:
@@ -165,4 +180,4 @@ NumberRows = Annotated[list[list[float | None]], _FROM_ARRAY]
 CountList = Annotated[list[int | None], _FROM_ARRAY]
 TextList = Annotated[list[str], _FROM_ARRAY]
 FlagList = Annotated[list[bool | None], _FROM_ARRAY]
-ColumnLists = Annotated[dict[str, list[Cell]], _FROM_ARRAY]
+ColumnLists = Annotated[dict[str, list[int | Cell]], _FROM_ARRAY]
