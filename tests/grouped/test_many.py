@@ -311,3 +311,10 @@ def test_refusals_name_the_way(api, configure):
     assert api.call("/describe", model=model)["kind"] == "many"
     configure(max_fits=11)
     assert "LEASTWISE_MAX_FITS" in api.refused("/fit-many", formula="y ~ x", data=data, by=["site"])
+
+
+def test_a_robust_error_that_rounding_could_explain_is_null_as_in_fit(api):
+    y = [1.7e9 + step for step in (-1, 1.5, 2e-6, -2e-6)]
+    data = {"g": np.arange(12).repeat(4).tolist(), "x": [1, 1, 0, 0] * 12, "y": y * 12}
+    many = assert_equals_the_loop(api, ["y"], "x", ["g"], data, covariance="HC0")
+    assert set(many["fits"]["status"]) == {"singular_covariance"}

@@ -79,7 +79,9 @@ def with_robust(fits: Fits, reader: Reader, data: ModelData, estimator: Estimato
             yield stack
 
     robust = _triangles(fits, fits.n_columns, stacks())
-    has_variance = (np.abs(robust.diagonal()) > _LEAST_PIVOT).all(axis=1) & (fits.sigma > 0)
+    # /fit gives no standard error that the rounding of the residuals could explain.
+    least = np.maximum(_LEAST_PIVOT, fits.reach(fits.noise)[-1] / units)
+    has_variance = (np.abs(robust.diagonal().T) > least).all(axis=0) & (fits.sigma > 0)
     is_constant = (fits.sigma == 0) & (kind != "cluster")
     is_sound &= (has_variance | is_constant) & (sizes > 1)
     if kind == "CR1":
