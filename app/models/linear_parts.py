@@ -6,8 +6,9 @@ from ..design.design import Design
 from ..numerics.clusters import adjust, canonical
 from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.cr2 import ClusterDf
+from ..numerics.rank import without_spare_rows
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
-from ..numerics.triangle import Triangle, lengths, without_spare_rows
+from ..numerics.triangle import Triangle, lengths
 from .stored import Stored, expect
 
 _SLACK = 1e-6
@@ -17,10 +18,10 @@ _MOST_CLUSTER_BYTES = 2**21
 def store_solution(stored: Stored, triangle: Triangle, solution: Solution) -> None:
     factor, aliased = triangle.factor, solution.aliased
     stored.fields |= {"aliased": aliased, "whole": sorted(triangle.whole)}
-    if not solution.intercept and solution.spans_constant:
-        factor = without_spare_rows(factor, solve(triangle, intercept=True).kept)
-    elif aliased:
-        factor = without_spare_rows(factor, solution.kept)
+    # Even without an intercept the factor has the constant, on which a kept column can depend.
+    may_be_kept = not solution.intercept and solution.residual_df
+    if places := range(1, len(factor) - 1) if may_be_kept else aliased:
+        factor = without_spare_rows(triangle, places, solution.noise)
     stored.put_triangles(factor=factor)
     stored.put(
         centre=triangle.centre,

@@ -1,9 +1,10 @@
 """Which columns the earlier ones determine, judged against the rounding of the inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dtpqrt
 
 from ..arrays import Floats
 from .triangle import Triangle, lengths, upper_factor
@@ -53,6 +54,24 @@ def independent_columns(matrix: Floats, noise: Floats, most: int) -> Sequence[in
         inverse[: rank + 1, rank] = np.append(-combination, 1) / below[0, 0]
         kept.append(column)
     return kept
+
+
+def without_spare_rows(triangle: Triangle, places: Iterable[int], noise: Floats) -> Floats:
+    """The same factor, with zeros after the pivot of each of these columns that is dependent.
+
+    A QR has nothing to reflect at such a column, and leaves a row of the data in its place.
+    """
+    factor = triangle.factor.copy("F")
+    # Only the arithmetic's own rounding is dropped, and not what the columns' offsets add to it.
+    unshifted = Triangle(factor, np.zeros(len(factor)), triangle.n)
+    tolerance = np.minimum(noise, column_noise(unshifted, lengths(factor)))
+    for place in places:
+        later = slice(place + 1, None)
+        rest, row = factor[later, later], factor[None, place, later]
+        if abs(factor[place, place]) <= tolerance[place] and row.any():
+            rest[:] = dtpqrt(0, min(len(rest), 16), rest, row)[0]  # the QR of both together
+            row[:] = 0
+    return factor
 
 
 def independent_rows(rows: Floats, tolerance: float) -> list[int]:

@@ -6,7 +6,7 @@ before any rounding happens, and shifted again exactly when factors merge.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -101,17 +101,6 @@ def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
         triangle.log_precision,
         frozenset(new for new, old in enumerate(places) if old in triangle.whole),
     )
-
-
-def without_spare_rows(factor: Floats, independent: Iterable[int]) -> Floats:
-    """The same factor but for rounding, with a row of zeros for each dependent column.
-
-    A QR has nothing to reflect at such a column, and leaves a row of the data in its place.
-    """
-    places = sorted({0, *independent, len(factor) - 1})
-    size, cleared = len(places), np.zeros_like(factor)
-    cleared[places] = upper_factor(np.hstack([factor[:, places], factor]), False)[:size, size:]
-    return np.triu(cleared)
 
 
 def upper_factor(matrix: Floats, square: bool = True) -> Floats:

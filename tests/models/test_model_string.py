@@ -113,6 +113,12 @@ def test_it_shows_no_more_of_the_rows_than_their_cross_products(api, size, formu
     assert ("clusters_0" in one) == ("cluster" in options)
 
 
+def test_two_columns_that_are_all_but_constant_survive_the_string(api):
+    data = {"x": [1.7e9, 1.7e9 + 1.2e-5], "z": [3, 3], "y": [1, 2]}
+    fit = api.fit("y ~ 0 + x + z", data)
+    assert api.call("/describe", model=fit["model"])["coefficients"] == fit["coefficients"]
+
+
 @pytest.mark.parametrize("kept", KEPT, ids=lambda kept: kept["name"])
 def test_a_model_of_every_released_format_still_predicts_the_same(api, kept):
     predictions = api.call("/predict", model=kept["model"], **kept["rows"])["predictions"]
