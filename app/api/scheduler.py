@@ -20,6 +20,7 @@ from .tickets import SMALL_BYTES, Spool, Stage, Ticket
 from .worker import Worker, WorkerLost
 
 _FEWEST_LANES, _MOST_LANES = 2, 4
+_REST_SECONDS = 10  # after so long without a request, a worker that holds much memory is replaced
 
 _RESERVED = Gauge(
     "leastwise_reserved_bytes",
@@ -193,7 +194,7 @@ class Scheduler:
     def _watch(self) -> None:
         watcher, used = self._watcher, 0
         while True:
-            is_at_rest = not self._in_use.wait(1)
+            is_at_rest = not self._in_use.wait(_REST_SECONDS)
             time.sleep(budget.seconds_until_next_look(used))
             with self._lock:
                 if self._watcher is not watcher:

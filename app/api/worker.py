@@ -118,10 +118,10 @@ class Worker:
 def _allocator_options() -> dict[str, str]:
     """Has glibc use huge pages, and keep some freed memory for the next request.
 
-    Fresh small pages would add a quarter to the time of a large request. Other systems ignore this.
+    Fresh pages can double the time of a large request. Other systems ignore this.
     """
-    kept = min(settings().memory_budget_bytes // 40, 2**26)
-    options = {"hugetlb": 1, "trim_threshold": kept, "mmap_threshold": kept // 2}
+    kept = min(settings().memory_budget_bytes // 16, 2**28)
+    options = {"hugetlb": 1, "trim_threshold": kept, "mmap_threshold": kept // 8}
     tunables = (f"glibc.malloc.{name}={value}" for name, value in options.items())
     return {"GLIBC_TUNABLES": ":".join(tunables)}
 
