@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from io import BytesIO
 from time import sleep, time
 from typing import Any
 from urllib.parse import urlencode
@@ -49,7 +50,8 @@ class Server:
             headers = {"accept": accept, "content-type": media.JSON}
             return self._send("POST", call.path, headers=headers, content=call.body)
         # A form keeps the options out of the URL, which proxies log and a model would not fit in.
-        form = {"data": call.options, "files": {"file": call.body}}
+        # httpx sends a file in pieces. Given bytes, it would copy all that is left after each.
+        form = {"data": call.options, "files": {"file": BytesIO(call.body)}}
         return self._send("POST", call.path, headers={"accept": accept}, **form)
 
     def get(self, path: str) -> Reply:
