@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..formula.syntax import Call, Chain, Name, Node, Number, Signed, is_condition, unwrapped
+from ..numerics.rank import INPUT_ROUNDING
 from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
@@ -19,15 +20,28 @@ from .transforms import Learned
 from .variables import OPERATORS, numeric
 
 _SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
+_TRACED_ROWS = 200
 
 Traced = tuple[Floats, Floats]
 """Values, and a bound on the error of each."""
 
 
-def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floats:
-    """A block of errors, if each value that is not whole is off by `rounding` of its size."""
-    tracer = _Tracer(frame, design.learned, rounding)
-    traced = {node.text: tracer.trace(node) for node in (*design.computed, *singles(design, frame))}
+def inherits_rounding(design: Design, frame: ModelFrame) -> bool:
+    """Whether any column is computed, or came as 32-bit floats, which only a file has."""
+    return bool(design.computed or (frame.from_file and _singles(design, frame)))
+
+
+def traced_rows(frame: ModelFrame) -> ModelFrame:
+    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
+    return frame.take(slice(None, None, 1 + frame.n // _TRACED_ROWS))
+
+
+def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
+    """A block of errors, if each value that is not whole is off by `INPUT_ROUNDING` of its size."""
+    tracer = _Tracer(frame, design.learned)
+    traced = {
+        node.text: tracer.trace(node) for node in (*design.computed, *_singles(design, frame))
+    }
     # A response such as month(day) is a number, but among the terms it is still a factor.
     numbers = [(text, *pair) for text, pair in traced.items() if text not in design.levels]
     given = (
@@ -36,7 +50,7 @@ def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floa
     )
     exact, nudged = (design_block(design, frame, False, columns) for columns in given)
     errors = nudged - exact
-    for node in singles(design, frame):
+    for node in _singles(design, frame):
         if node.name in design.plain_places:
             errors[:, design.plain_places[node.name]] = traced[node.text][1]
     if (response := design.terms.response.text) in traced:
@@ -44,7 +58,7 @@ def inherited_errors(design: Design, frame: ModelFrame, rounding: float) -> Floa
     return errors
 
 
-def singles(design: Design, frame: ModelFrame) -> list[Name]:
+def _singles(design: Design, frame: ModelFrame) -> list[Name]:
     """The variables that are columns of 32-bit floats."""
     nodes = (*design.terms.variables, design.terms.response)
     return [node for node in nodes if isinstance(node, Name) and _is_single(node, frame)]
@@ -55,8 +69,8 @@ def _is_single(node: Name, frame: ModelFrame) -> bool:
 
 
 class _Tracer:
-    def __init__(self, frame: ModelFrame, learned: Learned, rounding: float) -> None:
-        self._frame, self._learned, self._rounding = frame, learned, rounding
+    def __init__(self, frame: ModelFrame, learned: Learned) -> None:
+        self._frame, self._learned = frame, learned
 
     def trace(self, variable: Node) -> Traced:
         match node := unwrapped(variable):
@@ -91,7 +105,7 @@ class _Tracer:
 
     def _own(self, values: Floats) -> Floats:
         size = np.abs(values)
-        return np.where((size % 1 > 0) | (size >= 2**53), size * self._rounding, 0)
+        return np.where((size % 1 > 0) | (size >= 2**53), size * INPUT_ROUNDING, 0)
 
 
 def _rows(values: Floats, frame: ModelFrame) -> Floats:

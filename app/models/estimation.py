@@ -15,10 +15,9 @@ from ..design.frame import ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ..design.reading import ModelData, Specification
 from ..design.roles import remembered_weights
-from ..design.rounding import inherited_errors, singles
+from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
 from ..errors import Problem, counted, quoted
 from ..numerics.covariance import Covariance, CovarianceType
-from ..numerics.rank import INPUT_ROUNDING
 from ..numerics.refinement import loses_digits, rebase, refine
 from ..numerics.solution import Solution, checked, solve, with_refinement
 from ..numerics.summary import Method
@@ -27,8 +26,6 @@ from ..parallel import block_rows
 from .linear import LinearModel
 from .model import DataSummary
 from .robust import robust_covariance
-
-_TRACED_ROWS = 200
 
 
 class Estimator(NamedTuple):
@@ -163,16 +160,15 @@ def _judged_without_weights(
 def reduce_block(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
     inputs = summarise_inputs(design, block, frame)
     triangle = reduce_rows(block, frame.weighting)
-    if design.computed or (frame.from_file and singles(design, frame)):
+    if inherits_rounding(design, frame):
         triangle = triangle._replace(inherited=_inherited(design, frame, triangle))
     return Reduction(triangle, inputs)
 
 
 def _inherited(design: Design, frame: ModelFrame, triangle: Triangle) -> Floats:
-    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
-    few = frame.take(slice(None, None, 1 + frame.n // _TRACED_ROWS))
+    few = traced_rows(frame)
     mass = few.weighting.mass()
-    errors = scaled_rows(inherited_errors(design, few, INPUT_ROUNDING), mass)
+    errors = scaled_rows(inherited_errors(design, few), mass)
     traced_mass = len(errors) if mass is None else float(mass.sum())
     return lengths(errors) * (abs(triangle.factor.item(0)) / math.sqrt(traced_mass))
 

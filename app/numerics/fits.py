@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from .precise import two_sum
-from .rank import EPSILON, INPUT_ROUNDING
+from .rank import EPSILON, INPUT_ROUNDING, spread_rounding
 from .refinement import COLUMN_GROWTH, RESPONSE_GROWTH
 
 SAFE_SIZES = (1e-60, 1e60)
@@ -140,7 +140,7 @@ def with_aliased_cleared(factor: Floats, n: Floats) -> Floats:
     That is to within half the tolerance of a single fit.
     """
     factor = factor.copy()
-    limits = _lengths(factor[1:, 1:]) * _rounding(n) / 2
+    limits = _lengths(factor[1:, 1:]) * spread_rounding(n) / 2
     limits[-1] = 0  # the response is never aliased
     is_deficient = (factor.diagonal().T[1:-1] <= limits[:-1]).any(axis=0)
     columns, limits = factor[1:, 1:].compress(is_deficient, -1), limits[:, is_deficient]
@@ -161,7 +161,9 @@ def solve_each(batch: Batch, counts: Floats, intercept: bool) -> Fits:
     Any other singular triangle gives NaN, and spoils no other.
     """
     factor, centre, n = batch.factors, batch.centres, counts[batch.numbers]
-    noise = _rounding(n) * _lengths(factor[1:]) + INPUT_ROUNDING * np.abs(factor[0, 0] * centre)
+    noise = spread_rounding(n) * _lengths(factor[1:]) + INPUT_ROUNDING * np.abs(
+        factor[0, 0] * centre
+    )
     if intercept:
         aliased = factor.diagonal().T[:-1] == 0
         transform = _inverses(factor, aliased)
@@ -274,11 +276,6 @@ def _sizes(batch: Batch) -> tuple[Floats, Floats]:
 
 def _other_side(hypotenuse: Floats, side: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(hypotenuse**2 - side**2, 0)))
-
-
-def _rounding(n: Floats) -> Floats:
-    """Of a column's spread, as in `rank.column_noise`."""
-    return np.asarray(INPUT_ROUNDING + EPSILON * np.sqrt(np.minimum(n, 1e6)))
 
 
 def _inverses(factor: Floats, aliased: Mask) -> Floats:

@@ -27,10 +27,14 @@ def column_noise(triangle: Triangle, spread: Floats) -> Floats:
         # A whole number is exact until float64 has to round it, by half a step at most.
         whole = list(triangle.whole)
         offset[whole] *= (offset[whole] >= 2**52) * (EPSILON / 2 / INPUT_ROUNDING)
-    arithmetic = EPSILON * math.sqrt(min(triangle.n, 1e6))
     root_mass = abs(triangle.factor.item(0))
-    noise = spread * (INPUT_ROUNDING + arithmetic) + offset * (INPUT_ROUNDING * root_mass)
+    noise = spread * spread_rounding(triangle.n) + offset * (INPUT_ROUNDING * root_mass)
     return noise if triangle.inherited is None else np.maximum(noise, triangle.inherited)
+
+
+def spread_rounding(n: Floats | float) -> Floats | float:
+    """The share of a column's spread that its inputs and the arithmetic on n rows may be off by."""
+    return INPUT_ROUNDING + EPSILON * np.sqrt(np.minimum(n, 1e6))
 
 
 def independent_columns(matrix: Floats, noise: Floats, most: int) -> Sequence[int]:

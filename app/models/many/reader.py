@@ -13,16 +13,14 @@ from ...design.design import Design
 from ...design.frame import ModelFrame, Rows
 from ...design.grouping import Grouping
 from ...design.inputs import input_values
-from ...design.rounding import inherited_errors, singles
+from ...design.rounding import inherited_errors, inherits_rounding, traced_rows
 from ...design.subsets import has_values, rows_where
 from ...design.variables import OutOfDomain
 from ...numerics.fits import SAFE_SIZES
-from ...numerics.rank import INPUT_ROUNDING
 from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 
 T = TypeVar("T")
 
-_TRACED_ROWS = 200
 _SHARED_RESPONSES = 10
 """More in one triangle would cost more than they save."""
 
@@ -159,11 +157,9 @@ def _reduced(
 
 
 def _rounding(design: Design, frame: ModelFrame) -> Floats | float:
-    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
-    if not design.computed and not singles(design, frame):
+    if not inherits_rounding(design, frame):
         return 0.0
-    few = frame.take(slice(None, None, 1 + frame.n // _TRACED_ROWS))
-    return np.asarray(np.abs(inherited_errors(design, few, INPUT_ROUNDING)).max(axis=0))
+    return np.asarray(np.abs(inherited_errors(design, traced_rows(frame))).max(axis=0))
 
 
 def _ranges(values: Floats, places: Integers, count: int) -> Floats:

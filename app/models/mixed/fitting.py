@@ -16,7 +16,7 @@ from ...design.grouping import Grouping, learn_grouping
 from ...design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ...design.random_terms import RandomDesign, random_designs
 from ...design.reading import ModelData
-from ...design.rounding import singles
+from ...design.rounding import inherits_rounding
 from ...errors import Problem, quoted
 from ...formula.terms import Combination
 from ...limits import enforce_limit, require_worker
@@ -161,7 +161,7 @@ def _reduce_block(
     inputs, codes = summarise_inputs(layout.design, block, frame), layout.groupings[0].codes(frame)
     depth = 1 + max(map(max, layout.factors[0].terms))
     stack = reduce_levels(layout.widened(block, frame), codes, frame.weighting, depth)
-    return stack, inputs, bool(layout.design.computed or singles(layout.design, frame))
+    return stack, inputs, inherits_rounding(layout.design, frame)
 
 
 def _optimum(products: Products, reml: bool, triangle: Triangle) -> Optimum:
