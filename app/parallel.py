@@ -62,9 +62,9 @@ def count_byte(content: bytes, byte: bytes) -> int:
     view = np.frombuffer(content, np.uint8)
 
     def count(part: slice) -> int:
-        starts = range(part.start, part.stop, _BLOCK_CELLS)  # so that each stays in cache
-        runs = (view[start : min(start + _BLOCK_CELLS, part.stop)] for start in starts)
-        return sum(int(np.count_nonzero(run == byte[0])) for run in runs)
+        own = view[part]
+        runs = spans(len(own), _BLOCK_CELLS)  # so that each stays in cache
+        return sum(int(np.count_nonzero(own[run] == byte[0])) for run in runs)
 
     return sum(ordered_map(count, spans(len(view), 2**23)))
 

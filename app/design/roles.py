@@ -62,8 +62,6 @@ class RoleOptions(NamedTuple):
         return tree is not None and set(names_in(tree)) <= {PI, *names}
 
     def resolved(self, names: Collection[str]) -> Roles:
-        if not any(self):
-            return Roles()
         weights, cluster = (
             None if text is None else _as_meant(text, names)
             for text in (self.weights, self.cluster)

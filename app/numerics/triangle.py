@@ -65,7 +65,7 @@ def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
     centre[0] = 0
     whole = whole_columns(block, centre)
     block -= centre
-    factor = _tall_factor(scaled_rows(block, mass))
+    factor = _quick_factor(scaled_rows(block, mass))
     precision = weighting.precision
     log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
     return Triangle(factor, centre, weighting.count(len(block)), log_precision, whole)
@@ -115,7 +115,7 @@ def upper_factor(matrix: Floats, square: bool = True) -> Floats:
     return packed[:width] * upper_mask(width)
 
 
-def _tall_factor(matrix: Floats) -> Floats:
+def _quick_factor(matrix: Floats) -> Floats:
     """The same R, three times as fast if the columns are long and far from collinear."""
     rows = len(matrix)
     # A few of the rows foretell a failure at little cost.

@@ -115,9 +115,7 @@ def _with_steps(value: Any) -> dict[str, Any] | Records:
 
 def flags(values: Floats) -> Any:
     """Ones, zeros and NaNs as a `FlagList`."""
-    if is_complete(values):
-        return values > 0
-    return np.where(np.isnan(values), np.array(None), values > 0).tolist()
+    return _with_nulls(values > 0, values)
 
 
 def with_wholes(columns: Mapping[str, Values]) -> Any:
@@ -128,10 +126,14 @@ def with_wholes(columns: Mapping[str, Values]) -> Any:
 def _wholes(values: Values) -> Any:
     if isinstance(values, list) or ((values > np.floor(values)) | (abs(values) >= 2**53)).any():
         return values
-    wholes = np.nan_to_num(values).astype(np.int64)
+    return _with_nulls(np.nan_to_num(values).astype(np.int64), values)
+
+
+def _with_nulls(shown: Any, values: Floats) -> Any:
+    """Flags and whole numbers have no NaN, so they become a list if any value is missing."""
     if is_complete(values):
-        return wholes
-    return np.where(np.isnan(values), np.array(None), wholes).tolist()
+        return shown
+    return np.where(np.isnan(values), np.array(None), shown).tolist()
 
 
 def _as_lists(value: Any) -> Any:
