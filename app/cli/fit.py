@@ -108,10 +108,7 @@ def fit(
     gc.enable()
 
     def specify() -> Specification:
-        roles, drop = RoleOptions(weights, frequencies, cluster), missing == "drop"
-        if "" in roles:  # as an unset shell variable gives
-            role = roles._fields[roles.index("")]
-            raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
+        roles, drop = RoleOptions(weights, frequencies, cluster).checked(), missing == "drop"
         if like is None:
             return Specification(read_formula(arguments[0]), roles, _labels("levels", levels), drop)
         if levels is not None:

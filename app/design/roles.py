@@ -1,7 +1,7 @@
 """The columns that weigh and group the rows, and the choice of the rows that can be used."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,13 @@ class RoleOptions(NamedTuple):
     weights: str | None = None
     frequencies: str | None = None
     cluster: str | None = None
+
+    def checked(self) -> Self:
+        """Empty text, as an unset shell variable gives, would otherwise pass for no option."""
+        if "" in self:
+            role = self._fields[self.index("")]
+            raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
+        return self
 
     def column_names(self) -> tuple[list[str], list[str]]:
         """Those that the table must have, and those that it may have."""

@@ -244,10 +244,8 @@ def split_roles(**roles: Values | str | None) -> tuple[RoleOptions, dict[str, Va
     lists: dict[str, Values] = {}
     for role, value in roles.items():
         if isinstance(value, str):
-            if not value:
-                raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
             names[role] = value
         elif value is not None:
             names[role] = listed_column(role)
             lists[names[role]] = value
-    return RoleOptions(**names), lists
+    return RoleOptions(**names).checked(), lists
