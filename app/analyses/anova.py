@@ -61,21 +61,21 @@ def _after_earlier(model: Model) -> list[FTest]:
     """Type I: each term is dropped from the model that has already lost every later one."""
     design, last = model.design, model.design.width - 1
     _check_work(design, design.width)
-    groups = [slice(last - term.places.stop, last - term.places.start) for term in design.layout]
+    groups = [slice(last - term.columns.stop, last - term.columns.start) for term in design.layout]
     return model.nested_tests(_unit_rows(design, range(last - 1, 0, -1)), groups)
 
 
 def _after_others(model: Model) -> list[FTest]:
     """Type II: each term is dropped from the model that has lost the terms which contain it."""
     design, tests = model.design, []
-    terms = [(_variables(term), term.places) for term in design.layout]
+    terms = [(_variables(term), term.columns) for term in design.layout]
     relatives = [
         [place for theirs, places in terms if own <= theirs for place in places] for own, _ in terms
     ]
     _check_work(design, sum(map(len, relatives)))
     for term, places in zip(design.layout, relatives, strict=True):
-        lost = [place for place in places if place not in term.places]
-        contrasts = _unit_rows(design, [*lost, *term.places[::-1]])
+        lost = [place for place in places if place not in term.columns]
+        contrasts = _unit_rows(design, [*lost, *term.columns[::-1]])
         own = slice(len(lost), len(contrasts))
         tests += model.nested_tests(contrasts, [own]) if lost else [model.joint_test(contrasts)]
     return tests
@@ -109,7 +109,7 @@ def _effect(design: Design, variables: set[str]) -> Floats:
         if variables <= _variables(term) and all(part.levels is not None for part in others):
             # The first variable's columns vary fastest.
             factors: list[Any] = [_weights(part, variables) for part in term.parts[::-1]]
-            margins = term.places.start, design.width - term.places.stop
+            margins = term.columns.start, design.width - term.columns.stop
             found.append(np.pad(reduce(np.kron, factors), ((0, 0), margins)))
     return np.asarray(np.sum(found, axis=0))
 

@@ -65,7 +65,7 @@ def row_measures(model: LinearModel, rows: HeldRows) -> Floats:
 def diagnose(model: LinearModel, rows: Rows | None, notices: list[Notice]) -> Diagnostics:
     solution = model.solution
     inflation, condition_number = diagnostics.collinearity(model.triangle, solution)
-    vif = dict(zip(model.design.names[solution.intercept :], inflation.tolist(), strict=True))
+    vif = dict(zip(model.design.names[solution.has_intercept :], inflation.tolist(), strict=True))
     if math.isnan(condition_number) or np.isnan(inflation).sum() > len(solution.aliased):
         cause = "without predictors, or for one that the others and a constant determine"
         notices.append(Notice("undefined_diagnostic", f"Collinearity is null {cause}."))

@@ -114,7 +114,7 @@ def _batch_statuses(model: ManyModel) -> list[str]:
         "few_clusters": np.zeros(len(fits.n), bool)
         if clusters is None
         else clusters < FEW_CLUSTERS,
-        "constant_response": fits.residual_length == 0,
+        "constant_response": fits.residual_norm == 0,
         "no_residual_df": fits.df == 0,
         "aliased": fits.aliased.any(axis=0),
     }
@@ -126,7 +126,7 @@ def _batch_statuses(model: ManyModel) -> list[str]:
 def _add_batch(model: ManyModel, level: float, statistics: Floats, figures: Floats) -> None:
     fits, numbers = model.fits, model.batch.numbers
     statistics[:, numbers] = fits.df, fits.sigma, fits.r_squared
-    each_loadings, is_testable = fits.loadings, fits.residual_length > 0
+    each_loadings, is_testable = fits.loadings, fits.residual_norm > 0
 
     def add_term(term: int) -> None:
         loadings = each_loadings[term]

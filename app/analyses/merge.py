@@ -15,7 +15,7 @@ from ..models.strings import decode
 from ..numerics.covariance import Covariance
 from ..numerics.refinement import loses_digits, refine_merged
 from ..numerics.solution import Solution, checked, solve, with_refinement
-from ..numerics.triangle import Triangle, lengths
+from ..numerics.triangle import Triangle, norms
 from .fit import Fit, ReportOptions, report
 
 
@@ -32,7 +32,7 @@ def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
                 raise Problem("different_designs", f"{detail} Fit each shard with `like`.")
             dropped.append(model.data.n_dropped)
             weights.add(model.data.weights)
-            is_uneven.append(model.triangle.noise is not None)
+            is_uneven.append(model.triangle.rounding is not None)
             yield Reduction(model.triangle, model.data.inputs)
 
     def solved() -> Iterator[tuple[Triangle, Solution]]:
@@ -47,7 +47,9 @@ def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
     if max(triangle.n, sum(dropped)) >= 2**53:
         raise Problem("over_limit", "The models hold more than 2^53 rows between them.")
     if any(is_uneven):  # the merged weights would overstate the rounding, as they did in a shard
-        triangle = triangle._replace(noise=lengths(np.array([own.noise for _, own in solved()])))
+        triangle = triangle._replace(
+            rounding=norms(np.array([own.rounding for _, own in solved()]))
+        )
     solution = checked(solve(triangle, design.terms.intercept))
     if any(is_uneven) or loses_digits(solution, triangle):
         solution = with_refinement(solution, refine_merged(solution, triangle.centre, solved()))
@@ -100,4 +102,10 @@ def _difference(first: Model, second: Model) -> str | None:
 def _structure(design: Design) -> object:
     terms = design.terms
     variables = [variable.text for variable in terms.variables]
-    return terms.response.text, variables, terms.terms, terms.intercept, design.ones is None
+    return (
+        terms.response.text,
+        variables,
+        terms.terms,
+        terms.intercept,
+        design.intercept_column is None,
+    )

@@ -68,7 +68,7 @@ def _entangled(model: Model) -> list[str]:
     """The factors in terms that the rows do not determine, those with the fewest levels first."""
     design, levels = model.design, model.design.column_levels
     unknown = np.isnan(model.estimate(np.eye(design.width)).value)
-    terms = (term for term in design.layout if unknown[term.places].any())
+    terms = (term for term in design.layout if unknown[term.columns].any())
     used = {source_column(part.variable) for term in terms for part in term.parts}
     names = (name for name in levels if name in used and design.kinds[name] == "category")
     return sorted(names, key=lambda name: len(levels[name]))

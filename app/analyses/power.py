@@ -22,7 +22,7 @@ from ..models.model import Model
 from ..models.notices import aliasing_notices
 from ..numerics.sample_size import PowerCurves, chance_in_design, exact_power, sample_estimates
 from ..numerics.solution import Solution, solve, whiten
-from ..numerics.triangle import lengths
+from ..numerics.triangle import norms
 from ..settings import settings
 from ..tables.json_table import JsonTable, Values
 from ..tables.labels import as_categories
@@ -79,10 +79,10 @@ class _Precision(NamedTuple):
 
     @property
     def errors(self) -> Floats:
-        return lengths(self.loadings, 1)
+        return norms(self.loadings, 1)
 
     def for_every_column(self, values: Floats, fill: float = math.nan) -> Floats:
-        places = self.solution.design
+        places = self.solution.coefficient_columns
         full = np.full((*values.shape[:-1], places.stop), fill)
         full[..., self.solution.kept] = values
         return full[..., places]
@@ -173,14 +173,14 @@ def _parameters(scenario: Scenario) -> tuple[Floats, float]:
 def _targets(solution: Solution, coefficients: Floats, error_mean: float) -> tuple[Floats, Floats]:
     """The kept coefficients as stated, and the means of their estimates."""
     stated = np.zeros(len(solution.centre))
-    stated[solution.design] = coefficients
+    stated[solution.coefficient_columns] = coefficients
     kept, aliased = list(solution.kept), solution.aliased
     if error_mean and not solution.spans_constant:
         raise Problem("bad_option", "With `error_mean`, power needs a design with an intercept.")
     # The kept columns absorb the aliased columns' effects, and the mean of the errors.
     constant = error_mean + stated[aliased] @ solution.centre[aliased]
     absorbed = solution.projections[:, aliased] @ stated[aliased]
-    if solution.intercept:
+    if solution.has_intercept:
         shift = solution.loadings[kept, :-1] @ absorbed
         shift[0] += constant
     else:

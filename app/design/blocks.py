@@ -73,14 +73,14 @@ def design_block(
     columns = frame.columns
     block: Floats = np.empty((design.width, frame.n), dtype)
     block[0] = 1
-    for name, place in design.plain_places.items():
+    for name, place in design.plain_columns.items():
         block[place] = columns[name][0]
     known = dict(given) if given else {}
     for term in design.derived_terms:
         product, *others = (_part_columns(part, design, frame, known) for part in term.parts)
         for other in others:
             product = (other[:, None] * product).reshape(-1, block.shape[1])
-        block[term.places.start : term.places.stop] = product
+        block[term.columns.start : term.columns.stop] = product
     block[-1] = response_values(design, frame) if with_response else 0
     for offset in design.terms.offsets:
         block[-1] -= _part_columns(Part(offset, None, 0), design, frame, known)[0]
@@ -108,7 +108,7 @@ def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
     places = level_places(column.labels, levels, frame.from_file)[column.codes]
     if places[row := int(places.argmin())] < 0:
         cell, name = quoted(column.labels[column.codes[row]]), quoted(label(factor))
-        detail = f"{cell}, on {frame.place(row)}, is not one of the levels of {name}:"
+        detail = f"{cell}, on {frame.describe_row(row)}, is not one of the levels of {name}:"
         raise Problem("unknown_level", f"{detail} {listing(levels, 25)}.")
     return places
 

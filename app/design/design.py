@@ -44,7 +44,7 @@ class Part(NamedTuple):
 class TermColumns(NamedTuple):
     label: str
     parts: tuple[Part, ...]
-    places: range
+    columns: range
     """In a row of a block, where the constant is 0 and the response is last."""
 
 
@@ -55,7 +55,7 @@ class Design:
     levels: Mapping[str, Levels]
     """By the text of each categorical variable."""
     learned: Learned
-    ones: str | None
+    intercept_column: str | None
     """The name of the column of ones that a textbook design matrix starts with."""
     layout: tuple[TermColumns, ...]
     names: tuple[str, ...]
@@ -76,9 +76,9 @@ class Design:
         return tuple(name for name in self.inputs if self.kinds[name] != "category")
 
     @cached_property
-    def plain_places(self) -> dict[str, int]:
+    def plain_columns(self) -> dict[str, int]:
         """The inputs that are design columns as they stand, and where."""
-        return {name: term.places[0] for term in self.layout if (name := self._plain(term))}
+        return {name: term.columns[0] for term in self.layout if (name := self._plain(term))}
 
     @cached_property
     def derived_terms(self) -> tuple[TermColumns, ...]:
@@ -106,7 +106,9 @@ class Design:
     @cached_property
     def matrix_names(self) -> tuple[str, ...]:
         """What the columns of a matrix of new rows stand for."""
-        return self.inputs if self.ones is None else (self.ones, *self.inputs)
+        return (
+            self.inputs if self.intercept_column is None else (self.intercept_column, *self.inputs)
+        )
 
     @cached_property
     def specs(self) -> dict[str, ColumnSpec]:
@@ -123,16 +125,16 @@ class Design:
         return tuple(node for node in self.terms.variables if node.text in self.levels)
 
     @cached_property
-    def places(self) -> slice:
+    def coefficient_columns(self) -> slice:
         """The places in a row of a block that have a coefficient."""
         return slice(0 if self.terms.intercept else 1, self.width - 1)
 
     def contrasts(self, weights: Floats | None = None) -> Floats:
         """Rows of weights on the coefficients, laid out as a block. By default, one for each."""
         if weights is None:
-            return identity(self.width)[self.places]
+            return identity(self.width)[self.coefficient_columns]
         rows = np.zeros((len(weights), self.width))
-        rows[:, self.places] = weights
+        rows[:, self.coefficient_columns] = weights
         return rows
 
     def has_response(self, text: str) -> bool:

@@ -33,7 +33,7 @@ class ModelFrame(NamedTuple):
     def weighting(self) -> Weighting:
         return Weighting(self.precision, self.frequencies)
 
-    def place(self, row: int) -> str:
+    def describe_row(self, row: int) -> str:
         return self.locate(int(self.positions[row]))
 
     def take(self, rows: Selection) -> "ModelFrame":

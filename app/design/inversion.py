@@ -88,7 +88,9 @@ def invert(
     if not (finite := np.isfinite(values)).all():
         row = int(np.nonzero(~finite)[-1][0])
         detail = f"No finite {quoted(name)} gives the {quoted(response.text)} that was drawn"
-        raise Problem("out_of_domain", f"{detail} for {frame.place(row)}. Change the parameters.")
+        raise Problem(
+            "out_of_domain", f"{detail} for {frame.describe_row(row)}. Change the parameters."
+        )
     return values
 
 

@@ -16,7 +16,7 @@ from .design import Design
 class MatrixDesign(NamedTuple):
     terms: Terms
     names: tuple[str, ...]
-    ones: str | None
+    intercept_column: str | None
 
 
 def matrix_design(matrix: Floats, names: Sequence[str] | None, intercept: bool) -> MatrixDesign:
@@ -43,7 +43,7 @@ def matrix_names(matrix: Floats, design: Design) -> tuple[str, ...]:
     if matrix.shape[1] != len(names):
         detail = f"X has {counted(matrix.shape[1], 'column')}, but the model takes {len(names)}:"
         raise Problem("wrong_width", f"{detail} {listing(names)}. One row is written [[1, 2]].")
-    if design.ones is not None and (wrong := _not_one(matrix)).any():
+    if design.intercept_column is not None and (wrong := _not_one(matrix)).any():
         detail = (
             f"The first column of X is the intercept, but is not 1 on row {wrong.argmax() + 1}."
         )

@@ -42,7 +42,9 @@ class RandomDesign(NamedTuple):
         return f"({varying} {'|' if self.is_correlated else '||'} {':'.join(self.group)})"
 
     def columns(self, frame: ModelFrame) -> Floats:
-        return design_block(self.design, frame, with_response=False)[:, self.design.places]
+        return design_block(self.design, frame, with_response=False)[
+            :, self.design.coefficient_columns
+        ]
 
 
 class StatedVariance(NamedTuple):

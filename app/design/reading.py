@@ -76,7 +76,7 @@ def model_data(
     formula = specification.formula
     if isinstance(formula, Design):
         return ModelData(formula, rows, plan.roles, specification, kinds, [])
-    ones = formula.ones if isinstance(formula, MatrixDesign) else None
+    ones = formula.intercept_column if isinstance(formula, MatrixDesign) else None
     design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
     return ModelData(design, rows, plan.roles, specification, kinds, notices)
 

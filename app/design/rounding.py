@@ -51,8 +51,8 @@ def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
     exact, nudged = (design_block(design, frame, False, columns) for columns in given)
     errors = nudged - exact
     for node in _singles(design, frame):
-        if node.name in design.plain_places:
-            errors[:, design.plain_places[node.name]] = traced[node.text][1]
+        if node.name in design.plain_columns:
+            errors[:, design.plain_columns[node.name]] = traced[node.text][1]
     if (response := design.terms.response.text) in traced:
         errors[:, -1] = np.abs(errors[:, -1]) + traced[response][1]
     return errors

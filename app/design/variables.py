@@ -245,7 +245,7 @@ def _truth(node: Node, column: Categories, frame: ModelFrame) -> Floats:
         row = int(values.argmin())
         cell = quoted(column.labels[column.codes[row]])
         detail = f"Column {quoted(label(node))} must be numeric here, but holds text: {cell}"
-        raise Problem("bad_column", f"{detail} on {frame.place(row)}.")
+        raise Problem("bad_column", f"{detail} on {frame.describe_row(row)}.")
     return values.astype(float)
 
 
@@ -267,7 +267,7 @@ def _text_comparison(node: Chain, frame: ModelFrame) -> Floats:
 def _check_domain(node: Node, frame: ModelFrame, values: Floats) -> None:
     if not (finite := np.isfinite(values)).all():
         is_inside = np.broadcast_to(np.atleast_2d(finite).all(axis=0), frame.n)
-        place = frame.place(int(is_inside.argmin()))
+        place = frame.describe_row(int(is_inside.argmin()))
         detail = f"{quoted(node.text)} has no finite value on {place}. Remove the row,"
         fault = OutOfDomain("out_of_domain", f"{detail} or choose another transform.")
         fault.is_inside = is_inside

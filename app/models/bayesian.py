@@ -145,9 +145,9 @@ class BayesianModel(Model):
 def _log_spread(fit: LinearModel) -> float:
     """The log of the response's standard deviation, which suits a vague prior in any units."""
     solution = fit.solution
-    if solution.spread.item(-1) <= solution.noise.item(-1):
+    if solution.centred_norms.item(-1) <= solution.rounding.item(-1):
         return math.log(abs(fit.triangle.centre.item(-1)) or 1)
-    return math.log(solution.spread.item(-1) / math.sqrt(solution.n))
+    return math.log(solution.centred_norms.item(-1) / math.sqrt(solution.n))
 
 
 def _check_prior(prior: Prior) -> None:

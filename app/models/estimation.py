@@ -21,7 +21,7 @@ from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.refinement import loses_digits, rebase, refine
 from ..numerics.solution import Solution, checked, solve, with_refinement
 from ..numerics.summary import Method
-from ..numerics.triangle import Triangle, lengths, merge, reduce_rows, scaled_rows
+from ..numerics.triangle import Triangle, merge, norms, reduce_rows, scaled_rows
 from ..parallel import block_rows
 from .linear import LinearModel
 from .model import DataSummary
@@ -113,7 +113,7 @@ def least_squares(design: Design, rows: Rows, triangle: Triangle) -> tuple[Trian
     solution = checked(solve(triangle, design.terms.intercept))
     if triangle.log_precision and (solution.is_perfect or solution.aliased):
         triangle, solution = _judged_without_weights(design, rows, triangle, solution)
-    if triangle.noise is not None or loses_digits(solution, triangle):
+    if triangle.rounding is not None or loses_digits(solution, triangle):
         rough, centre = solution, triangle.centre.item(-1)
         parts = over_blocks(
             design, rows, lambda block, frame: rebase(rough, centre, block, frame.weighting)
@@ -125,9 +125,9 @@ def least_squares(design: Design, rows: Rows, triangle: Triangle) -> tuple[Trian
 def too_few_rows(design: Design, n: int, dropped: int) -> Problem:
     detail = f"There are {len(design.names)} design columns but only {counted(n, 'row')}"
     detail += f", after dropping {dropped:,} with a missing value." if dropped else "."
-    widest = max(design.layout, key=lambda term: len(term.places))
-    if len(widest.places) > 1:
-        detail += f" The term {quoted(widest.label)} alone makes {len(widest.places)} columns."
+    widest = max(design.layout, key=lambda term: len(term.columns))
+    if len(widest.columns) > 1:
+        detail += f" The term {quoted(widest.label)} alone makes {len(widest.columns)} columns."
     return Problem("too_few_rows", f"{detail} Add rows or remove terms.")
 
 
@@ -150,10 +150,10 @@ def _judged_without_weights(
     if plain.rank <= solution.rank and not seems_perfect and not seems_constant:
         return triangle, solution
     if not plain.is_perfect:
-        triangle = triangle._replace(noise=plain.noise * math.sqrt(min(lightest)))
+        triangle = triangle._replace(rounding=plain.rounding * math.sqrt(min(lightest)))
     elif seems_constant:  # its spread is not rounding, though its residuals are
-        noise = np.append(solution.noise[:-1], solution.spread[-1] / 2)
-        triangle = triangle._replace(noise=noise)
+        noise = np.append(solution.rounding[:-1], solution.centred_norms[-1] / 2)
+        triangle = triangle._replace(rounding=noise)
     return triangle, checked(solve(triangle, design.terms.intercept, plain.kept))
 
 
@@ -161,16 +161,16 @@ def reduce_block(design: Design, block: Floats, frame: ModelFrame) -> Reduction:
     inputs = summarise_inputs(design, block, frame)
     triangle = reduce_rows(block, frame.weighting)
     if inherits_rounding(design, frame):
-        triangle = triangle._replace(inherited=_inherited(design, frame, triangle))
+        triangle = triangle._replace(inherited_rounding=_inherited(design, frame, triangle))
     return Reduction(triangle, inputs)
 
 
 def _inherited(design: Design, frame: ModelFrame, triangle: Triangle) -> Floats:
     few = traced_rows(frame)
-    mass = few.weighting.mass()
+    mass = few.weighting.weights()
     errors = scaled_rows(inherited_errors(design, few), mass)
     traced_mass = len(errors) if mass is None else float(mass.sum())
-    return lengths(errors) * (abs(triangle.factor.item(0)) / math.sqrt(traced_mass))
+    return norms(errors) * (abs(triangle.r.item(0)) / math.sqrt(traced_mass))
 
 
 def _merged(reductions: Sequence[Reduction]) -> Reduction:

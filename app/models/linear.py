@@ -17,7 +17,7 @@ from ..numerics.diagnostics import influence
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, coordinates, estimable, residuals, whiten
 from ..numerics.summary import Summary, summarise
-from ..numerics.triangle import Triangle, lengths
+from ..numerics.triangle import Triangle, norms
 from ..numerics.wald import f_test, nested_restrictions
 from .linear_parts import restore_covariance, restore_solution, store_covariance, store_solution
 from .model import DataSummary, Draws, GroupEffects, Model, Predicted
@@ -65,7 +65,7 @@ class LinearModel(Model):
         if covariance.cluster_df is not None:
             df, known = np.full(len(value), np.nan), errors > 0
             if known.any():
-                directions = whitened[known] / lengths(whitened[known], 1)[:, None]
+                directions = whitened[known] / norms(whitened[known], 1)[:, None]
                 df[known] = covariance.cluster_df.of_each(directions)
         return Estimates(value, errors, df, not solution.is_perfect)
 
@@ -82,7 +82,7 @@ class LinearModel(Model):
         if self.solution.aliased:
             words = f"gave nulls: the fit could not estimate {listing(self.aliased_names)}."
             remarks["not_estimable", words] = int(np.isnan(mean.value).sum())
-        if covariance.factor is not None:
+        if covariance.root is not None:
             words = (
                 f"got a prediction interval from one sigma for all rows. {covariance.kind} allows"
                 " for uneven noise only in the interval for the mean."
@@ -111,7 +111,7 @@ class LinearModel(Model):
     ) -> Draws:
         def step(block: Floats, frame: ModelFrame) -> Floats:
             if not (known := estimable(self.solution, block)).all():
-                row, names = frame.place(int(known.argmin())), listing(self.aliased_names)
+                row, names = frame.describe_row(int(known.argmin())), listing(self.aliased_names)
                 detail = f"The mean of {row} depends on {names}, which the fit could not estimate."
                 raise Problem("not_estimable", detail)
             return 0.0 - residuals(self.solution, block)
@@ -157,7 +157,7 @@ class LinearModel(Model):
 
     def covariance_matrix(self) -> Floats:
         """Of the coefficients, with NaN for those that have no standard error."""
-        whitened = self.solution.loadings[self.solution.design, :-1]
+        whitened = self.solution.loadings[self.solution.coefficient_columns, :-1]
         matrix = covariance_matrix(self.solution, self.covariance, whitened)
         unknown = np.isnan(self.estimate(self.design.contrasts()).std_error)
         matrix[unknown] = matrix[:, unknown] = np.nan

@@ -8,7 +8,7 @@ from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.cr2 import ClusterDf
 from ..numerics.rank import without_spare_rows
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
-from ..numerics.triangle import Triangle, lengths
+from ..numerics.triangle import Triangle, norms
 from .stored import Stored, expect
 
 _SLACK = 1e-6
@@ -16,24 +16,22 @@ _MOST_CLUSTER_BYTES = 2**21
 
 
 def store_solution(stored: Stored, triangle: Triangle, solution: Solution) -> None:
-    factor, aliased = triangle.factor, solution.aliased
-    stored.fields |= {"aliased": aliased, "whole": sorted(triangle.whole)}
+    factor, aliased = triangle.r, solution.aliased
+    stored.fields |= {"aliased": aliased, "whole": sorted(triangle.integer_columns)}
     # Even without an intercept the factor has the constant, on which a kept column can depend.
-    may_be_kept = not solution.intercept and solution.residual_df
+    may_be_kept = not solution.has_intercept and solution.residual_df
     if places := range(1, len(factor) - 1) if may_be_kept else aliased:
-        factor = without_spare_rows(triangle, places, solution.noise)
+        factor = without_spare_rows(triangle, places, solution.rounding)
     stored.put_triangles(factor=factor)
     stored.put(
         centre=triangle.centre,
         log_precision=np.array([triangle.log_precision]),
-        inherited=triangle.inherited,
-        noise=triangle.noise,
+        inherited=triangle.inherited_rounding,
+        noise=triangle.rounding,
         coefficients=solution.coefficients,
     )
     if solution.refinement is not None:
-        stored.put(
-            refined_basis=solution.refinement.basis, refined_factor=solution.refinement.factor
-        )
+        stored.put(refined_basis=solution.refinement.basis, refined_factor=solution.refinement.r)
 
 
 def restore_solution(stored: Stored, design: Design, n: int) -> tuple[Triangle, Solution]:
@@ -48,8 +46,8 @@ def restore_solution(stored: Stored, design: Design, n: int) -> tuple[Triangle, 
         stored.optional("inherited", width),
         stored.optional("noise", width),
     )
-    kept = sorted(set(range(width)[design.places]) - aliased)
-    expect(triangle.factor[0, 0] and not triangle.centre[0], "its constant is not one")
+    kept = sorted(set(range(width)[design.coefficient_columns]) - aliased)
+    expect(triangle.r[0, 0] and not triangle.centre[0], "its constant is not one")
     expect(aliased <= set(range(1, width - 1)) and len(kept) <= n, "its rank is impossible")
     expect(whole <= set(range(width)), "it marks a column that it does not have")
     solution, size = checked(solve(triangle, intercept, kept)), len(kept) + 1
@@ -58,8 +56,10 @@ def restore_solution(stored: Stored, design: Design, n: int) -> tuple[Triangle, 
         solution = checked(with_refinement(solution, refinement))
     # Another machine's arithmetic may differ in the last digits, but no more.
     stated = stored.array("coefficients", len(design.names))
-    reach = lengths(solution.loadings[solution.design, :-1], 1)
-    slack = reach * (solution.residual_noise + _SLACK * solution.spread[-1]) + _SLACK * abs(stated)
+    reach = norms(solution.loadings[solution.coefficient_columns, :-1], 1)
+    slack = reach * (
+        solution.residual_rounding + _SLACK * solution.centred_norms[-1]
+    ) + _SLACK * abs(stated)
     agrees = (abs(solution.coefficients - stated) <= slack).all() and np.isfinite(reach).all()
     expect(agrees, "its coefficients do not follow from its factor")
     return triangle, solution
@@ -67,11 +67,11 @@ def restore_solution(stored: Stored, design: Design, n: int) -> tuple[Triangle, 
 
 def store_covariance(stored: Stored, covariance: Covariance) -> None:
     stored.fields["covariance"] = covariance.kind
-    df, unknown = covariance.cluster_df, covariance.unknown
+    df, unknown = covariance.cluster_df, covariance.leverage_one
     if df is not None and unknown is not None:
         unknown = canonical(unknown[None])[0]
     stored.put(df=np.array([covariance.df], float), unknown=unknown)
-    stored.put_triangles(robust=covariance.factor, excess=covariance.excess)
+    stored.put_triangles(robust=covariance.root, excess=covariance.overlap_root)
     if df is not None:
         stored.put(cluster_bounds=df.bounds)
         size = sum(batch.rows.nbytes for batch in df.batches)

@@ -67,7 +67,7 @@ def _spans(large: LinearModel, small: LinearModel, rows: Rows) -> bool:
     if small.solution.spans_constant and not large.solution.spans_constant:
         return False
     known = set(large.design.names)
-    named = enumerate(small.design.names, small.solution.design.start)
+    named = enumerate(small.design.names, small.solution.coefficient_columns.start)
     added = [place for place, name in named if place and name not in known]
     if not added and _same_offsets(large, small):
         return True
@@ -82,7 +82,7 @@ def _same_offsets(*models: LinearModel) -> bool:
 def _f_test(small: LinearModel, large: LinearModel, largest: LinearModel, rows: Rows) -> FTest:
     """R's F, scaled by `largest`. Under a robust covariance, the Wald test in `large`."""
     df = large.solution.rank - small.solution.rank
-    if large.covariance.factor is None:
+    if large.covariance.root is None:
         scale, gain = largest.solution, max(small.rss - large.rss, 0)
         statistic = math.nan if scale.is_perfect else gain / df / scale.sigma**2
         return FTest(statistic, df, scale.residual_df, gain)
@@ -90,7 +90,7 @@ def _f_test(small: LinearModel, large: LinearModel, largest: LinearModel, rows: 
     def overlap(block: Floats, frame: ModelFrame) -> Floats:
         other = small.whitened(design_block(small.design, frame), frame)
         own, other = (
-            scaled_rows(whitened, frame.weighting.mass())
+            scaled_rows(whitened, frame.weighting.weights())
             for whitened in (large.whitened(block, frame)[:, :-1], other)
         )
         return np.asarray(own.T @ other)
@@ -117,8 +117,10 @@ def _side_by_side(
 
     joint = reduce(lambda *pair: merge(pair), over_blocks(large.design, rows, step))
     own, other = (
-        np.zeros(one.design.width) if one.triangle.inherited is None else one.triangle.inherited
+        np.zeros(one.design.width)
+        if one.triangle.inherited_rounding is None
+        else one.triangle.inherited_rounding
         for one in (large, small)
     )
-    shift = large.solution.noise[-1] + small.solution.noise[-1]
-    return joint._replace(inherited=np.r_[own[:-1], other[places], shift, other[-1]])
+    shift = large.solution.rounding[-1] + small.solution.rounding[-1]
+    return joint._replace(inherited_rounding=np.r_[own[:-1], other[places], shift, other[-1]])

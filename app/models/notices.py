@@ -17,7 +17,9 @@ def aliasing_notices(design: Design, solution: Solution, inputs: InputSummary) -
     if not solution.aliased:
         return []
     dropped = [design.names[place] for place in solution.aliased_coefficients]
-    cause = "the absorbed effects or earlier columns" if solution.absorbed else "earlier columns"
+    cause = (
+        "the absorbed effects or earlier columns" if solution.absorbed_rank else "earlier columns"
+    )
     sentences = [f"Not estimated, because {cause} determine them: {listing(dropped, 50)}."]
     counts = inputs.level_counts(design)
     for factor in design.factors if counts else ():
@@ -54,16 +56,18 @@ def noise_notices(solution: Solution, covariance: Covariance) -> list[Notice]:
 
 def null_error_notices(covariance: Covariance) -> list[Notice]:
     """Why a robust standard error or F is null."""
-    if covariance.factor is None:
+    if covariance.root is None:
         return []
-    if covariance.unknown is None:
+    if covariance.leverage_one is None:
         message = (
             f"The {covariance.kind} covariance is singular, or nearly: the residuals say too little"
             " of some combination of the coefficients. What needs it is null."
         )
         return [Notice("singular_covariance", message)]
     if covariance.cluster_df is None:
-        cause = f"The fit passes through {counted(len(covariance.unknown), 'row')} of leverage 1"
+        cause = (
+            f"The fit passes through {counted(len(covariance.leverage_one), 'row')} of leverage 1"
+        )
     else:
         cause = "Part of the fit rests on one cluster alone"
     message = f"{cause}, so no residual shows its variance. What rests on that is null."
@@ -71,15 +75,17 @@ def null_error_notices(covariance: Covariance) -> list[Notice]:
 
 
 def _relation(design: Design, solution: Solution, place: int) -> str:
-    name = design.names[place - design.places.start]
-    if solution.absorbed and solution.spread[place] <= solution.noise[place]:
+    name = design.names[place - design.coefficient_columns.start]
+    if solution.absorbed_rank and solution.centred_norms[place] <= solution.rounding[place]:
         return f"{quoted(name)} follows from the effects."
     weights = solution.loadings[:, :-1] @ solution.projections[:, place]
     # A column's share in the relation is its weight times its size, which noise is proportional to.
-    shares = (np.abs(weights) * (solution.spread if solution.intercept else solution.noise))[
-        solution.design
-    ]
-    if not shares.any() or (solution.intercept and solution.spread[place] <= solution.noise[place]):
+    shares = (
+        np.abs(weights) * (solution.centred_norms if solution.has_intercept else solution.rounding)
+    )[solution.coefficient_columns]
+    if not shares.any() or (
+        solution.has_intercept and solution.centred_norms[place] <= solution.rounding[place]
+    ):
         return f"{quoted(name)} is constant."
     sources = np.flatnonzero(shares > _LEAST_SHARE * shares.max()).tolist()
     return f"{quoted(name)} follows from {listing([design.names[k] for k in sources], 6)}."

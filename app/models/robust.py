@@ -63,7 +63,7 @@ def robust_covariance(
             return _cr2(model, rows, ways[0], effects)
         case "CR1":
             totals = _cluster_totals(model, rows, ways)
-            return estimators.clustered(solution._replace(absorbed=effects.rank), totals)
+            return estimators.clustered(solution._replace(absorbed_rank=effects.rank), totals)
         case "HAC":
             return estimators.autocorrelated(solution, lags, over_blocks(design, rows, scores))
     return estimators.heteroskedastic(solution, kind, over_blocks(design, rows, by_row))
@@ -73,7 +73,7 @@ def _cluster_totals(model: LinearModel, rows: Rows, ways: Sequence[Grouping]) ->
     design, sizes = model.design, [way.size for way in ways]
 
     def step(block: Floats, frame: ModelFrame) -> LevelSums.Part:
-        whitened, mass = model.whitened(block, frame).T, frame.weighting.mass()
+        whitened, mass = model.whitened(block, frame).T, frame.weighting.weights()
         residuals = whitened[-1] if mass is None else whitened[-1] * mass
         return LevelSums.part(whitened[:-1], [way.codes(frame) for way in ways], residuals, sizes)
 
@@ -88,7 +88,7 @@ def _cr2(model: LinearModel, rows: Rows, clusters: Grouping, effects: Unnested) 
         whitened = model.whitened(block, frame)
         if others := effects.columns(frame):
             whitened = np.hstack([whitened[:, :-1], *others, whitened[:, -1:]])
-        return ClusterRows(scaled_rows(whitened, frame.weighting.mass()), clusters.codes(frame))
+        return ClusterRows(scaled_rows(whitened, frame.weighting.weights()), clusters.codes(frame))
 
     def read(turn: int, rounds: int) -> Iterable[ClusterRows]:
         own = rows

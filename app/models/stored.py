@@ -179,7 +179,7 @@ def design_json(design: Design) -> bytes:
             "kinds": design.kinds,
             "levels": design.levels,
             "learned": {text: vars(state) for text, state in design.learned.items()},
-            "ones": design.ones,
+            "ones": design.intercept_column,
         }
         | ({"random": True} if terms.random else {})
         | ({"absorbed": terms.absorbed} if terms.absorbed else {})

@@ -17,7 +17,7 @@ from ..arrays import Floats, Integers
 from ..parallel import block_rows, spans
 from .precise import two_sum
 from .schur import NotConverged, Schur
-from .triangle import Triangle, lengths
+from .triangle import Triangle, norms
 
 Effects = Sequence[Floats]
 """For each factor, an array by column and level."""
@@ -38,10 +38,10 @@ class Sums(NamedTuple):
     triangle: Triangle
 
     @property
-    def lengths(self) -> Floats:
+    def norms(self) -> Floats:
         """Of the weighted columns, about zero."""
-        factor, centre = self.triangle.factor, self.triangle.centre
-        return np.asarray(np.hypot(lengths(factor[1:]), factor[0] + factor[0, 0] * centre)[1:])
+        factor, centre = self.triangle.r, self.triangle.centre
+        return np.asarray(np.hypot(norms(factor[1:]), factor[0] + factor[0, 0] * centre)[1:])
 
 
 def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> Floats | None:
@@ -75,13 +75,13 @@ def absorb(
     before = np.full_like(noise, np.inf)
     for _ in range(_MOST_ROUNDS):
         left = measure(rounds)
-        is_explained = left.lengths <= noise
-        allowed = np.minimum(noise, _MOST_ERROR * left.lengths)
+        is_explained = left.norms <= noise
+        allowed = np.minimum(noise, _MOST_ERROR * left.norms)
         correction, error = _effects(schur, left, np.where(is_explained, np.inf, allowed / 2))
         # Rounding can stop the error from shrinking just short of the aim, which is near enough.
-        has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.lengths)
+        has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.norms)
         # Effects that dwarf what they leave need a second round, which sweeps more precisely.
-        is_rounded = (len(rounds) == 1) & (raw.lengths > _MOST_CANCELLATION * left.lengths)
+        is_rounded = (len(rounds) == 1) & (raw.norms > _MOST_CANCELLATION * left.norms)
         if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
             return rounds, correction, left.triangle
         rounds.append(correction)
@@ -91,7 +91,7 @@ def absorb(
 
 def _effects(schur: Schur, given: Sums, tolerances: Floats) -> tuple[Effects, Floats]:
     """The effects that explain these sums, and the length of what they explain of each column."""
-    units = np.where(given.lengths > 0, given.lengths, 1)  # so that no square can overflow
+    units = np.where(given.norms > 0, given.norms, 1)  # so that no square can overflow
     first, *others = (given.by_level[factor].T / units for factor in schur.order)
     means = first / schur.largest_mass[:, None]
     left = np.concatenate([first[:0], *others]) - schur.totals(means)

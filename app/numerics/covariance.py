@@ -14,7 +14,7 @@ from ..arrays import Floats, Mask
 from .cr2 import ClusterDf
 from .rank import LEVERAGE_ONE
 from .solution import Solution
-from .triangle import Weighting, joint_factor, lengths, scaled_rows, upper_factor
+from .triangle import Weighting, joint_factor, norms, scaled_rows, upper_factor
 
 CovarianceType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"]
 
@@ -29,11 +29,11 @@ class Covariance(NamedTuple):
     kind: CovarianceType
     df: int
     """Of every t and F, unless `cluster_df` gives each its own."""
-    factor: Floats | None = None
+    root: Floats | None = None
     """S, where S'S is the covariance. None stands for sigma times the identity."""
-    unknown: Floats | None = None
+    leverage_one: Floats | None = None
     """Unit rows along which the variance cannot be estimated: those of leverage 1."""
-    excess: Floats | None = None
+    overlap_root: Floats | None = None
     """For two-way clusters, a factor of what S'S counts twice. It is subtracted."""
     cluster_df: ClusterDf | None = None
 
@@ -45,33 +45,33 @@ class Scores(NamedTuple):
 
 def standard_errors(solution: Solution, covariance: Covariance, whitened: Floats) -> Floats:
     """Of the combinations of coefficients with these coordinates. NaN where there is none."""
-    length = lengths(whitened, 1)
-    if covariance.factor is None:
+    length = norms(whitened, 1)
+    if covariance.root is None:
         return length * solution.sigma
-    errors = lengths(whitened @ covariance.factor.T, 1)
-    if covariance.excess is not None:
-        errors *= np.sqrt(1 - (lengths(whitened @ covariance.excess.T, 1) / errors) ** 2)
+    errors = norms(whitened @ covariance.root.T, 1)
+    if covariance.overlap_root is not None:
+        errors *= np.sqrt(1 - (norms(whitened @ covariance.overlap_root.T, 1) / errors) ** 2)
     is_rounding = errors < rounding_floor(solution) * length
     errors[is_rounding | rests_on_unknown(covariance, whitened)] = np.nan
     return errors
 
 
 def rests_on_unknown(covariance: Covariance, whitened: Floats) -> Mask:
-    if covariance.unknown is None:
+    if covariance.leverage_one is None:
         return np.zeros(len(whitened), bool)
     return np.asarray(
-        lengths(whitened @ covariance.unknown.T, 1) > _LEAST_RELIANCE * lengths(whitened, 1)
+        norms(whitened @ covariance.leverage_one.T, 1) > _LEAST_RELIANCE * norms(whitened, 1)
     )
 
 
 def rounding_floor(solution: Solution) -> float:
     """The robust standard error, per unit of length, that rounding alone could give."""
-    return max(solution.residual_noise / math.sqrt(solution.n), _LEAST_ERROR * solution.sigma)
+    return max(solution.residual_rounding / math.sqrt(solution.n), _LEAST_ERROR * solution.sigma)
 
 
 def covariance_matrix(solution: Solution, covariance: Covariance, whitened: Floats) -> Floats:
     """Of the combinations of coefficients with these coordinates."""
-    factor, excess = covariance.factor, covariance.excess
+    factor, excess = covariance.root, covariance.overlap_root
     root = whitened * solution.sigma if factor is None else whitened @ factor.T
     if excess is None:
         return np.asarray(root @ root.T)
@@ -126,7 +126,7 @@ def clustered(solution: Solution, totals: Sequence[Floats]) -> Covariance:
     scale = math.sqrt(count / (count - 1) * (solution.n - 1) / solution.residual_df)
     factor = upper_factor(np.hstack(totals[:2]).T) * scale
     excess = upper_factor(totals[2].T) * scale if len(totals) > 1 else None
-    return Covariance("CR1", count - 1, factor, excess=excess)
+    return Covariance("CR1", count - 1, factor, overlap_root=excess)
 
 
 def bias_reduced(scores: Floats, unknown: Floats, df: ClusterDf) -> Covariance:

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 from ..arrays import Floats
 from .rank import LEVERAGE_ONE
 from .solution import Solution, solve
-from .triangle import Triangle, Weighting, lengths, merge, reduce_rows
+from .triangle import Triangle, Weighting, merge, norms, reduce_rows
 
 _LEAST_LEFT = 1e-5
 """Of the RSS once a row's share is taken away. Below that, too few digits are left."""
@@ -67,7 +67,7 @@ def influence(
     left = df - standardized**2
     left[left < _LEAST_LEFT * df] = np.nan
     studentized = standardized * np.sqrt((df - 1 or np.nan) / left)
-    cooks = standardized**2 * leverage / (free * (solution.rank + solution.absorbed))
+    cooks = standardized**2 * leverage / (free * (solution.rank + solution.absorbed_rank))
     return np.array([response - residual, residual, leverage, standardized, studentized, cooks])
 
 
@@ -89,7 +89,7 @@ def joined(before: ResidualSums, after: ResidualSums) -> ResidualSums:
 def breusch_pagan(sums: ResidualSums) -> ChiSquaredTest:
     """Koenker's studentized form: n R² of the squared residuals on the design."""
     fit = solve(sums.squares_fit, intercept=True)
-    spread = fit.spread[-1]
+    spread = fit.centred_norms[-1]
     if fit.rank == 1 or spread < 1e-10 * math.sqrt(fit.n):
         return _test(math.nan, fit.rank - 1)
     return _test(fit.n * float(np.square(fit.projections[1:, -1] / spread).sum()), fit.rank - 1)
@@ -112,9 +112,9 @@ def durbin_watson(sums: ResidualSums) -> float:
 
 def collinearity(triangle: Triangle, solution: Solution) -> tuple[Floats, float]:
     """Variance inflation of each column after the constant, and the condition number."""
-    centred = solution if solution.intercept else solve(triangle, intercept=True)
-    inverse = centred.loadings[1:-1, 1:-1] * centred.spread[1:-1, None]
-    inflation = lengths(inverse, 1) ** 2
+    centred = solution if solution.has_intercept else solve(triangle, intercept=True)
+    inverse = centred.loadings[1:-1, 1:-1] * centred.centred_norms[1:-1, None]
+    inflation = norms(inverse, 1) ** 2
     inflation[[place - 1 for place in centred.aliased]] = np.nan
     if not inverse.size:
         return inflation, math.nan

@@ -63,8 +63,8 @@ class Fits(NamedTuple):
     """What is taken from a row before the transform. Without an intercept it is zero."""
     transform: Floats
     """Takes a shifted row to its whitened coordinates, followed by its residual."""
-    residual_length: Floats
-    explained_length: Floats
+    residual_norm: Floats
+    explained_norm: Floats
     beside_constant: Floats
     """The share of the constant that the design columns leave."""
     aliased: Mask
@@ -84,13 +84,11 @@ class Fits(NamedTuple):
 
     @property
     def sigma(self) -> Floats:
-        return np.asarray(self.residual_length / np.sqrt(self.df))
+        return np.asarray(self.residual_norm / np.sqrt(self.df))
 
     @property
     def r_squared(self) -> Floats:
-        return np.square(
-            self.explained_length / np.hypot(self.explained_length, self.residual_length)
-        )
+        return np.square(self.explained_norm / np.hypot(self.explained_norm, self.residual_norm))
 
     @property
     def loadings(self) -> Floats:
@@ -184,8 +182,8 @@ def solve_each(batch: Batch, counts: Floats, intercept: bool) -> Fits:
         return fits
     refined = np.where(residual > 0, np.abs(batch.refined[-1, -1]), 0)
     return fits._replace(
-        residual_length=refined,
-        explained_length=_other_side(np.hypot(explained, residual), refined) * (explained > 0),
+        residual_norm=refined,
+        explained_norm=_other_side(np.hypot(explained, residual), refined) * (explained > 0),
         correction=_inverses(batch.refined, aliased),
     )
 
@@ -204,7 +202,7 @@ def is_clear(fits: Fits, rounding: Floats) -> Mask:
         # `Fits.errors` judges what is estimable by the columns' own rounding alone.
         is_rough = fits.reach(inherited) > 4 * fits.reach(fits.noise)
         clear &= ~(is_rough[:-1] & fits.aliased).any(axis=0)
-    has_residuals = reach[-1] < fits.residual_length
+    has_residuals = reach[-1] < fits.residual_norm
     if fits.intercept:
         clear &= has_residuals | is_constant[-1] | ((fits.df == 0) & (reach[-1] < spread[-1]))
     else:
@@ -218,9 +216,9 @@ def loses_digits(fits: Fits) -> Mask:
     spread, raw = _sizes(fits.batch)
     growth = _lengths(fits.transform * (spread if fits.intercept else raw)[:, None])
     loses = ((growth[:-1] > COLUMN_GROWTH) & ~fits.aliased).any(axis=0)
-    loses |= (growth[-1] > RESPONSE_GROWTH * fits.residual_length) & (fits.df > 0)
+    loses |= (growth[-1] > RESPONSE_GROWTH * fits.residual_norm) & (fits.df > 0)
     # An intercept near zero is the small difference of two large means.
-    least = fits.residual_length / fits.batch.factors[0, 0]
+    least = fits.residual_norm / fits.batch.factors[0, 0]
     loses |= abs(fits.centre[-1]) > COLUMN_GROWTH * np.maximum(abs(fits.loadings[0, -1]), least)
     return np.asarray(loses)
 
@@ -231,7 +229,7 @@ def is_lost_in_noise(fits: Fits) -> Mask:
     That takes an estimate far below its standard error. Only a single fit sums them precisely.
     """
     loadings = fits.loadings[:-1]
-    rounding = EPSILON * fits.residual_length * _lengths(loadings[:, :-1].swapaxes(0, 1))
+    rounding = EPSILON * fits.residual_norm * _lengths(loadings[:, :-1].swapaxes(0, 1))
     return np.asarray(((rounding > 1e-12 * abs(loadings[:, -1])) & ~fits.aliased).any(axis=0))
 
 

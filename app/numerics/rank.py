@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dtpqrt
 
 from ..arrays import Floats
-from .triangle import Triangle, lengths, upper_factor
+from .triangle import Triangle, norms, upper_factor
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -18,18 +18,22 @@ LEVERAGE_ONE = 1 - 1e-11
 """Whitened coordinates are good to about 13 digits. This leaves a margin above that."""
 
 
-def column_noise(triangle: Triangle, spread: Floats) -> Floats:
+def column_rounding(triangle: Triangle, spread: Floats) -> Floats:
     """For each column, the length of a change that rounding alone could have made to it."""
-    if triangle.noise is not None:
-        return triangle.noise
+    if triangle.rounding is not None:
+        return triangle.rounding
     offset = np.abs(triangle.centre)
-    if triangle.whole:
+    if triangle.integer_columns:
         # A whole number is exact until float64 has to round it, by half a step at most.
-        whole = list(triangle.whole)
+        whole = list(triangle.integer_columns)
         offset[whole] *= (offset[whole] >= 2**52) * (EPSILON / 2 / INPUT_ROUNDING)
-    root_mass = abs(triangle.factor.item(0))
+    root_mass = abs(triangle.r.item(0))
     noise = spread * spread_rounding(triangle.n) + offset * (INPUT_ROUNDING * root_mass)
-    return noise if triangle.inherited is None else np.maximum(noise, triangle.inherited)
+    return (
+        noise
+        if triangle.inherited_rounding is None
+        else np.maximum(noise, triangle.inherited_rounding)
+    )
 
 
 def spread_rounding(n: Floats | float) -> Floats | float:
@@ -65,10 +69,10 @@ def without_spare_rows(triangle: Triangle, places: Iterable[int], noise: Floats)
 
     A QR has nothing to reflect at such a column, and leaves a row of the data in its place.
     """
-    factor = triangle.factor.copy("F")
+    factor = triangle.r.copy("F")
     # Only the arithmetic's own rounding is dropped, and not what the columns' offsets add to it.
     unshifted = Triangle(factor, np.zeros(len(factor)), triangle.n)
-    tolerance = np.minimum(noise, column_noise(unshifted, lengths(factor)))
+    tolerance = np.minimum(noise, column_rounding(unshifted, norms(factor)))
     for place in places:
         later = slice(place + 1, None)
         rest, row = factor[later, later], factor[None, place, later]
@@ -85,7 +89,7 @@ def independent_rows(rows: Floats, tolerance: float) -> list[int]:
         return []
     columns = (used / np.abs(used).max(axis=0)).T
     factor = upper_factor(columns.copy("F"))
-    return list(independent_columns(factor, tolerance * lengths(columns), len(columns)))
+    return list(independent_columns(factor, tolerance * norms(columns), len(columns)))
 
 
 def _reflect(rows: Floats, length: float) -> None:

@@ -21,7 +21,7 @@ from .triangle import (
     Triangle,
     Weighting,
     joint_factor,
-    lengths,
+    norms,
     positive_diagonal,
     scaled_rows,
     upper_factor,
@@ -41,27 +41,29 @@ class Rebased(NamedTuple):
 def loses_digits(solution: Solution, triangle: Triangle) -> bool:
     if not solution.rank:
         return False
-    root_mass = abs(triangle.factor.item(0))
+    root_mass = abs(triangle.r.item(0))
     # A constant response has no digits to lose, though the columns' relations still have.
-    residual_length = math.inf if solution.is_constant else solution.residual_length
+    residual_norm = math.inf if solution.is_constant else solution.residual_norm
     # An intercept near zero is the small difference of two large means.
-    scale = max(abs(solution.loadings.item(0, -1)), residual_length / root_mass)
+    scale = max(abs(solution.loadings.item(0, -1)), residual_norm / root_mass)
     if abs(solution.centre.item(-1)) > COLUMN_GROWTH * scale:
         return True
     # The judgement of rank has already bounded the growth, which usually settles it.
     if _is_modest(
-        solution.reach / INPUT_ROUNDING, solution.residual_noise / INPUT_ROUNDING, residual_length
+        solution.rounding_share / INPUT_ROUNDING,
+        solution.residual_rounding / INPUT_ROUNDING,
+        residual_norm,
     ):
         return False
-    sizes = solution.spread
-    if not solution.intercept:
+    sizes = solution.centred_norms
+    if not solution.has_intercept:
         sizes = np.hypot(sizes, root_mass * triangle.centre)
-    *column_growth, cancelled = lengths(solution.transform * sizes[:, None]).tolist()
-    return not _is_modest(max(column_growth), cancelled, residual_length)
+    *column_growth, cancelled = norms(solution.transform * sizes[:, None]).tolist()
+    return not _is_modest(max(column_growth), cancelled, residual_norm)
 
 
-def _is_modest(column_growth: float, cancelled: float, residual_length: float) -> bool:
-    return column_growth <= COLUMN_GROWTH and cancelled <= RESPONSE_GROWTH * residual_length
+def _is_modest(column_growth: float, cancelled: float, residual_norm: float) -> bool:
+    return column_growth <= COLUMN_GROWTH and cancelled <= RESPONSE_GROWTH * residual_norm
 
 
 def rebase(
@@ -72,7 +74,7 @@ def rebase(
     lost: Floats | None = None,
 ) -> Rebased:
     """`lost` is what was rounded off each column after the constant, if it is known."""
-    mass = weighting.mass()
+    mass = weighting.weights()
     high, low = precise_product(block, solution.loadings)
     if lost is not None:
         high, low = two_sum(high, low + lost.T @ solution.loadings[1:])
@@ -105,11 +107,11 @@ def refine_merged(
     """The same from the triangles of some shards, whose rows are gone. `centre` is the merge's."""
     factor, shift = None, np.append(solution.centre[:-1], centre[-1])
     for triangle, own in shards:
-        rows, origin, missed = triangle.factor, triangle.centre, np.zeros(1)
+        rows, origin, missed = triangle.r, triangle.centre, np.zeros(1)
         if own.refinement is not None:
             # The factor in the shard's own basis has the digits that its plain columns lost.
             basis, places = own.refinement.basis, [*own.kept, -1]
-            exact, rows = np.hsplit(own.refinement.factor, [len(places)])
+            exact, rows = np.hsplit(own.refinement.r, [len(places)])
             origin = np.append(own.centre[:-1], origin[-1])
             change = solve_triangular(basis[places], solution.loadings[places], check_finite=False)
             missed = (exact - _in_basis(rows, origin, basis)) @ change

@@ -10,7 +10,7 @@ from scipy.special import chdtr, ncfdtr, stdtrit
 from ..arrays import Floats, Integers
 from ..parallel import ordered_map, spans
 from .distributions import critical_value
-from .triangle import lengths
+from .triangle import norms
 
 _MOST_ROWS = 2.0**50
 _BLOCK_VALUES = 2**17
@@ -101,7 +101,7 @@ def sample_estimates(
     A refit's error depends on its noise alone, which `loadings` carry to the coefficients.
     """
     n, rank = whitened.shape
-    scale = lengths(loadings, 1)
+    scale = norms(loadings, 1)
     reach = critical_value(n - rank, level) * scale
 
     def tally(block: slice) -> Floats:

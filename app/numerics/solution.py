@@ -14,8 +14,8 @@ from scipy.linalg.lapack import dtrtrs
 from ..arrays import Floats, Mask, identity
 from ..errors import OutOfRange
 from .precise import precise_product
-from .rank import INPUT_ROUNDING, column_noise, independent_columns
-from .triangle import Triangle, lengths, positive_diagonal, upper_factor
+from .rank import INPUT_ROUNDING, column_rounding, independent_columns
+from .triangle import Triangle, norms, positive_diagonal, upper_factor
 
 _RSS_RANGE = (1e-300, 1e300)
 
@@ -24,14 +24,14 @@ class Refinement(NamedTuple):
     """A better basis for ill-conditioned rows, and their factor in it. See `refinement`."""
 
     basis: Floats
-    factor: Floats
+    r: Floats
 
 
 class Solution(NamedTuple):
     """A row is laid out as a block's is: the constant, the design columns, the response."""
 
     n: int
-    intercept: bool
+    has_intercept: bool
     kept: Sequence[int]
     """The places in a row of the columns that are not aliased."""
     centre: Floats
@@ -41,15 +41,15 @@ class Solution(NamedTuple):
     """The same, starting from the raw row. Its last column holds the coefficients, negated."""
     projections: Floats
     """Each shifted column of the data, the response's last, in whitened coordinates."""
-    residual_length: float
-    spread: Floats
-    noise: Floats
-    residual_noise: float
+    residual_norm: float
+    centred_norms: Floats
+    rounding: Floats
+    residual_rounding: float
     spans_constant: bool
-    reach: float = math.inf
+    rounding_share: float = math.inf
     """Bounds the share of any whitened column that could be rounding."""
     refinement: Refinement | None = None
-    absorbed: int = 0
+    absorbed_rank: int = 0
     """The rank of the effects that were swept out of the rows beforehand."""
 
     @property
@@ -58,74 +58,74 @@ class Solution(NamedTuple):
 
     @property
     def residual_df(self) -> int:
-        return self.n - len(self.kept) - self.absorbed
+        return self.n - len(self.kept) - self.absorbed_rank
 
     @property
-    def design(self) -> slice:
+    def coefficient_columns(self) -> slice:
         """The places in a row that have a coefficient."""
-        return slice(0 if self.intercept else 1, len(self.centre) - 1)
+        return slice(0 if self.has_intercept else 1, len(self.centre) - 1)
 
     @property
     def aliased(self) -> list[int]:
-        if len(self.kept) == len(self.centre) - 2 + self.intercept:
+        if len(self.kept) == len(self.centre) - 2 + self.has_intercept:
             return []
-        return sorted(set(range(len(self.centre))[self.design]) - set(self.kept))
+        return sorted(set(range(len(self.centre))[self.coefficient_columns]) - set(self.kept))
 
     @property
     def aliased_coefficients(self) -> list[int]:
         """The same, as places among the coefficients."""
-        return [place - self.design.start for place in self.aliased]
+        return [place - self.coefficient_columns.start for place in self.aliased]
 
     @property
     def coefficients(self) -> Floats:
         """With zero for an aliased column."""
-        return 0.0 - self.loadings[self.design, -1]
+        return 0.0 - self.loadings[self.coefficient_columns, -1]
 
     @property
     def sigma(self) -> float:
         df = self.residual_df
-        return self.residual_length / math.sqrt(df) if df else math.nan
+        return self.residual_norm / math.sqrt(df) if df else math.nan
 
     @property
     def rss(self) -> float:
-        return self.residual_length * self.residual_length
+        return self.residual_norm * self.residual_norm
 
     @property
     def is_constant(self) -> bool:
-        return self.spans_constant and self.spread.item(-1) <= self.noise.item(-1)
+        return self.spans_constant and self.centred_norms.item(-1) <= self.rounding.item(-1)
 
     @property
     def is_perfect(self) -> bool:
         """Whether the residuals are no more than rounding, so that nothing can be tested."""
-        return self.residual_length <= self.residual_noise or not self.residual_df
+        return self.residual_norm <= self.residual_rounding or not self.residual_df
 
 
 def solve(triangle: Triangle, intercept: bool, kept: Sequence[int] | None = None) -> Solution:
     """`kept` replays an earlier judgement of rank."""
-    factor, centre = triangle.factor, triangle.centre
+    factor, centre = triangle.r, triangle.centre
     width = len(centre)
-    spread = lengths(factor[1:])
-    noise = column_noise(triangle, spread)
+    spread = norms(factor[1:])
+    noise = column_rounding(triangle, spread)
     if intercept and (kept is None or len(kept) == width - 1):
         transform = _inverse(factor)
-        *column_reach, residual_noise = noise.dot(np.abs(transform)).tolist()
+        *column_reach, residual_rounding = noise.dot(np.abs(transform)).tolist()
         # The same test as `independent_columns` makes, for every column at once.
         reach = math.hypot(*column_reach)
         if kept is not None or (triangle.n >= width - 1 and reach < 1):
             return Solution(
                 n=triangle.n,
-                intercept=True,
+                has_intercept=True,
                 kept=range(width - 1),
                 centre=centre,
                 transform=transform,
                 loadings=_loadings(transform, centre),
                 projections=factor[:-1],
-                residual_length=abs(factor.item(-1)) if triangle.n >= width else 0.0,
-                spread=spread,
-                noise=noise,
-                residual_noise=residual_noise,
+                residual_norm=abs(factor.item(-1)) if triangle.n >= width else 0.0,
+                centred_norms=spread,
+                rounding=noise,
+                residual_rounding=residual_rounding,
                 spans_constant=True,
-                reach=reach,
+                rounding_share=reach,
             )
     return _solve_selected(triangle, intercept, kept, spread, noise)
 
@@ -134,10 +134,10 @@ def _solve_selected(
     triangle: Triangle, intercept: bool, kept: Sequence[int] | None, spread: Floats, noise: Floats
 ) -> Solution:
     """The general case: some columns are aliased, or the constant is not one of them."""
-    if not np.isfinite(triangle.factor).all():
+    if not np.isfinite(triangle.r).all():
         raise OutOfRange("The weighted design columns or response")
     centre = triangle.centre if intercept else np.zeros_like(triangle.centre)
-    columns = triangle.factor.copy()
+    columns = triangle.r.copy()
     columns[0] += columns[0, 0] * (triangle.centre - centre)
     first = 0 if intercept else 1
     if not intercept:
@@ -149,7 +149,7 @@ def _solve_selected(
             return solve(triangle, intercept, kept)
     rank = len(kept)
     reduced = _triangularised(
-        np.hstack([columns[:, [*kept, -1]], columns[:, :-1], triangle.factor[:, -1:]])
+        np.hstack([columns[:, [*kept, -1]], columns[:, :-1], triangle.r[:, -1:]])
     )
     transform = np.zeros((len(centre), rank + 1))
     transform[[*kept, -1]] = _inverse(reduced[: rank + 1, : rank + 1])
@@ -157,23 +157,23 @@ def _solve_selected(
     constant_reach = noise[0] + noise @ np.abs(transform[:, :-1] @ projections[:, 0])
     return Solution(
         n=triangle.n,
-        intercept=intercept,
+        has_intercept=intercept,
         kept=kept,
         centre=centre,
         transform=transform,
         loadings=_loadings(transform, centre),
         projections=projections,
-        residual_length=abs(reduced.item(rank, rank)) if triangle.n > rank else 0.0,
-        spread=spread,
-        noise=noise,
-        residual_noise=float(noise @ np.abs(transform[:, -1])),
+        residual_norm=abs(reduced.item(rank, rank)) if triangle.n > rank else 0.0,
+        centred_norms=spread,
+        rounding=noise,
+        residual_rounding=float(noise @ np.abs(transform[:, -1])),
         spans_constant=intercept or math.hypot(*reduced[rank:, rank + 1]) <= float(constant_reach),
     )
 
 
 def checked(solution: Solution) -> Solution:
     least, most = _RSS_RANGE
-    if not math.isfinite(solution.residual_noise):
+    if not math.isfinite(solution.residual_rounding):
         raise OutOfRange("The coefficients")
     if not solution.rss < most or (solution.rss < least and not solution.is_perfect):
         raise OutOfRange("The response's weighted sums of squares")
@@ -182,12 +182,12 @@ def checked(solution: Solution) -> Solution:
 
 def with_refinement(solution: Solution, refinement: Refinement) -> Solution:
     rank = solution.rank
-    transform = _inverse(refinement.factor[:, : rank + 1])
+    transform = _inverse(refinement.r[:, : rank + 1])
     return solution._replace(
         transform=transform,
         loadings=refinement.basis @ transform,
-        projections=refinement.factor[:rank, rank + 1 :],
-        residual_length=abs(refinement.factor.item(rank, rank)) if solution.residual_df else 0.0,
+        projections=refinement.r[:rank, rank + 1 :],
+        residual_norm=abs(refinement.r.item(rank, rank)) if solution.residual_df else 0.0,
         refinement=refinement,
     )
 
@@ -222,8 +222,10 @@ def violations(solution: Solution, rows: Floats) -> Floats:
     whitened = coordinates(solution, rows) @ solution.transform[:, :-1]
     relations = solution.projections[:, aliased]
     gaps = departures(solution, rows, whitened)
-    noise = solution.noise[aliased] + solution.noise @ np.abs(solution.loadings[:, :-1] @ relations)
-    allowed = 4 * np.outer(lengths(whitened, 1), noise) + INPUT_ROUNDING * np.abs(rows[:, aliased])
+    noise = solution.rounding[aliased] + solution.rounding @ np.abs(
+        solution.loadings[:, :-1] @ relations
+    )
+    allowed = 4 * np.outer(norms(whitened, 1), noise) + INPUT_ROUNDING * np.abs(rows[:, aliased])
     return np.where(np.abs(gaps) <= allowed, 0, gaps)
 
 

@@ -15,7 +15,7 @@ from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers
 from ..parallel import map_parts
-from .triangle import Triangle, Weighting, positive_diagonal, upper_factor, whole_columns
+from .triangle import Triangle, Weighting, find_integer_columns, positive_diagonal, upper_factor
 
 _MOST_SWEEPS = 6
 """Beyond this many rows to a level, one call of LAPACK for each beats sweeping the columns."""
@@ -25,7 +25,7 @@ _CACHED_CELLS = 2**16
 class Stack(NamedTuple):
     levels: Integers
     """The codes of the levels that have rows, in rising order."""
-    factor: Floats
+    r: Floats
     """By row, column and level: the first rows of each level's R. A pivot is never negative."""
     centre: Floats
     """By column and level: 0 for the constant, and about the level's mean for the rest."""
@@ -34,31 +34,33 @@ class Stack(NamedTuple):
     remainder: Floats
     """One R for what the levels' rows leave of the later columns."""
     log_precision: float = 0.0
-    whole: frozenset[int] = frozenset()
+    integer_columns: frozenset[int] = frozenset()
 
     def about(self, centre: Floats) -> Floats:
         """`factor`, had the columns of every level been shifted by this one centre."""
-        factor = self.factor.copy()
+        factor = self.r.copy()
         factor[0] += factor[0, 0] * (self.centre - centre[:, None])
         return factor
 
     def pooled(self) -> Triangle:
         """The triangle of all the rows, whatever their level."""
-        mass = np.square(self.factor[0, 0])
+        mass = np.square(self.r[0, 0])
         centre = self.centre @ (mass / mass.sum())
         rest = np.zeros((len(centre), len(self.remainder)))
-        rest[len(self.factor) :] = self.remainder.T
+        rest[len(self.r) :] = self.remainder.T
         factor = _tall_factor(np.hstack([*self.about(centre), rest]))
-        return Triangle(factor, centre, int(self.counts.sum()), self.log_precision, self.whole)
+        return Triangle(
+            factor, centre, int(self.counts.sum()), self.log_precision, self.integer_columns
+        )
 
 
 def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: int) -> Stack:
     """Keeps `depth` rows for each level. Overwrites `block`, which is laid out by column."""
     levels, places = present_levels(codes)
-    whole = whole_columns(block, block[0])
+    whole = find_integer_columns(block, block[0])
     columns = block.T[1:]
     origin = _shift_to_origin(columns, places, len(levels))
-    mass = weighting.mass()
+    mass = weighting.weights()
     counts = np.bincount(places, weighting.frequencies).astype(float)
     total = counts if weighting.precision is None else np.bincount(places, mass).astype(float)
     first_row, centre = _centre(columns, places, mass, total, origin)
@@ -76,10 +78,10 @@ def merge_stacks(stacks: Iterable[Stack]) -> Stack:
     waiting = 0
     for stack in stacks:
         pending.append(stack)
-        waiting += stack.factor.size
-        if waiting > 4 * max(pending[0].factor.size, _CACHED_CELLS):
+        waiting += stack.r.size
+        if waiting > 4 * max(pending[0].r.size, _CACHED_CELLS):
             pending = [_merged(pending)]
-            waiting = pending[0].factor.size
+            waiting = pending[0].r.size
     return _merged(pending)
 
 
@@ -134,7 +136,7 @@ def _merged(stacks: Sequence[Stack]) -> Stack:
     if len(stacks) == 1:
         return stacks[0]
     levels, places = present_levels(np.concatenate([stack.levels for stack in stacks]))
-    factor = np.concatenate([stack.factor for stack in stacks], axis=2)
+    factor = np.concatenate([stack.r for stack in stacks], axis=2)
     means = np.concatenate([stack.centre[1:] for stack in stacks], axis=1)
     depth, roots = len(factor), factor[0, 0]
     origin = _shift_to_origin(means, places, len(levels))
@@ -151,7 +153,7 @@ def _merged(stacks: Sequence[Stack]) -> Stack:
         np.bincount(places, np.concatenate([stack.counts for stack in stacks])).astype(float),
         _tall_factor(np.hstack([remainder.T, *(stack.remainder.T for stack in stacks)])),
         math.fsum(stack.log_precision for stack in stacks),
-        frozenset.intersection(*(stack.whole for stack in stacks)),
+        frozenset.intersection(*(stack.integer_columns for stack in stacks)),
     )
 
 

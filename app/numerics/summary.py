@@ -77,17 +77,17 @@ def summarise(
     n, rank, df = solution.n, solution.rank, solution.residual_df
     model_df = rank - solution.spans_constant
     overall = overall_restriction(solution, triangle.centre.item(-1))
-    explained_length = math.hypot(*overall.gaps.tolist())
-    total_length = math.hypot(explained_length, solution.residual_length)
+    explained_norm = math.hypot(*overall.gaps.tolist())
+    total_length = math.hypot(explained_norm, solution.residual_norm)
     r_squared = adjusted = log_likelihood = math.nan
     if total_length and not solution.is_constant:
-        r_squared = (explained_length / total_length) ** 2
+        r_squared = (explained_norm / total_length) ** 2
         if df:
-            adjusted = r_squared - (solution.residual_length / total_length) ** 2 * model_df / df
+            adjusted = r_squared - (solution.residual_norm / total_length) ** 2 * model_df / df
     if not solution.is_perfect:
-        log_variance = 2 * math.log(solution.residual_length) - math.log(n)
+        log_variance = 2 * math.log(solution.residual_norm) - math.log(n)
         log_likelihood = (triangle.log_precision - n * (_LOG_2_PI_E + log_variance)) / 2
-    rank += solution.absorbed
+    rank += solution.absorbed_rank
     test = f_test(solution, covariance, overall)
     return Summary(
         n=n,

@@ -23,7 +23,7 @@ class Weighting(NamedTuple):
     precision: Floats | None = None
     frequencies: Floats | None = None
 
-    def mass(self) -> Floats | None:
+    def weights(self) -> Floats | None:
         """What each row's square counts for in a sum."""
         if self.precision is None or self.frequencies is None:
             return self.frequencies if self.precision is None else self.precision
@@ -42,28 +42,28 @@ class Weighting(NamedTuple):
 
 
 class Triangle(NamedTuple):
-    factor: Floats
+    r: Floats
     """R, where R'R is the weighted cross-product of the shifted columns."""
     centre: Floats
     """What was taken from each column: 0 from the constant, about the mean from the rest."""
     n: int
     log_precision: float = 0.0
     """The sum of the logs of the precision weights, which the likelihood needs."""
-    whole: frozenset[int] = frozenset()
+    integer_columns: frozenset[int] = frozenset()
     """Columns of large whole numbers, such as timestamps, which were not saved to 15 digits."""
-    inherited: Floats | None = None
+    inherited_rounding: Floats | None = None
     """For each column, the length of the rounding that it inherits from what it was made of."""
-    noise: Floats | None = None
+    rounding: Floats | None = None
     """For each column, the length of all its rounding, where the weights would overstate it."""
 
 
 def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
     """Overwrites `block`, which has at least one row and is laid out by column."""
-    mass = weighting.mass()
+    mass = weighting.weights()
     sums = (block[:, 0] if mass is None else mass).dot(block)
     centre = sums / sums.item(0)
     centre[0] = 0
-    whole = whole_columns(block, centre)
+    whole = find_integer_columns(block, centre)
     block -= centre
     factor = _quick_factor(scaled_rows(block, mass))
     precision = weighting.precision
@@ -74,12 +74,16 @@ def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
 def merge(triangles: Sequence[Triangle]) -> Triangle:
     if len(triangles) == 1:
         return triangles[0]
-    roots = np.array([triangle.factor[0, 0] for triangle in triangles])
+    roots = np.array([triangle.r[0, 0] for triangle in triangles])
     centres = np.array([triangle.centre for triangle in triangles])
     shares = (roots / math.hypot(*roots)) ** 2
     centre = centres[0] + shares @ (centres - centres[0])
-    inherited = [triangle.inherited for triangle in triangles if triangle.inherited is not None]
-    stack = _stacked([triangle.factor for triangle in triangles])
+    inherited = [
+        triangle.inherited_rounding
+        for triangle in triangles
+        if triangle.inherited_rounding is not None
+    ]
+    stack = _stacked([triangle.r for triangle in triangles])
     # The constant's row alone changes when a column is shifted.
     stack[:: len(centre)] += roots[:, None] * (centres - centre)
     return Triangle(
@@ -87,19 +91,19 @@ def merge(triangles: Sequence[Triangle]) -> Triangle:
         centre,
         sum(triangle.n for triangle in triangles),
         math.fsum(triangle.log_precision for triangle in triangles),
-        frozenset.intersection(*(triangle.whole for triangle in triangles)),
-        lengths(np.array(inherited)) if inherited else None,
+        frozenset.intersection(*(triangle.integer_columns for triangle in triangles)),
+        norms(np.array(inherited)) if inherited else None,
     )
 
 
 def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
     """The triangle of some columns, the constant first, without reading the rows again."""
     return Triangle(
-        upper_factor(triangle.factor[:, places]),
+        upper_factor(triangle.r[:, places]),
         triangle.centre[list(places)],
         triangle.n,
         triangle.log_precision,
-        frozenset(new for new, old in enumerate(places) if old in triangle.whole),
+        frozenset(new for new, old in enumerate(places) if old in triangle.integer_columns),
     )
 
 
@@ -156,7 +160,7 @@ def scaled_rows(values: Floats, mass: Floats | None) -> Floats:
     return values if mass is None else (values.T * np.sqrt(mass)).T
 
 
-def lengths(matrix: Floats, axis: int = 0) -> Floats:
+def norms(matrix: Floats, axis: int = 0) -> Floats:
     """Euclidean lengths along an axis, which neither overflow nor underflow."""
     if matrix.size > 1_000:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
@@ -170,7 +174,7 @@ def _stacked(factors: Sequence[Floats]) -> Floats:
     return np.concatenate([factor.T for factor in factors], axis=1).T
 
 
-def whole_columns(block: Floats, centre: Floats) -> frozenset[int]:
+def find_integer_columns(block: Floats, centre: Floats) -> frozenset[int]:
     low, high = _LARGE_WHOLES
     if centre.dot(centre) < low * low:
         return frozenset()

@@ -65,7 +65,7 @@ def fitted_coordinates(solution: Solution, response_centre: float) -> Floats:
 def _explained(solution: Solution, response_centre: float) -> Floats:
     """The fitted values in whitened coordinates, less the baseline: their mean, or else zero."""
     response = solution.projections[:, -1]
-    if solution.intercept:
+    if solution.has_intercept:
         return response[1:]
     if solution.spans_constant:
         return _beside_constant(solution) @ response
@@ -82,7 +82,9 @@ def f_test(solution: Solution, covariance: Covariance, restriction: Restriction)
     directions, gaps = restriction
     size, df = len(gaps), covariance.df
     statistic = math.nan
-    is_unknown = covariance.unknown is not None and rests_on_unknown(covariance, directions).any()
+    is_unknown = (
+        covariance.leverage_one is not None and rests_on_unknown(covariance, directions).any()
+    )
     if size and not (solution.is_perfect or is_unknown):
         statistic = _chi_squared(solution, covariance, restriction) / size
     if covariance.cluster_df is None:
@@ -95,14 +97,14 @@ def f_test(solution: Solution, covariance: Covariance, restriction: Restriction)
 
 def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:
     directions, gaps = restriction
-    if covariance.factor is None:
+    if covariance.root is None:
         return (math.hypot(*gaps.tolist()) / solution.sigma) ** 2
-    _, scales, axes = np.linalg.svd(covariance.factor @ directions.T, full_matrices=False)
+    _, scales, axes = np.linalg.svd(covariance.root @ directions.T, full_matrices=False)
     if scales.min() < rounding_floor(solution):
         return math.nan
     standardised = axes @ gaps / scales
-    if covariance.excess is not None:
-        _, shares, axes = np.linalg.svd(covariance.excess @ directions.T @ axes.T / scales)
+    if covariance.overlap_root is not None:
+        _, shares, axes = np.linalg.svd(covariance.overlap_root @ directions.T @ axes.T / scales)
         if shares.max() > _MOST_EXCESS:
             return math.nan
         standardised = axes @ standardised / np.sqrt(1 - shares**2)
@@ -110,6 +112,6 @@ def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restri
 
 
 def _beside_constant(solution: Solution) -> Floats:
-    if solution.intercept:
+    if solution.has_intercept:
         return identity(solution.rank)[1:]
     return np.asarray(qr(solution.projections[:, :1], check_finite=False)[0].T[1:])

@@ -19,12 +19,12 @@ from ...numerics import absorption
 from ...numerics.absorption import Basis, Effects, Sums
 from ...numerics.covariance import Covariance
 from ...numerics.crossing import Crossing
-from ...numerics.rank import column_noise
+from ...numerics.rank import column_rounding
 from ...numerics.refinement import Rebased, loses_digits, rebase, refine
 from ...numerics.schur import Schur
 from ...numerics.solution import Solution, checked, solve, with_refinement
 from ...numerics.stack import LevelSums
-from ...numerics.triangle import Triangle, lengths, merge, reduce_rows
+from ...numerics.triangle import Triangle, merge, norms, reduce_rows
 from ..estimation import Estimator, Reduction, combine, data_summary, reduce_block
 from ..robust import Unnested, robust_covariance
 from .model import MOST_DUMMIES, AbsorbedModel, Factor, Sweep, too_many_dummies
@@ -55,14 +55,12 @@ def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
         require_worker()
     survey = _survey(data, groupings)
     raw, schur = survey.sums.triangle, survey.schur
-    spread = lengths(raw.factor[1:])
-    noise = column_noise(raw, spread)
+    spread = norms(raw.r[1:])
+    noise = column_rounding(raw, spread)
     swept, triangle, solution = _least_squares(data, groupings, survey, noise)
     if dummies <= MOST_DUMMIES:
         swept = swept._replace(basis=Basis(schur, [schur.largest]))
-    relation = _relation(
-        solution, (_RELATION_TOLERANCE * spread + 4 * noise) / abs(raw.factor[0, 0])
-    )
+    relation = _relation(solution, (_RELATION_TOLERANCE * spread + 4 * noise) / abs(raw.r[0, 0]))
     model = AbsorbedModel(
         design,
         data_summary(data, survey.inputs),
@@ -93,7 +91,7 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
     def step(
         block: Floats, frame: ModelFrame
     ) -> tuple[LevelSums.Part, list[Integers], Floats | None, Reduction]:
-        codes, mass = [grouping.codes(frame) for grouping in groupings], frame.weighting.mass()
+        codes, mass = [grouping.codes(frame) for grouping in groupings], frame.weighting.weights()
         sums = LevelSums.part(block.T[1:], codes, mass, sizes)
         return sums, codes, mass, reduce_block(design, block, frame)
 
@@ -129,7 +127,7 @@ def _least_squares(
         def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums.Part, Triangle]:
             codes = [grouping.codes(frame) for grouping in groupings]
             absorption.sweep(block.T[1:], codes, rounds)
-            sums = LevelSums.part(block.T[1:], codes, frame.weighting.mass(), sizes)
+            sums = LevelSums.part(block.T[1:], codes, frame.weighting.weights(), sizes)
             return sums, reduce_rows(block, frame.weighting)
 
         total, width = LevelSums(design.width - 1, sizes), width_for_levels(design, max(sizes))
@@ -142,9 +140,9 @@ def _least_squares(
 
     rounds, correction, triangle = absorption.absorb(schur, survey.sums, noise[1:], measure)
     # A swept column is only as exact as the column that it came from.
-    triangle = triangle._replace(noise=noise)
+    triangle = triangle._replace(rounding=noise)
     solution = checked(solve(triangle, intercept=False))
-    solution = solution._replace(absorbed=min(schur.rank, triangle.n - solution.rank))
+    solution = solution._replace(absorbed_rank=min(schur.rank, triangle.n - solution.rank))
     if not loses_digits(solution, triangle):
         return Sweep(groupings, rounds), triangle, solution
     swept, rough = Sweep(groupings, [*rounds, correction]), solution
@@ -196,7 +194,7 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
     ]
     others = [factor for factor in schur.order if factor not in nested]
     # CR1 counts the parameters of the model without the nested factors, which keeps its constant.
-    count = min(schur.of(others).rank if others else 1, model.solution.absorbed)
+    count = min(schur.of(others).rank if others else 1, model.solution.absorbed_rank)
     dummies = sum(groupings[factor].size for factor in others)
     if dummies > MOST_DUMMIES:
         return Unnested(count, has_cr2=False)

@@ -15,7 +15,7 @@ from ...numerics.absorption import Basis, Effects, sweep
 from ...numerics.distributions import Estimates
 from ...numerics.solution import coordinates
 from ...numerics.summary import Summary
-from ...numerics.triangle import lengths
+from ...numerics.triangle import norms
 from ..linear import LinearModel
 from ..linear_parts import restore_covariance, restore_solution
 from ..model import DataSummary, Draws, GroupEffects, Predicted
@@ -141,8 +141,8 @@ class AbsorbedModel(LinearModel):
 
     def summary(self, level: float = 0.95, quantiles: list[float] | None = None) -> Summary:
         solution, within = self.solution, super().summary(level, quantiles)
-        left = (solution.residual_length / (self.total_length or math.nan)) ** 2
-        is_explained = solution.spread[-1] <= solution.noise[-1]
+        left = (solution.residual_norm / (self.total_length or math.nan)) ** 2
+        is_explained = solution.centred_norms[-1] <= solution.rounding[-1]
         return replace(
             within,
             baseline="mean",
@@ -198,11 +198,11 @@ class AbsorbedModel(LinearModel):
         if is_needed and basis is None:
             raise too_many_dummies("The leverage of each row")
         # Only a row without a residual can have a leverage of 1.
-        is_exact = np.abs(weighted[:, -1]) <= self.solution.residual_noise
+        is_exact = np.abs(weighted[:, -1]) <= self.solution.residual_rounding
         rows = slice(None) if is_needed else np.flatnonzero(is_exact)
         leverage = np.zeros(frame.n)
         if basis is None:
-            leverage[rows] = lengths(weighted[rows, :-1], 1) ** 2 > _HIGH_LEVERAGE
+            leverage[rows] = norms(weighted[rows, :-1], 1) ** 2 > _HIGH_LEVERAGE
             return leverage
         leverage[rows] = basis.leverage([codes[rows] for codes in self.swept.codes(frame)])
         return leverage if frame.precision is None else leverage * frame.precision
@@ -210,7 +210,7 @@ class AbsorbedModel(LinearModel):
     def store(self, stored: Stored) -> None:
         super().store(stored)
         stored.put(
-            absorbed=np.array([self.solution.absorbed], float),
+            absorbed=np.array([self.solution.absorbed_rank], float),
             total_length=np.array([self.total_length]),
             column_means=self.means,
             relation=self.relation,
@@ -222,8 +222,8 @@ class AbsorbedModel(LinearModel):
     @classmethod
     def restore(cls, design: Design, data: DataSummary, stored: Stored) -> Self:
         triangle, solution = restore_solution(stored, design, data.inputs.n)
-        solution = solution._replace(absorbed=stored.counts("absorbed", 1)[0])
-        expect(solution.absorbed and solution.residual_df >= 0, "its rank is impossible")
+        solution = solution._replace(absorbed_rank=stored.counts("absorbed", 1)[0])
+        expect(solution.absorbed_rank and solution.residual_df >= 0, "its rank is impossible")
         expect(design.terms.absorbed, "it absorbs nothing")
         factors = []
         for place, names in enumerate(design.terms.absorbed):

@@ -79,7 +79,7 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
         width = design.width
         return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
     solve = partial(solve_each, counts=found.counts, intercept=design.terms.intercept)
-    factors = with_aliased_cleared(stack.factor, stack.counts)
+    factors = with_aliased_cleared(stack.r, stack.counts)
     fits = solve(Batch(stack.levels, factors, stack.centre))
     is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
     if estimator.covariance in NEED_WHOLE_GROUPS:
@@ -88,7 +88,7 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
         # Uneven weights can make a column only seem aliased, so /fit judges it without them.
         plain = survey(reader, data.rows, is_weighted=False).stack
         assert plain is not None
-        pivots = with_aliased_cleared(plain.factor, plain.counts).diagonal().T[:-1]
+        pivots = with_aliased_cleared(plain.r, plain.counts).diagonal().T[:-1]
         is_kept &= ~(fits.aliased & (pivots != 0)).any(axis=0)
     is_rough = loses_digits(fits)
     is_kept &= ~(is_rough & is_lost_in_noise(fits))

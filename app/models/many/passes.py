@@ -35,7 +35,7 @@ def refined(fits: Fits, reader: Reader, rows: Rows) -> Batch:
 
     def step(block: Floats, places: Integers, frame: ModelFrame) -> Scores:
         rebased = precise_products(block.T[-len(bases) :], bases, places)
-        return Scores(stacked(_weighted(fits, rebased, places, frame.weighting.mass()), places))
+        return Scores(stacked(_weighted(fits, rebased, places, frame.weighting.weights()), places))
 
     parts = reader.map(rows, partial(_each_response, reader, fits.batch.places(reader.size), step))
     factors = _triangles(fits, len(bases), (part.stack for part in chain.from_iterable(parts)))
@@ -50,7 +50,7 @@ def with_robust(fits: Fits, reader: Reader, data: ModelData, estimator: Estimato
     units = np.where(fits.sigma > 0, fits.sigma, 1)
 
     def step(block: Floats, places: Integers, frame: ModelFrame) -> Scores:
-        weights = frame.precision if clusters is None else frame.weighting.mass()
+        weights = frame.precision if clusters is None else frame.weighting.weights()
         whitened = _weighted(fits, fits.whiten(block, places), places, weights)
         whitened[-1] /= units[places]
         if clusters is not None:

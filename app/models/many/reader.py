@@ -52,7 +52,7 @@ class Reader(NamedTuple):
         make = partial(design_block, first, with_response=False)
         predictors = _within_domain(make, rows, first.width)
         is_safe = _is_safe(predictors)
-        if (mass := rows.weighting.mass()) is not None:
+        if (mass := rows.weighting.weights()) is not None:
             is_safe &= (mass > SAFE_SIZES[0]) & (mass < SAFE_SIZES[1])
         for design in self.designs:
             names = *design.kinds, *self.keys
@@ -148,10 +148,8 @@ def _reduced(
         own = stack
         if len(responses) > 1:
             columns = [*range(last), place]
-            own = stack._replace(
-                factor=stack.factor[: last + 1, columns], centre=stack.centre[columns]
-            )
-            own.factor[-1, -1] = np.linalg.norm(stack.factor[last:, place], axis=0)
+            own = stack._replace(r=stack.r[: last + 1, columns], centre=stack.centre[columns])
+            own.r[-1, -1] = np.linalg.norm(stack.r[last:, place], axis=0)
         rounding = _rounding(reader.designs[response], frame)
         yield _Part(own._replace(levels=numbers + response), ranges, rounding)
 

@@ -14,7 +14,7 @@ from ...design.random_terms import RandomDesign
 from ...formula.terms import Combination
 from ...numerics.mixed.estimates import Effects, Shared
 from ...numerics.mixed.stages import runs
-from ...numerics.triangle import lengths
+from ...numerics.triangle import norms
 from ..model import GroupEffects
 from ..stored import Stored, expect
 
@@ -73,7 +73,7 @@ class FittedTerm(NamedTuple):
         return self.factor.effects.root[self.span, self.span]
 
     def component(self, sigma: float) -> VarianceComponent:
-        grouping, sizes = self.factor.grouping, lengths(self.root, 1)
+        grouping, sizes = self.factor.grouping, norms(self.root, 1)
         axes = self.root / sizes[:, None]
         correlation = axes @ axes.T if self.design.is_correlated else np.eye(len(axes))
         np.fill_diagonal(correlation, 1)
@@ -146,7 +146,7 @@ def level_means(
             covariance[is_kept] = exact[is_kept]
         variance += 2 * covariance
         is_exact &= is_kept
-    error = np.hypot(lengths(whitened, 1), np.sqrt(variance.clip(0)))
+    error = np.hypot(norms(whitened, 1), np.sqrt(variance.clip(0)))
     return LevelMeans(effect, error, is_exact, unknown, n_new)
 
 

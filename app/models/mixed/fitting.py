@@ -115,7 +115,7 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
         factors,
         found.shared,
         float(log_likelihood),
-        (found.random_length / triangle.factor.item(0)) ** 2,
+        (found.random_length / triangle.r.item(0)) ** 2,
         found.is_identified,
     )
 
@@ -169,7 +169,7 @@ def _optimum(products: Products, reml: bool, triangle: Triangle) -> Optimum:
     try:
         return estimate(products, reml)
     except (Problem, np.linalg.LinAlgError):
-        mean = triangle.factor.item(0) ** 2 / triangle.n
+        mean = triangle.r.item(0) ** 2 / triangle.n
         if mean < _UNEVEN * math.exp(triangle.log_precision / triangle.n):
             raise
         detail = "Some rows so outweigh the rest that 64 bits cannot fit these random terms."
@@ -200,5 +200,5 @@ def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Produc
 
 def _cross_block(bases: Bases, layout: _Layout, block: Floats, frame: ModelFrame) -> Crossings:
     codes = [grouping.codes(frame) for grouping in layout.groupings]
-    block, mass = layout.widened(block, frame), frame.weighting.mass()
+    block, mass = layout.widened(block, frame), frame.weighting.weights()
     return cross_rows(block, codes, mass, layout.factors, bases)

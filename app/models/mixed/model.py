@@ -158,11 +158,13 @@ class MixedModel(LinearModel):
 
     def summary(self, level: float = 0.95, quantiles: list[float] | None = None) -> Summary:
         solution, triangle, sigma = self.solution, self.triangle, self.fixed.sigma
-        n, root_mass = solution.n, abs(triangle.factor.item(0))
+        n, root_mass = solution.n, abs(triangle.r.item(0))
         overall = overall_restriction(solution, triangle.centre.item(-1))
         # `f_test` takes gaps as hypothesis less fit, and these are fit less hypothesis.
         test = f_test(self.fixed, overall._replace(gaps=-overall.gaps))
-        fitted = triangle.factor[1:, solution.design] @ np.nan_to_num(self.coefficients) / sigma
+        fitted = (
+            triangle.r[1:, solution.coefficient_columns] @ np.nan_to_num(self.coefficients) / sigma
+        )
         explained = float(fitted @ fitted) / root_mass**2 * n / (n - 1)
         random = self.random_variance / sigma**2
         total = explained + random + n / root_mass**2

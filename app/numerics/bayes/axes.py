@@ -31,8 +31,11 @@ class Axes(NamedTuple):
 
 
 def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
-    shifted, constant = solution.projections[:, solution.design], solution.projections[:, 0]
-    centre = solution.centre[solution.design]
+    shifted, constant = (
+        solution.projections[:, solution.coefficient_columns],
+        solution.projections[:, 0],
+    )
+    centre = solution.centre[solution.coefficient_columns]
     scaled = (shifted + np.outer(constant, centre)) * width
     if not np.isfinite(scaled).all():
         raise OverflowError
@@ -68,8 +71,8 @@ def given_sigma(axes: Axes, sigmas: Floats) -> tuple[Floats, Floats]:
 
 def log_sigma_bounds(solution: Solution, axes: Axes) -> tuple[float, float]:
     """Log sigma if the data decide the coefficients, and at most if the prior does."""
-    least = solution.residual_length / math.sqrt(solution.n) or 1e-9 * axes.widths.min()
-    most = math.hypot(solution.residual_length, least, *axes.offsets.tolist())
+    least = solution.residual_norm / math.sqrt(solution.n) or 1e-9 * axes.widths.min()
+    most = math.hypot(solution.residual_norm, least, *axes.offsets.tolist())
     return float(np.log(least)), float(np.log(most))
 
 

@@ -9,7 +9,7 @@ from scipy.special import gammainccinv, gammaincinv, gammaln, ndtri
 from ...arrays import Floats
 from ..distributions import find_quantile
 from ..solution import Solution
-from ..triangle import Triangle, lengths
+from ..triangle import Triangle, norms
 from . import variational
 from .axes import Axes, along_axes, find_axes, given_sigma, log_sigma_bounds
 from .mixtures import Marginals
@@ -88,9 +88,9 @@ def marginals(
     locations = base[:, None] + loadings @ posterior.means.T
     if (axes := posterior.axes) is not None:
         # A very tight prior leaves a spread that the least-squares estimate's rounding would swamp.
-        weights = rows[:, solution.design]
-        widths = lengths(weights * posterior.prior.width, 1)
-        if (tight := widths < _TIGHT * lengths(loadings, 1) * _noise_unit(posterior)).any():
+        weights = rows[:, solution.coefficient_columns]
+        widths = norms(weights * posterior.prior.width, 1)
+        if (tight := widths < _TIGHT * norms(loadings, 1) * _noise_unit(posterior)).any():
             loadings[tight] = weights[tight] @ axes.prior_loadings
             pulls = loadings[tight, : solution.rank] @ _pulls(posterior, axes).T
             locations[tight] = (weights[tight] @ axes.prior_mean - rows[tight, -1])[:, None] + pulls
@@ -156,7 +156,7 @@ def log_bayes_factor(solution: Solution) -> float:
         return math.nan
     if not (predictors := solution.rank - 1):
         return 0.0
-    unexplained = min((solution.residual_length / solution.spread.item(-1)) ** 2, 1)
+    unexplained = min((solution.residual_norm / solution.centred_norms.item(-1)) ** 2, 1)
     n, rate = solution.n, _ZELLNER_SIOW_SCALE**2 * solution.n / 2
 
     def log_density(log_g: Floats) -> Floats:

@@ -10,7 +10,7 @@ from ...arrays import Floats, Integers, Mask
 from ...errors import Problem, quoted
 from ..distributions import FTest
 from ..solution import Solution
-from ..triangle import lengths
+from ..triangle import norms
 from ..wald import Restriction
 from .blocks import entries, sandwich
 from .criterion import Criterion
@@ -112,13 +112,13 @@ def corrected(ordinary: Solution, fixed: FixedEffects) -> Solution:
         transform=ordinary.transform @ fixed.correction,
         loadings=ordinary.loadings @ fixed.correction,
         projections=np.asarray(np.linalg.solve(fixed.correction[:-1, :-1], projections)),
-        residual_length=fixed.sigma * math.sqrt(ordinary.residual_df),
+        residual_norm=fixed.sigma * math.sqrt(ordinary.residual_df),
     )
 
 
 def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
     """The df of each row. One of zeros, which is known exactly, gets those of the residual."""
-    sizes = lengths(whitened, 1)[:, None]
+    sizes = norms(whitened, 1)[:, None]
     directions = whitened / np.where(sizes > 0, sizes, 1)
     variance = np.full(len(whitened), 2 / fixed.df)
     for wobble in fixed.wobbles:

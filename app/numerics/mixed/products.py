@@ -58,7 +58,7 @@ def choose_bases(
     """`ordinary` is the least-squares fit of the block's last columns, after the constant."""
     width = len(pooled.centre)
     whitening = _on_block(ordinary, pooled, [0, *range(width - len(ordinary.centre) + 1, width)])
-    to_ordinary = _separating(stack.remainder @ whitening[len(stack.factor) :], ordinary)
+    to_ordinary = _separating(stack.remainder @ whitening[len(stack.r) :], ordinary)
     random, to_effects = [], []
     for factor in factors:
         basis, effects = np.zeros((width, factor.width)), np.zeros((factor.width, factor.width))
@@ -72,7 +72,7 @@ def choose_bases(
                     "other effects of its term. Leave it out.",
                 )
             basis[:, own] = _on_block(solution, pooled, places)[:, :-1]
-            effects[own, own] = solution.loadings[solution.design, :-1]
+            effects[own, own] = solution.loadings[solution.coefficient_columns, :-1]
         random.append(basis * math.sqrt(factor.n_levels))
         to_effects.append(effects * math.sqrt(factor.n_levels))
     return Bases(pooled.centre, whitening @ to_ordinary, random, to_effects, to_ordinary)
@@ -161,7 +161,7 @@ def _separating(within: Floats, ordinary: Solution) -> Floats:
 
     A large variance shrinks the second far below the first, and in a mixture it would be lost.
     """
-    rank, length = ordinary.rank, ordinary.residual_length
+    rank, length = ordinary.rank, ordinary.residual_norm
     basis = np.zeros((rank + 1, rank + 1))
     basis[rank, rank] = 1 / length
     within = np.vstack([within, np.zeros(rank + 1)])  # so that no axis is lacking

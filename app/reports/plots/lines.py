@@ -65,7 +65,7 @@ def fit_chart(
     predictors = choose_predictors(design, rows.frame, predictor, group)
     coefficients = np.nan_to_num(model.coefficients)
     response, means = adjusted_rows(design, rows, coefficients, predictors)
-    if model.solution.absorbed:
+    if model.solution.absorbed_rank:
         means += model.mean_effect(coefficients)
         response = means + np.hstack(list(over_blocks(design, rows, model.residuals)))
     grid, (block, new_rows) = grid_along(design, rows.frame, predictors)
@@ -249,7 +249,7 @@ def _fit_notes(model: LinearModel, weight: float | None, std_errors: Floats) -> 
         notes.append(f"Aliased, and so left out: {listing(aliased, 3)}.")
     if not model.solution.residual_df:
         notes.append("With as many coefficients as rows, there are no intervals.")
-    elif model.solution.absorbed:
+    elif model.solution.absorbed_rank:
         notes.append("Each row's absorbed effects are replaced by their mean.")
     elif np.isnan(std_errors).any():
         notes.append("There is no interval where the robust standard error is undefined.")
@@ -268,9 +268,9 @@ def _made_estimable(model: LinearModel, block: Floats) -> Floats:
 def _rss(model: LinearModel, coefficients: Floats) -> float:
     """The squared length of y - X b, read from the triangle of the shifted columns."""
     combination = np.zeros(model.design.width)
-    combination[model.solution.design], combination[-1] = -coefficients, 1
+    combination[model.solution.coefficient_columns], combination[-1] = -coefficients, 1
     combination[0] += model.triangle.centre @ combination
-    residuals = model.triangle.factor @ combination
+    residuals = model.triangle.r @ combination
     if not np.isfinite(rss := float(residuals @ residuals)):
         raise OverflowError
     return rss

@@ -163,7 +163,7 @@ def _most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
     count = min(_NAMED_ROWS, len(distances))
     worst = np.argpartition(-distances, count - 1)[:count].tolist()
     worst.sort(key=lambda row: -distances[row])
-    return {row: fitted_rows(fit).frame.place(row) for row in worst if distances[row]}
+    return {row: fitted_rows(fit).frame.describe_row(row) for row in worst if distances[row]}
 
 
 def _residual_title(fit: Fit) -> str:
