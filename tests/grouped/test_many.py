@@ -166,7 +166,9 @@ def test_curves_in_calendar_time_are_solved_together_and_lose_no_digits(api, tim
     fits = api.call("/predict", model=many["model"], data=inputs(data))["predictions"]["fit"]
     table = pd.DataFrame(many["coefficients"])
     for group, own in pd.DataFrame(data).assign(fit=fits).groupby("g"):
-        design = own.t.to_numpy(float)[:, None] ** powers
+        # A product is rounded alike on every processor, and a general power is not. Here the last
+        # bit of t squared moves the exact coefficients in their tenth digit.
+        design = np.vander(own.t.to_numpy(float), len(powers), increasing=True)
         coefficients, rss, inverse = exact_fit(design, own.y.to_numpy())
         variances = inverse.diagonal() * rss / (len(own) - len(powers))
         assert_close(table.estimate[table.fit == group], coefficients, 1e-11)
