@@ -3,10 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import forks as forks  # it has to see every fork, so it cannot wait for first use
+from .errors import Problem
+
 if TYPE_CHECKING:
-    from .client import Client as Client
-    from .client import ServiceWarning as ServiceWarning
-    from .errors import Problem as Problem
+    from .client import Client, ServiceWarning
 
 __version__ = "2.0.0"
 __all__ = ["Client", "Problem", "ServiceWarning"]
@@ -17,7 +18,7 @@ if not TYPE_CHECKING:
         """Loads the client on first use. The server must set up BLAS before numpy is imported."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(".errors" if name == "Problem" else ".client", __name__), name)
+        return getattr(import_module(".client", __name__), name)
 
     def __dir__():
         return [*globals(), *__all__]

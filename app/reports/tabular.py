@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ..forks import require_polars
 from ..tables.labels import PLAIN_NUMBER, spell
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
@@ -30,6 +31,7 @@ def as_arrow(columns: Mapping[str, Any]) -> bytes:
 
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+    require_polars()
     # Numbered, because polars reads a name such as ^a.*$ as a pattern.
     return pl.DataFrame(
         [_series(values).alias(str(place)) for place, values in enumerate(columns.values())]

@@ -14,6 +14,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..errors import Problem
+from ..forks import require_polars
 from .frames import (
     LABEL_COLUMNS,
     FileSheet,
@@ -25,7 +27,7 @@ from .frames import (
 from .header import Names
 from .labels import relabelled, spell
 from .reading import Cells
-from .table import Categories, ColumnSpec, Conventions, row_number
+from .table import IN_MEMORY_MARK, NAMES_ONLY, Categories, ColumnSpec, Conventions, row_number
 
 _ERRORS = (pa.ArrowException, ValueError)
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
@@ -81,12 +83,30 @@ class ArrowSheet(FileSheet):
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
         used = self.columns.places(specs)
         with unreadable_as("Arrow", *_ERRORS):
-            labels = _label_places(_arrow(self.content).schema)
+            is_in_memory = self.conventions.origin == "memory"
+            labels = [] if is_in_memory else _label_places(_arrow(self.content).schema)
             table = _arrow(self.content, places := sorted({*used, *labels})).read_all()
             check_cells(table.num_rows, len(used))
             check_expansion(table.nbytes)
             arrays = dict(zip(places, _arrays(table), strict=False))
             yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, 0)
+
+
+@dataclass
+class NamesOnlySheet(FileSheet):
+    """A table without its cells. Reading it is refused, with the columns that would be needed."""
+
+    columns: Names
+    conventions: Conventions
+    mentioned: Sequence[str]
+    """The names that the request speaks of, whether or not it reads their cells."""
+
+    def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
+        present = set(self.mentioned).intersection(self.names) - self.columns.repeated
+        needs = dict.fromkeys(self.columns.places(present), "name")
+        needs |= dict.fromkeys(self.columns.places(specs), "cells")
+        fields = [(f"/file/{index}", need) for index, need in needs.items()]
+        raise Problem("cells_needed", "The table holds only its columns' names.", fields=fields)
 
 
 def open_parquet(
@@ -104,13 +124,35 @@ def open_parquet(
 
 def open_arrow(
     content: bytes, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
-) -> ArrowSheet:
+) -> FileSheet:
     with unreadable_as("Arrow", *_ERRORS):
+        content = _without_interval_type(content)
         if _has_wide_integers(lambda: _arrow(content)):
+            require_polars()
             read = pl.read_ipc if content.startswith(b"ARROW1") else pl.read_ipc_stream
             content = _narrowed(read(content)).write_ipc_stream(None).getvalue()
-        names = _names(_arrow(content).schema, needed, optional)
+        schema = _arrow(content).schema
+        names = _names(schema, needed, optional)
+    mark = (schema.metadata or {}).get(IN_MEMORY_MARK)
+    if mark == NAMES_ONLY:
+        return NamesOnlySheet(names, conventions, [*needed, *optional])
+    if mark is not None:
+        return ArrowSheet(content, names, conventions._replace(origin="memory"))
+    require_polars()
     return ArrowSheet(content, names, conventions._replace(origin="typed"))
+
+
+def _without_interval_type(content: bytes) -> bytes:
+    """Once pandas has registered its type for intervals, pyarrow opens no file with `pd.cut`'s.
+
+    Under a name of the same length the type is unknown, as it is on a server without pandas.
+    """
+    try:
+        with suppress(NotImplementedError):  # `_has_wide_integers` deals with this one
+            _arrow(content)
+    except TypeError:
+        return content.replace(b"pandas.interval", b"pandas_interval")
+    return content
 
 
 def _has_wide_integers(open_file: Callable[[], object]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import Problem
+from ..forks import require_polars
 from .table import Conventions
 
 if TYPE_CHECKING:
@@ -39,10 +40,12 @@ class File(NamedTuple):
     conventions: Conventions
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> "FileSheet":
+        content, conventions = self
+        if not content.startswith(_ARROW_MAGICS):  # which may hold a table in memory
+            require_polars()
         # Each reader loads a large library, which is left until a file needs it.
         from .delimited.sheet import open_delimited
 
-        content, conventions = self
         if content.startswith(_ZIP_MAGIC):
             from .workbooks import WorkbookSheet
 

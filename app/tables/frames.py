@@ -9,6 +9,7 @@ import polars as pl
 
 from ..arrays import Mask
 from ..errors import Notice, Problem, counted, quoted
+from ..forks import polars_can_run, require_polars
 from ..limits import enforce_limit
 from . import dates, missing, numerals
 from .header import Names
@@ -20,7 +21,7 @@ from .table import Categories, ColumnSpec, Conventions, Locator, Numbers, Table,
 from .totals import MOST_ALIKE
 
 READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
-MARKS = pl.Series(list(MISSING_MARKS)).implode()
+MARKS = list(MISSING_MARKS)  # not a Series, which would start polars' threads on import
 MOST_UNIT_ROWS = 3
 LABEL_COLUMNS = 4
 """How many columns of text are searched for the labels of totals, besides the used ones."""
@@ -57,7 +58,8 @@ def to_cells(
     follows_header: bool = True,
 ) -> Cells:
     """`used` holds the columns of the specs. `labels` are those that may name or number a row."""
-    if follows_header and (units := _count_unit_rows(used, specs, conventions)):
+    is_file = conventions.origin != "memory"  # only a file has rows of units or totals
+    if is_file and follows_header and (units := _count_unit_rows(used, specs, conventions)):
         rest = slice(units, None)
         used = [cut.take(rest) if isinstance(cut, Categories) else cut[rest] for cut in used]
         labels = [series[rest] for series in labels]
@@ -71,7 +73,7 @@ def to_cells(
     cells = Cells({}, n, locate, conventions)
     for (name, spec), column in zip(specs.items(), used, strict=True):
         cells.columns[name] = _stored(column, name, spec, cells)
-    return cells._replace(labelled=_labelled(cells, used, labels))
+    return cells._replace(labelled=_labelled(cells, used, labels)) if is_file else cells
 
 
 def encode(cells: pl.Series | list[str | None]) -> Categories:
@@ -80,7 +82,7 @@ def encode(cells: pl.Series | list[str | None]) -> Categories:
         return encoded(text.to_list())
     # Arrow does it in one pass, where polars takes two.
     coded = text.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    codes = pl.Series(coded.indices).cast(pl.Int64).fill_null(-1).to_numpy()
+    codes = pl.Series(coded.indices.fill_null(-1)).cast(pl.Int64).to_numpy()
     return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
 
 
@@ -147,6 +149,7 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
             return cells.refusal(name, int(endless.argmax()), reason)
         if not as_labels:
             return numbers(days, "date")
+        require_polars()
         text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
         return _stored(encode(text), name, spec, cells)
     if kind == pl.Duration:
@@ -165,7 +168,8 @@ def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: 
 
 def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Categories:
     """Amounts and times are too many to tidy one at a time, so their labels stay in polars."""
-    if len(series) > _FEW_CELLS and spec.kind != "category" and not conventions.missing_values:
+    is_long = len(series) > _FEW_CELLS and polars_can_run()
+    if is_long and spec.kind != "category" and not conventions.missing_values:
         is_varied = 8 * series.approx_n_unique() > len(series) + 8 * _FEW_CELLS  # type: ignore[operator]
         if is_varied and numerals.matches(series.drop_nulls().head(100), "[0-9]").mean() > 0.5:
             tidy = series.str.strip_chars()

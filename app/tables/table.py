@@ -75,6 +75,13 @@ class ColumnSpec(NamedTuple):
     """Whether it stands alone as a predictor, or within `I()` or a function."""
 
 
+IN_MEMORY_MARK = b"leastwise.in_memory"
+"""The key in an Arrow schema's metadata by which the Python client marks a table in memory."""
+
+NAMES_ONLY = b"names only"
+"""The value of that key when the client holds back all cells, to learn which it must send."""
+
+
 class Conventions(NamedTuple):
     """What the request says of its rows, and then what their reader has found."""
 
@@ -85,8 +92,9 @@ class Conventions(NamedTuple):
     missing_values: tuple[str, ...] = ()
     spellings: Mapping[str, Sequence[str]] = {}
 
-    origin: Literal["json", "typed", "text"] = "json"
-    """Parquet and Arrow are typed. A workbook counts as text, since people fill it in."""
+    origin: Literal["json", "memory", "typed", "text"] = "json"
+    """Parquet and Arrow are typed. A workbook counts as text, since people fill it in.
+    A table in the Python client's memory comes as Arrow, but like JSON it holds only data."""
     marks_shown: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's first rows leave no doubt about."""
     may_group_by_dots: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ..arrays import Floats, Mask
+from ..forks import require_polars
 from . import dates, numerals
 from .labels import PLAIN_NUMBER
 from .missing import GAP
@@ -27,6 +28,7 @@ class Values:
     """Most labels are plain numbers, so the patterns are tried only on the rest."""
 
     def __init__(self, labels: Sequence[str], conventions: Conventions, takes_months: bool) -> None:
+        require_polars()
         self._labels = pl.Series(labels, dtype=pl.String)
         self._conventions, self._takes_months = conventions, takes_months
         self._is_exact = conventions.origin == "json"

@@ -1,11 +1,12 @@
 """Works out how a delimited file is written, from its first lines."""
 
+import _csv
 import codecs
-import csv
 import io
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import module_from_spec
 from itertools import islice
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ _has_lone_return = re.compile(rb"\r(?!\n|\Z)").search
 _has_separator = re.compile(f"[{SEPARATORS}](?! )").search
 _is_aligned = re.compile(r"  |^ | $", re.MULTILINE).search
 
+# The limit on a field's size belongs to the module. A private copy of it leaves a caller's alone.
+assert _csv.__spec__ is not None
+assert _csv.__spec__.loader is not None
+csv = module_from_spec(_csv.__spec__)
+_csv.__spec__.loader.exec_module(csv)
 csv.field_size_limit(_LONGEST_HEAD)
 
 
