@@ -23,6 +23,7 @@ BRIEF: Allowance = {
     "max_columns": 500,
     "max_crossed_effects": 200,
     "max_formula_length": 10_000,
+    "max_formula_work": 1e8,
     "max_generated_values": 1e6,
     "max_levels": 1_000,
     "max_work": 2e9,
@@ -30,7 +31,7 @@ BRIEF: Allowance = {
 }
 
 # An allowance counts these over the whole request: all its formulas, all its passes over the rows.
-_SUMMED = ("max_formula_length", "max_generated_values", "max_work")
+_SUMMED = ("max_formula_length", "max_formula_work", "max_generated_values", "max_work")
 
 _request: ContextVar[tuple[Allowance, dict[str, float]]] = ContextVar("request")
 
@@ -44,6 +45,7 @@ def inline_allowance(body_bytes: int) -> Allowance:
     return {
         "max_columns": 32,
         "max_formula_length": 2_000,
+        "max_formula_work": 1e7,
         # Each value may be a label that is nearly as long as the body.
         "max_generated_values": 2e7 / max(body_bytes, 1_000),
         "max_work": 4e6,
@@ -68,6 +70,14 @@ def require_worker() -> None:
         _request.set(({**allowance, "max_work": allowance["open_ended"]}, totals))
 
 
+def count_formula_work(operations: float) -> None:
+    """Call before reading, expanding or computing some part of a formula or expression.
+
+    An operation is about a nanosecond of work, such as the addition of two numbers in arrays.
+    """
+    enforce_limit("max_formula_work", operations, "Operations to expand and compute formulas")
+
+
 def enforce_limit(
     setting: str, amount: float, what: str, status: int = 422, advice: str = ""
 ) -> None:
@@ -76,7 +86,7 @@ def enforce_limit(
     total = amount
     if setting in totals:
         total = totals[setting] = totals[setting] + amount
-    if setting == "max_work":  # the one stated limit that is on the sum
+    if setting in ("max_work", "max_formula_work"):  # the stated limits that are on the sum
         amount = total
     if amount > (limit := getattr(settings(), setting)):
         size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"

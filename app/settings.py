@@ -78,6 +78,7 @@ class Settings(BaseSettings):
     max_generated_values: PositiveInt = 50_000_000
     max_formula_length: PositiveInt = 20_000
     max_formula_depth: int = Field(50, ge=1, le=100)
+    max_formula_work: PositiveFloat = 1e11
     max_work: PositiveFloat = 1e12
 
     memory_budget_bytes: PositiveInt = Field(default_factory=_default_budget)
