@@ -4,8 +4,9 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+from matplotlib.path import Path
 from matplotlib.textpath import TextPath
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Affine2D
 
 SVG = "image/svg+xml"
 
@@ -54,12 +55,18 @@ class Picture:
         return np.polynomial.Polynomial.fit(grid, list(map(float, labels)), 1)
 
 
-def box_of(text):
-    """Where a level text lies on the page."""
-    size, anchor = re.search(r"font-size: (\d+)px.*text-anchor: (\w+)", text.get("style")).groups()
-    width = TextPath((0, 0), text.text, size=int(size)).get_extents().x1
-    left = float(text.get("x")) - width * {"start": 0, "middle": 0.5, "end": 1}[anchor]
-    return Bbox.from_bounds(left, float(text.get("y")) - 0.75 * int(size), width, 0.75 * int(size))
+def outline_of(text):
+    """The rectangle that a text covers on the page, whether it is level or slanted."""
+    style, transform = text.get("style"), text.get("transform")
+    size = float(re.search(r"font-size: ([\d.]+)px", style)[1])
+    width = TextPath((0, 0), text.text, size=size).get_extents().x1
+    anchor = re.search(r"text-anchor: (\w+)", style)
+    left = -width * {"start": 0, "middle": 0.5, "end": 1}[anchor[1] if anchor else "start"]
+    moved = re.search(r"translate\((\S+) (\S+)\)", transform)
+    x, y = map(float, moved.groups() if moved else (text.get("x"), text.get("y")))
+    angle = float(re.search(r"rotate\(([-\d.]+)", transform)[1])
+    placed = Affine2D().scale(width, -0.75 * size).translate(left, 0).rotate_deg(angle)
+    return Path.unit_rectangle().transformed(placed.translate(x, y))
 
 
 def _paths(group, style):

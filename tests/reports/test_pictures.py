@@ -12,9 +12,9 @@ import pytest
 from matplotlib.image import imread
 from scipy import stats
 
-from leastwise.reports.plots.chart import Chart, Scale
+from leastwise.reports.plots.chart import AxisRange, Chart
 from leastwise.reports.plots.render import render
-from tests.reports.svg import SVG, Picture, box_of
+from tests.reports.svg import SVG, Picture, outline_of
 from tests.service import ROOT, refusal
 
 PNG = "image/png"
@@ -61,6 +61,14 @@ def test_r_squared_says_which_kind_it_is(api):
         "y ~ x + (1 | arm)": "marginal R² = ",
     }.items():
         assert words in draw(api, formula=formula, data=ROWS).words
+
+
+def test_only_a_perfect_fit_has_an_r_squared_of_one(api):
+    close = X + 0.012 * NOISE
+    r_squared = np.corrcoef(X, close)[0, 1] ** 2
+    assert 0.99995 < r_squared < 0.99999
+    assert f"R² = {r_squared:.5f}." in draw(api, X=X, y=close).words
+    assert "R² = 1.000." in draw(api, X=X, y=0.1 * X).words
 
 
 def test_the_chosen_predictor_is_adjusted_for_the_others(api):
@@ -260,7 +268,7 @@ def test_a_perfect_fit_has_no_spread_to_draw(api, y):
 
 
 @pytest.mark.parametrize(
-    ("unit", "label"), [("Y", "2030"), ("D", "2024-02"), ("h", "2024-01-02 00:00")]
+    ("unit", "label"), [("Y", "2030"), ("D", "2024-02"), ("m", "2024-01-01 00:30")]
 )
 def test_dates_are_written_as_dates(api, unit, label):
     days = (np.datetime64("2024-01-01", unit) + np.arange(60)).astype("datetime64[s]")
@@ -335,7 +343,9 @@ def test_a_host_programs_style_is_neither_used_nor_changed(form):
 
     def chart():
         chart = Chart("$a$")
-        chart.panel(Scale("x", 0, 2), Scale.of_names("", ["体重 🐧 وزن"])).plot([0, 2], [0, 0])
+        chart.panel(AxisRange("x", 0, 2), AxisRange.of_names("", ["体重 🐧 وزن"])).plot(
+            [0, 2], [0, 0]
+        )
         return chart
 
     usual = render(chart, 400, form)
@@ -346,8 +356,44 @@ def test_a_host_programs_style_is_neither_used_nor_changed(form):
     assert matplotlib.rcParams["svg.hashsalt"] is None
 
 
-def are_apart(boxes):
-    return not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+def are_apart(texts):
+    pairs = combinations(map(outline_of, texts), 2)
+    return not any(first.intersects_path(second) for first, second in pairs)
+
+
+def are_on_the_page(texts, picture):
+    corners = np.vstack([outline_of(text).vertices for text in texts])
+    size = np.array(picture.root.get("viewBox").split()[2:], float)
+    return (corners > 0).all() and (corners < size).all()
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "name"),
+    [
+        (5, 360, "Wednesday {}"),
+        (5, 300, "{} Adelie (Pygoscelis)"),
+        (11, 360, "{} Adelie (Pygoscelis)"),
+        (14, 360, "{} Adelie (Pygoscelis)"),
+        (48, 360, "level {}"),
+        (100, 640, "level {}"),
+    ],
+)
+def test_every_level_is_named_in_full(api, count, width, name):
+    names = [name.format(level) for level in range(count)]
+    data = {"k": names * 2, "y": np.arange(2 * count) % 7}
+    picture = draw(api, formula="y ~ k", data=data, width=width)
+    ticks = picture.ticks("x")
+    assert sorted(tick.text for tick in ticks) == sorted(names)
+    assert are_apart(ticks)
+    assert are_on_the_page(ticks, picture)
+
+
+def test_an_axis_says_when_its_levels_are_too_many_to_name(api):
+    data = {"k": [f"id{row // 2}" for row in range(400)], "y": np.arange(400) % 7}
+    picture = draw(api, formula="y ~ k", data=data, width=360)
+    stride = int(re.search(r"k \(1 in (\d+) is named\)", picture.words)[1])
+    assert len(picture.ticks("x")) == len(range(0, 200, stride))
+    assert are_apart(picture.ticks("x"))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -362,10 +408,11 @@ def test_a_narrow_axis_has_two_ticks_or_more_that_do_not_touch(api, seed):
     else:
         seconds = (X * 10 ** random.uniform(0, 9) + 1.7e9).astype("datetime64[s]")
         fields = table("y ~ k", k=list(map(str, seconds)))
-    ticks = draw(api, **fields, width=width).ticks("x")
+    picture = draw(api, **fields, width=width)
+    ticks = picture.ticks("x")
     assert len({tick.text for tick in ticks}) == len(ticks) >= 2
-    assert are_apart(map(box_of, ticks))
-    assert all(0 < box_of(tick).x0 < box_of(tick).x1 < width for tick in ticks)
+    assert are_apart(ticks)
+    assert are_on_the_page(ticks, picture)
 
 
 @pytest.mark.parametrize("width", [300, 360, 375, 390, 640])
@@ -381,7 +428,8 @@ def test_a_rows_name_covers_no_named_point_and_no_other_name(api, rows, width):
     names = [text for text in picture.axes.findall(".//{*}text") if text.text[:3] in ("lin", "row")]
     points = [use for use in picture.axes.findall(".//{*}use") if "#d55e00" in use.get("style")]
     assert len(names) == len(points) == 3
-    assert are_apart(boxes := list(map(box_of, names)))
+    assert are_apart(names)
+    boxes = [outline_of(name).get_extents() for name in names]
     for point in points:
         x, y = float(point.get("x")), float(point.get("y"))
         assert not any(box.padded(3).contains(x, y) for box in boxes)

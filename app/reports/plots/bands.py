@@ -5,8 +5,18 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats, Integers
-from .chart import BLACK, BLUE, COLOURS, GREY, Chart, Scale, Style, darker, dots, scale_over
-from .predictors import Grid, Predictors
+from .chart import (
+    BLACK,
+    BLUE,
+    COLOURS,
+    GREY,
+    AxisRange,
+    Chart,
+    Style,
+    darker,
+    dots,
+)
+from .predictors import Positions, Predictors
 
 Points = tuple[Floats, Floats]
 
@@ -16,18 +26,18 @@ _SECOND = 1 / 86_400
 
 
 class PredictorChart(Chart):
-    def __init__(self, title: str, predictors: Predictors, y: Scale, *notes: str) -> None:
+    def __init__(self, title: str, predictors: Predictors, y: AxisRange, *notes: str) -> None:
         super().__init__(title, *notes)
         self.predictors, self.group_count = predictors, len(predictors.group_names)
         name, values, levels, is_date = predictors.x
         if levels:
-            x = Scale.of_names(name, levels)
+            x = AxisRange.of_names(name, levels)
         elif is_date:
             margin = 2 * _SECOND if np.ptp(values) else 1
             ends = [values.min() - margin, values.max() + margin]
-            x = scale_over(name, ends)._replace(kind="date")
+            x = AxisRange.around(name, ends)._replace(kind="date")
         else:
-            x = scale_over(name, values)
+            x = AxisRange.around(name, values)
         self.axes = self.panel(x, y)
         for group, text in enumerate(predictors.group_names):
             self.group_keys.append((text, dots(COLOURS[group], group=group)))
@@ -46,7 +56,7 @@ class PredictorChart(Chart):
         offsets = np.random.default_rng(0).random(len(x)) - 0.5
         return x + offsets * 0.6 * _LEVEL_WIDTH / (self.group_count or 1)
 
-    def means(self, name: str, grid: Grid, means: Floats, **style: Any) -> None:
+    def means(self, name: str, grid: Positions, means: Floats, **style: Any) -> None:
         """A curve for each group, or a dash at each level, in the group's colour unless given."""
         x = self.dodged(grid.x, grid.groups)
         line = self.key(name, {"color": BLACK, "linewidth": 2, "zorder": 2.1} | style)
@@ -61,7 +71,7 @@ class PredictorChart(Chart):
             else:
                 self.segments((x[own] - half, means[own]), (x[own] + half, means[own]), **line)
 
-    def intervals(self, name: str, grid: Grid, ends: Floats, is_wide: bool = False) -> None:
+    def intervals(self, name: str, grid: Positions, ends: Floats, is_wide: bool = False) -> None:
         """`ends` has the lows and the highs. A wide interval, as for a new row, is fainter."""
         if np.isnan(ends).all():
             return
@@ -97,7 +107,7 @@ class PredictorChart(Chart):
         return {"facecolor": (colour, 0.08 if is_wide else 0.27)}
 
 
-def _bar(grid: Grid, colour: str, is_wide: bool) -> Style:
+def _bar(grid: Positions, colour: str, is_wide: bool) -> Style:
     thick, thin = (8, 1.2) if len(grid.x) <= _FEW_BARS else (3.5, 0.5)
     alpha, width = (0.8, thin) if is_wide else (0.4, thick)
     return {"color": darker(colour), "alpha": alpha, "linewidth": width}

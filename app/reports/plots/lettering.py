@@ -1,9 +1,9 @@
-"""Fits text into the room that it has, measured in points."""
+"""Fits text into the room that it has, by shortening or wrapping it. Lengths are in points."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import permutations
 from os.path import commonprefix
 
 from matplotlib.font_manager import FontProperties, fontManager
@@ -11,74 +11,80 @@ from matplotlib.textpath import text_to_path
 
 from ...errors import printable
 
-TITLE, BODY, NOTE = 15, 11, 10
+TITLE_SIZE, BODY_SIZE, NOTE_SIZE = 15, 11, 10
 
 _INSTALLED = {font.name for font in fontManager.ttflist}
-_WIDE_SCRIPTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS")
-# matplotlib ships the first and the last. Named here, the last draws a sign for any character
-# that the others lack, and does not warn.
+_CJK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS")
+# matplotlib ships the first font and the last. The last draws a placeholder for any character
+# that the others lack, and naming it here stops matplotlib from warning of that.
 FONTS = [
     "DejaVu Sans",
     "sans-serif",
-    *(name for name in _WIDE_SCRIPTS if name in _INSTALLED),
+    *(name for name in _CJK_FONTS if name in _INSTALLED),
     "Last Resort High-Efficiency",
 ]
-_MOST_CHARACTERS = 600
+_MOST_CHARACTERS = 600  # No line holds more, so a longer text need not be measured.
 
 
 def width_of(text: str, size: float) -> float:
-    return size * sum(map(_advance, text))
+    return size * sum(map(_character_width, text))
 
 
 def shortened(text: str, size: float, room: float, keep: Collection[int] = ()) -> str:
-    """On one line, without control characters. It keeps its ends, and the places in `keep`."""
+    """The text as one printable line that fits. It keeps both ends, and the indices in `keep`."""
 
-    def excerpt(reach: int) -> str:
-        spans = [(place - reach // 3, place + 1 + reach // 2) for place in sorted(keep)]
-        shown, end = "", 0
-        for start, stop in [(0, reach), *spans, (len(text) - 2 * reach // 3, len(text))]:
-            shown += "…" * (start > end) + text[max(start, end) : stop]
+    def excerpt(head: int) -> str:
+        """The first `head` characters, and fewer around each kept index and at the end."""
+        middles = [(index - head // 3, index + 1 + head // 2) for index in sorted(keep)]
+        tail = len(text) - 2 * head // 3, len(text)
+        shown, end = text[:head], head
+        for start, stop in [*middles, tail]:
+            if start > end:
+                shown += "…"
+            shown += text[max(start, end) : stop]
             end = max(end, stop)
         return printable(shown)
 
     if len(text) <= _MOST_CHARACTERS and width_of(printable(text), size) <= room:
         return printable(text)
-    reaches = range(1, min(len(text), _MOST_CHARACTERS // 2))
-    return excerpt(bisect_right(reaches, room, key=lambda reach: width_of(excerpt(reach), size)))
+    heads = range(1, min(len(text), _MOST_CHARACTERS // 2))
+    return excerpt(bisect_right(heads, room, key=lambda head: width_of(excerpt(head), size)))
 
 
 def shortened_apart(names: Sequence[str], size: float, room: float) -> list[str]:
-    """Names that would be shortened to one text keep the places at which they differ."""
-    forks: dict[str, set[int]] = {name: set() for name in names}
-    for _ in range(4):  # making room for one difference may hide another
-        texts = {name: shortened(name, size, room, keep) for name, keep in forks.items()}
-        twins = [pair for pair in permutations(texts, 2) if texts[pair[0]] == texts[pair[1]]]
-        if not twins and all(width_of(text, size) <= room for text in texts.values()):
-            return [texts[name] for name in names]
-        for pair in twins:
-            forks[pair[0]].add(len(commonprefix(pair)))  # noqa: RUF071
+    """The names, shortened so that each fits and different names still look different."""
+    texts = [shortened(name, size, room) for name in names]
+    if len(set(texts)) == len(set(names)):
+        return texts
+    texts = []
+    for name in names:
+        differences = {len(commonprefix([name, rival])) for rival in names}  # noqa: RUF071
+        texts.append(shortened(name, size, room, keep=differences - {len(name)}))
+    if len(set(texts)) == len(set(names)) and all(width_of(text, size) <= room for text in texts):
+        return texts
     # Where even the differences do not fit, numbers tell the names apart.
     room -= width_of(f"{len(names)}: ", size)
-    return [f"{place}: {shortened(name, size, room)}" for place, name in enumerate(names, 1)]
+    return [f"{index}: {shortened(name, size, room)}" for index, name in enumerate(names, 1)]
 
 
-def wrapped(text: str, size: float, room: float) -> list[str]:
-    lines: list[str] = []
-    for word in text.split():
-        word = shortened(word, size, room)
-        if lines and width_of(joined := f"{lines[-1]} {word}", size) <= room:
-            lines[-1] = joined
-        else:
-            lines.append(word)
+def wrap(widths: Sequence[float], gap: float, room: float) -> list[list[int]]:
+    """Sets things of these widths in lines, like words, and returns the indices on each line."""
+    lines: list[list[int]] = []
+    used = math.inf
+    for index, width in enumerate(widths):
+        if used + width > room:
+            lines.append([])
+            used = 0
+        lines[-1].append(index)
+        used += width + gap
     return lines
 
 
 @lru_cache(4_096)
-def _advance(character: str) -> float:
-    """In ems. It is measured between bars, since a space alone has no extent."""
-    font = FontProperties(family=FONTS, size=100)
-    between, bars = (
-        text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
-        for text in (f"|{character}|", "||")
-    )
-    return max(between - bars, 0) / 100
+def _character_width(character: str) -> float:
+    """A character's width in ems. It is measured between bars, since a lone space has no extent."""
+    size = 100
+    font = FontProperties(family=FONTS, size=size)
+    with_bars = text_to_path.get_text_width_height_descent(f"|{character}|", font, ismath=False)[0]
+    bars = text_to_path.get_text_width_height_descent("||", font, ismath=False)[0]
+    return max(with_bars - bars, 0) / size

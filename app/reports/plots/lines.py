@@ -21,26 +21,26 @@ from ...numerics.summary import Summary
 from ...tables.table import Numbers
 from .bands import PredictorChart
 from .chart import (
-    BEHIND,
     BLACK,
     BLUE,
     COLOURS,
     GREY,
+    UNDER_BANDS,
     VERMILION,
+    AxisRange,
     Style,
     darker,
     dots,
-    in_kind,
+    evenly,
     number,
     percent,
-    scale_over,
+    share_decimals,
 )
 from .predictors import (
-    Grid,
+    Positions,
     Predictors,
     adjusted_rows,
     choose_predictors,
-    evenly,
     grid_along,
     held_rows,
     with_groups,
@@ -140,7 +140,7 @@ def prediction_chart(
     observed = np.empty(0) if prediction.observed is None else prediction.observed[known]
 
     heights = np.r_[figures[2:6, shown].ravel(), figures[0], observed]
-    y = in_kind(scale_over(prediction.response, heights), model.design)
+    y = AxisRange.around(prediction.response, heights).for_response(model.design)
     chart = PredictorChart(f"Predicted: {terms.text}", predictors, y)
     chart.notes.append(f"{counted(len(known), 'row')}.")
     x = chart.dodged(predictors.x.values, predictors.groups)
@@ -165,7 +165,7 @@ def prediction_chart(
     if predictors.hidden:
         chart.notes.append(f"Each row has its own value of {listing(predictors.hidden, 4)}.")
     if prediction.score is not None and prediction.score.coverage is not None:
-        share = percent(round(prediction.score.coverage, 3))
+        share = percent(round(prediction.score.coverage, share_decimals(prediction.score.coverage)))
         chart.notes.append(f"{share} of the observed values lie inside the wider interval.")
     return chart
 
@@ -179,7 +179,7 @@ def _rows_chart(
         name += ", adjusted"
         held = listing(predictors.hidden, 4)
         note += f" Adjusted for {held}, held at the mean or the commonest level."
-    y = in_kind(scale_over(name, response, *more), design)
+    y = AxisRange.around(name, response, *more).for_response(design)
     chart = PredictorChart(prefix + design.terms.text, predictors, y, note)
     chart.scatter(chart.jittered(), response, predictors.groups)
     return chart
@@ -193,7 +193,7 @@ def _draw_levels(
     group, codes, effects = model.own_effects(held_rows(model.design, frame, predictors).frame)
     x, count = chart.dodged(predictors.x.values, predictors.groups), int(codes.max()) + 1
     is_shown = np.isin(codes, evenly(count, _MOST_LEVELS))
-    style: Style = {"linewidth": 0.8, "alpha": 0.45, "zorder": BEHIND}
+    style: Style = {"linewidth": 0.8, "alpha": 0.45, "zorder": UNDER_BANDS}
     chart.key(f"Each {group}", style | {"color": GREY if chart.group_count else BLUE})
     for colour, rows in zip(COLOURS, predictors.members(), strict=False):
         rows = rows[is_shown[rows]]
@@ -208,7 +208,7 @@ def _draw_levels(
 
 
 def _draw_intervals(
-    chart: PredictorChart, model: Model, grid: Grid, figures: Floats, level: float
+    chart: PredictorChart, model: Model, grid: Positions, figures: Floats, level: float
 ) -> None:
     is_posterior = isinstance(model, BayesianModel)
     of_mean, of_row = ("credible", "predictive") if is_posterior else ("confidence", "prediction")
@@ -216,7 +216,7 @@ def _draw_intervals(
     chart.intervals(f"{percent(level)} {of_row}", grid, figures[4:6], is_wide=True)
 
 
-def _rows_with_intervals(predictors: Predictors, is_weighted: bool) -> tuple[Integers, Grid]:
+def _rows_with_intervals(predictors: Predictors, is_weighted: bool) -> tuple[Integers, Positions]:
     """Of very many rows, some are chosen by rank and as many by their place on the axis."""
     x = predictors.x.values
     members = [rows[x[rows].argsort()] for rows in predictors.members()]
@@ -231,14 +231,15 @@ def _rows_with_intervals(predictors: Predictors, is_weighted: bool) -> tuple[Int
             by_place = np.searchsorted(x[rows[:-1]], places)
             members[group] = rows[np.union1d(by_place, evenly(len(rows), most // 2))]
     shown = np.concatenate(members)
-    return shown, Grid(x[shown], predictors.groups[shown], is_joined)
+    return shown, Positions(x[shown], predictors.groups[shown], is_joined)
 
 
 def _size_and_share(summary: Summary) -> str:
     rows, share = counted(summary.n, "row"), np.array(summary.r_squared, float)
+    decimals = share_decimals(float(share))
     name = "marginal R²" if summary.method else "R²"
     name += "" if summary.baseline == "mean" else " about zero"
-    return f"{rows}." if np.isnan(share) else f"{rows}, {name} = {abs(share):.3f}."
+    return f"{rows}." if np.isnan(share) else f"{rows}, {name} = {abs(share):.{decimals}f}."
 
 
 def _fit_notes(model: LinearModel, weight: float | None, std_errors: Floats) -> list[str]:

@@ -9,8 +9,17 @@ from ...errors import Problem, listing
 from ...tables.labels import spell
 from ...tables.table import Numbers
 from .bands import PredictorChart
-from .chart import BLUE, COLOURS, GUIDE, Style, darker, dots, in_kind, percent, scale_over
-from .predictors import Grid, Predictors, Variable
+from .chart import (
+    BLUE,
+    COLOURS,
+    GUIDE,
+    AxisRange,
+    Style,
+    darker,
+    dots,
+    percent,
+)
+from .predictors import Positions, Predictors, Variable
 
 _MOST_NAMES = 100
 _FEWEST_FOR_BANDS = 12
@@ -25,14 +34,16 @@ def means_chart(result: Means) -> PredictorChart:
     predictors = _predictors(result)
     name = result.response + (f" per {question.slope}" if question.slope else "")
     title = f"{'Slopes' if question.slope else 'Means'}: {terms.text}"
-    y = scale_over(name, figures)
-    y = y if question.slope else in_kind(y, result.model.design)
+    y = AxisRange.around(name, figures)
+    y = y if question.slope else y.for_response(result.model.design)
     chart = PredictorChart(title, predictors, y)
     order = predictors.x.values.argsort(kind="stable")
     x, groups, figures = predictors.x.values[order], predictors.groups[order], figures[:, order]
     is_curve = not predictors.x.levels and len(np.unique(x)) >= _FEWEST_FOR_BANDS
     kind = "credible" if result.model.kind == "posterior" else "confidence"
-    chart.intervals(f"{percent(question.level)} {kind}", Grid(x, groups, is_curve), figures[1:])
+    chart.intervals(
+        f"{percent(question.level)} {kind}", Positions(x, groups, is_curve), figures[1:]
+    )
     if question.slope:
         chart.axes.axhline(0, **GUIDE)
     x = chart.dodged(x, groups)

@@ -11,7 +11,16 @@ from ...analyses.posterior import PosteriorSummary
 from ...arrays import Floats
 from ...numerics.bayes.mixtures import Marginals
 from ...numerics.bayes.update import Posterior, Prior, sigma_quantiles
-from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, Style, number, percent, scale_over
+from .chart import (
+    BLUE,
+    GUIDE,
+    VERMILION,
+    AxisRange,
+    Chart,
+    Style,
+    number,
+    percent,
+)
 from .terms import chosen_terms, selection_notes
 
 Density = Callable[[Floats], Floats]
@@ -62,9 +71,9 @@ def _draw(
     title, peak = f"{number(low, digits + 1)} to {number(high, digits + 1)}", density.max()
     around = np.linspace(x[0] - np.ptp(x) / 2, x[-1] + np.ptp(x) / 2, 2 * _STEPS)
     before = np.zeros(len(around)) if prior is None else prior(around) / peak
-    scale = scale_over(title, x, around[before > 0.05])  # wider where the prior can be seen
+    scale = AxisRange.around(title, x, around[before > 0.05])  # wider where the prior can be seen
     top = np.nanmax(np.append(before, 1)).clip(1, 3)
-    axes = chart.panel(scale, Scale("", 0, 1.05 * top, "bare"), name)
+    axes = chart.panel(scale, AxisRange("", 0, 1.05 * top, "unlabelled"), name)
     inside = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
     axes.fill_between(inside, np.interp(inside, x, density / peak), **_CREDIBLE)
     axes.axvline(0, **GUIDE)

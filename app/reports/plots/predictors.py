@@ -18,7 +18,10 @@ from ...errors import Problem, quoted, unknown_name
 from ...formula.syntax import names_in
 from ...tables.labels import as_categories, in_order, level_places, sorted_levels
 from ...tables.table import Column, Numbers
-from .chart import COLOURS
+from .chart import (
+    COLOURS,
+    evenly,
+)
 
 _STRAIGHT_STEPS = 60
 _CURVED_STEPS = 300
@@ -46,7 +49,7 @@ class Predictors(NamedTuple):
         return [np.flatnonzero(self.groups == group) for group in range(len(self.group_names) or 1)]
 
 
-class Grid(NamedTuple):
+class Positions(NamedTuple):
     """The places at which a mean is shown."""
 
     x: Floats
@@ -111,11 +114,6 @@ def with_groups(predictors: Predictors, columns: dict[str, Column]) -> Predictor
     return predictors
 
 
-def evenly(count: int, most: int) -> Integers:
-    """The places of at most `most` of `count` things, the first and last among them."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
-
-
 def _discrete_inputs(design: Design) -> set[str]:
     factors = (node for node in design.terms.variables if is_factor_call(node))
     categories = {name for name in design.inputs if design.kinds[name] == "category"}
@@ -159,7 +157,7 @@ def adjusted_rows(
     return np.hstack(list(over_blocks(design, rows, step)))
 
 
-def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
+def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Positions, Held]:
     """Where to show the mean, and the rows there."""
     x, groups = predictors.x.values, predictors.groups
     is_joined = not predictors.x.levels and bool(np.ptp(x))
@@ -173,10 +171,10 @@ def grid_along(design: Design, frame: ModelFrame, predictors: Predictors) -> tup
     cells = order[np.append(True, (np.diff(x[order]) != 0) | (np.diff(groups[order]) != 0))]
     cells = cells[evenly(len(cells), _MOST_CELLS)]
     held = held_rows(design, _taken(design, frame, cells), predictors)
-    return Grid(x[cells], groups[cells], is_joined), held
+    return Positions(x[cells], groups[cells], is_joined), held
 
 
-def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Grid, Held]:
+def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tuple[Positions, Held]:
     """Each group's curve spans that group's own rows."""
     steps = _CURVED_STEPS if design.derived_terms else _STRAIGHT_STEPS
     members = predictors.members()
@@ -185,7 +183,7 @@ def _even_grid(design: Design, frame: ModelFrame, predictors: Predictors) -> tup
     firsts = np.repeat([rows[0] for rows in members], steps)
     frame = _taken(design, frame, firsts)
     frame.columns[predictors.x.name] = Numbers(x, True)
-    return Grid(x, predictors.groups[firsts], True), held_rows(design, frame, predictors)
+    return Positions(x, predictors.groups[firsts], True), held_rows(design, frame, predictors)
 
 
 def _taken(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:

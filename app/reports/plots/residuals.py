@@ -12,7 +12,15 @@ from ...arrays import Floats
 from ...design.frame import HeldRows
 from ...errors import Problem, counted
 from ...numerics.triangle import Weighting
-from .chart import BLUE, GUIDE, VERMILION, Chart, Scale, dots, in_kind, number, scale_over
+from .chart import (
+    BLUE,
+    GUIDE,
+    VERMILION,
+    AxisRange,
+    Chart,
+    dots,
+    number,
+)
 
 _STANDARDIZED = "Standardized residual"
 _STEPS = 100
@@ -39,8 +47,10 @@ def residuals_chart(fit: Fit) -> Chart:
     if is_perfect:
         note = "The fit is perfect: these residuals are only rounding."
     chart = Chart("Residuals against fitted values", note)
-    y = scale_over(_residual_title(fit), residuals.weighted, 0)
-    axes = chart.panel(in_kind(scale_over("Fitted value", residuals.fitted), fit.model.design), y)
+    y = AxisRange.around(_residual_title(fit), residuals.weighted, 0)
+    axes = chart.panel(
+        AxisRange.around("Fitted value", residuals.fitted).for_response(fit.model.design), y
+    )
     chart.scatter(residuals.fitted, residuals.weighted)
     axes.axhline(0, **GUIDE)
     if not is_perfect and (trend := _local_mean(residuals)):
@@ -62,8 +72,8 @@ def histogram_chart(fit: Fit) -> Chart:
     expected = n * (width / sigma) * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
 
     chart = Chart("Distribution of the residuals", "Look for bars that follow the curve.")
-    y = Scale("Rows", 0, 1.05 * max(counts.max(), expected.max()))
-    axes = chart.panel(Scale(_residual_title(fit), edges[0], edges[-1]), y)
+    y = AxisRange("Rows", 0, 1.05 * max(counts.max(), expected.max()))
+    axes = chart.panel(AxisRange(_residual_title(fit), edges[0], edges[-1]), y)
     axes.stairs(counts, edges, fill=True, color=BLUE, alpha=0.55)
     axes.vlines(edges[1:], 0, counts, color="white", linewidth=1)
     name = f"Normal with σ = {number(sigma)}"  # noqa: RUF001
@@ -82,8 +92,8 @@ def qq_chart(fit: Fit) -> Chart:
 
     chart = Chart("Normal Q-Q plot of the residuals", "Normal errors lie along the line.")
     chart.notes += _unscaled_notes(fit, len(found))
-    x = scale_over("Normal quantile", expected)
-    axes = chart.panel(x, scale_over(_STANDARDIZED, found, expected[[0, -1]]))
+    x = AxisRange.around("Normal quantile", expected)
+    axes = chart.panel(x, AxisRange.around(_STANDARDIZED, found, expected[[0, -1]]))
     axes.plot([x.low, x.high], [x.low, x.high], zorder=0.7, **GUIDE)
     chart.scatter(expected, found)
     return chart
@@ -92,8 +102,8 @@ def qq_chart(fit: Fit) -> Chart:
 def leverage_chart(fit: Fit) -> Chart:
     residuals = _noisy_residuals(fit)
     leverage, standardized = residuals.leverage, residuals.standardized
-    x = Scale("Leverage", 0, 1.08 * leverage.max() or 1)
-    y = scale_over(_STANDARDIZED, 1.1 * standardized, 0)
+    x = AxisRange("Leverage", 0, 1.08 * leverage.max() or 1)
+    y = AxisRange.around(_STANDARDIZED, 1.1 * standardized, 0)
     chart = Chart("Residuals against leverage")
     axes = chart.panel(x, y)
     chart.scatter(leverage, standardized)
@@ -107,7 +117,9 @@ def leverage_chart(fit: Fit) -> Chart:
     if worst := _most_influential(fit, residuals):
         rows, dot = list(worst), chart.key("Most influential", dots(VERMILION, 6.5))
         axes.plot(leverage[rows], standardized[rows], **dot)
-        chart.labels = [(name, leverage[row], standardized[row]) for row, name in worst.items()]
+        chart.named_points = [
+            (name, leverage[row], standardized[row]) for row, name in worst.items()
+        ]
         distances = (
             f"{number(residuals.cooks_distance[row], 2)} ({name})" for row, name in worst.items()
         )

@@ -15,16 +15,15 @@ from .chart import (
     COLOURS,
     GREY,
     GUIDE,
+    AxisRange,
     Chart,
-    Scale,
     Style,
     darker,
     dots,
+    evenly,
     number,
     percent,
-    scale_over,
 )
-from .predictors import evenly
 
 _MOST_NAMED = 40
 _MOST_LEVELS = 200
@@ -45,7 +44,9 @@ def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
     labels = [row.term + " (aliased)" * (row.term in fit.model.aliased_names) for row in rows]
 
     chart = Chart(f"Coefficients: {design.terms.text}", "Each is in the units of its own term.")
-    axes = chart.panel(scale_over("Estimate", np.append(table, 0)), Scale.of_names("", labels))
+    axes = chart.panel(
+        AxisRange.around("Estimate", np.append(table, 0)), AxisRange.of_names("", labels)
+    )
     axes.invert_yaxis()
     axes.axvline(0, **GUIDE)
     if not np.isnan(lows).all():
@@ -84,10 +85,10 @@ def effects_chart(fit: Fit, group: str | None, terms: Sequence[str] | None) -> C
         shown = estimates.argsort(kind="stable")[ranks]
         values, margins = estimates[shown], errors[shown] * critical_value(np.inf, level)
         heights = ranks if is_named else ranks + 1
-        y = scale_over("Rank", heights)
+        y = AxisRange.around("Rank", heights)
         if is_named:
-            y = Scale.of_names("", [levels[one] for one in shown.tolist()])
-        x = scale_over("Effect", np.r_[values, values - margins, values + margins, 0])
+            y = AxisRange.of_names("", [levels[one] for one in shown.tolist()])
+        x = AxisRange.around("Effect", np.r_[values, values - margins, values + margins, 0])
         axes = chart.panel(x, y, names[place])
         axes.axvline(0, **GUIDE)
         axes.hlines(heights, values - margins, values + margins, **bar)
@@ -110,13 +111,13 @@ def power_chart(power: Power, terms: Sequence[str] | None, level: float, target:
     rows = np.unique(np.geomspace(power.curves.rank + 1, 1.6 * max(sizes), 240).round())
     curves = power.curves.select(places).at(rows[:, None], level).T
 
-    x = Scale("Rows", 0, rows[-1])
+    x = AxisRange("Rows", 0, rows[-1])
     if rows[-1] > _WIDEST_LINEAR_RATIO * min(sizes):
-        x = Scale("Rows (log scale)", rows[0], rows[-1], "log")
+        x = AxisRange("Rows (log scale)", rows[0], rows[-1], "log")
     note = f"Two-sided t-tests at {percent(1 - level)}, with rows spread as these are."
     chart = Chart("Power against the number of rows", note)
     chart.notes += selection_notes(places, names)
-    axes = chart.panel(x, Scale("Power", 0, 1.02))
+    axes = chart.panel(x, AxisRange("Power", 0, 1.02))
     axes.axhline(target, **chart.key(f"Target, {percent(target)}", GUIDE))
     now = chart.key(f"This study, {counted(power.n, 'row')}", GUIDE | {"dashes": (1, 2)})
     axes.axvline(power.n, **now)
