@@ -18,7 +18,7 @@ from ..formula.syntax import Node, is_condition, names_in, unwrapped
 from ..limits import enforce_limit
 from ..models.model import Model
 from ..numerics.distributions import Alternative
-from ..numerics.root_search import Crossings, crossings, refined, sample_points
+from ..numerics.root_search import Roots, crossings, refined, sample_points
 from ..parallel import block_rows, spans
 from ..tables.json_table import JsonTable, Values
 from ..tables.table import Numbers
@@ -218,7 +218,7 @@ def _rows(model: Model, asked: Readings, start: float) -> tuple[HeldRows, Node |
     return rows, roles.weights
 
 
-def _chosen(found: Crossings, count: int, low: float, high: float) -> tuple[Floats, Mask]:
+def _chosen(found: Roots, count: int, low: float, high: float) -> tuple[Floats, Mask]:
     """For each reading: its figures, and whether the fitted range holds several solutions."""
     is_solution = (found.curve == 0) & ~found.is_jump
     case, x = found.case[is_solution], found.x[is_solution]
