@@ -91,7 +91,7 @@ def wait_until(condition, seconds=60):
 
 def is_up(url):
     try:
-        return httpx.get(f"{url}/health", trust_env=False).is_success
+        return httpx.get(f"{url}/health", trust_env=False).status_code in (200, 503)
     except httpx.TransportError:
         return False
 

@@ -1,4 +1,4 @@
-"""Receives bodies and sends answers, within their limits of size and time."""
+"""Receives bodies and sends answers, within their limits of size, time and memory."""
 
 import asyncio
 import time
@@ -9,24 +9,28 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from ..errors import Problem
+from ..server.jobs import SMALL_BYTES, Job
+from ..server.scheduler import Scheduler
 from ..settings import settings, variable
 from .exchange import check_body_size
 from .replies import problem_reply
-from .scheduler import scheduler
-from .tickets import SMALL_BYTES, Ticket
 
+# These are keys of a request's ASGI scope.
 PROBLEM_CODE = "leastwise.problem"
-
 _BODY_ENDED = "leastwise.body_ended"
-_LEAST_PIECE_BYTES = 2**12  # smaller pieces are joined, as each costs memory to keep
+
+_LEAST_PIECE_BYTES = 2**12  # Smaller pieces are joined, as each costs memory to keep.
 _PAUSE_SECONDS = 0.01
-_DRAIN_SECONDS = 3
+_DRAIN_SECONDS = 3  # A refused client that is silent for so long has stopped sending.
+
+scheduler = Scheduler(program=f"{__package__}.work")
 
 
 class StreamedRequest(Request):
-    """FastAPI's first step is to parse the declared body, into a Python float for every cell.
+    """A request whose body the endpoint reads itself, after the dependencies have agreed.
 
-    This tells it that there is none. The endpoint reads it, after the dependencies have agreed.
+    FastAPI's first step is to parse the declared body, into a Python float for every cell. So the
+    first call of `body` says that there is none. A later one comes from a host's dependency.
     """
 
     _was_asked = False
@@ -35,45 +39,44 @@ class StreamedRequest(Request):
         if not self._was_asked:
             self._was_asked = True
             return b""
-        body = await super().body()  # a host's dependency wants it
+        body = await super().body()
         self.scope[_BODY_ENDED] = True
         return body
 
 
-async def receive_body(request: Request, ticket: Ticket) -> None:
+async def receive_body(request: Request, job: Job) -> None:
+    """Fills `job.body`. A body that comes in one piece never meets the scheduler."""
     if _BODY_ENDED in request.scope:
-        ticket.body.write(await request.body())
-        check_body_size(ticket.memory)
+        job.body.write(await request.body())
+        check_body_size(job.body.size)
         return
-    check_body_size(stated := ticket.stated_bytes)
-    next_check, passing = 0, None
+    check_body_size(job.stated_bytes)
+    next_check_bytes = 0
     while True:
-        ticket.body.write(await _next_piece(request, ticket))
-        if (size := ticket.memory) > stated:
-            check_body_size(size)
+        job.body.write(await _next_piece(request, job))
+        received = job.body.bytes_written
+        if received > job.stated_bytes:
+            check_body_size(received)
         if _BODY_ENDED in request.scope:
             break
-        if size >= next_check:
-            next_check = size + min(size, SMALL_BYTES)
-            scheduler.admit(ticket)
-            await _wait_for_room(ticket)
-            if passing:
-                await asyncio.wrap_future(passing)
-            passing = scheduler.pass_on_early(ticket) if SMALL_BYTES < size < stated else None
-    if passing:
-        await asyncio.wrap_future(passing)
+        if received >= next_check_bytes:
+            next_check_bytes = received + min(received, SMALL_BYTES)
+            await _wait_for_room(job)
+    if not received and any(name == b"upgrade" for name, _ in request.scope["headers"]):
+        detail = "No body came with the offer to upgrade. Send the request as plain HTTP/1.1."
+        raise Problem("bad_http", detail, 400)  # Uvicorn's own connection drops such a body.
 
 
-async def _next_piece(request: Request, ticket: Ticket) -> bytes:
+async def _next_piece(request: Request, job: Job) -> bytes:
     piece, limits = b"", settings()
     while len(piece) < _LEAST_PIECE_BYTES:
-        if time.monotonic() - ticket.since > limits.deadline_seconds:
-            raise _late(request, "deadline_seconds")
+        if job.seconds_in_stage > limits.deadline_seconds:
+            raise _upload_timeout(request, "deadline_seconds")
         try:
             async with asyncio.timeout(limits.stall_seconds):
                 message = await request.receive()
         except TimeoutError:
-            raise _late(request, "stall_seconds") from None
+            raise _upload_timeout(request, "stall_seconds") from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         piece += message.get("body", b"")
@@ -83,46 +86,47 @@ async def _next_piece(request: Request, ticket: Ticket) -> bytes:
     return piece
 
 
-async def _wait_for_room(ticket: Ticket) -> None:
-    if not scheduler.may_receive(ticket):
-        seconds_sending = time.monotonic() - ticket.since
-        ticket.enter("paused")
-        while not scheduler.may_receive(ticket):
-            await asyncio.sleep(_PAUSE_SECONDS)
-        ticket.enter("upload")
-        ticket.since -= seconds_sending  # the pause does not count against the sender
+async def _wait_for_room(job: Job) -> None:
+    if scheduler.may_receive(job):
+        return
+    seconds_sending = job.seconds_in_stage
+    job.enter("paused")
+    while not scheduler.may_receive(job):
+        await asyncio.sleep(_PAUSE_SECONDS)
+    job.enter("upload")
+    job.stage_began -= seconds_sending  # Only the pause is not counted against the sender.
 
 
-def _late(request: Request, setting: str) -> Problem:
-    request.scope[_BODY_ENDED] = True  # there is no point in waiting for the rest
+def _upload_timeout(request: Request, setting: str) -> Problem:
+    request.scope[_BODY_ENDED] = True  # There is no point in waiting for the rest.
     detail = f"The body did not arrive in {getattr(settings(), setting):g} s ({variable(setting)})."
     return Problem("upload_timeout", detail, 408)
 
 
-class SpooledResponse(Response):
-    """A long answer, which counts against the budget until its reader has taken it."""
+class JobResponse(Response):
+    """A job's answer, which counts against the budget until its reader has taken it."""
 
-    def __init__(self, ticket: Ticket, headers: dict[str, str]) -> None:
-        super().__init__(headers=headers | {"content-length": str(ticket.answer.size)})
-        self._ticket = ticket
+    def __init__(self, job: Job, headers: dict[str, str]) -> None:
+        super().__init__(headers=headers | {"content-length": str(job.answer.size)})
+        self._job, self._answer = job, job.answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             with suppress(TimeoutError):
                 async with asyncio.timeout(settings().deadline_seconds):
-                    for piece in self._ticket.answer.pieces():
-                        await send(_more(bytes(piece)))
-                        await asyncio.sleep(0)  # a quick reader never makes the sending wait
+                    for piece in self._answer.take(self._answer.size):
+                        await send(_piece_message(piece))
+                        await asyncio.sleep(0)  # A quick reader would otherwise hold the loop.
                     await send({"type": "http.response.body"})
         finally:
-            scheduler.release(self._ticket)
+            scheduler.release(self._job)
         if self.background:
             await self.background()
 
 
 class ProblemResponse(Response):
-    """A refusal. Closing on a client that is still sending would lose it this answer."""
+    """A refusal. It reads the rest of the body, or a client that is sending would never see it."""
 
     def __init__(self, problem: Problem) -> None:
         body, headers = problem_reply(problem)
@@ -133,14 +137,15 @@ class ProblemResponse(Response):
         scope[PROBLEM_CODE] = self._code
         status = self.status_code
         await send({"type": "http.response.start", "status": status, "headers": self.raw_headers})
-        await send(_more(bytes(self.body)))
-        until, has_more = time.monotonic() + settings().deadline_seconds, _BODY_ENDED not in scope
+        await send(_piece_message(bytes(self.body)))
+        deadline = time.monotonic() + settings().deadline_seconds
+        has_more = _BODY_ENDED not in scope
         with suppress(TimeoutError):
-            while has_more and time.monotonic() < until:
+            while has_more and time.monotonic() < deadline:
                 async with asyncio.timeout(_DRAIN_SECONDS):
                     has_more = (await receive()).get("more_body", False)
         await send({"type": "http.response.body"})
 
 
-def _more(body: bytes) -> Message:
-    return {"type": "http.response.body", "body": body, "more_body": True}
+def _piece_message(piece: bytes) -> Message:
+    return {"type": "http.response.body", "body": piece, "more_body": True}

@@ -17,26 +17,25 @@ from starlette.requests import ClientDisconnect
 
 from ..errors import Problem
 from ..limits import PastAllowance, inline_allowance
+from ..server.jobs import Job
 from ..settings import settings
 from . import media, openapi
-from .bodies import ProblemResponse, SpooledResponse, StreamedRequest, receive_body
+from .bodies import JobResponse, ProblemResponse, StreamedRequest, receive_body, scheduler
 from .catalog import ENDPOINTS
 from .endpoint import Endpoint
 from .exchange import Envelope, respond
 from .observation import metrics_text
 from .replies import Health, Reply, healthy
-from .scheduler import scheduler
-from .tickets import Ticket
 
-_INLINE_BYTES = 2**18
-_CLIENT_LEFT = 499
-_GRACE_SECONDS = 0.5
+_INLINE_BYTES = 2**18  # A longer body or answer would hold up the event loop.
+_CLIENT_LEFT = 499  # This is nginx's status for it.
+_GRACE_SECONDS = 0.5  # Finishing a brief request for nobody costs less than starting a new worker.
 
 _bearer = HTTPBearer(scheme_name="key", auto_error=False)
 
 
 class _Route(APIRoute):
-    """Answers a `Problem` with its document, unless the application has a handler for it."""
+    """A route that answers a `Problem` with its document, unless the host has a handler for it."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -58,57 +57,60 @@ async def _serve(endpoint: Endpoint[Any, Any], request: Request) -> Response:
     headers = {name: value.decode("latin-1") for name, value in request.scope["headers"]}
     content_type = headers.get(b"content-type", "")
     envelope = Envelope(
-        endpoint.path,
-        media.body_type(content_type, endpoint.takes_json, endpoint.takes_files),
-        media.negotiate(headers.get(b"accept", ""), endpoint.offers),
-        request.scope["query_string"].decode(errors="replace"),
-        content_type,
-        media.is_gzipped(headers.get(b"content-encoding", "")),
+        path=endpoint.path,
+        body_type=media.body_type(
+            content_type, takes_json=endpoint.takes_json, takes_files=endpoint.takes_files
+        ),
+        answer_type=media.negotiate(headers.get(b"accept", ""), endpoint.offers),
+        query=request.scope["query_string"].decode(errors="replace"),
+        content_type=content_type,
+        is_gzipped=media.is_gzipped(headers.get(b"content-encoding", "")),
     )
-    ticket = Ticket(envelope, int(headers.get(b"content-length", 0)))
+    job = Job(envelope, stated_bytes=int(headers.get(b"content-length", 0)))
     try:
-        await receive_body(request, ticket)
-        if reply := _inline(envelope, ticket):
-            if len(reply.body) <= _INLINE_BYTES:
-                scheduler.release(ticket)
-                return Response(reply.body, headers=reply.headers)
-            ticket.answer.write(reply.body)
-        answer_headers = reply.headers if reply else await _in_worker(ticket, request)
+        await receive_body(request, job)
+        reply = _answer_on_loop(envelope, job)
+        if reply is None:
+            answer_headers = await _answer_in_worker(job, request)
+        elif len(reply.body) <= _INLINE_BYTES:
+            scheduler.release(job)
+            return Response(reply.body, headers=reply.headers)
+        else:
+            job.answer.write(reply.body)
+            answer_headers = reply.headers
     except BaseException:
-        scheduler.release(ticket)
+        scheduler.release(job)
         raise
-    ticket.body.clear()
-    ticket.enter("reply")
-    scheduler.admit(ticket)
-    return SpooledResponse(ticket, answer_headers)
+    job.enter("reply")
+    scheduler.admit(job)
+    return JobResponse(job, answer_headers)
 
 
-def _inline(envelope: Envelope, ticket: Ticket) -> Reply | None:
-    """Answers a plainly small request on the event loop, since a worker would double its time."""
-    if (
-        envelope.body_type == media.JSON
-        and envelope.answer_type in (media.JSON, media.TEXT)
-        and not envelope.is_gzipped
-        and (size := ticket.memory + len(envelope.query)) <= _INLINE_BYTES
-    ):
-        body = b"".join(ticket.body.pieces(keep=True))
-        try:
-            return respond(envelope, body, inline_allowance(size))
-        except PastAllowance:
-            pass
-    return None
+def _answer_on_loop(envelope: Envelope, job: Job) -> Reply | None:
+    """The reply to a plainly small request, whose time a worker would double. Otherwise None."""
+    size = job.body.bytes_written + len(envelope.query)
+    is_plain = envelope.body_type == media.JSON and envelope.answer_type in (media.JSON, media.TEXT)
+    if not is_plain or envelope.is_gzipped or size > _INLINE_BYTES:
+        return None
+    body = job.body.take_all()
+    try:
+        return respond(envelope, body, inline_allowance(size))
+    except PastAllowance:
+        job.body.put_back(body)
+        return None
 
 
-async def _in_worker(ticket: Ticket, request: Request) -> dict[str, str]:
-    scheduler.submit(ticket)
-    work = asyncio.wrap_future(ticket.outcome)
+async def _answer_in_worker(job: Job, request: Request) -> dict[str, str]:
+    """Fills `job.answer` and returns its headers, unless the client leaves first."""
+    scheduler.submit(job)
+    work = asyncio.wrap_future(job.outcome)
     # Otherwise asyncio would log the refusal of a client that has left, which may quote its data.
     work.add_done_callback(lambda _: work.exception())
     departure = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((work, departure), return_when=asyncio.FIRST_COMPLETED)
         if not work.done():
-            if ticket.may_be_brief and ticket.worker:  # finishing costs less than a new worker
+            if job.may_be_brief and job.worker:
                 await asyncio.wait([work], timeout=_GRACE_SECONDS)
             raise ClientDisconnect
         return work.result()
@@ -127,7 +129,8 @@ async def _check_key(
 
 
 async def health() -> Health:
-    """Answers while the server is up. It needs no API key."""
+    """Answers while the server is up and has a worker, or can start one. It needs no API key."""
+    scheduler.check_health()
     return healthy()
 
 
@@ -147,8 +150,9 @@ async def lifespan(_: object) -> AsyncIterator[None]:
 
 
 def create_router() -> APIRouter:
-    """For a host application to include."""
-    add_routes(router := APIRouter(lifespan=lifespan))
+    """The API as a router, for a host application to include."""
+    router = APIRouter(lifespan=lifespan)
+    add_routes(router)
     return router
 
 
@@ -169,7 +173,14 @@ def add_routes(router: APIRouter) -> None:
             responses=openapi.responses(endpoint),
             openapi_extra=openapi.request_forms(endpoint),
         )
-    add("/health", health, summary="Check health", operation_id="health", tags=["service"])
+    add(
+        "/health",
+        health,
+        summary="Check health",
+        operation_id="health",
+        tags=["service"],
+        responses=openapi.refusals(503),
+    )
     add(
         "/metrics",
         metrics,
@@ -183,9 +194,10 @@ def add_routes(router: APIRouter) -> None:
 
 
 def _operation(endpoint: Endpoint[Any, Any]) -> Callable[..., Any]:
-    """The body is declared for its schema. `StreamedRequest` keeps FastAPI from reading it."""
-    schema, form = (endpoint.request, media.JSON) if endpoint.takes_json else (bytes, media.BYTES)
-    declared: Any = Annotated[schema, Body(media_type=form)]
+    """The function that FastAPI calls. It declares the body only for the sake of the schema."""
+    schema = endpoint.request if endpoint.takes_json else bytes
+    media_type = media.JSON if endpoint.takes_json else media.BYTES
+    declared: Any = Annotated[schema, Body(media_type=media_type)]
 
     async def serve(request: Request, body: declared = None) -> Response:
         return await _serve(endpoint, request)

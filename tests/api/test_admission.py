@@ -3,8 +3,9 @@
 import gzip
 import io
 import json
+import signal
 import socket
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -14,7 +15,7 @@ import polars as pl
 import psutil
 import pytest
 
-from leastwise.api.worker import Worker
+from leastwise.server.worker import Worker
 from tests.samples import study
 from tests.service import Client, answer, connect, held, refusal, running_server, wait_until
 from tests.tables.test_hostile_files import with_rows
@@ -96,9 +97,13 @@ def test_records_with_many_keys_between_them_get_an_answer(client):
     assert client.refused("/fit", formula="y ~ .", data=records)
 
 
-def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
+def test_requests_that_fit_only_one_at_a_time_are_served_or_told_to_come_back(client):
     def send(_):
-        return len(client.call("/simulate", **labelled(75_000, 500))["dataset"]["data"]["g"])
+        while True:
+            response = client.send_json("/simulate", **labelled(75_000, 500))
+            if response.status_code != 503:
+                return len(answer(response)["dataset"]["data"]["g"])
+            assert "capacity" in refusal(response, 503)
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(send, range(3))) == [75_000] * 3
@@ -106,17 +111,18 @@ def test_requests_that_fit_only_one_at_a_time_run_in_turn(client):
 
 def test_a_request_is_not_blamed_for_what_others_left_in_its_worker(api, configure, monkeypatch):
     configure(memory_budget_bytes=2 * BUDGET, queue_seconds=50)
-    measure, ask, asked = Worker.memory, Worker.ask, []
+    measure, exchange, used = Worker.memory, Worker.exchange, []
 
     def cluttered(worker):
-        return measure(worker) + 300 * MIB * (worker in asked[:1] and worker.is_alive())
+        return measure(worker) + 300 * MIB * (worker in used[:1] and worker.is_alive())
 
     def noted(worker, *arguments):
-        asked.append(worker)
-        return ask(worker, *arguments)
+        headers = exchange(worker, *arguments)
+        used.append(worker)
+        return headers
 
     monkeypatch.setattr(Worker, "memory", cluttered)
-    monkeypatch.setattr(Worker, "ask", noted)
+    monkeypatch.setattr(Worker, "exchange", noted)
     assert api.send_file("/fit", SMALL_FILE, formula="y ~ x").is_success
     assert api.send_json("/simulate", **labelled(100_000, 500)).is_success
 
@@ -214,18 +220,42 @@ def test_a_killed_worker_costs_one_request_and_is_replaced(tight, client):
             worker.kill()
         assert b"500 " in connection.recv(13)
         assert b"application/problem+json" in connection.recv(1_000)
-    # An idle worker that is still dying looks alive, and would cost the next request too.
-    wait_until(lambda: not any(worker.is_running() for worker in workers))
 
 
-def test_a_worker_that_cannot_start_is_a_500_and_no_wait():
-    broken = "import sys, leastwise.cli; sys.executable = 'false'; leastwise.cli.main()"
-    with (
-        running_server(command=(sys.executable, "-c", broken, "serve")) as server,
-        Client(server.url) as client,
-    ):
-        assert "worker" in refusal(client.send_file("/fit", SMALL_FILE, formula="y ~ x"), 500)
-        assert "A worker cannot start" in server.log.read_text()
+@pytest.mark.parametrize("body", [MEDIUM[: MIB // 2], MEDIUM], ids=["queued", "streamed"])
+def test_an_idle_worker_that_dies_as_a_request_comes_costs_nothing(tight, client, body):
+    assert client.post("/fit", content=body, headers=JSON).is_success
+    workers = psutil.Process(tight.process.pid).children()
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.suspend()  # so that it still looks alive when the request is given to it
+    with begun(tight.url, len(body), body) as connection:
+        wait_until(lambda: held(client))
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+def test_workers_that_cannot_start_are_reported_and_tried_again_on_demand(tmp_path, monkeypatch):
+    fault = tmp_path / "fault"
+    fault.touch()
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import os, sys
+if "-m" in sys.orig_argv:
+    print("Welcome to this machine", end="", flush=True)
+    if os.path.exists({str(fault)!r}):
+        os.kill(os.getpid(), {signal.SIGKILL:d})
+""")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with running_server() as server, Client(server.url) as client:
+        assert "worker" in refusal(client.send_file("/fit", SMALL_FILE, formula="y ~ x"), 503)
+        assert "worker" in refusal(client.get("/health"), 503)
+        time.sleep(1.5)
+        assert 1 <= server.log.read_text().count("code -9. Welcome to this machine") <= 5
+        fault.unlink()
+        wait_until(lambda: client.get("/health").is_success)
+        assert answer(client.send_file("/fit", SMALL_FILE, formula="y ~ x"))["summary"]["n"] == 3
 
 
 @pytest.mark.parametrize("processes", [1, 2])

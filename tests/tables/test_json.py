@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from leastwise.api import worker
+from leastwise.api import work
 from leastwise.tables import json_text
 from tests.service import answer, column, refusal
 
@@ -47,7 +47,7 @@ def test_every_layout_gives_the_fit(post, n):
 def test_a_body_that_is_parsed_as_it_arrives_keeps_every_number_in_place(api, indent):
     def send(body, path):
         text = json.dumps(body, indent=indent)
-        assert len(text) > worker._LONG_BODY_BYTES
+        assert len(text) > work._LONG_BODY_BYTES
         return answer(api.post(path, content=text, headers={"content-type": "application/json"}))
 
     rows = np.random.default_rng(0).normal(size=(200_000, 2))
