@@ -1,10 +1,15 @@
 """The Python client: a method for each endpoint, which returns the service's own answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import Parameter, cleandoc, signature
 from os import PathLike
-from typing import IO, Any, Protocol, Self, TypeVar
+from textwrap import fill
+from types import MethodType
+from typing import IO, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 import orjson
+import pyarrow as pa
 
 from ..api import media
 from ..api.catalog import ENDPOINTS
@@ -26,13 +31,19 @@ from ..api.endpoints.ttest import TTestAnswer, TTestRequest
 from ..api.fields.base import Answer
 from ..api.replies import Health
 from .calls import prepare
-from .options import takes
 from .services import InProcess, Server
-from .views import Png, ServiceWarning, Svg, View, read_table
 
 __all__ = ["Client", "ServiceWarning"]
 
 A = TypeVar("A", bound=Answer)
+A_co = TypeVar("A_co", covariant=True)
+T = TypeVar("T")
+MethodParameters = ParamSpec("MethodParameters")
+RequestFields = ParamSpec("RequestFields")
+
+_HELP_WIDTH = 96
+_PNG_WIDTH_BYTES = slice(16, 20)  # where a PNG's header holds its width in pixels
+_PIXELS_PER_POINT = 2
 
 
 class Frame(Protocol):
@@ -42,16 +53,62 @@ class Frame(Protocol):
 
 
 class LazyFrame(Protocol):
+    """A query of polars that gives a data frame."""
+
     def collect(self) -> Frame: ...
 
 
 class HasModel(Protocol):
+    """An answer that holds a model string, such as a fit."""
+
     model: str
 
 
 File = str | PathLike[str] | bytes | IO[Any]
 Data = Frame | LazyFrame | Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | File
 Model = HasModel | str
+
+
+class Method(Protocol[MethodParameters, RequestFields, A_co]):
+    """A method of the client, as a type checker sees it.
+
+    A call is checked against the method's own parameters, which are the first overload. The second
+    lets an editor complete the names of the request's fields.
+    """
+
+    @overload
+    def __call__(
+        self, *values: MethodParameters.args, **options: MethodParameters.kwargs
+    ) -> A_co: ...
+    @overload
+    def __call__(self, *values: RequestFields.args, **options: RequestFields.kwargs) -> A_co: ...
+
+
+def takes(
+    request: Callable[RequestFields, object],
+) -> Callable[
+    [Callable[Concatenate[Any, MethodParameters], A_co]],
+    Method[MethodParameters, RequestFields, A_co],
+]:
+    """A decorator that shows the request's fields as a method's options, in `help` and editors."""
+    (endpoint,) = (endpoint for endpoint in ENDPOINTS.values() if endpoint.request is request)
+    fields = endpoint.request.model_fields
+
+    def document(method: Any) -> Any:
+        declared = signature(method)
+        *parameters, any_keywords = declared.parameters.values()
+        help_lines = [cleandoc(endpoint.compute.__doc__ or ""), ""]
+        for name, field in fields.items():
+            meaning = f"{name}: {field.description}"
+            help_lines.append(fill(meaning, _HELP_WIDTH, subsequent_indent="    "))
+            if name not in declared.parameters:
+                default = Parameter.empty if field.is_required() else field.get_default()
+                parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+        method.__signature__ = declared.replace(parameters=[*parameters, any_keywords])
+        method.__doc__ = "\n".join(help_lines)
+        return method
+
+    return document
 
 
 class Client:
@@ -76,11 +133,11 @@ class Client:
             raise TypeError(f"`{next(iter(http_options))}` needs a server's `url`.")
         service = InProcess() if url is None else Server(url, api_key, max_wait, **http_options)
         self._service = service
-        self.text = View(Client, service, media.TEXT, bytes.decode)
-        self.csv = View(Client, service, media.CSV, bytes.decode)
-        self.table = View(Client, service, media.ARROW_STREAM, read_table)
-        self.svg = View(Client, service, media.SVG, Svg)
-        self.png = View(Client, service, media.PNG, Png)
+        self.text = View(service, media.TEXT, bytes.decode)
+        self.csv = View(service, media.CSV, bytes.decode)
+        self.table = View(service, media.ARROW_STREAM, _read_table)
+        self.svg = View(service, media.SVG, Svg)
+        self.png = View(service, media.PNG, Png)
 
     @takes(FitRequest)
     def fit(
@@ -156,11 +213,11 @@ class Client:
 
     def health(self) -> Health:
         """The service's status and version."""
-        return Health.model_validate_json(self._service.get("/health").body)
+        return Health.model_validate_json(self._service.get("/health", media.JSON).body)
 
     def metrics(self) -> str:
         """A server's metrics, as Prometheus reads them."""
-        return self._service.get("/metrics").body.decode()
+        return self._service.get("/metrics", media.TEXT).body.decode()
 
     def close(self) -> None:
         """Closes the connections to a server."""
@@ -173,6 +230,74 @@ class Client:
         self.close()
 
     def _post(self, path: str, answer: type[A], options: dict[str, Any], /, **named: Any) -> A:
-        reply = self._service.post(prepare(ENDPOINTS[path], named | options), media.JSON)
+        reply = self._service.post(prepare(path, named | options), media.JSON)
         # Not model_validate_json, which would check every cell of a long list.
         return answer.model_validate(orjson.loads(reply.body))
+
+
+class ServiceWarning(UserWarning):
+    """A warning from the service about a table or a picture, which has no place to hold one."""
+
+    def __init__(self, code: str) -> None:
+        super().__init__(code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.code} (the plain method's answer explains it, in `warnings`)"
+
+
+class View(Generic[T]):
+    """The client's methods, answering in one media type, as `client.text` and `client.png` do."""
+
+    def __init__(
+        self, service: InProcess | Server, media_type: str, read: Callable[[bytes], T]
+    ) -> None:
+        self._service, self._media_type, self._read = service, media_type, read
+
+    def __dir__(self) -> list[str]:
+        """The names of the methods whose endpoints offer this media type."""
+        paths = [path for path, endpoint in ENDPOINTS.items() if self._media_type in endpoint.views]
+        return [path.strip("/").replace("-", "_") for path in paths]
+
+    def __getattr__(self, name: str) -> Callable[..., T]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        offered = dir(self)
+        if name not in offered:
+            raise AttributeError(f"Only these answer as {self._media_type}: {', '.join(offered)}.")
+        # Bound to this view, the client's method calls the `_post` below in place of its own.
+        return MethodType(getattr(Client, name), self)
+
+    def _post(self, path: str, _: type, options: dict[str, Any], /, **named: Any) -> T:
+        reply = self._service.post(prepare(path, named | options), self._media_type)
+        if self._media_type != media.TEXT:  # text prints its warnings
+            for code in reply.headers.get("leastwise-warnings", "").replace(",", " ").split():
+                warnings.warn(ServiceWarning(code), stacklevel=3)  # at the method's caller
+        return self._read(reply.body)
+
+
+class Picture(bytes):
+    """The bytes of a picture's file, which a notebook shows as the picture."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} picture of {len(self):,} bytes>"
+
+
+class Svg(Picture):
+    __str__ = bytes.decode
+
+    def _repr_svg_(self) -> str:
+        return self.decode()
+
+
+class Png(Picture):
+    __str__ = Picture.__repr__
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        """The picture for a notebook, with its width in points."""
+        pixels = int.from_bytes(self[_PNG_WIDTH_BYTES])
+        return bytes(self), {"width": pixels // _PIXELS_PER_POINT}
+
+
+def _read_table(body: bytes) -> Any:
+    return pa.ipc.open_stream(body).read_all()

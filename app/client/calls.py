@@ -1,117 +1,205 @@
-"""A method's arguments as a request: a file with its options, or else one JSON object."""
+"""Turns a method's arguments into a request: a file with its options, or else one JSON object.
+
+Of a table in memory, only the columns that the request uses are sent. To learn which those are,
+the request is first tried in this process on the columns' names alone. So the engine decides,
+and the client needs no knowledge of formulas or models.
+"""
 
 import math
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import orjson
+import pyarrow as pa
 from pydantic import BaseModel
 
-from ..api.endpoint import Endpoint
+from ..api import media
+from ..api.catalog import ENDPOINTS
 from ..api.forms import option_shapes
 from ..design.roles import RoleOptions, listed_column
 from ..errors import Problem
-from ..tables.labels import folded
-from .frames import arrow_column, arrow_table, has_method, is_column, stream
+from ..tables.table import NAMES_ONLY
+from .frames import (
+    Column,
+    arrow_array,
+    arrow_stream,
+    check_same_index,
+    columns_of,
+    common_length,
+    has_method,
+    is_vector,
+)
+from .services import Call, InProcess
 
-_JSON_CELLS = {float, int, str, bool, type(None)}
-_WORD = re.compile(r"\w+")
-_DOT_OR_ESCAPE = re.compile(r"(?<!\w)\.(?!\w)|\\")
+Fields = dict[str, Any]
+TextOptions = tuple[tuple[str, str], ...]
+Need = Literal["cells", "name"]
+"""What a request needs of a column. `y ~ . - pay` needs only the name of `pay`."""
+
+_JSON_SCALARS = {float, int, str, bool, type(None)}
+_REMEMBERED_TRIALS = 8  # a loop repeats a few requests, and each may hold a long model string
 
 
-class Call(NamedTuple):
-    path: str
-    body: bytes
-    options: dict[str, str] | None
-    """As text, if the body is a file. None if it is JSON."""
-
-
-def prepare(endpoint: Endpoint[Any, Any], arguments: Mapping[str, Any]) -> Call:
+def prepare(path: str, arguments: Mapping[str, Any]) -> Call:
+    """The request for the endpoint at `path`. An argument of None is left out."""
     fields = {name: value for name, value in arguments.items() if value is not None}
-    request: type = endpoint.request
-    for name, shape in option_shapes(request).items():
-        if shape in ("words", "texts") and name in fields and not _is_several(fields[name]):
-            fields[name] = [fields[name]]
+    _wrap_single_values(path, fields)
     data = _loaded(fields.pop("data", None))
-    listed = {role: fields.pop(role) for role in RoleOptions._fields if is_column(fields.get(role))}
-    options = _plain_fields(fields)
-    if data is None or not endpoint.takes_files or (file := _file(data, listed, options)) is None:
-        rows = listed if data is None else listed | {"data": data}
-        return Call(endpoint.path, _json(options | _plain_fields(rows)), None)
-    # Beside a file a role must name a column, so its values have become one.
-    options |= {role: listed_column(role) for role in listed}
-    for name, value in options.items():
-        if not isinstance(value, str):
-            options[name] = _json(value).decode()
-        elif not value:  # a form's empty field counts as absent
-            raise Problem("bad_option", f"`{name}` is empty. Fill it in, or leave it out.")
-    return Call(endpoint.path, file, options)
+    if data is None:
+        _check_indexes_of_arrays(fields)
+        return _json_call(path, fields)
+    if not ENDPOINTS[path].takes_files:  # the endpoint refuses the field, whatever it holds
+        return _json_call(path, fields | {"data": {}})
+    # A role such as `weights` either names a column or, as here, lists a value for each row.
+    roles = {role: fields.pop(role) for role in RoleOptions._fields if is_vector(fields.get(role))}
+    if not isinstance(data, bytes):
+        return _table_call(path, columns_of(data), roles, _plain_fields(fields))
+    if roles:
+        raise Problem("bad_form", f"With a file, `{min(roles)}` must name one of its columns.")
+    return Call(path, data, _as_text_options(_plain_fields(fields)))
 
 
-def _is_several(value: object) -> bool:
+def _wrap_single_values(path: str, fields: Fields) -> None:
+    """Lets one value stand for a list of texts, as in `include="anova"`."""
+    request: type = ENDPOINTS[path].request
+    for name, shape in option_shapes(request).items():
+        if shape in ("words", "texts") and name in fields and not _is_collection(fields[name]):
+            fields[name] = [fields[name]]
+
+
+def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | BaseModel)
 
 
-def _file(data: Any, listed: Mapping[str, Any], options: Mapping[str, Any]) -> bytes | None:
-    """The rows with the `listed` roles, such as weights. None if they can only go as JSON."""
-    if isinstance(data, bytes):
-        if listed:
-            raise Problem("bad_form", f"With a file, `{min(listed)}` must name one of its columns.")
-        return data
-    if (table := arrow_table(data, _column_filter(options))) is None:
-        return None
-    for role, values in listed.items():
-        if len(column := arrow_column(values)) != len(table):
-            detail = f"`{role}` has {len(column):,} values, but `data` has {len(table):,} rows."
-            advice = " To cluster by two columns, write 'a + b'." if role == "cluster" else ""
-            raise Problem("lengths_differ", detail + advice)
-        table = table.append_column(listed_column(role), column)
-    return stream(table)
-
-
 def _loaded(data: Any) -> Any:
-    """A path or an open file as its bytes, and a lazy frame as its rows."""
+    """A path or an open file as its bytes, a lazy frame as its rows, and any other as it is."""
     if isinstance(data, str | os.PathLike):
         return Path(data).expanduser().read_bytes()
     if has_method(data, "read"):
-        return content.encode() if isinstance(content := data.read(), str) else content
+        content = data.read()
+        return content.encode() if isinstance(content, str) else content
     return data.collect() if has_method(data, "collect") else data
 
 
-def _column_filter(options: Mapping[str, Any]) -> Callable[[str], bool]:
-    """Whether a request may use a column, so that a wide frame costs no more than a narrow one.
+def _check_indexes_of_arrays(fields: Fields) -> None:
+    """Checks the fields that are matched row by row when there is no table."""
+    names = ["x", "y"] if fields.get("paired") else ["X", "y", *RoleOptions._fields]
+    check_same_index(Column(name, fields.get(name)) for name in names)
 
-    It may if it has all the words of the column's name, or does not spell out its columns.
+
+def _table_call(path: str, columns: list[Column], roles: Fields, options: Fields) -> Call:
+    """The request for a table in memory: Arrow if it has a plain value in each cell, or JSON."""
+    # Beside a file a role must name a column, so its values become one more column.
+    role_names = {role: listed_column(role) for role in roles}
+    text_options = _as_text_options(options | role_names)
+    names = (*(column.name for column in columns), *role_names.values())
+    needs = _column_needs(path, text_options, names) if columns else {}
+    used = [column for index, column in enumerate(columns) if needs.get(index) == "cells"]
+    check_same_index([*used, *(Column(role, values) for role, values in roles.items())])
+
+    n = common_length(columns)
+    if n is None:
+        # From JSON, /simulate answers with every column that it was sent, so it uses them all.
+        data = dict(columns) if path == "/simulate" else _needed_as_json(columns, needs)
+        return _json_call(path, options | roles | {"data": data})
+    for role, values in roles.items():
+        _check_role_length(role, len(values), n)
+    columns = columns + [Column(role_names[role], values) for role, values in roles.items()]
+    return Call(path, _needed_as_arrow(columns, needs, n), text_options)
+
+
+@lru_cache(_REMEMBERED_TRIALS)
+def _column_needs(path: str, options: TextOptions, names: tuple[str, ...]) -> dict[int, Need]:
+    """What the request needs of each column, by its index. The others are not listed.
+
+    A request that can be refused without its cells, as for a misspelt name, is refused here.
     """
-    text = folded(_json(options).decode())
-    if options.keys().isdisjoint({"formula", "formulas"}) or _DOT_OR_ESCAPE.search(text):
-        return lambda _: True
-    words = set(_WORD.findall(text))
-    return lambda name: words.issuperset(_WORD.findall(folded(name)))
+    names_only = arrow_stream(names, [pa.nulls(0)] * len(names), NAMES_ONLY)
+    needs: dict[int, Need] = {}
+    try:
+        InProcess().post(Call(path, names_only, options), media.JSON)
+    except Problem as problem:
+        if problem.code != "cells_needed":
+            raise
+        for pointer, need in problem.fields:
+            needs[int(pointer.removeprefix("/file/"))] = "cells" if need == "cells" else "name"
+    return needs
 
 
-def _plain_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _needed_as_arrow(columns: Sequence[Column], needs: Mapping[int, Need], n: int) -> bytes:
+    names, arrays = [], []
+    for index, need in sorted(needs.items()):
+        name, values = columns[index]
+        names.append(name)
+        arrays.append(arrow_array(values) if need == "cells" else pa.nulls(n))
+    if not needs:  # a model of the mean alone still has to know the number of rows
+        names, arrays = [""], [pa.nulls(n)]
+    return arrow_stream(names, arrays)
+
+
+def _needed_as_json(columns: Sequence[Column], needs: Mapping[int, Need]) -> Fields:
+    """The columns of a dict that holds generators, single values or lists of unequal length."""
+    data = {}
+    for index, (name, values) in enumerate(columns):
+        is_generator = isinstance(values, Mapping | BaseModel)
+        if needs.get(index) == "cells" or is_generator:
+            data[name] = values
+        elif is_vector(values):  # its length may be all that gives the number of rows
+            data.setdefault(name if index in needs else "(unused)", [None] * len(values))
+        elif index in needs:
+            data[name] = None
+    return data
+
+
+def _check_role_length(role: str, length: int, n: int) -> None:
+    if length != n:
+        detail = f"`{role}` has {length:,} values, but `data` has {n:,} rows."
+        advice = " To cluster by two columns, write 'a + b'." if role == "cluster" else ""
+        raise Problem("lengths_differ", detail + advice)
+
+
+def _as_text_options(options: Fields) -> TextOptions:
+    """The options as a form carries them: text as it is, and any other value as JSON."""
+    pairs = []
+    for name, value in options.items():
+        if not isinstance(value, str):
+            value = _to_json(value).decode()
+        elif not value:  # the service would take a form's empty field for an absent one
+            raise Problem("bad_option", f"`{name}` is empty. Fill it in, or leave it out.")
+        pairs.append((name, value))
+    return tuple(pairs)
+
+
+def _json_call(path: str, fields: Fields) -> Call:
+    return Call(path, _to_json(_plain_fields(fields)), options=None)
+
+
+def _to_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _plain_fields(fields: Fields) -> Fields:
     return {name: _plain(value, name) for name, value in fields.items()}
 
 
 def _plain(value: Any, field: str) -> Any:
-    """What JSON can hold. A fit stands for its model string."""
+    """A value of the given field, in types that JSON can hold. A fit becomes its model string."""
     if isinstance(value, BaseModel):
         if field in ("formula", "formulas"):
             raise TypeError(f"`{field}` takes text such as 'y ~ x', not a fit.")
         return getattr(value, "model", None) or value.model_dump(exclude_unset=True)
     if isinstance(value, Mapping):
         return {str(name): _plain(item, field) for name, item in value.items()}
-    if _is_several(value):
+    if _is_collection(value):
         return _plain_list(value, field)
-    if type(value) not in _JSON_CELLS:
-        value = arrow_column([value])[0].as_py()  # numpy's and pandas' scalars become Python's
+    if type(value) not in _JSON_SCALARS:
+        value = arrow_array([value])[0].as_py()  # numpy's and pandas' scalars become Python's
     _check_finite([value], field)
     if isinstance(value, date):
         return value.isoformat()
@@ -119,6 +207,7 @@ def _plain(value: Any, field: str) -> Any:
 
 
 def _plain_list(values: Any, field: str) -> Any:
+    """A collection as a list. An array of floats stays an array, which orjson writes directly."""
     if np.ma.isMaskedArray(values):
         values = values.tolist()
     elif hasattr(values, "__array__"):
@@ -126,20 +215,16 @@ def _plain_list(values: Any, field: str) -> Any:
         if array.dtype.kind == "f":
             _check_finite(array[np.isinf(array)], field)
             return np.ascontiguousarray(array, float)
-        values = arrow_column(values).to_pylist() if array.ndim == 1 else array.tolist()
+        values = arrow_array(values).to_pylist() if array.ndim == 1 else array.tolist()
     items = list(values)
-    if set(map(type, items)) <= _JSON_CELLS:
+    if set(map(type, items)) <= _JSON_SCALARS:
         _check_finite(items, field)
         return items
     return [_plain(item, field) for item in items]
 
 
 def _check_finite(values: Any, field: str) -> None:
-    """JSON has no infinity. Written as null, it would pass for a missing value."""
+    """Refuses infinity. JSON would write it as null, and it would pass for a missing value."""
     if math.inf in values or -math.inf in values:
         reason = "it holds an infinite number."
         raise Problem("invalid_request", f"`{field}`: {reason}", fields=[(f"/{field}", reason)])
-
-
-def _json(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)

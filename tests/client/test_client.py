@@ -198,7 +198,7 @@ def test_the_waiting_is_bounded(proxy, refusal, expected):
 
 
 GUEST = """
-import asyncio, logging, os, sys
+import asyncio, csv, logging, os, sys
 
 import leastwise
 
@@ -214,6 +214,7 @@ def state():
         {name: value for name, value in os.environ.items() if "THREADS" in name},
         sorted((pool["filepath"], pool["num_threads"]) for pool in threadpoolctl.threadpool_info()),
         numpy.geterr(),
+        csv.field_size_limit(),
         [matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"],
     )
 
@@ -222,11 +223,13 @@ async def in_a_notebook():
     client, x = leastwise.Client(), numpy.arange(300_000.0)
     assert client.fit("y ~ x", {"x": x, "y": 2 * x}).summary.n == len(x)
     client.png.fit("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]})
+    assert client.fit("y ~ x", b'x,y,note\\n1,2,"a long note"\\n2,3,\\n3,5,\\n').summary.n == 3
 
 
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("matplotlib").setLevel(logging.ERROR)
 numpy.seterr(all="raise")
+csv.field_size_limit(5)
 matplotlib.rcParams["font.size"] = 31
 before = state()
 asyncio.run(in_a_notebook())

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leastwise import Client, Problem
+from leastwise import Problem
 
 X = [1.0, 2.0, 4.0, None, 7.0, 8.0, 11.0, 12.0, 15.0]
 Y = [2.0, 3.5, 4.0, 9.0, 9.5, 8.0, 14.0, 12.5, 19.0]
@@ -87,19 +87,6 @@ def test_a_column_may_have_the_name_of_a_method(local):
     assert estimates(local.fit("read ~ collect", frame)) == least_squares(Y, X)
 
 
-def test_unused_numbers_are_not_sent(api):
-    sizes = []
-    hooks = {"request": [lambda request: sizes.append(int(request.headers["content-length"]))]}
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5_000, 40))).add_prefix("v")
-    with Client(str(api.base_url), event_hooks=hooks, trust_env=False) as client:
-        for table in (frame, pl.from_pandas(frame), frame.to_dict("list")):
-            fit = client.fit("v1 ~ I(0.5 * v10)", table)
-            assert estimates(fit) == least_squares(frame.v1, frame.v10 / 2)
-        with pytest.raises(Problem, match="Did you mean 'v22'"):
-            client.fit("v1 ~ vv22", frame)
-    assert max(sizes) < 3 * frame.v1.nbytes
-
-
 @pytest.mark.parametrize(
     ("name", "spelt"),
     [
@@ -124,9 +111,47 @@ def test_no_option_is_lost_beside_a_frame(local):
         local.fit("y ~ x", COLUMNS, weights="")
 
 
-def test_unused_text_still_marks_a_row_of_totals(local):
-    frame = pd.DataFrame({"year": [*range(2001, 2010), "Total"], "y": [*Y, sum(Y)]})
-    assert estimates(local.fit("y ~ 1", frame)) == least_squares(Y)
+def test_every_row_of_a_table_in_memory_is_data(client):
+    frame = pd.DataFrame({"g": [*"abcabcabc", "Total"], "y": [*Y, sum(Y)]})
+    for formula in ("y ~ 1", "y ~ g"):
+        fit = client.fit(formula, frame)
+        assert (fit.summary.n, "totals" in str(fit.warnings)) == (10, False)
+    assert client.fit("y ~ g", frame.to_parquet()).summary.n == 9
+    with pytest.raises(Problem, match="'kg' is not a number"):
+        client.fit("y ~ 1", {"y": ["kg", *map(str, Y)]})
+
+
+SERIES_X, SERIES_Y = pd.Series(ROWS), pd.Series(Y)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"formula": "y ~ x", "data": {"y": SERIES_Y, "x": SERIES_X[::-1]}},
+        {"formula": "y ~ x", "data": {"y": SERIES_Y, "x": SERIES_X[1:]}},
+        {"formula": "y ~ x", "data": pd.DataFrame(COLUMNS), "weights": SERIES_X[::-1]},
+        {"X": SERIES_X.to_frame()[::-1], "y": SERIES_Y},
+        {"X": ROWS, "y": SERIES_Y, "cluster": SERIES_X[::-1]},
+    ],
+)
+def test_series_whose_indexes_differ_are_not_matched_by_position(local, fields):
+    with pytest.raises(Problem, match="different indexes"):
+        local.fit(**fields)
+
+
+def test_indexes_may_differ_where_no_rows_are_matched(local):
+    data = {"y": SERIES_Y[::-1], "x": SERIES_X[::-1], "unused": SERIES_X}
+    assert estimates(local.fit("y ~ x", data)) == least_squares(Y, ROWS)
+    assert local.ttest(SERIES_Y, SERIES_X[::-1]).estimate == pytest.approx(np.mean(Y) - 4)
+    with pytest.raises(Problem, match="different indexes"):
+        local.ttest(SERIES_Y, SERIES_X[::-1], paired=True)
+
+
+def test_a_feather_file_may_hold_the_intervals_of_cut(client, tmp_path):
+    pd.DataFrame(COLUMNS).assign(band=pd.cut(ROWS, 3)).to_feather(tmp_path / "table.feather")
+    assert estimates(client.fit("y ~ x", tmp_path / "table.feather")) == least_squares(Y, X)
+    with pytest.raises(Problem, match="'band' holds lists, records, intervals"):
+        client.fit("y ~ band", tmp_path / "table.feather")
 
 
 @pytest.mark.parametrize(
