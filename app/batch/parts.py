@@ -12,9 +12,8 @@ import numpy as np
 
 from ..errors import Problem, printable
 from ..parallel import count_byte
-from ..tables.delimited.dialect import SEPARATORS, as_utf8, codec_name
-from ..tables.delimited.rows import end_of_rows
-from ..tables.delimited.sheet import DelimitedSheet, open_delimited
+from ..tables.delimited import DelimitedSheet, open_delimited
+from ..tables.dialect import SEPARATORS, as_utf8, codec_name, end_of_rows
 from ..tables.files import File, is_delimited, is_parquet
 from ..tables.frames import FileSheet
 from ..tables.reading import Cells
@@ -113,7 +112,7 @@ class LocalFile(NamedTuple):
                 return
             dialect = sheet.dialect._replace(lines_above=0)
             sheet = replace(sheet, dialect=dialect, lines_before=sheet.lines_before + lines)
-            separators = " " if dialect.gap else dialect.separator
+            separators = " " if dialect.aligning_spaces else dialect.separator
             stop, lines = _next_run(file, run.stop, PART_BYTES, unit, separators)
             if stop == run.stop:  # it was cut short just now, which its parts will notice
                 return

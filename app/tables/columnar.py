@@ -1,13 +1,16 @@
-"""Parquet and Arrow, whose columns bring their own types."""
+"""Parquet and Arrow, whose columns bring their own types.
+
+pyarrow reads both. It opens no file that has integers of 128 bits, which polars writes, so polars
+reads those files and hands on the used columns as Arrow.
+"""
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,94 +20,118 @@ import pyarrow.parquet as pq
 from ..errors import Problem
 from ..forks import require_polars
 from .frames import (
-    LABEL_COLUMNS,
+    MOST_LABEL_COLUMNS,
     FileSheet,
+    RawColumn,
     check_cells,
     check_expansion,
     to_cells,
     unreadable_as,
 )
-from .header import Names
+from .header import ColumnNames
 from .labels import relabelled, spell
 from .reading import Cells
 from .table import IN_MEMORY_MARK, NAMES_ONLY, Categories, ColumnSpec, Conventions, row_number
 
+Key = TypeVar("Key", int, str)
+"""Arrow's reader picks columns by index, and Parquet's by name."""
+
 _ERRORS = (pa.ArrowException, ValueError)
-_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_ARROW_FILE_MAGIC = b"ARROW1"  # Without it, the content is an Arrow stream.
+_BUFFER_BYTES = 2**20  # With a buffer, a long row group of a local file is not read whole.
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ParquetSheet(FileSheet):
     source: bytes | Path
-    columns: Names
+    header: ColumnNames
     conventions: Conventions
+    schema: Any
+    has_int128: bool
     group_rows: list[int]
+    """The number of rows in each row group of the file."""
     groups: range
+    """The row groups to read."""
     batch_rows: int = 0
-    """How many rows of a local file to decode at a time."""
+    """How many rows of a local file to decode at a time, or 0 for all, within the limits."""
 
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
-        places, start = self.columns.places(specs), sum(self.group_rows[: self.groups.start])
-        with unreadable_as("Parquet", *_ERRORS), _parquet(self.source) as file:
-            schema = file.schema_arrow
-            used = [schema.field(place).name for place in places]
-            labels = [schema.field(place).name for place in _label_places(schema)]
-            dictionaries = _dictionaries(file)
-            for table in self._tables(file, list(dict.fromkeys(used + labels)), len(used)):
-                arrays = dict(zip(table.column_names, _arrays(table), strict=True))
-                # Parquet gives back a dictionary of numbers as plain numbers.
-                arrays |= {
-                    name: arrays[name].dictionary_encode() for name in dictionaries & {*used}
-                }
-                yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, start)
-                start += table.num_rows
+        used = [self.schema.field(index).name for index in self.header.indices(specs)]
+        labels = [self.schema.field(index).name for index in _label_indices(self.schema)]
+        names = list(dict.fromkeys(used + labels))
+        first_row = sum(self.group_rows[: self.groups.start])
+        if not self.batch_rows:
+            check_cells(sum(self.group_rows), len(used))
+        with unreadable_as("Parquet", *_ERRORS):
+            for arrays, n in self._batches(names, used):
+                yield _cells(specs, arrays, used, labels, n, first_row, self.conventions)
+                first_row += n
 
-    def _tables(self, file: Any, names: list[str], n_used: int) -> Iterator[Any]:
-        if not (self.batch_rows and any(self.group_rows)):
-            check_cells(sum(self.group_rows), n_used)
-            groups, used = map(file.metadata.row_group, self.groups), set(names[:n_used])
-            chunks = (group.column(k) for group in groups for k in range(group.num_columns))
-            check_expansion(
-                sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in used)
+    def _batches(self, names: list[str], used: list[str]) -> Iterator[tuple[dict[str, Any], int]]:
+        """The named columns of each batch of rows, and its number of rows."""
+        if self.has_int128:
+            table = _without_int128(
+                pl.scan_parquet(self.source, glob=False).select(names).collect()
             )
-            yield file.read(names)
+            if not self.batch_rows:
+                check_expansion(table.nbytes)
+            yield dict(zip(names, _arrays(table), strict=True)), sum(self.group_rows)
             return
-        for batch in file.iter_batches(self.batch_rows, self.groups, names):
-            yield pa.Table.from_batches([batch])
+        with _parquet_file(self.source) as file:
+            tables: Iterable[Any]
+            if self.batch_rows and any(self.group_rows):
+                batches = file.iter_batches(self.batch_rows, self.groups, names)
+                tables = (pa.Table.from_batches([batch]) for batch in batches)
+            else:
+                check_expansion(_uncompressed_bytes(file.metadata, set(used)))
+                tables = [file.read(names)]
+            # Parquet gives back a dictionary of numbers as plain numbers.
+            dictionaries = _dictionary_columns(file.metadata).intersection(used)
+            for table in tables:
+                arrays = dict(zip(table.column_names, _arrays(table), strict=True))
+                arrays |= {name: arrays[name].dictionary_encode() for name in dictionaries}
+                yield arrays, table.num_rows
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ArrowSheet(FileSheet):
     content: bytes
-    columns: Names
+    header: ColumnNames
     conventions: Conventions
+    schema: Any
+    has_int128: bool
 
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
-        used = self.columns.places(specs)
+        used = self.header.indices(specs)
+        labels = [] if self.conventions.origin == "memory" else _label_indices(self.schema)
+        indices = sorted({*used, *labels})
         with unreadable_as("Arrow", *_ERRORS):
-            is_in_memory = self.conventions.origin == "memory"
-            labels = [] if is_in_memory else _label_places(_arrow(self.content).schema)
-            table = _arrow(self.content, places := sorted({*used, *labels})).read_all()
-            check_cells(table.num_rows, len(used))
+            if self.has_int128:
+                check_cells(_count_rows_with_polars(self.content), len(used))
+                table = _without_int128(_read_with_polars(self.content, indices or [0]))
+            else:
+                table = _arrow_reader(self.content, indices).read_all()
+                check_cells(table.num_rows, len(used))
             check_expansion(table.nbytes)
-            arrays = dict(zip(places, _arrays(table), strict=False))
-            yield _cells(arrays, used, labels, table.num_rows, specs, self.conventions, 0)
+            arrays = dict(zip(indices, _arrays(table), strict=False))  # No indices means all.
+            yield _cells(specs, arrays, used, labels, table.num_rows, 0, self.conventions)
 
 
 @dataclass
 class NamesOnlySheet(FileSheet):
     """A table without its cells. Reading it is refused, with the columns that would be needed."""
 
-    columns: Names
+    header: ColumnNames
     conventions: Conventions
     mentioned: Sequence[str]
     """The names that the request speaks of, whether or not it reads their cells."""
 
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
-        present = set(self.mentioned).intersection(self.names) - self.columns.repeated
-        needs = dict.fromkeys(self.columns.places(present), "name")
-        needs |= dict.fromkeys(self.columns.places(specs), "cells")
+        present = set(self.mentioned).intersection(self.names) - self.header.repeated
+        needs = dict.fromkeys(self.header.indices(present), "name")
+        needs |= dict.fromkeys(self.header.indices(specs), "cells")
         fields = [(f"/file/{index}", need) for index, need in needs.items()]
         raise Problem("cells_needed", "The table holds only its columns' names.", fields=fields)
 
@@ -113,13 +140,25 @@ def open_parquet(
     source: bytes | Path, conventions: Conventions, needed: Sequence[str], optional: Sequence[str]
 ) -> ParquetSheet:
     with unreadable_as("Parquet", *_ERRORS):
-        if _has_wide_integers(lambda: _parquet(source).close()):
-            _narrowed(pl.read_parquet(source, glob=False)).write_parquet(buffer := BytesIO())
-            source = buffer.getvalue()
-        with _parquet(source) as file:
-            names, groups = _names(file.schema_arrow, needed, optional), range(file.num_row_groups)
-            rows = [file.metadata.row_group(group).num_rows for group in groups]
-    return ParquetSheet(source, names, conventions._replace(origin="typed"), rows, groups)
+        try:
+            with _parquet_file(source) as file:
+                schema, has_int128 = file.schema_arrow, False
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                group_rows = [group.num_rows for group in groups]
+        except NotImplementedError as error:
+            _raise_unless_int128(error)
+            scan = pl.scan_parquet(source, glob=False)
+            schema, has_int128 = _without_int128(scan.collect_schema().to_frame()).schema, True
+            group_rows = [scan.select(pl.len()).collect().item()]
+        return ParquetSheet(
+            source=source,
+            header=_header(schema, needed, optional),
+            conventions=conventions._replace(origin="typed"),
+            schema=schema,
+            has_int128=has_int128,
+            group_rows=group_rows,
+            groups=range(len(group_rows)),
+        )
 
 
 def open_arrow(
@@ -127,156 +166,191 @@ def open_arrow(
 ) -> FileSheet:
     with unreadable_as("Arrow", *_ERRORS):
         content = _without_interval_type(content)
-        if _has_wide_integers(lambda: _arrow(content)):
+        try:
+            schema, has_int128 = _arrow_reader(content).schema, False
+        except NotImplementedError as error:
+            _raise_unless_int128(error)
             require_polars()
-            read = pl.read_ipc if content.startswith(b"ARROW1") else pl.read_ipc_stream
-            content = _narrowed(read(content)).write_ipc_stream(None).getvalue()
-        schema = _arrow(content).schema
-        names = _names(schema, needed, optional)
-    mark = (schema.metadata or {}).get(IN_MEMORY_MARK)
-    if mark == NAMES_ONLY:
-        return NamesOnlySheet(names, conventions, [*needed, *optional])
-    if mark is not None:
-        return ArrowSheet(content, names, conventions._replace(origin="memory"))
-    require_polars()
-    return ArrowSheet(content, names, conventions._replace(origin="typed"))
+            schema, has_int128 = _without_int128(_no_rows_with_polars(content)).schema, True
+        header = _header(schema, needed, optional)
+    client_mark = (schema.metadata or {}).get(IN_MEMORY_MARK)
+    if client_mark == NAMES_ONLY:
+        return NamesOnlySheet(header, conventions, [*needed, *optional])
+    if client_mark is None:
+        require_polars()
+    return ArrowSheet(
+        content=content,
+        header=header,
+        conventions=conventions._replace(origin="typed" if client_mark is None else "memory"),
+        schema=schema,
+        has_int128=has_int128,
+    )
+
+
+def _header(schema: Any, needed: Sequence[str], optional: Sequence[str]) -> ColumnNames:
+    names = ["" if _is_pandas_index(name) else name for name in schema.names]
+    return ColumnNames(names, needed, optional)
+
+
+def _parquet_file(source: bytes | Path) -> Any:
+    if isinstance(source, bytes):
+        return pq.ParquetFile(pa.BufferReader(source), pre_buffer=False)
+    return pq.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+
+
+def _uncompressed_bytes(metadata: Any, names: set[str]) -> int:
+    n_bytes = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.path_in_schema in names:
+                n_bytes += chunk.total_uncompressed_size
+    return n_bytes
+
+
+def _dictionary_columns(metadata: Any) -> set[str]:
+    """The names of the columns that were dictionaries when the Parquet file was written."""
+    stored_schema = (metadata.metadata or {}).get(b"ARROW:schema")
+    if not stored_schema:
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored_schema)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+
+
+def _arrow_reader(content: bytes, indices: list[int] | None = None) -> Any:
+    open_reader = pa.ipc.open_file if content.startswith(_ARROW_FILE_MAGIC) else pa.ipc.open_stream
+    return open_reader(content, options=pa.ipc.IpcReadOptions(included_fields=indices))
 
 
 def _without_interval_type(content: bytes) -> bytes:
-    """Once pandas has registered its type for intervals, pyarrow opens no file with `pd.cut`'s.
+    """The content, with the type of a `pd.cut` column renamed if pyarrow would fail on it.
 
-    Under a name of the same length the type is unknown, as it is on a server without pandas.
+    It fails once pandas has registered that type. Under another name of the same length the type
+    is unknown, as it is on a server without pandas.
     """
     try:
-        with suppress(NotImplementedError):  # `_has_wide_integers` deals with this one
-            _arrow(content)
+        with suppress(NotImplementedError):  # The caller deals with integers of 128 bits.
+            _arrow_reader(content)
     except TypeError:
         return content.replace(b"pandas.interval", b"pandas_interval")
     return content
 
 
-def _has_wide_integers(open_file: Callable[[], object]) -> bool:
-    """polars writes integers of 128 bits, and pyarrow opens no file that has any."""
-    try:
-        open_file()
-    except NotImplementedError as error:
-        return "more than 64 bits" in str(error)
-    return False
+def _raise_unless_int128(error: NotImplementedError) -> None:
+    if "more than 64 bits" not in str(error):
+        raise error
 
 
-def _narrowed(frame: pl.DataFrame) -> pl.DataFrame:
-    """Such integers become text, which keeps their digits. No model can use a nested column."""
-    nested = (name for name, kind in frame.schema.items() if kind.is_nested())
+def _read_with_polars(content: bytes, indices: list[int]) -> pl.DataFrame:
+    read = pl.read_ipc if content.startswith(_ARROW_FILE_MAGIC) else pl.read_ipc_stream
+    return read(content, columns=indices)
+
+
+def _no_rows_with_polars(content: bytes) -> pl.DataFrame:
+    if content.startswith(_ARROW_FILE_MAGIC):
+        return pl.scan_ipc(content).collect_schema().to_frame()
+    return pl.read_ipc_stream(pa.ipc.read_message(content).serialize().to_pybytes())
+
+
+def _count_rows_with_polars(content: bytes) -> int:
+    if content.startswith(_ARROW_FILE_MAGIC):
+        return int(pl.scan_ipc(content).select(pl.len()).collect().item())
+    return _read_with_polars(content, [0]).height  # polars cannot count a stream's rows unread.
+
+
+def _without_int128(frame: pl.DataFrame) -> Any:
+    """The frame as an Arrow table, with such integers as text, which keeps their digits."""
+    # A nested column may hold them too. No model can use one, so its contents do not matter.
+    nested = (name for name, dtype in frame.schema.items() if dtype.is_nested())
     frame = frame.with_columns(pl.lit(None, pl.Binary).alias(name) for name in nested)
-    return frame.cast({pl.Int128: pl.String, pl.UInt128: pl.String})
+    return frame.cast({pl.Int128: pl.String, pl.UInt128: pl.String}).to_arrow()
 
 
-def _parquet(source: bytes | Path) -> Any:
-    if isinstance(source, bytes):
-        return pq.ParquetFile(pa.BufferReader(source), pre_buffer=False)
-    return pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-
-
-def _arrow(content: bytes, places: list[int] | None = None) -> Any:
-    open_reader = pa.ipc.open_file if content.startswith(b"ARROW1") else pa.ipc.open_stream
-    return open_reader(content, options=pa.ipc.IpcReadOptions(included_fields=places))
-
-
-def _names(schema: Any, needed: Sequence[str], optional: Sequence[str]) -> Names:
-    return Names(
-        ["" if _is_pandas_index(name) else name for name in schema.names], needed, optional
-    )
-
-
-def _dictionaries(file: Any) -> set[str]:
-    if not (stored := (file.metadata.metadata or {}).get(b"ARROW:schema")):
-        return set()
-    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored)))
-    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
+def _label_indices(schema: Any) -> list[int]:
+    """The first few columns of text, which may label a row of totals."""
+    indices = []
+    for index, field in enumerate(schema):
+        cell_type = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if cell_type in _TEXT_TYPES and len(schema.get_all_field_indices(field.name)) == 1:
+            indices.append(index)
+    return indices[:MOST_LABEL_COLUMNS]
 
 
 def _arrays(table: Any) -> list[Any]:
-    """A period of pandas is stored as a count of some unit, which must not pass for a number."""
+    """The table's columns. A period of pandas becomes bytes, which are refused if used."""
+    # A period is stored as a count of some unit, which must not pass for a number.
     return [
-        pa.nulls(len(array), pa.binary())
-        if b"pandas.period" in (field.metadata or {}).values() or "pandas.period" in str(field.type)
-        else array
+        pa.nulls(len(array), pa.binary()) if _is_pandas_period(field) else array
         for field, array in zip(table.schema, table.columns, strict=True)
     ]
 
 
-def _label_places(schema: Any) -> list[int]:
-    places = [
-        place
-        for place, field in enumerate(schema)
-        if (field.type.value_type if pa.types.is_dictionary(field.type) else field.type) in _TEXTS
-        and len(schema.get_all_field_indices(field.name)) == 1
-    ]
-    return places[:LABEL_COLUMNS]
+def _is_pandas_period(field: Any) -> bool:
+    return b"pandas.period" in (field.metadata or {}).values() or "pandas.period" in str(field.type)
 
 
 def _cells(
-    arrays: Mapping[Any, Any],
-    used: Sequence[Any],
-    labels: Sequence[Any],
-    n: int,
     specs: Mapping[str, ColumnSpec],
+    arrays: Mapping[Key, Any],
+    used: Sequence[Key],
+    labels: Sequence[Key],
+    n: int,
+    first_row: int,
     conventions: Conventions,
-    start: int,
 ) -> Cells:
-    columns = {key: _column(arrays[key]) for key in used}
-    texts = []
+    columns = {key: _raw_column(arrays[key]) for key in used}
+    label_columns = []
     for key in labels:
-        with suppress(pa.ArrowInvalid):  # a column that is not used never causes a refusal
-            own = columns.get(key)
-            texts.append(own if isinstance(own, pl.Series) else _as_text(arrays[key]))
+        with suppress(pa.ArrowInvalid):  # A column that is not used never causes a refusal.
+            column = columns.get(key)
+            label_columns.append(column if isinstance(column, pl.Series) else _as_text(arrays[key]))
     return to_cells(
-        list(columns.values()),
-        texts,
-        n,
         specs,
-        lambda row: row_number(start + row),
-        conventions,
-        not start,
+        used=list(columns.values()),
+        label_columns=label_columns,
+        n=n,
+        locate=lambda row: row_number(first_row + row),
+        conventions=conventions,
+        follows_header=first_row == 0,
     )
 
 
 def _as_text(array: Any) -> pl.Series:
     array.validate(full=True)
-    if pa.types.is_dictionary(array.type):  # Arrow cannot decode a dictionary of views
+    if pa.types.is_dictionary(array.type):  # Arrow cannot decode a dictionary of string views.
         array = array.cast(pa.dictionary(array.type.index_type, pa.large_string()))
         array = array.cast(pa.large_string())
     return pl.Series(array)
 
 
-def _column(array: Any) -> pl.Series | Categories:
+def _raw_column(array: Any) -> RawColumn:
+    """An Arrow column in a type that polars takes. One that no model can use becomes bytes."""
     array.validate(full=True)
-    kind = array.type
-    if kind == pa.uuid():
+    dtype = array.type
+    if dtype == pa.uuid():
         return pl.Series([value and str(value) for value in array.to_pylist()], dtype=pl.String)
-    if isinstance(kind, pa.BaseExtensionType):
-        return _column(array.cast(kind.storage_type))
-    if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+    if isinstance(dtype, pa.BaseExtensionType):
+        return _raw_column(array.cast(dtype.storage_type))
+    if pa.types.is_dictionary(dtype) and not pa.types.is_nested(dtype.value_type):
         return _categories(array.unify_dictionaries().combine_chunks())
-    if pa.types.is_run_end_encoded(kind):
-        return _column(pa.chunked_array([pa.array(array.to_pylist(), kind.value_type)]))
-    if pa.types.is_timestamp(kind):  # it is stored in UTC, so its zone is not needed
-        array = array.cast(pa.timestamp(kind.unit))
-    elif pa.types.is_decimal256(kind):
+    if pa.types.is_run_end_encoded(dtype):
+        return _raw_column(pa.chunked_array([pa.array(array.to_pylist(), dtype.value_type)]))
+    if pa.types.is_nested(dtype) or pa.types.is_interval(dtype) or pa.types.is_dictionary(dtype):
+        return pl.repeat(None, len(array), dtype=pl.Binary, eager=True)
+    if pa.types.is_timestamp(dtype):  # It is stored in UTC, so its zone is not needed.
+        array = array.cast(pa.timestamp(dtype.unit))
+    elif pa.types.is_decimal256(dtype):
         array = array.cast(pa.float64())
-    elif pa.types.is_nested(kind) or pa.types.is_interval(kind) or pa.types.is_dictionary(kind):
-        return pl.repeat(None, len(array), dtype=pl.Binary, eager=True)  # refused for its type
     return pl.Series(array)
 
 
 def _categories(array: Any) -> Categories:
     codes = np.asarray(array.indices.cast(pa.int64()).fill_null(-1))
     labels = map(_label, array.dictionary.to_pylist())
-    column = relabelled(Categories(codes, [], not array.null_count), labels)
+    column = relabelled(Categories(codes, [], complete=not array.null_count), labels)
     return column._replace(ordered=array.type.ordered)
 
 
 def _label(value: Any) -> str | None:
-    if value is None or value != value:  # NaN is unequal to itself
+    if value is None or value != value:  # NaN is unequal to itself.
         return None
     return spell(value) if isinstance(value, float | int) else str(value)

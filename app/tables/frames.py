@@ -1,8 +1,14 @@
-"""The columns that polars holds of any file, as cells to be judged."""
+"""What the readers of all file formats share.
+
+A reader is a `FileSheet`. It gets the used columns from its library as polars series, and
+`to_cells` does the rest: it skips rows of units, converts each stored type, and notes the rows
+whose labels suggest totals.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,85 +18,123 @@ from ..errors import Notice, Problem, counted, quoted
 from ..forks import polars_can_run, require_polars
 from ..limits import enforce_limit
 from . import dates, missing, numerals
-from .header import Names
-from .labels import NumberLabels, encoded, is_plain_number, numbered, tidied
-from .missing import MISSING_MARKS, is_gap, is_missing_mark
-from .reading import Cells, Stored, Text, read_whole
+from .header import BODY_ROWS, ColumnNames
+from .labels import NumberLabels, encoded, encoded_numbers, is_plain_number, tidied
+from .missing import MISSING_MARKS, is_missing_mark, is_numeric_missing_mark
+from .reading import INFINITE_NUMBER, Cells, StoredColumn, TextColumn, read_table
 from .summaries import LONGEST_FOOT, Labelled, statistics_named, total_labels
-from .table import Categories, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
+from .table import (
+    Categories,
+    ColumnSpec,
+    Conventions,
+    Locator,
+    Numbers,
+    Table,
+    is_complete,
+    numbers,
+)
 from .totals import MOST_ALIKE
 
-READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
-MARKS = list(MISSING_MARKS)  # not a Series, which would start polars' threads on import
+RawColumn = pl.Series | Categories
+"""A column as a reader gives it. One that the file stores as a dictionary comes as categories."""
+
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+MISSING_MARK_LIST = list(MISSING_MARKS)  # A Series would start polars' threads on import.
 MOST_UNIT_ROWS = 3
-LABEL_COLUMNS = 4
+"""How many rows under the header may hold units or descriptions."""
+MOST_LABEL_COLUMNS = 4
 """How many columns of text are searched for the labels of totals, besides the used ones."""
 
-_FEW_CELLS = 1_000
+_FEW_CELLS = 1_000  # Python handles so many cells sooner than polars starts.
+_ROWS_PER_LABEL = 8  # With fewer rows for each, tidying the labels in Python is the slower way.
+_SAMPLE_CELLS = 100  # So many cells show whether a column is mostly of numbers.
+_NEEDS_TIDYING = "[\0\ufeff\u200b\u00a0\u202f\u0300-\u036f]"  # `tidied` changes these characters.
 _TICKS_PER_DAY = {"day": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
-_LAST_DAY = 2_932_898
+_END_OF_YEAR_9999 = 2_932_898  # This is in days since 1970, with one to spare for a time zone.
 
 
 class FileSheet(ABC):
-    columns: Names
+    header: ColumnNames
     conventions: Conventions
+    sheet_name: str | None = None
+    sheet_names: list[str] | None = None
+    """Only a workbook has sheets with names."""
 
     @property
     def names(self) -> list[str]:
-        return self.columns.names
+        return self.header.names
 
     @abstractmethod
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
-        """All the rows at once, except in a long row group of a local Parquet file."""
+        """The used columns. They come in one run of rows, except from a local Parquet file."""
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         (cells,) = self.cells(specs)
-        return read_whole(cells, specs)
+        return read_table(cells, specs)
+
+
+def check_cells(n_rows: int, n_columns: int) -> None:
+    enforce_limit("max_cells", n_rows * max(n_columns, 1), "Cells to read from the file")
+
+
+def check_expansion(n_bytes: int) -> None:
+    enforce_limit("max_body_bytes", n_bytes, "Bytes in the file once it is decompressed", 413)
+
+
+@contextmanager
+def unreadable_as(form: str, *errors: type[Exception], advice: str = "") -> Iterator[None]:
+    """Turns a library's error into a refusal. Its message may quote the data, so it is left out."""
+    failures: tuple[type[BaseException], ...] = (*POLARS_ERRORS, OSError, *errors)
+    try:
+        yield
+    except MemoryError:
+        raise
+    except NotImplementedError as error:  # This message names a type or a feature, and no cell.
+        detail = f"The file holds what the {form} reader does not support: {quoted(str(error))}."
+        raise Problem("unreadable_file", f"{detail} Save it without that.", 400) from None
+    except failures:
+        detail = f"The file cannot be read as {form}: it is damaged, cut short or of another type."
+        raise Problem("unreadable_file", f"{detail} {advice}".strip(), 400) from None
 
 
 def to_cells(
-    used: Sequence[pl.Series | Categories],
-    labels: Sequence[pl.Series],
-    n: int,
     specs: Mapping[str, ColumnSpec],
+    *,
+    used: Sequence[RawColumn],
+    label_columns: Sequence[pl.Series],
+    n: int,
     locate: Locator,
     conventions: Conventions,
     follows_header: bool = True,
 ) -> Cells:
-    """`used` holds the columns of the specs. `labels` are those that may name or number a row."""
-    is_file = conventions.origin != "memory"  # only a file has rows of units or totals
-    if is_file and follows_header and (units := _count_unit_rows(used, specs, conventions)):
-        rest = slice(units, None)
-        used = [cut.take(rest) if isinstance(cut, Categories) else cut[rest] for cut in used]
-        labels = [series[rest] for series in labels]
-        cells = to_cells(
-            used, labels, n - units, specs, lambda row: locate(row + units), conventions, False
+    """The cells of `n` rows. `used` has a column for each spec. `label_columns` may name totals."""
+    is_file = conventions.origin != "memory"  # Only a file has rows of units or totals.
+    n_units = _count_unit_rows(used, specs, conventions) if is_file and follows_header else 0
+    cells = Cells(columns={}, n=n, locate=locate, conventions=conventions)
+    if n_units:
+        below = slice(n_units, None)
+        used = [raw.take(below) if isinstance(raw, Categories) else raw[below] for raw in used]
+        label_columns = [series[below] for series in label_columns]
+        skipped = f"{counted(n_units, 'row')} of words under the header, from {locate(0)} on"
+        cells = cells._replace(
+            n=n - n_units,
+            locate=lambda row: locate(row + n_units),
+            notices=(Notice("rows_skipped", f"Left out {skipped}."),),
         )
-        message = (
-            f"Left out {counted(units, 'row')} of words under the header, from {locate(0)} on."
-        )
-        return cells._replace(notices=(Notice("rows_skipped", message),))
-    cells = Cells({}, n, locate, conventions)
-    for (name, spec), column in zip(specs.items(), used, strict=True):
-        cells.columns[name] = _stored(column, name, spec, cells)
-    return cells._replace(labelled=_labelled(cells, used, labels)) if is_file else cells
+    for (name, spec), raw in zip(specs.items(), used, strict=True):
+        cells.columns[name] = _stored(raw, name, spec, cells)
+    return cells._replace(labelled=_labelled_rows(cells, used, label_columns)) if is_file else cells
 
 
-def encode(cells: pl.Series | list[str | None]) -> Categories:
+def encoded_series(cells: pl.Series | list[str | None]) -> Categories:
+    """The cells' text as categories. This is `labels.encoded`, made quick for a long column."""
     text = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells.cast(pl.String)
     if len(text) <= _FEW_CELLS:
         return encoded(text.to_list())
     # Arrow does it in one pass, where polars takes two.
     coded = text.to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
     codes = pl.Series(coded.indices.fill_null(-1)).cast(pl.Int64).to_numpy()
-    return Categories(codes, pl.Series(coded.dictionary).to_list(), not text.has_nulls())
-
-
-def _spelt_out(column: Categories | pl.Series) -> pl.Series:
-    if isinstance(column, pl.Series):
-        return column
-    labels = pl.Series(column.labels, dtype=pl.String)
-    return labels.gather(pl.Series(column.codes).replace(-1, None))
+    return Categories(codes, pl.Series(coded.dictionary).to_list(), complete=not text.has_nulls())
 
 
 def blank_cells(series: pl.Series) -> Mask:
@@ -103,178 +147,193 @@ def blank_cells(series: pl.Series) -> Mask:
     return is_blank.to_numpy()
 
 
-def check_cells(rows: int, columns: int) -> None:
-    enforce_limit("max_cells", rows * max(columns, 1), "Cells to read from the file")
-
-
-def check_expansion(size: int) -> None:
-    enforce_limit("max_body_bytes", size, "Bytes in the file once it is decompressed", 413)
-
-
-@contextmanager
-def unreadable_as(kind: str, *errors: type[Exception], advice: str = "") -> Iterator[None]:
-    """The libraries' own messages may quote the data, so they are not passed on."""
-    failures: tuple[type[BaseException], ...] = (*READ_ERRORS, OSError, *errors)
-    try:
-        yield
-    except MemoryError:
-        raise
-    except NotImplementedError as error:  # its text names a type or a feature, and no cell
-        detail = f"The file holds what the {kind} reader does not support: {quoted(str(error))}."
-        raise Problem("unreadable_file", f"{detail} Save it without that.", 400) from None
-    except failures:
-        detail = f"The file cannot be read as {kind}: it is damaged, cut short or of another type."
-        raise Problem("unreadable_file", f"{detail} {advice}".strip(), 400) from None
-
-
-def _stored(series: pl.Series | Categories, name: str, spec: ColumnSpec, cells: Cells) -> Stored:
+def _stored(raw: RawColumn, name: str, spec: ColumnSpec, cells: Cells) -> StoredColumn:
+    """A column of any stored type as numbers, categories, text or a refusal."""
     conventions, as_labels = cells.conventions, spec.kind == "category"
-    if isinstance(series, Categories):
-        labelled = missing.without_labels(series, conventions.missing_values)
-        return labelled if as_labels or spec.kind is None else Text(labelled, spec, conventions)
-    kind = series.dtype
-    if kind == pl.String:
-        return Text(_text(series, spec, conventions), spec, conventions)
-    if as_labels and kind.is_integer():
-        nulls = series.is_null().to_numpy() if series.has_nulls() else None
-        filled = series if nulls is None else series.fill_null(0)
-        return _stored(numbered(filled.to_numpy(), nulls), name, spec, cells)
-    if kind in (pl.Boolean, pl.Time) or (as_labels and kind in (pl.Float32, pl.Decimal)):
-        return _stored(encode(series), name, spec, cells)
-    if kind in (pl.Date, pl.Datetime):
-        per_day = _TICKS_PER_DAY[getattr(kind, "time_unit", "day")]
-        days = series.cast(pl.Float64).to_numpy() / per_day
-        if (endless := abs(days) > _LAST_DAY).any():  # as databases store 'infinity'
-            reason = "the date is infinite, or past the year 9999. Correct or empty it."
-            return cells.refusal(name, int(endless.argmax()), reason)
-        if not as_labels:
-            return numbers(days, "date")
-        require_polars()
-        text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
-        return _stored(encode(text), name, spec, cells)
-    if kind == pl.Duration:
-        series = series.dt.total_days(fractional=True)
-    elif not (kind.is_numeric() or kind == pl.Null):
-        detail = f"Column {quoted(name)} holds lists, records, intervals, periods or bytes."
-        return Problem("bad_column", f"{detail} No model can use them.")
-    values = (series if kind == pl.Float64 else series.cast(pl.Float64)).to_numpy()
+    if isinstance(raw, Categories):
+        column = missing.without_declared_labels(raw, conventions.missing_values)
+        return column if as_labels or spec.kind is None else TextColumn(column, spec, conventions)
+    dtype = raw.dtype
+    if dtype == pl.String:
+        return TextColumn(_tidied_text(raw, spec, conventions), spec, conventions)
+    if as_labels and dtype.is_integer():
+        is_null = raw.is_null().to_numpy() if raw.has_nulls() else None
+        filled = raw if is_null is None else raw.fill_null(0)
+        return _stored(encoded_numbers(filled.to_numpy(), is_null), name, spec, cells)
+    if dtype in (pl.Boolean, pl.Time) or (as_labels and dtype in (pl.Float32, pl.Decimal)):
+        return _stored(encoded_series(raw), name, spec, cells)
+    if dtype in (pl.Date, pl.Datetime):
+        return _stored_dates(raw, name, spec, cells)
+    if dtype == pl.Duration:
+        return _stored_numbers(raw.dt.total_days(fractional=True), name, cells)
+    if dtype.is_numeric() or dtype == pl.Null:
+        return _stored_numbers(raw, name, cells)
+    detail = f"Column {quoted(name)} holds lists, records, intervals, periods or bytes."
+    return Problem("bad_column", f"{detail} No model can use them.")
+
+
+def _stored_dates(series: pl.Series, name: str, spec: ColumnSpec, cells: Cells) -> StoredColumn:
+    ticks_per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "day")]
+    days = series.cast(pl.Float64).to_numpy() / ticks_per_day
+    is_out_of_range = abs(days) > _END_OF_YEAR_9999  # Databases store 'infinity' so.
+    if is_out_of_range.any():
+        reason = "the date is infinite, or past the year 9999. Correct or empty it."
+        return cells.refusal(name, int(is_out_of_range.argmax()), reason)
+    if spec.kind != "category":
+        return numbers(days, "date")
+    require_polars()
+    text = series.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
+    return _stored(encoded_series(text), name, spec, cells)
+
+
+def _stored_numbers(series: pl.Series, name: str, cells: Cells) -> Numbers | Problem:
+    values = (series if series.dtype == pl.Float64 else series.cast(pl.Float64)).to_numpy()
+    # A finite sum of squares shows at once that no value is missing or infinite.
     is_finite = bool(np.isfinite(np.vdot(values, values)))
-    if not is_finite and (infinite := np.isinf(values)).any():
-        reason = "the number is infinite. Correct or empty it."
-        return cells.refusal(name, int(infinite.argmax()), reason)
-    column = Numbers(values, True) if is_finite else numbers(values)
-    return column._replace(is_single=True) if kind == pl.Float32 else column
+    if not is_finite and np.isinf(values).any():
+        return cells.refusal(name, int(np.isinf(values).argmax()), INFINITE_NUMBER)
+    return Numbers(values, is_finite or is_complete(values), is_single=series.dtype == pl.Float32)
 
 
-def _text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Categories:
-    """Amounts and times are too many to tidy one at a time, so their labels stay in polars."""
-    is_long = len(series) > _FEW_CELLS and polars_can_run()
-    if is_long and spec.kind != "category" and not conventions.missing_values:
-        is_varied = 8 * series.approx_n_unique() > len(series) + 8 * _FEW_CELLS  # type: ignore[operator]
-        if is_varied and numerals.matches(series.drop_nulls().head(100), "[0-9]").mean() > 0.5:
-            tidy = series.str.strip_chars()
-            if not numerals.matches(tidy, "[\0\ufeff\u200b\u00a0\u202f\u0300-\u036f]").any():
-                is_filled = (~tidy.str.strip_chars("*").is_in(MARKS)).fill_null(False).to_numpy()
-                codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
-                return Categories(codes, tidy.filter(is_filled), bool(is_filled.all()))  # type: ignore[arg-type]
-    return missing.without_marks(encode(series), spec, conventions)
+def _tidied_text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) -> Categories:
+    """The text as categories, without padding, and with the marks of missing values missing."""
+    if spec.kind != "category" and not conventions.missing_values and _has_many_values(series):
+        # Amounts and times are too many to tidy in Python, so each cell is a label, left in polars.
+        stripped = series.str.strip_chars()
+        if not numerals.matches(stripped, _NEEDS_TIDYING).any():
+            is_mark = stripped.str.strip_chars("*").is_in(MISSING_MARK_LIST)
+            is_filled = (~is_mark).fill_null(False).to_numpy()
+            codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
+            labels = cast(Sequence[str], stripped.filter(is_filled))
+            return Categories(codes, labels, complete=bool(is_filled.all()))
+    return missing.without_marks(encoded_series(series), spec, conventions)
+
+
+def _has_many_values(series: pl.Series) -> bool:
+    """Whether the cells seldom repeat, and most hold digits."""
+    if len(series) <= _FEW_CELLS or not polars_can_run():
+        return False
+    if cast(int, series.approx_n_unique()) <= len(series) / _ROWS_PER_LABEL + _FEW_CELLS:
+        return False
+    return bool(numerals.matches(series.drop_nulls().head(_SAMPLE_CELLS), "[0-9]").mean() > 0.5)
 
 
 def _count_unit_rows(
-    used: Sequence[pl.Series | Categories],
-    specs: Mapping[str, ColumnSpec],
-    conventions: Conventions,
+    used: Sequence[RawColumn], specs: Mapping[str, ColumnSpec], conventions: Conventions
 ) -> int:
-    """How many rows under the header hold words, or nothing, in every used numeric column."""
+    """How many rows under the header hold words, and no value, in the used numeric columns."""
     heads = []
-    for series, spec in zip(used, specs.values(), strict=True):
-        if spec.kind == "category" or not isinstance(series, pl.Series) or len(series) < 2:
+    for raw, spec in zip(used, specs.values(), strict=True):
+        if spec.kind == "category" or isinstance(raw, Categories) or len(raw) < 2:
             continue
-        if series.dtype == pl.String and not is_plain_number(series[0] or ""):
-            heads.append([tidied(cell or "") for cell in series.head(20 + MOST_UNIT_ROWS)])
-        elif series.dtype != pl.Boolean and series[0] is not None:
-            return 0
-        elif series.dtype.is_numeric():
-            heads.append(["" if cell is None else "0" for cell in series.head(MOST_UNIT_ROWS + 1)])
-    numeric = []
-    for cells in heads:
-        text = pl.Series(cells)
-        is_value = numerals.matches(text, numerals.ANY_NUMBER + "|^[<>≤≥]")
-        is_value = is_value | dates.recognised(text, False)
-        declared = conventions.missing_values
-        is_empty = [
-            bool(is_missing_mark(cell) or is_gap(cell) or cell in declared) for cell in cells
-        ]
-        is_word = ~(is_value | is_empty)
-        below = min(MOST_UNIT_ROWS, len(cells) - 1)
-        if is_value[below:].sum() > is_word[below:].sum():
-            numeric.append((is_value[: below + 1], is_word[: below + 1]))
-    if not numeric:
+        if raw.dtype == pl.String and not is_plain_number(raw[0] or ""):
+            heads.append([tidied(cell or "") for cell in raw.head(MOST_UNIT_ROWS + BODY_ROWS)])
+        elif raw.dtype != pl.Boolean and raw[0] is not None:
+            return 0  # The first row holds a value.
+        elif raw.dtype.is_numeric():
+            heads.append(["" if cell is None else "0" for cell in raw.head(MOST_UNIT_ROWS + 1)])
+    top_values, top_words = [], []
+    for head in heads:
+        is_value, is_word = _values_and_words(head, conventions)
+        latest_start = min(MOST_UNIT_ROWS, len(head) - 1)  # The data starts here or above.
+        if is_value[latest_start:].sum() > is_word[latest_start:].sum():
+            top_values.append(is_value[: latest_start + 1])
+            top_words.append(is_word[: latest_start + 1])
+    if not top_values:
         return 0
-    has_values, has_words = np.any(numeric, axis=0)
-    units = int(has_values.argmax())
-    return units if has_words[:units].all() else 0
+    first_with_value = int(np.any(top_values, axis=0).argmax())
+    return first_with_value if np.any(top_words, axis=0)[:first_with_value].all() else 0
 
 
-def _labelled(cells: Cells, used: Sequence[object], labels: Sequence[pl.Series]) -> Labelled | None:
-    """The rows whose label says total or another statistic, or is blank."""
-    stored = (own.cells if isinstance(own, Text) else own for own in cells.columns.values())
-    texts: list[tuple[Categories | pl.Series, Sequence[str] | pl.Series]] = [
-        (column, column.labels)
-        for column in stored
-        if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels)
+def _values_and_words(cells: list[str], conventions: Conventions) -> tuple[Mask, Mask]:
+    """Which cells are numbers, limits or dates, and which are words. The rest are missing."""
+    text = pl.Series(cells)
+    is_number = numerals.matches(text, numerals.ANY_NUMBER + "|^[<>≤≥]")
+    is_value = is_number | dates.is_date(text, only_iso=False)
+    declared = conventions.missing_values
+    is_missing = [
+        bool(is_missing_mark(cell) or is_numeric_missing_mark(cell) or cell in declared)
+        for cell in cells
     ]
-    blanks = []
-    for series in labels:
-        distinct = _distinct(series)
-        blanks.append(_lacking(series) if _lacking(distinct).any() else False)
-        if series.dtype == pl.String and not any(series is column for column in used):
-            texts.append((series, distinct))
-    found = _blank_patterns(blanks)
-    for column, own in texts:
-        if named := total_labels(own):
-            text = _spelt_out(column)
-            places = text.is_in(named).arg_true()
-            spelt = text.gather(places).str.strip_chars().str.to_lowercase()
-            found.update(zip(places.to_list(), spelt.to_list(), strict=True))
-    foot = max((_foot(column) for column, _ in texts), key=len, default=[])
-    if not (found or foot):
+    return is_value, ~(is_value | is_missing)
+
+
+def _labelled_rows(
+    cells: Cells, used: Sequence[RawColumn], label_columns: Sequence[pl.Series]
+) -> Labelled | None:
+    """The rows whose label says total or another statistic, or is blank."""
+    searched: list[tuple[RawColumn, Sequence[str] | pl.Series]] = []  # Each comes with its labels.
+    for stored in cells.columns.values():
+        column = stored.cells if isinstance(stored, TextColumn) else stored
+        if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels):
+            searched.append((column, column.labels))
+    blanks = {}
+    for index, series in enumerate(label_columns):
+        distinct = _distinct_if_repeated(series)
+        if _lacks_label(distinct).any():
+            blanks[index] = _lacks_label(series)
+        if series.dtype == pl.String and not any(series is raw for raw in used):
+            searched.append((series, distinct))
+    label_of_row = _blank_patterns(blanks)
+    for raw, labels in searched:
+        naming_totals = total_labels(labels)
+        if naming_totals:
+            text = _as_series(raw)
+            rows = text.is_in(naming_totals).arg_true()
+            names = text.gather(rows).str.strip_chars().str.to_lowercase()
+            label_of_row.update(zip(rows.to_list(), names.to_list(), strict=True))
+    statistics = max((_last_statistics(raw) for raw, _ in searched), key=len, default=[])
+    if not (label_of_row or statistics):
         return None
-    rows = sorted(found)
-    return Labelled(np.array(rows, np.intp), [found[row] for row in rows], foot)
+    in_order = sorted(label_of_row)
+    return Labelled(
+        np.array(in_order, np.intp), [label_of_row[row] for row in in_order], statistics
+    )
 
 
-def _distinct(series: pl.Series) -> pl.Series:
-    """Searching each label once repays finding them only if they repeat."""
+def _as_series(column: RawColumn) -> pl.Series:
+    if isinstance(column, pl.Series):
+        return column
+    labels = pl.Series(column.labels, dtype=pl.String)
+    return labels.gather(pl.Series(column.codes).replace(-1, None))
+
+
+def _distinct_if_repeated(series: pl.Series) -> pl.Series:
+    """The cells to search. Finding the distinct ones pays only if over a tenth are repeats."""
     is_repeated = len(series) > _FEW_CELLS and series.head(_FEW_CELLS).n_unique() < 0.9 * _FEW_CELLS
     return series.unique() if is_repeated else series
 
 
-def _lacking(labels: pl.Series) -> Mask:
-    """SQL and R write a word where a rollup has no label."""
-    if labels.dtype != pl.String:
-        return blank_cells(labels)
-    is_word: Mask = ((labels == "NULL") | (labels == "NA")).fill_null(False).to_numpy()
-    return blank_cells(labels) | is_word
+def _lacks_label(series: pl.Series) -> Mask:
+    """Which cells are blank, or hold what SQL and R write where a rollup has no label."""
+    if series.dtype != pl.String:
+        return blank_cells(series)
+    is_null_word: Mask = ((series == "NULL") | (series == "NA")).fill_null(False).to_numpy()
+    return blank_cells(series) | is_null_word
 
 
-def _blank_patterns(blanks: Sequence[Mask | bool]) -> dict[int, str | int]:
-    """For each row that lacks a label, a number with a bit set for each one that it lacks."""
-    bits = np.atleast_1d(sum(blank * 2**place for place, blank in enumerate(blanks)))
-    found: dict[int, str | int] = {}
-    for pattern in filter(None, np.flatnonzero(np.bincount(bits)).tolist()):
+def _blank_patterns(blanks: Mapping[int, Mask]) -> dict[int, str | int]:
+    """For each row that lacks a label, a number with a bit set for each column that lacks one."""
+    if not blanks:
+        return {}
+    patterns = np.sum([np.where(is_blank, 2**index, 0) for index, is_blank in blanks.items()], 0)
+    pattern_of_row: dict[int, str | int] = {}
+    for pattern in filter(None, np.flatnonzero(np.bincount(patterns)).tolist()):
         # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
-        found |= dict.fromkeys(np.flatnonzero(bits == pattern)[: MOST_ALIKE + 1].tolist(), pattern)
-    return found
+        rows = np.flatnonzero(patterns == pattern)[: MOST_ALIKE + 1]
+        pattern_of_row |= dict.fromkeys(rows.tolist(), pattern)
+    return pattern_of_row
 
 
-def _foot(column: Categories | pl.Series) -> list[str]:
-    """The statistics that the last labels name, unless those are ordinary categories."""
+def _last_statistics(column: RawColumn) -> list[str]:
+    """The statistics that the last labels name, unless those labels recur as categories do."""
     if isinstance(column, Categories):
-        last = [column.labels[k] if k >= 0 else None for k in column.codes[-LONGEST_FOOT:].tolist()]
+        codes = column.codes[-LONGEST_FOOT:].tolist()
+        last_labels = [column.labels[code] if code >= 0 else None for code in codes]
     else:
-        last = column.tail(LONGEST_FOOT).to_list()
-    if not (statistics := statistics_named(last)):
+        last_labels = column.tail(LONGEST_FOOT).to_list()
+    statistics = statistics_named(last_labels)
+    if not statistics:
         return []
-    named = set(last[-len(statistics) :])
-    return statistics if _spelt_out(column).is_in(named).sum() < 2 * len(named) else []
+    names = set(last_labels[-len(statistics) :])
+    return statistics if _as_series(column).is_in(names).sum() < 2 * len(names) else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any, Self
 
@@ -11,46 +12,66 @@ from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..limits import require_worker
 from .labels import encoded, relabelled, spell
-from .missing import code_notices, without_labels
-from .reading import Cells, Stored, Text, are_words, bad_cell, read_whole
-from .table import Categories, ColumnSpec, Conventions, Numbers, Table, numbers, row_number
+from .missing import code_notices, without_declared_labels
+from .reading import Cells, StoredColumn, TextColumn, are_words, bad_cell, read_table
+from .table import (
+    LARGEST_EXACT_INTEGER,
+    Categories,
+    ColumnSpec,
+    Conventions,
+    Numbers,
+    Table,
+    numbers,
+    row_number,
+)
 
 Values = Floats | list[Any]
-"""In an array, NaN stands for null."""
-
-Records = list[dict[str, Any]]
+"""A column's JSON values. In an array, NaN stands for null."""
 
 _NUMBER_TYPES = {float, int, type(None)}
-_FEW_LABELS, _MANY_LABELS = 5_000, 50_000
-_EXACT = Conventions()
-_MANY_CELLS = 5_000_000
-_SPARSEST = 20
+_NO_OPTIONS = Conventions()
+_MOST_TEXTS_WITHOUT_WORKER = 5_000
+_MOST_TEXTS_WITHOUT_POLARS = 50_000
+# A table of more cells than this must have a value in its records for one cell in twenty.
+_MOST_SPARSE_CELLS = 5_000_000
+_MOST_CELLS_PER_VALUE = 20
 
 
-class ParsedRecords(dict[str, Values]):
-    """Records that are columns already. A key that none of them has is still a missing value."""
+@dataclass
+class ParsedRecords:
+    """A long list of records that the parser has already turned into columns."""
+
+    columns: dict[str, Values]
+    n: int
+
+
+Records = list[dict[str, Any]] | ParsedRecords
 
 
 class JsonTable:
+    """A source of columns and perhaps of records, in which a key that is left out is missing."""
+
     def __init__(
         self,
         columns: Mapping[str, Values],
-        records: Records | ParsedRecords | None = None,
-        conventions: Conventions = _EXACT,
+        records: Records | None = None,
+        conventions: Conventions = _NO_OPTIONS,
     ) -> None:
-        if isinstance(records, ParsedRecords):  # empty records stand for the keys that they lack
-            columns, records = {**records, **columns}, [{}] * len(next(iter(records.values())))
+        if isinstance(records, ParsedRecords):
+            # Empty records remain, so that a key which none of them has is still missing values.
+            columns, records = {**records.columns, **columns}, [{}] * records.n
         self.columns, self._records, self._conventions = columns, records, conventions
         self._names = None if records else list(columns)
 
     @property
     def names(self) -> list[str]:
-        if self._names is None:  # it takes a visit to every record, which most requests spare
+        if self._names is None:  # This visits every record, which most requests never need.
             self._names = [*dict.fromkeys(chain.from_iterable(self._records or ())), *self.columns]
         return self._names
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
-        if {*self.columns, *(self._records[0] if self._records else ())}.issuperset(needed):
+        first_record = self._records[0] if self._records else {}
+        if {*self.columns, *first_record}.issuperset(needed):
             return self
         # A key that no record has is a missing value, unless another key may be its misspelling.
         if self._records is None or not {*needed, *optional}.issuperset(self.names):
@@ -68,56 +89,69 @@ class JsonTable:
         for name in specs:
             columns[name] = values = self.values(name)
             if len(values) != n:
-                raise _lengths_differ(
-                    f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
-                )
+                detail = f"{quoted(name)} has {len(values)} values, but {quoted(first)} has {n}."
+                raise _lengths_differ(detail)
         return _table(columns, n, specs, self._conventions)
 
     def values(self, name: str) -> Values:
         if self._records is not None and name not in self.columns:
             return list(map(dict.get, self._records, repeat(name)))
-        if not is_column(values := self.columns[name]):
+        values = self.columns[name]
+        if not is_column(values):
             raise Problem("bad_column", f"Column {quoted(name)} must be a flat list of values.")
         return values
 
     def as_sent(self, names: Collection[str], n: int) -> dict[str, Values]:
-        """Those of these columns that have a plain value for each of `n` rows."""
+        """The named columns that have a plain value for each of `n` rows. Others are left out."""
         if self._records:
             self._check_density(self._records, names)
-        stated = self.columns  # one that is no list is passed over, not refused
-        found = {name: stated[name] if name in stated else self.values(name) for name in names}
-        return {name: values for name, values in found.items() if _is_flat(values, n)}
+        flat = {}
+        for name in names:
+            values = self.columns[name] if name in self.columns else self.values(name)
+            if _is_flat(values, n):
+                flat[name] = values
+        return flat
 
-    def _check_density(self, records: Records, names: Collection[str]) -> None:
-        """Records with a few each of many keys would make a table far larger than their text."""
-        if len(records) * len(names) <= _MANY_CELLS:
+    def _check_density(self, records: list[dict[str, Any]], names: Collection[str]) -> None:
+        """Refuses records that each have a few of many keys, as their table would dwarf them."""
+        if len(records) * len(names) <= _MOST_SPARSE_CELLS:
             return
-        cells = len(records) * len(set(names).difference(self.columns))
-        if cells > _MANY_CELLS and cells > _SPARSEST * (members := sum(map(len, records))):
-            held = f"{len(records):,} records hold only {members:,} values"
+        n_cells = len(records) * len(set(names).difference(self.columns))
+        n_values = sum(map(len, records))
+        if n_cells > max(_MOST_SPARSE_CELLS, _MOST_CELLS_PER_VALUE * n_values):
+            held = f"{len(records):,} records hold only {n_values:,} values"
             detail = f"{held} for {len(names):,} columns. Use the columns that most records have."
             raise Problem("over_limit", detail)
 
 
+def json_source(
+    data: Mapping[str, Values] | Records, lists: Mapping[str, Values], conventions: Conventions
+) -> JsonTable:
+    """A request's `data` in any form, with the `lists` that came beside it, such as weights."""
+    if isinstance(data, list | ParsedRecords):
+        return JsonTable(lists, data, conventions)
+    return JsonTable({**data, **lists}, None, conventions)
+
+
 class MatrixTable:
-    """The columns of a matrix, and other lists of the same length."""
+    """A source of the columns of a matrix, and of lists with a value for each of its rows."""
 
     def __init__(
         self,
         matrix: Numbers,
         names: Sequence[str],
-        others: Mapping[str, Values],
-        conventions: Conventions = _EXACT,
+        lists: Mapping[str, Values],
+        conventions: Conventions = _NO_OPTIONS,
     ) -> None:
-        for name, values in others.items():
+        n = len(matrix.values)
+        for name, values in lists.items():
             if name in names:
                 raise Problem("duplicate_name", f"A column of X cannot be named {quoted(name)}.")
-            if len(values) != (n := len(matrix.values)):
-                raise _lengths_differ(
-                    f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
-                )
-        self._matrix, self._own_names, self._others = matrix, names, others
-        self.names, self._conventions = [*names, *others], conventions
+            if len(values) != n:
+                detail = f"X has {counted(n, 'row')}, but {name.strip('()')} has {len(values)}."
+                raise _lengths_differ(detail)
+        self._matrix, self._matrix_names, self._lists = matrix, names, lists
+        self.names, self._conventions = [*names, *lists], conventions
 
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Self:
         if needed:
@@ -125,10 +159,12 @@ class MatrixTable:
         return self
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        rows = self._matrix.values
-        own = map(Numbers, rows.T, repeat(self._matrix.complete))
-        columns = dict(zip(self._own_names, own, strict=True))
-        return _table({**columns, **self._others}, len(rows), specs, self._conventions)
+        rows, is_complete = self._matrix.values, self._matrix.complete
+        columns = {
+            name: Numbers(values, is_complete)
+            for name, values in zip(self._matrix_names, rows.T, strict=True)
+        }
+        return _table({**columns, **self._lists}, len(rows), specs, self._conventions)
 
 
 def is_column(value: object) -> bool:
@@ -142,8 +178,10 @@ def _is_flat(values: Values, n: int) -> bool:
 
 
 def _check_names(needed: Sequence[str], names: Sequence[str]) -> None:
-    if absent := set(needed).difference(names):
-        raise unknown_name("column", next(name for name in needed if name in absent), names)
+    present = set(names)
+    for name in needed:
+        if name not in present:
+            raise unknown_name("column", name, names)
 
 
 def _lengths_differ(detail: str) -> Problem:
@@ -156,62 +194,67 @@ def _table(
     specs: Mapping[str, ColumnSpec],
     conventions: Conventions,
 ) -> Table:
+    """The typed table. Most hold only plain numbers and words, which leave nothing to judge."""
     stored: dict[str, Any] = {}
-    is_plain = not conventions.missing_values
+    needs_judging = bool(conventions.missing_values)
     for name, spec in specs.items():
         column: Any = columns[name]
         if isinstance(column, list):
             column = _stored(name, spec, column, conventions)
-            is_plain = is_plain and not isinstance(column, Text)
         elif not isinstance(column, Numbers):
             column = numbers(column)
-        if is_plain and spec.kind != column.kind:
-            is_plain = spec.kind is None
+        if isinstance(column, TextColumn) or spec.kind not in (None, column.kind):
+            needs_judging = True
         stored[name] = column
-    if is_plain:  # numbers and words leave nothing to judge
-        return Table(stored, n, row_number, False, code_notices(stored, n))
-    return read_whole(Cells(stored, n, row_number, conventions), specs)
+    if needs_judging:
+        return read_table(Cells(stored, n, locate=row_number, conventions=conventions), specs)
+    return Table(stored, n, locate=row_number, notices=code_notices(stored, n))
 
 
-def _stored(name: str, spec: ColumnSpec, values: list[Any], conventions: Conventions) -> Stored:
-    is_mixed = False
-    if (text := _all_text(values)) is None:
+def _stored(
+    name: str, spec: ColumnSpec, values: list[Any], conventions: Conventions
+) -> StoredColumn:
+    """A list as numbers, as categories, or as text that may yet prove to be numbers or dates."""
+    has_numbers = False
+    text = _encoded_if_text(values)
+    if text is None:
         types = set(map(type, values))
-        if nested := types & {list, dict}:
-            row = next(row for row, value in enumerate(values) if type(value) in nested)
+        if list in types or dict in types:
+            row = next(row for row, value in enumerate(values) if type(value) in (list, dict))
             reason = "a cell holds a number, text, a boolean or null, not a list or object."
             raise bad_cell(name, row_number(row), reason)
         if types <= _NUMBER_TYPES:
             column = numbers(np.array(values, float))
             # As floats, long ids would lose digits.
-            if spec.kind != "category" or not (abs(column.values) >= 2**53).any():
+            if spec.kind != "category" or not (abs(column.values) >= LARGEST_EXACT_INTEGER).any():
                 return column
-        if len(values) > _FEW_LABELS:
+        if len(values) > _MOST_TEXTS_WITHOUT_WORKER:
             require_worker()
-        is_mixed = not types.isdisjoint((int, float))
-        if is_mixed:  # true would be taken for 1
+        has_numbers = int in types or float in types
+        if has_numbers:  # Unless each cell is spelt first, true is taken for 1.
             values = [None if value is None else spell(value) for value in values]
         text = encoded(values)
         text = relabelled(text, map(spell, text.labels))
-    text = without_labels(text, conventions.missing_values)
+    text = without_declared_labels(text, conventions.missing_values)
     if spec.kind is None and text.labels and are_words(text.labels):
         return text
-    if spec.kind == "category" and ".0" not in "".join(text.labels):  # 1.0 would be spelt 1
+    if spec.kind == "category" and ".0" not in "".join(text.labels):  # 1.0 would be respelt as 1.
         return text
-    return Text(text, spec, conventions, is_mixed)
+    return TextColumn(text, spec, conventions, has_typed_numbers=has_numbers)
 
 
-def _all_text(values: list[Any]) -> Categories | None:
-    """A short list has only its distinct cells' types checked, which saves a pass."""
+def _encoded_if_text(values: list[Any]) -> Categories | None:
+    """The list as categories if it starts with text, and holds only text and nulls."""
     if not values or type(values[0]) is not str:
         return None
-    if len(values) > _FEW_LABELS:
+    if len(values) > _MOST_TEXTS_WITHOUT_WORKER:
         require_worker()
-    if len(values) > _MANY_LABELS:
-        from .frames import encode  # it loads polars, which a small request does without
+    if len(values) > _MOST_TEXTS_WITHOUT_POLARS:
+        from .frames import encoded_series  # It loads polars, which a small request does without.
 
-        return encode(values) if set(map(type, values)) <= {str, type(None)} else None
-    with suppress(TypeError):  # a list or an object has no hash
+        return encoded_series(values) if set(map(type, values)) <= {str, type(None)} else None
+    # Checking the types of only the distinct cells saves a pass. A list or an object has no hash.
+    with suppress(TypeError):
         text = encoded(values)
         if set(map(type, text.labels)) == {str}:
             return text

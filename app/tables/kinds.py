@@ -1,80 +1,106 @@
 """The one rule for a column's kind and labels, in JSON and in files.
 
-A column is judged whole. Each run of its rows gives `Evidence`, which adds up across the parts of
+Every row of a column counts. Each run of rows gives `Evidence`, which adds up across the parts of
 a file and across files, and `settle` turns the sum into a `Rule` for reading each file.
+
+The evidence is a count of signs, which are what cells look like. A filled cell shows one of these:
+
+    number, date, word
+    flagged           a number with a note, such as <1 or 12 kg
+    missing mark      a mark, such as .., that stands for a missing value only among numbers
+    total             a word such as Total
+    label             a category by its stored type, which may also show "ordered"
+
+A number or a date may show further signs:
+
+    leading zero      007
+    fraction          a number that is more than a sign and digits
+    digits as text    "7" in JSON, Parquet or Arrow
+    above one         a plain number that is larger than 1 in size
+    percent, currency X
+    decimal X         the mark X can only be a decimal mark, as the comma of 1,5
+    ambiguous X       the mark X may also group thousands, as the comma of 1,500
+    dmy, mdy          a date that exists in only one order
+    ambiguous order   01/02/2024
+    year NN           a year of two digits
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import quoted
-from .labels import is_plain_number, one_spelling
-from .missing import is_gap
+from .labels import is_plain_number, merged_spellings
+from .missing import is_numeric_missing_mark
 from .table import ColumnSpec, Conventions, DateOrder, Decimal, Kind
 
 FIRST_ROWS = 200
+"""How many rows are searched for a sign that would be slow to seek in every row."""
+FIRST_SHORT_YEAR = 69
+"""Years of two digits run from 1969 to 2068, as in POSIX."""
 
-_MARKS: tuple[Decimal, ...] = (".", ",")
-_NOT_NUMBERS = frozenset(("word", "flagged", "date", "label"))
-_WRITTEN_WITH_POINTS = frozenset(
+_DECIMAL_MARKS: tuple[Decimal, ...] = (".", ",")
+_SIGNS_OF_NO_NUMBER = frozenset(("word", "flagged", "date", "label"))
+_CURRENCIES_WITH_POINTS = frozenset(
     ["$", "US$", "A$", "C$", "£", "¥", "₹", "USD", "AUD", "CAD", "GBP", "JPY", "CNY", "INR", "CHF"]
 )
 
 
-class Seen(NamedTuple):
-    """The cells that show a sign: how many there are, and the first of them."""
+class Tally(NamedTuple):
+    """How many cells show a sign, and the first of them."""
 
-    cells: int
-    row: int
-    text: str
+    n_cells: int
+    first_row: int
+    first_text: str
 
 
-Signs = dict[str, Seen]
-"""What a column's cells look like, by the name of each sign.
-
-A filled cell shows one of: number, date, flagged (<1), word, label (by its stored type),
-gap (a mark such as .. that is missing among numbers) and total (the word).
-A number may also show: zero (007), fraction, "typed digits" ("7" in JSON), "currency X", percent,
-"above one" (if it is plain), and for each decimal mark "sure ," (1,5) or "either ," (1,500).
-A date may also show: dmy, mdy, "either order" (01/02/2024), and "year NN" if it has two digits.
-"""
+Signs = dict[str, Tally]
+Respellings = dict[str, str | None]
+"""The new spelling of each label that changes. None makes a label missing."""
 
 
 class Evidence(NamedTuple):
     signs: Signs
     labels: dict[str, None]
-    """Those of a column that may be categories, in the order met."""
+    """The labels of a column that may be categories, as a set in the order of their first rows."""
 
     def add(self, later: "Evidence", rows_before: int = 0) -> None:
-        for sign, seen in later.signs.items():
-            first = self.signs.get(sign, Seen(0, seen.row + rows_before, seen.text))
-            self.signs[sign] = first._replace(cells=first.cells + seen.cells)
+        """Takes in the evidence of later rows, whose indices start after `rows_before`."""
+        for sign, tally in later.signs.items():
+            earlier = self.signs.get(sign)
+            if earlier is None:
+                self.signs[sign] = tally._replace(first_row=tally.first_row + rows_before)
+            else:
+                self.signs[sign] = earlier._replace(n_cells=earlier.n_cells + tally.n_cells)
         self.labels.update(later.labels)
 
 
 class FileEvidence(NamedTuple):
+    """One file's evidence on a column, with the decimal marks that any of its columns show."""
+
     evidence: Evidence
     conventions: Conventions
     marks_shown: frozenset[Decimal]
 
 
 class Rule(NamedTuple):
+    """How to read one column of one file."""
+
     kind: Kind
     decimal: Decimal = "."
     date_order: DateOrder = "dmy"
-    renamed: Mapping[str, str | None] = {}
-    """None makes a label missing."""
-    order: tuple[str, ...] = ()
-    """The levels of an ordered dictionary."""
+    respellings: Mapping[str, str | None] = {}
+    level_order: tuple[str, ...] = ()
+    """The levels of a column that was stored as ordered categories."""
 
 
 class Doubt(Exception):
-    """A cell that can be read in two ways. Whoever holds the rows says where it stands."""
+    """A cell that can be read in two ways. The caller, who can name its row, refuses it."""
 
-    def __init__(self, seen: Seen, reason: str, option: str | None = None) -> None:
-        self.row, self.reason, self.option = seen.row, f"{quoted(seen.text)} {reason}", option
+    def __init__(self, tally: Tally, reason: str, option: str | None = None) -> None:
+        self.row, self.option = tally.first_row, option
+        self.reason = f"{quoted(tally.first_text)} {reason}"
 
 
 def marks_shown(conventions: Conventions, columns: Sequence[Signs]) -> frozenset[Decimal]:
@@ -84,170 +110,210 @@ def marks_shown(conventions: Conventions, columns: Sequence[Signs]) -> frozenset
 
 
 def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[Rule]:
-    """The kind, labels and currency belong to the column, and the conventions to each file."""
-    whole = Evidence({}, {})
-    for evidence, _, _ in files:
-        whole.add(Evidence(evidence.signs, {}))
-    kind = kind_of(spec, signs := whole.signs)
+    """The rule for a column in each file.
+
+    The files share a kind, labels and a currency, but each has its decimal mark and date order.
+    """
+    combined = Evidence({}, {})
+    for file in files:
+        combined.add(Evidence(file.evidence.signs, {}))
+    signs = combined.signs
+    kind = kind_of(spec, signs)
     if len(files) > 1 and any(
-        _shows_commas(file) and not file.conventions.may_group_by_dots for file in files
+        _has_decimal_commas(file) and not file.conventions.may_group_by_dots for file in files
     ):
-        # Beside a file with decimal commas, another's 1.020 may be a thousand, so it is in doubt.
+        # Beside a file with decimal commas, the dot of another's 1.020 may group thousands.
         files = [
             file._replace(conventions=file.conventions._replace(may_group_by_dots=True))
             for file in files
         ]
     if kind == "category":
-        return _label_rules(name, spec, signs, files)
+        return _category_rules(name, spec, signs, files)
     if kind == "date":
         _check_century(signs)
-        return [Rule(kind, date_order=_date_order(own.signs, given)) for own, given, _ in files]
-    if len(currencies := _starting(signs, "currency ")) > 1:
-        first, second, *_ = sorted(currencies, key=lambda sign: currencies[sign].row)
-        raise Doubt(currencies[second], f"is in another currency than the cells in {first}.")
-    percentages = signs["percent"].cells if "percent" in signs else 0
-    if percentages and (seen := signs.get("above one")) and 2 * percentages > signs["number"].cells:
-        raise Doubt(seen, "stands among percentages. Give it a % sign, or remove theirs.")
-    if spec.use == "bare" and (seen := _may_be_code(signs)):
-        shown = name if name.isidentifier() else f"`{name}`"
-        advice = f"Write factor({shown}) for categories, or I({shown}) for numbers."
-        raise Doubt(seen, f"may be a code or a number. {advice}", "formula")
-    return [Rule(kind, _decimal_mark(own.signs, given, shown)) for own, given, shown in files]
+        return [Rule(kind, date_order=_date_order(file)) for file in files]
+    _check_units(signs)
+    if spec.use == "bare":
+        _check_is_no_id(name, signs)
+    return [Rule(kind, decimal=_decimal_mark(file)) for file in files]
 
 
 def kind_of(spec: ColumnSpec, signs: Signs) -> Kind:
-    """A column that is mostly numbers is numeric, and its other cells are refused when read."""
+    """The kind that most cells have. A numeric column's other cells are refused when it is read."""
     if spec.kind is not None:
         return spec.kind
-    numbers, dates, flagged, words = (
-        signs[sign].cells if sign in signs else 0 for sign in ("number", "date", "flagged", "word")
-    )
     if "label" in signs:
         return "category"
-    if dates > numbers + flagged + words:
+    n_numbers, n_flagged = _count(signs, "number"), _count(signs, "flagged")
+    n_dates, n_words = _count(signs, "date"), _count(signs, "word")
+    if n_dates > n_numbers + n_flagged + n_words:
         return "date"
-    if numbers and numbers + flagged > dates + words:
+    if n_numbers and n_numbers + n_flagged > n_dates + n_words:
         return "numeric"
-    return "category" if signs.keys() - {"gap"} else "numeric"
+    return "category" if signs.keys() - {"missing mark"} else "numeric"
 
 
-def _may_be_code(signs: Signs) -> Seen | None:
+def _count(signs: Signs, sign: str) -> int:
+    return signs[sign].n_cells if sign in signs else 0
+
+
+def _with_prefix(signs: Signs, prefix: str) -> Signs:
+    """The signs that start with the prefix, keyed by the rest of their names."""
+    return {sign.removeprefix(prefix): signs[sign] for sign in signs if sign.startswith(prefix)}
+
+
+def _check_units(signs: Signs) -> None:
+    currencies = _with_prefix(signs, "currency ")
+    if len(currencies) > 1:
+        first, second, *_ = sorted(currencies, key=lambda symbol: currencies[symbol].first_row)
+        raise Doubt(currencies[second], f"is in another currency than the cells in {first}.")
+    if "above one" in signs and 2 * _count(signs, "percent") > _count(signs, "number"):
+        reason = "stands among percentages. Give it a % sign, or remove theirs."
+        raise Doubt(signs["above one"], reason)
+
+
+def _check_is_no_id(name: str, signs: Signs) -> None:
+    """Doubts numbers that may name things: those with a leading zero, or all stored as text."""
     if "word" in signs or "flagged" in signs:
-        return None
+        return
+    zero, digits = signs.get("leading zero"), signs.get("digits as text")
     # Among fractions, a leading zero is looked for only in the first rows, which is far quicker.
-    if (zero := signs.get("zero")) and (zero.row < FIRST_ROWS or "fraction" not in signs):
-        return zero
-    digits = signs.get("typed digits")
-    return digits if digits and digits.cells == signs["number"].cells else None
-
-
-def _starting(signs: Signs, prefix: str) -> Signs:
-    return {sign[len(prefix) :]: seen for sign, seen in signs.items() if sign.startswith(prefix)}
+    if zero and (zero.first_row < FIRST_ROWS or "fraction" not in signs):
+        suspect = zero
+    elif digits and digits.n_cells == _count(signs, "number"):
+        suspect = digits
+    else:
+        return
+    in_formula = name if name.isidentifier() else f"`{name}`"
+    advice = f"Write factor({in_formula}) for categories, or I({in_formula}) for numbers."
+    raise Doubt(suspect, f"may be a code or a number. {advice}", "formula")
 
 
 def _sure_marks(signs: Signs) -> list[Decimal]:
-    return [mark for mark in _MARKS if f"sure {mark}" in signs]
+    return [mark for mark in _DECIMAL_MARKS if f"decimal {mark}" in signs]
 
 
-def _shows_commas(file: FileEvidence) -> bool:
-    return "," in file.marks_shown or "sure ," in file.evidence.signs
+def _has_decimal_commas(file: FileEvidence) -> bool:
+    return "," in file.marks_shown or "decimal ," in file.evidence.signs
 
 
-def _decimal_mark(signs: Signs, conventions: Conventions, shown: frozenset[Decimal]) -> Decimal:
+def _decimal_mark(file: FileEvidence) -> Decimal:
+    """The mark of the whole file if it is known, or else of the column, or of the other columns."""
+    signs, conventions = file.evidence.signs, file.conventions
     if conventions.mark:
         return conventions.mark
-    if sure := _sure_marks(signs):
-        return max(sure, key=lambda mark: signs[f"sure {mark}"].cells)
-    if len(shown) == 1:
-        return min(shown)
-    currencies = _starting(signs, "currency ").keys()
-    dots_may_group = shown or conventions.may_group_by_dots or currencies - _WRITTEN_WITH_POINTS
-    if seen := signs.get("either ,") or (signs.get("either .") if dots_may_group else None):
+    sure_marks = _sure_marks(signs)
+    if sure_marks:
+        return max(sure_marks, key=lambda mark: _count(signs, f"decimal {mark}"))
+    if len(file.marks_shown) == 1:
+        return next(iter(file.marks_shown))
+    other_currencies = _with_prefix(signs, "currency ").keys() - _CURRENCIES_WITH_POINTS
+    ambiguous = signs.get("ambiguous ,")
+    if not ambiguous and (file.marks_shown or conventions.may_group_by_dots or other_currencies):
+        ambiguous = signs.get("ambiguous .")
+    if ambiguous:
         reason = "may hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','."
-        raise Doubt(seen, reason, "decimal")
+        raise Doubt(ambiguous, reason, "decimal")
     return "."
 
 
-def _date_order(signs: Signs, conventions: Conventions) -> DateOrder:
-    if conventions.date_order:
-        return conventions.date_order
-    days, months = (signs[sign].cells if sign in signs else 0 for sign in ("dmy", "mdy"))
-    if days == months and (seen := signs.get("either order")):
+def _date_order(file: FileEvidence) -> DateOrder:
+    if file.conventions.date_order:
+        return file.conventions.date_order
+    signs = file.evidence.signs
+    n_day_first, n_month_first = _count(signs, "dmy"), _count(signs, "mdy")
+    if n_day_first == n_month_first and "ambiguous order" in signs:
         reason = "may have the day or the month first. Set `date_order` to dmy or mdy."
-        raise Doubt(seen, reason, "date_order")
-    return "dmy" if days >= months else "mdy"
+        raise Doubt(signs["ambiguous order"], reason, "date_order")
+    return "dmy" if n_day_first >= n_month_first else "mdy"
 
 
 def _check_century(signs: Signs) -> None:
-    """Two-digit years are read as 1969 to 2068. That is safe if no other start spans less."""
-    short = _starting(signs, "year ")
-    if years := sorted(short, key=lambda year: (int(year) - 69) % 100):
-        gaps = [(int(later) - int(earlier)) % 100 for earlier, later in pairwise(years)]
-        if max(gaps, default=0) > 100 - sum(gaps):
-            reason = "may be in either of two centuries. Write the years with four digits."
-            raise Doubt(short[years[-1]], reason)
+    """Doubts years of two digits if they would lie closer together in another hundred years."""
+    tallies = _with_prefix(signs, "year ")
+    years = sorted(tallies, key=lambda year: (int(year) - FIRST_SHORT_YEAR) % 100)
+    steps = [(int(later) - int(earlier)) % 100 for earlier, later in pairwise(years)]
+    if steps and max(steps) > 100 - sum(steps):
+        reason = "may be in either of two centuries. Write the years with four digits."
+        raise Doubt(tallies[years[-1]], reason)
 
 
-def _label_rules(
-    name: str,
-    spec: ColumnSpec,
-    signs: Signs,
-    files: Sequence[FileEvidence],
+def _category_rules(
+    name: str, spec: ColumnSpec, signs: Signs, files: Sequence[FileEvidence]
 ) -> list[Rule]:
-    if not spec.levels and files and (kept := files[0].conventions.spellings.get(name)):
-        spec = spec._replace(levels=tuple(kept))
-    has_one_currency = len(_starting(signs, "currency ")) < 2
-    are_numbers = "number" in signs and _NOT_NUMBERS.isdisjoint(signs) and has_one_currency
-    must_know = len(files) > 1 and any(map(_shows_commas, files))
-    plain = [_plain_labels(file, spec, must_know) if are_numbers else {} for file in files]
-    if "date" in signs and "word" not in signs and not spec.levels:
-        plain = _one_label_a_day(files) or plain
+    """Respells each file's numbers or dates plainly, and then merges spellings across the files."""
+    levels = spec.levels or tuple(files[0].conventions.spellings.get(name, ()))
+    has_one_currency = len(_with_prefix(signs, "currency ")) < 2
+    are_numbers = "number" in signs and _SIGNS_OF_NO_NUMBER.isdisjoint(signs) and has_one_currency
+    by_file: list[Respellings]
+    if are_numbers:
+        needs_mark = len(files) > 1 and any(map(_has_decimal_commas, files))
+        by_file = [_number_respellings(file, levels, needs_mark=needs_mark) for file in files]
+    elif "date" in signs and "word" not in signs and not levels:
+        by_file = _date_respellings(files)
+    else:
+        by_file = [{} for _ in files]
+
     labels: dict[str, None] = {}
-    for (own, _, _), names in zip(files, plain, strict=True):
-        spelt = (names.get(label, label) for label in own.labels)
-        labels |= dict.fromkeys(filter(None, spelt)) if names else own.labels
-    is_text = any(conventions.origin == "text" for _, conventions, _ in files)
-    common = one_spelling(name, list(labels), spec.levels, is_text, are_numbers)
+    for file, respellings in zip(files, by_file, strict=True):
+        if respellings:
+            respelt = (respellings.get(label, label) for label in file.evidence.labels)
+            labels |= dict.fromkeys(filter(None, respelt))
+        else:
+            labels |= file.evidence.labels
+    is_text = any(file.conventions.origin == "text" for file in files)
+    merged = merged_spellings(name, list(labels), levels, is_text=is_text, are_numbers=are_numbers)
+
     order: tuple[str, ...] = ()
-    if "ordered" in signs and all("ordered" in own.signs for own, _, _ in files if own.signs):
-        order = tuple(dict.fromkeys(common.get(label, label) for label in labels))
-    renamed = (
-        common | {old: new and common.get(new, new) for old, new in own.items()} for own in plain
-    )
-    return [Rule("category", renamed=names, order=order) for names in renamed]
+    filled = [file.evidence.signs for file in files if file.evidence.signs]
+    if filled and all("ordered" in file_signs for file_signs in filled):
+        order = tuple(dict.fromkeys(merged.get(label, label) for label in labels))
+    rules = []
+    for respellings in by_file:
+        chained = {old: new and merged.get(new, new) for old, new in respellings.items()}
+        rules.append(Rule("category", respellings=merged | chained, level_order=order))
+    return rules
 
 
-def _one_label_a_day(files: Sequence[FileEvidence]) -> list[dict[str, str | None]]:
-    """Each file's dates in ISO form, if that joins two spellings of a day. Otherwise nothing."""
-    from .dates import in_iso  # it loads polars, which plain JSON never needs
+def _date_respellings(files: Sequence[FileEvidence]) -> list[Respellings]:
+    """Each file's dates in ISO form if that joins two spellings of a day, and otherwise none."""
+    from .dates import iso_spellings  # It loads polars, which plain JSON never needs.
 
-    names: list[dict[str, str | None]] = [{} for _ in files]
-    for own, ((signs, labels), conventions, _) in zip(names, files, strict=True):
-        if "date" in signs and conventions.origin == "text":
+    by_file: list[Respellings] = []
+    days: set[tuple[str, str]] = set()
+    for file in files:
+        in_iso = {}
+        if "date" in file.evidence.signs and file.conventions.origin == "text":
             with suppress(Doubt):
-                own |= in_iso(list(labels), _date_order(signs, conventions))
-    pairs = {
-        (label, own.get(label, label))
-        for own, file in zip(names, files, strict=True)
-        for label in file.evidence.labels
-    }
-    return names if len({day for _, day in pairs}) < len(pairs) else []
+                in_iso = iso_spellings(list(file.evidence.labels), _date_order(file))
+        by_file.append({**in_iso})
+        days.update((label, in_iso.get(label, label)) for label in file.evidence.labels)
+    has_two_spellings = len({day for _, day in days}) < len(days)
+    return by_file if has_two_spellings else [{} for _ in files]
 
 
-def _plain_labels(file: FileEvidence, spec: ColumnSpec, must_know: bool) -> dict[str, str | None]:
-    """Among numbers, a gap is missing, and 0,5 gets the name that it has in a clean file.
+def _number_respellings(
+    file: FileEvidence, levels: Sequence[str], *, needs_mark: bool
+) -> Respellings:
+    """The labels of numbers as a clean file has them: 0,5 is 0.5, and .. is missing.
 
-    Labels whose decimal mark is in doubt stay as they are, unless those of other files change.
+    If the decimal mark is in doubt the labels stay as they are, unless the caller `needs_mark`
+    to match them with those of other files. Labels that are listed as levels always stay.
     """
-    (signs, labels), conventions, shown = file
-    names: dict[str, str | None] = dict.fromkeys(filter(is_gap, labels)) if "gap" in signs else {}
-    if conventions.origin == "text" and "fraction" in signs:
-        from .numerals import plainly_spelt  # it loads polars, which plain JSON never needs
+    signs, labels = file.evidence
+    respellings: Respellings = {}
+    if "missing mark" in signs:
+        respellings = dict.fromkeys(filter(is_numeric_missing_mark, labels))
+    if file.conventions.origin == "text" and "fraction" in signs:
+        from .numerals import plain_spellings  # It loads polars, which plain JSON never needs.
 
-        with nullcontext() if must_know else suppress(Doubt):
-            mark = _decimal_mark(signs, conventions, shown)
-            names |= plainly_spelt(
-                [k for k in labels if mark == "," or not is_plain_number(k)], mark
-            )
-    listed = set(spec.levels)
-    return {old: new for old, new in names.items() if old not in listed}
+        try:
+            mark = _decimal_mark(file)
+        except Doubt:
+            if needs_mark:
+                raise
+        else:
+            formatted = [label for label in labels if mark == "," or not is_plain_number(label)]
+            respellings |= plain_spellings(formatted, mark)
+    listed = set(levels)
+    return {old: new for old, new in respellings.items() if old not in listed}

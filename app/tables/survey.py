@@ -1,4 +1,4 @@
-"""Columns as they were read: a survey of a file's, and any column as JSON values."""
+"""What `/columns` says of a file: each column as it is read, and whether a header is lacking."""
 
 import re
 from collections import Counter
@@ -17,15 +17,15 @@ from .labels import BOOLEANS, SimilarLabels, as_categories, encoded, folded
 from .table import Categories, Column, ColumnSpec, Kind
 
 _MILLISECONDS_PER_DAY = 86_400_000
-_EXAMPLES = 5
+_N_EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
-_SEARCHED_ROWS = 1_000
-_MOST_SPELLINGS = 10_000
-_YEARS = range(1800, 2200)
+_SEARCHED_ROWS = 1_000  # Examples and patterns of ids are sought only so far down.
+_MOST_SPELLINGS = 10_000  # A column with more sets of similar labels is reported as unreadable.
+_LIKELY_YEARS = range(1800, 2200)
 
-_is_value = re.compile(r"[-+($€£]*[.,]?[0-9][-+0-9.,:/ eETZ%)€]*").fullmatch
-_is_address = re.compile(r"[^@\s]+@[\w-]+\.[\w.-]+").fullmatch
-_is_date = re.compile(r"[0-9]+[-/][0-9]|[0-9]{1,2}[.][0-9]{1,2}[.][0-9]{4}").match
+_is_number_or_date = re.compile(r"[-+($€£]*[.,]?[0-9][-+0-9.,:/ eETZ%)€]*").fullmatch
+_is_email_address = re.compile(r"[^@\s]+@[\w-]+\.[\w.-]+").fullmatch
+_starts_as_date = re.compile(r"[0-9]+[-/][0-9]|[0-9]{1,2}[.][0-9]{1,2}[.][0-9]{4}").match
 
 
 @dataclass
@@ -46,100 +46,110 @@ class Survey(NamedTuple):
     n: int
     columns: list[ColumnSurvey]
     spellings: dict[str, list[list[str]]]
+    """By column, each set of labels that are spelt alike, with the commonest first."""
     notices: list[Notice]
     sheet: str | None
     sheets: list[str] | None
 
 
 def survey(file: File, categories: Sequence[str] = ()) -> Survey:
-    """`categories` are the columns to read as labels, whatever they hold."""
+    """Reads every column. Those named in `categories` are read as labels, whatever they hold."""
     sheet = file.open(())
-    known = {folded(name): name for name in sheet.names}
+    folded_names = set(map(folded, sheet.names))
     for name in categories:
-        if folded(name) not in known:
+        if folded(name) not in folded_names:
             raise unknown_name("column", name, sheet.names)
-    labelled, repeated = set(map(folded, categories)), sheet.columns.repeated
+    as_labels, repeated = set(map(folded, categories)), sheet.header.repeated
     specs = {
-        name: ColumnSpec("category" if folded(name) in labelled else None, tolerant=True)
+        name: ColumnSpec("category" if folded(name) in as_labels else None, tolerant=True)
         for name in sheet.names
         if name not in repeated
     }
     if not specs and repeated:
         raise named_twice(min(repeated))
     table = sheet.read(specs)
-    columns, spellings, notices = [], {}, list(table.notices)
+    columns, spellings = [], {}
+    notices = [*_header_notices(sheet.names, table.columns), *table.notices]
     for name in sheet.names:
         column = table.columns.get(name, encoded([]))
         problem = named_twice(name) if name in repeated else table.unreadable.get(name)
-        columns.append(_column(name, column, problem is not None))
+        columns.append(_column_survey(name, column, is_refused=problem is not None))
         if isinstance(problem, SimilarLabels) and len(problem.spellings) <= _MOST_SPELLINGS:
             spellings[name] = _commonest_first(problem.spellings, as_categories(column))
             notices.append(Notice(problem.code, problem.detail))
         elif problem is not None:
             notices.append(Notice("unreadable_column", problem.detail))
     return Survey(
-        table.n,
-        columns,
-        spellings,
-        _header_notices(sheet.names, table.columns) + notices,
-        *(getattr(sheet, name, None) for name in ("sheet", "sheets")),
+        n=table.n,
+        columns=columns,
+        spellings=spellings,
+        notices=notices,
+        sheet=sheet.sheet_name,
+        sheets=sheet.sheet_names,
     )
 
 
-def _column(name: str, column: Column, is_refused: bool) -> ColumnSurvey:
-    missing = column.missing()
-    first = plain_values(column.take(np.flatnonzero(~missing)[:_SEARCHED_ROWS]))
-    distinct = list(dict.fromkeys(first if isinstance(first, list) else first.tolist()))[:_EXAMPLES]
-    examples = [value[:_LONGEST_EXAMPLE] if isinstance(value, str) else value for value in distinct]
-    return ColumnSurvey(
-        name, "unreadable" if is_refused else column.kind, int(missing.sum()), examples
-    )
+def _column_survey(name: str, column: Column, *, is_refused: bool) -> ColumnSurvey:
+    is_missing = column.missing()
+    values = plain_values(column.take(np.flatnonzero(~is_missing)[:_SEARCHED_ROWS]))
+    distinct = dict.fromkeys(values if isinstance(values, list) else values.tolist())
+    examples = [
+        value[:_LONGEST_EXAMPLE] if isinstance(value, str) else value
+        for value in islice(distinct, _N_EXAMPLES)
+    ]
+    kind: Kind | Literal["unreadable"] = "unreadable" if is_refused else column.kind
+    return ColumnSurvey(name=name, kind=kind, n_missing=int(is_missing.sum()), examples=examples)
 
 
 def _commonest_first(spellings: list[list[str]], column: Categories) -> list[list[str]]:
-    counts, rows = np.bincount(column.codes + 1, minlength=len(column.labels) + 1), Counter[str]()
-    for label, count in zip(column.labels, counts[1:].tolist(), strict=True):
-        rows[label] += count
-    return [sorted(labels, key=lambda label: -rows[label]) for labels in spellings]
-
-
-def _shape(text: str) -> str:
-    return "name@host" if _is_address(text) else re.sub("[0-9]+", "#", text)
-
-
-def _could_be_cell(name: str, column: Column | None) -> bool | None:
-    """Whether a name is like the cells below it. None where that shows nothing."""
-    if column is None:  # a repeated name
-        return bool(_is_value(name)) or None
-    if isinstance(column, Categories):
-        # An id such as P001 is like P002 below it, though no other row has it.
-        shapes = [_shape(label) for label in islice(column.labels, _SEARCHED_ROWS)]
-        is_id = _shape(name) != name and 2 * shapes.count(_shape(name)) > len(shapes)
-        return is_id or name in column.labels or None
-    if column.kind == "date":
-        return bool(_is_value(name))
-    # A wide table has a year or a date over each column of amounts.
-    if len(name) == 4 and name.isdecimal() and int(name) in _YEARS:
-        return not ((column.values < _YEARS.start) | (column.values >= _YEARS.stop)).any()
-    return bool(_is_value(name)) and not _is_date(name)
+    counts = np.bincount(column.codes[~column.missing()], minlength=len(column.labels))
+    n_rows = Counter[str]()
+    for label, count in zip(column.labels, counts.tolist(), strict=True):
+        n_rows[label] += count
+    return [sorted(labels, key=lambda label: -n_rows[label]) for labels in spellings]
 
 
 def _header_notices(names: Sequence[str], columns: Mapping[str, Column]) -> list[Notice]:
-    verdicts = {name: _could_be_cell(name, columns.get(name)) for name in names}
-    values = [name for name in verdicts if verdicts[name]]
-    if len(values) <= list(verdicts.values()).count(False):
+    """A warning if more of the names look like data than plainly do not."""
+    verdicts = [_looks_like_data(name, columns.get(name)) for name in names]
+    if verdicts.count(True) <= verdicts.count(False):
         return []
+    suspects = [name for name, verdict in zip(names, verdicts, strict=True) if verdict]
     message = (
-        f"The first row gave the columns their names, but looks like data: {listing(values, 3)}."
+        f"The first row gave the columns their names, but looks like data: {listing(suspects, 3)}."
         " If it is, add a row of names above it."
     )
     return [Notice("no_header", message)]
 
 
+def _looks_like_data(name: str, column: Column | None) -> bool | None:
+    """Whether a name is like the cells below it, or None if they cannot tell."""
+    is_value = bool(_is_number_or_date(name))
+    if column is None:  # The name is repeated, so its column was not read.
+        return True if is_value else None
+    if isinstance(column, Categories):
+        # An id such as P001 is like P002 below it, though no other row has it.
+        patterns = [_id_pattern(label) for label in islice(column.labels, _SEARCHED_ROWS)]
+        is_id = _id_pattern(name) != name and 2 * patterns.count(_id_pattern(name)) > len(patterns)
+        return True if is_id or name in column.labels else None
+    if column.kind == "date":
+        return is_value
+    # A wide table has a year or a date over each column of amounts.
+    if len(name) == 4 and name.isdecimal() and int(name) in _LIKELY_YEARS:
+        is_no_year = (column.values < _LIKELY_YEARS.start) | (column.values >= _LIKELY_YEARS.stop)
+        return not is_no_year.any()
+    return is_value and not _starts_as_date(name)
+
+
+def _id_pattern(text: str) -> str:
+    """What ids of one series have in common: P001 and P002 both give P#."""
+    return "name@host" if _is_email_address(text) else re.sub("[0-9]+", "#", text)
+
+
 def plain_values(column: Column) -> Values:
     """The JSON values that would be read as the same column."""
     if isinstance(column, Categories):
-        labels: list[str | bool | None] = [*column.labels, None]
+        labels: list[str | bool | None] = [*column.labels, None]  # The code -1 picks the None.
         if all(label.lower() in BOOLEANS for label in column.labels):
             labels = [*(label.lower() == "true" for label in column.labels), None]
         return list(map(labels.__getitem__, column.codes.tolist()))

@@ -15,31 +15,36 @@ DateOrder = Literal["dmy", "mdy"]
 Selection = slice | Integers
 
 Locator = Callable[[int], str]
-"""Names a row as its author sees it: "row 3" in JSON, "line 7" in a file."""
+"""A function that names a row as its author sees it: "row 3" in JSON, "line 7" in a file."""
+
+LARGEST_EXACT_INTEGER = 2**53
+"""Beyond this, a float no longer holds every digit of a whole number, such as an id."""
 
 
 class Numbers(NamedTuple):
-    """Finite values, or NaN where missing. Dates are days since 1970-01-01."""
+    """A column of finite values, with NaN where one is missing. Dates are days since 1970-01-01."""
 
     values: Floats
     complete: bool
+    """Whether no value is missing."""
     kind: Kind = "numeric"
     is_single: bool = False
-    """Whether the values were stored as 32-bit floats, and so carry their rounding."""
+    """Whether the values were stored in single precision, and so carry its rounding."""
 
     def missing(self) -> Mask:
         return np.isnan(self.values)
 
     def take(self, rows: Selection) -> "Numbers":
-        return Numbers(self.values[rows], *self[1:])
+        return Numbers(self.values[rows], self.complete, kind=self.kind, is_single=self.is_single)
 
 
 class Categories(NamedTuple):
-    """Each code is a place in `labels`, or -1 where missing."""
+    """A column of codes. Each is an index into `labels`, or -1 where the value is missing."""
 
     codes: Integers
     labels: Sequence[str]
     complete: bool
+    """Whether no value is missing."""
     kind: Kind = "category"
     ordered: bool = False
     """Whether the labels already stand in the order of levels."""
@@ -48,7 +53,7 @@ class Categories(NamedTuple):
         return self.codes < 0
 
     def take(self, rows: Selection) -> "Categories":
-        return Categories(self.codes[rows], *self[1:])
+        return Categories(self.codes[rows], self.labels, self.complete, ordered=self.ordered)
 
 
 Column = Numbers | Categories
@@ -61,7 +66,7 @@ class Table(NamedTuple):
     from_file: bool = False
     notices: tuple[Notice, ...] = ()
     unreadable: Mapping[str, Problem] = {}
-    """Why each tolerant column that could not be read would be refused."""
+    """The refusal that each tolerant column was spared, by the column's name."""
 
 
 class ColumnSpec(NamedTuple):
@@ -70,20 +75,19 @@ class ColumnSpec(NamedTuple):
     kind: Kind | None = None
     levels: tuple[str, ...] = ()
     tolerant: bool = False
-    """A file's column that cannot be read comes as its text."""
+    """Whether a file's column that cannot be read comes back as text, and is not refused."""
     use: Literal["bare", "value"] | None = None
-    """Whether it stands alone as a predictor, or within `I()` or a function."""
+    """A predictor is "bare" if it stands alone, and a "value" within `I()` or a function."""
 
 
 IN_MEMORY_MARK = b"leastwise.in_memory"
 """The key in an Arrow schema's metadata by which the Python client marks a table in memory."""
-
 NAMES_ONLY = b"names only"
 """The value of that key when the client holds back all cells, to learn which it must send."""
 
 
 class Conventions(NamedTuple):
-    """What the request says of its rows, and then what their reader has found."""
+    """How the cells are written: the request's options, and then what the reader has found."""
 
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
@@ -98,12 +102,14 @@ class Conventions(NamedTuple):
     marks_shown: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's first rows leave no doubt about."""
     may_group_by_dots: bool = False
-    """Whether 1.020 may be a thousand though no comma shows it, as between semicolons."""
+    """Whether 1.020 may exceed a thousand though no decimal comma is seen, as with semicolons."""
 
     @property
     def mark(self) -> Decimal | None:
         """The decimal mark of every column, if it is known before they are read."""
-        return self.decimal or (min(self.marks_shown) if len(self.marks_shown) == 1 else None)
+        if self.decimal is None and len(self.marks_shown) == 1:
+            return next(iter(self.marks_shown))
+        return self.decimal
 
 
 class Sheet(Protocol):
@@ -117,11 +123,12 @@ class Sheet(Protocol):
 
 class Source(Protocol):
     def open(self, needed: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
-        """The sheet that holds the needed names, spelt as they are here, or else a `Problem`."""
+        """The sheet, with these columns spelt as they are here. A needed one must be present."""
         ...
 
 
 def numbers(values: Floats, kind: Kind = "numeric") -> Numbers:
+    """The values as a column, once they have been searched for NaN."""
     return Numbers(values, is_complete(values), kind)
 
 

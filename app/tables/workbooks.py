@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Excel workbooks. calamine reads a sheet whole, as rows of Python values."""
 
 import io
 import zlib
@@ -8,24 +8,28 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ..errors import Problem, listing, unknown_name
-from .frames import LABEL_COLUMNS, FileSheet, check_cells, check_expansion, to_cells, unreadable_as
-from .header import SAMPLE_ROWS, Names, count_notes, find_header
+from .frames import (
+    MOST_LABEL_COLUMNS,
+    FileSheet,
+    check_cells,
+    check_expansion,
+    to_cells,
+    unreadable_as,
+)
+from .header import SAMPLE_ROWS, ColumnNames, Header, count_notes, find_header
 from .labels import folded, spell
 from .missing import is_missing_mark
 from .reading import Cells
 from .table import ColumnSpec, Conventions
 
 _ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)
-_DAY_ZERO = datetime(1899, 12, 31)
+_DAY_ZERO = datetime(1899, 12, 31)  # Excel's day 1 is the first of 1900.
+
+_Range = tuple[tuple[int, int], tuple[int, int]]
+"""The row and column of a merged cell's top left corner, and of its bottom right."""
 
 
 class WorkbookSheet(FileSheet):
@@ -40,61 +44,51 @@ class WorkbookSheet(FileSheet):
         with unreadable_as("an xlsx workbook", *_ERRORS):
             _check_archive(content)
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-            self.sheets, self.sheet = book.sheet_names, _sheet_name(book, conventions.sheet)
-            sheet = _load(book, self.sheet)
-            last_row, last_column = sheet.end or (0, 0)
-            check_cells(last_row + 1, last_column + 1)
-            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-        merged = sheet.merged_cell_ranges or ()
-        first_rows = [_texts(row) for row in rows[:SAMPLE_ROWS]]
-        for (top, left), (bottom, _) in merged:  # a name may span both rows of a header
-            if top < bottom < len(first_rows) and left <= last_column:
-                first_rows[bottom][left] = first_rows[top][left]
+            self.sheet_names = book.sheet_names
+            self.sheet_name = _sheet_name(book, conventions.sheet)
+            rows, merged = _load(book, self.sheet_name)
         try:
-            header = find_header(first_rows, needed)
-            if header is None:
-                raise Problem("no_rows", "The sheet is empty.")
-            self.columns = Names(header.cells, needed, optional)
+            header = _header(rows, merged, needed)
+            self.header = ColumnNames(header.names, needed, optional)
         except Problem as problem:
-            if len(self.sheets) == 1:
+            if len(self.sheet_names) == 1:
                 raise
-            detail = f"{problem.detail} Set `sheet` to read another of {listing(self.sheets)}."
-            raise Problem(problem.code, detail).settled_by("sheet", choices=self.sheets) from None
+            advice = f"Set `sheet` to read another of {listing(self.sheet_names)}."
+            problem = Problem(problem.code, f"{problem.detail} {advice}")
+            raise problem.settled_by("sheet", choices=self.sheet_names) from None
         start = header.row + 1
-        stop = len(rows) - count_notes(map(_texts, reversed(rows[start:])), len(self.names))
+        stop = len(rows) - count_notes(map(_as_text, reversed(rows[start:])), len(self.names))
+        self._data_rows = [row for row in range(start, stop) if any(map(_is_filled, rows[row]))]
         # Merged cells are filled last, so that a title or a note does not look like a row.
-        self._places = [at for at in range(start, stop) if any(map(_is_filled, rows[at]))]
         for (top, left), (bottom, right) in merged:
-            if start <= top < stop and left <= last_column:
-                _fill(rows[top : min(bottom + 1, stop)], left, min(right, last_column))
-        self._grid = list(zip(*(rows[at] for at in self._places), strict=True))
-        self._grid = self._grid or [()] * len(header.cells)
+            if start <= top < stop:
+                _fill_merged(rows[top : min(bottom + 1, stop)], left, right)
+        columns = list(zip(*(rows[row] for row in self._data_rows), strict=True))
+        self._columns = columns or [()] * len(header.names)
 
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
-        places = self.columns.places(specs)
         used = {
-            place: _series(self._grid[place], spec.kind == "category")
-            for place, spec in zip(places, specs.values(), strict=True)
+            index: _series(self._columns[index], as_labels=spec.kind == "category")
+            for index, spec in zip(self.header.indices(specs), specs.values(), strict=True)
         }
-        filled = [place for place, cells in enumerate(self._grid) if any(cells)]
-        worded = [k for k in filled if k == filled[0] or _has_words(self._grid[k])][:LABEL_COLUMNS]
-        labels = [used[k] if k in used else _series(self._grid[k], True) for k in worded]
-        labels = [series for series in labels if series.dtype == pl.String]
-        n, conventions = len(self._places), self.conventions
-        yield to_cells(list(used.values()), labels, n, specs, self._locate, conventions)
+        labels = (
+            used[index] if index in used else _series(self._columns[index], as_labels=True)
+            for index in self._label_indices()
+        )
+        yield to_cells(
+            specs,
+            used=list(used.values()),
+            label_columns=[series for series in labels if series.dtype == pl.String],
+            n=len(self._data_rows),
+            locate=lambda row: f"row {self._data_rows[row] + 1}",
+            conventions=self.conventions,
+        )
 
-    def _locate(self, row: int) -> str:
-        return f"row {self._places[row] + 1}"
-
-
-def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
-    try:
-        return book.get_sheet_by_name(name, load_merged_cells=True)
-    except CalamineError as error:
-        if "Cell limit" not in str(error):
-            raise
-        detail = "The sheet spans too many cells. Delete any stray cell far from the table."
-        raise Problem("over_limit", detail) from None
+    def _label_indices(self) -> list[int]:
+        """The columns that may label a row of totals: the first filled one, and those of words."""
+        filled = [index for index, cells in enumerate(self._columns) if any(cells)]
+        with_words = [index for index in filled[1:] if _has_words(self._columns[index])]
+        return [*filled[:1], *with_words][:MOST_LABEL_COLUMNS]
 
 
 def _check_archive(content: bytes) -> None:
@@ -105,25 +99,55 @@ def _check_archive(content: bytes) -> None:
             raise Problem("unreadable_file", detail, 400)
 
 
-def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
+def _sheet_name(book: CalamineWorkbook, requested: str | None) -> str:
+    """The name of the requested sheet, whatever its case, or else of the first visible one."""
+    names = book.sheet_names
+    if requested is not None:
+        for name in names:
+            if folded(name) == folded(requested):
+                return name
+        raise unknown_name("sheet", requested, names).settled_by("sheet", choices=names)
     for sheet in book.sheets_metadata:
-        is_shown = (
-            sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
-        )
-        if is_shown if wanted is None else folded(sheet.name) == folded(wanted):
+        if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet:
             return sheet.name
-    if wanted is None:
-        detail = f"Every sheet is hidden. Set `sheet` to read one of {listing(book.sheet_names)}."
-        raise Problem("no_rows", detail).settled_by("sheet", choices=book.sheet_names)
-    raise unknown_name("sheet", wanted, book.sheet_names).settled_by(
-        "sheet", choices=book.sheet_names
-    )
+    detail = f"Every sheet is hidden. Set `sheet` to read one of {listing(names)}."
+    raise Problem("no_rows", detail).settled_by("sheet", choices=names)
 
 
-def _fill(rows: list[list[Any]], left: int, right: int) -> None:
-    """A heading that has its row to itself is not spread over the columns of numbers."""
+def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Range]]:
+    """A sheet's rows from its first cell on, and its merged cells within their columns."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except CalamineError as error:
+        if "Cell limit" not in str(error):
+            raise
+        detail = "The sheet spans too many cells. Delete any stray cell far from the table."
+        raise Problem("over_limit", detail) from None
+    last_row, last_column = sheet.end or (0, 0)
+    check_cells(last_row + 1, last_column + 1)
+    merged = [
+        ((top, left), (bottom, min(right, last_column)))
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ()
+        if left <= last_column
+    ]
+    return sheet.to_python(skip_empty_area=False), merged
+
+
+def _header(rows: list[list[Any]], merged: Sequence[_Range], needed: Sequence[str]) -> Header:
+    first_rows = [_as_text(row) for row in rows[:SAMPLE_ROWS]]
+    for (top, left), (bottom, _) in merged:  # A name may span both rows of a header.
+        if top < bottom < len(first_rows):
+            first_rows[bottom][left] = first_rows[top][left]
+    header = find_header(first_rows, needed)
+    if header is None:
+        raise Problem("no_rows", "The sheet is empty.")
+    return header
+
+
+def _fill_merged(rows: list[list[Any]], left: int, right: int) -> None:
+    """Copies a merged cell's value over its range, unless it is a heading alone on its row."""
     value = rows[0][left]
-    if len(rows) > 1 or not isinstance(value, str) or sum(map(_is_filled, rows[0])) > 1:
+    if len(rows) > 1 or not isinstance(value, str) or len(list(filter(_is_filled, rows[0]))) > 1:
         for row in rows:
             row[left : right + 1] = [value] * (right + 1 - left)
 
@@ -136,32 +160,35 @@ def _has_words(cells: Sequence[Any]) -> bool:
     return any(isinstance(cell, str) and not is_missing_mark(cell) for cell in set(cells))
 
 
-def _series(cells: Sequence[Any], as_labels: bool) -> pl.Series:
-    """Numbers if every cell is one, or else text in which the numbers have all their digits."""
+def _series(cells: Sequence[Any], *, as_labels: bool) -> pl.Series:
+    """The column as numbers if every cell is one, or else as text that keeps all their digits."""
     if not {time, timedelta}.isdisjoint(map(type, cells)):
-        cells = list(map(_in_days, cells))
-    figures = [None if cell == "" else cell for cell in cells]
-    if not as_labels and set(map(type, figures)) <= {float, int, type(None)}:
-        return pl.Series(figures, dtype=pl.Float64)
-    texts = _texts(cells)
-    if not as_labels:  # a fourth decimal shows that the dot of a stored 1.234 is a decimal point
-        texts = [
-            f"{text}0" if text[-4:-3] == "." and isinstance(cell, float) else text
-            for cell, text in zip(cells, texts, strict=True)
-        ]
+        cells = list(map(_duration_in_days, cells))
+    if as_labels:
+        return pl.Series(_as_text(cells), dtype=pl.String)
+    values = [None if cell == "" else cell for cell in cells]
+    if set(map(type, values)) <= {float, int, type(None)}:
+        return pl.Series(values, dtype=pl.Float64)
+    # A fourth decimal shows that the dot of a stored 1.234 does not group thousands.
+    texts = [
+        f"{text}0" if text[-4:-3] == "." and isinstance(cell, float) else text
+        for cell, text in zip(cells, _as_text(cells), strict=True)
+    ]
     return pl.Series(texts, dtype=pl.String)
 
 
-def _in_days(cell: Any) -> Any:
-    """Shown as h:mm, a time of 24 hours or more comes as a date early in 1900."""
+def _duration_in_days(cell: Any) -> Any:
+    """A duration or a time of day as a number of days. Any other cell stays as it is."""
     if isinstance(cell, time):
         cell = datetime.combine(_DAY_ZERO, cell)
+    # If it is shown as h:mm, a duration of 24 hours or more comes as a date early in 1900.
     if isinstance(cell, date) and cell.year <= 1900:
-        cell = (cell if isinstance(cell, datetime) else datetime.combine(cell, time())) - _DAY_ZERO
+        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+        cell = moment - _DAY_ZERO
     return cell / timedelta(days=1) if isinstance(cell, timedelta) else cell
 
 
-def _texts(cells: Sequence[Any]) -> list[str]:
+def _as_text(cells: Sequence[Any]) -> list[str]:
     return [
         spell(cell) if isinstance(cell, str | float | int) else str(cell).removesuffix(" 00:00:00")
         for cell in cells

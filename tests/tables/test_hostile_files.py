@@ -6,6 +6,7 @@ import re
 import zipfile
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -48,6 +49,11 @@ def with_rows(rows):
     return rezipped(as_xlsx([["x"], [1]]), changes)
 
 
+def with_int128(writer):
+    frame = pl.select(x=pl.repeat(1, 2 * 10**6, dtype=pl.Int128))
+    return written(lambda file: getattr(frame, writer)(file, compression="zstd"))
+
+
 BOMBS = {
     "zip bomb": lambda: with_rows(b" " * 2**23),
     "far cell": lambda: with_rows(b'<row r="50000"><c r="Z50000"><v>1</v></c></row>'),
@@ -57,6 +63,9 @@ BOMBS = {
     ),
     "arrow rows": lambda: as_arrow({"x": pa.nulls(10**9)}),
     "arrow buffers": lambda: as_arrow({"x": np.zeros(900_000)}, compression="zstd"),
+    "parquet with Int128": lambda: with_int128("write_parquet"),
+    "arrow file with Int128": lambda: with_int128("write_ipc"),
+    "arrow stream with Int128": lambda: with_int128("write_ipc_stream"),
     "csv rows": lambda: b"x\n" + b"1\n" * 1_500_000,
 }
 

@@ -11,7 +11,6 @@ from ...errors import Problem, quoted
 from ...models.strings import decode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
-from ...tables.json_table import ParsedRecords
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, PENGUINS
 from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, flags, with_wholes
@@ -90,7 +89,7 @@ def compute(request: PredictRequest, file: bytes | None) -> Prediction:
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
         data = request.data
-        if isinstance(data, dict) and not isinstance(data, ParsedRecords):
+        if isinstance(data, dict):
             data = spread(data, {*usable_columns(model, roles.weights), *keep})
         source = request.table_source(file, data, lists)
     else:

@@ -74,7 +74,7 @@ def _labels_or_name(value: Any) -> Values | str:
 
 def _data(value: Any) -> dict[str, Values] | Records:
     """The cells are checked when their column is read, since only the used columns count."""
-    if isinstance(value, dict):
+    if isinstance(value, dict | ParsedRecords):
         return value
     if not isinstance(value, list) or set(map(type, value)) - {dict}:
         raise ValueError("it must be an object of columns, or a list of records (objects)")
@@ -91,8 +91,8 @@ def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
 
 def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
     data = _data(value)
-    if isinstance(data, list | ParsedRecords):
-        return cast(dict[str, Values | Generator] | Records, data)
+    if not isinstance(data, dict):
+        return data
     columns: dict[str, Values | Generator] = dict(data)
     for name, column in value.items():
         if isinstance(column, dict):
@@ -103,7 +103,7 @@ def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
 
 def _with_steps(value: Any) -> dict[str, Any] | Records:
     data = _data(value)
-    if isinstance(data, list | ParsedRecords):
+    if not isinstance(data, dict):
         return data
     columns: dict[str, Any] = dict(data)
     for name, column in value.items():

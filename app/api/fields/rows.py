@@ -18,7 +18,7 @@ from ...models.model import Model
 from ...models.strings import decode
 from ...numerics.covariance import CovarianceType
 from ...tables.files import File
-from ...tables.json_table import JsonTable, MatrixTable, ParsedRecords, Records, Values
+from ...tables.json_table import MatrixTable, Records, Values, json_source
 from ...tables.labels import spell
 from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source
 from .arrays import Data, GeneratedData, LabelsOrName, Matrix, NumbersOrName
@@ -128,9 +128,7 @@ class FileRequest(Request):
         self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
         if data is None:
             raise Problem("bad_form", "There are no rows. Send `data`, `X` or a file.")
-        if isinstance(data, list | ParsedRecords):
-            return JsonTable(lists, data, self.conventions())
-        return JsonTable({**data, **lists}, None, self.conventions())
+        return json_source(data, lists, self.conventions())
 
     def matrix_source(
         self,
