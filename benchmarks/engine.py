@@ -9,9 +9,9 @@ def leastwise():
     from leastwise.settings import use_one_blas_thread
 
     use_one_blas_thread()
-    from leastwise.api.endpoints.fit import FitRequest, compute
+    from leastwise.api.endpoints.fits import FIT
 
-    return lambda arrays: compute(FitRequest(**arrays), None)
+    return lambda arrays: FIT.compute(FIT.request(**arrays), None)
 
 
 def statsmodels():

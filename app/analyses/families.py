@@ -1,4 +1,9 @@
-"""Comparisons among means, in families whose p-values and intervals allow for one another."""
+"""Comparisons among means, in families whose p-values and intervals allow for one another.
+
+The means come in runs of equal length, one run for each combination of `by`. The comparisons
+within a run are a family, and are in the order b - a, c - a, c - b. As in emmeans, a comparison
+that cannot be estimated still counts in its family.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -13,74 +18,94 @@ from ..numerics.distributions import Adjustment, Estimates, adjusted, ratio_inte
 from ..numerics.tukey import tukey_quantile, tukey_tail
 
 Compare = Literal["pairs", "reference", "none"]
-Control = Literal["tukey", Adjustment]
+FamilyAdjustment = Literal["tukey", Adjustment]
 
 _MOST_COMPARISONS = 50_000
-_INLINE_COMPARISONS = 200
+_MOST_COMPARISONS_ON_EVENT_LOOP = 200
+
+
+class RelativeChanges(NamedTuple):
+    """Each difference over its earlier mean, and the ends of that ratio's interval."""
+
+    relative: Floats
+    relative_low: Floats
+    relative_high: Floats
 
 
 class Families(NamedTuple):
-    """The places of the two means in each comparison, family after family.
-
-    As in emmeans, a comparison that cannot be estimated still counts in its family.
-    """
+    """All the comparisons of an answer, family after family. Each is one mean less another."""
 
     later: Integers
+    """For each comparison, the index of the mean that is subtracted from."""
     earlier: Integers
-    n_means: int
-    n_pairs: int
-    """Of one family, as is `n_means`."""
-    control: Control
+    """For each comparison, the index of the mean that is subtracted."""
+    means_per_family: int
+    comparisons_per_family: int
+    adjustment: FamilyAdjustment
 
-    def gaps(self, values: Floats) -> Floats:
-        """From a value or a row for each mean, one for each comparison."""
-        columns = np.ascontiguousarray(values.T)  # models read their contrasts column by column
-        gaps = columns.take(self.later, -1)
-        gaps -= columns.take(self.earlier, -1)
-        return gaps.T
+    def differences(self, values: Floats) -> Floats:
+        """The later less the earlier: from `(n_means, ...)` to `(n_comparisons, ...)`."""
+        columns = np.ascontiguousarray(values.T)  # Models read their contrasts column by column.
+        differences = columns.take(self.later, axis=-1)
+        differences -= columns.take(self.earlier, axis=-1)
+        return differences.T
 
-    def adjusted(self, differences: Estimates) -> Floats:
-        statistics, p_values = differences.test()
-        if self.control == "tukey":
-            return tukey_tail(statistics, self.n_means, differences.df).clip(min=p_values)
-        each = np.nan_to_num(p_values, nan=1).reshape(-1, self.n_pairs)
-        found = np.hstack([adjusted(family, self.control) for family in each])
-        return np.where(np.isnan(p_values), np.nan, found)
+    def adjusted_p_values(self, statistics: Floats, p_values: Floats, df: Floats | float) -> Floats:
+        if self.adjustment == "tukey":
+            return tukey_tail(statistics, self.means_per_family, df).clip(min=p_values)
+        by_family = np.nan_to_num(p_values, nan=1).reshape(-1, self.comparisons_per_family)
+        adjusted_p_values = np.hstack([adjusted(family, self.adjustment) for family in by_family])
+        return np.where(np.isnan(p_values), np.nan, adjusted_p_values)
 
     def intervals(self, differences: Estimates, level: float) -> tuple[Floats, Floats]:
-        """Wide enough for those of a family to hold together."""
-        if self.control == "none":
+        """Simultaneous intervals within each family: Tukey's, or else Bonferroni's."""
+        if self.adjustment == "none":
             return differences.interval(level)
-        if self.control != "tukey":
-            return differences.interval(1 - (1 - level) / self.n_pairs)
-        quantile = tukey_quantile(1 - level, self.n_means, differences.df)
+        if self.adjustment != "tukey":
+            return differences.interval(1 - (1 - level) / self.comparisons_per_family)
+        quantile = tukey_quantile(1 - level, self.means_per_family, differences.df)
         if isinstance(quantile, np.ndarray):
             margin = quantile * differences.std_error
             return differences.value - margin, differences.value + margin
-        # By its level, so that a posterior can give its own kind of interval.
+        # The quantile is turned into a level, so that a posterior can give a credible interval.
         return differences.interval(1 - 2 * float(stdtr(float(differences.df), -quantile)))
 
-    def lifts(self, means: Estimates, differences: Estimates, level: float) -> list[Floats]:
-        """Each difference over the earlier mean, and the ends of that ratio's interval."""
-        base = Estimates(means.value[self.earlier], means.std_error[self.earlier], math.nan)
-        errors, (low, high) = differences.std_error, self.intervals(differences, level)
-        # The later mean is the sum of these two, so its variance tells their covariance.
-        covariance = (self.gaps(means.std_error**2) - errors**2) / 2
+    def relative_changes(
+        self, means: Estimates, differences: Estimates, level: float
+    ) -> RelativeChanges:
+        """The intervals are Fieller's, at the quantile that the differences' intervals have."""
+        earlier = Estimates(means.value[self.earlier], means.std_error[self.earlier], math.nan)
+        errors = differences.std_error
+        low, high = self.intervals(differences, level)
         quantile = np.where(errors == 0, 0, (high - low) / 2 / errors)
-        lifts = differences.value / np.where(base.value == 0, np.nan, base.value)
-        return [lifts, *ratio_interval(differences, base, covariance, quantile)]
+        # The later mean is the earlier plus the difference, so its variance gives their covariance.
+        covariance = (self.differences(means.std_error**2) - errors**2) / 2
+        ratios = differences.value / np.where(earlier.value == 0, np.nan, earlier.value)
+        ratio_low, ratio_high = ratio_interval(differences, earlier, covariance, quantile)
+        return RelativeChanges(ratios, ratio_low, ratio_high)
 
 
-def families_of(n_means: int, size: int, compare: Compare, control: Control) -> Families:
-    """Each run of `size` means is a family, compared in the order b - a, c - a, c - b."""
-    pairs = {"pairs": math.comb(size, 2), "reference": size - 1, "none": 0}[compare]
-    if (count := n_means // size * pairs) > _MOST_COMPARISONS:
-        detail = f"Comparisons: {count:,}, and the limit is {_MOST_COMPARISONS:,}."
-        raise Problem("over_limit", f"{detail} Set `compare` to reference or none.")
-    if count > _INLINE_COMPARISONS:
+def families_of(
+    n_means: int, means_per_family: int, compare: Compare, adjustment: FamilyAdjustment
+) -> Families:
+    # A mean among the first `n_baselines` of a family is subtracted from every mean after it.
+    n_baselines = {"pairs": means_per_family, "reference": 1, "none": 0}[compare]
+    per_family = math.comb(means_per_family, 2) - math.comb(means_per_family - n_baselines, 2)
+    n_comparisons = n_means // means_per_family * per_family
+    if n_comparisons > _MOST_COMPARISONS:
+        raise Problem(
+            "over_limit",
+            f"Comparisons: {n_comparisons:,}, and the limit is {_MOST_COMPARISONS:,}."
+            " Set `compare` to reference or none.",
+        )
+    if n_comparisons > _MOST_COMPARISONS_ON_EVENT_LOOP:
         require_worker()
-    bases = {"pairs": size, "reference": 1, "none": 0}[compare]
-    earlier, later = np.nonzero(np.arange(bases)[:, None] < np.arange(size))
-    starts = np.arange(0, n_means, size)[:, None]
-    places = (starts + later).ravel(), (starts + earlier).ravel()
-    return Families(*places, size, pairs, control if pairs > 1 else "none")
+    earlier, later = np.nonzero(np.arange(n_baselines)[:, None] < np.arange(means_per_family))
+    family_starts = np.arange(0, n_means, means_per_family)[:, None]
+    return Families(
+        later=(family_starts + later).ravel(),
+        earlier=(family_starts + earlier).ravel(),
+        means_per_family=means_per_family,
+        comparisons_per_family=per_family,
+        adjustment=adjustment if per_family > 1 else "none",
+    )

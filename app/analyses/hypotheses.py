@@ -1,4 +1,4 @@
-"""Tests of linear hypotheses about a model's coefficients."""
+"""Tests of linear hypotheses about a model's coefficients: a t-test of each, and an F of all."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
 from ..errors import Notice, OutOfRange, Problem, listing, quoted
@@ -14,8 +15,21 @@ from ..limits import enforce_limit
 from ..models.model import Model
 from ..numerics.distributions import Adjustment, Alternative, adjusted
 from ..numerics.rank import independent_rows
+from .estimates import estimate_table
+from .options import Level, Options
 
-_SAME_HYPOTHESIS = 1e-13
+_REDUNDANCY_TOLERANCE = 1e-13
+"""A hypothesis follows from earlier ones if they reproduce it to about its rounding."""
+
+
+class HypothesesOptions(Options):
+    hypotheses: list[str] = Field(min_length=1, fail_fast=True)
+    """Linear equations over term names, such as `x = 0.5`, `2*a - b = 0` or `arm[b] = arm[c]`."""
+    alternative: Alternative = "two-sided"
+    """For each t-test: whether the left side differs from the right, is less, or is greater."""
+    level: Level = 0.95
+    adjust: Adjustment = "none"
+    """How `adjusted_p_value` allows for testing several hypotheses. `fdr` is Benjamini-Hochberg."""
 
 
 @dataclass
@@ -64,41 +78,59 @@ class Tests(NamedTuple):
     notices: list[Notice]
 
 
-def check_hypotheses(
-    model: Model, texts: Sequence[str], alternative: Alternative, level: float, adjust: Adjustment
-) -> Tests:
-    enforce_limit("max_columns", len(texts), "Hypotheses")
-    design = model.design
+def check_hypotheses(model: Model, options: HypothesesOptions) -> Tests:
+    design, hypotheses = model.design, options.hypotheses
+    enforce_limit("max_columns", len(hypotheses), "Hypotheses")
     reader = LinearReader(design.names, design.is_reference)
-    weights, values = zip(*map(reader.equation, texts), strict=True)
+    weights, right_sides = zip(*map(reader.equation, hypotheses), strict=True)
     contrasts = design.contrasts(np.array(weights))
-    estimates = model.estimate(contrasts)
-    if (unknown := np.isnan(estimates.value)).any() and model.aliased_names:
-        detail = f"The fit cannot estimate {quoted(texts[int(unknown.argmax())])}, because the rows"
-        raise Problem("not_estimable", f"{detail} do not determine {listing(model.aliased_names)}.")
-    # The model subtracts the values itself, which keeps the last digits of a large estimate.
-    contrasts[:, -1] = values
-    joint = model.joint_test(_independent(contrasts, texts))
-    statistics, p_values = model.estimate(contrasts).test(alternative)
-    rss = model.rss + joint.sum_sq
-    errors = estimates.std_error
-    if not np.isfinite([rss, *estimates.value]).all() or np.isinf([joint.statistic, *errors]).any():
+    left_sides = model.estimate(contrasts)
+    _require_estimable(model, left_sides.value, hypotheses)
+
+    # The model subtracts the right sides itself, which keeps the last digits of a large estimate.
+    contrasts[:, -1] = right_sides
+    f_test = model.joint_test(_independent(contrasts, hypotheses))
+    departures = model.estimate(contrasts)
+    table = estimate_table(left_sides, options.level, options.alternative, tested=departures)
+    rss = model.rss + f_test.sum_sq
+    is_finite = np.isfinite([rss, *table.estimate]).all()
+    if not is_finite or np.isinf([f_test.statistic, *table.std_error]).any():
         raise OutOfRange("The hypotheses' numbers")
-    before = (figures.tolist() for figures in (estimates.value, errors, statistics))
-    after = p_values, adjusted(p_values, adjust), *estimates.interval(level, alternative)
-    columns = *before, estimates.each_df(), *(figures.tolist() for figures in after)
-    return Tests(
-        list(map(HypothesisTest, texts, values, *columns)),
-        JointTest(joint.statistic, [joint.df, joint.df_denominator], joint.p_value, rss),
-        model.warnings(estimates.lacks_error() or math.isnan(joint.statistic)),
+
+    tests = table.records(
+        HypothesisTest,
+        hypothesis=hypotheses,
+        value=right_sides,
+        adjusted_p_value=adjusted(table.p_value, options.adjust),
     )
+    joint = JointTest(
+        f_statistic=f_test.statistic,
+        f_df=[f_test.df, f_test.df_denominator],
+        p_value=f_test.p_value,
+        rss=rss,
+    )
+    has_null_error = left_sides.lacks_error() or math.isnan(f_test.statistic)
+    return Tests(tests, joint, model.warnings(has_null_error))
 
 
-def _independent(contrasts: Floats, texts: Sequence[str]) -> Floats:
-    """Without the hypotheses that follow from those before them."""
-    kept = independent_rows(contrasts[:, :-1], _SAME_HYPOTHESIS)
-    with_values = independent_rows(contrasts, _SAME_HYPOTHESIS) if len(kept) < len(texts) else kept
-    if clashes := set(with_values).difference(kept):
-        detail = f"{quoted(texts[min(clashes)])} contradicts the hypotheses before it."
-        raise Problem("contradictory_hypotheses", detail)
+def _require_estimable(model: Model, estimates: Floats, hypotheses: Sequence[str]) -> None:
+    is_null = np.isnan(estimates)
+    if is_null.any() and model.aliased_names:
+        raise Problem(
+            "not_estimable",
+            f"The fit cannot estimate {quoted(hypotheses[int(is_null.argmax())])}, because the rows"
+            f" do not determine {listing(model.aliased_names)}.",
+        )
+
+
+def _independent(contrasts: Floats, hypotheses: Sequence[str]) -> Floats:
+    """The contrasts, without any that follows from those before it. Refuses a contradiction."""
+    kept = independent_rows(contrasts[:, :-1], _REDUNDANCY_TOLERANCE)
+    if len(kept) < len(hypotheses):
+        # A left side that follows from earlier ones must have the right side that they imply.
+        contradictions = set(independent_rows(contrasts, _REDUNDANCY_TOLERANCE)).difference(kept)
+        if contradictions:
+            first = quoted(hypotheses[min(contradictions)])
+            detail = f"{first} contradicts the hypotheses before it."
+            raise Problem("contradictory_hypotheses", detail)
     return contrasts[kept]

@@ -1,14 +1,19 @@
-"""A model's mean, or its slope, at chosen values of the predictors, and the differences."""
+"""A model's mean, or its slope, at chosen values of the predictors, and the differences.
+
+These are the estimated marginal means of emmeans. The chosen values make a grid, each cell of the
+grid is one contrast, and each comparison is the difference of two cells' contrasts.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
+from ..design.generators import DateSteps, Steps
 from ..design.grid import Average, Grid, Value, check_continuous, make_grid
 from ..design.inversion import OriginalScale, Scale, is_transformed, log_base
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
@@ -16,8 +21,48 @@ from ..formula.syntax import is_call, label, unwrapped
 from ..limits import enforce_limit
 from ..models.model import Model
 from ..numerics.distributions import Estimates
-from .families import Compare, Control, Families, families_of
-from .nests import within_nests
+from .estimates import EstimateTable, estimate_table
+from .families import Compare, Families, FamilyAdjustment, RelativeChanges, families_of
+from .nests import contrasts_within_nests
+from .options import Level, Options
+
+_Predictors = Annotated[list[str], Field(max_length=20, fail_fast=True)]
+_Values = Annotated[list[Value], Field(min_length=1, fail_fast=True)]
+
+
+class MeansOptions(Options):
+    of: _Predictors | None = None
+    """The predictors whose values are compared: columns, or factors such as `month(day)`."""
+    by: _Predictors | None = None
+    """The predictors within whose values that is done."""
+    at: dict[str, Value | _Values | Steps | DateSteps] | None = None
+    """A list or steps for a predictor in `of` or `by`, and one value for any other."""
+    average: Average = "observed"
+    """Whether other categories count by their share of the fitted rows, or all alike."""
+    slope: str | None = None
+    """A numeric predictor: gives the slope along it in place of the mean."""
+    compare: Compare = "pairs"
+    """Every pair of means, each against the first, or none."""
+    adjust: FamilyAdjustment | None = None
+    """How to allow for several comparisons: tukey for pairs and holm otherwise, unless given."""
+    relative: bool = False
+    """Whether to add each difference as a share of the earlier mean."""
+    scale: Scale = "model"
+    """`original` undoes the response's transform, so that the means are medians of its column."""
+    level: Level = 0.95
+
+    @property
+    def of_names(self) -> list[str]:
+        return self.of or []
+
+    @property
+    def by_names(self) -> list[str]:
+        return self.by or []
+
+    @property
+    def adjustment(self) -> FamilyAdjustment:
+        """`adjust`, or its default."""
+        return self.adjust or ("tukey" if self.compare == "pairs" else "holm")
 
 
 @dataclass
@@ -74,167 +119,242 @@ class Difference:
     """The upper end of that interval."""
 
 
-class Question(NamedTuple):
-    of: Sequence[str]
-    by: Sequence[str]
-    at: Mapping[str, Sequence[Value]]
-    average: Average
-    slope: str | None
-    compare: Compare
-    adjust: Control
-    relative: bool
-    scale: Scale
-    level: float
-
-
 class Means(NamedTuple):
     model: Model
-    question: Question
+    question: MeansOptions
     grid: Grid
     response: str
-    """The scale of the estimates."""
+    """The scale of the estimates, such as `log(y)`."""
     means: list[Mean]
     comparisons: list[Difference]
     notices: list[Notice]
 
 
-class _Shown(NamedTuple):
-    """The means on the scale that was asked for."""
+class _Cells(NamedTuple):
+    """The cells of the grid, with the mean or the slope in each."""
 
+    at: list[dict[str, Value]]
+    contrasts: Floats
+    """`(n_cells, width)`."""
     estimates: Estimates
-    ends: tuple[Floats, Floats]
-    rates: Floats | None = None
-    """On the original scale, how fast each changes with the model's."""
+    """On the model's scale."""
+    table: EstimateTable
+    """On the scale that was asked for."""
+    derivatives: Floats | None
+    """The derivative of the original scale with respect to the model's, if that was asked for."""
 
 
-def marginal_means(model: Model, question: Question) -> Means:
-    design, slope, chosen = model.design, question.slope, [*question.by, *question.of]
+def marginal_means(model: Model, question: MeansOptions) -> Means:
+    design = model.design
     is_original = question.scale == "original" and is_transformed(design)
-    _check(model, question, is_original)
-    grid = make_grid(design, model.data.inputs, chosen, question.at, question.average)
-    combinations = product(*(axis.values for axis in grid.axes.values()))
-    cells = [dict(zip(chosen, values, strict=True)) for values in combinations]
-    size = math.prod(len(grid.axes[name].values) for name in question.of)
-    families = families_of(len(cells), size, question.compare, question.adjust)
-    count = len(cells) + len(families.later)
-    enforce_limit("max_cells", count * design.width, "Means and differences times design columns")
-    enforce_limit("max_work", count * design.width**2, "Multiply-adds")
+    _check(model, question, is_original=is_original)
+    at = {name: _as_list(values) for name, values in (question.at or {}).items()}
+    chosen = question.by_names + question.of_names
+    grid = make_grid(design, model.data.inputs, chosen, at, question.average)
+    families = _families(grid, question)
 
-    rows, means, notices = _estimated(model, question, grid)
-    if slope is None and not model.has_intervals:
-        # Without an error for the overall level, only slopes and differences can be reported.
-        means = replace(means, value=means.value * np.nan)
-    shown = _Shown(means, means.interval(question.level))
+    cells, notices = _estimate_cells(model, question, grid, at)
     if is_original:
-        shown = _on_original_scale(grid, shown)
-    notices += _mean_notices(model, grid, means, shown)
-    lacks_error = means.lacks_error()
-    tests = () if slope is None else means.test()
-    found = list(map(Mean, cells, *_listed(shown.estimates, *shown.ends, *tests)))
+        cells = _on_original_scale(grid, cells)
+    notices += _mean_notices(model, grid, cells)
+    table = _checked(cells.table)
+    if question.slope is None:  # That a mean is zero is seldom a hypothesis of any interest.
+        untested = [None] * len(cells.at)
+        means = table.records(Mean, at=cells.at, statistic=untested, p_value=untested)
+    else:
+        means = table.records(Mean, at=cells.at)
 
-    comparisons = []
-    if families.n_pairs:
-        differences = model.estimate(families.gaps(rows))
-        figures = _differences(model, families, rows, differences, shown, question.level)
+    comparisons, has_null_error = [], cells.estimates.lacks_error()
+    if families.comparisons_per_family:
+        differences = model.estimate(families.differences(cells.contrasts))
         notices += _difference_notices(model, differences)
-        lacks_error |= differences.lacks_error()
-        if question.relative:
-            figures += _lifts(model, question, families, means, differences, notices)
-        sides = ([cells[place] for place in side.tolist()] for side in families[:2])
-        comparisons = list(map(Difference, *sides, *figures))
-    if not means.is_testable and not model.warnings():
+        comparisons = _comparisons(model, question, families, cells, differences, notices)
+        has_null_error |= differences.lacks_error()
+    if not cells.estimates.is_testable and not model.warnings():
         message = f"A {model.kind} has intervals, but no p-values, and may have no df."
         notices.append(Notice("no_p_values", message))
-    response = design.terms.drawn_name if is_original else label(design.terms.response)
-    notices += model.warnings(lacks_error)
-    return Means(model, question, grid, response, found, comparisons, notices)
+    return Means(
+        model=model,
+        question=question,
+        grid=grid,
+        response=design.terms.drawn_name if is_original else label(design.terms.response),
+        means=means,
+        comparisons=comparisons,
+        notices=notices + model.warnings(has_null_error),
+    )
 
 
-def _check(model: Model, question: Question, is_original: bool) -> None:
-    design, names = model.design, [*question.by, *question.of]
+def _check(model: Model, question: MeansOptions, *, is_original: bool) -> None:
+    """Refuses options that do not go together, or do not suit the model."""
+    design, names = model.design, question.by_names + question.of_names
+    if not question.of or question.compare == "none":
+        unused = ("relative",) if question.adjust == "none" else ("relative", "adjust")
+        question.refuse_fields(unused, "needs comparisons: `of`, with pairs or a reference")
     _ = model.coefficients  # a model of many fits has none, and says so before any other fault
     if question.slope is not None:
         check_continuous(design, question.slope, "slope")
-    is_log = log_base(design, of_column=True) and not is_call(
-        unwrapped(design.terms.response), "log1p"
-    )
     if len(set(names)) < len(names):
-        detail = "A predictor is listed twice in `of` and `by`."
-    elif is_original and question.slope is not None:
+        raise Problem("bad_option", "A predictor is listed twice in `of` and `by`.")
+    if is_original and question.slope is not None:
         detail = "A slope is on the model's scale. Leave out `scale`, or compare two values."
-    elif is_original and question.relative and not is_log:
-        detail = "On the original scale, `relative` needs the log of a column as the response."
-    else:
-        return
-    raise Problem("bad_option", detail)
+        raise Problem("bad_option", detail)
+    if is_original and question.relative:
+        is_log1p = is_call(unwrapped(design.terms.response), "log1p")
+        if is_log1p or not log_base(design, of_column=True):
+            detail = "On the original scale, `relative` needs the log of a column as the response."
+            raise Problem("bad_option", detail)
 
 
-def _estimated(
-    model: Model, question: Question, grid: Grid
-) -> tuple[Floats, Estimates, list[Notice]]:
-    """The contrast for each cell, and its estimate."""
+def _as_list(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
+    if isinstance(values, Steps | DateSteps):
+        enforce_limit("max_columns", values.count(), "Steps in `at`")
+        return list(np.asarray(values.values(values.count())).tolist())
+    return values if isinstance(values, list) else [values]
 
-    def contrasts(grid: Grid) -> Floats:
+
+def _families(grid: Grid, question: MeansOptions) -> Families:
+    """The comparisons to make. Refuses them if they and the means are too much work."""
+    sizes = {name: len(axis.values) for name, axis in grid.axes.items()}
+    n_means = math.prod(sizes.values())
+    means_per_family = math.prod(sizes[name] for name in question.of_names)
+    families = families_of(n_means, means_per_family, question.compare, question.adjustment)
+    n_contrasts, width = n_means + len(families.later), grid.design.width
+    enforce_limit("max_cells", n_contrasts * width, "Means and differences times design columns")
+    enforce_limit("max_work", n_contrasts * width**2, "Multiply-adds")
+    return families
+
+
+def _estimate_cells(
+    model: Model, question: MeansOptions, grid: Grid, at: dict[str, list[Value]]
+) -> tuple[_Cells, list[Notice]]:
+    """The cells on the model's scale, and a warning for each nested factor."""
+
+    def contrasts_of(grid: Grid) -> Floats:
         return grid.contrasts() if question.slope is None else grid.slopes(question.slope)
 
-    means = model.estimate(rows := contrasts(grid))
-    if np.isnan(means.value).any() and (
-        nested := within_nests(model, grid, question.at, question.average, contrasts)
-    ):
-        return nested[0], model.estimate(nested[0]), nested[1]
-    return rows, means, []
+    contrasts = contrasts_of(grid)
+    estimates = model.estimate(contrasts)
+    notices: list[Notice] = []
+    if np.isnan(estimates.value).any():
+        nested = contrasts_within_nests(model, grid, at, question.average, contrasts_of)
+        if nested is not None:
+            contrasts, notices = nested
+            estimates = model.estimate(contrasts)
+    if question.slope is None and not model.has_intervals:
+        # Without an error for the overall level, only slopes and differences can be reported.
+        estimates = replace(estimates, value=estimates.value * np.nan)
+    combinations = product(*[axis.values for axis in grid.axes.values()])
+    cells = _Cells(
+        at=[dict(zip(grid.axes, values, strict=True)) for values in combinations],
+        contrasts=contrasts,
+        estimates=estimates,
+        table=estimate_table(estimates, question.level),
+        derivatives=None,
+    )
+    return cells, notices
 
 
-def _on_original_scale(grid: Grid, shown: _Shown) -> _Shown:
-    cells, design, means = grid.cells(), grid.design, shown.estimates
-    if absent := [name for name in design.response_inputs[1:] if name not in cells.columns]:
-        detail = f"The response also uses {quoted(absent[0])}, which is not held at one value."
-        raise Problem("bad_option", f"{detail} Leave out `scale`, or use /predict.")
-    scale = OriginalScale(design, cells)
-    rates = scale.rate(medians := scale.median(means.value))
-    estimates = Estimates(medians, means.std_error * np.abs(rates), means.df)
-    return _Shown(estimates, scale.interval(medians, *shown.ends), rates)
+def _on_original_scale(grid: Grid, cells: _Cells) -> _Cells:
+    """The cells with the response's transform undone. The errors are by the delta method."""
+    frame, table = grid.cells(), cells.table
+    for name in grid.design.response_inputs[1:]:
+        if name not in frame.columns:
+            raise Problem(
+                "bad_option",
+                f"The response also uses {quoted(name)}, which is not held at one value."
+                " Leave out `scale`, or use /predict.",
+            )
+    scale = OriginalScale(grid.design, frame)
+    medians = scale.median(table.estimate)
+    derivatives = scale.rate(medians)
+    low, high = scale.interval(medians, table.conf_low, table.conf_high)
+    std_error = table.std_error * np.abs(derivatives)
+    table = table._replace(estimate=medians, std_error=std_error, conf_low=low, conf_high=high)
+    return cells._replace(table=table, derivatives=derivatives)
 
 
-def _differences(
-    model: Model, families: Families, rows: Floats, tested: Estimates, shown: _Shown, level: float
-) -> list[list[float]]:
-    """The columns of `Difference`. The tests stay on the model's scale, where they are exact."""
-    own = tested
-    if shown.rates is not None:  # the delta method
-        tangent = model.estimate(families.gaps(np.nan_to_num(shown.rates)[:, None] * rows))
-        gaps = families.gaps(shown.estimates.value)
-        own = Estimates(gaps, np.where(np.isnan(gaps), np.nan, tangent.std_error), tangent.df)
-    figures = *tested.test(), families.adjusted(tested), *families.intervals(own, level)
-    return _listed(Estimates(own.value, own.std_error, tested.df), *figures)
-
-
-def _lifts(
+def _comparisons(
     model: Model,
-    question: Question,
+    question: MeansOptions,
     families: Families,
-    means: Estimates,
+    cells: _Cells,
     differences: Estimates,
     notices: list[Notice],
-) -> list[list[float]]:
-    if question.slope is None and (base := log_base(model.design)):
-        logs = np.array([differences.value, *families.intervals(differences, question.level)])
-        return list(np.expm1(base * logs).tolist())
-    lifts = families.lifts(means, differences, question.level)
-    has_errors = ~np.isnan(families.gaps(means.std_error) + differences.std_error)
-    if unbounded := int((np.isnan(lifts[1]) & has_errors).sum()):
-        message = f"In {counted(unbounded, 'comparison')} the earlier mean could be zero,"
-        notices.append(Notice("unbounded", f"{message} so the relative change has no bounds."))
-    return [column.tolist() for column in lifts]
+) -> list[Difference]:
+    """`differences` are on the model's scale, where the tests stay, since there they are exact."""
+    reported = differences
+    if cells.derivatives is not None:  # On the original scale, errors are by the delta method.
+        gradients = np.nan_to_num(cells.derivatives)[:, None] * cells.contrasts
+        linearised = model.estimate(families.differences(gradients))
+        values = families.differences(cells.table.estimate)
+        errors = np.where(np.isnan(values), np.nan, linearised.std_error)
+        reported = Estimates(values, errors, linearised.df)
+    statistic, p_value = differences.test()
+    low, high = families.intervals(reported, question.level)
+    table = EstimateTable(
+        estimate=reported.value,
+        std_error=reported.std_error,
+        statistic=statistic,
+        df=np.full(len(statistic), differences.df),
+        p_value=p_value,
+        conf_low=low,
+        conf_high=high,
+    )
+    table = _checked(table)
+    if question.relative:
+        changes = _relative_changes(model, question, families, cells, differences, notices)
+        relative_columns = changes._asdict()
+    else:
+        relative_columns = dict.fromkeys(RelativeChanges._fields, [None] * len(statistic))
+    return table.records(
+        Difference,
+        at=[cells.at[index] for index in families.later.tolist()],
+        versus=[cells.at[index] for index in families.earlier.tolist()],
+        adjusted_p_value=families.adjusted_p_values(statistic, p_value, differences.df),
+        **relative_columns,
+    )
 
 
-def _mean_notices(model: Model, grid: Grid, means: Estimates, shown: _Shown) -> list[Notice]:
+def _relative_changes(
+    model: Model,
+    question: MeansOptions,
+    families: Families,
+    cells: _Cells,
+    differences: Estimates,
+    notices: list[Notice],
+) -> RelativeChanges:
+    """Adds to `notices` the reason for a change that has no bounds."""
+    log_of_base = log_base(model.design)
+    if log_of_base and question.slope is None:  # A difference of logs is the log of a ratio.
+        low, high = families.intervals(differences, question.level)
+        return RelativeChanges(*np.expm1(log_of_base * np.array([differences.value, low, high])))
+    changes = families.relative_changes(cells.estimates, differences, question.level)
+    has_errors = ~np.isnan(families.differences(cells.estimates.std_error) + differences.std_error)
+    n_unbounded = int((np.isnan(changes.relative_low) & has_errors).sum())
+    if n_unbounded:
+        message = (
+            f"In {counted(n_unbounded, 'comparison')} the earlier mean could be zero,"
+            " so the relative change has no bounds."
+        )
+        notices.append(Notice("unbounded", message))
+    return changes
+
+
+def _checked(table: EstimateTable) -> EstimateTable:
+    """The table with no df where it has no estimate. Refuses figures that have overflowed."""
+    if np.isinf([table.estimate, table.std_error]).any():
+        raise OutOfRange("The means and their differences")
+    return table._replace(df=np.where(np.isnan(table.estimate), np.nan, table.df))
+
+
+def _mean_notices(model: Model, grid: Grid, cells: _Cells) -> list[Notice]:
     notices = []
     if grid.outside:
         message = f"`at` goes outside the fitted range of {listing(grid.outside)}."
         notices.append(Notice("extrapolation", message))
-    notices += _not_estimable(model, means, "mean")
-    if (np.isnan(shown.ends) & ~np.isnan(means.std_error)).any():
+    notices += _not_estimable(model, cells.estimates, "mean")
+    lacks_end = np.isnan(cells.table.conf_low) | np.isnan(cells.table.conf_high)
+    if (lacks_end & ~np.isnan(cells.estimates.std_error)).any():
         message = "Some values on the model's scale match no finite value of the response's column."
         notices.append(Notice("unbounded", message))
     return notices
@@ -242,26 +362,22 @@ def _mean_notices(model: Model, grid: Grid, means: Estimates, shown: _Shown) -> 
 
 def _difference_notices(model: Model, differences: Estimates) -> list[Notice]:
     notices = _not_estimable(model, differences, "difference")
-    if differences.is_testable and (fixed := int((differences.std_error == 0).sum())):
-        message = f"The formula itself fixes {counted(fixed, 'difference')}, so there is no test."
-        notices.append(Notice("fixed_by_formula", f"{message} An interaction would free them."))
+    n_fixed = int((differences.std_error == 0).sum())
+    if n_fixed and differences.is_testable:
+        message = (
+            f"The formula itself fixes {counted(n_fixed, 'difference')}, so there is no test."
+            " An interaction would free them."
+        )
+        notices.append(Notice("fixed_by_formula", message))
     return notices
 
 
 def _not_estimable(model: Model, estimates: Estimates, noun: str) -> list[Notice]:
-    if not (unknown := int(np.isnan(estimates.value).sum())):
+    n_null = int(np.isnan(estimates.value).sum())
+    if not n_null:
         return []
     reasons = [] if model.has_intervals else ["absorbed effects leave only slopes and differences"]
     if model.aliased_names:
         reasons.append(f"the rows do not determine {listing(model.aliased_names)}")
-    message = f"The fit cannot estimate {counted(unknown, noun)}: {', and '.join(reasons)}."
+    message = f"The fit cannot estimate {counted(n_null, noun)}: {', and '.join(reasons)}."
     return [Notice("not_estimable", message)]
-
-
-def _listed(estimates: Estimates, *others: Floats) -> list[list[float]]:
-    """The value, the error and the df of each, and then its other figures."""
-    df = np.where(np.isnan(estimates.value), np.nan, estimates.df)
-    table = np.array([estimates.value, estimates.std_error, df, *others])
-    if np.isinf(table[:2]).any():
-        raise OutOfRange("The means and their differences")
-    return list(table.tolist())

@@ -1,7 +1,8 @@
-"""Averages a nested factor within the one that holds it, as emmeans does.
+"""Means that average a nested factor within the factor that holds it, as emmeans does.
 
 Each cask belongs to one batch, so an average over every cask in every batch cannot be estimated.
-The combinations that can be estimated are those that had rows, and they show the nesting.
+The combinations of levels that can be estimated are those that had rows, and they show the nesting.
+Here an array over such combinations has an axis for each factor, and an entry for each level.
 """
 
 import math
@@ -18,70 +19,115 @@ from ..limits import enforce_limit
 from ..models.model import Model
 from ..tables.labels import as_categories
 
-_MOST_CELLS = 2e7
+_MOST_CONTRAST_ENTRIES = 2e7
+"""Past this, which is 160 MB, nests are not looked for and the means stay null."""
 
 
-def within_nests(
+def contrasts_within_nests(
     model: Model,
     grid: Grid,
     at: Mapping[str, Sequence[Value]],
     average: Average,
-    contrasts: Callable[[Grid], Floats],
+    contrasts_of: Callable[[Grid], Floats],
 ) -> tuple[Floats, list[Notice]] | None:
-    """The grid's contrasts again, with a note of each nest. None if no average involves one."""
-    design, inputs, names = model.design, model.data.inputs, _entangled(model)
-    shape = [len(design.column_levels[name]) for name in names]
-    shares = {name: held for name in names if isinstance(held := grid.held.get(name), dict)}
-    others = math.prod(len(axis.values) for name, axis in grid.axes.items() if name not in names)
-    if not shares or (cells := others * math.prod(shape) * design.width) > _MOST_CELLS:
-        return None
-    enforce_limit("max_work", cells * design.width, "Multiply-adds")
-    first = {name: values[:1] for name, values in at.items() if name not in names}
-    every = make_grid(design, inputs, [], first, average, names).contrasts()
-    exists = ~np.isnan(model.estimate(every).value).reshape(shape)
+    """A contrast for each cell of the grid, and a warning that names each nest.
 
-    weights, notices = np.ones(shape), []
-    for axis, name in enumerate(names):
-        parents = [other for other in range(axis) if _has_one(exists, axis, other)]
-        # Where labels repeat in each nest, a model does not hold their shares within one.
-        if name in shares and average == "equal":
-            parents += [k for k, other in enumerate(names) if _only_with(design, name, other)]
-        own = np.array(list(shares[name].values())) if name in shares else np.ones(shape[axis])
-        rest = tuple(set(range(len(names))) - {axis, *parents})
-        own = exists.any(rest, keepdims=True) * own.reshape(-1, *[1] * (len(names) - axis - 1))
-        weights *= np.nan_to_num(own / own.sum(axis, keepdims=True))
-        if outer := dict.fromkeys(names[other] for other in parents):
-            message = f"{quoted(name)} is nested in {listing(outer)}, so only the combinations"
-            notices.append(Notice("nested", f"{message} that have rows are averaged."))
+    Returns None if the grid averages over no factor that takes part in a nest.
+    """
+    design, inputs = model.design, model.data.inputs
+    factors = _factors_in_aliased_terms(model)
+    shares = {}
+    for name in factors:
+        held = grid.held.get(name)
+        if isinstance(held, dict):
+            shares[name] = np.array(list(held.values()))
+    shape = [len(design.column_levels[name]) for name in factors]
+    other_sizes = [len(axis.values) for name, axis in grid.axes.items() if name not in factors]
+    n_entries = math.prod(other_sizes) * math.prod(shape) * design.width
+    if not shares or n_entries > _MOST_CONTRAST_ENTRIES:
+        return None
+    enforce_limit("max_work", n_entries * design.width, "Multiply-adds")
+
+    first_values = {name: values[:1] for name, values in at.items() if name not in factors}
+    combinations = make_grid(design, inputs, [], first_values, average, factors).contrasts()
+    has_rows = ~np.isnan(model.estimate(combinations).value).reshape(shape)
+    weights, notices = _nested_weights(design, factors, shares, has_rows, average)
     if not notices:
         return None
 
-    spelt = make_grid(design, inputs, list(grid.axes), at, average, list(shares))
-    codes = tuple(as_categories(spelt.cells().columns[name]).codes for name in names)
+    # Each cell of the grid is spelt out at every combination of the averaged factors' levels.
+    full_grid = make_grid(design, inputs, list(grid.axes), at, average, list(shares))
+    codes = tuple(as_categories(full_grid.cells().columns[name]).codes for name in factors)
     weights = weights[codes].reshape(grid.cells().n, -1)
-    weights[~weights.any(axis=1)] = 1  # a cask in another's batch stays null
-    rows = contrasts(spelt).reshape(*weights.shape, -1)
-    return np.einsum("ij,ijk->ik", weights / weights.sum(1, keepdims=True), rows), notices
+    weights[~weights.any(axis=1)] = 1  # The mean of a cask in another cask's batch stays null.
+    weights /= weights.sum(axis=1, keepdims=True)
+    contrasts = contrasts_of(full_grid).reshape(*weights.shape, -1)
+    return np.einsum("ij,ijk->ik", weights, contrasts), notices
 
 
-def _entangled(model: Model) -> list[str]:
-    """The factors in terms that the rows do not determine, those with the fewest levels first."""
+def _factors_in_aliased_terms(model: Model) -> list[str]:
+    """The categorical columns in terms that the rows do not determine, by number of levels."""
     design, levels = model.design, model.design.column_levels
-    unknown = np.isnan(model.estimate(np.eye(design.width)).value)
-    terms = (term for term in design.layout if unknown[term.columns].any())
-    used = {source_column(part.variable) for term in terms for part in term.parts}
-    names = (name for name in levels if name in used and design.kinds[name] == "category")
+    is_undetermined = np.isnan(model.estimate(np.eye(design.width)).value)
+    used: set[str | None] = set()
+    for term in design.layout:
+        if is_undetermined[term.columns].any():
+            used.update(source_column(part.variable) for part in term.parts)
+    names = [name for name in levels if name in used and design.kinds[name] == "category"]
     return sorted(names, key=lambda name: len(levels[name]))
 
 
-def _has_one(exists: Mask, inner: int, outer: int) -> bool:
-    """Whether each level along one axis goes with only one level along the other."""
-    pairs = exists.any(tuple(set(range(exists.ndim)) - {inner, outer}), keepdims=True)
-    return bool(pairs.sum(outer).max() == 1)
+def _nested_weights(
+    design: Design,
+    factors: list[str],
+    shares: Mapping[str, Floats],
+    has_rows: Mask,
+    average: Average,
+) -> tuple[Floats, list[Notice]]:
+    """The weight of each combination of levels, and a warning for each nested factor.
+
+    A weight is the product of each level's share among the levels that its nest has rows for.
+    """
+    weights, notices = np.ones(has_rows.shape), []
+    for axis, name in enumerate(factors):
+        outer_axes = [outer for outer in range(axis) if _rows_nest(has_rows, axis, outer)]
+        # Where labels repeat in each nest, a model does not hold their observed shares within one.
+        if name in shares and average == "equal":
+            for outer, outer_name in enumerate(factors):
+                if _formula_nests(design, name, outer_name):
+                    outer_axes.append(outer)
+        level_shares = shares.get(name, np.ones(has_rows.shape[axis]))
+        later_axes = tuple(range(1, len(factors) - axis))
+        in_nest = _any_over_others(has_rows, axis, *outer_axes)
+        nest_shares = in_nest * np.expand_dims(level_shares, later_axes)
+        weights *= np.nan_to_num(nest_shares / nest_shares.sum(axis, keepdims=True))
+        if outer_axes:
+            outer_names = dict.fromkeys(factors[outer] for outer in outer_axes)
+            message = (
+                f"{quoted(name)} is nested in {listing(outer_names)}, so only the combinations"
+                " that have rows are averaged."
+            )
+            notices.append(Notice("nested", message))
+    return weights, notices
 
 
-def _only_with(design: Design, inner: str, outer: str) -> bool:
-    """Whether the formula nests one factor in the other, as batch / cask does."""
-    terms = [{source_column(part.variable) for part in term.parts} for term in design.layout]
-    with_inner, with_outer = ([term for term in terms if name in term] for name in (inner, outer))
-    return all(outer in term for term in with_inner) and len(with_inner) < len(with_outer)
+def _any_over_others(has_rows: Mask, *kept_axes: int) -> Mask:
+    """Which combinations of these axes' levels have rows. The other axes get length 1."""
+    other_axes = tuple(axis for axis in range(has_rows.ndim) if axis not in kept_axes)
+    return np.asarray(has_rows.any(other_axes, keepdims=True))
+
+
+def _rows_nest(has_rows: Mask, inner: int, outer: int) -> bool:
+    """Whether each level along the inner axis has rows with only one level along the outer."""
+    return bool(_any_over_others(has_rows, inner, outer).sum(outer).max() == 1)
+
+
+def _formula_nests(design: Design, inner: str, outer: str) -> bool:
+    """Whether the formula nests one factor in the other, as `batch / cask` does."""
+    outer_stands_alone = False
+    for term in design.layout:
+        columns = {source_column(part.variable) for part in term.parts}
+        if inner in columns and outer not in columns:
+            return False
+        outer_stands_alone |= outer in columns and inner not in columns
+    return outer_stands_alone

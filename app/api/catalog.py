@@ -1,29 +1,26 @@
-"""Every endpoint that computes. A new one is a module in `endpoints/`, and its name here."""
+"""Every endpoint that computes, by its path, in the order in which the reference lists them."""
 
-from importlib import import_module
 from typing import Any
 
 from .endpoint import Endpoint
+from .endpoints import fits, inference, inspection, posterior, predictions, studies
 
-_MODULES = (
-    "fit",
-    "predict",
-    "simulate",
-    "fit_many",
-    "means",
-    "invert",
-    "hypotheses",
-    "ttest",
-    "compare",
-    "power",
-    "posterior",
-    "merge",
-    "describe",
-    "columns",
-    "formula",
+_IN_ORDER: tuple[Endpoint[Any, Any], ...] = (
+    fits.FIT,
+    predictions.PREDICT,
+    studies.SIMULATE,
+    fits.FIT_MANY,
+    inference.MEANS,
+    predictions.INVERT,
+    inference.TEST,
+    inference.TTEST,
+    fits.COMPARE,
+    studies.POWER,
+    posterior.POSTERIOR,
+    fits.MERGE,
+    inspection.DESCRIBE,
+    inspection.COLUMNS,
+    inspection.FORMULA,
 )
 
-ENDPOINTS: dict[str, Endpoint[Any, Any]] = {
-    module.ENDPOINT.path: module.ENDPOINT
-    for module in (import_module(f".endpoints.{name}", __package__) for name in _MODULES)
-}
+ENDPOINTS = {endpoint.path: endpoint for endpoint in _IN_ORDER}

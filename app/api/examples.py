@@ -18,24 +18,22 @@ PENGUINS: dict[str, list[Any]] = {
     "flipper": [181, 186, 195, 193, 190, 211, 217, 221, 209, 230],
     "sex": ["male", "female"] * 2 + ["female", "female", "male", "male", "female", "male"],
 }
-CSV = "".join(
-    f"{mass},{flipper},{sex}\n"
-    for mass, flipper, sex in [PENGUINS, *zip(*PENGUINS.values(), strict=True)]
+CSV = "mass,flipper,sex\n" + "".join(
+    f"{mass},{flipper},{sex}\n" for mass, flipper, sex in zip(*PENGUINS.values(), strict=True)
 )
 NEW_ROWS = {"flipper": [200, 215], "sex": ["female", "male"]}
 
-FIT: Example = {"formula": "mass ~ flipper + sex", "data": PENGUINS}
-MODEL = Fitted(FIT)
+
+def _every_other_penguin(first: int) -> dict[str, list[Any]]:
+    return {name: PENGUINS[name][first::2] for name in ("mass", "flipper")}
+
+
+FIT_REQUEST: Example = {"formula": "mass ~ flipper + sex", "data": PENGUINS}
+MODEL = Fitted(FIT_REQUEST)
 SHARDS = [
-    Fitted(
-        {
-            "formula": "mass ~ flipper",
-            "data": {name: PENGUINS[name][at::2] for name in ("mass", "flipper")},
-        }
-    )
-    for at in (0, 1)
+    Fitted({"formula": "mass ~ flipper", "data": _every_other_penguin(first)}) for first in (0, 1)
 ]
-TRUTH: Example = {
+STUDY_REQUEST: Example = {
     "formula": "mass ~ flipper",
     "data": {"flipper": {"start": 170, "stop": 230, "step": 10}},
     "coefficients": [0, 0.19],

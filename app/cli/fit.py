@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -146,7 +145,7 @@ def fit(
         with executor_for(scheduler) as executor:
             result = fit_files(paths, conventions, specification, learning, fit_rows, executor)
         if as_json:
-            return _as_json("fit_many" if is_many else "fit", result)
+            return _as_json(result, is_many=bool(is_many))
         return (many_text(result) if is_many else summary_text(result)).encode()
 
     try:
@@ -172,10 +171,11 @@ def _labels(option: str, text: str | None) -> dict[str, tuple[str, ...]]:
         raise Problem("bad_option", detail) from None
 
 
-def _as_json(endpoint: str, result: object) -> bytes:
+def _as_json(result: Any, *, is_many: bool) -> bytes:
+    from ..api.endpoints.fits import fit_answer, fit_many_answer
     from ..api.replies import to_json
 
-    answer = import_module(f"..api.endpoints.{endpoint}", __package__).answer
+    answer = fit_many_answer if is_many else fit_answer
     return to_json(answer(None, result)) + b"\n"
 
 

@@ -13,21 +13,34 @@ import pyarrow as pa
 
 from ..api import media
 from ..api.catalog import ENDPOINTS
-from ..api.endpoints.columns import ColumnsAnswer, ColumnsRequest
-from ..api.endpoints.compare import CompareAnswer, CompareRequest
-from ..api.endpoints.describe import DescribeAnswer, DescribeRequest
-from ..api.endpoints.fit import FitAnswer, FitRequest
-from ..api.endpoints.fit_many import FitManyAnswer, FitManyRequest
-from ..api.endpoints.formula import FormulaAnswer, FormulaRequest
-from ..api.endpoints.hypotheses import HypothesesAnswer, HypothesesRequest
-from ..api.endpoints.invert import InvertAnswer, InvertRequest
-from ..api.endpoints.means import MeansAnswer, MeansRequest
-from ..api.endpoints.merge import MergeRequest
+from ..api.endpoints.fits import (
+    CompareAnswer,
+    CompareRequest,
+    FitAnswer,
+    FitManyAnswer,
+    FitManyRequest,
+    FitRequest,
+    MergeRequest,
+)
+from ..api.endpoints.inference import (
+    HypothesesAnswer,
+    HypothesesRequest,
+    MeansAnswer,
+    MeansRequest,
+    TTestAnswer,
+    TTestRequest,
+)
+from ..api.endpoints.inspection import (
+    ColumnsAnswer,
+    ColumnsRequest,
+    DescribeAnswer,
+    DescribeRequest,
+    FormulaAnswer,
+    FormulaRequest,
+)
 from ..api.endpoints.posterior import PosteriorAnswer, PosteriorRequest
-from ..api.endpoints.power import PowerAnswer, PowerRequest
-from ..api.endpoints.predict import PredictAnswer, PredictRequest
-from ..api.endpoints.simulate import SimulateAnswer, SimulateRequest
-from ..api.endpoints.ttest import TTestAnswer, TTestRequest
+from ..api.endpoints.predictions import InvertAnswer, InvertRequest, PredictAnswer, PredictRequest
+from ..api.endpoints.studies import PowerAnswer, PowerRequest, SimulateAnswer, SimulateRequest
 from ..api.fields.base import Answer
 from ..api.replies import Health
 from .calls import prepare

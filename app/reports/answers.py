@@ -50,16 +50,20 @@ def _differences(result: Means) -> Iterator[list[str]]:
     question, rows = result.question, result.comparisons or []
 
     def side(at: Mapping[str, Value]) -> str:
-        return ", ".join(_value(at[name]) for name in question.of)
+        return ", ".join(_value(at[name]) for name in question.of_names)
 
-    headings = [*question.by, ", ".join(question.of)]
+    by = question.by_names
+    headings = [*by, ", ".join(question.of_names)]
     names = [
-        [*(_value(row.at[name]) for name in question.by), f"{side(row.at)} - {side(row.versus)}"]
+        [
+            *(_value(row.at[name]) for name in by),
+            f"{side(row.at)} - {side(row.versus)}",
+        ]
         for row in rows
     ]
-    columns = estimates(question.level) + _TEST + _ADJUSTED * (question.adjust != "none")
-    control = _CONTROLS[question.adjust]
-    control += f", within each {', '.join(question.by)}." if question.by else "."
+    columns = estimates(question.level) + _TEST + _ADJUSTED * (question.adjustment != "none")
+    control = _CONTROLS[question.adjustment]
+    control += f", within each {', '.join(question.by_names)}." if question.by_names else "."
     yield ["Differences:", *table(headings, names, rows, columns), control]
     if question.relative:
         low, high = tails(question.level)

@@ -1,1 +1,1 @@
-"""A file per endpoint: its request, its answer and a thin route."""
+"""The endpoints, a family to a file. Each has its request, its answer and the steps between."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ...analyses.options import Count, Level, NumberPerTerm, Seed
 from ...analyses.posterior import (
     CoefficientPosterior,
     PosteriorSummary,
@@ -15,7 +16,7 @@ from ...analyses.posterior import (
 )
 from ...design.design import Design
 from ...models.bayesian import BayesianModel
-from ...models.strings import decode, encode
+from ...models.strings import encode
 from ...numerics.bayes.update import Method, Prior
 from ...reports.answers import posterior_text
 from ...reports.plots.chart import Chart
@@ -23,18 +24,8 @@ from ...reports.plots.posterior import posterior_chart
 from ..endpoint import Endpoint, picture_views
 from ..examples import MODEL
 from ..fields.arrays import ColumnLists, NumberList
-from ..fields.base import (
-    Answer,
-    Level,
-    ModelString,
-    NumberPerTerm,
-    Request,
-    Seed,
-    ShownTerms,
-    Warnings,
-    Whole,
-    Width,
-)
+from ..fields.base import DEFAULT_WIDTH, Answer, Request, ShownTerms, Warnings, Width
+from ..fields.rows import QuestionRequest
 from ..media import TEXT
 
 
@@ -91,10 +82,9 @@ def _reference_by_default(prior: Any) -> Any:
     return {"kind": "reference"} if prior in (None, {}) else prior
 
 
-class PosteriorRequest(Request):
+class PosteriorRequest(QuestionRequest):
     """A model with the classical covariance, and what was believed before its data."""
 
-    model: ModelString
     prior: Annotated[
         ReferencePrior | ConjugatePrior | NormalPrior,
         Field(discriminator="kind"),
@@ -106,11 +96,11 @@ class PosteriorRequest(Request):
     questions: list[str] = Field(default_factory=list, max_length=2_000, fail_fast=True)
     """Linear inequalities over term names, such as `x > 0`, `0.15 < x < 0.25` or `a - b > 1`."""
     level: Level = 0.95
-    draws: Annotated[int, Field(ge=0, le=2**53), Whole] = 0
+    draws: Count = 0
     """How many draws of the parameters to give."""
     seed: Seed = None
     terms: ShownTerms = None
-    width: Width = 640
+    width: Width = DEFAULT_WIDTH
 
 
 class Draws(Answer):
@@ -151,7 +141,7 @@ def compute(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
 
     It works from the model string alone, so its cost does not depend on the number of rows.
     """
-    model = decode(request.model)
+    model = request.fitted_model()
     prior = request.prior.resolved(model.design, request.method)
     return summarise_posterior(BayesianModel.of(model, prior), request.questions, request.level)
 
@@ -179,7 +169,7 @@ def _chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
     return posterior_chart(result, request.terms, request.level)
 
 
-ENDPOINT = Endpoint(
+POSTERIOR = Endpoint(
     "/posterior",
     "Find the Bayesian posterior",
     PosteriorRequest,

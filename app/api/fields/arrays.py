@@ -1,6 +1,7 @@
 """Pydantic types for long lists, which take and give numpy arrays whole.
 
-Validating a list cell by cell would cost more than the regression itself.
+Validating a list cell by cell would cost more than the regression itself. So each type here has a
+validator of its own, and a second, plain type that says what it is in the OpenAPI document.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema
 
+from ...analyses.options import LARGEST_COUNT
 from ...arrays import Floats
 from ...design.generators import Balanced, DateSteps, Generator, Groups, Normal, Steps, Uniform
 from ...tables.json_table import ParsedRecords, Records, Values, is_column
@@ -19,24 +21,30 @@ from ...tables.table import Numbers, is_complete, numbers
 Cell = float | str | bool | None
 
 _NUMBER_TYPES = {float, int, type(None)}
-_JSON_NAMES = {bool: "true or false", str: "text", list: "a list"}
-_GROUPS = TypeAdapter(dict[str, Groups])
-_STEPS, _BALANCED = TypeAdapter(dict[str, Steps]), TypeAdapter(dict[str, Balanced])
+_JSON_TYPE_NAMES = {bool: "true or false", str: "text", list: "a list"}
+
+# A generator is validated under its column's name, so that a fault points at the column.
+_BALANCED = TypeAdapter(dict[str, Balanced])
 _DATE_STEPS = TypeAdapter(dict[str, DateSteps])
-_NORMAL, _UNIFORM = TypeAdapter(dict[str, Normal]), TypeAdapter(dict[str, Uniform])
+_GROUPS = TypeAdapter(dict[str, Groups])
+_NORMAL = TypeAdapter(dict[str, Normal])
+_STEPS = TypeAdapter(dict[str, Steps])
+_UNIFORM = TypeAdapter(dict[str, Uniform])
 
 
-def _check_numbers(cells: list[Any], width: int = 0) -> None:
-    if not set(map(type, cells)) <= _NUMBER_TYPES:
-        place = next(place for place, cell in enumerate(cells) if type(cell) not in _NUMBER_TYPES)
-        row, column = divmod(place, width or 1)
-        where = f"row {row + 1}, column {column + 1}" if width else f"row {row + 1}"
-        found = _JSON_NAMES.get(type(cells[place]), "an object")
-        raise ValueError(f"{where} holds {found}, not a number or null")
+def _check_numbers(cells: list[Any], width: int | None = None) -> None:
+    """Refuses a cell that is no number or null. With `width`, the cells are a matrix's, by row."""
+    if set(map(type, cells)) <= _NUMBER_TYPES:
+        return
+    index = next(index for index, cell in enumerate(cells) if type(cell) not in _NUMBER_TYPES)
+    row, column = divmod(index, width or 1)
+    position = f"row {row + 1}, column {column + 1}" if width else f"row {row + 1}"
+    type_name = _JSON_TYPE_NAMES.get(type(cells[index]), "an object")
+    raise ValueError(f"{position} holds {type_name}, not a number or null")
 
 
 def _vector(value: Any) -> Values:
-    """A list stays one, since only a list may hold a missing value."""
+    """A list is not made an array, since an array from a request is taken to have no null."""
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return value
     if not isinstance(value, list):
@@ -46,6 +54,7 @@ def _vector(value: Any) -> Values:
 
 
 def _matrix(value: Any) -> Numbers:
+    """Rows of numbers. A flat list is one column."""
     if isinstance(value, np.ndarray):
         return Numbers(value if value.ndim == 2 else value[:, None], complete=True)
     if not isinstance(value, list) or not value or value[0] == []:
@@ -55,8 +64,8 @@ def _matrix(value: Any) -> Numbers:
     width = len(value[0])
     for number, row in enumerate(value, 1):
         if not isinstance(row, list) or len(row) != width:
-            found = f"has {len(row)} values" if isinstance(row, list) else "is not a list"
-            raise ValueError(f"row {number} {found}, but row 1 has {width}")
+            fault = f"has {len(row)} values" if isinstance(row, list) else "is not a list"
+            raise ValueError(f"row {number} {fault}, but row 1 has {width}")
     cells = list(chain.from_iterable(value))
     _check_numbers(cells, width)
     return numbers(np.array(cells, float).reshape(-1, width))
@@ -72,8 +81,8 @@ def _labels_or_name(value: Any) -> Values | str:
     return cast(Values | str, value)
 
 
-def _data(value: Any) -> dict[str, Values] | Records:
-    """The cells are checked when their column is read, since only the used columns count."""
+def _data(value: Any) -> dict[str, Any] | Records:
+    """Columns or records. Cells are checked when they are read, since only used columns count."""
     if isinstance(value, dict | ParsedRecords):
         return value
     if not isinstance(value, list) or set(map(type, value)) - {dict}:
@@ -81,7 +90,7 @@ def _data(value: Any) -> dict[str, Values] | Records:
     return value
 
 
-def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
+def _generator_adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
     if "distribution" in description:
         return _UNIFORM if description["distribution"] == "uniform" else _NORMAL
     if "groups" in description:
@@ -89,71 +98,27 @@ def _adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
     return _BALANCED if "levels" in description else _STEPS
 
 
-def _with_generators(value: Any) -> dict[str, Values | Generator] | Records:
+def _data_with_generators(value: Any) -> dict[str, Any] | Records:
     data = _data(value)
     if not isinstance(data, dict):
         return data
-    columns: dict[str, Values | Generator] = dict(data)
-    for name, column in value.items():
+    columns = dict(data)
+    for name, column in data.items():
         if isinstance(column, dict):
-            # Validated under its name, so that a fault points at the column.
-            columns |= _adapter(column).validate_python({name: column})
+            columns |= _generator_adapter(column).validate_python({name: column})
     return columns
 
 
-def _with_steps(value: Any) -> dict[str, Any] | Records:
+def _data_with_steps(value: Any) -> dict[str, Any] | Records:
     data = _data(value)
     if not isinstance(data, dict):
         return data
-    columns: dict[str, Any] = dict(data)
-    for name, column in value.items():
+    columns = dict(data)
+    for name, column in data.items():
         if isinstance(column, dict) and "start" in column:
             adapter = _DATE_STEPS if isinstance(column["start"], str) else _STEPS
             columns |= adapter.validate_python({name: column})
     return columns
-
-
-def flags(values: Floats) -> Any:
-    """Ones, zeros and NaNs as a `FlagList`."""
-    return _with_nulls(values > 0, values)
-
-
-def with_wholes(columns: Mapping[str, Values]) -> Any:
-    """A long list or a file is read as floats, but an id should not come back as 7.0."""
-    return {name: _wholes(values) for name, values in columns.items()}
-
-
-def _wholes(values: Values) -> Any:
-    if isinstance(values, list) or ((values > np.floor(values)) | (abs(values) >= 2**53)).any():
-        return values
-    return _with_nulls(np.nan_to_num(values).astype(np.int64), values)
-
-
-def _with_nulls(shown: Any, values: Floats) -> Any:
-    """Flags and whole numbers have no NaN, so they become a list if any value is missing."""
-    if is_complete(values):
-        return shown
-    return np.where(np.isnan(values), np.array(None), shown).tolist()
-
-
-def _as_lists(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _as_lists(column) for name, column in value.items()}
-    return (
-        np.where(value != value, np.array(None), value).tolist()
-        if isinstance(value, np.ndarray)
-        else value
-    )
-
-
-def _array_schema(form: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-    return core_schema.json_or_python_schema(
-        handler.generate_schema(form),
-        core_schema.any_schema(),
-        serialization=core_schema.plain_serializer_function_ser_schema(
-            _as_lists, return_schema=handler.generate_schema(form), when_used="json"
-        ),
-    )
 
 
 Vector = Annotated[Values, PlainValidator(_vector, list[float | None])]
@@ -166,14 +131,67 @@ Data = Annotated[
 ]
 GeneratedData = Annotated[
     dict[str, Values | Generator] | Records,
-    PlainValidator(_with_generators, dict[str, list[Cell] | Generator] | list[dict[str, Cell]]),
+    PlainValidator(
+        _data_with_generators, dict[str, list[Cell] | Generator] | list[dict[str, Cell]]
+    ),
 ]
 GridData = Annotated[
     dict[str, Any] | Records,
     PlainValidator(
-        _with_steps, dict[str, list[Cell] | Steps | DateSteps | Cell] | list[dict[str, Cell]]
+        _data_with_steps, dict[str, list[Cell] | Steps | DateSteps | Cell] | list[dict[str, Cell]]
     ),
 ]
+
+
+def as_flags(values: Floats) -> Any:
+    """Ones, zeros and NaNs as the true, false and null of a `FlagList`."""
+    return _with_nulls(values > 0, values)
+
+
+def with_integers(columns: Mapping[str, Values]) -> Any:
+    """The columns, with each array of whole numbers as integers.
+
+    A long list or a file is read as floats, but an id should not come back as 7.0.
+    """
+    return {name: as_integers(values) for name, values in columns.items()}
+
+
+def as_integers(values: Values) -> Any:
+    """An array of whole numbers and NaNs as integers and nulls. Other values stay as they are."""
+    if isinstance(values, list):
+        return values
+    if ((values > np.floor(values)) | (abs(values) >= LARGEST_COUNT)).any():
+        return values
+    return _with_nulls(np.nan_to_num(values).astype(np.int64), values)
+
+
+def _with_nulls(converted: Any, values: Floats) -> Any:
+    """Booleans and integers have no NaN, so `converted` becomes a list if `values` has one."""
+    if is_complete(values):
+        return converted
+    return np.where(np.isnan(values), np.array(None), converted).tolist()
+
+
+def _as_lists(value: Any) -> Any:
+    """Arrays as lists with null for NaN, for when pydantic itself writes an answer."""
+    if isinstance(value, dict):
+        return {name: _as_lists(column) for name, column in value.items()}
+    if not isinstance(value, np.ndarray):
+        return value
+    is_nan = value != value  # Unlike isnan, this takes an array of any type.
+    return np.where(is_nan, np.array(None), value).tolist()
+
+
+def _array_schema(list_type: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    """Validates JSON as `list_type`, and takes any Python value unchecked."""
+    return core_schema.json_or_python_schema(
+        json_schema=handler.generate_schema(list_type),
+        python_schema=core_schema.any_schema(),
+        serialization=core_schema.plain_serializer_function_ser_schema(
+            _as_lists, return_schema=handler.generate_schema(list_type), when_used="json"
+        ),
+    )
+
 
 # An answer is given an array, which goes to the JSON writer untouched. A client reads a list.
 _FROM_ARRAY = GetPydanticSchema(_array_schema)

@@ -1,28 +1,34 @@
-"""How a request carries rows: as a matrix, a table or a file."""
+"""How a request carries rows (as a matrix, a table or a file), or a model of them.
+
+The weights, frequencies and clusters may each be a column's name, or a list that comes beside the
+rows. Such lists are `role_columns`, and join the table under names that no column can have.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from ...analyses.scenario import Study
+from ...analyses.options import Count
 from ...design.design import Design, Levels
-from ...design.generators import Generator, distinct_labels
+from ...design.generators import distinct_labels
 from ...design.matrix import MatrixDesign, matrix_design, matrix_names
 from ...design.reading import Specification
 from ...design.roles import RoleOptions, listed_column
 from ...design.variables import read_formula
 from ...errors import Problem
 from ...formula.terms import Formula
+from ...models.estimation import Estimator, choose_estimator
 from ...models.model import Model
 from ...models.strings import decode
 from ...numerics.covariance import CovarianceType
+from ...numerics.summary import Method
 from ...tables.files import File
 from ...tables.json_table import MatrixTable, Records, Values, json_source
 from ...tables.labels import spell
 from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source
-from .arrays import Data, GeneratedData, LabelsOrName, Matrix, NumbersOrName
-from .base import ModelString, NumberPerTerm, Request, Seed, Whole
+from .arrays import Data, LabelsOrName, Matrix, NumbersOrName, Vector
+from .base import ModelString, Names, Request
 
 TableData = Annotated[
     Data | None,
@@ -66,7 +72,7 @@ ChosenCovariance = Annotated[
     ),
 ]
 Lags = Annotated[
-    Annotated[int, Field(ge=0, le=2**53), Whole] | None,
+    Count | None,
     Field(description="For HAC: how many rows apart errors may be correlated."),
 ]
 Missing = Annotated[
@@ -90,6 +96,7 @@ class FileRequest(Request):
     """The options that settle a doubt about the cells."""
 
     json_only: ClassVar[tuple[str, ...]] = ("data", "X", "y", "names", "intercept")
+    """The fields that carry rows in JSON, and so never come beside a file."""
 
     decimal: Decimal | None = None
     """For a file: its decimal mark, where its numbers leave a doubt."""
@@ -106,44 +113,51 @@ class FileRequest(Request):
     `{"sex": ["Male"]}` joins `male` to `Male`. Listing both keeps them apart."""
 
     def conventions(self) -> Conventions:
-        marks = tuple(map(spell, self.missing_values or ()))
-        spellings = self.spellings or {}
         return Conventions(
-            self.decimal, self.date_order, self.sheet, self.encoding, marks, spellings
+            decimal=self.decimal,
+            date_order=self.date_order,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            missing_values=tuple(map(spell, self.missing_values or ())),
+            spellings=self.spellings or {},
         )
+
+    def refuse_file_options(self) -> None:
+        self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
 
     def table_source(
         self,
         file: bytes | None,
         data: Mapping[str, Values] | Records | None,
-        lists: Mapping[str, Values],
+        role_columns: Mapping[str, Values],
     ) -> Source:
-        """`lists` are the columns that came beside the table, such as weights."""
+        """The rows that came as a file or as `data`."""
         if file is not None:
-            if data is not None or lists:
+            if data is not None or role_columns:
                 raise Problem(
                     "bad_form", "With a file, name its columns instead of sending values."
                 )
             return File(file, self.conventions())
-        self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
+        self.refuse_file_options()
         if data is None:
             raise Problem("bad_form", "There are no rows. Send `data`, `X` or a file.")
-        return json_source(data, lists, self.conventions())
+        return json_source(data, role_columns, self.conventions())
 
     def matrix_source(
         self,
         file: bytes | None,
         matrix: Numbers,
         design: Design | MatrixDesign,
-        lists: Mapping[str, Values],
+        role_columns: Mapping[str, Values],
         y: Values | None,
     ) -> Source:
+        """The rows that came as `X`, and as `y` if they have a response."""
         if file is not None:
             raise Problem("bad_form", "Send the rows once: as `X` or as a file.")
         self.refuse_fields(("data", *_FILE_OPTIONS), "does not go with `X`")
         names = matrix_names(matrix.values, design) if isinstance(design, Design) else design.names
         response = {} if y is None else {design.terms.drawn_name: y}
-        return MatrixTable(matrix, names, {**response, **lists}, self.conventions())
+        return MatrixTable(matrix, names, {**response, **role_columns}, self.conventions())
 
 
 _FILE_OPTIONS = tuple(name for name in FileRequest.model_fields if name != "missing_values")
@@ -156,7 +170,7 @@ class DesignRequest(FileRequest):
     """The model in R's notation, such as `mass ~ flipper + species`."""
     data: TableData = None
     X: PredictorRows = None
-    names: Annotated[list[str], Field(fail_fast=True)] | None = None
+    names: Names | None = None
     """The names of the columns of `X`: `x1`, `x2` and so on unless given."""
     intercept: bool = True
     """Whether to add an intercept to `X`."""
@@ -164,8 +178,9 @@ class DesignRequest(FileRequest):
     weights: Weights = None
 
     def specification(
-        self, like: Model | None, roles: RoleOptions, drop_missing: bool = True
+        self, like: Model | None, roles: RoleOptions, *, drop_missing: bool = True
     ) -> Specification:
+        """What to read from the rows: the design of `like`, or else the request's own."""
         formula: Formula | MatrixDesign
         if like is not None:
             self.refuse_fields(("formula", "levels", "names", "intercept"), "is fixed by the model")
@@ -181,55 +196,62 @@ class DesignRequest(FileRequest):
         else:
             detail = "Send a `formula` with `data` or a file, or send the matrix `X`."
             raise Problem("bad_form", detail)
-        return Specification(formula, roles, given_levels(self.levels), drop_missing)
+        levels = given_levels(self.levels)
+        return Specification(formula, roles=roles, levels=levels, drop_missing=drop_missing)
 
     def source(
         self,
         file: bytes | None,
         specification: Specification,
-        lists: Mapping[str, Values],
+        role_columns: Mapping[str, Values],
         y: Values | None = None,
     ) -> Source:
+        """The rows, in whichever form they came."""
         if self.X is None or isinstance(specification.formula, Formula):
-            return self.table_source(file, self.data, lists)
-        return self.matrix_source(file, self.X, specification.formula, lists, y)
+            return self.table_source(file, self.data, role_columns)
+        return self.matrix_source(file, self.X, specification.formula, role_columns, y)
 
 
-class StudyRequest(DesignRequest):
-    """Rows, and the truth about them."""
+class EstimationRequest(DesignRequest):
+    """Rows, and how to fit a model to them."""
 
-    data: GeneratedData | None = None  # type: ignore[assignment]
-    """The predictors: an object of columns, each a list or a generator, or a list of records."""
-    n: Annotated[int, Field(ge=1, le=2**53), Whole] | None = None
-    """The number of rows for generators to draw. /power finds it, unless given."""
-    coefficients: NumberPerTerm | None = None
-    """The true coefficients: a list in design order, intercept first, or an object by term name."""
-    sigma: Annotated[float, Field(ge=0)] | None = None
-    """The standard deviation of the errors. With a fitted `model`, it replaces the model's."""
-    model: ModelString | None = None
-    """A fitted model or a posterior, in place of `formula`, `coefficients` and `sigma`."""
-    error_mean: float = 0
-    """The mean of the errors."""
-    seed: Seed = None
+    y: Vector | None = None
+    """The response, with one number for each row of `X`."""
+    like: ModelString | None = None
+    """A model whose frozen design to reuse in place of `formula`, so that the two can be merged."""
+    missing: Missing = "drop"
+    frequencies: Frequencies = None
+    covariance: ChosenCovariance = None
+    cluster: Cluster = None
+    lags: Lags = None
+    method: Method | None = None
+    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
 
-    def study(self, file: bytes | None) -> Study:
-        model = None if self.model is None else decode(self.model)
-        truth = model or self.coefficients
-        if truth is None or (model is None and self.sigma is None):
-            raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
-        if model is not None:
-            self.refuse_fields(("coefficients",), "is fixed by the model")
-        roles, lists = split_roles(weights=self.weights)
-        specification = self.specification(model, roles)
-        rows: Source | Mapping[str, Values | Generator]
-        columns = self.data if isinstance(self.data, dict) else {}
-        has_generator = any(isinstance(column, Generator) for column in columns.values())
-        if file is None and self.X is None and (has_generator or not self.data):
-            self.refuse_fields(_FILE_OPTIONS, "applies only to a file")
-            rows = {**columns, **lists}
-        else:
-            rows = self.source(file, specification, lists)
-        return Study(rows, self.n, specification, truth, self.sigma, self.error_mean, self.seed)
+    def estimation(
+        self, file: bytes | None, by: tuple[str, ...] | None = None
+    ) -> tuple[Source, Specification, Estimator]:
+        """The rows, what to read from them, and how to fit it. `by` is for many fits."""
+        if (self.X is None) != (self.y is None):
+            detail = "`X` and `y` go together. With a table, the formula names the response."
+            raise Problem("bad_form", detail)
+        roles, role_columns = split_roles(
+            weights=self.weights, frequencies=self.frequencies, cluster=self.cluster
+        )
+        like = None if self.like is None else decode(self.like)
+        specification = self.specification(like, roles, drop_missing=self.missing == "drop")
+        if by is not None:
+            specification = specification._replace(by=by)
+        estimator = choose_estimator(specification, self.covariance, self.lags, self.method)
+        return self.source(file, specification, role_columns, self.y), specification, estimator
+
+
+class QuestionRequest(Request):
+    """The model that /means, /test or /posterior is asked about."""
+
+    model: ModelString
+
+    def fitted_model(self) -> Model:
+        return decode(self.model)
 
 
 def given_levels(levels: ListedLevels) -> dict[str, Levels]:
@@ -237,13 +259,13 @@ def given_levels(levels: ListedLevels) -> dict[str, Levels]:
 
 
 def split_roles(**roles: Values | str | None) -> tuple[RoleOptions, dict[str, Values]]:
-    """A role that came as a list becomes a column of its own."""
+    """The name of each role's column, and the values of the roles that came as lists."""
     names: dict[str, str] = {}
-    lists: dict[str, Values] = {}
+    role_columns: dict[str, Values] = {}
     for role, value in roles.items():
         if isinstance(value, str):
             names[role] = value
         elif value is not None:
             names[role] = listed_column(role)
-            lists[names[role]] = value
-    return RoleOptions(**names).checked(), lists
+            role_columns[names[role]] = value
+    return RoleOptions(**names).checked(), role_columns

@@ -1,0 +1,204 @@
+"""The endpoints that estimate and test: /means, /test and /ttest."""
+
+from typing import Any
+
+from ...analyses.families import FamilyAdjustment
+from ...analyses.hypotheses import (
+    HypothesesOptions,
+    HypothesisTest,
+    JointTest,
+    Tests,
+    check_hypotheses,
+)
+from ...analyses.means import Difference, Mean, Means, MeansOptions, marginal_means
+from ...analyses.ttest import MeanComparison, Method, TTestOptions, compare_means
+from ...design.grid import Held
+from ...reports.answers import means_text, tests_text, ttest_text
+from ...reports.plots.means import means_chart
+from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL, PENGUINS
+from ..fields.arrays import Vector
+from ..fields.base import DEFAULT_WIDTH, Answer, Request, Warnings, Width
+from ..fields.rows import QuestionRequest
+from ..media import TEXT
+
+
+class MeansRequest(MeansOptions, QuestionRequest):
+    """A model, and the predictors whose values to compare."""
+
+    width: Width = DEFAULT_WIDTH
+
+
+class MeansAnswer(Answer):
+    """Means and their differences."""
+
+    means: list[Mean]
+    """The first of `by` changes slowest, and the last of `of` fastest."""
+    comparisons: list[Difference]
+    """Within each `by`, in the order b - a, c - a, c - b."""
+    held: dict[str, Held]
+    """For each other predictor: the value that it was held at, or the share of each level."""
+    response: str
+    """The scale of the estimates, such as `log(y)`."""
+    adjust: FamilyAdjustment
+    """The adjustment that was made."""
+    warnings: Warnings
+
+
+def _means(request: MeansRequest, _: bytes | None) -> Means:
+    """Gives the model's mean at chosen values of the predictors, and the differences between them.
+
+    The other numbers are held at their means, and the other categories are averaged over.
+    """
+    return marginal_means(request.fitted_model(), request)
+
+
+def _means_answer(request: MeansRequest, result: Means) -> MeansAnswer:
+    return MeansAnswer(
+        means=result.means,
+        comparisons=result.comparisons,
+        held=result.grid.held,
+        response=result.response,
+        adjust=request.adjustment,
+        warnings=result.notices,
+    )
+
+
+def _means_table(request: MeansRequest, result: Means) -> dict[str, list[Any]]:
+    """The means and then the comparisons. A predictor `x` gets the columns `at.x`, `versus.x`."""
+    rows = [vars(row) for row in (*result.means, *result.comparisons)]
+    predictors = {"at": list(result.grid.axes), "versus": request.of_names}
+    columns: dict[str, list[Any]] = {
+        "row": ["mean"] * len(result.means) + ["comparison"] * len(result.comparisons)
+    }
+    for field in rows[-1]:  # A comparison has every field that a mean has.
+        if field in predictors:
+            for name in predictors[field]:
+                columns[f"{field}.{name}"] = [row.get(field, {}).get(name) for row in rows]
+        elif any(row.get(field) is not None for row in rows):
+            columns[field] = [row.get(field) for row in rows]
+    return columns
+
+
+MEANS = Endpoint(
+    path="/means",
+    summary="Estimate and compare means",
+    request=MeansRequest,
+    compute=_means,
+    answer=_means_answer,
+    views={
+        TEXT: lambda _, result: means_text(result).encode(),
+        **table_views(_means_table),
+        **picture_views(lambda _, result: means_chart(result)),
+    },
+    examples={
+        "Adjusted means and a lift": {"model": MODEL, "of": ["sex"], "relative": True},
+        "A slope": {"model": MODEL, "slope": "flipper"},
+    },
+)
+
+
+class HypothesesRequest(HypothesesOptions, QuestionRequest):
+    """A model, and claims about its coefficients."""
+
+
+class HypothesesAnswer(Answer):
+    """The hypotheses tested singly and together."""
+
+    tests: list[HypothesisTest]
+    """A t-test of each hypothesis, in order."""
+    joint: JointTest
+    """The F test of them all."""
+    warnings: Warnings
+
+
+def _test(request: HypothesesRequest, _: bytes | None) -> Tests:
+    """Tests linear hypotheses about the coefficients, under the model's own covariance.
+
+    Fixing every coefficient gives the residual sum of squares of any line.
+    """
+    return check_hypotheses(request.fitted_model(), request)
+
+
+def _test_answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:
+    return HypothesesAnswer(tests=result.tests, joint=result.joint, warnings=result.notices)
+
+
+def _test_text(request: HypothesesRequest, result: Tests) -> bytes:
+    is_adjusted = request.adjust != "none"
+    return tests_text(result, request.alternative, request.level, is_adjusted=is_adjusted).encode()
+
+
+TEST = Endpoint(
+    path="/test",
+    summary="Test linear hypotheses",
+    request=HypothesesRequest,
+    compute=_test,
+    answer=_test_answer,
+    views={TEXT: _test_text},
+    examples={"Two hypotheses": {"model": MODEL, "hypotheses": ["flipper = 50", "sex[male] = 0"]}},
+)
+
+
+class _Samples(Request):
+    x: Vector
+    """The first sample. Nulls are dropped."""
+    y: Vector | None = None
+    """The second sample, if there is one."""
+
+
+class TTestRequest(TTestOptions, _Samples):
+    """One sample, or two."""
+
+
+class TTestAnswer(Answer):
+    """A t-test."""
+
+    method: Method
+    """Which test was made."""
+    estimate: float
+    """The mean of x, less that of y."""
+    std_error: float
+    """Its standard error."""
+    statistic: float
+    """The t statistic."""
+    df: float
+    """Its degrees of freedom."""
+    p_value: float
+    """Under the chosen alternative."""
+    conf_low: float | None
+    """The lower end of the estimate's confidence interval. Null if it is open."""
+    conf_high: float | None
+    """The upper end of that interval. Null if it is open."""
+    cohens_d: float
+    """`estimate - mu` over the sd: of x, of the differences, pooled, or of the mean variance."""
+    warnings: Warnings
+
+
+def _ttest(request: TTestRequest, _: bytes | None) -> MeanComparison:
+    """Tests one mean, or the difference of two: paired, pooled or by Welch's method."""
+    return compare_means(request.x, request.y, request)
+
+
+def _ttest_answer(_: TTestRequest, result: MeanComparison) -> TTestAnswer:
+    fields = result._asdict()
+    fields["warnings"] = fields.pop("notices")
+    return TTestAnswer(**fields)
+
+
+def _ttest_text(request: TTestRequest, result: MeanComparison) -> bytes:
+    return ttest_text(result, request.mu, request.alternative, request.level).encode()
+
+
+TTEST = Endpoint(
+    path="/ttest",
+    summary="Compare means with a t-test",
+    request=TTestRequest,
+    compute=_ttest,
+    answer=_ttest_answer,
+    views={TEXT: _ttest_text},
+    examples={
+        "Welch's test": {"x": PENGUINS["mass"][5:], "y": PENGUINS["mass"][:5]},
+        "One sample": {"x": PENGUINS["mass"], "mu": 4000},
+    },
+)

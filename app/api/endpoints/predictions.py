@@ -1,0 +1,275 @@
+"""The endpoints that read a model forwards and backwards: /predict and /invert."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...analyses.invert import Interval, Readings, Solutions, invert
+from ...analyses.options import Level, Whole
+from ...analyses.predict import FIGURES, Prediction, Score, predict, usable_columns
+from ...design.generators import spread
+from ...design.grid import Value
+from ...design.inversion import Scale
+from ...errors import Problem, quoted
+from ...models.strings import decode
+from ...numerics.distributions import Alternative
+from ...reports.plots.chart import Chart
+from ...reports.plots.lines import prediction_chart
+from ...tables.survey import plain_values
+from ...tables.table import Numbers
+from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL, NEW_ROWS, PENGUINS
+from ..fields.arrays import (
+    ColumnLists,
+    FlagList,
+    GridData,
+    NumberList,
+    Vector,
+    as_flags,
+    with_integers,
+)
+from ..fields.base import (
+    DEFAULT_WIDTH,
+    Answer,
+    ModelString,
+    Request,
+    ShownGroup,
+    ShownPredictor,
+    Warnings,
+    Width,
+)
+from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
+
+_SOLUTION_FIGURES = ("estimate", "conf_low", "conf_high")
+
+
+class PredictRequest(FileRequest):
+    """A model, and new rows as `X`, as `data` or as a file."""
+
+    model: ModelString
+    data: GridData | None = None
+    """An object of columns, or a list of records. A column may be steps, or one value for all."""
+    X: PredictorRows = None
+    y: Vector | None = None
+    """The observed response for the rows of `X`, to score the predictions against."""
+    response: str | None = None
+    """For a model from `/fit-many` with several responses: the one to predict."""
+    weights: Weights = None
+    level: Level = 0.95
+    scale: Scale = "model"
+    """`original` undoes the response's transform, so that `fit` is the median of its column."""
+    keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
+    """Columns of the new rows, such as an id, to return beside the predictions."""
+    predictor: ShownPredictor = None
+    group: ShownGroup = None
+    width: Width = DEFAULT_WIDTH
+
+
+class Predictions(Answer):
+    """One entry for each input row, in order. A row that cannot be predicted has nulls."""
+
+    fit: NumberList
+    """The predicted mean, or on the original scale the median."""
+    std_error: NumberList
+    """The standard error of that mean, or its posterior standard deviation."""
+    conf_low: NumberList
+    """The lower end of the confidence (or credible) interval for the mean."""
+    conf_high: NumberList
+    """The upper end of that interval."""
+    pred_low: NumberList
+    """The lower end of the interval for one new observation."""
+    pred_high: NumberList
+    """The upper end of that interval."""
+    extrapolated: FlagList
+    """Whether a predictor lies outside the range that was fitted."""
+    mean: NumberList | None = None
+    """On the original scale: the mean of the response's column, if the errors are normal."""
+    residual: NumberList | None = None
+    """If the rows carry the response: it, less `fit`."""
+
+
+class PredictAnswer(Answer):
+    """Predictions with their intervals."""
+
+    predictions: Predictions
+    """The predictions, as columns."""
+    kept: ColumnLists | None = None
+    """The columns that `keep` lists. In CSV and Arrow they come first."""
+    response: str
+    """The scale that they are on, such as `log(y)`."""
+    score: Score | None = None
+    """If the rows carry the response: how well it was predicted."""
+    warnings: Warnings
+
+
+def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
+    """Predicts new rows, with a confidence interval for the mean and one for a new observation.
+
+    With a model from `/posterior`, they are credible and posterior predictive intervals.
+    If the rows carry the response, the predictions are scored against it.
+    """
+    model = decode(request.model).for_response(request.response)
+    roles, role_columns = split_roles(weights=request.weights)
+    keep = request.keep or ()
+    if request.X is None:
+        request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
+        data = request.data
+        if isinstance(data, dict):
+            data = spread(data, {*usable_columns(model, roles.weights), *keep})
+        source = request.table_source(file, data, role_columns)
+    else:
+        source = request.matrix_source(file, request.X, model.design, role_columns, request.y)
+    return predict(model, source, roles.weights, request.level, request.scale, keep)
+
+
+def _predict_answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
+    answer = PredictAnswer(
+        predictions=Predictions(**_prediction_columns(request, result)),
+        response=result.response,
+        warnings=result.notices,
+    )
+    if result.kept:
+        answer.kept = with_integers(result.kept)
+    if result.score:
+        answer.score = result.score
+    return answer
+
+
+def _prediction_columns(request: PredictRequest, result: Prediction) -> dict[str, Any]:
+    figures = result.figures
+    columns: dict[str, Any] = dict(zip(FIGURES, figures, strict=False))
+    columns["extrapolated"] = as_flags(figures[-1])
+    if request.scale == "original":
+        columns["mean"] = figures[len(FIGURES)]
+    if result.observed is not None:
+        columns["residual"] = result.observed - figures[0]
+    return columns
+
+
+def _predict_table(request: PredictRequest, result: Prediction) -> dict[str, Any]:
+    columns = _prediction_columns(request, result)
+    for name in result.kept:
+        if name in columns:
+            detail = f"`keep` lists {quoted(name)}, which is a column of the answer too. Rename it."
+            raise Problem("duplicate_name", detail)
+    return result.kept | columns
+
+
+def _predict_chart(request: PredictRequest, result: Prediction) -> Chart:
+    return prediction_chart(result, request.predictor, request.group, request.level)
+
+
+PREDICT = Endpoint(
+    path="/predict",
+    summary="Predict new rows",
+    request=PredictRequest,
+    compute=_predict,
+    answer=_predict_answer,
+    views=table_views(_predict_table) | picture_views(_predict_chart),
+    examples={
+        "New rows": {"model": MODEL, "data": NEW_ROWS},
+        "Scoring": {"model": MODEL, "data": PENGUINS},
+    },
+)
+
+
+class InvertRequest(Request):
+    """A model, and readings of its response."""
+
+    model: ModelString
+    y: Vector
+    """The readings, in the units of the response's own column."""
+    response: str | None = None
+    """For a model from `/fit-many` with several responses: the one that was read."""
+    solve_for: str
+    """The numeric predictor to find."""
+    at: dict[str, Value] | None = None
+    """The value of each other predictor, and of any column that the weights use."""
+    replicates: Annotated[int, Field(ge=1, le=2**53), Whole] = 1
+    """How many readings each one is the mean of."""
+    weights: Weights = None
+    interval: Interval = "prediction"
+    """`prediction` for a noisy reading, and `confidence` for where the mean reaches a limit."""
+    alternative: Alternative = "two-sided"
+    """`greater` gives a lower bound alone, as for a shelf life, and `less` an upper bound."""
+    level: Level = 0.95
+
+
+class SolutionColumns(Answer):
+    """One entry for each reading, in order. A date is in days since 1970, and also as text."""
+
+    estimate: NumberList
+    """Where the curve meets the reading: within the fitted range, or else nearest to it."""
+    conf_low: NumberList
+    """Where the reading leaves the band below that. Null if it never does."""
+    conf_high: NumberList
+    """Where it leaves the band above."""
+    extrapolated: FlagList
+    """Whether the estimate lies outside the range that was fitted."""
+    estimate_date: list[str | None] | None = None
+    """For a date: `estimate` as ISO text."""
+    conf_low_date: list[str | None] | None = None
+    """For a date: `conf_low` as ISO text."""
+    conf_high_date: list[str | None] | None = None
+    """For a date: `conf_high` as ISO text."""
+
+
+class InvertAnswer(Answer):
+    """The predictor's value for each reading."""
+
+    solutions: SolutionColumns
+    """The solutions, as columns."""
+    warnings: Warnings
+
+
+def _invert(request: InvertRequest, _: bytes | None) -> Solutions:
+    """Reads a model backwards: finds the value of a predictor that gives each reading.
+
+    Use it for a calibration curve, or for the time at which a mean reaches a limit.
+    """
+    roles, role_columns = split_roles(weights=request.weights)
+    readings = Readings(
+        y=request.y,
+        solve_for=request.solve_for,
+        at=request.at or {},
+        weights=roles.weights,
+        listed=role_columns,
+        replicates=request.replicates,
+        interval=request.interval,
+        alternative=request.alternative,
+        level=request.level,
+    )
+    return invert(decode(request.model).for_response(request.response), readings)
+
+
+def _invert_answer(request: InvertRequest, result: Solutions) -> InvertAnswer:
+    solutions = SolutionColumns(**_invert_table(request, result))
+    return InvertAnswer(solutions=solutions, warnings=result.notices)
+
+
+def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
+    columns: dict[str, Any] = dict(zip(_SOLUTION_FIGURES, result.figures, strict=False))
+    columns["extrapolated"] = as_flags(result.figures[-1])
+    if result.is_date:
+        for name in _SOLUTION_FIGURES:
+            dates = Numbers(columns[name], complete=False, kind="date")
+            columns[f"{name}_date"] = plain_values(dates)
+    return columns
+
+
+INVERT = Endpoint(
+    path="/invert",
+    summary="Solve for a predictor",
+    request=InvertRequest,
+    compute=_invert,
+    answer=_invert_answer,
+    views=table_views(_invert_table),
+    examples={
+        "Two readings": {
+            "model": MODEL,
+            "y": [4000, 5000],
+            "solve_for": "flipper",
+            "at": {"sex": "male"},
+        }
+    },
+)

@@ -1,0 +1,271 @@
+"""The endpoints for a study that is yet to be run: /simulate and /power."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...analyses.options import Count, Level, NumberPerTerm, PositiveCount, Seed
+from ...analyses.power import Power, TermPower, find_power
+from ...analyses.scenario import Study
+from ...analyses.simulate import Simulation, dataset_columns, simulate
+from ...design.generators import Generator
+from ...design.random_terms import StatedVariance
+from ...design.roles import listed_column
+from ...errors import Problem
+from ...models.strings import decode
+from ...reports.plots.chart import Chart
+from ...reports.plots.lines import simulation_chart
+from ...reports.plots.terms import power_chart
+from ...tables.json_table import Values
+from ...tables.table import Source
+from ..endpoint import Endpoint, picture_views, table_views
+from ..examples import MODEL, NEW_ROWS, STUDY_REQUEST
+from ..fields.arrays import ColumnLists, GeneratedData, NumberList, NumberRows, with_integers
+from ..fields.base import (
+    DEFAULT_WIDTH,
+    Answer,
+    ModelString,
+    Request,
+    ShownGroup,
+    ShownPredictor,
+    ShownTerms,
+    UsedSeed,
+    Warnings,
+    Width,
+)
+from ..fields.rows import DesignRequest, split_roles
+
+
+class StudyRequest(DesignRequest):
+    """Rows, and the truth about them."""
+
+    data: GeneratedData | None = None  # type: ignore[assignment]
+    """The predictors: an object of columns, each a list or a generator, or a list of records."""
+    n: PositiveCount | None = None
+    """The number of rows for generators to draw. /power finds it, unless given."""
+    coefficients: NumberPerTerm | None = None
+    """The true coefficients: a list in design order, intercept first, or an object by term name."""
+    sigma: Annotated[float, Field(ge=0)] | None = None
+    """The standard deviation of the errors. With a fitted `model`, it replaces the model's."""
+    model: ModelString | None = None
+    """A fitted model or a posterior, in place of `formula`, `coefficients` and `sigma`."""
+    error_mean: float = 0
+    """The mean of the errors."""
+    seed: Seed = None
+
+    def study(self, file: bytes | None) -> Study:
+        model = None if self.model is None else decode(self.model)
+        truth = model or self.coefficients
+        if truth is None or (model is None and self.sigma is None):
+            raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
+        if model is not None:
+            self.refuse_fields(("coefficients",), "is fixed by the model")
+        roles, role_columns = split_roles(weights=self.weights)
+        specification = self.specification(model, roles)
+        rows: Source | Mapping[str, Values | Generator]
+        columns = self.data if isinstance(self.data, dict) else {}
+        has_generator = any(isinstance(column, Generator) for column in columns.values())
+        if file is None and self.X is None and (has_generator or not self.data):
+            self.refuse_file_options()
+            rows = {**columns, **role_columns}
+        else:
+            rows = self.source(file, specification, role_columns)
+        return Study(rows, self.n, specification, truth, self.sigma, self.error_mean, self.seed)
+
+
+class RandomVariance(Request):
+    """How the effects of one random term vary."""
+
+    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
+    """The standard deviation of each effect, the intercept's first."""
+    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
+    """Their correlation matrix. They are uncorrelated unless it is given."""
+
+
+class SimulateRequest(StudyRequest):
+    """Rows, and either `coefficients` with `sigma` or a `model`."""
+
+    random: list[RandomVariance] | None = Field(None, fail_fast=True)
+    """With `coefficients`: one entry for each random term of the formula, in order."""
+    replicates: Count = 0
+    """How many more response vectors to draw for the same rows."""
+    predictor: ShownPredictor = None
+    group: ShownGroup = None
+    width: Width = DEFAULT_WIDTH
+
+
+class Dataset(Answer):
+    """A body that `/fit` takes as it is, in the form that the rows came in."""
+
+    formula: str | None = None
+    """Table form: the formula."""
+    data: ColumnLists | None = None
+    """Table form: the predictors and the drawn response, as columns."""
+    levels: dict[str, list[str]] | None = None
+    """Table form: the levels of each factor, in order."""
+    X: NumberRows | None = None
+    """Matrix form: the predictors, as rows."""
+    y: NumberList | None = None
+    """Matrix form: the drawn response."""
+    names: list[str] | None = None
+    """Matrix form: the names of the columns of `X`."""
+    intercept: bool | None = None
+    """Matrix form: whether there is an intercept."""
+    weights: NumberList | str | None = None
+    """The precision weights, or their column or expression."""
+
+
+class SimulateAnswer(Answer):
+    """Data drawn from a linear model."""
+
+    dataset: Dataset
+    """The rows with their drawn response, ready for `/fit`."""
+    mean: NumberList
+    """The true mean of each row, X b, on the scale of the formula's response."""
+    coefficients: dict[str, float | None]
+    """The coefficients by term name. For a posterior, the centre of each."""
+    sigma: float
+    """The standard deviation of the errors. For a posterior, its median."""
+    seed: UsedSeed
+    replicates: NumberRows | None = None
+    """If asked for: that many more response vectors."""
+    warnings: Warnings
+
+
+def _simulate(request: SimulateRequest, file: bytes | None) -> Simulation:
+    """Draws `y = X b + Normal(error_mean, sigma)`, from stated parameters or from a model.
+
+    A column of `data` may be a generator. With a model from `/posterior`, the parameters are
+    drawn afresh for each replicate, as are the effects of any random terms.
+    The answer's `dataset` goes into `/fit` unchanged.
+    """
+    if request.model is not None:
+        request.refuse_fields(("random",), "is fixed by the model")
+    stated = [StatedVariance(term.sd, term.correlation) for term in request.random or ()]
+    return simulate(request.study(file)._replace(random=stated), request.replicates)
+
+
+def _simulate_answer(request: SimulateRequest, result: Simulation) -> SimulateAnswer:
+    names = result.scenario.design.names
+    answer = SimulateAnswer(
+        dataset=Dataset(**_dataset_fields(request, result)),
+        mean=result.mean,
+        coefficients=dict(zip(names, result.coefficients.tolist(), strict=True)),
+        sigma=result.sigma,
+        seed=result.scenario.seed,
+        warnings=result.notices,
+    )
+    if request.replicates:
+        answer.replicates = result.responses[1:]  # type: ignore[assignment]
+    return answer
+
+
+def _dataset_fields(request: SimulateRequest, result: Simulation) -> dict[str, Any]:
+    """The drawn rows as a matrix if they came as one and a matrix can say the model."""
+    design, weights = result.scenario.design, result.scenario.weights
+    terms = design.terms
+    fields: dict[str, Any] = {} if weights is None else {"weights": weights}
+    needs_formula = design.derived_terms or terms.response.text != terms.drawn_name
+    if request.X is None or needs_formula:
+        if design.stated_levels:
+            fields["levels"] = design.stated_levels
+        return fields | {"formula": terms.text, "data": with_integers(dataset_columns(result))}
+    if weights == listed_column("weights"):
+        fields["weights"] = request.weights
+    return fields | {
+        "X": request.X.values,
+        "y": result.responses[0],
+        "names": list(design.matrix_names),
+        "intercept": terms.intercept,
+    }
+
+
+def _simulate_table(_: SimulateRequest, result: Simulation) -> dict[str, Values]:
+    return dataset_columns(result)
+
+
+def _simulate_chart(request: SimulateRequest, result: Simulation) -> Chart:
+    return simulation_chart(result, request.predictor, request.group)
+
+
+SIMULATE = Endpoint(
+    path="/simulate",
+    summary="Draw data from a model",
+    request=SimulateRequest,
+    compute=_simulate,
+    answer=_simulate_answer,
+    views=table_views(_simulate_table) | picture_views(_simulate_chart),
+    examples={
+        "From stated parameters": STUDY_REQUEST,
+        "With random predictors": {
+            "formula": "y ~ arm + pre",
+            "data": {
+                "arm": {"levels": ["control", "treated"]},
+                "pre": {"distribution": "normal", "mean": 50, "sd": 10},
+            },
+            "n": 8,
+            "coefficients": [5, 2, 0.8],
+            "sigma": 3,
+        },
+        "From a fitted model": {"model": MODEL, "data": NEW_ROWS, "replicates": 2},
+    },
+)
+
+
+class PowerRequest(StudyRequest):
+    """What `/simulate` takes, and the power to reach."""
+
+    replicates: PositiveCount | None = None
+    """How many responses to draw and refit: 2,000, or as many as the limit allows."""
+    level: Level = 0.95
+    target_power: float = Field(0.8, gt=0, lt=1)
+    """The power for which `n_for_power` is found."""
+    terms: ShownTerms = None
+    width: Width = DEFAULT_WIDTH
+
+
+class PowerAnswer(Answer):
+    """What a study with these rows can find."""
+
+    terms: list[TermPower]
+    """One entry for each design column, in order."""
+    n: int
+    """The number of rows: as given, or else enough for every effect but the intercept's."""
+    replicates: int
+    """How many responses were drawn and refitted."""
+    seed: UsedSeed
+    warnings: Warnings
+
+
+def _power(request: PowerRequest, file: bytes | None) -> Power:
+    """Gives each coefficient's exact power, and the number of rows that reaches a target.
+
+    It also draws many responses and refits them, which shows how the estimates vary.
+    """
+    return find_power(request.study(file), request.replicates, request.level, request.target_power)
+
+
+def _power_answer(_: PowerRequest, result: Power) -> PowerAnswer:
+    return PowerAnswer(
+        terms=result.terms,
+        n=result.n,
+        replicates=result.replicates,
+        seed=result.seed,
+        warnings=result.notices,
+    )
+
+
+def _power_chart(request: PowerRequest, result: Power) -> Chart:
+    return power_chart(result, request.terms, request.level, request.target_power)
+
+
+POWER = Endpoint(
+    path="/power",
+    summary="Find power and sample size",
+    request=PowerRequest,
+    compute=_power,
+    answer=_power_answer,
+    views=picture_views(_power_chart),
+    examples={"A slope": STUDY_REQUEST | {"sigma": 5, "target_power": 0.9}},
+)
