@@ -21,3 +21,8 @@ def identity(size: int) -> Floats:
 def upper_mask(size: int) -> Mask:
     """True on and above the diagonal."""
     return _UPPER[:size, :size] if size <= _SMALL else np.tri(size, dtype=bool).T
+
+
+def spaced_indices(count: int, most: int) -> Integers:
+    """At most `most` evenly spaced indices into `count` things, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

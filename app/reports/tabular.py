@@ -11,6 +11,7 @@ from ..forks import require_polars
 from ..tables.labels import PLAIN_NUMBER, spell
 
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+_EXACT_INTEGERS = 2**53  # A float would round larger ones, so they are sent as text.
 
 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
@@ -32,26 +33,25 @@ def as_arrow(columns: Mapping[str, Any]) -> bytes:
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
     require_polars()
-    # Numbered, because polars reads a name such as ^a.*$ as a pattern.
+    """The columns under numbers for names, since polars reads a name like ^a.*$ as a pattern."""
     return pl.DataFrame(
-        [_series(values).alias(str(place)) for place, values in enumerate(columns.values())]
+        [_series(values).alias(str(index)) for index, values in enumerate(columns.values())]
     )
 
 
 def _series(values: Any) -> pl.Series:
     if isinstance(values, np.ndarray):
         return pl.Series(values, nan_to_null=True)
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {bool}:
+    types = set(map(type, values)) - {type(None)}
+    if types == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
-    if kinds <= {float, int} and all(
-        type(value) is not int or abs(value) < 2**53 for value in values
-    ):
+    integers = (value for value in values if type(value) is int)
+    if types <= {float, int} and all(abs(value) < _EXACT_INTEGERS for value in integers):
         return pl.Series(np.array(values, float), nan_to_null=True)
     return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    runs = cells.str.contains(_FORMULA_START) & ~cells.str.contains(f"^{PLAIN_NUMBER}$")
-    return pl.when(runs).then(cells.str.replace("^", "'")).otherwise(cells)
+    """The cells, with an apostrophe before any that a spreadsheet would run as a formula."""
+    is_formula = cells.str.contains(_FORMULA_START) & ~cells.str.contains(f"^{PLAIN_NUMBER}$")
+    return pl.when(is_formula).then(cells.str.replace("^", "'")).otherwise(cells)

@@ -1,140 +1,316 @@
-"""The summary that a statistician knows from R."""
+"""Each answer as plain text. A fit's is the summary that a statistician knows from R."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..analyses.anova import AnovaRow
-from ..analyses.diagnostics import Diagnostics
-from ..analyses.fit import Coefficient, Fit
 from ..errors import counted
 from ..numerics.floating import compute
-from ..numerics.summary import Summary
-from .typeset import aligned, brief, df, document, estimates, number, p_value, table
+from ..tables.labels import spell
+from .typeset import (
+    TextColumn,
+    aligned,
+    df_text,
+    document,
+    estimate_columns,
+    four_digits,
+    interval_headings,
+    number,
+    p_text,
+    percentage,
+    table,
+)
 
-if TYPE_CHECKING:  # the command line does not load the kinds of model that it is not fitting
+if TYPE_CHECKING:  # The command line starts sooner for not loading analyses that it does not run.
+    from ..analyses.anova import AnovaRow
+    from ..analyses.compare import Comparison
+    from ..analyses.diagnostics import Diagnostics
+    from ..analyses.fit import Coefficient, Fit
     from ..analyses.fit_many import ManyFits
+    from ..analyses.hypotheses import Tests
+    from ..analyses.means import Means
+    from ..analyses.posterior import PosteriorSummary
+    from ..analyses.ttest import MeanComparison
+    from ..design.grid import Held, Value
     from ..models.mixed.factors import VarianceComponent
+    from ..numerics.distributions import Alternative
+    from ..numerics.summary import Summary
 
 _QUANTILES = ("Min", "1Q", "Median", "3Q", "Max")
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-_LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_STARS_LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_ADJUSTMENTS = {
+    "tukey": "Intervals and adjusted p-values are Tukey's",
+    "holm": "Adjusted p-values are Holm's, and intervals Bonferroni's",
+    "bonferroni": "Intervals and adjusted p-values are Bonferroni's",
+    "fdr": "Adjusted p-values are Benjamini and Hochberg's, and intervals Bonferroni's",
+    "none": "Nothing is adjusted for there being several",
+}
+_T_TESTS = {
+    "one-sample": ("One-sample t-test", "mean of x"),
+    "paired": ("Paired t-test", "mean of x - y"),
+    "pooled": ("Two-sample t-test with a pooled variance", "mean of x - mean of y"),
+    "welch": ("Welch's two-sample t-test", "mean of x - mean of y"),
+}
+_RELATIONS = {"two-sided": "differs from", "less": "is less than", "greater": "is greater than"}
+_DF, _P_VALUE = TextColumn("df", "df", df_text), TextColumn("p-value", "p_value", p_text)
 
 
 def summary_text(fit: Fit) -> str:
     # The client shows a fit from outside the engine, where a NaN would raise numpy's warning.
-    summary, groups = fit.summary, compute(fit.model.description)
-    sections = [[f"Formula: {fit.model.design.terms.text}"]]
+    summary, description = fit.summary, compute(fit.model.description)
+    header = [f"Formula: {fit.model.design.terms.text}"]
     if summary.method:
-        sections[0] += _likelihood(summary, summary.method)
+        header += [
+            f"Linear mixed model fit by {summary.method.upper()}, with Satterthwaite's df",
+            f"Log likelihood: {number(summary.log_likelihood, 7)},"
+            f" AIC: {number(summary.aic, 7)}, BIC: {number(summary.bic, 7)}",
+        ]
+    if description.get("absorbed"):
+        sizes = [
+            f"{factor.group} ({counted(factor.n_levels, 'level')})"
+            for factor in description["absorbed"]
+        ]
+        header.append(f"Absorbed: {', '.join(sizes)}")
+    sections = [header]
     if summary.residual_quantiles is not None:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
-        quantiles = zip(_QUANTILES, map(brief, summary.residual_quantiles), strict=True)
-        sections.append([heading, *aligned(quantiles, 0)])
-    if components := groups.get("random"):
-        sections.append(_random_effects(components, summary))
-    if factors := groups.get("absorbed"):
-        sizes = (f"{one.group} ({counted(one.n_levels, 'level')})" for one in factors)
-        sections[0].append(f"Absorbed: {', '.join(sizes)}")
-    kind = "CR2" if summary.covariance == "cluster" else summary.covariance
-    robust = "" if kind == "classical" else f" ({kind} standard errors)"
-    sections.append(
-        [f"Coefficients{robust}:", *_coefficients(fit.coefficients, summary), "---", _LEGEND]
-    )
-    sections.append(_overall(summary))
-    if anova := fit.extras.get("anova"):
-        sections.append(_anova(anova))
-    if checks := fit.extras.get("diagnostics"):
-        sections.append(_diagnostics(checks))
+        quantiles = zip(_QUANTILES, map(four_digits, summary.residual_quantiles), strict=True)
+        sections.append([heading, *aligned(quantiles, n_left=0)])
+    if description.get("random"):
+        sections.append(_random_effects(description["random"], summary))
+    sections += [_coefficients(fit.coefficients, summary), _goodness_of_fit(summary)]
+    if fit.extras.get("anova"):
+        sections.append(_anova(fit.extras["anova"]))
+    if fit.extras.get("diagnostics"):
+        sections.append(_diagnostics(fit.extras["diagnostics"]))
     return document(sections, fit.notices)
 
 
-def many_text(fits: "ManyFits") -> str:
-    """A line for each coefficient of each fit."""
-    long = fits.long_table()
-    labels = [*list(long)[: len(fits.keys()) + 2], "status"]
-    columns = [[name, *long[name]] for name in labels] + [["n", *map(str, long["n"])]]
-    for name in fits.figures:
-        write = p_value if name.endswith("p_value") else number
-        columns.append([name, *map(write, long[name].tolist())])
-    lines = aligned(columns, len(labels))
-    return document([[f"Formula: {fits.model.design.terms.text}"], lines], fits.notices)
+def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -> list[str]:
+    """The variances as lme4 prints them: each effect's correlations with those above follow it."""
+    rows = [["Groups", "Name", "Variance", "Std.Dev."]]
+    for component in components:
+        lower_triangle = [row[:index] for index, row in enumerate(component.correlation)]
+        for index, (name, sd) in enumerate(zip(component.terms, component.sd, strict=True)):
+            rows.append(["" if index else component.group, name, number(sd * sd, 5), number(sd, 5)])
+            if any(map(any, lower_triangle)):
+                rows[-1] += [number(round(value or 0, 3), 3) for value in lower_triangle[index]]
+    if max(map(len, rows)) > len(rows[0]):
+        rows[0].append("Corr")
+    sigma = summary.sigma or 0
+    rows.append(["Residual", "", number(sigma * sigma, 5), number(sigma, 5)])
+    sizes = dict.fromkeys(f"{component.group}, {component.n_levels}" for component in components)
+    lines = aligned(zip_longest(*rows, fillvalue=""), n_left=2)
+    return ["Random effects:", *lines, f"Number of rows: {summary.n}, groups: {'; '.join(sizes)}"]
 
 
 def _coefficients(rows: Sequence[Coefficient], summary: Summary) -> list[str]:
-    columns = estimates(summary.level)
+    covariance = "CR2" if summary.covariance == "cluster" else summary.covariance
+    errors = "" if covariance == "classical" else f" ({covariance} standard errors)"
+    columns = estimate_columns(summary.level)
     if any(row.df != summary.df_residual for row in rows):
-        columns.append(("df", "df", df))
-    columns.append(("Pr(>|t|)", "p_value", p_value))
-    lines = table([""], [[row.term] for row in rows], rows, columns, "NA")
-    stars = ["", *(_stars(row.p_value) for row in rows)]
-    return [f"{line} {mark}".rstrip() for line, mark in zip(lines, stars, strict=True)]
-
-
-def _likelihood(summary: Summary, method: str) -> list[str]:
-    figures = (number(one, 7) for one in (summary.log_likelihood, summary.aic, summary.bic))
-    return [
-        f"Linear mixed model fit by {method.upper()}, with Satterthwaite's df",
-        "Log likelihood: {}, AIC: {}, BIC: {}".format(*figures),
-    ]
-
-
-def _random_effects(components: Sequence["VarianceComponent"], summary: Summary) -> list[str]:
-    """Each effect's correlations with those above it follow its standard deviation."""
-    rows = [["Groups", "Name", "Variance", "Std.Dev."]]
-    for one in components:
-        for place, (name, sd) in enumerate(zip(one.terms, one.sd, strict=True)):
-            rows.append(["" if place else one.group, name, number(sd * sd, 5), number(sd, 5)])
-            if any(any(row[:index]) for index, row in enumerate(one.correlation)):
-                rows[0][4:] = ["Corr"]
-                rows[-1] += [number(round(r or 0, 3), 3) for r in one.correlation[place][:place]]
-    sigma = summary.sigma or 0
-    rows.append(["Residual", "", number(sigma * sigma, 5), number(sigma, 5)])
-    groups = "; ".join(dict.fromkeys(f"{one.group}, {one.n_levels}" for one in components))
-    lines = aligned(zip_longest(*rows, fillvalue=""), 2)
-    return ["Random effects:", *lines, f"Number of rows: {summary.n}, groups: {groups}"]
-
-
-def _overall(summary: Summary) -> list[str]:
-    about = "" if summary.baseline == "mean" else " (about zero)"
-    sigma, plain, adjusted = map(brief, (summary.sigma, summary.r_squared, summary.adj_r_squared))
+        columns.append(_DF)
+    columns.append(_P_VALUE._replace(heading="Pr(>|t|)"))
+    headings, *lines = table([("", [row.term for row in rows])], rows, columns, missing="NA")
     lines = [
-        f"Residual standard error: {sigma} on {summary.df_residual} degrees of freedom",
-        f"Multiple R-squared{about}: {plain}, Adjusted R-squared: {adjusted}",
+        f"{line} {_stars(row.p_value)}".rstrip() for line, row in zip(lines, rows, strict=True)
     ]
+    return [f"Coefficients{errors}:", headings, *lines, "---", _STARS_LEGEND]
+
+
+def _stars(p_value: float | None) -> str:
+    return next((stars for bound, stars in _STARS if p_value is not None and p_value < bound), "")
+
+
+def _goodness_of_fit(summary: Summary) -> list[str]:
+    r_squared = four_digits(summary.r_squared)
     if summary.method:
-        both = brief(summary.conditional_r_squared)
-        lines = [f"Marginal R-squared: {plain}, Conditional R-squared: {both}"]
+        conditional = four_digits(summary.conditional_r_squared)
+        lines = [f"Marginal R-squared: {r_squared}, Conditional R-squared: {conditional}"]
+    else:
+        sigma, adjusted = four_digits(summary.sigma), four_digits(summary.adj_r_squared)
+        baseline = "" if summary.baseline == "mean" else " (about zero)"
+        lines = [
+            f"Residual standard error: {sigma} on {summary.df_residual} degrees of freedom",
+            f"Multiple R-squared{baseline}: {r_squared}, Adjusted R-squared: {adjusted}",
+        ]
     if summary.within_r_squared is not None:
-        lines.append(f"Within R-squared: {brief(summary.within_r_squared)}")
+        lines.append(f"Within R-squared: {four_digits(summary.within_r_squared)}")
     if summary.f_df is not None:
-        first, second = summary.f_df
-        statistic, chance = brief(summary.f_statistic), p_value(summary.f_p_value)
-        lines.append(f"F-statistic: {statistic} on {first} and {df(second)} DF, p-value: {chance}")
+        lines.append(f"F-statistic: {_test(summary.f_statistic, summary.f_df, summary.f_p_value)}")
     return lines
+
+
+def _test(statistic: float | None, df: Iterable[float | None], p_value: float | None) -> str:
+    """A test as R words it, such as "4.2 on 2 and 57 DF, p-value: 0.02"."""
+    degrees = " and ".join(map(df_text, df))
+    return f"{four_digits(statistic)} on {degrees} DF, p-value: {p_text(p_value)}"
 
 
 def _anova(anova: Sequence[AnovaRow]) -> list[str]:
     rows = [["", "Df", "Sum Sq", "F value", "Den Df", "Pr(>F)"]]
     for row in anova:
-        test = [brief(row.f_statistic), df(row.df_denominator), p_value(row.p_value)]
-        test = [""] * len(test) if test[-1] == "NA" else test
+        test = [four_digits(row.f_statistic), df_text(row.df_denominator), p_text(row.p_value)]
+        if test[-1] == "NA":  # A row without a test, such as the residuals', is left blank.
+            test = [""] * len(test)
         rows.append([row.term, str(row.df), number(row.sum_sq), *test])
-    return ["Analysis of variance:", *aligned(zip(*rows, strict=True), 1)]
+    return ["Analysis of variance:", *aligned(zip(*rows, strict=True), n_left=1)]
 
 
 def _diagnostics(checks: Diagnostics) -> list[str]:
-    lines = []
-    for name, test in (
-        ("Breusch-Pagan", checks.breusch_pagan),
-        ("Jarque-Bera", checks.jarque_bera),
-    ):
-        if test is not None:
-            statistic, chance = brief(test.statistic), p_value(test.p_value)
-            lines.append(f"{name}: {statistic} on {test.df} DF, p-value: {chance}")
-    lines.append(f"Durbin-Watson: {brief(checks.durbin_watson)}")
-    return [*lines, f"Condition number: {brief(checks.condition_number)}"]
+    tests = {"Breusch-Pagan": checks.breusch_pagan, "Jarque-Bera": checks.jarque_bera}
+    lines = [
+        f"{name}: {_test(test.statistic, [test.df], test.p_value)}"
+        for name, test in tests.items()
+        if test is not None
+    ]
+    lines.append(f"Durbin-Watson: {four_digits(checks.durbin_watson)}")
+    return [*lines, f"Condition number: {four_digits(checks.condition_number)}"]
 
 
-def _stars(chance: float | None) -> str:
-    return next((mark for bound, mark in _STARS if chance is not None and chance < bound), "")
+def many_text(fits: ManyFits) -> str:
+    """A line for each coefficient of each fit."""
+    values = fits.long_table()
+    # The table starts with the keys, the response and the term.
+    labels = [*list(values)[: len(fits.keys()) + 2], "status"]
+    columns = [[name, *values[name]] for name in labels]
+    columns.append(["n", *map(str, values["n"])])
+    for name in fits.figures:
+        write = p_text if name.endswith("p_value") else number
+        columns.append([name, *map(write, values[name].tolist())])
+    lines = aligned(columns, n_left=len(labels))
+    return document([[f"Formula: {fits.model.design.terms.text}"], lines], fits.notices)
+
+
+def means_text(result: Means) -> str:
+    question, rows = result.question, result.means
+    heading = f"Means of {result.response}:"
+    if question.slope:
+        heading = f"Slopes of {result.response} along {question.slope}:"
+    names = [(name, _values_of(name, rows)) for name in result.grid.axes]
+    lines = table(names, rows, _t_test_columns(question.level))
+    sections = [[f"Formula: {result.model.design.terms.text}"], [heading, *lines]]
+    if result.grid.held:
+        held = [f"  {name}: {_held(value)}" for name, value in result.grid.held.items()]
+        sections.append(["Held, or averaged with these shares:", *held])
+    if result.comparisons:
+        sections += _differences(result)
+    return document(sections, result.notices)
+
+
+def _differences(result: Means) -> list[list[str]]:
+    """The sections that compare means: their differences, and any relative changes."""
+    question, rows = result.question, result.comparisons or []
+
+    def name_of(at: Mapping[str, Value]) -> str:
+        return ", ".join(_value(at[name]) for name in question.of_names)
+
+    names = [(name, _values_of(name, rows)) for name in question.by_names]
+    pairs = [f"{name_of(row.at)} - {name_of(row.versus)}" for row in rows]
+    names.append((", ".join(question.of_names), pairs))
+    columns = _t_test_columns(question.level, is_adjusted=question.adjustment != "none")
+    scope = f", within each {', '.join(question.by_names)}" if question.by_names else ""
+    adjustment = f"{_ADJUSTMENTS[question.adjustment]}{scope}."
+    sections = [["Differences:", *table(names, rows, columns), adjustment]]
+    if question.relative:
+        low, high = interval_headings(question.level)
+        columns = [
+            TextColumn("Change", "relative", percentage),
+            TextColumn(low, "relative_low", percentage),
+            TextColumn(high, "relative_high", percentage),
+        ]
+        sections.append(["Relative to the earlier one:", *table(names, rows, columns)])
+    return sections
+
+
+def _values_of(predictor: str, rows: Sequence[Any]) -> list[str]:
+    return [_value(row.at[predictor]) for row in rows]
+
+
+def _value(value: Value) -> str:
+    return number(value, 10) if isinstance(value, float) else spell(value)
+
+
+def _held(value: Held) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{level} {percentage(share)}" for level, share in value.items())
+    return _value(value)
+
+
+def _t_test_columns(
+    level: float, alternative: Alternative = "two-sided", *, is_adjusted: bool = False
+) -> list[TextColumn]:
+    columns = [*estimate_columns(level, alternative), _DF, _P_VALUE]
+    if is_adjusted:
+        columns.append(TextColumn("Adjusted", "adjusted_p_value", p_text))
+    return columns
+
+
+def tests_text(result: Tests, alternative: Alternative, level: float, is_adjusted: bool) -> str:
+    relation, joint = _RELATIONS[alternative], result.joint
+    heading = f"Each against the alternative that its left side {relation} its right:"
+    columns = _t_test_columns(level, alternative, is_adjusted=is_adjusted)
+    lines = table([("", [test.hypothesis for test in result.tests])], result.tests, columns)
+    together = f"All together: F = {_test(joint.f_statistic, joint.f_df, joint.p_value)}"
+    return document([[heading, *lines], [together]], result.notices)
+
+
+def ttest_text(result: MeanComparison, mu: float, alternative: Alternative, level: float) -> str:
+    title, estimand = _T_TESTS[result.method]
+    lines = table([("", [estimand])], [result], _t_test_columns(level, alternative))
+    ending = [
+        f"Alternative: the true value {_RELATIONS[alternative]} {number(mu, 15)}",
+        f"Cohen's d: {four_digits(result.cohens_d)}",
+    ]
+    return document([[title], lines, ending], result.notices)
+
+
+def comparison_text(result: Comparison) -> str:
+    formulas = {str(index): model.formula for index, model in enumerate(result.models, 1)}
+    columns = [
+        TextColumn("Res.Df", "df_residual", df_text),
+        TextColumn("RSS", "rss", number),
+        TextColumn("AIC", "aic", number),
+        TextColumn("BIC", "bic", number),
+        TextColumn("log BF", "log_bayes_factor", four_digits),
+        TextColumn("Df", "df", df_text),
+        TextColumn("F value", "f_statistic", four_digits),
+        TextColumn("Den Df", "df_denominator", df_text),
+        TextColumn("Chisq", "chi_squared", four_digits),
+        _P_VALUE,
+    ]
+    heading = f"On {result.n:,} rows, each tested against the one before:"
+    sections = [
+        [f"Model {index}: {formula}" for index, formula in formulas.items()],
+        [heading, *table([("", list(formulas))], result.models, columns)],
+    ]
+    return document(sections, result.notices)
+
+
+def posterior_text(result: PosteriorSummary, level: float) -> str:
+    posterior, sigma, rows = result.model.posterior, result.sigma, result.coefficients
+    low, high = interval_headings(level)
+    columns = [
+        TextColumn("Mean", "mean", number),
+        TextColumn("SD", "sd", number),
+        TextColumn(low, "cred_low", number),
+        TextColumn(high, "cred_high", number),
+        TextColumn("P(> 0)", "prob_positive", number),
+    ]
+    lines = table([("", [row.term for row in rows])], rows, columns)
+    median = number(sigma.median, 5)
+    ends = f"{number(sigma.cred_low, 5)} to {number(sigma.cred_high, 5)}"
+    overall = [f"Sigma: median {median}, {percentage(level)} credible interval {ends}"]
+    if posterior.prior.kind != "reference":
+        name = "Log evidence" if posterior.ascent is None else "Free energy"
+        overall.append(f"{name}: {number(posterior.log_evidence)}")
+    sections = [
+        [f"Formula: {result.model.design.terms.text}", f"Prior: {posterior.prior.kind}"],
+        ["Posterior of the coefficients:", *lines],
+        overall,
+        [f"P({row.question}) = {number(row.probability)}" for row in result.probabilities],
+    ]
+    return document(sections, result.notices)

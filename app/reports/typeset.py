@@ -1,65 +1,80 @@
-"""Figures, tables and whole answers as plain text."""
+"""Numbers, tables and whole answers as plain text.
+
+A table is made in two steps: its values are written as columns of cells, which `aligned` then
+pads into lines. Control characters are escaped, so that a user's text cannot steer a terminal.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import Notice, printable
 from ..numerics.distributions import Alternative
 
-Columns = list[tuple[str, str, Callable[[Any], str]]]
-"""For each: its heading, the field that it shows, and how to write that."""
+_SMALLEST_P_VALUE = 2e-16  # As in R, which shows no p-value below the precision of a float.
+
+
+class TextColumn(NamedTuple):
+    heading: str
+    field: str
+    """The attribute of each row that the column shows."""
+    write: Callable[[Any], str]
 
 
 def document(sections: Iterable[Sequence[str]], notices: Iterable[Notice]) -> str:
+    """The sections' lines and then the warnings, with a blank line between sections."""
     warnings = [f"Warning ({notice.code}): {notice.message}" for notice in notices]
-    parts = ("\n".join(map(printable, lines)) for lines in (*sections, warnings) if lines)
-    return "\n\n".join(parts) + "\n"
+    paragraphs = ["\n".join(map(printable, lines)) for lines in (*sections, warnings) if lines]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def table(
-    headings: Sequence[str],
-    names: Sequence[Sequence[str]],
+    names: Sequence[tuple[str, Sequence[str]]],
     rows: Sequence[Any],
-    figures: Columns,
-    absent: str = "",
+    columns: Iterable[TextColumn],
+    missing: str = "",
 ) -> list[str]:
-    """Each row's names, and then its figures. None is `absent`, and a blank column is left out."""
-    columns: list[Sequence[str]] = list(zip(headings, *names, strict=True))
-    for heading, field, write in figures:
-        values = (getattr(row, field) for row in rows)
-        cells = [absent if value is None else write(value) for value in values]
-        if absent or any(cells):
-            columns.append([heading, *cells])
-    return aligned(columns, len(headings))
+    """The lines of a table: the `names`, each a heading with its cells, and then the numbers.
+
+    None is written as `missing`. A column of numbers that is all blank is left out.
+    """
+    written = [[heading, *cells] for heading, cells in names]
+    for column in columns:
+        values = [getattr(row, column.field) for row in rows]
+        cells = [missing if value is None else column.write(value) for value in values]
+        if missing or any(cells):
+            written.append([column.heading, *cells])
+    return aligned(written, n_left=len(names))
 
 
-def aligned(columns: Iterable[Sequence[str]], names: int) -> list[str]:
-    """As lines. The first `names` columns go to the left, and the figures to the right."""
+def aligned(columns: Iterable[Sequence[str]], n_left: int) -> list[str]:
+    """Columns of cells as lines. The first `n_left` are aligned to the left, and the rest right."""
     padded = []
-    for place, column in enumerate(columns):
+    for index, column in enumerate(columns):
         cells = list(map(printable, column))
-        pad = str.ljust if place < names else str.rjust
-        padded.append(map(pad, cells, repeat(max(map(len, cells)))))
+        width = max(map(len, cells))
+        pad = str.ljust if index < n_left else str.rjust
+        padded.append([pad(cell, width) for cell in cells])
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
-def estimates(level: float, alternative: Alternative = "two-sided") -> Columns:
+def estimate_columns(level: float, alternative: Alternative = "two-sided") -> list[TextColumn]:
     """The columns of an estimate, its standard error, its interval and its t."""
-    low, high = tails(level, 2 if alternative == "two-sided" else 1)
-    columns: Columns = [("Estimate", "estimate", number), ("Std. Error", "std_error", brief)]
+    low, high = interval_headings(level, n_sides=2 if alternative == "two-sided" else 1)
+    columns = [
+        TextColumn("Estimate", "estimate", number),
+        TextColumn("Std. Error", "std_error", four_digits),
+    ]
     if alternative != "less":
-        columns.append((low, "conf_low", partial(number, digits=5)))
+        columns.append(TextColumn(low, "conf_low", partial(number, digits=5)))
     if alternative != "greater":
-        columns.append((high, "conf_high", partial(number, digits=5)))
-    return [*columns, ("t value", "statistic", brief)]
+        columns.append(TextColumn(high, "conf_high", partial(number, digits=5)))
+    return [*columns, TextColumn("t value", "statistic", four_digits)]
 
 
-def tails(level: float, sides: int = 2) -> tuple[str, str]:
-    """The headings of an interval's ends."""
-    tail = 100 * (1 - level) / sides
+def interval_headings(level: float, n_sides: int = 2) -> tuple[str, str]:
+    tail = 100 * (1 - level) / n_sides
     return f"{tail:.6g} %", f"{100 - tail:.6g} %"
 
 
@@ -67,17 +82,22 @@ def number(value: float | None, digits: int = 6) -> str:
     return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
-def brief(value: float | None) -> str:
+def four_digits(value: float | None) -> str:
     return number(value, 4)
 
 
-def share(value: float) -> str:
-    return "NA" if math.isnan(value) else f"{100 * value:.4g}%"
+def percentage(share: float) -> str:
+    return "NA" if math.isnan(share) else f"{100 * share:.4g}%"
 
 
-def df(value: float | None) -> str:
-    return str(value) if isinstance(value, int) else number(value and round(value, 2), 9)
+def df_text(df: float | None) -> str:
+    """Degrees of freedom, with up to two decimals."""
+    if isinstance(df, int):
+        return str(df)
+    return "NA" if df is None else number(round(df, 2), 9)
 
 
-def p_value(value: float | None) -> str:
-    return "<2e-16" if value is not None and value < 2e-16 else number(value, 3)
+def p_text(p_value: float | None) -> str:
+    if p_value is not None and p_value < _SMALLEST_P_VALUE:
+        return f"<{_SMALLEST_P_VALUE}"
+    return number(p_value, 3)

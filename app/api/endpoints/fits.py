@@ -21,12 +21,11 @@ from ...models.mixed.factors import VarianceComponent
 from ...models.strings import decode, encode
 from ...numerics.distributions import Adjustment
 from ...numerics.summary import Summary
-from ...reports.answers import comparison_text
 from ...reports.plots import residuals
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import LINE_DASHES, fit_chart
 from ...reports.plots.terms import coefficients_chart, effects_chart
-from ...reports.text import many_text, summary_text
+from ...reports.text import comparison_text, many_text, summary_text
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import FIT_REQUEST, PENGUINS, SHARDS
 from ..fields.arrays import CountList, NumberList, NumberRows, TextList

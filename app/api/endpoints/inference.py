@@ -13,8 +13,8 @@ from ...analyses.hypotheses import (
 from ...analyses.means import Difference, Mean, Means, MeansOptions, marginal_means
 from ...analyses.ttest import MeanComparison, Method, TTestOptions, compare_means
 from ...design.grid import Held
-from ...reports.answers import means_text, tests_text, ttest_text
-from ...reports.plots.means import means_chart
+from ...reports.plots.lines import means_chart
+from ...reports.text import means_text, tests_text, ttest_text
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, PENGUINS
 from ..fields.arrays import Vector

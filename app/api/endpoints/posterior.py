@@ -18,9 +18,9 @@ from ...design.design import Design
 from ...models.bayesian import BayesianModel
 from ...models.strings import encode
 from ...numerics.bayes.update import Method, Prior
-from ...reports.answers import posterior_text
 from ...reports.plots.chart import Chart
-from ...reports.plots.posterior import posterior_chart
+from ...reports.plots.terms import posterior_chart
+from ...reports.text import posterior_text
 from ..endpoint import Endpoint, picture_views
 from ..examples import MODEL
 from ..fields.arrays import ColumnLists, NumberList

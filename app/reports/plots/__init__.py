@@ -1,4 +1,4 @@
 """Results as pictures. Each is a function that draws on a `Chart`, which `render` saves.
 
-The pictures are in `lines`, `means`, `residuals`, `terms` and `posterior`.
+The pictures are in `lines`, `residuals` and `terms`.
 """

@@ -158,11 +158,6 @@ def darker(colour: str) -> str:
     return "#" + bytes(channel * 3 // 4 for channel in bytes.fromhex(colour[1:])).hex()
 
 
-def evenly(count: int, most: int) -> Integers:
-    """At most `most` evenly spaced indices into `count` things, from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
-
-
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 

@@ -15,6 +15,7 @@ from ...numerics.triangle import Weighting
 from .chart import (
     BLUE,
     GUIDE,
+    UNDER_POINTS,
     VERMILION,
     AxisRange,
     Chart,
@@ -25,20 +26,22 @@ from .chart import (
 _STANDARDIZED = "Standardized residual"
 _STEPS = 100
 _FEWEST_FOR_TREND = 20
-_BANDWIDTH = 0.1
+_BANDWIDTH = 0.1  # The sd of the kernel, as a share of the range of the fitted values.
+_RIDGE = 0.1  # This keeps the local slope finite across a gap in the rows.
 _MOST_BINS = 80
 _NAMED_ROWS = 3
 
 
 class Residuals(NamedTuple):
-    """One entry for each fitted row."""
+    """The measures of the fitted rows, each `(n,)`."""
 
     fitted: Floats
     weighted: Floats
+    """The residual times the square root of the row's precision."""
     leverage: Floats
     standardized: Floats
     cooks_distance: Floats
-    counts: Floats
+    frequencies: Floats
 
 
 def residuals_chart(fit: Fit) -> Chart:
@@ -48,12 +51,12 @@ def residuals_chart(fit: Fit) -> Chart:
         note = "The fit is perfect: these residuals are only rounding."
     chart = Chart("Residuals against fitted values", note)
     y = AxisRange.around(_residual_title(fit), residuals.weighted, 0)
-    axes = chart.panel(
-        AxisRange.around("Fitted value", residuals.fitted).for_response(fit.model.design), y
-    )
+    x = AxisRange.around("Fitted value", residuals.fitted).for_response(fit.model.design)
+    axes = chart.panel(x, y)
     chart.scatter(residuals.fitted, residuals.weighted)
     axes.axhline(0, **GUIDE)
-    if not is_perfect and (trend := _local_mean(residuals)):
+    trend = None if is_perfect else _local_mean(residuals)
+    if trend is not None:
         axes.plot(*trend, **chart.key("Local mean", {"color": VERMILION}))
     return chart
 
@@ -63,10 +66,10 @@ def histogram_chart(fit: Fit) -> Chart:
     assert sigma is not None
     values = residuals.weighted
     low, high = min(values.min(), -3.5 * sigma), max(values.max(), 3.5 * sigma)
-    width = max(2.5 * sigma / n ** (1 / 3), (high - low) / _MOST_BINS)  # near Scott's rule
+    width = max(2.5 * sigma / n ** (1 / 3), (high - low) / _MOST_BINS)  # This is near Scott's rule.
     edges = width * np.arange(math.floor(low / width), math.floor(high / width) + 2.0)
     counts, _ = np.histogram(
-        values, len(edges) - 1, (edges[0], edges[-1]), weights=residuals.counts
+        values, len(edges) - 1, (edges[0], edges[-1]), weights=residuals.frequencies
     )
     z = np.linspace(-4, 4, _STEPS + 1)
     expected = n * (width / sigma) * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
@@ -84,18 +87,19 @@ def histogram_chart(fit: Fit) -> Chart:
 def qq_chart(fit: Fit) -> Chart:
     """The standardized residuals in order, against the normal quantile of each one's mid-rank."""
     residuals = _noisy_residuals(fit)
-    known = ~np.isnan(residuals.standardized)
-    values, counts = residuals.standardized[known], residuals.counts[known]
-    if counts.max() > 1:
-        counts = counts[values.argsort()]
-    expected, found = ndtri((np.cumsum(counts) - counts / 2) / counts.sum()), np.sort(values)
+    is_defined = ~np.isnan(residuals.standardized)
+    values, frequencies = residuals.standardized[is_defined], residuals.frequencies[is_defined]
+    if frequencies.max() > 1:  # Otherwise their order is of no account, and `argsort` is slow.
+        frequencies = frequencies[values.argsort()]
+    mid_ranks = np.cumsum(frequencies) - frequencies / 2
+    expected, observed = ndtri(mid_ranks / frequencies.sum()), np.sort(values)
 
     chart = Chart("Normal Q-Q plot of the residuals", "Normal errors lie along the line.")
-    chart.notes += _unscaled_notes(fit, len(found))
+    chart.notes += _left_out_notes(fit, len(observed))
     x = AxisRange.around("Normal quantile", expected)
-    axes = chart.panel(x, AxisRange.around(_STANDARDIZED, found, expected[[0, -1]]))
-    axes.plot([x.low, x.high], [x.low, x.high], zorder=0.7, **GUIDE)
-    chart.scatter(expected, found)
+    axes = chart.panel(x, AxisRange.around(_STANDARDIZED, observed, expected[[0, -1]]))
+    axes.plot([x.low, x.high], [x.low, x.high], zorder=UNDER_POINTS, **GUIDE)
+    chart.scatter(expected, observed)
     return chart
 
 
@@ -108,13 +112,15 @@ def leverage_chart(fit: Fit) -> Chart:
     axes = chart.panel(x, y)
     chart.scatter(leverage, standardized)
     axes.axhline(0, **GUIDE)
-    at = np.linspace(0, min(x.high, 1), _STEPS + 1)[1:]
+    # Cook's distance is r² h / (rank (1 - h)), for a standardized residual r and a leverage h.
+    h = np.linspace(0, min(x.high, 1), _STEPS + 1)[1:]
     for distance, dashes in ((0.5, (2, 2)), (1, (7, 3))):
-        size = np.sqrt(distance * fit.summary.rank * (1 - at) / at)
-        if size[-1] < max(-y.low, y.high):
+        contour = np.sqrt(distance * fit.summary.rank * (1 - h) / h)
+        if contour[-1] < max(-y.low, y.high):
             style = GUIDE | {"color": VERMILION, "linewidth": 1.2, "dashes": dashes}
-            axes.plot(at, size, at, -size, **chart.key(f"Cook’s distance {distance:g}", style))
-    if worst := _most_influential(fit, residuals):
+            axes.plot(h, contour, h, -contour, **chart.key(f"Cook’s distance {distance:g}", style))
+    worst = _most_influential(fit, residuals)
+    if worst:
         rows, dot = list(worst), chart.key("Most influential", dots(VERMILION, 6.5))
         axes.plot(leverage[rows], standardized[rows], **dot)
         chart.named_points = [
@@ -124,25 +130,31 @@ def leverage_chart(fit: Fit) -> Chart:
             f"{number(residuals.cooks_distance[row], 2)} ({name})" for row, name in worst.items()
         )
         chart.notes.append(f"Greatest Cook’s distances: {', '.join(distances)}.")
-    chart.notes += _unscaled_notes(fit, int(np.isfinite(standardized).sum()))
+    chart.notes += _left_out_notes(fit, int(np.isfinite(standardized).sum()))
     return chart
 
 
-def fitted_rows(fit: Fit) -> HeldRows:
+def _fitted_rows(fit: Fit) -> HeldRows:
     assert isinstance(fit.rows, HeldRows)
     return fit.rows
 
 
 def _residuals(fit: Fit) -> Residuals:
-    rows = fitted_rows(fit)
+    rows = _fitted_rows(fit)
     fitted, residual, leverage, standardized, _, cooks = row_measures(fit.model, rows)
-    counts = np.ones(len(fitted)) if rows.frame.frequencies is None else rows.frame.frequencies
-    weighted = Weighting(rows.frame.precision).whitened(residual)
-    return Residuals(fitted, weighted, leverage, standardized, cooks, counts)
+    frequencies = rows.frame.frequencies
+    return Residuals(
+        fitted=fitted,
+        weighted=Weighting(rows.frame.precision).whitened(residual),
+        leverage=leverage,
+        standardized=standardized,
+        cooks_distance=cooks,
+        frequencies=np.ones(len(fitted)) if frequencies is None else frequencies,
+    )
 
 
 def _noisy_residuals(fit: Fit) -> Residuals:
-    """For the pictures that measure residuals against their own spread."""
+    """The residuals, for a picture that scales them by their spread. A perfect fit is refused."""
     if fit.model.solution.is_perfect:
         detail = "The fit is perfect, so its residuals are only rounding and have no spread."
         raise Problem("no_picture", f"{detail} Set `plot` to fit, residuals or coefficients.")
@@ -150,38 +162,41 @@ def _noisy_residuals(fit: Fit) -> Residuals:
 
 
 def _local_mean(residuals: Residuals) -> tuple[Floats, Floats] | None:
-    """A local linear smooth with a normal kernel, from binned sums (Fan and Marron)."""
+    """The x and y of a smooth of the residuals, if there are enough distinct rows for one.
+
+    It is a local linear regression with a normal kernel, from binned sums (Fan and Marron). `s0`
+    to `s2` are the kernel's sums of powers of the offsets, and `t0` and `t1` those times y.
+    """
     fitted = residuals.fitted
     low, span = fitted.min(), np.ptp(fitted)
     if len(fitted) < _FEWEST_FOR_TREND or span <= 1e-12 * abs(low):
         return None
     bins = np.rint((fitted - low) / span * _STEPS).astype(np.intp)
-    counts = np.bincount(bins, residuals.counts)
-    sums = np.bincount(bins, residuals.counts * residuals.weighted)
+    counts = np.bincount(bins, residuals.frequencies)
+    sums = np.bincount(bins, residuals.frequencies * residuals.weighted)
     grid = np.linspace(0, 1, _STEPS + 1)
     offsets = (grid - grid[:, None]) / _BANDWIDTH
     kernel = np.exp(-(offsets**2) / 2)
-    mass, first, second = (kernel * offsets**power @ counts for power in range(3))
-    second += 0.1 * mass  # a ridge, which keeps the slope finite across a gap in the rows
-    smooth = (second * (kernel @ sums) - first * (kernel * offsets @ sums)) / (
-        mass * second - first**2
-    )
+    s0, s1 = kernel @ counts, (kernel * offsets) @ counts
+    s2 = (kernel * offsets**2) @ counts + _RIDGE * s0
+    t0, t1 = kernel @ sums, (kernel * offsets) @ sums
+    smooth = (s2 * t0 - s1 * t1) / (s0 * s2 - s1**2)
     return low + span * grid[counts > 0], smooth[counts > 0]
 
 
 def _most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
-    """The rows of greatest Cook's distance, each named as its author sees it."""
+    """The rows of greatest Cook's distance, each with a name such as "line 7" or "row 6"."""
     distances = np.nan_to_num(residuals.cooks_distance)
     count = min(_NAMED_ROWS, len(distances))
     worst = np.argpartition(-distances, count - 1)[:count].tolist()
     worst.sort(key=lambda row: -distances[row])
-    return {row: fitted_rows(fit).frame.describe_row(row) for row in worst if distances[row]}
+    return {row: _fitted_rows(fit).frame.describe_row(row) for row in worst if distances[row]}
 
 
 def _residual_title(fit: Fit) -> str:
     return "Weighted residual" if fit.model.data.weighted else "Residual"
 
 
-def _unscaled_notes(fit: Fit, shown: int) -> list[str]:
-    hidden = fitted_rows(fit).frame.n - shown
-    return [f"Not shown: {counted(hidden, 'row')} of leverage 1."] if hidden else []
+def _left_out_notes(fit: Fit, n_shown: int) -> list[str]:
+    n_left_out = _fitted_rows(fit).frame.n - n_shown
+    return [f"Not shown: {counted(n_left_out, 'row')} of leverage 1."] if n_left_out else []
