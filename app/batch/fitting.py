@@ -1,34 +1,46 @@
-"""Fits local files as if they were one table, which is read again for each pass of the engine."""
+"""Fits local files as if they were one table, which is read again for each pass of the engine.
 
-from collections.abc import Callable, Iterator, Sequence
+The files are cut into parts. No part can decide alone how it should be read, since the cell that
+shows a column's kind or decimal mark may be anywhere. So each part gives a small summary, a `Scan`
+adds these up, and the result is a `Schema`, which reads the files as /fit would read them joined.
+
+A scan costs passes of its own. So the fit starts on a schema guessed from the first part, and its
+first pass scans the rest on the way. Only if the guess was wrong does the fit start again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from ..arrays import Integers
 from ..design.frame import ModelFrame, Omissions
 from ..design.reading import Learning, Specification, plan_reading
 from ..design.roles import Roles, complete_rows
 from ..errors import Notice, Problem
 from ..numerics.floating import compute
-from ..tables import missing
+from ..tables import kinds, missing, totals
+from ..tables.kinds import Doubt, Evidence, FileEvidence, Rule
 from ..tables.missing import Extremes
-from ..tables.table import Conventions
-from .parts import LocalFile, in_file, naming
-from .scanning import (
-    Executor,
-    PartSummary,
-    Scan,
-    Schema,
-    Specs,
-    Task,
-    guessed_schema,
-    scanned_schema,
-    summarize,
-)
+from ..tables.reading import Cells, Draft, evidence_of
+from ..tables.table import ColumnSpec, Conventions, Kind
+from .executors import Executor
+from .parts import LocalFile, Part, in_file, naming
 
 T = TypeVar("T")
 Data = TypeVar("Data")
 Fit = TypeVar("Fit")
+
+Files = Sequence[Sequence[Part]]
+"""The parts of each file, in order."""
+Specs = Mapping[str, ColumnSpec]
+Rules = dict[str, Rule]
+"""How to read each used column of one file."""
+
+# A predictor is refused long before it has so many labels, so a scan need not gather more.
+_MOST_LABELS = 100_000
 
 
 def fit_files(
@@ -39,101 +51,338 @@ def fit_files(
     fit: Callable[[Data], Fit],
     executor: Executor,
 ) -> Fit:
-    """The fit starts on a guess at how to read the files, and starts again if that was wrong."""
+    """The fit of the files' rows. `learning` learns the design from them, and `fit` estimates."""
     with naming(paths[0]):
         plan = plan_reading(LocalFile(paths[0], conventions), specification)
-    specs, roles, drop_missing = plan.specs, plan.roles, specification.drop_missing
-    files = [LocalFile(path, conventions).parts(list(specs)) for path in paths]
-
-    def fit_rows(schema: Schema, rows: FileRows) -> Fit:
-        return fit(learning(specification, plan, schema.kinds, rows))
+    files = [LocalFile(path, conventions).parts(list(plan.specs)) for path in paths]
+    rows_of = partial(FileRows, plan.roles, specification.drop_missing, executor)
 
     rows = None
     try:
-        schema = guessed_schema(files, specs)
-        rows = FileRows(schema, roles, drop_missing, executor, Scan(files, specs))
-        return fit_rows(schema, rows)
+        schema = _guessed_schema(files, plan.specs)
+        rows = rows_of(schema, Scan(files, plan.specs))
+        return fit(learning(specification, plan, schema.kinds, rows))
     except (Problem, WrongGuess):
-        if rows and not rows.scan:  # the guess has been borne out, so the refusal stands
+        # A refusal may come from a wrong guess, unless a pass has already borne the guess out.
+        if rows is not None and rows.scan is None:
             raise
-    schema = scanned_schema(files, specs, executor)
-    return fit_rows(schema, FileRows(schema, roles, drop_missing, executor))
+    schema = _scanned_schema(files, plan.specs, executor)
+    return fit(learning(specification, plan, schema.kinds, rows_of(schema, None)))
 
 
 class WrongGuess(Exception):
     """The first part did not show how to read the others."""
 
 
-class Reader(NamedTuple):
-    """How each part becomes rows. It is sent to wherever the part is read."""
+class Task(NamedTuple):
+    """A part, and how to read it."""
+
+    part: Part
+    rules: Rules
+    total_rows: Integers = np.zeros(0, np.intp)
+    """The indices of the part's rows of totals."""
+
+    def drafts(self, specs: Specs) -> Iterator[tuple[Cells, Draft]]:
+        """Each batch of the part's rows, both as it is stored and as the rules read it.
+
+        A part is a single batch, unless it is a long row group of a Parquet file.
+        """
+        for cells in self.part.cells(specs):
+            draft = Draft(cells, specs)
+            for name, rule in self.rules.items():
+                draft.add(name, rule)
+            yield cells, draft
+
+
+class Schema(NamedTuple):
+    """How to read every part of every file."""
+
+    specs: Specs
+    rules_by_file: list[Rules]
+    tasks: list[Task]
+    n_totals: int
+    """The number of rows of totals in all the files."""
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Each column's kind, which is the same in every file."""
+        return {name: rule.kind for name, rule in self.rules_by_file[0].items()}
+
+
+class BatchSummary(NamedTuple):
+    """What a batch of rows shows of its columns' kinds, and of rows that may be totals."""
+
+    n: int
+    conventions: Conventions
+    evidence: dict[str, Evidence]
+    candidates: totals.Candidates | None
+
+
+class BatchOutcome(NamedTuple):
+    """What one pass gets from a batch of rows."""
+
+    results: list[Any]
+    """The step's result for each block."""
+    omissions: Omissions
+    extremes: dict[str, Extremes]
+    summary: BatchSummary | None
+    """Only while the schema is a guess."""
+
+
+class PartReader(NamedTuple):
+    """Turns a part into rows and applies a step to them, in whichever process runs the task."""
 
     specs: Specs
     n_totals: int
     roles: Roles
     drop_missing: bool
-    reports: bool
-    """Whether to say what each part shows, so that a guess can be checked."""
+    summarizes: bool
 
     def apply(
         self, step: Callable[[ModelFrame], T], width: float, task: Task
-    ) -> list[tuple[list[T], Omissions, dict[str, Extremes], PartSummary | None]]:
-        outcomes, totals = [], task.total_rows
+    ) -> list[BatchOutcome]:
+        outcomes = []
+        total_rows = task.total_rows  # counted from the first row of the current batch
         with task.part.reading():
             for cells, draft in task.drafts(self.specs):
-                table = draft.table(totals[(totals >= 0) & (totals < cells.n)], self.n_totals)
-                totals = totals - cells.n
+                is_in_batch = (total_rows >= 0) & (total_rows < cells.n)
+                table = draft.table(total_rows[is_in_batch], self.n_totals)
+                total_rows = total_rows - cells.n
                 rows = complete_rows(table, self.roles, self.drop_missing)
-                found = summarize(cells, draft) if self.reports else None
-                results = list(rows.map(step, width))
-                outcomes.append((results, rows.omissions, missing.extremes(table.columns), found))
+                summary = _summary(cells, _evidence(cells), draft) if self.summarizes else None
+                outcome = BatchOutcome(
+                    results=list(rows.map(step, width)),
+                    omissions=rows.omissions,
+                    extremes=missing.extremes(table.columns),
+                    summary=summary,
+                )
+                outcomes.append(outcome)
         return outcomes
 
 
 class FileRows:
-    """With a `scan`, the schema is only a guess. The first pass fills the scan and checks it."""
+    """The rows of all the files, as the engine's `Rows`.
+
+    Given an empty `scan`, the schema is only a guess. The first pass fills the scan, and either
+    raises `WrongGuess` or sets `scan` to None.
+    """
 
     def __init__(
         self,
-        schema: Schema,
         roles: Roles,
         drop_missing: bool,
         executor: Executor,
-        scan: Scan | None = None,
+        schema: Schema,
+        scan: "Scan | None",
     ) -> None:
-        self._schema, self._executor, self.scan = schema, executor, scan
-        self._reader = Reader(schema.specs, schema.n_totals, roles, drop_missing, False)
+        self._roles, self._drop_missing, self._executor = roles, drop_missing, executor
+        self._schema, self.scan = schema, scan
         self.omissions = Omissions()
 
     def map(self, step: Callable[[ModelFrame], T], width: float) -> Iterator[T]:
-        n_dropped, n_weightless, lacking, notices = 0, 0, set[str](), dict[object, Notice]()
-        extremes = dict.fromkeys(self._schema.specs, Extremes())
-        reader, tasks = self._reader._replace(reports=bool(self.scan)), self._schema.tasks
+        schema = self._schema
+        reader = PartReader(
+            specs=schema.specs,
+            n_totals=schema.n_totals,
+            roles=self._roles,
+            drop_missing=self._drop_missing,
+            summarizes=self.scan is not None,
+        )
         job = partial(compute, partial(reader.apply, step, width))
-        for task, outcomes in zip(tasks, self._executor(job, tasks), strict=True):
-            if self.scan:
-                self.scan.add(found for *_, found in outcomes)
-            for results, omitted, own, _ in outcomes:
-                n_dropped += omitted.n_dropped
-                n_weightless += omitted.n_weightless
-                lacking.update(omitted.columns)
-                extremes |= {name: extremes[name].joined(more) for name, more in own.items()}
-                for notice in omitted.notices:
-                    # One notice of totals speaks for every file.
-                    key = notice.code, notice.code.endswith("totals_row") or task.part.path
-                    notices.setdefault(
-                        key, Notice(notice.code, in_file(task.part.path, notice.message))
-                    )
-                yield from results
-        self._check_guess()
-        columns = tuple(name for name in reader.specs if name in lacking)
-        self.omissions = Omissions(
-            n_dropped, columns, (*notices.values(), *missing.notices(extremes)), n_weightless
+        tally = OmissionTally(schema.specs)
+        for task, outcomes in zip(schema.tasks, self._executor(job, schema.tasks), strict=True):
+            if self.scan is not None:
+                self.scan.add_part(outcome.summary for outcome in outcomes)
+            for outcome in outcomes:
+                tally.add(task.part.path, outcome)
+                yield from outcome.results
+        if self.scan is not None and not self.scan.bears_out(schema):
+            raise WrongGuess
+        self.scan = None
+        self.omissions = tally.omissions()
+
+
+class OmissionTally:
+    """Adds up what the batches of one pass left out, and what they warned of."""
+
+    def __init__(self, specs: Specs) -> None:
+        self._n_dropped = self._n_weightless = 0
+        self._incomplete_columns: set[str] = set()
+        self._notices: dict[tuple[str, Path | None], Notice] = {}
+        self._extremes = dict.fromkeys(specs, Extremes())
+
+    def add(self, path: Path, outcome: BatchOutcome) -> None:
+        self._n_dropped += outcome.omissions.n_dropped
+        self._n_weightless += outcome.omissions.n_weightless
+        self._incomplete_columns.update(outcome.omissions.columns)
+        for name, extremes in outcome.extremes.items():
+            self._extremes[name] = self._extremes[name].joined(extremes)
+        for notice in outcome.omissions.notices:
+            # Each file gives a notice once, but one notice of totals speaks for every file.
+            key = (notice.code, None if notice.code.endswith("totals_row") else path)
+            self._notices.setdefault(key, Notice(notice.code, in_file(path, notice.message)))
+
+    def omissions(self) -> Omissions:
+        return Omissions(
+            n_dropped=self._n_dropped,
+            columns=tuple(name for name in self._extremes if name in self._incomplete_columns),
+            notices=(*self._notices.values(), *missing.notices(self._extremes)),
+            n_weightless=self._n_weightless,
         )
 
-    def _check_guess(self) -> None:
-        if scan := self.scan:
-            rules = scan.rules()
-            is_right = rules == self._schema.rules and not scan.mixed_categories(rules)
-            if not is_right or scan.schema(rules).n_totals:
-                raise WrongGuess
-            self.scan = None
+
+class Scan:
+    """The sum of the summaries of the parts so far, from which a schema is settled.
+
+    It counts rows from the start of the first file, across all the files.
+    """
+
+    def __init__(self, files: Files, specs: Specs) -> None:
+        self._files, self._specs = files, specs
+        self._parts: list[tuple[int, Part]] = []  # each with the index of its file
+        self._evidence_by_file: list[dict[str, Evidence]] = []
+        for file_index, parts in enumerate(files):
+            self._parts += [(file_index, part) for part in parts]
+            self._evidence_by_file.append({name: Evidence({}, {}) for name in specs})
+        self._conventions_by_file = [Conventions()] * len(files)
+        self._ledger = totals.Ledger()
+        self._first_rows = [0]  # of each part so far, and of the next
+
+    def add_part(self, summaries: Iterable[BatchSummary]) -> None:
+        """Takes in the summaries of the next part's batches."""
+        file_index, part = self._parts[len(self._first_rows) - 1]
+        rows_before = self._first_rows[-1]
+        for summary in summaries:
+            self._conventions_by_file[file_index] = summary.conventions
+            for name, evidence in summary.evidence.items():
+                so_far = self._evidence_by_file[file_index][name]
+                if self._specs[name].kind is None and len(so_far.labels) > _MOST_LABELS:
+                    evidence = evidence._replace(labels={})
+                so_far.add(evidence, rows_before)
+            if summary.candidates is not None:
+                self._ledger.add(summary.candidates)
+            rows_before += summary.n
+        self._first_rows.append(rows_before)
+        if part is self._files[file_index][-1]:
+            self._ledger.end_file()
+
+    def rules_by_file(self) -> list[Rules]:
+        """How to read each file. A column that could be read in two ways is refused."""
+        marks_by_file = []
+        for conventions, columns in zip(
+            self._conventions_by_file, self._evidence_by_file, strict=True
+        ):
+            signs = [evidence.signs for evidence in columns.values()]
+            marks_by_file.append(kinds.marks_shown(conventions, signs))
+        rules_by_file: list[Rules] = [{} for _ in self._files]
+        for name, spec in self._specs.items():
+            evidence = (columns[name] for columns in self._evidence_by_file)
+            files = list(map(FileEvidence, evidence, self._conventions_by_file, marks_by_file))
+            try:
+                for rules, rule in zip(rules_by_file, kinds.settle(name, spec, files), strict=True):
+                    rules[name] = rule
+            except Doubt as doubt:
+                raise self._refusal(name, doubt) from None
+        return rules_by_file
+
+    def schema(self, rules_by_file: list[Rules]) -> Schema:
+        """The schema with these rules, and with the rows of totals that this scan has found."""
+        total_rows = self._ledger.totals()
+        # A guess has seen only the first part, so the others count as empty.
+        n_unseen = len(self._parts) + 1 - len(self._first_rows)
+        first_rows = self._first_rows + [self._first_rows[-1]] * n_unseen
+        bounds = total_rows.searchsorted(first_rows)
+        tasks = []
+        for index, (file_index, part) in enumerate(self._parts):
+            totals_in_part = total_rows[bounds[index] : bounds[index + 1]] - first_rows[index]
+            tasks.append(Task(part, rules_by_file[file_index], totals_in_part))
+        return Schema(
+            specs=self._specs, rules_by_file=rules_by_file, tasks=tasks, n_totals=len(total_rows)
+        )
+
+    def bears_out(self, guess: Schema) -> bool:
+        """Whether a complete scan shows that the guess read the files rightly."""
+        rules_by_file = self.rules_by_file()
+        return (
+            rules_by_file == guess.rules_by_file
+            and not self.categories_with_values(rules_by_file)
+            and not len(self._ledger.totals())
+        )
+
+    def categories_with_values(self, rules_by_file: list[Rules]) -> list[str]:
+        """The columns of categories of which some parts were taken for numbers or dates.
+
+        Those parts gave no labels, so such a column must be scanned again as categories.
+        """
+        names = []
+        for name, rule in rules_by_file[0].items():
+            if self._specs[name].kind is None and rule.kind == "category":
+                signs_by_file = (columns[name].signs for columns in self._evidence_by_file)
+                if any("number" in signs or "date" in signs for signs in signs_by_file):
+                    names.append(name)
+        return names
+
+    def _refusal(self, name: str, doubt: Doubt) -> Problem:
+        """A doubt as a refusal that names the file and the line of its cell."""
+        index = int(np.searchsorted(self._first_rows, doubt.row, "right")) - 1
+        _, part = self._parts[index]
+        with part.reading():
+            cells = next(part.cells(self._specs))
+            row = doubt.row - self._first_rows[index]
+            raise cells.refusal(name, row, doubt.reason, doubt.option)  # `reading` names the file
+
+
+def _guessed_schema(files: Files, specs: Specs) -> Schema:
+    """How to read the files if they are all like the first batch, but for their decimal marks."""
+    scan, first_part = Scan(files, specs), files[0][0]
+    with first_part.reading(), np.errstate(all="ignore"):
+        cells = next(first_part.cells(specs))
+        scan.add_part([_summary(cells, _evidence(cells), draft=None)])
+    rules_by_file = scan.rules_by_file()
+    for rules, parts in zip(rules_by_file[1:], files[1:], strict=True):
+        with parts[0].reading():
+            mark = parts[0].sheet().conventions.mark or "."
+        for name, rule in rules.items():
+            if rule.kind == "numeric":
+                rules[name] = rule._replace(decimal=mark)
+    return scan.schema(rules_by_file)
+
+
+def _scanned_schema(files: Files, specs: Specs, executor: Executor) -> Schema:
+    """How to read the files. One pass settles the rules, and a second finds the rows of totals."""
+
+    def scan_all(tasks: Sequence[Task]) -> Scan:
+        scan = Scan(files, specs)
+        for summaries in executor(partial(_summaries, specs), tasks):
+            scan.add_part(summaries)
+        return scan
+
+    tasks_without_rules = []
+    for parts in files:
+        tasks_without_rules += [Task(part, rules={}) for part in parts]
+    scan = scan_all(tasks_without_rules)
+    rules_by_file = scan.rules_by_file()
+    names = scan.categories_with_values(rules_by_file)
+    if names:
+        as_categories = {name: specs[name]._replace(kind="category") for name in names}
+        return _scanned_schema(files, {**specs, **as_categories}, executor)
+    return scan_all(scan.schema(rules_by_file).tasks).schema(rules_by_file)
+
+
+def _summaries(specs: Specs, task: Task) -> list[BatchSummary]:
+    """A part's evidence of kinds or, once it has rules, its rows that may be totals."""
+    with task.part.reading(), np.errstate(all="ignore"):
+        if task.rules:
+            return [_summary(cells, {}, draft) for cells, draft in task.drafts(specs)]
+        return [_summary(cells, _evidence(cells), draft=None) for cells in task.part.cells(specs)]
+
+
+def _summary(cells: Cells, evidence: dict[str, Evidence], draft: Draft | None) -> BatchSummary:
+    candidates = None if draft is None else draft.candidates()
+    return BatchSummary(
+        n=cells.n, conventions=cells.conventions, evidence=evidence, candidates=candidates
+    )
+
+
+def _evidence(cells: Cells) -> dict[str, Evidence]:
+    return {name: evidence_of(stored) for name, stored in cells.columns.items()}
