@@ -159,11 +159,9 @@ class MatrixTable:
         return self
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
-        rows, is_complete = self._matrix.values, self._matrix.complete
-        columns = {
-            name: Numbers(values, is_complete)
-            for name, values in zip(self._matrix_names, rows.T, strict=True)
-        }
+        rows = self._matrix.values
+        in_order = map(Numbers, rows.T, repeat(self._matrix.complete))
+        columns = dict(zip(self._matrix_names, in_order, strict=True))
         return _table({**columns, **self._lists}, len(rows), specs, self._conventions)
 
 
@@ -201,9 +199,10 @@ def _table(
         column: Any = columns[name]
         if isinstance(column, list):
             column = _stored(name, spec, column, conventions)
+            needs_judging = needs_judging or isinstance(column, TextColumn)
         elif not isinstance(column, Numbers):
             column = numbers(column)
-        if isinstance(column, TextColumn) or spec.kind not in (None, column.kind):
+        if not needs_judging and spec.kind is not None and spec.kind != column.kind:
             needs_judging = True
         stored[name] = column
     if needs_judging:

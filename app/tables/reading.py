@@ -207,7 +207,8 @@ class Draft:
             for column in self.columns.values()
             if isinstance(column, Numbers) and column.kind == "numeric"
         ]
-        return totals.candidates(self._cells.labelled, numeric, self._cells.n)
+        labelled = self._cells.labelled if numeric else None  # Only numbers can bear a label out.
+        return totals.candidates(labelled, numeric, self._cells.n)
 
     def table(self, total_rows: Integers, n_totals: int) -> Table:
         """The table without `total_rows`. `n_totals` also counts those of a file's other parts."""

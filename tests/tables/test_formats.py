@@ -226,3 +226,17 @@ def test_integers_of_128_bits_are_labels_and_spoil_no_other_column(api, writer):
     assert_is_the_fit(answer(api.send_file("/fit", content, formula=FORMULA)))
     by_id = answer(api.send_file("/fit", content, formula="y ~ factor(id)"))["coefficients"]
     assert by_id[1]["term"] == f"factor(id)[{2**126 + 1}]"
+
+
+@pytest.mark.parametrize("writer", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_categories_keep_their_order_beside_integers_of_128_bits(api, writer):
+    frame = pl.DataFrame(
+        {
+            "id": pl.Series(range(4), dtype=pl.Int128),
+            "dose": pl.Series(["high", "low", "high", "low"], dtype=pl.Enum(["low", "high"])),
+            "y": [5.0, 1.0, 7.0, 3.0],
+        }
+    )
+    fit = answer(api.send_file("/fit", written(getattr(frame, writer)), formula="y ~ dose"))
+    slope = fit["coefficients"][1]
+    assert (slope["term"], slope["estimate"]) == ("dose[high]", pytest.approx(4))

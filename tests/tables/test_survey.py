@@ -74,3 +74,9 @@ def test_a_repeated_name_spoils_only_itself(api):
 def test_names_that_look_like_data(api, rows, is_data):
     found = answer(api.send_file("/columns", rows.replace(" ", "\n")))
     assert ("no_header" in codes(found)) == is_data
+
+
+def test_a_row_named_total_is_data_where_no_column_holds_numbers(api):
+    survey = answer(api.send_file("/columns", "name,group\nAda,a\nTotal,b\nBo,a\n"))
+    assert survey["n"] == 3
+    assert survey["columns"][0]["examples"] == ["Ada", "Total", "Bo"]
