@@ -1,4 +1,9 @@
-"""The value of one predictor at which a model's mean, and the edges of its band, meet a reading."""
+"""Inverse prediction: the value of one predictor at which a model's mean meets a reading.
+
+The band is the prediction or confidence interval around the mean, as that predictor varies. The
+estimate is where the mean crosses the reading, and its interval ends where the band's edges do,
+which for a straight line is Fieller's interval. All three are found by a search for roots.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -22,194 +27,246 @@ from ..numerics.root_search import Roots, crossings, refined, sample_points
 from ..parallel import block_rows, spans
 from ..tables.json_table import JsonTable, Values
 from ..tables.table import Numbers
-from .predict import no_intervals
+from .options import Level, Options, PositiveCount
+from .predict import NO_INTERVALS
 
-Interval = Literal["prediction", "confidence"]
+_N_CURVES = 3
+"""The curves are the mean, the band's lower edge and its upper edge."""
+_MEAN, _LOWER_EDGE = 0, 1
+_LARGEST_DESIGN_ENTRY = 1e140
+"""Beyond this, as exp(x) soon is, the squares in the model's own arithmetic would overflow."""
+_FEWEST_READINGS_TO_SHARE = 11
+"""For fewer, looking for the points that they have in common costs more than it saves."""
+_RANGE_TOLERANCE = 1e-10
+"""A reading at the very end of the fitted range may be solved this share of the range beyond it."""
 
-_LARGEST_CELL = 1e140
-_MANY_READINGS = 10
-_ENDS = {"two-sided": [1, 2], "greater": [1], "less": [2]}
-"""The rows of `Solutions.figures` that each kind of interval has."""
+
+class InvertOptions(Options):
+    solve_for: str
+    """The numeric predictor to find."""
+    at: dict[str, Value] | None = None
+    """The value of each other predictor, and of any column that the weights use."""
+    replicates: PositiveCount = 1
+    """How many readings each one is the mean of."""
+    interval: Literal["prediction", "confidence"] = "prediction"
+    """`prediction` for a noisy reading, and `confidence` for where the mean reaches a limit."""
+    alternative: Alternative = "two-sided"
+    """`greater` gives a lower bound alone, as for a shelf life, and `less` an upper bound."""
+    level: Level = 0.95
 
 
 class Readings(NamedTuple):
     y: Values
-    solve_for: str
-    at: Mapping[str, Value]
+    """In the units of the response's own column."""
     weights: str | None
-    listed: Mapping[str, Values]
-    """The weights, if they came as a list."""
-    replicates: int
-    interval: Interval
-    alternative: Alternative
-    level: float
+    """The column or expression of their weights, if not the model's own."""
+    role_columns: Mapping[str, Values]
+    """The column of the weights, if they came as a list."""
+
+
+class SolvedFigures(NamedTuple):
+    """Each has an entry for each reading, which is NaN if there is no such figure."""
+
+    estimate: Floats
+    conf_low: Floats
+    conf_high: Floats
+    extrapolated: Floats
+    """1 where the estimate lies outside the fitted range, and otherwise 0."""
 
 
 class Solutions(NamedTuple):
-    figures: Floats
-    """The estimates, the two ends, and 1 where extrapolated. A column for each reading."""
+    figures: SolvedFigures
     is_date: bool
     notices: list[Notice]
 
 
 class _Band:
-    """How far the mean, and each edge of its band, lie above the readings."""
+    """How far the mean, and each edge of its band, lie above the readings.
+
+    `x` holds values of the unknown predictor, as `(n, n_points)`. `readings` holds the index of the
+    reading that each row of `x` is for. Curves come back as `(3, n, n_points)`.
+    """
 
     def __init__(
-        self, model: Model, asked: Readings, frame: ModelFrame, weights: Node | None
+        self,
+        model: Model,
+        options: InvertOptions,
+        readings: Readings,
+        frame: ModelFrame,
+        weights: Node | None,
     ) -> None:
-        self.model, self.asked, self.frame, self.weights = model, asked, frame, weights
-        terms = model.design.terms
+        self.model, self.options, self.frame, self.weights = model, options, frame, weights
+        terms, unknown = model.design.terms, options.solve_for
         nodes = map(unwrapped, (terms.response, *terms.variables))
-        self.moving = [one for one in nodes if one.children and asked.solve_for in names_in(one)]
+        self.functions = [node for node in nodes if node.children and unknown in names_in(node)]
         """The functions of the unknown predictor. Without any, the mean is a straight line."""
         self.targets: Floats | None = None
         """The readings on the model's scale, unless that depends on the unknown, as y / x does."""
-        if asked.solve_for not in terms.response_names:
+        if unknown not in terms.response_names:
             self.targets = response_values(model.design, frame)
-        weighed_by = set(names_in(weights) if weights else ())
-        varying = terms.drawn_name, *asked.listed
-        self.is_shared = self.targets is not None and weighed_by.isdisjoint(varying)
+        weight_columns = set(names_in(weights) if weights else ())
+        varying_columns = terms.drawn_name, *readings.role_columns
+        self.is_shared = self.targets is not None and weight_columns.isdisjoint(varying_columns)
         """Whether every reading meets the same band."""
         self.remarks: dict[str, str] = {}
         """The model's warnings about any point so far, by their codes."""
-        self.has_curve = False
+        self.has_mean = False
         """Whether the model has given a mean anywhere. It does not for an unknown group."""
-        self.outside: Floats | None = None
-        """For the latest points, if the model has ranges of its own for them."""
+        self.extrapolated: Floats | None = None
+        """Which of the latest points are extrapolated, if the model has its own ranges for them."""
 
     def __call__(self, x: Floats, readings: Integers) -> Floats:
-        places: Integers | slice = slice(None)
+        """The three curves, less the readings."""
         targets = 0 if self.targets is None else self.targets[readings, None]
-        if self.is_shared and len(x) > _MANY_READINGS:
+        distinct_row: Integers | slice = slice(None)
+        if self.is_shared and len(x) >= _FEWEST_READINGS_TO_SHARE:
             # Most readings are searched at the same points, where one evaluation serves them all.
-            rows = np.ascontiguousarray(x).view(f"V{x[0].nbytes}").ravel()
-            _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+            row_bytes = np.ascontiguousarray(x).view(f"V{x[0].nbytes}").ravel()
+            _, first, distinct_row = np.unique(row_bytes, return_index=True, return_inverse=True)
             x, readings = x[first], readings[first]
-        parts = spans(len(x), block_rows(self.model.row_width) // x.shape[1] + 1)
-        return np.hstack([self.at(x[part], readings[part]) for part in parts])[:, places] - targets
+        batches = spans(len(x), block_rows(self.model.row_width) // x.shape[1] + 1)
+        curves = np.hstack([self.curves(x[batch], readings[batch]) for batch in batches])
+        return curves[:, distinct_row] - targets
 
-    def at(self, x: Floats, readings: Integers) -> Floats:
-        """The mean and the edges themselves. Without `targets`, less the response."""
-        frame = self.rows(self.frame, x, readings)
-        curves = np.full((3, x.size), np.nan)
+    def curves(self, x: Floats, readings: Integers) -> Floats:
+        """The three curves. If there are no `targets`, the response is already subtracted."""
+        frame = self._frame_at(self.frame, x, readings)
+        curves = np.full((_N_CURVES, x.size), np.nan)
         try:
-            curves[:] = self._curves(frame)
-        except OutOfDomain:  # the curve has no value at some points, as log(x) has none below zero
-            learned = self.model.design.learned
-            inside = np.ones(frame.n, bool)
-            for node in self.moving:
-                inside &= has_value(node, frame, learned)
-            if inside.any():
-                curves[:, inside] = self._curves(frame.take(np.flatnonzero(inside)))
-        return curves.reshape(3, *x.shape)
+            curves[:] = self._predicted(frame)
+        except OutOfDomain:  # The mean has no value at some points, as log(x) has none below zero.
+            in_domain = np.ones(frame.n, bool)
+            for node in self.functions:
+                in_domain &= has_value(node, frame, self.model.design.learned)
+            if in_domain.any():
+                curves[:, in_domain] = self._predicted(frame.take(np.flatnonzero(in_domain)))
+        return curves.reshape(_N_CURVES, *x.shape)
 
-    def points(self, low: float, high: float) -> Floats:
-        """Where to sample it, for a predictor that was fitted between these two."""
-        points = sample_points(low, high, bool(self.moving) or self.weights is not None)
-        if not self.moving:
+    def search_points(self, low: float, high: float) -> Floats:
+        """Where to sample the curves, for a predictor that was fitted from `low` to `high`."""
+        is_curved = bool(self.functions) or self.weights is not None
+        points = sample_points(low, high, is_curved=is_curved)
+        if not self.functions:
             return points
         points = refined(self._inner_values, points, low, high)
         if points[0] > low or points[-1] < high:
-            detail = f"The curve has too many waves or jumps along {quoted(self.asked.solve_for)}"
-            raise Problem("over_limit", f"{detail} to be searched. Use /predict on a grid.")
+            raise Problem(
+                "over_limit",
+                f"The curve has too many waves or jumps along {quoted(self.options.solve_for)}"
+                " to be searched. Use /predict on a grid.",
+            )
         return points
 
     def _inner_values(self, x: Floats) -> Iterator[Floats]:
-        names = {name for node in self.moving for name in names_in(node)}
-        used = {name: one for name, one in self.frame.columns.items() if name in names}
-        frame = self.rows(self.frame._replace(columns=used), x[None], np.zeros(1, np.intp))
-        yield x[None]  # so that there is a row even for -x, which has no function in it
-        for node in self.moving:
+        """The values at a flat `x` of each function inside the variables that use the unknown."""
+        columns = {}
+        for node in self.functions:
+            for name in names_in(node):
+                if name in self.frame.columns:
+                    columns[name] = self.frame.columns[name]
+        first_reading = np.zeros(1, np.intp)
+        frame = self._frame_at(self.frame._replace(columns=columns), x[None], first_reading)
+        yield x[None]  # This gives a row even for -x, which has no function in it.
+        for node in self.functions:
             for values in inner_values(node, frame, self.model.design.learned):
                 check_generated(values.size)
                 yield values
 
-    def rows(self, frame: ModelFrame, x: Floats, readings: Integers) -> ModelFrame:
+    def _frame_at(self, frame: ModelFrame, x: Floats, readings: Integers) -> ModelFrame:
+        """A row for each entry of `x`: its reading's row, with the unknown set to that entry."""
         frame = frame.take(readings.repeat(x.shape[1]))
-        frame.columns[self.asked.solve_for] = Numbers(x.ravel(), True)
+        frame.columns[self.options.solve_for] = Numbers(x.ravel(), complete=True)
         return frame
 
-    def _curves(self, frame: ModelFrame) -> Floats:
-        model, asked = self.model, self.asked
+    def _predicted(self, frame: ModelFrame) -> Floats:
+        """The three curves at each row of a frame, as `(3, n_rows)`."""
+        model, options = self.model, self.options
         block = design_block(model.design, frame, with_response=False)
-        # Far out, as in exp(x), the model's own arithmetic would overflow.
-        block[too_large := (np.abs(block) > _LARGEST_CELL).any(axis=1), 1:] = 0
+        is_too_large = (np.abs(block) > _LARGEST_DESIGN_ENTRY).any(axis=1)
+        block[is_too_large, 1:] = 0
         if self.weights is not None:
             weights = numeric(self.weights, frame, {}, strict=False)
             frame = frame._replace(precision=np.where(weights > 0, weights, np.nan))
-        precision = np.full(frame.n, float(asked.replicates)) * model.new_precision(frame)
-        mean, response, remarks, self.outside, _ = model.predict(
-            block, frame._replace(precision=precision)
-        )
-        self.remarks |= {code: words for (code, words), count in remarks.items() if count}
-        self.has_curve |= not np.isnan(mean.value).all()
-        level = asked.level if asked.alternative == "two-sided" else 2 * asked.level - 1
-        edges = (response if asked.interval == "prediction" else mean).interval(level)
-        own = response_values(model.design, frame) if self.targets is None else 0
-        return np.where(too_large, np.nan, np.array([mean.value, *edges]) - own)
+        precision = np.full(frame.n, float(options.replicates)) * model.new_precision(frame)
+        predicted = model.predict(block, frame._replace(precision=precision))
+        self.extrapolated = predicted.outside
+        self.remarks |= {code: words for (code, words), count in predicted.remarks.items() if count}
+        self.has_mean |= not np.isnan(predicted.mean.value).all()
+        # A bound on one side is an edge of the two-sided band that leaves out twice as much.
+        level = options.level if options.alternative == "two-sided" else 2 * options.level - 1
+        banded = predicted.response if options.interval == "prediction" else predicted.mean
+        curves = np.array([predicted.mean.value, *banded.interval(level)])
+        if self.targets is None:
+            curves -= response_values(model.design, frame)
+        return np.where(is_too_large, np.nan, curves)
 
 
-def invert(model: Model, asked: Readings) -> Solutions:
-    design, name = model.design, asked.solve_for
-    _check(model, asked)
-    low, high = model.data.inputs.ranges[:, design.ranged_inputs.index(name)].tolist()
-    rows, weights = _rows(model, asked, low)
-    band, count = _Band(model, asked, rows.frame, weights), rows.frame.n
-    points = band.points(low, high)
-    check_generated(3 * count * len(points))
-    enforce_limit("max_work", 2 * count * len(points) * design.width**2, "Multiply-adds")
-    figures, several = np.full((4, count), np.nan), np.zeros(count, bool)
-    # A shared band is evaluated once at the points, and at only a few more for each reading.
-    width = 2 + model.row_width // 8 if band.is_shared else model.row_width
-    for part in spans(count, block_rows(width) // len(points) + 1):
-        readings = np.arange(count)[part]
-        found = crossings(band, readings, points)
-        own = found._replace(case=found.case - readings[0])
-        figures[:, part], several[part] = _chosen(own, len(readings), low, high)
-    if band.outside is not None and len(solved := np.flatnonzero(~np.isnan(figures[0]))):
-        band.at(figures[0, solved, None], solved)
-        figures[3, solved] = band.outside
-    figures[[row for row in (1, 2) if row not in _ENDS[asked.alternative]]] = np.nan
-    notices = _notices(band, figures, several, points)
+def invert(model: Model, readings: Readings, options: InvertOptions) -> Solutions:
+    design, unknown = model.design, options.solve_for
+    _check(model, readings, options)
+    low, high = model.data.inputs.ranges[:, design.ranged_inputs.index(unknown)].tolist()
+    rows, weights = _reading_rows(model, readings, options, placeholder=low)
+    band = _Band(model, options, readings, rows.frame, weights)
+    points = band.search_points(low, high)
+    figures, has_several = _solve(band, points, low, high)
+
+    solved = np.flatnonzero(~np.isnan(figures.estimate))
+    if band.extrapolated is not None and len(solved):  # Ask the model about the estimates.
+        band.curves(figures.estimate[solved, None], solved)
+        figures.extrapolated[solved] = band.extrapolated
+    if options.alternative != "two-sided":
+        open_end = figures.conf_low if options.alternative == "less" else figures.conf_high
+        open_end.fill(np.nan)
+    notices = _notices(band, figures, has_several, points)
     if rows.omissions.n_dropped:
         message = f"{counted(rows.omissions.n_dropped, 'reading')} with no value gave nulls."
         notices.append(Notice("missing_input", message))
-    return Solutions(rows.scattered(figures), design.kinds[name] == "date", notices)
+    figures = SolvedFigures._make(rows.scattered(np.array(figures)))
+    return Solutions(figures, is_date=design.kinds[unknown] == "date", notices=notices)
 
 
-def _check(model: Model, asked: Readings) -> None:
-    design, name = model.design, asked.solve_for
-    check_continuous(design, name, "solve_for")
-    cycles = [one for one in design.factors if not is_condition(unwrapped(one))]
-    if steps := [one.text for one in cycles if name in names_in(one)]:
-        detail = f"{quoted(steps[0])} gives categories, so there is no curve to follow."
-    elif name in asked.at or design.terms.drawn_name in asked.at:
+def _check(model: Model, readings: Readings, options: InvertOptions) -> None:
+    """Refuses options that do not go together, or do not suit the model."""
+    design, unknown, at = model.design, options.solve_for, options.at or {}
+    check_continuous(design, unknown, "solve_for")
+    for factor in design.factors:
+        if unknown in names_in(factor) and not is_condition(unwrapped(factor)):
+            detail = f"{quoted(factor.text)} gives categories, so there is no curve to follow."
+            raise Problem("bad_option", detail)
+    if unknown in at or design.terms.drawn_name in at:
         detail = "`at` is for the other predictors, not for `solve_for` or the response."
-    elif asked.alternative != "two-sided" and asked.level <= 0.5:
-        detail = "A bound on one side needs a `level` above 0.5."
-    elif asked.interval == "confidence" and (asked.replicates > 1 or asked.weights):
+        raise Problem("bad_option", detail)
+    if options.alternative != "two-sided" and options.level <= 0.5:
+        raise Problem("bad_option", "A bound on one side needs a `level` above 0.5.")
+    if options.interval == "confidence" and (options.replicates > 1 or readings.weights):
         detail = "`replicates` and `weights` apply only to a prediction interval."
-    else:
-        return
-    raise Problem("bad_option", detail)
+        raise Problem("bad_option", detail)
 
 
-def _rows(model: Model, asked: Readings, start: float) -> tuple[HeldRows, Node | None]:
-    """One for each reading, with the values of `at`. Also the weights, if they can be had."""
-    design, count = model.design, len(asked.y)
-    check_generated(count * len(asked.at))
-    columns = {name: [value] * count for name, value in asked.at.items()}
-    own = {design.terms.drawn_name: asked.y, asked.solve_for: np.full(count, start)}
+def _reading_rows(
+    model: Model, readings: Readings, options: InvertOptions, placeholder: float
+) -> tuple[HeldRows, Node | None]:
+    """A row for each reading, and the expression of the weights if the rows have its columns.
+
+    The rows have the values of `at`, and `placeholder` for the unknown predictor.
+    """
+    design, at, n = model.design, options.at or {}, len(readings.y)
+    check_generated(n * len(at))
+    columns: dict[str, Values] = {
+        design.terms.drawn_name: readings.y,
+        options.solve_for: np.full(n, placeholder),
+        **{name: [value] * n for name, value in at.items()},
+    }
     specs, optional = design.specs | model.input_specs, model.optional_inputs
-    specs = {name: spec for name, spec in specs.items() if name in columns or name not in optional}
-    if absent := [name for name in specs if name not in columns and name not in own]:
+    specs = {name: spec for name, spec in specs.items() if name in at or name not in optional}
+    absent = [name for name in specs if name not in columns]
+    if absent:
         raise Problem("value_needed", f"`at` must give a value for {listing(absent)}.")
-    options = RoleOptions(asked.weights or model.data.weights)
-    source = JsonTable({**own, **columns, **asked.listed})
-    sheet, roles = open_sheet(source, options, list(specs), (), asked.weights is None)
+    role_options = RoleOptions(readings.weights or model.data.weights)
+    source = JsonTable({**columns, **readings.role_columns})
+    sheet, roles = open_sheet(source, role_options, list(specs), (), readings.weights is None)
     specs = with_roles(specs, roles, sheet)
-    for name in asked.at:
+    for name in at:
         if name not in specs:
             raise unknown_name("predictor", name, model.input_specs)
     rows = rows_with(sheet.read(specs), list(specs))
@@ -218,58 +275,89 @@ def _rows(model: Model, asked: Readings, start: float) -> tuple[HeldRows, Node |
     return rows, roles.weights
 
 
-def _chosen(found: Roots, count: int, low: float, high: float) -> tuple[Floats, Mask]:
-    """For each reading: its figures, and whether the fitted range holds several solutions."""
-    is_solution = (found.curve == 0) & ~found.is_jump
-    case, x = found.case[is_solution], found.x[is_solution]
-    # A reading at the very end of the range may be solved a rounding error beyond it.
-    distance = np.maximum(low - x, x - high) - 1e-10 * (high - low)
-    several = np.bincount(case[distance <= 0], minlength=count) > 1
-    order = np.lexsort((distance, case))
-    nearest = order[np.unique(case[order], return_index=True)[1]]
-    figures = np.full((4, count), np.nan)
-    figures[0, case[nearest]], figures[3, case[nearest]] = x[nearest], distance[nearest] > 0
-    figures[:, several] = np.nan
+def _solve(band: _Band, points: Floats, low: float, high: float) -> tuple[SolvedFigures, Mask]:
+    """Each reading's figures, and whether it has several solutions from `low` to `high`."""
+    model, n = band.model, band.frame.n
+    check_generated(_N_CURVES * n * len(points))
+    enforce_limit("max_work", 2 * n * len(points) * model.design.width**2, "Multiply-adds")
+    figures, has_several = np.full((len(SolvedFigures._fields), n), np.nan), np.zeros(n, bool)
+    # A shared band is evaluated once at the points, and at only a few more for each reading.
+    numbers_per_point = 2 + model.row_width // 8 if band.is_shared else model.row_width
+    for batch in spans(n, block_rows(numbers_per_point) // len(points) + 1):
+        readings = np.arange(n)[batch]
+        roots = crossings(band, readings, points)
+        roots = roots._replace(case=roots.case - readings[0])
+        figures[:, batch], has_several[batch] = _from_roots(roots, len(readings), low, high)
+    return SolvedFigures._make(figures), has_several
+
+
+def _from_roots(roots: Roots, n: int, low: float, high: float) -> tuple[SolvedFigures, Mask]:
+    """The estimate is the mean's root within the fitted range, or else the one nearest to it."""
+    figures = SolvedFigures._make(np.full((len(SolvedFigures._fields), n), np.nan))
+    is_solution = (roots.curve == _MEAN) & ~roots.is_jump
+    reading, x = roots.case[is_solution], roots.x[is_solution]
+    beyond_range = np.maximum(low - x, x - high) - _RANGE_TOLERANCE * (high - low)
+    has_several = np.bincount(reading[beyond_range <= 0], minlength=n) > 1
+    order = np.lexsort((beyond_range, reading))
+    _, first_of_reading = np.unique(reading[order], return_index=True)
+    nearest = order[first_of_reading]
+    figures.estimate[reading[nearest]] = x[nearest]
+    figures.extrapolated[reading[nearest]] = beyond_range[nearest] > 0
+    figures.estimate[has_several] = figures.extrapolated[has_several] = np.nan
+
     # The interval runs from the estimate to the nearest edge of the band on either side.
-    case, x = found.case[found.curve > 0], found.x[found.curve > 0]
-    gap = x - figures[0, case]
-    np.fmax.at(figures[1], case[gap <= 0], x[gap <= 0])
-    np.fmin.at(figures[2], case[gap >= 0], x[gap >= 0])
-    return figures, several
+    is_edge = roots.curve != _MEAN
+    reading, x = roots.case[is_edge], roots.x[is_edge]
+    is_below, is_above = x <= figures.estimate[reading], x >= figures.estimate[reading]
+    np.fmax.at(figures.conf_low, reading[is_below], x[is_below])
+    np.fmin.at(figures.conf_high, reading[is_above], x[is_above])
+    return figures, has_several
 
 
-def _notices(band: _Band, figures: Floats, several: Mask, points: Floats) -> list[Notice]:
-    model, asked, name = band.model, band.asked, quoted(band.asked.solve_for)
-    solved = np.flatnonzero(~np.isnan(figures[0]))
-    # An end is null if the reading never leaves the band, or if there is no band at all.
-    is_open = np.isnan(figures[_ENDS[asked.alternative]][:, solved]).any(axis=0)
-    has_band = np.zeros(len(solved), bool)
-    if is_open.any():
-        lacking = solved[is_open]
-        has_band[is_open] = ~np.isnan(band.at(figures[0, lacking, None], lacking)[1, :, 0])
-    is_explained = band.remarks and not band.has_curve
-    unsolved = 0 if is_explained else len(several) - len(solved) - several.sum()
-    is_date = model.design.kinds[asked.solve_for] == "date"
-    searched = f"from {points[0]:.3g} to {points[-1]:.3g}{' days since 1970' * is_date}"
-    fitted = f"the fitted range of {name}"
+def _count_null_ends(band: _Band, figures: SolvedFigures) -> tuple[int, int]:
+    """Of the readings that lack an end: how many never leave the band, and how many have none."""
+    lacks_end = np.zeros(len(figures.estimate), bool)
+    if band.options.alternative != "less":
+        lacks_end |= np.isnan(figures.conf_low)
+    if band.options.alternative != "greater":
+        lacks_end |= np.isnan(figures.conf_high)
+    readings = np.flatnonzero(lacks_end & ~np.isnan(figures.estimate))
+    if not len(readings):
+        return 0, 0
+    edge = band.curves(figures.estimate[readings, None], readings)[_LOWER_EDGE]
+    n_without_band = int(np.isnan(edge).sum())
+    return len(readings) - n_without_band, n_without_band
+
+
+def _notices(
+    band: _Band, figures: SolvedFigures, has_several: Mask, points: Floats
+) -> list[Notice]:
+    model, options = band.model, band.options
+    n_unbounded, n_without_band = _count_null_ends(band, figures)
+    n_unsolved = (np.isnan(figures.estimate) & ~has_several).sum()
+    if band.remarks and not band.has_mean:  # The model's own warnings give the reason.
+        n_unsolved = 0
+    searched = f"from {points[0]:.3g} to {points[-1]:.3g}"
+    if model.design.kinds[options.solve_for] == "date":
+        searched += " days since 1970"
+    fitted = f"the fitted range of {quoted(options.solve_for)}"
     counts = [
-        ("extrapolation", np.nansum(figures[3]), f"met the curve only outside {fitted}."),
-        ("several_solutions", several.sum(), f"met the curve more than once in {fitted}."),
-        ("no_solution", unsolved, f"never met the curve, which was searched {searched}."),
-        ("unbounded", has_band.sum(), "stayed inside the band on one side, so that end is null."),
+        ("extrapolation", np.nansum(figures.extrapolated), f"met the curve only outside {fitted}."),
+        ("several_solutions", has_several.sum(), f"met the curve more than once in {fitted}."),
+        ("no_solution", n_unsolved, f"never met the curve, which was searched {searched}."),
+        ("unbounded", n_unbounded, "stayed inside the band on one side, so that end is null."),
     ]
     notices = [
         Notice(code, f"{counted(int(count), 'reading')} {words}")
         for code, count, words in counts
         if count
     ]
-    if asked.interval == "confidence":
+    if options.interval == "confidence":
         band.remarks.pop("constant_variance_assumed", None)
     notices += [Notice(code, f"The readings {words}") for code, words in band.remarks.items()]
     if not model.has_intervals:
-        return [*notices, no_intervals()]
-    lacks_band = bool((is_open & ~has_band).any())
-    if lacks_band and model.data.weighted and asked.interval == "prediction":
+        return [*notices, NO_INTERVALS]
+    if n_without_band and model.data.weighted and options.interval == "prediction":
         message = "A prediction interval needs `weights` above zero, or their columns in `at`."
         notices.append(Notice("weights_needed", message))
-    return notices + model.warnings(lacks_band)
+    return notices + model.warnings(has_null_error=n_without_band > 0)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import filterfalse
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
 from ..design.blocks import over_blocks
@@ -23,8 +23,24 @@ from ..models.model import Model, Predicted
 from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
 from ..tables.table import ColumnSpec, Numbers, Sheet, Source, Table, is_complete
+from .options import LARGEST_COUNT, Level, Options
 
-FIGURES = ("fit", "std_error", "conf_low", "conf_high", "pred_low", "pred_high")
+_RowCounts = Mapping[tuple[str, str], int]
+"""How many rows a warning applies to, by its code and the words that follow "3 rows"."""
+
+NO_INTERVALS = Notice(
+    "no_intervals",
+    "Absorbed effects have no standard errors, so there are no intervals."
+    " To get them, write the factors as predictors, or as random terms such as (1 | firm).",
+)
+
+
+class PredictOptions(Options):
+    level: Level = 0.95
+    scale: Scale = "model"
+    """`original` undoes the response's transform, so that `fit` is the median of its column."""
+    keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
+    """Columns of the new rows, such as an id, to return beside the predictions."""
 
 
 @dataclass
@@ -41,102 +57,154 @@ class Score:
     """Share of those with a prediction interval whose response lies inside it."""
 
 
+class PredictedFigures(NamedTuple):
+    """Each row's prediction, with the intervals for its mean and for one new observation."""
+
+    fit: Floats
+    std_error: Floats
+    conf_low: Floats
+    conf_high: Floats
+    pred_low: Floats
+    pred_high: Floats
+
+
+# A block's results travel as one array. Its rows are the figures, and then these.
+_EXTRAPOLATED = len(PredictedFigures._fields)
+_ORIGINAL_MEAN = _EXTRAPOLATED + 1
+
+
 class Prediction(NamedTuple):
+    """Each array has an entry for each input row, which is NaN if the row was left out."""
+
     model: Model
     table: Table
-    figures: Floats
-    """A column for each input row. The rows are `FIGURES`, on the original scale the mean, and
-    last 1 where extrapolated."""
+    figures: PredictedFigures
+    extrapolated: Floats
+    """1 where a predictor lies outside its fitted range, and otherwise 0."""
+    mean: Floats | None
+    """The mean of the response's own column, if the original scale was asked for."""
     response: str
-    """The scale of the figures."""
+    """The scale of the figures, such as `log(y)`."""
     kept: dict[str, Values]
     observed: Floats | None
+    """The response on that scale, if the rows carry it."""
     score: Score | None
     notices: list[Notice]
 
 
 def predict(
-    model: Model,
-    source: Source,
-    weights: str | None,
-    level: float,
-    scale: Scale,
-    keep: Sequence[str],
+    model: Model, source: Source, weights: str | None, options: PredictOptions
 ) -> Prediction:
-    design, is_original = model.design, scale == "original"
-    options, optional = RoleOptions(weights or model.data.weights), model.optional_inputs
-    specs = dict(model.input_specs)
-    needed = list(filterfalse(optional.__contains__, specs))
-    if is_original:  # the response's other columns take part in undoing its transform
-        needed += design.response_inputs[1:]
-    wanted = [*design.response_inputs, *optional]
-    sheet, roles = open_sheet(source, options, [*needed, *keep], wanted, weights is None)
-    absent = set(wanted).difference(sheet.names)
-    is_scored = absent.isdisjoint(design.response_inputs)
-    for name in design.response_inputs:
-        if is_scored or name in needed:
-            specs.setdefault(name, design.specs[name])
-    for name in absent.intersection(optional):
-        del specs[name]
-    table, kept = _read(sheet, with_roles(specs, roles, sheet), keep)
-    rows = rows_with(table, needed, optional)
-    if (precision := precision_weights(table, roles.weights, strict=False)) is not None:
-        precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
-        rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))
-    step = partial(_predict_block, model, level, is_original)
-    parts = list(over_blocks(design, rows, step, with_response=False, width=model.row_width))
-    found, remarks = parts[0] if len(parts) == 1 else _joined(parts, len(FIGURES) + 1 + is_original)
-    notices = _notices(model, rows, found, remarks)
-    figures = rows.scattered(found)
+    """`weights` is the column or expression of the new rows' weights, if not the model's own."""
+    design, is_original = model.design, options.scale == "original"
+    table, rows, kept, has_response = _read_rows(model, source, weights, options)
+    results, row_counts = _predict_rows(model, rows, options.level, is_original=is_original)
+    notices = _notices(model, rows, results, row_counts)
+    results = rows.scattered(results)
+    figures = PredictedFigures._make(results[:_EXTRAPOLATED])
     response = column(design.terms.drawn_name) if is_original else design.terms.response
-    if not is_scored:
-        return Prediction(model, table, figures, label(response), kept, None, None, notices)
-    with_response = rows_with(table, design.response_inputs)
-    observed = with_response.scattered(numeric(response, with_response.frame, design.learned))
-    score = _score(figures, observed)
-    if not is_complete(observed) or not table.n:
-        message = f"The score leaves out rows with no response, and rests on {score.n:,}."
-        notices.append(Notice("missing_response", message))
-    return Prediction(model, table, figures, label(response), kept, observed, score, notices)
+    observed = score = None
+    if has_response:
+        scored = rows_with(table, design.response_inputs)
+        observed = scored.scattered(numeric(response, scored.frame, design.learned))
+        score = _score(figures, observed)
+        if not is_complete(observed) or not table.n:
+            message = f"The score leaves out rows with no response, and rests on {score.n:,}."
+            notices.append(Notice("missing_response", message))
+    return Prediction(
+        model=model,
+        table=table,
+        figures=figures,
+        extrapolated=results[_EXTRAPOLATED],
+        mean=results[_ORIGINAL_MEAN] if is_original else None,
+        response=label(response),
+        kept=kept,
+        observed=observed,
+        score=score,
+        notices=notices,
+    )
 
 
 def usable_columns(model: Model, weights: str | None) -> list[str]:
-    """All that new rows may be read for."""
+    """The name of every column of new rows that a prediction might read."""
     certain, possible = RoleOptions(weights or model.data.weights).column_names()
     return [*model.input_specs, *model.design.response_inputs, *certain, *possible]
 
 
-def figures_of(predicted: Predicted, level: float) -> list[Floats]:
-    """Each of `FIGURES`."""
-    mean, response = predicted.mean, predicted.response
-    return [mean.value, mean.std_error, *mean.interval(level), *response.interval(level)]
+def figures_of(predicted: Predicted, level: float) -> PredictedFigures:
+    conf_low, conf_high = predicted.mean.interval(level)
+    pred_low, pred_high = predicted.response.interval(level)
+    return PredictedFigures(
+        fit=predicted.mean.value,
+        std_error=predicted.mean.std_error,
+        conf_low=conf_low,
+        conf_high=conf_high,
+        pred_low=pred_low,
+        pred_high=pred_high,
+    )
 
 
-_Remarks = Mapping[tuple[str, str], int]
+def _read_rows(
+    model: Model, source: Source, weights: str | None, options: PredictOptions
+) -> tuple[Table, HeldRows, dict[str, Values], bool]:
+    """The table, its rows that can be predicted, the kept columns, and if it has the response."""
+    design, optional, keep = model.design, model.optional_inputs, options.keep or ()
+    specs = dict(model.input_specs)
+    needed = [name for name in specs if name not in optional]
+    if options.scale == "original":  # Undoing y / x takes the response's other column, x.
+        needed += design.response_inputs[1:]
+    wanted = [*design.response_inputs, *optional]
+    role_options = RoleOptions(weights or model.data.weights)
+    sheet, roles = open_sheet(source, role_options, [*needed, *keep], wanted, weights is None)
+    absent = set(wanted).difference(sheet.names)
+    has_response = absent.isdisjoint(design.response_inputs)
+    for name in design.response_inputs:
+        if has_response or name in needed:
+            specs.setdefault(name, design.specs[name])
+    for name in absent.intersection(optional):
+        del specs[name]
+
+    table, kept = _read_table(sheet, with_roles(specs, roles, sheet), keep)
+    rows = rows_with(table, needed, optional)
+    precision = precision_weights(table, roles.weights, strict=False)
+    if precision is not None:
+        precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
+        rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))
+    return table, rows, kept, has_response
 
 
-def _read(
+def _read_table(
     sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]
 ) -> tuple[Table, dict[str, Values]]:
-    """A kept column comes back as it was sent. In a file, an id keeps its zeros and its digits."""
+    """The table, and the columns of `keep` as they were sent."""
     if not keep:
         return sheet.read(specs), {}
     if isinstance(sheet, JsonTable):
         table = sheet.read(specs)
-        return table, _kept(sheet, keep, table.n)
-    extra = dict.fromkeys(set(keep) - specs.keys(), ColumnSpec(tolerant=True, use="bare"))
-    table = sheet.read(specs | extra)
-    numbers = (name for name in extra if isinstance(table.columns[name], Numbers))
-    if long := [name for name in numbers if (np.abs(table.columns[name][0]) >= 2**53).any()]:
-        table = sheet.read(specs | extra | dict.fromkeys(long, ColumnSpec("category")))
-    if all(table.columns[name].complete or name not in table.unreadable for name in extra):
-        table = table._replace(
-            notices=tuple(one for one in table.notices if one.code != "unreadable_column")
-        )
+        return table, _kept_from_json(sheet, keep, table.n)
+    table = _read_file_keeping(sheet, specs, keep)
     return table, {name: plain_values(table.columns[name]) for name in keep}
 
 
-def _kept(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str, Values]:
+def _read_file_keeping(sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]) -> Table:
+    """The table with the columns of `keep` too. An id keeps its leading zeros and its digits."""
+    only_kept = dict.fromkeys(set(keep) - specs.keys(), ColumnSpec(tolerant=True, use="bare"))
+    table = sheet.read(specs | only_kept)
+    long_ids = {}
+    for name in only_kept:
+        kept = table.columns[name]
+        if isinstance(kept, Numbers) and (np.abs(kept.values) >= LARGEST_COUNT).any():
+            long_ids[name] = ColumnSpec("category")
+    if long_ids:
+        table = sheet.read(specs | only_kept | long_ids)
+    # A column that is only passed on need not be readable as numbers, so long as no cell is lost.
+    if all(table.columns[name].complete or name not in table.unreadable for name in only_kept):
+        notices = tuple(notice for notice in table.notices if notice.code != "unreadable_column")
+        table = table._replace(notices=notices)
+    return table
+
+
+def _kept_from_json(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str, Values]:
     kept = sheet.as_sent(names, n)
     for name in names:
         if n and name not in sheet.names:
@@ -147,88 +215,105 @@ def _kept(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str, Values]:
     return kept
 
 
+def _predict_rows(
+    model: Model, rows: HeldRows, level: float, *, is_original: bool
+) -> tuple[Floats, _RowCounts]:
+    """The results of all the blocks side by side, and the rows that each warning applies to."""
+    step = partial(_predict_block, model, level, is_original)
+    blocks = list(over_blocks(model.design, rows, step, with_response=False, width=model.row_width))
+    if len(blocks) == 1:
+        return blocks[0]
+    if not blocks:
+        return np.empty((_ORIGINAL_MEAN + 1, 0)), {}
+    row_counts: Counter[tuple[str, str]] = Counter()
+    for _, block_counts in blocks:
+        row_counts += Counter(block_counts)
+    return np.hstack([results for results, _ in blocks]), row_counts
+
+
 def _predict_block(
     model: Model, level: float, is_original: bool, block: Floats, frame: ModelFrame
-) -> tuple[Floats, _Remarks]:
-    overall = model.data.inputs.is_outside(model.design, block, frame)
+) -> tuple[Floats, _RowCounts]:
+    outside_all_rows = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
-    outside = overall if predicted.outside is None else predicted.outside
-    figures, remarks = figures_of(predicted, level), predicted.remarks
-    if is_original and is_transformed(model.design):
-        figures, lost = _on_original_scale(OriginalScale(model.design, frame), predicted, figures)
-        remarks = {**remarks, **lost}
-    elif is_original:
-        figures.append(figures[0])
-    return np.array([*figures, outside]), remarks
+    extrapolated = outside_all_rows if predicted.outside is None else predicted.outside
+    figures = figures_of(predicted, level)
+    if not is_original:
+        return np.array([*figures, extrapolated]), predicted.remarks
+    if not is_transformed(model.design):
+        return np.array([*figures, extrapolated, figures.fit]), predicted.remarks
+    scale = OriginalScale(model.design, frame)
+    figures, mean, null_counts = _on_original_scale(scale, figures, predicted.deviation())
+    return np.array([*figures, extrapolated, mean]), {**predicted.remarks, **null_counts}
 
 
 def _on_original_scale(
-    scale: OriginalScale, predicted: Predicted, figures: list[Floats]
-) -> tuple[list[Floats], _Remarks]:
-    fit, error, *ends = figures
-    noise = predicted.deviation()
-    median, mean = scale.median(fit), scale.mean(fit, noise)
-    intervals = *scale.interval(median, *ends[:2]), *scale.interval(median, *ends[2:])
-    found = [median, error * np.abs(scale.rate(median)), *intervals]
+    scale: OriginalScale, figures: PredictedFigures, noise: Floats
+) -> tuple[PredictedFigures, Floats, _RowCounts]:
+    """The figures with the transform undone, the mean, and the rows where either became null."""
+    median, mean = scale.median(figures.fit), scale.mean(figures.fit, noise)
+    conf_low, conf_high = scale.interval(median, figures.conf_low, figures.conf_high)
+    pred_low, pred_high = scale.interval(median, figures.pred_low, figures.pred_high)
+    original = PredictedFigures(
+        fit=median,
+        std_error=figures.std_error * np.abs(scale.rate(median)),
+        conf_low=conf_low,
+        conf_high=conf_high,
+        pred_low=pred_low,
+        pred_high=pred_high,
+    )
+    n_unbounded = int((np.isnan(original) & ~np.isnan(figures)).any(axis=0).sum())
+    n_without_mean = int((np.isnan(mean) & ~np.isnan(median + noise)).sum())
     name = quoted(scale.design.terms.drawn_name)
-    lost = {
-        ("unbounded", f"had a figure that no finite {name} matches."): (
-            np.isnan(found) & ~np.isnan(figures)
-        ).any(axis=0),
-        ("no_mean", f"gave no mean, since {name} has none under normal errors."): np.isnan(mean)
-        & ~np.isnan(median + noise),
+    null_counts = {
+        ("unbounded", f"had a figure that no finite {name} matches."): n_unbounded,
+        ("no_mean", f"gave no mean, since {name} has none under normal errors."): n_without_mean,
     }
-    return [*found, mean], {remark: int(rows.sum()) for remark, rows in lost.items()}
+    return original, mean, null_counts
 
 
-def _joined(parts: list[tuple[Floats, _Remarks]], height: int) -> tuple[Floats, _Remarks]:
-    remarks = sum((Counter(remarks) for _, remarks in parts), Counter[tuple[str, str]]())
-    return np.hstack([np.empty((height, 0)), *(part for part, _ in parts)]), remarks
-
-
-def _notices(model: Model, rows: HeldRows, figures: Floats, remarks: _Remarks) -> list[Notice]:
-    omissions, precision = rows.omissions, model.new_precision(rows.frame)
-    notices, lacks_error = list(omissions.notices), False
-    sums, extrapolated = np.add.reduce(figures[:-1], 1).tolist(), np.count_nonzero(figures[-1] > 0)
+def _notices(model: Model, rows: HeldRows, results: Floats, row_counts: _RowCounts) -> list[Notice]:
+    """The warnings, which give the reason for every null. Refuses results that have overflowed."""
+    omissions = rows.omissions
+    notices = list(omissions.notices)
     if omissions.n_dropped:
-        lacking = (
-            f"{counted(omissions.n_dropped, 'row')} with no value in {listing(omissions.columns)}"
-        )
-        notices.append(Notice("missing_input", f"{lacking} gave nulls."))
-    if extrapolated:
-        message = f"A predictor is outside its fitted range in {counted(int(extrapolated), 'row')}."
+        dropped = counted(omissions.n_dropped, "row")
+        message = f"{dropped} with no value in {listing(omissions.columns)} gave nulls."
+        notices.append(Notice("missing_input", message))
+    n_extrapolated = int(np.count_nonzero(results[_EXTRAPOLATED] > 0))
+    if n_extrapolated:
+        message = f"A predictor is outside its fitted range in {counted(n_extrapolated, 'row')}."
         notices.append(Notice("extrapolation", message))
-    for (code, words), count in remarks.items():
+    for (code, words), count in row_counts.items():
         if count:
             notices.append(Notice(code, f"{counted(count, 'row')} {words}"))
-    if not math.isfinite(sum(sums)):
-        no_fit, no_error = np.isnan(figures[:2])
-        if np.isinf(figures).any() or no_fit.sum() > sum(remarks.values()):
-            raise OutOfRange("The predictions")
-        if not model.has_intervals:
-            return [*notices, no_intervals()]
-        if np.isnan(precision).any():
-            message = "A prediction interval needs `weights`, above zero."
-            notices.append(Notice("weights_needed", message))
-        lacks_error = bool((no_error & ~no_fit).any())
-    return notices + model.warnings(lacks_error)
+    if math.isfinite(results.sum()):
+        return notices + model.warnings()
+
+    figures = PredictedFigures._make(results[:_EXTRAPOLATED])
+    lacks_fit = np.isnan(figures.fit)
+    if np.isinf(results).any() or lacks_fit.sum() > sum(row_counts.values()):
+        raise OutOfRange("The predictions")
+    if not model.has_intervals:
+        return [*notices, NO_INTERVALS]
+    if np.isnan(model.new_precision(rows.frame)).any():
+        message = "A prediction interval needs `weights`, above zero."
+        notices.append(Notice("weights_needed", message))
+    has_null_error = bool((np.isnan(figures.std_error) & ~lacks_fit).any())
+    return notices + model.warnings(has_null_error)
 
 
-def no_intervals() -> Notice:
-    message = "Absorbed effects have no standard errors, so there are no intervals."
-    advice = "To get them, write the factors as predictors, or as random terms such as (1 | firm)."
-    return Notice("no_intervals", f"{message} {advice}")
-
-
-def _score(figures: Floats, observed: Floats) -> Score:
-    residuals = observed - figures[0]
+def _score(figures: PredictedFigures, observed: Floats) -> Score:
+    residuals = observed - figures.fit
     residuals = residuals[~np.isnan(residuals)]
-    low, high = figures[4:6]
-    has_interval = ~np.isnan(observed + low)
-    inside = ((low <= observed) & (observed <= high))[has_interval]
     n, rss = len(residuals), float(residuals @ residuals)
     if math.isinf(rss):
         raise OutOfRange("The squared residuals")
+    has_interval = ~np.isnan(observed + figures.pred_low)
+    is_covered = ((figures.pred_low <= observed) & (observed <= figures.pred_high))[has_interval]
     return Score(
-        n, rss, math.sqrt(rss / n) if n else None, float(inside.mean()) if len(inside) else None
+        n=n,
+        rss=rss,
+        rmse=math.sqrt(rss / n) if n else None,
+        coverage=float(is_covered.mean()) if len(is_covered) else None,
     )

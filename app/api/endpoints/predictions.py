@@ -1,18 +1,12 @@
 """The endpoints that read a model forwards and backwards: /predict and /invert."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from ...analyses.invert import Interval, Readings, Solutions, invert
-from ...analyses.options import Level, Whole
-from ...analyses.predict import FIGURES, Prediction, Score, predict, usable_columns
+from ...analyses.invert import InvertOptions, Readings, Solutions, invert
+from ...analyses.predict import Prediction, PredictOptions, Score, predict, usable_columns
 from ...design.generators import spread
-from ...design.grid import Value
-from ...design.inversion import Scale
 from ...errors import Problem, quoted
 from ...models.strings import decode
-from ...numerics.distributions import Alternative
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
 from ...tables.survey import plain_values
@@ -40,12 +34,8 @@ from ..fields.base import (
 )
 from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
 
-_SOLUTION_FIGURES = ("estimate", "conf_low", "conf_high")
 
-
-class PredictRequest(FileRequest):
-    """A model, and new rows as `X`, as `data` or as a file."""
-
+class _NewRows(FileRequest):
     model: ModelString
     data: GridData | None = None
     """An object of columns, or a list of records. A column may be steps, or one value for all."""
@@ -55,11 +45,11 @@ class PredictRequest(FileRequest):
     response: str | None = None
     """For a model from `/fit-many` with several responses: the one to predict."""
     weights: Weights = None
-    level: Level = 0.95
-    scale: Scale = "model"
-    """`original` undoes the response's transform, so that `fit` is the median of its column."""
-    keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
-    """Columns of the new rows, such as an id, to return beside the predictions."""
+
+
+class PredictRequest(PredictOptions, _NewRows):
+    """A model, and new rows as `X`, as `data` or as a file."""
+
     predictor: ShownPredictor = None
     group: ShownGroup = None
     width: Width = DEFAULT_WIDTH
@@ -110,21 +100,20 @@ def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
     """
     model = decode(request.model).for_response(request.response)
     roles, role_columns = split_roles(weights=request.weights)
-    keep = request.keep or ()
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
         data = request.data
         if isinstance(data, dict):
-            data = spread(data, {*usable_columns(model, roles.weights), *keep})
+            data = spread(data, {*usable_columns(model, roles.weights), *(request.keep or ())})
         source = request.table_source(file, data, role_columns)
     else:
         source = request.matrix_source(file, request.X, model.design, role_columns, request.y)
-    return predict(model, source, roles.weights, request.level, request.scale, keep)
+    return predict(model, source, roles.weights, request)
 
 
-def _predict_answer(request: PredictRequest, result: Prediction) -> PredictAnswer:
+def _predict_answer(_: PredictRequest, result: Prediction) -> PredictAnswer:
     answer = PredictAnswer(
-        predictions=Predictions(**_prediction_columns(request, result)),
+        predictions=Predictions(**_prediction_columns(result)),
         response=result.response,
         warnings=result.notices,
     )
@@ -135,19 +124,18 @@ def _predict_answer(request: PredictRequest, result: Prediction) -> PredictAnswe
     return answer
 
 
-def _prediction_columns(request: PredictRequest, result: Prediction) -> dict[str, Any]:
-    figures = result.figures
-    columns: dict[str, Any] = dict(zip(FIGURES, figures, strict=False))
-    columns["extrapolated"] = as_flags(figures[-1])
-    if request.scale == "original":
-        columns["mean"] = figures[len(FIGURES)]
+def _prediction_columns(result: Prediction) -> dict[str, Any]:
+    columns = result.figures._asdict()
+    columns["extrapolated"] = as_flags(result.extrapolated)
+    if result.mean is not None:
+        columns["mean"] = result.mean
     if result.observed is not None:
-        columns["residual"] = result.observed - figures[0]
+        columns["residual"] = result.observed - result.figures.fit
     return columns
 
 
-def _predict_table(request: PredictRequest, result: Prediction) -> dict[str, Any]:
-    columns = _prediction_columns(request, result)
+def _predict_table(_: PredictRequest, result: Prediction) -> dict[str, Any]:
+    columns = _prediction_columns(result)
     for name in result.kept:
         if name in columns:
             detail = f"`keep` lists {quoted(name)}, which is a column of the answer too. Rename it."
@@ -173,26 +161,17 @@ PREDICT = Endpoint(
 )
 
 
-class InvertRequest(Request):
-    """A model, and readings of its response."""
-
+class _ModelReadings(Request):
     model: ModelString
     y: Vector
     """The readings, in the units of the response's own column."""
     response: str | None = None
     """For a model from `/fit-many` with several responses: the one that was read."""
-    solve_for: str
-    """The numeric predictor to find."""
-    at: dict[str, Value] | None = None
-    """The value of each other predictor, and of any column that the weights use."""
-    replicates: Annotated[int, Field(ge=1, le=2**53), Whole] = 1
-    """How many readings each one is the mean of."""
     weights: Weights = None
-    interval: Interval = "prediction"
-    """`prediction` for a noisy reading, and `confidence` for where the mean reaches a limit."""
-    alternative: Alternative = "two-sided"
-    """`greater` gives a lower bound alone, as for a shelf life, and `less` an upper bound."""
-    level: Level = 0.95
+
+
+class InvertRequest(InvertOptions, _ModelReadings):
+    """A model, and readings of its response."""
 
 
 class SolutionColumns(Answer):
@@ -228,18 +207,8 @@ def _invert(request: InvertRequest, _: bytes | None) -> Solutions:
     Use it for a calibration curve, or for the time at which a mean reaches a limit.
     """
     roles, role_columns = split_roles(weights=request.weights)
-    readings = Readings(
-        y=request.y,
-        solve_for=request.solve_for,
-        at=request.at or {},
-        weights=roles.weights,
-        listed=role_columns,
-        replicates=request.replicates,
-        interval=request.interval,
-        alternative=request.alternative,
-        level=request.level,
-    )
-    return invert(decode(request.model).for_response(request.response), readings)
+    model = decode(request.model).for_response(request.response)
+    return invert(model, Readings(request.y, roles.weights, role_columns), request)
 
 
 def _invert_answer(request: InvertRequest, result: Solutions) -> InvertAnswer:
@@ -248,10 +217,10 @@ def _invert_answer(request: InvertRequest, result: Solutions) -> InvertAnswer:
 
 
 def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
-    columns: dict[str, Any] = dict(zip(_SOLUTION_FIGURES, result.figures, strict=False))
-    columns["extrapolated"] = as_flags(result.figures[-1])
+    columns = result.figures._asdict()
+    columns["extrapolated"] = as_flags(result.figures.extrapolated)
     if result.is_date:
-        for name in _SOLUTION_FIGURES:
+        for name in ("estimate", "conf_low", "conf_high"):
             dates = Numbers(columns[name], complete=False, kind="date")
             columns[f"{name}_date"] = plain_values(dates)
     return columns

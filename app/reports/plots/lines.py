@@ -20,7 +20,7 @@ from ...analyses.partial import (
     partial_simulation,
     predictors_of_new_rows,
 )
-from ...analyses.predict import FIGURES, Prediction
+from ...analyses.predict import Prediction
 from ...analyses.simulate import Simulation
 from ...arrays import Floats, Integers, spaced_indices
 from ...design.design import ByTerm, Design
@@ -281,13 +281,13 @@ def prediction_chart(
     prediction: Prediction, predictor: str | None, group: str | None, level: float
 ) -> PredictorChart:
     model, design = prediction.model, prediction.model.design
-    figures = dict(zip(FIGURES, prediction.figures, strict=False))
+    figures = prediction.figures._asdict()
     rows = np.flatnonzero(~np.isnan(figures["fit"]))
     if not len(rows):
         raise _nothing_to_draw("No row has a prediction")
     predictors = predictors_of_new_rows(prediction, rows, predictor, group)
     shown, positions = _rows_with_intervals(predictors, is_weighted=model.data.weighted)
-    predicted, is_extrapolated = figures["fit"][rows], prediction.figures[-1, rows] > 0
+    predicted, is_extrapolated = figures["fit"][rows], prediction.extrapolated[rows] > 0
     mean_ends = np.array([figures[end][rows[shown]] for end in ("conf_low", "conf_high")])
     row_ends = np.array([figures[end][rows[shown]] for end in ("pred_low", "pred_high")])
     observed = np.empty(0) if prediction.observed is None else prediction.observed[rows]
