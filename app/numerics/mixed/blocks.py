@@ -1,8 +1,9 @@
-"""Block-diagonal matrices, with one small block for each level of a grouping factor.
+"""Block-diagonal matrices, with one small block for each level of a grouping.
 
-The blocks are held by row, column and level, so that numpy's loops are long. As a matrix, row `a`
-of level `l` is row `a * levels + l`. One large dense matrix is a single block. The matrices that
-they multiply may be dense or sparse.
+The blocks are held as `(height, width, n_blocks)`, so that numpy's inner loops are long. In the
+matrix that they stand for, row `a` of block `l` is row `a * n_blocks + l`, and the columns are in
+the same order. One large dense matrix is the case of a single block. The matrices that the blocks
+multiply may be dense or sparse.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -20,135 +21,153 @@ T = TypeVar("T")
 Matrix = Any
 """A numpy array or a scipy sparse array. Both have `@`, `.T` and an elementwise `*`."""
 
-_PART_CELLS = 2**23
-_COPIED_CELLS = 2**25
+_STRIP_CELLS = 2**23
+"""About how many numbers a strip of a large product holds."""
+_NARROWEST_STRIP, _WIDEST_STRIP = 8, 64
+"""The widths between which scipy's product of a sparse and a dense matrix is quickest."""
+_MOST_COPIED_CELLS = 2**25
+"""Matrices are copied into one array, to save calls, only if they hold fewer numbers than this."""
 
 
 def dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
+def by_column(matrix: Matrix) -> Matrix:
+    """The same matrix, in a form whose columns are quick to take."""
+    return matrix if isinstance(matrix, np.ndarray) else csc_array(matrix)
+
+
 def as_matrix(blocks: Floats) -> Matrix:
-    rows, columns, levels = blocks.shape
-    if levels == 1:
+    """The matrix that the blocks stand for. It is sparse unless there is only one block."""
+    height, width, n_blocks = blocks.shape
+    if n_blocks == 1:
         return blocks[:, :, 0]
-    places = np.tile((np.arange(levels)[:, None] + levels * np.arange(columns)).ravel(), rows)
-    starts = np.arange(0, blocks.size + 1, columns)
+    columns = np.tile((np.arange(n_blocks)[:, None] + n_blocks * np.arange(width)).ravel(), height)
+    row_starts = np.arange(0, blocks.size + 1, width)
     values = blocks.transpose(0, 2, 1).ravel()
-    return csr_array((values, places, starts), (rows * levels, columns * levels))
+    return csr_array((values, columns, row_starts), (height * n_blocks, width * n_blocks))
 
 
-def diagonal_blocks(matrix: Matrix, levels: int) -> Floats:
-    """The inverse of `as_matrix`."""
-    if levels == 1:
+def diagonal_blocks(matrix: Matrix, n_blocks: int) -> Floats:
+    """The blocks of a square matrix, which undoes `as_matrix`."""
+    if n_blocks == 1:
         return dense(matrix)[:, :, None]
-    runs = spans(matrix.shape[0], levels)
-    return np.array([[matrix[rows, columns].diagonal() for columns in runs] for rows in runs])
+    bands = spans(matrix.shape[0], n_blocks)
+    entries = [matrix[rows, columns].diagonal() for rows in bands for columns in bands]
+    return np.reshape(entries, (len(bands), len(bands), n_blocks))
 
 
 def times(blocks: Floats, matrix: Matrix) -> Matrix:
-    rows, columns, levels = blocks.shape
-    if levels == 1:
+    """The product `as_matrix(blocks) @ matrix`."""
+    height, width, n_blocks = blocks.shape
+    if n_blocks == 1:
         return blocks[:, :, 0] @ matrix
-    if not isinstance(matrix, np.ndarray):  # scipy would convert the larger of the two
+    if not isinstance(matrix, np.ndarray):
+        # If the formats differed, scipy would convert the larger of the two.
         return as_matrix(blocks).asformat(matrix.format) @ matrix
-    by_level = matrix.T.reshape(-1, columns, levels)
-    return np.einsum("abl,cbl->cal", blocks, by_level).reshape(-1, rows * levels).T
+    by_block = matrix.T.reshape(-1, width, n_blocks)
+    return np.einsum("abl,cbl->cal", blocks, by_block).reshape(-1, height * n_blocks).T
 
 
-def in_parts(left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T]) -> Iterable[T]:
-    """The step's result for each run of columns of left @ middle, where `middle` is symmetric.
+def map_strips(left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T]) -> Iterable[T]:
+    """The results of `step(strip, columns)` for each strip of the columns of `left @ middle`.
 
-    A sparse matrix times one dense block is dense, and may be too large to hold all at once.
+    `middle` holds symmetric blocks. A sparse matrix times one dense block is dense, and may be too
+    large to hold at once. Any other product is a single strip.
     """
     if isinstance(left, np.ndarray):
         return [step(times(middle, left.T).T, slice(None))]
     if middle.shape[2] > 1:
         return [step(left @ as_matrix(middle), slice(None))]
-    left, width = csr_array(left), min(max(_PART_CELLS // left.shape[0], 8), 64)
-    return ordered_map(lambda run: step(left @ middle[:, run, 0], run), spans(len(middle), width))
+    left = csr_array(left)
+    width = min(max(_STRIP_CELLS // left.shape[0], _NARROWEST_STRIP), _WIDEST_STRIP)
+    strips = spans(len(middle), width)
+    return ordered_map(lambda columns: step(left @ middle[:, columns, 0], columns), strips)
 
 
-def by_column(matrix: Matrix) -> Matrix:
-    """In a form whose columns are quick to take."""
-    return matrix if isinstance(matrix, np.ndarray) else csc_array(matrix)
-
-
-def outer_blocks(left: Matrix, right: Matrix, levels: int) -> Floats:
-    """The diagonal blocks of left @ right.T, without the rest of that product."""
-    size = left.shape[0] // levels
-    if levels == 1:
+def outer_blocks(left: Matrix, right: Matrix, n_blocks: int) -> Floats:
+    """The diagonal blocks of `left @ right.T`, without the rest of that product."""
+    size = left.shape[0] // n_blocks
+    if n_blocks == 1:
         return dense(left @ right.T)[:, :, None]
     if isinstance(right, np.ndarray):
-        by_level = (dense(one).T.reshape(-1, size, levels) for one in (left, right))
-        return np.asarray(np.einsum("cal,cbl->abl", *by_level))
+        shape = -1, size, n_blocks
+        left, right = dense(left).T.reshape(shape), right.T.reshape(shape)
+        return np.asarray(np.einsum("cal,cbl->abl", left, right))
     right = coo_array(right)
     rows, columns = right.coords
-    firsts = rows % levels  # for each entry, the first row of its level
-    found = [
-        np.bincount(rows, left[firsts + start, columns] * right.data, size * levels)
-        for start in range(0, size * levels, levels)
+    block_of_entry = rows % n_blocks
+    block_rows = [
+        np.bincount(rows, left[start + block_of_entry, columns] * right.data, size * n_blocks)
+        for start in range(0, size * n_blocks, n_blocks)
     ]
-    return np.array(found, float).reshape(size, size, levels)
+    return np.array(block_rows, float).reshape(size, size, n_blocks)
 
 
-def sandwich(left: Matrix, middle: Floats, right: Matrix, levels: int) -> Floats:
-    """The diagonal blocks of left @ middle @ right.T."""
+def sandwich(left: Matrix, middle: Floats, right: Matrix, n_blocks: int) -> Floats:
+    """The diagonal blocks of `left @ middle @ right.T`."""
     right = by_column(right)
-    parts = in_parts(left, middle, lambda part, run: outer_blocks(part, right[:, run], levels))
-    return np.asarray(sum(parts))
+
+    def step(strip: Matrix, columns: slice) -> Floats:
+        return outer_blocks(strip, right[:, columns], n_blocks)
+
+    return np.asarray(sum(map_strips(left, middle, step)))
 
 
-def entries(left: Matrix, middle: Floats, rows: Integers, columns: Integers) -> Floats:
-    """Some entries of left @ middle."""
+def product_entries(left: Matrix, middle: Floats, rows: Integers, columns: Integers) -> Floats:
+    """The entries `(left @ middle)[rows, columns]`."""
 
-    def step(part: Matrix, run: slice) -> tuple[Integers, Floats]:
-        start = run.start or 0
-        own = np.flatnonzero((start <= columns) & (columns < start + part.shape[1]))
-        return own, part[rows[own], columns[own] - start]
+    def step(strip: Matrix, strip_columns: slice) -> tuple[Integers, Floats]:
+        start = strip_columns.start or 0
+        in_strip = np.flatnonzero((start <= columns) & (columns < start + strip.shape[1]))
+        return in_strip, strip[rows[in_strip], columns[in_strip] - start]
 
-    found = np.empty(len(rows))
-    for own, values in in_parts(left, middle, step):
-        found[own] = values
-    return found
+    entries = np.empty(len(rows))
+    for in_strip, values in map_strips(left, middle, step):
+        entries[in_strip] = values
+    return entries
 
 
 def inner(left: Matrix, right: Matrix) -> float:
-    """The sum of the elementwise product."""
+    """The sum of the elementwise product, which is tr(left' right)."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return float(np.einsum("ij,ij->", left, right))
     return float((left * right).sum())
 
 
 def product_traces(lefts: Sequence[Matrix], rights: Sequence[Matrix]) -> Floats:
-    """The trace of each left times each right."""
+    """The matrix of tr(lefts[i] @ rights[j]), for two lists of the same length."""
     count = len(lefts)
-    if isinstance(lefts[0], np.ndarray) and 1 < count < _COPIED_CELLS / lefts[0].size:
-        flat = np.array([dense(right).T for right in rights]).reshape(count, -1)
-        return np.asarray(np.array(lefts).reshape(count, -1) @ flat.T)
-    return np.array([[inner(left, right.T) for right in rights] for left in lefts])
+    if isinstance(lefts[0], np.ndarray) and 1 < count < _MOST_COPIED_CELLS / lefts[0].size:
+        flat_rights = np.array([dense(right).T for right in rights]).reshape(count, -1)
+        return np.asarray(np.array(lefts).reshape(count, -1) @ flat_rights.T)
+    traces = [inner(left, right.T) for left in lefts for right in rights]
+    return np.array(traces).reshape(count, count)
 
 
 def invert(blocks: Floats) -> tuple[Floats, float]:
-    """The inverse and the log determinant of positive definite blocks, which it overwrites."""
-    size, _, levels = blocks.shape
-    if levels == 1:
+    """The inverse and the log determinant of positive definite blocks, which are overwritten."""
+    size, _, n_blocks = blocks.shape
+    if n_blocks == 1:
         root, failed = dpotrf(blocks[:, :, 0].T, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError
         log_determinant = 2 * float(np.log(root.diagonal()).sum())
-        upper = dpotri(root, overwrite_c=True)[0]
+        upper, _ = dpotri(root, overwrite_c=True)
         inverse = upper.T + upper
         inverse.flat[:: size + 1] = upper.diagonal()
         return inverse[:, :, None], log_determinant
-    # Gauss-Jordan elimination, of all the levels at once.
-    pivots = np.empty((size, levels))
-    for place, pivot in enumerate(pivots):
-        column = blocks[:, place].copy()
-        pivot[:] = column[place]
-        blocks[:, place], blocks[place, place], column[place] = 0, 1, 0
-        blocks[place] /= pivot
-        blocks -= column[:, None] * blocks[place]
+    # This is Gauss-Jordan elimination in place, of all the blocks at once.
+    pivots = np.empty((size, n_blocks))
+    for index in range(size):
+        multipliers = blocks[:, index].copy()
+        pivots[index] = multipliers[index]
+        multipliers[index] = 0
+        blocks[:, index] = 0
+        blocks[index, index] = 1
+        blocks[index] /= pivots[index]
+        blocks -= multipliers[:, None] * blocks[index]
     if not pivots.min() > 0:
         raise np.linalg.LinAlgError
     return blocks, float(np.log(pivots).sum())

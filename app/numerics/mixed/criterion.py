@@ -1,8 +1,21 @@
-"""The deviance of a mixed model, and its first two derivatives.
+"""The profiled deviance of a mixed model at one Λ, and its first two derivatives.
 
-In units of the residual variance the random effects have covariance ΛΛ', so with F = ZΛ the
-response has I + FF'. The stages' effects are eliminated in turn from the equations I + F'F, and
-then the coefficients. They and sigma are profiled out. docs/methods.md gives the formulas.
+Given Λ, the modes u and the coefficients β minimise |y - Xβ - Fu|² + |u|², whose least value is the
+penalised `rss`. The equations of that problem are the cross-product of [F X y], with I added to
+F'F. They are eliminated a stage at a time, and [X y] counts as one more stage. That leaves
+
+    D_k     the equations of stage k, once the earlier stages are eliminated
+    B_jk    the rows for stage j of the penalised regression of stage k on all the stages before it
+
+The determinants of the D multiply to |V|, and for X to |X'V⁻¹X|. With β and sigma profiled out,
+
+    deviance = log|V| + log|X'V⁻¹X| + df log(rss) + constant
+
+where df is n - rank under REML. Under ML it is n, and the second term is absent.
+
+`Criterion` is only that elimination: a function of the products and Λ, which knows no search. It
+gives all that is needed of one point, which is the two terms of the deviance and the linear model
+given Λ. The derivatives are a separate step, which is taken only when they are asked for.
 """
 
 import math
@@ -18,178 +31,234 @@ from . import blocks
 from .blocks import Matrix, inner, product_traces, times
 from .stages import ByPair, Products
 
-_Falls = dict[tuple[int, int], list[Matrix]]
-"""For two stages and each earlier parameter: how fast their equations fall along it, solved."""
+_ROUNDING = 2e-15
+"""The relative error that a few sums of floats leave."""
 
 
 class Derivatives(NamedTuple):
-    """Along each parameter, where V_i is the change that it makes in I + FF'.
+    """The parts of the deviance's gradient and Hessian, for parameters i and j.
 
-    P is the inverse of I + FF' with the fixed columns projected out. Under ML the traces have the
-    plain inverse.
+    V_i is the change in V along parameter i, and P is V⁻¹ with X projected out. Under ML the traces
+    have V⁻¹ in place of P.
     """
 
     traces: Floats
-    """tr(P V_i)"""
-    squares: Floats
-    """y'P V_i P y"""
+    """tr(P V_i): `(n_parameters,)`."""
+    quadratics: Floats
+    """y'P V_i P y: `(n_parameters,)`."""
     pair_traces: Floats
-    """tr(P V_i P V_j)"""
-    pair_squares: Floats
-    """y'P V_i P V_j P y"""
-    precisions: Floats
-    """The fall in the precision of the coefficients, relative to that precision."""
-    inherited: ByPair
-    """The variance that a stage's effects inherit from the uncertainty of a later stage."""
+    """tr(P V_i P V_j): `(n_parameters, n_parameters)`."""
+    pair_quadratics: Floats
+    """y'P V_i P V_j P y: `(n_parameters, n_parameters)`."""
+    precision_falls: Floats
+    """(X'V⁻¹X)⁻¹ times the fall in X'V⁻¹X along each parameter: `(n_parameters, rank, rank)`."""
+    added_variances: ByPair
+    """The blocks of B_jk D_k⁻¹ B_jk', which the uncertainty of stage k adds to that of stage j."""
 
 
 class Criterion:
-    """At one Λ for each factor. Raises LinAlgError where rounding has overwhelmed the equations.
+    """The eliminated equations at one Λ, which `roots` gives as a `(q, q)` block per grouping.
 
-    The columns [X y] count as one more stage, whose number is `last`.
+    It raises LinAlgError where rounding has overwhelmed the equations.
     """
 
-    def __init__(self, products: Products, roots: Sequence[Floats], reml: bool) -> None:
-        self.stages = stages = products.stages
-        self.last = last = len(stages)
-        self.counted = last + reml
-        """The stages whose determinants count. REML adds that of the coefficients."""
+    def __init__(self, products: Products, roots: Sequence[Floats], *, reml: bool) -> None:
+        self.stages, self.reml = products.stages, reml
+        self.xy = xy = len(self.stages)
+        """The index of [X y] as a stage."""
         self.inverses: list[Floats] = []
-        """For each stage, the inverse of its equations once the earlier stages are eliminated."""
-        self.shares: list[Floats] = []
-        """The identity less that inverse: how much of each effect the data reveal."""
-        self.links: ByPair = {}
-        """The effects of one stage that would be predicted from each column of a later one."""
-        first = roots[0].T @ products.roots
-        equations = products.scaled_crossings(roots)
-        equations[0, last] = times(first.transpose(1, 0, 2), products.heads)
-        log_determinant = self._eliminate(0, np.einsum("ral,rbl->abl", first, first), equations)
-        # Subtracting the effects' part from [X y]'[X y] would lose digits to a large variance.
-        # Adding up the squares of what is left gives the same matrix, and loses none.
-        modes = self.links[0, last]
-        left = times(first, modes)
-        left -= products.heads
-        equations[last, last] = products.within + left.T @ left + modes.T @ modes
-        rss_before = equations[last, last].item(-1)
-        for index, stage in enumerate(stages[1:], 1):
-            own = blocks.diagonal_blocks(equations.pop((index, index)), stage.levels)
-            log_determinant += self._eliminate(index, own, equations)
-        root = np.linalg.cholesky(equations[last, last]).T
-        self.rss = root.item(-1) ** 2
-        root[-1, -1] = 1
-        self.whitening: Floats = dtrtri(root)[0]
-        """Takes [X y] to columns that are orthonormal under the fit, and last its residual."""
-        design = self.whitening[:, :-1]
-        self.inverses.append((design @ design.T)[:, :, None])
-        self.df = products.n - reml * design.shape[1]
-        if reml:
-            log_determinant += 2 * float(np.log(root.diagonal()).sum())
-        self.value = log_determinant + self.df * math.log(self.rss)
-        """The deviance, less a constant."""
-        largest = max((float(np.square(root).sum()) for root in roots[1:]), default=0)
-        self.rounding = 2e-15 * (self.df * rss_before / self.rss + largest)
-        """The error in `value`. Later factors are removed by subtraction, which adds to it."""
+        """The blocks of each D_k⁻¹. The last is (X'V⁻¹X)⁻¹, with a border of zeros for y."""
+        self.reliabilities: list[Floats] = []
+        """The blocks of each I - D_k⁻¹: the share of the effects' variance that the data reveal."""
+        self.regressions: ByPair = {}
+        """Each B_jk."""
+        self.log_determinant = 0.0
+        """log|V|, and under REML also log|X'V⁻¹X|."""
 
-    def _eliminate(self, index: int, own: Floats, equations: ByPair) -> float:
-        """Removes a stage's effects from the later `equations`, and gives its log determinant."""
-        diagonal, shifted = np.arange(len(own)), own.copy()
-        shifted[diagonal, diagonal] += 1
-        inverse, log_determinant = blocks.invert(shifted)
-        share = -inverse
-        # Subtracting the diagonal from 1 would lose a variance near zero.
-        share[diagonal, diagonal] = np.einsum("abl,abl->al", inverse, own)
-        self.inverses.append(inverse)
-        self.shares.append(share)
-        for later in range(index + 1, self.last + 1):
-            link = self.links[index, later] = times(inverse, equations[index, later])
-            if index and later == self.last:
-                # Multiplying by an inverse loses digits, which a step of refinement wins back.
-                link += times(inverse, equations[index, later] - link - times(own, link))
-            for between in range(index + 1, later + 1):
-                if (between, later) in equations:
-                    equations[between, later] -= equations[index, between].T @ link
-            for earlier in range(index):
-                self.links[earlier, later] -= self.links[earlier, index] @ link
-        return log_determinant
+        equations = products.scaled_cross_products(roots)
+        self._eliminate_stack(products, roots[0], equations)
+        largest_sum_sq = equations[xy, xy].item(-1)
+        for index, stage in enumerate(self.stages[1:], 1):
+            diagonal = blocks.diagonal_blocks(equations.pop((index, index)), stage.n_blocks)
+            self._eliminate(index, diagonal, equations)
+
+        triangle = np.linalg.cholesky(equations[xy, xy]).T
+        self.rss = triangle.item(-1) ** 2
+        triangle[-1, -1] = 1
+        self.whitening: Floats = dtrtri(triangle)[0]
+        """Takes [X y] to columns that are orthonormal under V⁻¹, and last to y - Xβ."""
+        vcov_root = self.whitening[:, :-1]
+        self.inverses.append((vcov_root @ vcov_root.T)[:, :, None])
+        self.df = products.n
+        if reml:
+            self.df -= vcov_root.shape[1]
+            self.log_determinant += 2 * float(np.log(triangle.diagonal()).sum())
+        self.deviance = self.log_determinant + self.df * math.log(self.rss)
+        """The profiled deviance, less its constant."""
+        largest_variance = max((float(np.square(root).sum()) for root in roots[1:]), default=0)
+        self.rounding = _ROUNDING * (self.df * largest_sum_sq / self.rss + largest_variance)
+        """The deviance's error. It grows with what the later stages remove by subtraction."""
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        """Each stage adds the terms of its own parameters, and its part in earlier ones'."""
-        count, last = sum(len(stage.pairs) for stage in self.stages), self.last
-        traces, squares = np.empty((2, count))
-        pair_traces, pair_squares = np.zeros((2, count, count))
-        inherited: ByPair = {}
-        falls: _Falls = {}
-        pulls: dict[int, Floats] = {}  # the same as `falls`, for the equations' right-hand sides
+        return _Differentiation(self).run()
+
+    def _eliminate_stack(self, products: Products, root: Floats, equations: ByPair) -> None:
+        """Eliminates the first stage, whose equations come from its levels' triangles."""
+        xy, stack_f = self.xy, root.T @ products.stack_z
+        equations[0, xy] = times(stack_f.transpose(1, 0, 2), products.stack_xy)
+        self._eliminate(0, np.einsum("ral,rbl->abl", stack_f, stack_f), equations)
+        # Subtracting the effects' part from [X y]'[X y] would lose digits to a large variance.
+        # Adding up the squares of the residuals and the penalty gives the same, and loses none.
+        modes = self.regressions[0, xy]
+        residuals = times(stack_f, modes)
+        residuals -= products.stack_xy
+        equations[xy, xy] = products.remainder + residuals.T @ residuals + modes.T @ modes
+
+    def _eliminate(self, index: int, diagonal: Floats, equations: ByPair) -> None:
+        """Removes a stage from the later `equations`. `diagonal` has the blocks of its D less I."""
+        effects, penalised = np.arange(len(diagonal)), diagonal.copy()
+        penalised[effects, effects] += 1
+        inverse, log_determinant = blocks.invert(penalised)
+        reliability = -inverse
+        # Subtracting the inverse's diagonal from 1 would lose a variance near zero.
+        reliability[effects, effects] = np.einsum("abl,abl->al", inverse, diagonal)
+        self.inverses.append(inverse)
+        self.reliabilities.append(reliability)
+        self.log_determinant += log_determinant
+        for later in range(index + 1, self.xy + 1):
+            regression = times(inverse, equations[index, later])
+            if index > 0 and later == self.xy:
+                # Multiplying by an inverse loses digits, which a step of refinement wins back.
+                error = equations[index, later] - regression - times(diagonal, regression)
+                regression += times(inverse, error)
+            self.regressions[index, later] = regression
+            for between in range(index + 1, later + 1):
+                if (between, later) in equations:
+                    equations[between, later] -= equations[index, between].T @ regression
+            for earlier in range(index):
+                self.regressions[earlier, later] -= self.regressions[earlier, index] @ regression
+
+
+class _Differentiation:
+    """The running sums that make `Derivatives`, taken a stage at a time.
+
+    Let C be the effects' part of the inverse of the equations. Then F'Py = u and F'PF = I - C, so
+
+        tr(P V_i) = tr(E_i (I - C))         tr(P V_i P V_j) = tr(E_i (I - C) E_j (I - C))
+        y'P V_i P y = u'E_i u               y'P V_i P V_j P y = u'E_i (I - C) E_j u
+
+    C is dense, and is never formed. It is the sum over stages k of W_k D_k⁻¹ W_k', where W_k has
+    -B_jk in the rows of each earlier stage j, and I in those of k. So each stage adds the terms of
+    its own parameters, and its part in the terms of earlier stages' parameters.
+    """
+
+    def __init__(self, criterion: Criterion) -> None:
+        self.stages, self.xy, self.reml = criterion.stages, criterion.xy, criterion.reml
+        self.inverses, self.reliabilities = criterion.inverses, criterion.reliabilities
+        self.regressions, self.to_residual = criterion.regressions, criterion.whitening[:, -1]
+        self.n_traced = self.xy + 1 if self.reml else self.xy
+        """The number of stages that count in the traces, where ML leaves out X."""
+        count = sum(len(stage.parameters) for stage in self.stages)
+        self.traces, self.quadratics = np.empty((2, count))
+        self.pair_traces, self.pair_quadratics = np.zeros((2, count, count))
+        self.added_variances: ByPair = {}
+        self.falls: dict[tuple[int, int], list[Matrix]] = {}
+        """For stages k and l, D_k⁻¹ B_jk' E_i B_jl for each parameter i of each stage j so far."""
+        self.right_sides: dict[int, Floats] = {}
+        """For stage k, a column B_jk' E_i u for each parameter i of each stage j so far."""
+
+    def run(self) -> Derivatives:
         start = 0
         for index, stage in enumerate(self.stages):
-            own, earlier = slice(start, start + len(stage.pairs)), slice(start)
-            modes = self.links[index, last] @ self.whitening[:, -1]
-            moved = stage.moved(modes)
-            share = net_share = self.shares[index]
-            for later in range(index + 1, last + 1):
-                inherited[index, later] = self._pass_on(index, later, falls)
-                if later < self.counted:
-                    net_share = net_share - inherited[index, later]
-                pull = self.links[index, later].T @ moved
-                pulls[later] = np.hstack([pulls[later], pull]) if start else pull
-            traces[own], squares[own] = stage.traces(net_share), modes @ moved
-            pair_traces[own, own] = stage.pair_traces(share, 2 * net_share - share)
-            pair_squares[own, own] = moved.T @ times(share, moved)
-            if start:
-                among, across = self._traces_of_earlier(index, falls)
-                pair_traces[earlier, earlier] += among
-                pair_traces[earlier, own], pair_traces[own, earlier] = across, across.T
-                solved = times(self.inverses[index], pulls[index])
-                pair_squares[earlier, earlier] -= pulls[index].T @ solved
-                across = solved.T @ moved
-                pair_squares[earlier, own], pair_squares[own, earlier] = across, across.T
-            start = own.stop
-        fixed = np.array(falls[last, last])
-        if self.counted > last:
-            pair_traces += np.einsum("iab,jba->ij", fixed, fixed)
-        pair_squares -= pulls[last].T @ times(self.inverses[last], pulls[last])
-        return Derivatives(traces, squares, pair_traces, pair_squares, fixed, inherited)
-
-    def _pass_on(self, index: int, later: int, falls: _Falls) -> Floats:
-        """Adds to `falls` a later stage's rows, for each of this stage's parameters.
-
-        The same product of their link and that stage's inverse gives the inherited variance.
-        """
-        stage, link = self.stages[index], self.links[index, later]
-        others = range(index + 1, self.counted) if later < self.counted else [later]
-        rights = [stage.by_effect(self.links[index, other]) for other in others]
-        columns = blocks.by_column(link)
-
-        def step(solved: Matrix, run: slice) -> tuple[Floats, list[list[Matrix]]]:
-            lefts = stage.by_effect(solved)
-            rows = [stage.changes(lefts, right) for right in rights]
-            return blocks.outer_blocks(solved, columns[:, run], stage.levels), rows
-
-        variance, parts = np.zeros(self.shares[index].shape), []
-        for part, rows in blocks.in_parts(link, self.inverses[later], step):
-            variance += part
-            parts.append(rows)
-        for other, first, *more in zip(others, *parts, strict=True):
-            whole = map(np.vstack, zip(first, *more, strict=True)) if more else first
-            falls.setdefault((later, other), []).extend(whole)
-        return variance
-
-    def _traces_of_earlier(self, index: int, falls: _Falls) -> tuple[Floats, Floats]:
-        """The stage's part in earlier parameters' pair traces: together, and with its own."""
-        stage, square = self.stages[index], falls.pop((index, index))
-        inverse = stage.by_effect(blocks.as_matrix(self.inverses[index]))
-        among = product_traces(square, square)
-        across = np.array(
-            [
-                [inner(rows[a], inverse[b]) + inner(rows[b], inverse[a]) for a, b in stage.pairs]
-                for rows in map(stage.by_effect, square)
-            ]
+            parameters = slice(start, start + len(stage.parameters))
+            modes = self.regressions[index, self.xy] @ self.to_residual
+            moved_modes = stage.directions_times(modes)
+            self.quadratics[parameters] = modes @ moved_modes
+            self._add_own_terms(index, parameters, moved_modes)
+            if index > 0:
+                self._add_earlier_traces(index, parameters)
+                self._add_earlier_quadratics(index, parameters, moved_modes)
+            start = parameters.stop
+        falls, right_sides = np.array(self.falls[self.xy, self.xy]), self.right_sides[self.xy]
+        if self.reml:
+            self.pair_traces += np.einsum("iab,jba->ij", falls, falls)
+        self.pair_quadratics -= right_sides.T @ times(self.inverses[self.xy], right_sides)
+        return Derivatives(
+            traces=self.traces,
+            quadratics=self.quadratics,
+            pair_traces=self.pair_traces,
+            pair_quadratics=self.pair_quadratics,
+            precision_falls=falls[:, :-1, :-1],
+            added_variances=self.added_variances,
         )
-        for later in range(index + 1, self.counted):
-            beside, link = falls.pop((index, later)), self.links[index, later]
-            among += 2 * product_traces(beside, falls.pop((later, index)))
-            for row, fall in zip(across, beside, strict=True):
-                shared = blocks.sandwich(fall, self.inverses[later], link, stage.levels)
-                row -= 2 * stage.traces(shared)
-        return among, across
+
+    def _add_own_terms(self, index: int, parameters: slice, moved_modes: Floats) -> None:
+        """Adds the terms among one stage's parameters. `moved_modes` has E_i u for each."""
+        stage, reliability = self.stages[index], self.reliabilities[index]
+        net_reliability = reliability  # This becomes the stage's blocks of I - C.
+        for later in range(index + 1, self.xy + 1):
+            self._pass_on(index, later)
+            if later < self.n_traced:
+                net_reliability = net_reliability - self.added_variances[index, later]
+            right_sides = self.regressions[index, later].T @ moved_modes
+            if index > 0:
+                right_sides = np.hstack([self.right_sides[later], right_sides])
+            self.right_sides[later] = right_sides
+        self.traces[parameters] = stage.traces(net_reliability)
+        # The square of the added variance is left for the later stages, which have it in `falls`.
+        square = parameters, parameters
+        self.pair_traces[square] = stage.pair_traces(reliability, 2 * net_reliability - reliability)
+        self.pair_quadratics[square] = moved_modes.T @ times(reliability, moved_modes)
+
+    def _pass_on(self, index: int, later: int) -> None:
+        """Records the `falls` and the added variance that need B D⁻¹ of a stage and a later one."""
+        stage, regression = self.stages[index], self.regressions[index, later]
+        partners = range(index + 1, self.n_traced) if later < self.n_traced else [later]
+        rights = [stage.by_effect(self.regressions[index, partner]) for partner in partners]
+        by_column = blocks.by_column(regression)
+
+        def step(strip: Matrix, columns: slice) -> tuple[Floats, list[list[Matrix]]]:
+            left = stage.by_effect(strip)
+            forms = [stage.bilinear_forms(left, right) for right in rights]
+            return blocks.outer_blocks(strip, by_column[:, columns], stage.n_blocks), forms
+
+        variance, forms_by_strip = np.zeros(self.reliabilities[index].shape), []
+        for strip_variance, forms in blocks.map_strips(regression, self.inverses[later], step):
+            variance += strip_variance
+            forms_by_strip.append(forms)
+        self.added_variances[index, later] = variance
+        for position, partner in enumerate(partners):
+            falls = self.falls.setdefault((later, partner), [])
+            for strips in zip(*[forms[position] for forms in forms_by_strip], strict=True):
+                falls.append(strips[0] if len(strips) == 1 else np.vstack(strips))
+
+    def _add_earlier_traces(self, index: int, parameters: slice) -> None:
+        """Adds a stage's part in the pair traces that involve an earlier stage's parameter."""
+        stage, own_falls = self.stages[index], self.falls.pop((index, index))
+        inverse = stage.by_effect(blocks.as_matrix(self.inverses[index]))
+        among_earlier = product_traces(own_falls, own_falls)
+        with_own = np.empty((parameters.start, len(stage.parameters)))
+        for row, fall in zip(with_own, map(stage.by_effect, own_falls), strict=True):
+            for column, (a, b) in enumerate(stage.parameters):
+                row[column] = inner(fall[a], inverse[b]) + inner(fall[b], inverse[a])
+        for later in range(index + 1, self.n_traced):
+            falls, regression = self.falls.pop((index, later)), self.regressions[index, later]
+            among_earlier += 2 * product_traces(falls, self.falls.pop((later, index)))
+            for row, fall in zip(with_own, falls, strict=True):
+                product = blocks.sandwich(fall, self.inverses[later], regression, stage.n_blocks)
+                row -= 2 * stage.traces(product)
+        _extend(self.pair_traces, parameters, among_earlier, with_own)
+
+    def _add_earlier_quadratics(self, index: int, parameters: slice, moved_modes: Floats) -> None:
+        """Adds a stage's part in the pair quadratics that involve an earlier stage's parameter."""
+        right_sides = self.right_sides[index]
+        solved = times(self.inverses[index], right_sides)
+        _extend(self.pair_quadratics, parameters, -right_sides.T @ solved, solved.T @ moved_modes)
+
+
+def _extend(matrix: Floats, parameters: slice, among_earlier: Floats, with_own: Floats) -> None:
+    """Adds to a symmetric matrix's entries before `parameters`, and sets those beside them."""
+    earlier = slice(parameters.start)
+    matrix[earlier, earlier] += among_earlier
+    matrix[earlier, parameters], matrix[parameters, earlier] = with_own, with_own.T

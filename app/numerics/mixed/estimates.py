@@ -1,7 +1,12 @@
-"""The optimum of a mixed model, and what is read from it: effects, and Satterthwaite's tests."""
+"""The optimum of a mixed model, and what is read from it: the effects, and the tests.
+
+The coefficients are generalised least squares at the best Λ, kept as a correction to the ordinary
+fit. Their covariance is itself estimated, which the df of a test allow for. A contrast of variance
+v has Satterthwaite's df, 2v² / Var(v), with Var(v) by the delta method from the curvature of the
+deviance. An F pools the df of independent t-tests, as Fai and Cornelius do.
+"""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,61 +17,76 @@ from ..distributions import FTest
 from ..solution import Solution
 from ..triangle import norms
 from ..wald import Restriction
-from .blocks import entries, sandwich
+from .blocks import product_entries, sandwich
 from .criterion import Criterion
 from .search import ZERO, Point, Space, minimise, no_residual
-from .stages import Products, runs
+from .stages import Products
 
-_FLAT = 1e-8
+_NO_CURVATURE = 1e-8
 """A curvature below this is taken for none, as in lmerTest."""
-_NO_SIZE = 1e-18
+_SAME_DF = 1e-8
+"""Degrees of freedom that differ by less than this are taken as equal, as in lmerTest."""
+_NO_SUM_SQ = 1e-18
 """A level's sum of squares that could be rounding alone, where the average level's is 1."""
-_MOST_SHARED = 2**22
-"""The numbers that are kept of the covariances between two factors."""
+_NO_RELIABILITY = 1e-9
+"""A share of an effect's reliability that could be rounding alone."""
+_NO_INFORMATION = 1e-11
+"""An eigenvalue of the information, scaled to a unit diagonal, that could be rounding alone."""
+_NO_LOADING = 1e-4
+"""An entry of such an eigenvector that could be rounding alone."""
+_MOST_COVARIANCES = 2**22
+"""The covariances between two groupings' effects are kept only if there are no more than this."""
 
 
 class FixedEffects(NamedTuple):
+    """What turns the ordinary fit's coefficients and tests into those of the mixed model."""
+
     sigma: float
     df: int
-    """Of sigma: the rows, less the coefficients under REML."""
+    """The df of sigma: the rows, less the rank under REML."""
     correction: Floats
-    """From the whitened columns and the residual of the ordinary fit to those of the mixed one."""
-    wobbles: Floats
-    """How the uncertain variances of the effects could change the coefficients' covariance.
+    """Takes the ordinary fit's whitened columns and residual to the mixed fit's.
 
-    In whitened coordinates that covariance is the identity. Each of these matrices is the change
-    in it for one standard error, along one of the independent directions of that uncertainty.
+    Its shape is `(rank + 1, rank + 1)`.
+    """
+    wobbles: Floats
+    """The derivatives of the coefficients' covariance by the variances: `(k, rank, rank)`.
+
+    In whitened coordinates that covariance is the identity. The variances are transformed to k
+    parameters whose estimates are uncorrelated, each with a standard error of 1.
     """
 
 
 class Effects(NamedTuple):
-    """A factor's random effects, as `root` times independent effects of the residual's variance."""
+    """A grouping's fitted random effects. On the user's columns, they are `root @ modes`."""
 
     root: Floats
-    """A column of zeros marks an optimum on the boundary."""
+    """The block of Λ: `(q, q)`. A column of zeros marks an optimum on the boundary."""
     modes: Floats
-    """By independent effect and level."""
+    """The conditional modes of the spherical effects u: `(q, n_levels)`."""
     variances: Floats
-    """Their covariance matrix at each level given the coefficients, over the residual variance."""
+    """The covariance of each level's u given the coefficients, over σ²: `(q, q, n_levels)`."""
     shifts: Floats
-    """By whitened coefficient, effect and level: how the modes fall as the coefficient rises."""
+    """How far the modes fall as each whitened coefficient rises: `(rank, q, n_levels)`."""
 
 
 class Shared(NamedTuple):
-    """How the errors of two factors' effects go together, at the levels that share rows."""
+    """The covariances between two groupings' effects, at the pairs of levels that share rows."""
 
     pairs: Integers
-    """In order, each as the first factor's level times the second's count, plus the second's."""
+    """Each pair as `first_code * second_n_levels + second_code`, in rising order."""
     covariances: Floats
-    """By independent effect of each and by pair, on the scale of `Effects.variances`."""
+    """The covariances of u given the coefficients, over σ²: `(q_first, q_second, n_pairs)`."""
 
 
 class Optimum(NamedTuple):
     deviance: float
-    """With weights of 1, and under REML for design columns that are orthonormal."""
+    """Minus twice the log likelihood, had the weights been 1 and the design orthonormal."""
     fixed: FixedEffects
     effects: list[Effects]
+    """The effects of each grouping, in the order of the stages."""
     shared: dict[tuple[int, int], Shared]
+    """The covariances of each two groupings, unless there are too many to keep."""
     random_length: float
     """The root of the variance that the random effects add to all the weighted rows together."""
     is_identified: bool
@@ -74,33 +94,36 @@ class Optimum(NamedTuple):
 
 
 def estimate(products: Products, reml: bool) -> Optimum:
-    space = Space(products, reml)
-    start = Point(space, np.eye(space.size), np.full(space.size, 2.0))
-    if start.value == math.inf:
+    """The fit by REML or ML. It refuses random effects that the data cannot tell apart."""
+    start = Space(products, reml=reml).start()
+    if start.deviance == math.inf:
         raise no_residual()
     _check_not_fixed(start.criterion)
-    confounded = _confounded(start)
-    if confounded[0]:
+    is_confounded = _confounded(start)
+    if is_confounded[0]:
         raise Problem(
             "bad_random_effects",
             f"The random effects of {quoted(products.factors[0].name)} cannot be told from the "
             "residual: each level has a row for each effect and no more. Use fewer effects.",
         )
     best = minimise(start)
-    criterion = best.criterion
-    unit = 1 / products.to_ordinary.item(-1)
+    criterion, df = best.criterion, best.criterion.df
+    # The search saw the response in units of the norm of the ordinary fit's residuals.
+    response_unit = 1 / products.to_ordinary.item(-1)
+    sigma = math.sqrt(criterion.rss / df) * response_unit
     correction = products.to_ordinary @ criterion.whitening
     correction[:, -1] /= correction[-1, -1]
-    sigma = math.sqrt(criterion.rss / criterion.df) * unit
-    deviance = criterion.value - criterion.df * math.log(criterion.rss)
-    sizes = zip(products.factors, best.roots, strict=True)
+    relative_variance = sum(
+        grouping.n_levels * np.square(root).sum()
+        for grouping, root in zip(products.factors, best.roots, strict=True)
+    )
     return Optimum(
-        deviance + criterion.df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
-        FixedEffects(sigma, criterion.df, correction, _wobbles(best)),
-        _effects(best, unit),
-        dict(_shared(criterion, products)),
-        sigma * math.sqrt(sum(factor.n_levels * np.square(root).sum() for factor, root in sizes)),
-        not confounded.any(),
+        deviance=criterion.log_determinant + df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
+        fixed=FixedEffects(sigma=sigma, df=df, correction=correction, wobbles=_vcov_jacobian(best)),
+        effects=_conditional_modes(best, response_unit),
+        shared=_cross_covariances(criterion, products),
+        random_length=sigma * math.sqrt(relative_variance),
+        is_identified=not is_confounded.any(),
     )
 
 
@@ -117,111 +140,140 @@ def corrected(ordinary: Solution, fixed: FixedEffects) -> Solution:
 
 
 def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
-    """The df of each row. One of zeros, which is known exactly, gets those of the residual."""
-    sizes = norms(whitened, 1)[:, None]
-    directions = whitened / np.where(sizes > 0, sizes, 1)
-    variance = np.full(len(whitened), 2 / fixed.df)
-    for wobble in fixed.wobbles:
-        variance += np.square(np.einsum("ij,ij->i", directions @ wobble, directions))
-    return np.asarray(2 / variance)
+    """The df of each whitened contrast, `(n, rank)`. A contrast of zeros gets those of sigma."""
+    row_norms = norms(whitened, 1)[:, None]
+    directions = whitened / np.where(row_norms > 0, row_norms, 1)
+    variance_of_log_v = np.full(len(whitened), 2 / fixed.df)
+    for derivative in fixed.wobbles:
+        variance_of_log_v += np.square(np.einsum("ij,ij->i", directions @ derivative, directions))
+    return np.asarray(2 / variance_of_log_v)
 
 
 def f_test(fixed: FixedEffects, ordinary: Restriction, rows: Floats | None = None) -> FTest:
     """Wald's F for a restriction of the ordinary fit, with Fai and Cornelius's df.
 
-    `rows` writes the hypothesis as combinations of the restriction's directions.
+    The df depend on how the hypothesis is written. `rows` writes it as combinations of the
+    restriction's directions, which otherwise stand for themselves.
     """
-    directions, gaps = ordinary
-    if not (size := len(gaps)):
-        return FTest(math.nan, 0, math.nan, 0.0)
+    directions, gaps = ordinary.directions, ordinary.gaps
+    df = len(gaps)
+    if df == 0:
+        return FTest(statistic=math.nan, df=0, df_denominator=math.nan, sum_sq=0.0)
     whitened = directions @ fixed.correction[:-1, :-1]
-    axes, sizes, _ = np.linalg.svd(whitened, full_matrices=False)
-    length = math.hypot(*((gaps + directions @ fixed.correction[:-1, -1]) @ axes / sizes))
+    axes, singular_values, _ = np.linalg.svd(whitened, full_matrices=False)
+    mixed_gaps = gaps + directions @ fixed.correction[:-1, -1]
+    distance = math.hypot(*(mixed_gaps @ axes / singular_values))
     # The hypothesis splits into independent t-tests, and F is the mean of their squares.
-    parts = np.linalg.svd(whitened if rows is None else rows @ whitened, full_matrices=False)[2]
-    dfs = satterthwaite(fixed, parts)
-    if np.ptp(dfs) < 1e-8:
-        df = float(dfs.mean())
-    else:
-        df = 2.0 if dfs.min() <= 2 else 2 + size / float((1 / (dfs - 2)).sum())
-    return FTest((length / fixed.sigma) ** 2 / size, size, df, length**2)
+    written = whitened if rows is None else rows @ whitened
+    t_dfs = satterthwaite(fixed, np.linalg.svd(written, full_matrices=False).Vh)
+    statistic = (distance / fixed.sigma) ** 2 / df
+    return FTest(statistic=statistic, df=df, df_denominator=_pooled_df(t_dfs), sum_sq=distance**2)
+
+
+def _pooled_df(t_dfs: Floats) -> float:
+    """The denominator's df of the F that has the same mean as the average of these t²."""
+    if np.ptp(t_dfs) < _SAME_DF:
+        return float(t_dfs.mean())
+    if t_dfs.min() <= 2:  # Such a t² has no mean.
+        return 2.0
+    return 2 + len(t_dfs) / float((1 / (t_dfs - 2)).sum())
 
 
 def _check_not_fixed(criterion: Criterion) -> None:
-    """The data reveal nothing of an effect that the fixed columns can imitate at every level."""
-    inherited = criterion.derivatives.inherited
-    for index, (stage, share) in enumerate(zip(criterion.stages, criterion.shares, strict=True)):
-        net_share = share - sum(part for (own, _), part in inherited.items() if own == index)
-        for place, factor in enumerate(stage.factors):
+    """Refuses an effect that the fixed columns imitate at every level, leaving it no variance."""
+    added_variances = criterion.derivatives.added_variances
+    for index, stage in enumerate(criterion.stages):
+        reliability = criterion.reliabilities[index]
+        later_stages = range(index + 1, criterion.xy + 1)
+        net = reliability - sum(added_variances[index, later] for later in later_stages)
+        for member, grouping in enumerate(stage.groupings):
             # Each level is judged by its own size, so that a heavy one does not speak for all.
-            left = stage.own(net_share, place) @ (1 / (stage.own(share, place).trace() + _NO_SIZE))
-            least = min(
-                np.linalg.eigvalsh(left[run, run])[0] for run in runs(map(len, factor.terms))
-            )
-            if least < 1e-9 * factor.n_levels:
+            level_sizes = stage.level_blocks(reliability, member).trace() + _NO_SUM_SQ
+            total = stage.level_blocks(net, member) @ (1 / level_sizes)
+            least = min(np.linalg.eigvalsh(total[span, span])[0] for span in grouping.term_spans)
+            if least < _NO_RELIABILITY * grouping.n_levels:
                 raise Problem(
                     "bad_random_effects",
-                    f"The fixed terms already give each level of {quoted(factor.name)} an effect "
+                    f"The fixed terms already give each level of {quoted(grouping.name)} an effect "
                     "of its own, which leaves no variance to estimate. Keep only one of the two.",
                 )
 
 
 def _confounded(point: Point) -> Mask:
-    """Which parameters take part in a change that leaves the response's covariance as it is."""
+    """Whether σ², and then each parameter, is part of a change that leaves y's covariance alone."""
     scales = np.sqrt(point.information.diagonal())
-    values, vectors = np.linalg.eigh(point.information / np.outer(scales, scales))
-    return np.asarray((np.abs(vectors[:, values < 1e-11]) > 1e-4).any(axis=1))
+    eigenvalues, eigenvectors = np.linalg.eigh(point.information / np.outer(scales, scales))
+    null_space = eigenvectors[:, eigenvalues < _NO_INFORMATION]
+    return np.asarray((np.abs(null_space) > _NO_LOADING).any(axis=1))
 
 
-def _wobbles(point: Point) -> Floats:
-    """By the delta method, with twice the inverse of the deviance's curvature as the covariance."""
-    criterion, shape = point.criterion, point.shape
-    found, root = criterion.derivatives, criterion.whitening[:-1, :-1]
-    changes = np.linalg.inv(root) @ found.precisions[:, :-1, :-1] @ root
-    changes -= found.squares[:, None, None] / criterion.rss * np.eye(len(root))
-    curved = shape.curvatures > _FLAT
-    steps = shape.directions[:, curved] * np.sqrt(2 / shape.curvatures[curved])
-    rates = steps.T / point.scales[point.space.rows]
-    return np.tensordot(rates, changes, 1)
+def _vcov_jacobian(point: Point) -> Floats:
+    """`FixedEffects.wobbles`. The parameters' covariance is twice the inverse Hessian."""
+    criterion, quadratic = point.criterion, point.quadratic
+    derivatives, vcov_root = criterion.derivatives, criterion.whitening[:-1, :-1]
+    by_parameter = np.linalg.inv(vcov_root) @ derivatives.precision_falls @ vcov_root
+    # The profiled σ² moves with each parameter too.
+    by_parameter -= derivatives.quadratics[:, None, None] / criterion.rss * np.eye(len(vcov_root))
+    is_curved = quadratic.curvatures > _NO_CURVATURE
+    std_errors = quadratic.directions[:, is_curved] * np.sqrt(2 / quadratic.curvatures[is_curved])
+    return np.tensordot(std_errors.T / point.sds[point.space.rows], by_parameter, 1)
 
 
-def _effects(point: Point, unit: float) -> list[Effects]:
-    criterion, space, found = point.criterion, point.space, list[Effects]()
+def _conditional_modes(point: Point, response_unit: float) -> list[Effects]:
+    criterion, space = point.criterion, point.space
+    by_grouping: list[Effects] = []
     for index, stage in enumerate(criterion.stages):
         variances = criterion.inverses[index]
-        for later in range(index + 1, criterion.last):
-            variances = variances + criterion.derivatives.inherited[index, later]
-        solved = criterion.whitening.T @ criterion.links[index, criterion.last].T
-        for place, rows in enumerate(stage.rows):
-            factor = len(found)
-            root = space.products.to_effects[factor] @ point.roots[factor]
-            root[:, point.scales[space.factors[factor]] == ZERO] = 0
-            own = solved[:, rows].reshape(len(solved), len(root), -1)
-            found.append(Effects(root, own[-1] * unit, stage.own(variances, place), own[:-1]))
-    return found
+        for later in range(index + 1, criterion.xy):
+            variances = variances + criterion.derivatives.added_variances[index, later]
+        # The effects that each whitened design column would have as a response, and last y - Xβ.
+        regressions = criterion.whitening.T @ criterion.regressions[index, criterion.xy].T
+        for member, rows in enumerate(stage.grouping_rows):
+            grouping = len(by_grouping)
+            root = space.products.to_effects[grouping] @ point.roots[grouping]
+            root[:, point.sds[space.grouping_spans[grouping]] == ZERO] = 0
+            by_level = regressions[:, rows].reshape(len(regressions), len(root), -1)
+            effects = Effects(
+                root=root,
+                modes=by_level[-1] * response_unit,
+                variances=stage.level_blocks(variances, member),
+                shifts=by_level[:-1],
+            )
+            by_grouping.append(effects)
+    return by_grouping
 
 
-def _shared(criterion: Criterion, products: Products) -> Iterator[tuple[tuple[int, int], Shared]]:
-    links, inverses = criterion.links, criterion.inverses
-    homes = [
-        (index, np.arange(rows.start, rows.stop, factor.n_levels)[:, None])
-        for index, stage in enumerate(products.stages)
-        for factor, rows in zip(stage.factors, stage.rows, strict=True)
-    ]
-    for (first, second), meetings in products.meetings.items():
-        (early, starts), (late, other_starts) = homes[first], homes[second]
-        shape = len(starts), len(other_starts), meetings.nnz
-        if math.prod(shape) > _MOST_SHARED:
+def _cross_covariances(criterion: Criterion, products: Products) -> dict[tuple[int, int], Shared]:
+    # These have each grouping's stage, and the row there of each effect at its first level.
+    stage_of, first_rows = [], []
+    for index, stage in enumerate(products.stages):
+        for grouping, rows in zip(stage.groupings, stage.grouping_rows, strict=True):
+            stage_of.append(index)
+            first_rows.append(np.arange(rows.start, rows.stop, grouping.n_levels)[:, None])
+    by_pair = {}
+    for (first, second), shared_rows in products.shared_rows.items():
+        shape = len(first_rows[first]), len(first_rows[second]), shared_rows.nnz
+        if math.prod(shape) > _MOST_COVARIANCES:
             continue
-        levels, others = meetings.tocoo().coords
-        places = np.broadcast_arrays((starts + levels)[:, None], other_starts + others)
-        left, right = map(np.ravel, places)
-        if early == late:
-            found = inverses[late][left, right, 0]
-        else:
-            found = -entries(links[early, late], inverses[late], left, right)
-        for later in range(late + 1, criterion.last):
-            one, other = links[early, later][left], links[late, later][right]
-            found += sandwich(one, inverses[later], other, len(left)).ravel()
-        pairs = np.ravel_multi_index((levels, others), meetings.shape)
-        yield (first, second), Shared(pairs, found.reshape(shape))
+        codes = shared_rows.tocoo().coords
+        left = np.broadcast_to((first_rows[first] + codes[0])[:, None], shape).ravel()
+        right = np.broadcast_to(first_rows[second] + codes[1], shape).ravel()
+        entries = _inverse_entries(criterion, stage_of[first], left, stage_of[second], right)
+        pairs = np.ravel_multi_index(codes, shared_rows.shape)
+        by_pair[first, second] = Shared(pairs, entries.reshape(shape))
+    return by_pair
+
+
+def _inverse_entries(
+    criterion: Criterion, first: int, rows: Integers, second: int, columns: Integers
+) -> Floats:
+    """The entries of (F'F + I)⁻¹ at some rows of one stage, and columns of it or a later one."""
+    regressions, inverses = criterion.regressions, criterion.inverses
+    if first == second:
+        entries = inverses[second][rows, columns, 0]
+    else:
+        entries = -product_entries(regressions[first, second], inverses[second], rows, columns)
+    for later in range(second + 1, criterion.xy):
+        left, right = regressions[first, later][rows], regressions[second, later][columns]
+        entries += sandwich(left, inverses[later], right, len(rows)).ravel()
+    return np.asarray(entries)

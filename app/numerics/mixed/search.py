@@ -1,10 +1,13 @@
-"""Newton's method over the covariance matrices of the random effects, their boundary included.
+"""The Λ of least deviance, by Newton's method in a trust region, with the boundary included.
 
-Each matrix is held as its principal axes Q and their standard deviations D, largest first, and a
-step moves its root to Q(D + Δ) with Δ lower triangular. A variance of zero is then an ordinary
-point. The gradient always vanishes there, but the curvature is negative unless it is an optimum,
-so following the curvature leaves a false one. Choosing the axes anew at each step avoids the
-further false optima of a fixed Cholesky factor.
+Each term's block of Λ is held as QS: its principal axes Q, times their standard deviations S,
+largest first. A step moves it to Q(S + Δ), with Δ lower triangular. A variance of zero is then an
+ordinary point. The gradient always vanishes there, but the curvature is negative unless it is an
+optimum, so following the curvature leaves a false one. Choosing the axes anew at each step avoids
+the further false optima of a fixed Cholesky root.
+
+Every standard deviation here is a multiple of the residual's, for an effect on a column whose norm
+is 1 in the average level. So the constants below hold in any units.
 """
 
 import math
@@ -15,216 +18,265 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, Mask
 from ...errors import Problem
 from .criterion import Criterion
-from .stages import Products, lower_places, runs
+from .stages import Products, parameter_positions, runs
 
 ZERO = 1e-30
 """Stands for a standard deviation of zero, so that derivatives can still be divided by it."""
 
+_FIRST_SD = 2.0
+_LEAST_SCORED_VARIANCE = 0.01
+"""Fisher's scoring may overshoot to a negative variance, which is raised to this."""
+_NEARLY_ZERO_SD = 0.01
+"""A smaller standard deviation is tried at exactly zero."""
 _MOST_STEPS = 300
-_WEAK = 12
-"""A curvature at which a standard deviation is known to no better than about 40%."""
+_FIRST_RADIUS, _LARGEST_RADIUS = 0.5, 2.0
+_SHORT_STEP = 1e-3
+"""A step that is longer than this, and yet promises no fall, would only follow rounding."""
+_LAST_RADIUS, _LAST_FALL = 0.01, 1e-5
+"""A search has failed if, at its end, a step within this radius still promises this fall."""
+_CLOSE_FALL = 0.1
+"""A promised fall below this is close enough to the truth to show where a search will end."""
+
+# Past any of these three, the residual is only rounding.
+_LARGEST_SD = 1e11
+_MOST_ROUNDING = 0.02
+_LEAST_RESIDUAL_DF = 1e-4
+
+_WEAK_CURVATURE = 12
+"""Below this, a standard deviation is known to no better than 40%, and may have other minima."""
+_WEAK_ON_BOUNDARY = 4 * _WEAK_CURVATURE
 _ALMOST_FLAT = 0.5
+"""Below this curvature, another minimum may have quite other axes."""
+_LEAST_WEAK_SHARE = 0.1
+"""A standard deviation is weak if it has more than this share in the weakly curved directions."""
 _QUICK_EFFECTS = 500
 """A model with no more effects than this is cheap to search again from other starts."""
 _FEW_LEVELS = 50
-"""In a larger model, only a factor with no more levels than this gets other starts."""
+"""In a larger model, only a grouping with no more levels than this gets other starts."""
+_SMALL_START, _LARGE_START = 0.05, 20
 _MOST_RAISED = 6
 """Up to this many weak standard deviations each get a start in which they alone are large."""
-_LARGEST = 1e11
-"""Of a standard deviation, over the residual's. Beyond it the residual is rounding."""
+_DISTINCT_FALL = 1e-7
+"""Another start's minimum replaces the best only if it is lower by more than this."""
 
 
 class Space:
-    """The covariance matrices of all the factors, as the blocks of one."""
+    """The parameters of a search: all the groupings' blocks of Λ, as one `(size, size)` matrix."""
 
-    def __init__(self, products: Products, reml: bool) -> None:
+    def __init__(self, products: Products, *, reml: bool) -> None:
         self.products, self.reml = products, reml
-        terms = [term for factor in products.factors for term in factor.terms]
-        self.factors = runs(factor.width for factor in products.factors)
-        self.terms = runs(map(len, terms))
-        self.rows, self.columns = np.array(lower_places(terms)).T
-        self.size = self.terms[-1].stop
+        terms = [term for grouping in products.factors for term in grouping.terms]
+        self.grouping_spans = runs(grouping.q for grouping in products.factors)
+        self.term_spans = runs(map(len, terms))
+        self.rows, self.columns = np.array(parameter_positions(terms)).T
+        """The position of each parameter in that matrix."""
+        self.size = self.term_spans[-1].stop
         self.tolerance = 1e-13 * max(products.n, 100)
         """A fall in the deviance that is barely more than its rounding."""
 
-    def lower(self, values: Floats) -> Floats:
+    def lower_triangle(self, parameters: Floats) -> Floats:
         matrix = np.zeros((self.size, self.size))
-        matrix[self.rows, self.columns] = values
+        matrix[self.rows, self.columns] = parameters
         return matrix
 
+    def start(self) -> "Point":
+        return Point(self, np.eye(self.size), np.full(self.size, _FIRST_SD))
+
     def at(self, root: Floats) -> "Point":
-        axes, scales = np.zeros_like(root), np.empty(self.size)
-        for term in self.terms:
-            axes[term, term], scales[term], _ = np.linalg.svd(root[term, term])
-        return Point(self, axes, scales)
+        """The point whose covariance is `root @ root.T`."""
+        axes, sds = np.zeros_like(root), np.empty(self.size)
+        for span in self.term_spans:
+            axes[span, span], sds[span], _ = np.linalg.svd(root[span, span])
+        return Point(self, axes, sds)
 
 
-class Shape(NamedTuple):
-    """The deviance near a point, along the principal directions of its curvature."""
+class Quadratic(NamedTuple):
+    """The deviance near a point, along the eigenvectors of its Hessian, the least curved first."""
 
     slopes: Floats
     curvatures: Floats
     directions: Floats
-    """Each column is a Δ."""
+    """Each column has the entries of Δ for one eigenvector: `(n_parameters, n_parameters)`."""
 
 
 class Point:
-    """One value of the covariance matrices, with the deviance there."""
+    """One Λ, as `axes * sds`. Its deviance is infinite where it cannot be computed."""
 
-    def __init__(self, space: Space, axes: Floats, scales: Floats) -> None:
-        self.space, self.axes, self.scales = space, axes, np.maximum(scales, ZERO)
-        root = axes * self.scales
-        self.roots = [root[span, span] for span in space.factors]
+    def __init__(self, space: Space, axes: Floats, sds: Floats) -> None:
+        self.space, self.axes, self.sds = space, axes, np.maximum(sds, ZERO)
+        root = axes * self.sds
+        self.roots = [root[span, span] for span in space.grouping_spans]
         try:
-            self.criterion = Criterion(space.products, self.roots, space.reml)
-            self.value = self.criterion.value
+            self.criterion = Criterion(space.products, self.roots, reml=space.reml)
+            self.deviance = self.criterion.deviance
         except np.linalg.LinAlgError:
-            self.value = math.inf
+            self.deviance = math.inf
 
     @cached_property
-    def shape(self) -> Shape:
+    def quadratic(self) -> Quadratic:
         criterion, rows, columns = self.criterion, self.space.rows, self.space.columns
-        found, precision = criterion.derivatives, criterion.df / criterion.rss
-        gradient = found.traces - precision * found.squares
-        hessian = precision * (
-            2 * found.pair_squares - np.outer(found.squares, found.squares / criterion.rss)
-        )
-        hessian -= found.pair_traces
-        # The covariance is quadratic in Δ, which adds its own gradient to the curvature.
-        by_covariance = self.space.lower(gradient / (self.scales[rows] * self.scales[columns]))
+        derivatives, precision = criterion.derivatives, criterion.df / criterion.rss
+        quadratics = derivatives.quadratics
+        gradient = derivatives.traces - precision * quadratics
+        profiling = np.outer(quadratics, quadratics / criterion.rss)
+        hessian = precision * (2 * derivatives.pair_quadratics - profiling)
+        hessian -= derivatives.pair_traces
+        # The covariance is quadratic in Δ, so the gradient by the covariance adds to the Hessian.
+        by_covariance = self.space.lower_triangle(gradient / (self.sds[rows] * self.sds[columns]))
         by_covariance[columns, rows] = by_covariance[rows, columns]
-        bend = by_covariance[rows[:, None], rows] * (columns[:, None] == columns)
+        from_gradient = np.where(columns[:, None] == columns, by_covariance[rows[:, None], rows], 0)
         # A step is relative to a large standard deviation, and absolute for a small one.
-        units = np.hypot(1, self.scales[rows])
-        rates = units / self.scales[rows]
-        hessian = hessian * np.outer(rates, rates) + bend * np.outer(units, units)
-        curvatures, directions = np.linalg.eigh(hessian)
-        return Shape((gradient * rates) @ directions, curvatures, units[:, None] * directions)
+        units = np.hypot(1, self.sds[rows])
+        rates = units / self.sds[rows]
+        hessian = hessian * np.outer(rates, rates) + from_gradient * np.outer(units, units)
+        curvatures, vectors = np.linalg.eigh(hessian)
+        return Quadratic((gradient * rates) @ vectors, curvatures, units[:, None] * vectors)
 
     @cached_property
     def information(self) -> Floats:
-        """Fisher's, for a common multiple of all the variances and then for each parameter."""
-        found = self.criterion.derivatives
-        information = np.empty((len(found.traces) + 1,) * 2)
-        information[0, 0], information[1:, 1:] = self.criterion.df, found.pair_traces
-        information[0, 1:] = information[1:, 0] = found.traces
+        """Twice Fisher's information, for log σ² and then for each parameter."""
+        derivatives = self.criterion.derivatives
+        size = len(derivatives.traces) + 1
+        information = np.empty((size, size))
+        information[0, 0], information[1:, 1:] = self.criterion.df, derivatives.pair_traces
+        information[0, 1:] = information[1:, 0] = derivatives.traces
         return information
 
 
 def minimise(start: Point) -> Point:
     """The lowest minimum that is found from `start`, and from any other starts that it needs."""
-    best = _on_boundary(_descend(_scored(start)))
-    for other_start in _other_starts(best):
+    best = _on_boundary(_descend(_scoring_step(start)))
+    for restart in _restarts(best):
         # A search that runs off towards a residual variance of zero has found no optimum.
         with suppress(Problem):
-            other = _descend(other_start, best.value)
-            best = _on_boundary(other) if other.value < best.value - 1e-7 else best
+            minimum = _descend(restart, known_minimum=best.deviance)
+            if minimum.deviance < best.deviance - _DISTINCT_FALL:
+                best = _on_boundary(minimum)
     return best
 
 
-def _other_starts(best: Point) -> Iterator[Point]:
-    """Where the data say little about a term, the deviance can have several minima."""
-    space, shape = best.space, best.shape
-    weak = shape.curvatures < (_WEAK if best.scales.min() > ZERO else 4 * _WEAK)
-    if not weak.any():
-        return
-    shares = np.square(shape.directions[:, weak] / np.hypot(1, best.scales[space.rows, None]))
-    loose = np.bincount(space.rows, shares.sum(axis=1)) > 0.1
-    for term in space.terms:
-        loose[term] = loose[term].any()
-    if sum(factor.n_effects for factor in space.products.factors) > _QUICK_EFFECTS:
-        # With many levels, a small curvature is chance and no sign of a second minimum.
-        for factor, span in zip(space.products.factors, space.factors, strict=True):
-            loose[span] &= factor.n_levels <= _FEW_LEVELS
-    if not loose.any():
-        return
-    large = 20 * np.maximum(best.scales, 1)
-    yield Point(space, best.axes, np.where(loose, 0.05, best.scales))
-    yield Point(space, best.axes, np.where(loose, large, best.scales))
-    if 1 < loose.sum() <= _MOST_RAISED:
-        # Where the deviance is all but flat, another minimum may have quite other axes.
-        may_turn = shape.curvatures[0] < _ALMOST_FLAT and space.size > len(space.terms)
-        for axes in [best.axes, np.eye(space.size)] if may_turn else [best.axes]:
-            for raised in np.diag(loose)[loose]:
-                yield Point(space, axes, np.where(raised, large, best.scales))
-
-
-def _scored(point: Point) -> Point:
+def _scoring_step(point: Point) -> Point:
     """A step of Fisher's scoring. It comes close from afar, and is exact in a balanced design."""
     space, criterion = point.space, point.criterion
-    observed = np.append(criterion.rss, criterion.derivatives.squares)
+    observed = np.append(criterion.rss, criterion.derivatives.quadratics)
     solved = np.linalg.lstsq(point.information, observed, rcond=1e-10)[0]
-    if not solved[0] > 0:
+    residual_variance = solved[0]
+    if not residual_variance > 0:
         return point
-    change = space.lower(solved[1:] / solved[0])
-    root = point.axes * point.scales
+    change = space.lower_triangle(solved[1:] / residual_variance)
+    root = point.axes * point.sds
     covariance = root @ (np.eye(space.size) + change + change.T) @ root.T
-    axes, scales = np.zeros_like(root), np.empty(space.size)
-    for term in space.terms:
-        variances, vectors = np.linalg.eigh(covariance[term, term])
-        axes[term, term], scales[term] = vectors[:, ::-1], np.sqrt(variances[::-1].clip(0.01))
-    trial = Point(space, axes, scales)
-    return trial if trial.value < point.value else point
+    axes, sds = np.zeros_like(root), np.empty(space.size)
+    for span in space.term_spans:
+        variances, vectors = np.linalg.eigh(covariance[span, span])
+        axes[span, span] = vectors[:, ::-1]
+        sds[span] = np.sqrt(variances[::-1].clip(_LEAST_SCORED_VARIANCE))
+    trial = Point(space, axes, sds)
+    return trial if trial.deviance < point.deviance else point
 
 
-def _descend(point: Point, known: float = math.inf) -> Point:
-    """Newton's steps, each held within a trust region that grows when they go as predicted.
+def _descend(point: Point, known_minimum: float = math.inf) -> Point:
+    """The end of Newton's steps, each within a trust region that grows when they go as promised.
 
-    The region is a box along the principal directions, so each direction is solved by itself.
-    The search stops early once it is heading for a minimum whose value is already `known`.
+    The search stops early once it is heading for a deviance of `known_minimum`.
     """
-    if point.value == math.inf:
+    if point.deviance == math.inf:
         raise no_residual()
-    radius, tolerance = 0.5, point.space.tolerance
+    radius, space = _FIRST_RADIUS, point.space
     for _ in range(_MOST_STEPS):
-        step, gain = _best_step(point, radius)
+        step, promised = _best_step(point, radius)
         rounding = point.criterion.rounding
-        if gain < tolerance + rounding**2:
+        if promised < space.tolerance + rounding**2:
             break
-        if gain < 0.1 and abs(point.value - gain - known) < gain / 10:
+        destination = point.deviance - promised
+        if promised < _CLOSE_FALL and abs(destination - known_minimum) < promised / 10:
             return point
-        delta = point.space.lower(point.shape.directions @ step)
-        trial = point.space.at(point.axes @ (np.diag(point.scales) + delta))
-        fall, length = point.value - trial.value + rounding, float(np.abs(step).max())
-        if fall < gain / 4:
+        delta = space.lower_triangle(point.quadratic.directions @ step)
+        trial = space.at(point.axes @ (np.diag(point.sds) + delta))
+        fall, length = point.deviance - trial.deviance + rounding, float(np.abs(step).max())
+        if fall < promised / 4:
             radius = length / 3
-        elif fall > gain * 3 / 4:
-            radius = min(max(radius, 2 * length), 2.0)
+        elif fall > promised * 3 / 4:
+            radius = min(max(radius, 2 * length), _LARGEST_RADIUS)
         if fall > 0:
             point = trial
-        if point.scales.max() > _LARGEST or point.criterion.rounding > 0.02:
+        if point.sds.max() > _LARGEST_SD or point.criterion.rounding > _MOST_ROUNDING:
             raise no_residual()
-    # If the effects use up all the degrees of freedom, the search ended at a perfect fit.
-    diagonal = point.space.rows == point.space.columns
-    left = point.criterion.df - point.criterion.derivatives.traces[diagonal].sum() / 2
-    if _best_step(point, 0.01)[1] > 1e-5 + tolerance or left < 1e-4:
-        raise no_residual()
+    _check_is_optimum(point)
     return point
 
 
 def _best_step(point: Point, radius: float) -> tuple[Floats, float]:
-    """The step, and the fall that it promises."""
-    shape = point.shape
-    slopes, curvatures = np.abs(shape.slopes), shape.curvatures
+    """The step along each of the quadratic's directions, and the fall that it promises.
+
+    The trust region is a box along those directions, so each is solved by itself.
+    """
+    quadratic = point.quadratic
+    slopes, curvatures = np.abs(quadratic.slopes), quadratic.curvatures
     lengths = np.full(len(slopes), radius)
     np.divide(slopes, curvatures, out=lengths, where=slopes < radius * curvatures)
-    gains = lengths * (slopes - curvatures * lengths / 2)
-    # Where the deviance is flat, a long step would only follow rounding.
-    lengths[(gains < point.space.tolerance) & (lengths > 1e-3)] = 0
-    return np.copysign(lengths, -shape.slopes), float(gains[lengths > 0].sum())
+    falls = lengths * (slopes - curvatures * lengths / 2)
+    lengths[(falls < point.space.tolerance) & (lengths > _SHORT_STEP)] = 0
+    return np.copysign(lengths, -quadratic.slopes), float(falls[lengths > 0].sum())
+
+
+def _check_is_optimum(point: Point) -> None:
+    """Refuses a search that stalled, or that ended where the effects use up all the df."""
+    space, criterion = point.space, point.criterion
+    effects_df = criterion.derivatives.traces[space.rows == space.columns].sum() / 2
+    _, promised = _best_step(point, _LAST_RADIUS)
+    if promised > _LAST_FALL + space.tolerance or criterion.df - effects_df < _LEAST_RESIDUAL_DF:
+        raise no_residual()
 
 
 def _on_boundary(point: Point) -> Point:
-    """Newton's steps come ever closer to a variance of zero. This takes the last one."""
-    small = point.scales[(point.scales > ZERO) & (point.scales < 0.01)]
-    for largest in np.sort(small)[::-1]:
-        trial = Point(point.space, point.axes, point.scales * (point.scales > largest))
-        if trial.value <= point.value + point.space.tolerance + point.criterion.rounding:
+    """The point with as many small variances at zero as fit no worse. Newton never quite does."""
+    small = point.sds[(point.sds > ZERO) & (point.sds < _NEARLY_ZERO_SD)]
+    for cutoff in np.sort(small)[::-1]:
+        trial = Point(point.space, point.axes, np.where(point.sds > cutoff, point.sds, 0))
+        if trial.deviance <= point.deviance + point.space.tolerance + point.criterion.rounding:
             return trial
     return point
+
+
+def _restarts(best: Point) -> Iterator[Point]:
+    """Starts with the weak standard deviations all small, all large, and large one at a time."""
+    space, is_weak = best.space, _weak_sds(best)
+    if not is_weak.any():
+        return
+    large = _LARGE_START * np.maximum(best.sds, 1)
+    yield Point(space, best.axes, np.where(is_weak, _SMALL_START, best.sds))
+    yield Point(space, best.axes, np.where(is_weak, large, best.sds))
+    if not 1 < is_weak.sum() <= _MOST_RAISED:
+        return
+    orientations = [best.axes]
+    has_correlations = space.size > len(space.term_spans)
+    if has_correlations and best.quadratic.curvatures[0] < _ALMOST_FLAT:
+        orientations.append(np.eye(space.size))
+    for axes in orientations:
+        for is_raised in np.diag(is_weak)[is_weak]:
+            yield Point(space, axes, np.where(is_raised, large, best.sds))
+
+
+def _weak_sds(point: Point) -> Mask:
+    """Which standard deviations are in a term that the data say little about: `(size,)`."""
+    space, quadratic, groupings = point.space, point.quadratic, point.space.products.factors
+    threshold = _WEAK_CURVATURE if point.sds.min() > ZERO else _WEAK_ON_BOUNDARY
+    is_flat = quadratic.curvatures < threshold
+    if not is_flat.any():
+        return np.zeros(space.size, bool)
+    vectors = quadratic.directions[:, is_flat] / np.hypot(1, point.sds[space.rows, None])
+    is_weak = np.bincount(space.rows, np.square(vectors).sum(axis=1)) > _LEAST_WEAK_SHARE
+    for span in space.term_spans:
+        is_weak[span] = is_weak[span].any()
+    if sum(grouping.n_effects for grouping in groupings) > _QUICK_EFFECTS:
+        # With many levels, a small curvature is chance and no sign of a second minimum.
+        for grouping, span in zip(groupings, space.grouping_spans, strict=True):
+            is_weak[span] &= grouping.n_levels <= _FEW_LEVELS
+    return is_weak
 
 
 def no_residual() -> Problem:

@@ -1,7 +1,13 @@
-"""The equations of the random effects, in the stages in which they are eliminated.
+"""The order in which the random effects are eliminated, and where each effect and parameter lies.
 
-A parameter is one variance or covariance. Its direction E is the symmetric matrix that it adds to
-the covariance of a level's effects: 1 at its two places, or 2 on the diagonal.
+A stage is a set of effects that are eliminated from F'F + I together. The grouping with the most
+effects is the first. Each large grouping in which the one before is nested, as pupils are in
+classes and classes in schools, is a further stage. The equations of these are a small block for
+each level. All the other groupings are crossed, and share a last stage of one dense block.
+
+A parameter is one variance or covariance of the spherical effects u. Its direction E is the
+symmetric matrix that it adds to their covariance at every level: 1 at its two positions, or 2 on
+the diagonal. So along parameter i, V changes by V_i = F E_i F'.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,140 +21,161 @@ from ...arrays import Floats
 from .blocks import Matrix, times
 
 ByPair = dict[tuple[int, int], Matrix]
-"""A matrix for each two stages, or each two factors."""
+"""A matrix for each two stages, or for each two groupings, by their indices."""
 
 
 class Factor(NamedTuple):
-    """A grouping factor and its random effects."""
+    """A grouping's size, and where the columns of its random effects lie in a block of rows."""
 
     group: tuple[str, ...]
-    """The names of its columns."""
+    """The names of the columns that define the levels."""
     n_levels: int
     terms: Sequence[Sequence[int]]
-    """For each set of correlated effects, its columns in a block. The constant is column 0."""
+    """The columns of each set of correlated effects. The constant is column 0."""
 
     @property
     def name(self) -> str:
         return ":".join(self.group)
 
     @property
-    def width(self) -> int:
+    def q(self) -> int:
+        """The number of effects that each level has."""
         return sum(map(len, self.terms))
 
     @property
     def n_effects(self) -> int:
-        return self.width * self.n_levels
+        return self.q * self.n_levels
+
+    @property
+    def term_spans(self) -> list[slice]:
+        """Where each set of correlated effects lies among a level's effects."""
+        return runs(map(len, self.terms))
 
 
 class Stage:
-    """Factors whose effects are eliminated together: one that is nested, or all that are crossed.
+    """Groupings that are eliminated together: one that is nested, or all that are crossed.
 
-    Its equations are a block for each level of the nested factor, or one block of all the effects.
+    The stage's rows run over its groupings, then their effects, then the levels. A square matrix on
+    those rows is held as `n_blocks` diagonal blocks: one for each level if nested, or else one.
     """
 
-    def __init__(self, factors: Sequence[Factor], is_nested: bool) -> None:
-        self.factors = factors
-        self.levels = factors[0].n_levels if is_nested else 1
-        self.rows = runs(factor.n_effects for factor in factors)
-        """Where each factor's effects lie."""
-        self.effects = runs(factor.n_levels for factor in factors for _ in range(factor.width))
-        """Where each effect lies, at all the levels."""
-        self.pairs = lower_places([term for factor in factors for term in factor.terms])
-        """The two effects of each parameter."""
-        self._directions = list(map(_directions, factors))
-        self._parameters = runs(map(len, self._directions))
+    def __init__(self, groupings: Sequence[Factor], *, is_nested: bool) -> None:
+        self.groupings = groupings
+        self.n_blocks = groupings[0].n_levels if is_nested else 1
+        self.grouping_rows = runs(grouping.n_effects for grouping in groupings)
+        self.effect_rows = runs(
+            grouping.n_levels for grouping in groupings for _ in range(grouping.q)
+        )
+        terms = [term for grouping in groupings for term in grouping.terms]
+        self.parameters = parameter_positions(terms)
+        """The two effects whose covariance each parameter is."""
+        self._directions = list(map(_directions, groupings))
+        self._parameter_spans = runs(map(len, self._directions))
 
     def by_effect(self, matrix: Matrix) -> list[Matrix]:
-        return [matrix[rows] for rows in self.effects] if self.effects[1:] else [matrix]
+        """The matrix's rows, split into `(n_levels, n_columns)` for each effect."""
+        if len(self.effect_rows) == 1:  # Even a slice of all its rows would copy a sparse matrix.
+            return [matrix]
+        return [matrix[rows] for rows in self.effect_rows]
 
-    def own(self, blocks: Floats, place: int) -> Floats:
-        """A factor's block for each of its levels."""
-        part = self._part(blocks, place, place).diagonal(0, 2, 3)
-        return part.reshape(len(part), len(part), -1)
+    def level_blocks(self, blocks: Floats, index: int) -> Floats:
+        """The entries among each level's own effects, for one grouping: `(q, q, n_levels)`."""
+        entries = self._between(blocks, index, index).diagonal(0, 2, 3)
+        return entries.reshape(len(entries), len(entries), -1)
 
-    def moved(self, modes: Floats) -> Floats:
-        """E times the modes, as a column for each parameter."""
-        moved, effects = np.zeros((len(self.pairs), len(modes))), self.effects
-        for row, (first, second) in zip(moved, self.pairs, strict=True):
-            row[effects[first]] = modes[effects[second]]
-            row[effects[second]] += modes[effects[first]]
-        return moved.T
+    def directions_times(self, modes: Floats) -> Floats:
+        """E_i u for each parameter: `(n_effects, n_parameters)`."""
+        products, rows = np.zeros((len(self.parameters), len(modes))), self.effect_rows
+        for vector, (first, second) in zip(products, self.parameters, strict=True):
+            vector[rows[first]] = modes[rows[second]]
+            vector[rows[second]] += modes[rows[first]]
+        return products.T
 
-    def changes(self, left: Sequence[Matrix], right: Sequence[Matrix]) -> list[Matrix]:
-        """left' E right for each parameter, from the two matrices `by_effect`."""
-        found = []
-        for first, second in self.pairs:
-            change = left[first].T @ right[second]
-            found.append(change + (change if first == second else left[second].T @ right[first]))
-        return found
+    def bilinear_forms(self, left: Sequence[Matrix], right: Sequence[Matrix]) -> list[Matrix]:
+        """left' E_i right for each parameter, from two matrices that are split `by_effect`."""
+        forms = []
+        for first, second in self.parameters:
+            half = left[first].T @ right[second]
+            mirrored = half if first == second else left[second].T @ right[first]
+            forms.append(half + mirrored)
+        return forms
 
     def traces(self, blocks: Floats) -> Floats:
-        """tr(E blocks) for each parameter."""
-        sums = (self.own(blocks, place).sum(axis=2).ravel() for place in range(len(self.factors)))
-        return np.concatenate(list(map(np.dot, self._directions, sums)))
+        """tr(E_i blocks) for each parameter."""
+        traces = [
+            directions.dot(self.level_blocks(blocks, index).sum(axis=2).ravel())
+            for index, directions in enumerate(self._directions)
+        ]
+        return np.concatenate(traces)
 
     def pair_traces(self, left: Floats, right: Floats) -> Floats:
-        """tr(E left E' right) for each two parameters."""
-        found = np.empty((len(self.pairs), len(self.pairs)))
-        for first, second in product(range(len(self.factors)), repeat=2):
-            one, other = self._part(left, first, second), self._part(right, first, second)
-            height, width = one.shape[:2]
-            sums = one.reshape(height * width, -1) @ other.reshape(height * width, -1).T
+        """tr(E_i left E_j right), for symmetric blocks: `(n_parameters, n_parameters)`."""
+        traces = np.empty((len(self.parameters), len(self.parameters)))
+        for first, second in product(range(len(self.groupings)), repeat=2):
+            of_left = self._between(left, first, second)
+            of_right = self._between(right, first, second)
+            height, width = of_left.shape[:2]
+            # These are the sums over levels of left[a, b] right[c, d], by (a, c) and (b, d).
+            sums = of_left.reshape(height * width, -1) @ of_right.reshape(height * width, -1).T
             sums = sums.reshape(height, width, height, width).swapaxes(1, 2).reshape(height**2, -1)
-            places = self._parameters[first], self._parameters[second]
-            found[places] = self._directions[first] @ sums @ self._directions[second].T
-        return found
+            rows, columns = self._parameter_spans[first], self._parameter_spans[second]
+            traces[rows, columns] = self._directions[first] @ sums @ self._directions[second].T
+        return traces
 
     def scaled(self, roots: Sequence[Floats], matrix: Matrix) -> Matrix:
-        """Λ' times the matrix, given the Λ of each of the stage's factors."""
-        parts = []
-        for root, factor, rows in zip(roots, self.factors, self.rows, strict=True):
-            blocks = root.T[:, :, None].repeat(factor.n_levels, axis=2)
+        """Λ' times the matrix, given the `(q, q)` block of Λ for each of the stage's groupings."""
+        bands = []
+        for root, grouping, rows in zip(roots, self.groupings, self.grouping_rows, strict=True):
+            blocks = root.T[:, :, None].repeat(grouping.n_levels, axis=2)
             if len(roots) == 1:
                 return times(blocks, matrix)
-            parts.append(times(blocks, matrix[rows]))
-        return np.vstack(parts) if isinstance(matrix, np.ndarray) else vstack(parts)
+            bands.append(times(blocks, matrix[rows]))
+        return np.vstack(bands) if isinstance(matrix, np.ndarray) else vstack(bands)
 
-    def _part(self, blocks: Floats, first: int, second: int) -> Floats:
-        """The entries for two factors: by effect of each, by level of each, and by block."""
-        one, other, levels = self.rows[first], self.rows[second], self.levels
-        part = blocks[one.start // levels : one.stop // levels]
-        part = part[:, other.start // levels : other.stop // levels]
-        height, width = self.factors[first].width, self.factors[second].width
-        return part.reshape(height, len(part) // height, width, -1, levels).swapaxes(1, 2)
+    def _between(self, blocks: Floats, first: int, second: int) -> Floats:
+        """The entries for two groupings, as `(q_first, q_second, m_first, m_second, n_blocks)`.
+
+        Each m is the number of that grouping's levels in one block.
+        """
+        rows, columns, n = self.grouping_rows[first], self.grouping_rows[second], self.n_blocks
+        entries = blocks[rows.start // n : rows.stop // n, columns.start // n : columns.stop // n]
+        q_first, q_second = self.groupings[first].q, self.groupings[second].q
+        return entries.reshape(q_first, len(entries) // q_first, q_second, -1, n).swapaxes(1, 2)
 
 
 class Products(NamedTuple):
-    """All that the likelihood needs of the rows."""
+    """All that the likelihood needs of the rows. Z, X and y are in the columns of `Bases`."""
 
     n: int
     factors: Sequence[Factor]
-    """In the order of the stages."""
+    """The groupings, in the order of the stages."""
     stages: list[Stage]
-    roots: Floats
-    """The first factor's columns in its levels' triangles, as blocks."""
-    heads: Floats
-    """[X y] in the same rows."""
-    within: Floats
-    """The cross-product of what those rows leave of [X y]."""
-    crossings: ByPair
-    """The cross-products of one stage with itself or a later one. [X y] counts as the last."""
-    meetings: ByPair
-    """For each two factors, how many rows their levels share."""
-    to_effects: list[Floats]
-    """For each factor, from coefficients on its orthonormal columns to effects on the user's."""
-    to_ordinary: Floats
-    """[X y] in terms of the whitened columns and the residual of the ordinary fit."""
+    stack_z: Floats
+    """The first grouping's columns of Z in its levels' triangles: `(depth, q, n_levels)`."""
+    stack_xy: Floats
+    """[X y] in the same rows: `(depth * n_levels, rank + 1)`."""
+    remainder: Floats
+    """The cross-product of what those rows leave of [X y]: `(rank + 1, rank + 1)`."""
+    cross_products: ByPair
+    """Z'Z for each stage with itself or a later one, and Z'[X y] as if [X y] were the last.
 
-    def scaled_crossings(self, roots: Sequence[Floats]) -> ByPair:
-        """The cross-products of ZΛ, from those of Z."""
-        found, stages = {}, self.stages
-        own = [roots[run] for run in runs(len(stage.factors) for stage in stages)]
-        for (first, second), matrix in self.crossings.items():
+    The first stage lacks those with itself and with [X y], which its triangles hold.
+    """
+    shared_rows: ByPair
+    """For each two groupings, how many rows each pair of their levels shares. Each is sparse."""
+    to_effects: list[Floats]
+    to_ordinary: Floats
+    """This and `to_effects` are as in `Bases`."""
+
+    def scaled_cross_products(self, roots: Sequence[Floats]) -> ByPair:
+        """`cross_products` with F = ZΛ in place of Z, given each grouping's block of Λ."""
+        scaled, stages = {}, self.stages
+        stage_roots = [roots[span] for span in runs(len(stage.groupings) for stage in stages)]
+        for (first, second), matrix in self.cross_products.items():
             if second < len(stages):
-                matrix = stages[second].scaled(own[second], matrix.T).T
-            found[first, second] = stages[first].scaled(own[first], matrix)
-        return found
+                matrix = stages[second].scaled(stage_roots[second], matrix.T).T
+            scaled[first, second] = stages[first].scaled(stage_roots[first], matrix)
+        return scaled
 
 
 def runs(sizes: Iterable[int]) -> list[slice]:
@@ -156,20 +183,20 @@ def runs(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def lower_places(terms: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
-    """The row and column of each parameter, in a covariance matrix with a block for each term."""
-    return [
-        (row, column)
-        for run in runs(map(len, terms))
-        for row in range(run.start, run.stop)
-        for column in range(run.start, row + 1)
-    ]
+def parameter_positions(terms: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
+    """The lower triangle's positions, in a covariance matrix that has a block for each term."""
+    positions = []
+    for span in runs(map(len, terms)):
+        for row in range(span.start, span.stop):
+            positions += [(row, column) for column in range(span.start, row + 1)]
+    return positions
 
 
-def _directions(factor: Factor) -> Floats:
-    """Each parameter's E, flattened to a row."""
-    places = lower_places(factor.terms)
-    directions = np.zeros((len(places), factor.width, factor.width))
-    for direction, (row, column) in zip(directions, places, strict=True):
-        direction[row, column] = direction[column, row] = 1 + (row == column)
-    return directions.reshape(len(places), -1)
+def _directions(grouping: Factor) -> Floats:
+    """Each parameter's E at one level, flattened: `(n_parameters, q * q)`."""
+    positions = parameter_positions(grouping.terms)
+    directions = np.zeros((len(positions), grouping.q, grouping.q))
+    for direction, (row, column) in zip(directions, positions, strict=True):
+        direction[row, column] += 1
+        direction[column, row] += 1
+    return directions.reshape(len(positions), -1)
