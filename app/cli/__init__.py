@@ -1,15 +1,20 @@
 """The `leastwise` command. Each subcommand loads what it needs, so that help comes at once."""
 
+import gc
 import math
 import os
+import sys
 from contextlib import ExitStack
+from dataclasses import fields
+from inspect import signature
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
 from .. import __version__
-from .fit import fit
+from ..errors import Problem
+from .flags import FitFlags
 
 main = Typer(
     help="Linear models, as a service or on local files.",
@@ -27,12 +32,12 @@ def _show_version(is_asked: bool) -> None:
 
 
 @main.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool, Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    """Declares the options that come before a subcommand."""
 
 
 @main.command()
@@ -73,4 +78,33 @@ def serve(
         )
 
 
-main.command()(fit)
+@main.command("fit")
+def fit_command(**flags: Any) -> None:
+    """Fit a model to local files of any size, with no server."""
+    # Loading the engine makes many objects and no garbage. Searching them for garbage, now and on
+    # the way out, would add a quarter to a small fit.
+    gc.disable()
+    from ..settings import use_one_blas_thread
+
+    use_one_blas_thread()  # before numpy is imported
+    from ..numerics.floating import compute
+    from .fit import report
+
+    gc.freeze()
+    gc.enable()
+    try:
+        sys.stdout.buffer.write(compute(report, FitFlags(**flags)))
+    except Problem as problem:
+        print(f"leastwise: {_naming_flags(problem.detail)}", file=sys.stderr)
+        raise Exit(1) from None
+
+
+# Typer makes the flags from a command's signature.
+fit_command.__signature__ = signature(FitFlags)  # type: ignore[attr-defined]
+
+
+def _naming_flags(detail: str) -> str:
+    """A refusal with each option, such as `date_order`, written as its flag: --date-order."""
+    for field in fields(FitFlags):
+        detail = detail.replace(f"`{field.name}`", f"--{field.name.replace('_', '-')}")
+    return detail

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from leastwise.analyses import fit as fitting
-from leastwise.api.fields.rows import FileRequest
+from leastwise.api.catalog import ENDPOINTS
 from leastwise.cli import main
 from leastwise.design import transforms
 from tests.batch.local_files import assert_same, fitted, refused, run, study
@@ -137,11 +138,14 @@ def test_labels_that_are_spelt_alike_are_joined_or_kept_apart(tmp_path):
     assert "--spellings is JSON" in refused("y ~ sex", path, "--spellings", "Male")
 
 
-def test_every_option_about_a_file_has_a_flag():
-    shown = run("--help").stdout
-    assert [
-        name for name in FileRequest.model_fields if f"--{name.replace('_', '-')}" not in shown
-    ] == []
+@pytest.mark.parametrize("path", ["/fit", "/fit-many"])
+def test_every_option_of_the_service_has_a_flag_with_its_default(path):
+    request = ENDPOINTS[path].request
+    of_pictures = {"plot", "lines", "segments", "predictor", "group", "terms", "width"}
+    names = request.model_fields.keys() - {"formula", *request.json_only, *of_pictures}
+    flags = {flag.opts[0]: flag.default for flag in get_command(main).commands["fit"].params}
+    expected = {f"--{name.replace('_', '-')}": request.model_fields[name].default for name in names}
+    assert expected.items() <= flags.items()
 
 
 def test_totals_and_notes_at_the_end(tmp_path):
