@@ -124,6 +124,17 @@ def _is_bent(values: Floats, spreads: Floats, is_inside: Mask) -> Mask:
 
 def crossings(curves: Curves, cases: Integers, points: Floats) -> Roots:
     """Every crossing of each curve in each case, between the first of `points` and the last."""
+    wide = _all_brackets(curves, cases, points)
+    narrow = _narrowed(curves, wide)
+    # At a root the values shrink with the bracket. If it could hardly shrink, it counts as a root.
+    is_root = _width(narrow.values) < 1e-3 * _width(wide.values)
+    is_root |= _width(narrow.x) > 1e-4 * _width(wide.x)
+    x = _secant(narrow.x, narrow.values)
+    return Roots(case=wide.case, curve=wide.curve, x=x, is_jump=~is_root)
+
+
+def _all_brackets(curves: Curves, cases: Integers, points: Floats) -> _Samples:
+    """The changes of sign on the grid, and on finer grids wherever one could hide."""
     x = np.broadcast_to(points, (len(cases), len(points)))
     values = curves(x, cases)
     curve, rows = np.divmod(np.arange(len(values) * len(cases)), len(cases))
@@ -137,13 +148,7 @@ def crossings(curves: Curves, cases: Integers, points: Floats) -> Roots:
         case, curve = samples.case[rows], samples.curve[rows]
         samples = _Samples(case=case, curve=curve, x=x, values=_evaluate(curves, x, case, curve))
         by_zoom.append(_brackets(samples))
-    wide = _Samples(*map(np.concatenate, zip(*by_zoom, strict=True)))
-    narrow = _narrowed(curves, wide)
-    # At a root the values shrink with the bracket. If it could hardly shrink, it counts as a root.
-    is_root = _width(narrow.values) < 1e-3 * _width(wide.values)
-    is_root |= _width(narrow.x) > 1e-4 * _width(wide.x)
-    x = _secant(narrow.x, narrow.values)
-    return Roots(case=wide.case, curve=wide.curve, x=x, is_jump=~is_root)
+    return _Samples(*map(np.concatenate, zip(*by_zoom, strict=True)))
 
 
 def _evaluate(curves: Curves, x: Floats, case: Integers, curve: Integers) -> Floats:

@@ -1,7 +1,12 @@
 """The axes along which both the likelihood and a normal prior are independent.
 
-They are the singular vectors of the design with each column scaled by its prior's width.
-Along them, inference given sigma is one line of algebra for each axis.
+Let the prior be β ~ N(m, W²), with W diagonal, and let R be the design in whitened coordinates, so
+that the data say Rβ ~ N(Rb, sigma² I) about the least-squares estimate b. With the singular value
+decomposition RW = USV', the axes are the entries of z = U'R(β - b). Along each, the likelihood is
+N(0, sigma²) and the prior is N(offset, s²), so inference given sigma is one line of algebra.
+
+An aliased design has p - rank further axes that the data do not see. Those come last, and the prior
+along each is N(0, 1).
 """
 
 import math
@@ -13,79 +18,93 @@ from scipy.linalg import qr, svd
 from ...arrays import Floats
 from ..solution import Solution, coordinates, departures
 
-_EVEN_ENOUGH = 1e-5
+_WELL_CONDITIONED = 1e-5
+"""A plain SVD keeps enough digits if its least singular value is this share of its greatest."""
+_TINY_SIGMA = 1e-9
+"""Stands for a perfect fit's sigma, as a share of the prior's least standard deviation."""
 
 
 class Axes(NamedTuple):
     rotation: Floats
-    """From whitened coordinates."""
-    widths: Floats
-    """The prior's standard deviation along each axis. The likelihood's is sigma."""
+    """U, which takes whitened coordinates to the axes: `(rank, rank)`."""
+    prior_sds: Floats
+    """S, the prior's standard deviation along each axis: `(rank,)`."""
     offsets: Floats
-    """The prior's mean along each axis, measured from the least-squares estimate."""
+    """The prior's mean along each axis, measured from the least-squares estimate: `(rank,)`."""
     prior_mean: Floats
-    prior_loadings: Floats
-    """The coefficients along the axes, and then along those that the data do not see."""
+    """m, the prior's mean of the coefficients: `(p,)`."""
+    loadings: Floats
+    """The change in each coefficient for a unit step along each axis: `(p, p)`."""
     basis: Floats
-    """The same axes as orthonormal columns, with each coefficient in units of its prior's width."""
+    """V, the axes as orthonormal columns, in units of the prior's widths: `(p, p)`."""
 
 
 def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
-    shifted, constant = (
-        solution.projections[:, solution.coefficient_columns],
-        solution.projections[:, 0],
-    )
+    """The axes for a prior with this mean and standard deviation of each coefficient."""
+    shifted = solution.projections[:, solution.coefficient_columns]
+    constant = solution.projections[:, 0]
     centre = solution.centre[solution.coefficient_columns]
-    scaled = (shifted + np.outer(constant, centre)) * width
-    if not np.isfinite(scaled).all():
+    scaled_design = (shifted + np.outer(constant, centre)) * width
+    if not np.isfinite(scaled_design).all():
         raise OverflowError
-    rotation, widths, back = _graded_svd(scaled)
-    expected = shifted @ mean + constant * (centre @ mean - response_centre)
-    offsets = (expected - solution.projections[:, -1]) @ rotation
-    loadings = width[:, None] * back
-    loadings[:, : len(widths)] /= widths
-    return Axes(rotation, widths, offsets, mean, loadings, back)
+    rotation, prior_sds, basis = _graded_svd(scaled_design)
+    prior_fit = shifted @ mean + constant * (centre @ mean - response_centre)
+    loadings = width[:, None] * basis
+    loadings[:, : len(prior_sds)] /= prior_sds
+    return Axes(
+        rotation=rotation,
+        prior_sds=prior_sds,
+        offsets=(prior_fit - solution.projections[:, -1]) @ rotation,
+        prior_mean=mean,
+        loadings=loadings,
+        basis=basis,
+    )
 
 
-def along_axes(solution: Solution, axes: Axes | None, rows: Floats) -> tuple[Floats, Floats]:
-    """Combinations of coefficients, as their value at the axes' origin and their loadings."""
-    whitened = coordinates(solution, rows) @ solution.transform
-    base, loadings = -whitened[:, -1], whitened[:, :-1]
+def along_axes(solution: Solution, axes: Axes | None, contrasts: Floats) -> tuple[Floats, Floats]:
+    """Each contrast's value at the axes' origin, `(n,)`, and its slope along each axis, `(n, p)`.
+
+    The reference prior has no `axes`, and the whitened coordinates serve in their place.
+    """
+    transformed = coordinates(solution, contrasts) @ solution.transform
+    values, whitened = -transformed[:, -1], transformed[:, :-1]
     if axes is None:
-        return base, loadings
-    if not (aliased := solution.aliased_coefficients):
-        return base, loadings @ axes.rotation
-    gaps = departures(solution, rows, loadings)
-    total = gaps @ axes.prior_loadings[aliased]
-    base += gaps @ axes.prior_mean[aliased] - total[:, : solution.rank] @ axes.offsets
-    total[:, : solution.rank] += loadings @ axes.rotation
-    return base, total
+        return values, whitened
+    aliased = solution.aliased_coefficients
+    if not aliased:
+        return values, whitened @ axes.rotation
+    # What the data cannot estimate of a contrast is a combination of the aliased coefficients.
+    gaps = departures(solution, contrasts, whitened)
+    slopes = gaps @ axes.loadings[aliased]
+    values += gaps @ axes.prior_mean[aliased] - slopes[:, : solution.rank] @ axes.offsets
+    slopes[:, : solution.rank] += whitened @ axes.rotation
+    return values, slopes
 
 
 def given_sigma(axes: Axes, sigmas: Floats) -> tuple[Floats, Floats]:
-    """The posterior's means and variances along the axes, a row for each sigma."""
-    variance, widths = sigmas[:, None] ** 2, axes.widths**2
-    prior_share = variance / (variance + widths)
-    return axes.offsets * prior_share, widths * prior_share
+    """The posterior's means and variances along the axes, each `(n_sigmas, rank)`."""
+    noise_variance, prior_variances = sigmas[:, None] ** 2, axes.prior_sds**2
+    prior_share = noise_variance / (noise_variance + prior_variances)
+    return axes.offsets * prior_share, prior_variances * prior_share
 
 
 def log_sigma_bounds(solution: Solution, axes: Axes) -> tuple[float, float]:
-    """Log sigma if the data decide the coefficients, and at most if the prior does."""
-    least = solution.residual_norm / math.sqrt(solution.n) or 1e-9 * axes.widths.min()
+    """Log sigma if the data decide the coefficients, and the most it can be if the prior does."""
+    least = solution.residual_norm / math.sqrt(solution.n) or _TINY_SIGMA * axes.prior_sds.min()
     most = math.hypot(solution.residual_norm, least, *axes.offsets.tolist())
     return float(np.log(least)), float(np.log(most))
 
 
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, s and V, with small singular values kept accurate beside huge ones.
+    """U, S and V, with small singular values kept accurate beside huge ones.
 
     Offsets and wide priors scale rows and columns very unequally. Then sorting the rows and
     pivoting the columns keeps what a plain SVD would round away (Drmač's dgesvdq does the same).
     """
-    left, values, right = np.linalg.svd(matrix)
-    if values[-1] > _EVEN_ENOUGH * values[0]:
-        return left, values, right.T
+    u, s, v_transposed = np.linalg.svd(matrix)
+    if s[-1] > _WELL_CONDITIONED * s[0]:
+        return u, s, v_transposed.T
     order = np.argsort(-np.abs(matrix).max(axis=1))
-    left, factor, pivots = qr(matrix[order], pivoting=True, check_finite=False)
-    right, values, turn = svd(factor.T, lapack_driver="gesvd", check_finite=False)
-    return (left @ turn.T)[np.argsort(order)], values, right[np.argsort(pivots)]
+    q, r, pivots = qr(matrix[order], pivoting=True, check_finite=False)
+    v, s, u_transposed = svd(r.T, lapack_driver="gesvd", check_finite=False)
+    return (q @ u_transposed.T)[np.argsort(order)], s, v[np.argsort(pivots)]

@@ -1,4 +1,13 @@
-"""The posterior of the coefficients and sigma, under each prior, and the Bayes factor."""
+"""The posterior of the coefficients β and of sigma under each prior, and the Bayes factor.
+
+Given sigma, β is normal and independent along the `axes`. The priors differ in what sigma needs:
+
+    reference   p(β, sigma) ∝ 1 / sigma. The posterior is the t of least squares.
+    conjugate   β ~ N(m, sigma² W²), and sigma² is an inverse gamma. The posterior is again a t.
+    normal      β ~ N(m, W²), and log sigma is normal. β integrates out, which leaves one dimension
+                for quadrature. Variational Laplace instead takes β and log sigma as independent
+                normals, and maximises the free energy, a lower bound on the log evidence.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -10,201 +19,327 @@ from ...arrays import Floats
 from ..distributions import find_quantile
 from ..solution import Solution
 from ..triangle import Triangle, norms
-from . import variational
 from .axes import Axes, along_axes, find_axes, given_sigma, log_sigma_bounds
-from .mixtures import Marginals
-from .quadrature import Grid, integrate
+from .mixtures import Marginals, Quadrature, integrate
 
 PriorKind = Literal["reference", "conjugate", "normal"]
 Method = Literal["exact", "variational_laplace"]
 
 _ONE = np.ones(1)
-_TIGHT = 1e-4
+_TIGHT_PRIOR = 1e-4
+"""A contrast's prior is tight if its standard deviation is below this share of the data's."""
 _ZELLNER_SIOW_SCALE = math.sqrt(2) / 4
+_MOST_ITERATIONS = 500
+_SETTLED_LOG_SIGMA = 1e-10
+_MOST_NEWTON_STEPS = 200
+_SHORTEST_NEWTON_STEP = 1e-13
+_LARGEST_LOG = 600.0
+"""The exponential of this, or of its negative, is well within the range of float64."""
 
 
 class Prior(NamedTuple):
     kind: PriorKind
     method: Method
     mean: Floats = np.empty(0)
+    """The coefficients' means, m: `(p,)`."""
     width: Floats = np.empty(0)
-    """The coefficients' standard deviations: in units of sigma if conjugate."""
+    """The coefficients' standard deviations, W: `(p,)`. If conjugate, in units of sigma."""
     noise: tuple[float, float] = (0, 0)
-    """Shape and rate of sigma² if conjugate, or else the mean and sd of log sigma.
+    """The shape and rate of sigma² if conjugate, or else the mean and sd of log sigma.
 
     A mean of NaN is left for the data's own scale to set.
     """
 
 
-class Posterior(NamedTuple):
-    """Independent along the axes given sigma. `means` and `variances` have a row per sigma.
+class Ascent(NamedTuple):
+    """Where the iterations of Variational Laplace ended."""
 
-    With finite `df`, sigma² is `sigmas²` times df over a chi-squared, and one row describes a t.
+    free_energy: float
+    """The bound on the log evidence, without the constant that every prior's evidence shares."""
+    mean: float
+    """The posterior mean of log sigma."""
+    variance: float
+    """The posterior variance of log sigma."""
+    iterations: int
+    converged: bool
+
+    @property
+    def effective_sigma(self) -> float:
+        """The sigma whose precision, 1 / sigma², is the expected precision."""
+        return math.exp(self.mean - self.variance)
+
+
+class Posterior(NamedTuple):
+    """A mixture over `k` values of sigma, given each of which the axes are independent normals.
+
+    With finite `df` there is one component, a t. Then sigma² is `sigmas²` times df over a
+    chi-squared, and `variances` are the squares of the t's scales.
     """
 
     prior: Prior
     axes: Axes | None
+    """None under the reference prior, where the whitened coordinates serve as axes."""
     sigmas: Floats
+    """The sigma of each component: `(k,)`."""
     means: Floats
+    """The mean of each component along each axis: `(k, p)`."""
     variances: Floats
+    """The variance of each component along each axis: `(k, p)`."""
     df: float
-    grid: Grid | None = None
+    grid: Quadrature | None = None
+    """The posterior of log sigma, under the normal prior."""
     log_evidence: float = math.nan
-    ascent: variational.Ascent | None = None
+    ascent: Ascent | None = None
 
     @property
     def weights(self) -> Floats:
+        """The probability of each component: `(k,)`."""
         return _ONE if self.grid is None else self.grid.weights
 
 
 def update(triangle: Triangle, solution: Solution, prior: Prior) -> Posterior:
-    """Raises OverflowError if the prior is too far from the data's scale for float64."""
+    """The posterior. It raises OverflowError if the prior is too far from the data's scale."""
     if prior.kind == "reference":
-        sigmas, flat = np.array([solution.sigma]), np.zeros((1, solution.rank))
-        return Posterior(prior, None, sigmas, flat, flat + sigmas**2, solution.residual_df)
+        sigmas, zeros = np.array([solution.sigma]), np.zeros((1, solution.rank))
+        variances, df = zeros + sigmas**2, solution.residual_df
+        return Posterior(
+            prior=prior, axes=None, sigmas=sigmas, means=zeros, variances=variances, df=df
+        )
     axes = find_axes(solution, triangle.centre.item(-1), prior.mean, prior.width)
-    constant = (triangle.log_precision - solution.n * math.log(2 * math.pi)) / 2
     if prior.kind == "conjugate":
-        found = _conjugate(solution, prior, axes)
+        posterior = _conjugate(solution, prior, axes)
+    elif prior.method == "exact":
+        posterior = _by_quadrature(solution, prior, axes)
     else:
-        found = (_exact if prior.method == "exact" else _variational)(solution, prior, axes)
-    if not np.isfinite([found.means, found.variances]).all() or not np.isfinite(found.log_evidence):
+        posterior = _variational(solution, prior, axes)
+    means, variances = posterior.means, posterior.variances
+    if not np.isfinite([means, variances]).all() or not np.isfinite(posterior.log_evidence):
         raise OverflowError
-    # Where the data are silent, the prior stands.
-    unseen = np.zeros((len(found.sigmas), len(prior.mean) - solution.rank))
-    prior_variance = found.sigmas[:, None] ** 2 if prior.kind == "conjugate" else 1
-    return found._replace(
-        means=np.hstack([found.means, unseen]),
-        variances=np.hstack([found.variances, unseen + prior_variance]),
-        log_evidence=float(found.log_evidence + constant),
+    # Along the axes that the data do not see, the prior stands.
+    unseen = np.zeros((len(posterior.sigmas), len(prior.mean) - solution.rank))
+    prior_variance = posterior.sigmas[:, None] ** 2 if prior.kind == "conjugate" else 1
+    constant = (triangle.log_precision - solution.n * math.log(2 * math.pi)) / 2
+    return posterior._replace(
+        means=np.hstack([means, unseen]),
+        variances=np.hstack([variances, unseen + prior_variance]),
+        log_evidence=float(posterior.log_evidence + constant),
     )
 
 
+def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
+    prior_shape, prior_rate = prior.noise
+    means, unit_variances = given_sigma(axes, _ONE)
+    misfit = (solution.rss + float(axes.offsets @ means[0])) / 2
+    shape, rate = prior_shape + solution.n / 2, prior_rate + misfit
+    log_evidence = gammaln(shape) - gammaln(prior_shape) - np.log1p(axes.prior_sds**2).sum() / 2
+    log_evidence -= prior_shape * np.log1p(misfit / prior_rate) + solution.n / 2 * math.log(rate)
+    return Posterior(
+        prior=prior,
+        axes=axes,
+        sigmas=np.sqrt([rate / shape]),
+        means=means,
+        variances=unit_variances * (rate / shape),
+        df=2 * shape,
+        log_evidence=log_evidence,
+    )
+
+
+def _by_quadrature(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
+    prior_mean, prior_sd = prior.noise
+    prior_variances, squared_offsets, rss = axes.prior_sds**2, axes.offsets**2, solution.rss
+    log_prior_constant = math.log(2 * math.pi * prior_sd**2)
+
+    def log_density(log_sigma: Floats) -> Floats:
+        noise_variance = np.exp(2 * log_sigma)
+        totals = noise_variance[:, None] + prior_variances
+        deviance = (np.log(totals) + squared_offsets / totals).sum(axis=1) + rss / noise_variance
+        deviance += ((log_sigma - prior_mean) / prior_sd) ** 2 + log_prior_constant
+        return np.asarray(-deviance / 2 - solution.residual_df * log_sigma)
+
+    # Outside these bounds the likelihood and the prior slope the same way, so there is no mode.
+    least, most = log_sigma_bounds(solution, axes)
+    low, high = min(prior_mean, least) - 1, max(prior_mean, most)
+    if rss == 0:  # Only the prior then keeps sigma from zero.
+        low -= solution.residual_df * prior_sd**2
+    quadrature = integrate(log_density, low, high)
+    return _normal_mixture(prior, axes, quadrature, given=np.exp(quadrature.nodes))
+
+
+def _normal_mixture(prior: Prior, axes: Axes, quadrature: Quadrature, given: Floats) -> Posterior:
+    """The mixture over nodes of log sigma, with β's posterior at each `given` some sigma."""
+    means, variances = given_sigma(axes, given)
+    return Posterior(
+        prior=prior,
+        axes=axes,
+        sigmas=np.exp(quadrature.nodes),
+        means=means,
+        variances=variances,
+        df=math.inf,
+        grid=quadrature,
+        log_evidence=quadrature.log_integral,
+    )
+
+
+def _variational(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
+    # One ascent starts from the data's side and one from the prior's, in case there are two modes.
+    ascents = [_ascend(solution, prior, axes, start) for start in log_sigma_bounds(solution, axes)]
+    best = max(ascents, key=lambda ascent: ascent.free_energy)
+
+    def log_density(log_sigma: Floats) -> Floats:
+        return -((log_sigma - best.mean) ** 2) / (2 * best.variance)
+
+    # β is the same at every node, but the noise of a new response is still a mixture.
+    quadrature = integrate(log_density, best.mean, best.mean)
+    given = np.full(len(quadrature.nodes), best.effective_sigma)
+    posterior = _normal_mixture(prior, axes, quadrature, given)
+    return posterior._replace(log_evidence=best.free_energy, ascent=best)
+
+
+def _ascend(solution: Solution, prior: Prior, axes: Axes, log_sigma: float) -> Ascent:
+    """Sets the normals for β and for log sigma in turn, each to its best given the other.
+
+    The free energy therefore never falls. The expectations are exact, so it is a true bound.
+    """
+    n, (prior_mean, prior_sd) = solution.n, prior.noise
+    iterations, converged = 0, False
+    while not converged and iterations < _MOST_ITERATIONS:
+        (means,), (variances,) = given_sigma(axes, np.exp([log_sigma]))
+        expected_rss = solution.rss + float(means @ means + variances.sum())
+        mean, variance = _best_log_sigma(n, expected_rss, prior_mean, prior_sd**2)
+        converged = abs(mean - variance - log_sigma) < _SETTLED_LOG_SIGMA
+        log_sigma = mean - variance
+        iterations += 1
+    # The free energy is the expected log likelihood, less the divergence from the prior.
+    ratios = np.append(variances / axes.prior_sds**2, variance / prior_sd**2)
+    shifts = np.append((means - axes.offsets) / axes.prior_sds, (mean - prior_mean) / prior_sd)
+    divergence = float((ratios - np.log(ratios) - 1 + shifts**2).sum()) / 2
+    log_likelihood = -n * mean - expected_rss * math.exp(-2 * log_sigma) / 2
+    return Ascent(
+        free_energy=log_likelihood - divergence,
+        mean=mean,
+        variance=variance,
+        iterations=iterations,
+        converged=converged,
+    )
+
+
+def _best_log_sigma(
+    n: int, expected_rss: float, prior_mean: float, prior_variance: float
+) -> tuple[float, float]:
+    """The mean and variance of the normal for log sigma that has the most free energy.
+
+    Both of its conditions are in terms of k, the expected RSS times the expected precision:
+    mean = prior_mean + prior_variance (k - n), and 1 / variance = 2k + 1 / prior_variance.
+    They are solved for log k by Newton's method, with a bisection where a step overshoots.
+    """
+    if not 0 < expected_rss < math.inf:
+        raise OverflowError
+    low, high = -_LARGEST_LOG, _LARGEST_LOG
+    log_k, log_rss = math.log(n), math.log(expected_rss)
+    for _ in range(_MOST_NEWTON_STEPS):
+        k = math.exp(log_k)
+        variance = 1 / (2 * k + 1 / prior_variance)
+        excess = log_k - log_rss + 2 * (prior_mean + prior_variance * (k - n) - variance)
+        step = excess / (1 + 2 * k * (prior_variance + 2 * variance * variance))
+        if abs(step) < _SHORTEST_NEWTON_STEP:
+            break
+        low, high = (low, log_k) if excess > 0 else (log_k, high)
+        log_k = log_k - step if low < log_k - step < high else (low + high) / 2
+    return (log_rss - log_k) / 2 + variance, variance
+
+
 def marginals(
-    solution: Solution, posterior: Posterior, rows: Floats, noise_weights: Floats | None = None
+    solution: Solution, posterior: Posterior, contrasts: Floats, precision: Floats | None = None
 ) -> Marginals:
-    """Of combinations of the coefficients, or with `noise_weights`, of new responses."""
-    base, loadings = along_axes(solution, posterior.axes, rows)
-    locations = base[:, None] + loadings @ posterior.means.T
-    if (axes := posterior.axes) is not None:
-        # A very tight prior leaves a spread that the least-squares estimate's rounding would swamp.
-        weights = rows[:, solution.coefficient_columns]
-        widths = norms(weights * posterior.prior.width, 1)
-        if (tight := widths < _TIGHT * norms(loadings, 1) * _noise_unit(posterior)).any():
-            loadings[tight] = weights[tight] @ axes.prior_loadings
-            pulls = loadings[tight, : solution.rank] @ _pulls(posterior, axes).T
-            locations[tight] = (weights[tight] @ axes.prior_mean - rows[tight, -1])[:, None] + pulls
-    variances = loadings**2 @ posterior.variances.T
-    if noise_weights is not None:
-        variances += posterior.sigmas**2 / noise_weights[:, None]
-    return Marginals(locations, np.sqrt(variances), posterior.weights, posterior.df)
+    """The posterior of each contrast or, given their `precision`, of new responses at them."""
+    values, slopes = along_axes(solution, posterior.axes, contrasts)
+    locations = values[:, None] + slopes @ posterior.means.T
+    axes = posterior.axes
+    if axes is not None:
+        # A tight prior leaves a spread that the rounding of the least-squares estimate would swamp.
+        # Such a contrast is measured from the prior's mean instead.
+        multipliers = contrasts[:, solution.coefficient_columns]
+        prior_sds = norms(multipliers * posterior.prior.width, 1)
+        sigma = 1 if posterior.prior.kind == "conjugate" else float(posterior.sigmas.min())
+        is_tight = prior_sds < _TIGHT_PRIOR * norms(slopes, 1) * sigma
+        if is_tight.any():
+            slopes[is_tight] = multipliers[is_tight] @ axes.loadings
+            prior_values = multipliers[is_tight] @ axes.prior_mean - contrasts[is_tight, -1]
+            moves = slopes[is_tight, : solution.rank] @ _moves_from_prior(posterior, axes).T
+            locations[is_tight] = prior_values[:, None] + moves
+    variances = slopes**2 @ posterior.variances.T
+    if precision is not None:
+        variances += posterior.sigmas**2 / precision[:, None]
+    return Marginals(
+        locations=locations, scales=np.sqrt(variances), weights=posterior.weights, df=posterior.df
+    )
 
 
-def _noise_unit(posterior: Posterior) -> float:
-    """Sigma, in the units that the prior's widths are in."""
-    return 1 if posterior.prior.kind == "conjugate" else float(posterior.sigmas.min())
-
-
-def _pulls(posterior: Posterior, axes: Axes) -> Floats:
-    """How far the data move the mean along each axis, measured from the prior's mean."""
+def _moves_from_prior(posterior: Posterior, axes: Axes) -> Floats:
+    """How far the data move each component's mean from the prior's, by axis: `(k, rank)`."""
     ascent = posterior.ascent
     sigmas = posterior.sigmas if ascent is None else np.array([ascent.effective_sigma])
     return -axes.offsets * posterior.variances[:, : len(axes.offsets)] / sigmas[:, None] ** 2
 
 
 def sigma_quantiles(posterior: Posterior, level: float) -> Floats:
-    """The lower end of the credible interval, the median and the upper end."""
-    tail = (1 - level) / 2
-    if posterior.ascent is not None:
-        margin = math.sqrt(posterior.ascent.variance) * float(ndtri(tail))
-        return np.array([math.exp(posterior.ascent.mean + side * margin) for side in (1, 0, -1)])
-    if (grid := posterior.grid) is None:
+    """The lower end of sigma's credible interval, its median, and the upper end."""
+    tail, ascent, quadrature = (1 - level) / 2, posterior.ascent, posterior.grid
+    if ascent is not None:
+        margin = -math.sqrt(ascent.variance) * float(ndtri(tail))
+        return np.array([math.exp(ascent.mean + side * margin) for side in (-1, 0, 1)])
+    if quadrature is None:
         shape = posterior.df / 2
         gammas = np.array([*gammainccinv(shape, [tail, 0.5]), gammaincinv(shape, tail)])
         return np.asarray(posterior.sigmas * np.sqrt(shape / gammas))
-    targets = np.array([tail, 0.5, 1 - tail])
-    start = np.interp(targets, np.cumsum(grid.weights) - grid.weights / 2, grid.nodes)
-    ends = grid.nodes[:1], grid.nodes[-1:]
-    return np.exp(find_quantile(grid.cdf, grid.pdf, targets, *ends, start))
+    targets, nodes, weights = np.array([tail, 0.5, 1 - tail]), quadrature.nodes, quadrature.weights
+    start = np.interp(targets, np.cumsum(weights) - weights / 2, nodes)
+    low, high = nodes[:1], nodes[-1:]
+    return np.exp(find_quantile(quadrature.cdf, quadrature.pdf, targets, low, high, start))
 
 
 def draw(posterior: Posterior, count: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Places along the axes, a row per draw, and the sigma of each."""
+    """Independent draws of the position along the axes, `(count, p)`, and of sigma, `(count,)`."""
+    axes, ascent, quadrature = posterior.axes, posterior.ascent, posterior.grid
     normal = random.standard_normal((count, posterior.means.shape[1]))
-    if posterior.axes is not None:
+    if axes is not None:
         # Axes of equal width may point anywhere in their plane. This makes the square root of the
         # covariance the symmetric one, which is the same however they point.
-        normal = normal @ posterior.axes.basis
-    if (grid := posterior.grid) is None:
+        normal = normal @ axes.basis
+    if axes is None or quadrature is None:
         stretch = np.sqrt(posterior.df / random.chisquare(posterior.df, count))
         normal *= np.sqrt(posterior.variances) * stretch[:, None]
         return posterior.means + normal, posterior.sigmas * stretch
-    if (ascent := posterior.ascent) is not None:
+    if ascent is not None:
         sigmas = np.exp(random.normal(ascent.mean, math.sqrt(ascent.variance), count))
         return posterior.means[0] + normal * np.sqrt(posterior.variances[0]), sigmas
-    assert posterior.axes is not None
-    sigmas = np.exp(grid.draw(count, random))
-    means, variances = given_sigma(posterior.axes, sigmas)
-    normal[:, : means.shape[1]] *= np.sqrt(variances)
-    normal[:, : means.shape[1]] += means
+    sigmas = np.exp(quadrature.draw(count, random))
+    means, variances = given_sigma(axes, sigmas)
+    rank = means.shape[1]
+    normal[:, :rank] *= np.sqrt(variances)
+    normal[:, :rank] += means
     return normal, sigmas
 
 
 def log_bayes_factor(solution: Solution) -> float:
-    """Against the mean alone, under Zellner and Siow's prior (Liang and others, 2008)."""
+    """The log Bayes factor against the mean alone, under Zellner and Siow's prior.
+
+    That is Zellner's g-prior, averaged over an inverse gamma for g (Liang and others, 2008).
+    """
     if solution.is_perfect or not solution.spans_constant:
         return math.nan
-    if not (predictors := solution.rank - 1):
+    n, n_slopes = solution.n, solution.rank - 1
+    if n_slopes == 0:
         return 0.0
-    unexplained = min((solution.residual_norm / solution.centred_norms.item(-1)) ** 2, 1)
-    n, rate = solution.n, _ZELLNER_SIOW_SCALE**2 * solution.n / 2
+    unexplained = min((solution.residual_norm / solution.centred_norms.item(-1)) ** 2, 1)  # 1 - R²
+    rate = _ZELLNER_SIOW_SCALE**2 * n / 2
 
     def log_density(log_g: Floats) -> Floats:
-        prior = (math.log(rate / math.pi) - log_g) / 2 - rate * np.exp(-log_g)
-        whole, shrunk = np.logaddexp(0, log_g), np.logaddexp(0, log_g + math.log(unexplained))
-        return np.asarray(prior + ((n - 1 - predictors) * whole - (n - 1) * shrunk) / 2)
+        """The prior density of log g, times the Bayes factor given g."""
+        log_prior = (math.log(rate / math.pi) - log_g) / 2 - rate * np.exp(-log_g)
+        numerator = (n - 1 - n_slopes) * np.logaddexp(0, log_g)
+        denominator = (n - 1) * np.logaddexp(0, log_g + math.log(unexplained))
+        return np.asarray(log_prior + (numerator - denominator) / 2)
 
-    low, high = math.log(rate / (predictors + 1)), math.log(2 * n / unexplained)
+    low, high = math.log(rate / (n_slopes + 1)), math.log(2 * n / unexplained)
     return integrate(log_density, low - 1, high + 1).log_integral
-
-
-def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
-    shape, rate = prior.noise
-    means, shares = given_sigma(axes, _ONE)
-    misfit = (solution.rss + float(axes.offsets @ means[0])) / 2
-    new_shape, new_rate = shape + solution.n / 2, rate + misfit
-    evidence = gammaln(new_shape) - gammaln(shape) - np.log1p(axes.widths**2).sum() / 2
-    evidence -= shape * np.log1p(misfit / rate) + solution.n / 2 * math.log(new_rate)
-    variance = new_rate / new_shape
-    sigmas, df = np.sqrt([variance]), 2 * new_shape
-    return Posterior(prior, axes, sigmas, means, shares * variance, df, log_evidence=evidence)
-
-
-def _exact(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
-    """Given sigma the coefficients integrate out, which leaves one dimension."""
-    middle, spread = prior.noise
-    widths, offsets, rss = axes.widths**2, axes.offsets**2, solution.rss
-
-    def log_density(log_sigma: Floats) -> Floats:
-        variance = np.exp(2 * log_sigma)
-        totals = variance[:, None] + widths
-        penalty = (np.log(totals) + offsets / totals).sum(axis=1) + rss / variance
-        penalty += ((log_sigma - middle) / spread) ** 2 + math.log(2 * math.pi * spread**2)
-        return np.asarray(-penalty / 2 - solution.residual_df * log_sigma)
-
-    # Outside these bounds the likelihood and the prior slope the same way.
-    least, most = log_sigma_bounds(solution, axes)
-    # With no residual, only the prior keeps sigma from zero.
-    pull = 0 if rss else solution.residual_df * spread**2
-    grid = integrate(log_density, min(middle, least) - 1 - pull, max(middle, most))
-    sigmas = np.exp(grid.nodes)
-    means, variances = given_sigma(axes, sigmas)
-    return Posterior(prior, axes, sigmas, means, variances, math.inf, grid, grid.log_integral)
-
-
-def _variational(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
-    ascent = variational.ascend(solution, axes, *prior.noise)
-    evidence, mean, variance, *_ = ascent
-    grid = integrate(lambda log_sigma: -((log_sigma - mean) ** 2) / (2 * variance), mean, mean)
-    moments = given_sigma(axes, np.full(len(grid.nodes), ascent.effective_sigma))
-    return Posterior(prior, axes, np.exp(grid.nodes), *moments, math.inf, grid, evidence, ascent)
