@@ -1,8 +1,15 @@
-"""Sweeps the effects of factors out of columns, so that the slopes can be fitted on what is left.
+"""Sweeps the effects of absorbed factors out of columns, so that slopes can be fitted to the rest.
 
-Effects come from sums, which lose digits. So the swept rows are summed again: that measures the
-error, and gives a correction if one is needed. What error remains is at right angles to the swept
-columns, and reaches the slopes only as its square.
+By the theorem of Frisch, Waugh and Lovell, the slopes and residuals of a fit with the factors'
+dummies are those of the swept response on the swept design columns. Each column's effects solve
+the normal equations of `schur.py`, which need only the column's sums by level.
+
+Normal equations lose digits. So the swept rows are summed again, which would give zeros if the
+effects were exact. That measures their error, and gives a further round of effects to sweep if
+one is needed. What error remains is at right angles to the swept columns, and so reaches the
+slopes only as its square.
+
+Here the columns are those of a block after the constant, so `n_columns` is `width - 1`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,175 +22,221 @@ from scipy.linalg.lapack import dpstrf
 
 from ..arrays import Floats, Integers
 from ..parallel import block_rows, spans
-from .precise import two_sum
+from .floating import two_sum
 from .schur import NotConverged, Schur
 from .triangle import Triangle, norms
 
 Effects = Sequence[Floats]
-"""For each factor, an array by column and level."""
+"""For each factor, the effect of each of its levels on each column: `(n_columns, n_levels)`."""
 
 _MOST_ROUNDS = 8
 _MOST_ERROR = 1e-11
-"""Of the length of a swept column."""
+"""The error that is aimed at, as a share of a swept column's norm."""
+_MOST_STALLED_ERROR = 10 * _MOST_ERROR
+"""The error that is accepted if rounding keeps a round from cutting it to a quarter."""
 _MOST_CANCELLATION = 1e4
-_LEAST_PIVOT = 1e-14
-_MOST_CACHED = 2**25
+"""A column that sweeping shrinks by more than this is swept in extended precision."""
+_NULL_EFFECT_SIZE, _NULL_EFFECT_ERROR = 1e3, 1e-10
+"""The size of the arbitrary effects that reveal dependences, and the error allowed in a row."""
+_BASIS_ROUNDING = 1e-14
+"""The rounding of a dummy whose norm is 1, for which solutions aim and below which pivots are 0."""
+_MOST_CACHED_CELLS = 2**25
 
 
 class Sums(NamedTuple):
-    """What a pass measures of some columns."""
+    """What a pass measures of the columns, raw or swept."""
 
     by_level: Sequence[Floats]
-    """For each factor, the weighted sums by column and level."""
+    """For each factor, the weighted sums, `(n_columns, n_levels)`."""
     triangle: Triangle
 
     @property
     def norms(self) -> Floats:
-        """Of the weighted columns, about zero."""
-        factor, centre = self.triangle.r, self.triangle.centre
-        return np.asarray(np.hypot(norms(factor[1:]), factor[0] + factor[0, 0] * centre)[1:])
+        """`(n_columns,)`: the norm of each weighted column, about zero."""
+        r, centre = self.triangle.r, self.triangle.centre
+        return np.asarray(np.hypot(norms(r[1:]), r[0] + r[0, 0] * centre)[1:])
 
 
 def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> Floats | None:
-    """Takes each round's effects from the columns.
+    """Subtracts each round's effects from `columns`, `(n_columns, n_rows)`, in place.
 
-    Several rounds mean that digits are at stake. Then it also gives what it had to round off.
+    Several rounds mean that digits are at stake. The subtraction is then in extended precision,
+    and what had to be rounded off the columns is returned.
     """
-    lost = np.zeros_like(columns) if len(rounds) > 1 else None
-    for place, column in enumerate(columns):
+    if len(rounds) == 1:
+        for index, column in enumerate(columns):
+            for factor_effects, factor_codes in zip(rounds[0], codes, strict=True):
+                column -= factor_effects[index].take(factor_codes)
+        return None
+    low = np.zeros_like(columns)
+    for index, column in enumerate(columns):
         for effects in rounds:
-            for values, places in zip(effects, codes, strict=True):
-                if lost is None:
-                    column -= values[place].take(places)
-                else:
-                    column[:], error = two_sum(column, -values[place].take(places))
-                    lost[place] += error
-    if lost is not None:
-        columns[:], lost = two_sum(columns, lost)
-    return lost
+            for factor_effects, factor_codes in zip(effects, codes, strict=True):
+                column[:], rounded_off = two_sum(column, -factor_effects[index].take(factor_codes))
+                low[index] += rounded_off
+    columns[:], low = two_sum(columns, low)
+    return low
 
 
 def absorb(
-    schur: Schur, raw: Sums, noise: Floats, measure: Callable[[list[Effects]], Sums]
+    schur: Schur, raw: Sums, rounding: Floats, measure: Callable[[list[Effects]], Sums]
 ) -> tuple[list[Effects], Effects, Triangle]:
-    """The rounds of effects to sweep, a correction too small to be needed, and the swept triangle.
+    """The rounds of effects to sweep, a further one too small to be needed, and the swept triangle.
 
-    `measure` sums the rows from which some rounds have been swept. `noise` is each column's own
-    rounding, and the error must be below it for rank to be judged.
+    `measure` makes a pass that sweeps some rounds and sums what is left. The error must be below
+    each raw column's `rounding`, `(n_columns,)`, so that it cannot change the judgement of rank.
     """
-    rounds = [_effects(schur, raw, noise / 4)[0]]
-    before = np.full_like(noise, np.inf)
-    for _ in range(_MOST_ROUNDS):
-        left = measure(rounds)
-        is_explained = left.norms <= noise
-        allowed = np.minimum(noise, _MOST_ERROR * left.norms)
-        correction, error = _effects(schur, left, np.where(is_explained, np.inf, allowed / 2))
-        # Rounding can stop the error from shrinking just short of the aim, which is near enough.
-        has_stalled = (error > before / 4) & (error <= 10 * _MOST_ERROR * left.norms)
-        # Effects that dwarf what they leave need a second round, which sweeps more precisely.
-        is_rounded = (len(rounds) == 1) & (raw.norms > _MOST_CANCELLATION * left.norms)
-        if (is_explained | (((error <= allowed) | has_stalled) & ~is_rounded)).all():
-            return rounds, correction, left.triangle
+    # Each solution aims somewhat below the error that its round will be allowed.
+    effects, _ = _solve_effects(schur, raw, tolerances=rounding / 4)
+    rounds = [effects]
+    previous_error = np.full_like(rounding, np.inf)
+    for _round in range(_MOST_ROUNDS):
+        swept = measure(rounds)
+        is_all_swept = swept.norms <= rounding
+        allowed = np.minimum(rounding, _MOST_ERROR * swept.norms)
+        tolerances = np.where(is_all_swept, np.inf, allowed / 2)
+        correction, error = _solve_effects(schur, swept, tolerances)
+        has_stalled = (error > previous_error / 4) & (error <= _MOST_STALLED_ERROR * swept.norms)
+        is_accurate = (error <= allowed) | has_stalled
+        if len(rounds) == 1:
+            # Effects that dwarf what they leave need a second round, which sweeps more precisely.
+            is_accurate &= raw.norms <= _MOST_CANCELLATION * swept.norms
+        if (is_all_swept | is_accurate).all():
+            return rounds, correction, swept.triangle
         rounds.append(correction)
-        before = error
+        previous_error = error
     raise NotConverged
 
 
-def _effects(schur: Schur, given: Sums, tolerances: Floats) -> tuple[Effects, Floats]:
-    """The effects that explain these sums, and the length of what they explain of each column."""
-    units = np.where(given.norms > 0, given.norms, 1)  # so that no square can overflow
-    first, *others = (given.by_level[factor].T / units for factor in schur.order)
-    means = first / schur.largest_mass[:, None]
-    left = np.concatenate([first[:0], *others]) - schur.totals(means)
-    rest = schur.solve(left, tolerances / units)
-    explained = np.einsum("ij,ij->j", first, means) + np.abs(np.einsum("ij,ij->j", left, rest))
-    effects = _by_factor(schur, means - schur.means(rest), rest)
-    effects = [np.multiply(one.T, units[:, None], order="C") for one in effects]
-    return effects, units * np.sqrt(explained)
+def _solve_effects(schur: Schur, sums: Sums, tolerances: Floats) -> tuple[Effects, Floats]:
+    """The effects that explain these sums, and the norm of what they explain of each column."""
+    units = np.where(sums.norms > 0, sums.norms, 1)  # so that no square can overflow
+    largest_sums, *other_sums = [sums.by_level[factor].T / units for factor in schur.order]
+    means = largest_sums / schur.largest_mass[:, None]
+    right_side = np.concatenate(other_sums) if other_sums else means[:0]
+    right_side = right_side - schur.totals_in_others(means)
+    other_effects = schur.solve(right_side, tolerances / units)
+    largest_effects = means - schur.means_in_largest(other_effects)
+    effects = [
+        np.multiply(factor_effects.T, units[:, None], order="C")
+        for factor_effects in _by_factor(schur, largest_effects, other_effects)
+    ]
+    largest_squares = np.einsum("ij,ij->j", largest_sums, means)
+    other_squares = np.abs(np.einsum("ij,ij->j", right_side, other_effects))
+    return effects, units * np.sqrt(largest_squares + other_squares)
 
 
-def _by_factor(schur: Schur, first: Floats, rest: Floats) -> list[Floats]:
-    found = dict(zip(schur.order, [first, *(rest[span] for span in schur.spans)], strict=True))
-    return [found[factor] for factor in sorted(found)]
+def _by_factor(schur: Schur, largest_effects: Floats, other_effects: Floats) -> list[Floats]:
+    """The effects as one array for each factor, in the order of the formula."""
+    effects = {schur.largest: largest_effects}
+    for factor, span in zip(schur.others, schur.spans, strict=True):
+        effects[factor] = other_effects[span]
+    return [effects[factor] for factor in sorted(effects)]
 
 
 def null_effects(schur: Schur) -> list[Floats]:
-    """Effects that add up to zero on the fitted rows, and only on rows that those determine."""
-    if schur.rank == sum(schur.crossing.sizes) - len(schur.others) and schur.is_rank_exact:
-        return [np.zeros(size) for size in schur.crossing.sizes]
+    """Effects, `(n_levels,)` for each factor, that show which new rows can be predicted.
+
+    They add up to zero for a combination of levels if the fitted rows determine it, and only then.
+    """
+    sizes = schur.crossing.sizes
+    if schur.rank == sum(sizes) - len(schur.others) and schur.is_rank_exact:
+        return [np.zeros(size) for size in sizes]
     if len(schur.others) == 1:
-        first, second = schur.crossing.connected_sets(0, 1)
-        return [first.astype(float), 0.0 - second]
+        first_sets, second_sets = schur.crossing.connected_sets(0, 1)
+        return [first_sets.astype(float), 0.0 - second_sets]
     # What the rows cannot see of some arbitrary effects lies along every dependence at once.
-    rest = np.random.default_rng(0).uniform(-1e3, 1e3, len(schur.mass))
-    tolerance = np.array([1e-10 * np.sqrt(schur.mass.sum())])
-    for _ in range(2):
-        rest -= schur.solve(schur.times(rest)[:, None], tolerance)[:, 0]
-    return _by_factor(schur, -schur.means(rest), rest)
+    random = np.random.default_rng(0)
+    unseen = random.uniform(-_NULL_EFFECT_SIZE, _NULL_EFFECT_SIZE, len(schur.other_weights))
+    tolerance = np.array([_NULL_EFFECT_ERROR * np.sqrt(schur.other_weights.sum())])
+    for _ in range(2):  # the second round takes away the error of the first
+        unseen -= schur.solve(schur.times(unseen)[:, None], tolerance)[:, 0]
+    return _by_factor(schur, -schur.means_in_largest(unseen), unseen)
 
 
 def anchored(schur: Schur, effects: Sequence[Floats]) -> list[Floats]:
-    """The same sums, as dummies give them: in each set, a later factor's first level is zero."""
-    first, *later = effects
-    moved = []
-    for factor, values in enumerate(later, 1):
-        own, sets = schur.crossing.connected_sets(0, factor)
-        shifts = values[..., np.unique(sets, return_index=True)[1]]
-        first = first + shifts[..., own]
-        moved.append(values - shifts[..., sets])
-    return [first, *moved]
+    """Effects with the same sum on every fitted row, in the form that dummies would give.
+
+    In each connected set, the first level of each factor but the first has an effect of zero.
+    """
+    first_effects, later_effects = effects[0], []
+    for factor in range(1, len(effects)):
+        first_sets, sets = schur.crossing.connected_sets(0, factor)
+        _, reference_levels = np.unique(sets, return_index=True)
+        shifts = effects[factor][..., reference_levels]
+        first_effects = first_effects + shifts[..., first_sets]
+        later_effects.append(effects[factor] - shifts[..., sets])
+    return [first_effects, *later_effects]
 
 
 class Basis:
-    """Orthonormal columns for what some factors add to the span of others. They have few levels."""
+    """Orthonormal columns for what the other factors' dummies add to those of some given factors.
+
+    Leverage and CR2 need them. They are dense, so the other factors must have few levels. Each
+    column is a combination of dummies, less its mean in each level of the largest given factor.
+    """
 
     def __init__(self, schur: Schur, given: Sequence[int]) -> None:
-        inner = schur.of(schur.crossing.by_size(given))
+        smaller = schur.of(schur.crossing.by_size(given))
         added = [factor for factor in schur.order if factor not in given]
-        outer = schur.of([*inner.order, *added])
-        self._root = np.zeros((len(outer.mass), 0))
-        if rank := schur.rank - inner.rank:
-            self._root = _added_root(inner, outer, rank)
-        self.width = self._root.shape[1]
-        self._order, self._spans, self._tables = outer.order, outer.spans, outer.tables
-        self._mass = outer.largest_mass
+        full = schur.of([*smaller.order, *added])
+        added_rank = schur.rank - smaller.rank
+        self._combinations = np.zeros((len(full.other_weights), 0))
+        if added_rank:
+            self._combinations = _orthonormal_combinations(smaller, full, added_rank)
+        self.width = self._combinations.shape[1]
+        # Only these are kept, so that the complement's decompositions can be freed.
+        self._order, self._spans, self._tables = full.order, full.spans, full.tables
+        self._largest_weights = full.largest_mass
 
     @cached_property
     def _means(self) -> Floats | None:
-        """Of the columns in each level of the largest factor, unless they are too many to keep."""
-        if len(self._mass) * self.width > _MOST_CACHED:
+        """`(n_levels, width)`: the means in the largest factor, or None if they are too many."""
+        n_levels = len(self._largest_weights)
+        if n_levels * self.width > _MOST_CACHED_CELLS:
             return None
-        total = np.zeros((len(self._mass), self.width))
+        totals = np.zeros((n_levels, self.width))
         for span, table in zip(self._spans, self._tables, strict=True):
-            total += table @ self._root[span]
-        return total / self._mass[:, None]
+            totals += table @ self._combinations[span]
+        return totals / self._largest_weights[:, None]
 
     def rows(self, codes: Sequence[Integers]) -> Floats:
-        """Before weighting."""
-        first, *others = (codes[factor] for factor in self._order)
-        rows = np.zeros((len(first), self.width)) if self._means is None else -self._means[first]
-        for places, span, table in zip(others, self._spans, self._tables, strict=True):
-            rows += self._root[span][places]
-            if self._means is None:
-                rows -= table[first] @ self._root[span] / self._mass[first, None]
+        """The unweighted columns, `(n_rows, width)`, on rows with these codes of each factor."""
+        largest, *others = [codes[factor] for factor in self._order]
+        means = self._means
+        rows = np.zeros((len(largest), self.width)) if means is None else -means[largest]
+        for factor_codes, span, table in zip(others, self._spans, self._tables, strict=True):
+            combinations = self._combinations[span]
+            rows += combinations[factor_codes]
+            if means is None:
+                rows -= table[largest] @ combinations / self._largest_weights[largest, None]
         return rows
 
     def leverage(self, codes: Sequence[Integers]) -> Floats:
-        """Of all the effects on a row of weight 1, if only the largest factor was given."""
-        leverage: Floats = 1 / self._mass[codes[self._order[0]]]
+        """The leverage that all the effects add to each row, per unit of its weight.
+
+        The largest factor must have been the only one given.
+        """
+        leverage: Floats = 1 / self._largest_weights[codes[self._order[0]]]
         for span in spans(len(leverage), block_rows(self.width + 1)):
-            rows = self.rows([places[span] for places in codes])
+            rows = self.rows([factor_codes[span] for factor_codes in codes])
             leverage[span] += np.einsum("ij,ij->i", rows, rows)
         return leverage
 
 
-def _added_root(inner: Schur, outer: Schur, rank: int) -> Floats:
-    known = len(inner.mass)
-    scale = 1 / np.sqrt(outer.mass[known:])
-    columns = outer.whole[:, known:].toarray() * scale
-    explained = inner.solve(columns[:known], np.full(len(scale), 1e-14))
-    left = columns[known:] * scale[:, None] - columns[:known].T @ explained
-    factor, pivots, found, _ = dpstrf(left, _LEAST_PIVOT)
-    rank = min(rank, found)
-    kept = np.vstack([-explained, np.diag(scale)])[:, pivots[:rank] - 1]
-    return np.ascontiguousarray(solve_triangular(factor[:rank, :rank], kept.T, trans="T").T)
+def _orthonormal_combinations(smaller: Schur, full: Schur, rank: int) -> Floats:
+    """The combinations, `(full's n_others, rank)`, of the dummies that make a `Basis`.
+
+    The added dummies are scaled to a norm of 1 and regressed on the given ones. A pivoted Cholesky
+    decomposition of their residuals' cross-product then picks some, and makes them orthonormal.
+    """
+    n_given = len(smaller.other_weights)
+    scale = 1 / np.sqrt(full.other_weights[n_given:])
+    products = full.matrix[:, n_given:].toarray() * scale
+    with_given, with_added = products[:n_given], products[n_given:] * scale[:, None]
+    coefficients = smaller.solve(with_given, np.full(len(scale), _BASIS_ROUNDING))
+    r, pivots, pivoted_rank, _ = dpstrf(with_added - with_given.T @ coefficients, _BASIS_ROUNDING)
+    rank = min(rank, pivoted_rank)
+    picked = pivots[:rank] - 1  # LAPACK counts from 1
+    residuals = np.vstack([-coefficients, np.diag(scale)])[:, picked]
+    return np.ascontiguousarray(solve_triangular(r[:rank, :rank], residuals.T, trans="T").T)

@@ -1,219 +1,439 @@
-"""CR2, the bias-reduced estimator for clustered errors, and its degrees of freedom.
+"""CR2, Bell and McCaffrey's bias-reduced covariance for clustered errors, and its df.
 
-docs/methods.md has the formulas.
+Let Q and e be one cluster's weighted rows, in whitened coordinates, and its residuals. The
+cluster's part of the hat matrix is QQ', and the fit shrinks the variance of e to I - QQ'. CR2
+undoes that by the adjusted rows A = (I - QQ')^(-1/2) Q. The cluster's score is A'e, and the
+covariance is the cross-product of the scores. All of this depends on [Q e] only through its
+cross-product, so a long cluster is first shortened to its R.
+
+A test has q orthonormal directions, the rows of L. Its estimated covariance is taken for a
+Wishart matrix whose entries have the same total variance, which gives it the df
+
+    eta = q (q + 1) / variance,
+    variance = sum over g of m(b_g) + sum over g != h of m(U_g U_h'),
+
+for clusters g and h, where b = L Q'Q L', U = L Q'A and m(M) = tr(MM) + tr(M)^2. For q = 1 these
+are Satterthwaite's df, and otherwise those of Tipton and Pustejovsky's HTZ test. U is called the
+cluster's spill, since through it the fit spreads the cluster's errors to the others' residuals.
+
+Many clusters are handled at once, along the first axis. In `einsum`, g counts the clusters.
+`n_coordinates` is the rank, plus any columns for absorbed effects, which only add leverage.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..parallel import ordered_map, spans
-from .clusters import (
-    Batch,
-    ClusterRows,
-    adjust,
-    gathered,
-    is_interleaved,
-    over_clusters,
-    product,
-)
+from .floating import EPSILON, TINY
+from .rank import LEVERAGE_ONE
+from .stack import padded_batches, present_levels
 
+T = TypeVar("T")
+
+_LOW_LEVERAGE = 0.1
+"""Up to this leverage, a short series gives the adjustment more quickly than eigenvalues do."""
+_SERIES_TOLERANCE = 3e-11
 _HIGH_LEVERAGE = 0.5
-_HELD_CELLS = 2**23
-_SLACK = 3
-"""How many times their shortest form the clusters' rows may take before they are shortened."""
-_ROUND_CELLS = 2**25
-_CHUNK_CELLS = 2**21
-_LOT_CLUSTERS = 256
+"""Above this leverage, a cluster's pairs are summed one by one, since a shortcut would cancel."""
+_MOST_CHOLESKY_ROWS = 32
+"""A longer cluster is shortened by QR, since the rounding of its cross-product grows."""
+_FEW_CLUSTERS = 64
+_TINY_PRODUCT = 1_000
+"""More than a few clusters, whose products take no more multiply-adds than this, avoid BLAS."""
+_RUN_CLUSTERS = 256
+"""So many clusters are worth a matrix product of their own."""
 _EXACT_WORK = 1e10
+"""The most multiply-adds for exact df. Past it, the clusters' scores are taken as independent."""
+
+# These bound the memory, in numbers.
+_HELD_CELLS = 2**23
+"""The rows that may be held in any case before they are shortened."""
+_SLACK = 3
+"""Beyond that, the rows may take this many times the room of their shortest form."""
+_ROUND_CELLS = 2**25
+"""The most that is held of rows with absorbed columns. More are read in several rounds."""
+_CHUNK_CELLS = 2**21
+"""The spills of the tests that are handled together."""
+
+
+class ClusterRows(NamedTuple):
+    """Rows of any clusters, in any order."""
+
+    rows: Floats
+    """`(n_rows, n_coordinates + 1)`: [Q e]."""
+    codes: Integers
+    """`(n_rows,)`: each row's cluster."""
+
+
+class ClusterBatch(NamedTuple):
+    """Some clusters, padded to one length. Both arrays are `(k, length, n_coordinates)`."""
+
+    rows: Floats
+    """Q."""
+    adjusted: Floats
+    """A."""
 
 
 class ClusterDf(NamedTuple):
-    """Satterthwaite's df for a t, and those of Tipton and Pustejovsky's HTZ for an F."""
+    """What is needed to find eta for any test."""
 
     n_clusters: int
     bounds: Floats
-    """Two small matrices that give approximate df, which are never too high."""
-    batches: Sequence[Batch] = ()
+    """`(2, rank, rank)`: the sums of CC and of tr(C) C, where C = A'A. They bound eta below."""
+    batches: Sequence[ClusterBatch] = ()
     """What the exact df need. A model string leaves them out when they are large."""
     is_condensed: bool = False
-    """Whether the batches have lost the rows from which a model string would restore them."""
+    """Whether the batches have lost rows, so that A can no longer be found again from Q."""
 
     @property
     def row_work(self) -> int:
-        """The multiply-adds for the exact df of one t."""
-        width = self.batches[0].rows.shape[2] if self.batches else 0
+        """The multiply-adds for the exact df of one t-test."""
+        n_coordinates = self.batches[0].rows.shape[2] if self.batches else 0
         cells = sum(batch.rows.size for batch in self.batches)
-        return 2 * cells + self.n_clusters * width * min(self.n_clusters, width)
+        return 2 * cells + self.n_clusters * n_coordinates * min(self.n_clusters, n_coordinates)
 
     def approximate(self) -> "ClusterDf":
+        """A copy that gives only the lower bound on the df, which is quick."""
         return self._replace(batches=())
 
     def of_each(self, directions: Floats) -> Floats:
-        """For t-tests along these unit rows."""
-        return np.maximum(self._wishart_df(directions[:, None]), 1)
+        """The df of a t-test along each of some unit directions, `(n_tests, rank)`."""
+        return np.maximum(self._eta(directions[:, None]), 1)
 
     def of_all(self, directions: Floats) -> float:
-        """The df of the Wishart that matches the covariance along these orthonormal rows."""
-        return float(self._wishart_df(directions[None])[0])
+        """Eta for the joint test along some orthonormal directions, `(q, rank)`."""
+        return float(self._eta(directions[None])[0])
 
-    def _wishart_df(self, tests: Floats) -> Floats:
-        """`tests` is laid out by test, direction and coordinate."""
-        count, size, _ = tests.shape
-        if not self.batches:
-            own, shared = (((tests @ bound) * tests).sum(axis=(1, 2)) for bound in self.bounds)
-            return np.asarray(size * (size + 1) / (own + np.minimum(size * own, shared)))
-        width = self.batches[0].rows.shape[2]
-        tests = np.pad(tests, ((0, 0), (0, 0), (0, width - tests.shape[2])))
-        is_exact = self.row_work * count * size**2 <= _EXACT_WORK
-        lots = _lots(self.batches)
-        held = max(size * width, *(sum(len(rows) for rows, _ in lot) for lot in lots))
-        chunks = spans(count, max(_CHUNK_CELLS // (min(held, self.n_clusters) * width * size), 1))
-        variance = partial(_variance if is_exact else _variance_if_independent, lots)
-        variances = np.hstack(list(ordered_map(lambda chunk: variance(tests[chunk]), chunks)))
-        return np.asarray(size * (size + 1) / variances)
+    def _eta(self, tests: Floats) -> Floats:
+        """Eta for each of some tests, `(n_tests, q, rank)`."""
+        q = tests.shape[1]
+        variances = self._variances(tests) if self.batches else self._variance_bounds(tests)
+        return np.asarray(q * (q + 1) / variances)
+
+    def _variance_bounds(self, tests: Floats) -> Floats:
+        """Upper bounds on the sum of m(L C L'), which is the variance if scores are independent."""
+        q = tests.shape[1]
+        trace_of_square = ((tests @ self.bounds[0]) * tests).sum(axis=(1, 2))
+        square_of_trace = ((tests @ self.bounds[1]) * tests).sum(axis=(1, 2))
+        return np.asarray(trace_of_square + np.minimum(q * trace_of_square, square_of_trace))
+
+    def _variances(self, tests: Floats) -> Floats:
+        n_tests, q, rank = tests.shape
+        n_coordinates = self.batches[0].rows.shape[2]
+        tests = np.pad(tests, ((0, 0), (0, 0), (0, n_coordinates - rank)))
+        is_affordable = self.row_work * n_tests * q**2 <= _EXACT_WORK
+        variance = _exact_variance if is_affordable else _variance_if_independent
+        runs = _runs(self.batches)
+        spill_cells = q * n_coordinates
+        longest_run = max(map(_count_clusters, runs))
+        held_spills = min(max(spill_cells, longest_run), self.n_clusters)
+        chunks = spans(n_tests, max(_CHUNK_CELLS // (held_spills * spill_cells), 1))
+        return np.hstack(list(ordered_map(lambda chunk: variance(runs, tests[chunk]), chunks)))
+
+
+# The scores.
 
 
 def adjusted_scores(
-    read: Callable[[int, int], Iterable[ClusterRows]], n: int, count: int, rank: int, width: int
+    read: Callable[[int, int], Iterable[ClusterRows]],
+    n: int,
+    n_clusters: int,
+    rank: int,
+    n_coordinates: int,
 ) -> tuple[Floats, Floats, ClusterDf]:
-    """Each cluster's score, the directions that rest on one cluster alone, and the df.
+    """The scores, `(n_clusters, rank)`, any directions of leverage 1, `(k, rank)`, and the df.
 
-    `read(k, rounds)` gives the rows of the k-th part of the `count` clusters. The coefficients have
-    the first `rank` of the `width` coordinates. Any others only add to the hat matrix.
+    `read(turn, n_rounds)` gives the rows of one of `n_rounds` disjoint sets of the clusters.
     """
-    held = min(n, _SLACK * count * width)
-    rounds = min(math.ceil(held * width / _ROUND_CELLS), count) if width > rank else 1
-    room = min(n, max(held // rounds, _HELD_CELLS // width))
-    is_condensed = rounds > 1
+    held_rows = min(n, _SLACK * n_clusters * n_coordinates)
+    n_rounds = 1
+    if n_coordinates > rank:
+        n_rounds = min(math.ceil(held_rows * n_coordinates / _ROUND_CELLS), n_clusters)
+    capacity = min(n, max(held_rows // n_rounds, _HELD_CELLS // n_coordinates))
+    is_condensed = n_rounds > 1
+    batches, scores, leverage_one, bounds = [], [], [], []
 
-    def step(_: Integers, rows: Floats) -> tuple[Batch, Floats, Floats, Floats]:
-        batch, alone = adjust(rows[:, :, :-1].copy("K"))
-        scores = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted[:, :, :rank])
-        bounds = _bounds(batch.adjusted, rank)
-        return _condensed(batch, rank) if is_condensed else batch, scores, alone[:, :rank], bounds
+    def step(_codes: Integers, rows: Floats) -> tuple[ClusterBatch, Floats, Floats, Floats]:
+        batch, directions = adjust(rows[:, :, :-1].copy("K"))
+        batch_scores = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted[:, :, :rank])
+        batch_bounds = _bounds(batch.adjusted, rank)
+        if is_condensed:
+            batch = _condensed(batch, rank)
+        return batch, batch_scores, directions[:, :rank], batch_bounds
 
-    batches, found, cells = [], [], 0
-    for turn in range(rounds):
-        for batch, *figures in over_clusters(gathered(read(turn, rounds), room, width), step):
-            found.append(figures)
+    batch_cells = 0
+    for turn in range(n_rounds):
+        results = over_clusters(_gather(read(turn, n_rounds), capacity, n_coordinates), step)
+        for batch, batch_scores, directions, batch_bounds in results:
             batches.append(batch)
-            cells += batch.rows.size
-            if is_condensed and cells > _ROUND_CELLS:
+            scores.append(batch_scores)
+            leverage_one.append(directions)
+            bounds.append(batch_bounds)
+            batch_cells += batch.rows.size
+            if is_condensed and batch_cells > _ROUND_CELLS:
                 batches.clear()  # among so many clusters, the bounds give df that are as good
-    scores, unknown, bounds = zip(*found, strict=True)
-    df = ClusterDf(count, np.sum(bounds, axis=0), batches, is_condensed)
-    return np.vstack(scores), np.vstack(unknown), df
+    df = ClusterDf(
+        n_clusters=n_clusters,
+        bounds=np.sum(bounds, axis=0),
+        batches=batches,
+        is_condensed=is_condensed,
+    )
+    return np.vstack(scores), np.vstack(leverage_one), df
 
 
-def _condensed(batch: Batch, rank: int) -> Batch:
-    """Only `rank` combinations of a cluster's rows bear on the df of the coefficients."""
-    turn = np.linalg.qr(batch.rows[:, :, :rank]).Q.mT
-    return Batch(turn @ batch.rows, turn @ batch.adjusted)
+def adjust(rows: Floats) -> tuple[ClusterBatch, Floats]:
+    """Q and A for some clusters' Q, and any directions in which one of them has a leverage of 1."""
+    hat = batch_product(rows, rows.mT)
+    leverage_bounds = np.sqrt(np.einsum("gij,gij->g", hat, hat))  # no eigenvalue is larger
+    is_high = leverage_bounds > _LOW_LEVERAGE
+
+    # The stretch is (I - QQ')^(-1/2) - I. This is its binomial series, summed by Horner's rule.
+    ratio = leverage_bounds.max(where=~is_high, initial=1e-6)  # so there is at least one term
+    n_terms = math.ceil(math.log(_SERIES_TOLERANCE, ratio)) - 1
+    stretch = hat * (1 - 0.5 / n_terms)
+    for term in range(n_terms - 1, 0, -1):
+        stretch = batch_product(hat, stretch)
+        stretch += hat
+        stretch *= 1 - 0.5 / term
+
+    # For high leverage the eigenvalues give it. One of 1 is dropped, as by a pseudo-inverse.
+    leverages, vectors = np.linalg.eigh(hat[is_high])
+    is_one = leverages > LEVERAGE_ONE
+    gains = 1 / np.sqrt(np.where(is_one, np.inf, 1 - leverages)) - 1
+    stretch[is_high] = (vectors * gains[:, None]) @ vectors.mT
+
+    adjusted = batch_product(stretch, rows)
+    adjusted += rows
+    return ClusterBatch(rows, adjusted), (vectors.mT @ rows[is_high])[is_one]
+
+
+def over_clusters(held: ClusterRows, step: Callable[[Integers, Floats], T]) -> Iterator[T]:
+    """The results of a step on each batch of k complete clusters.
+
+    The step takes their codes, `(k,)`, and their shortened [Q e], `(k, length, n_coordinates + 1)`.
+    """
+    codes, cluster_of_row = present_levels(held.codes)
+
+    def on_batch(batch: tuple[Integers, Integers]) -> T:
+        clusters, row_indices = batch
+        rows = held.rows.take(row_indices, axis=0)
+        rows[row_indices < 0] = 0
+        return step(codes[clusters], _shortened(rows))
+
+    batches = padded_batches(cluster_of_row, len(codes), held.rows.shape[1])
+    return ordered_map(on_batch, list(batches))
+
+
+def canonical(rows: Floats) -> Floats:
+    """Rows with the same cross-product in each cluster, which reveal nothing else of the data.
+
+    A plain QR would not do. After a dependent column, such as one that is constant in the cluster,
+    it can leave a row as it was. So the rotation is that of a QR of arbitrary mixtures of columns.
+    """
+    _, length, n_coordinates = rows.shape
+    new_length = min(length, n_coordinates)
+    mixtures = rows @ np.random.default_rng(0).normal(size=(n_coordinates, new_length))
+    rotated = np.asarray(np.linalg.qr(np.dstack([mixtures, rows]), mode="r"))[:, :new_length]
+    signs = np.copysign(1, rotated.diagonal(axis1=1, axis2=2))
+    return np.asarray(rotated[:, :, new_length:] * signs[:, :, None])
+
+
+def batch_product(left: Floats, right: Floats) -> Floats:
+    """`left @ right`, for each cluster.
+
+    Threads wait for each other at every call of BLAS. So tiny matrices are interleaved, with the
+    clusters next to each other in memory, and multiplied without it.
+    """
+    if _is_interleaved(left):
+        return np.asarray(np.einsum("...ij,...jk->...ik", left, right, order="F"))
+    # With a copy, numpy never takes its symmetric product, which is slow for small matrices.
+    return np.asarray(left @ (right.copy() if np.may_share_memory(left, right) else right))
+
+
+def _is_interleaved(matrices: Floats) -> bool:
+    return matrices.strides[0] == matrices.itemsize
+
+
+def _gather(blocks: Iterable[ClusterRows], capacity: int, n_coordinates: int) -> ClusterRows:
+    """All the blocks' rows, in a buffer that at first holds `capacity` of them.
+
+    Whenever it is full the clusters are shortened, so memory grows with clusters and not with rows.
+    """
+    width = n_coordinates + 1
+
+    def as_rows(codes: Integers, rows: Floats) -> ClusterRows:
+        return ClusterRows(rows.reshape(-1, width), codes.repeat(rows.shape[1]))
+
+    rows, codes, used = np.empty((capacity, width)), np.empty(capacity, np.intp), 0
+    for block in blocks:
+        pieces = [block]
+        if used + len(block.codes) > capacity:
+            if used:
+                pieces += over_clusters(ClusterRows(rows[:used], codes[:used]), as_rows)
+            capacity = max(capacity, 2 * sum(len(piece.codes) for piece in pieces))
+            rows, codes, used = np.empty((capacity, width)), np.empty(capacity, np.intp), 0
+        for piece in pieces:
+            end = used + len(piece.codes)
+            rows[used:end], codes[used:end] = piece.rows, piece.codes
+            used = end
+    return ClusterRows(rows[:used], codes[:used])
+
+
+def _shortened(rows: Floats) -> Floats:
+    """Each cluster's [Q e] with the same Q'Q and Q'e, but no more rows than Q has columns."""
+    n_clusters, length, width = rows.shape
+    are_tiny = n_clusters > _FEW_CLUSTERS and min(length, width) * width**2 <= _TINY_PRODUCT
+    lay_out = np.asfortranarray if are_tiny else np.asarray  # see `batch_product`
+    if length < width:
+        return lay_out(rows)
+    if length > _MOST_CHOLESKY_ROWS:
+        return lay_out(np.linalg.qr(rows, mode="r"))[:, :-1]
+    # Cholesky is faster, but needs a margin above the rounding of the sums. Without one, a column
+    # that is constant within a cluster could give a negative pivot.
+    rows = lay_out(rows)
+    products = batch_product(rows.mT, rows)
+    diagonal = np.einsum("gii->gi", products)  # a view that can be written to
+    diagonal += 8 * width * EPSILON * diagonal + TINY
+    return lay_out(np.linalg.cholesky(products, upper=True))[:, :-1]
+
+
+def _condensed(batch: ClusterBatch, rank: int) -> ClusterBatch:
+    """Only the `rank` combinations of each cluster's rows that bear on the coefficients' df."""
+    combinations = np.linalg.qr(batch.rows[:, :, :rank]).Q.mT
+    return ClusterBatch(combinations @ batch.rows, combinations @ batch.adjusted)
+
+
+# The degrees of freedom. From here on, `tests` is `(n_tests, q, n_coordinates)`.
 
 
 def _bounds(adjusted: Floats, rank: int) -> Floats:
-    """With C the square of a cluster's adjusted rows: the sums of C C and of C times its trace."""
-    own, traces = adjusted[:, :, :rank], np.einsum("gij,gij->g", adjusted, adjusted)
-    if 2 * own.shape[1] < rank:  # C would be much larger than the rows
-        scaled = product(product(adjusted, adjusted.mT), own), traces[:, None, None] * own
-        return np.array([own.reshape(-1, rank).T @ rows.reshape(-1, rank) for rows in scaled])
-    squares = product(adjusted.mT, own)
-    stacked = squares.reshape(-1, rank)
-    return np.array([stacked.T @ stacked, np.einsum("g,gij->ij", traces, squares[:, :rank])])
+    """What some clusters add to `ClusterDf.bounds`."""
+    leading, length = adjusted[:, :, :rank], adjusted.shape[1]
+    traces = np.einsum("gij,gij->g", adjusted, adjusted)
+    if 2 * length < rank:  # C would be much larger than A, so it is not formed
+        times_c = batch_product(batch_product(adjusted, adjusted.mT), leading)
+        times_trace = traces[:, None, None] * leading
+        columns = leading.reshape(-1, rank).T
+        return np.array([columns @ rows.reshape(-1, rank) for rows in (times_c, times_trace)])
+    c = batch_product(adjusted.mT, leading)
+    c_rows = c.reshape(-1, rank)
+    return np.array([c_rows.T @ c_rows, np.einsum("g,gij->ij", traces, c[:, :rank])])
 
 
-def _lots(batches: Sequence[Batch]) -> list[list[Batch]]:
-    """Runs of batches that have enough clusters to be worth a matrix product."""
-    lots: list[list[Batch]] = []
-    count = _LOT_CLUSTERS
+class _ClusterTerms(NamedTuple):
+    """What each of k clusters brings to the variance of each test."""
+
+    diagonal: Floats
+    """`(k, n_tests)`: m(b)."""
+    spills: Floats
+    """`(k, n_tests, q, n_coordinates)`: U."""
+    has_high_leverage: Mask
+    """`(k,)`."""
+
+
+def _runs(batches: Sequence[ClusterBatch]) -> list[list[ClusterBatch]]:
+    """The batches in consecutive runs, each but the last with `_RUN_CLUSTERS` clusters or more."""
+    runs: list[list[ClusterBatch]] = []
     for batch in batches:
-        if count >= _LOT_CLUSTERS:
-            lots.append([])
-            count = 0
-        lots[-1].append(batch)
-        count += len(batch.rows)
-    return lots
+        if not runs or _count_clusters(runs[-1]) >= _RUN_CLUSTERS:
+            runs.append([])
+        runs[-1].append(batch)
+    return runs
 
 
-def _variance(lots: Sequence[Sequence[Batch]], tests: Floats) -> Floats:
-    """For each test, the summed variances of the entries of its estimated covariance.
+def _count_clusters(batches: Iterable[ClusterBatch]) -> int:
+    return sum(len(batch.rows) for batch in batches)
 
-    The fit spills each cluster's errors into the others' residuals, so pairs of clusters count too.
-    One cross-product of the spills gives the sum over all pairs, less each cluster with itself.
-    That would cancel for a cluster of high leverage, so those are paired one by one.
+
+def _exact_variance(runs: Sequence[Sequence[ClusterBatch]], tests: Floats) -> Floats:
+    """The variance in the formula for eta, `(n_tests,)`.
+
+    One cross-product of the spills gives the sum over all pairs of clusters, from which each
+    cluster's pair with itself is subtracted. Clusters of high leverage are kept apart from that
+    pool and paired one by one. So are all the clusters, if they are few.
     """
-    count, size, width = tests.shape
-    are_few = sum(len(rows) for lot in lots for rows, _ in lot) <= size * width
+    n_tests, q, n_coordinates = tests.shape
+    are_few = _count_clusters(chain(*runs)) <= q * n_coordinates
 
-    def on_lot(lot: Sequence[Batch]) -> tuple[Floats, Floats, Floats | float]:
-        own, spill, is_apart = (
-            parts[0] if len(parts) == 1 else np.concatenate(parts)
-            for parts in zip(*(_spills(batch, tests) for batch in lot), strict=True)
-        )
+    def on_run(run: Sequence[ClusterBatch]) -> tuple[Floats, Floats, Floats | float]:
+        """The run's share of the variance so far, its spills to keep apart, and its pool."""
+        diagonal, spills, is_apart = _cluster_terms(run, tests)
         if are_few:
-            return own.sum(axis=0), spill, 0.0
-        pooled = spill[~is_apart] if is_apart.any() else spill
-        total = own.sum(axis=0) - _moments(pooled, pooled).sum(axis=0)
-        return total, spill[is_apart], _cross_product(pooled)
+            return diagonal.sum(axis=0), spills, 0.0
+        pooled = spills[~is_apart] if is_apart.any() else spills
+        share = diagonal.sum(axis=0) - _m_of_product(pooled, pooled).sum(axis=0)
+        return share, spills[is_apart], _cross_product(pooled)
 
-    total, spills = np.zeros(count), []
-    pooled = np.zeros((count, 0, 0, 0, 0) if are_few else (count, size, width, size, width))
-    for own, spill, crossed in ordered_map(on_lot, lots):
-        total, pooled = total + own, pooled + crossed
-        spills.append(spill)
-    apart = np.concatenate(spills)
+    variance, apart_by_run = np.zeros(n_tests), []
+    pool = np.zeros(0 if are_few else (n_tests, q, n_coordinates, q, n_coordinates))
+    for share, run_apart, run_pool in ordered_map(on_run, runs):
+        variance += share
+        pool += run_pool
+        apart_by_run.append(run_apart)
+    apart = np.concatenate(apart_by_run)
     for cluster in range(1, len(apart)):
-        total += 2 * _moments(apart[:cluster], apart[cluster]).sum(axis=0)
+        variance += 2 * _m_of_product(apart[:cluster], apart[cluster]).sum(axis=0)
     if are_few:
-        return total
-    pairs = (pooled + 2 * _cross_product(apart)) * (pooled + pooled.swapaxes(1, 3))
-    return np.asarray(total + pairs.sum(axis=(1, 2, 3, 4)))
+        return variance
+    # These are the pairs within the pool, and in both orders those of a cluster apart with it.
+    pairs = (pool + 2 * _cross_product(apart)) * (pool + pool.swapaxes(1, 3))
+    return np.asarray(variance + pairs.sum(axis=(1, 2, 3, 4)))
 
 
-def _variance_if_independent(lots: Sequence[Sequence[Batch]], tests: Floats) -> Floats:
-    """A little more than `_variance`, by about the share of the fit that one cluster has."""
+def _variance_if_independent(runs: Sequence[Sequence[ClusterBatch]], tests: Floats) -> Floats:
+    """The sum of m(L C L'), which exceeds the variance by about one cluster's share of the fit."""
 
-    def on_batch(batch: Batch) -> Floats:
-        along = _along(batch.adjusted, tests)
-        return np.asarray(_moments(along, along).sum(axis=0))
+    def on_batch(batch: ClusterBatch) -> Floats:
+        projected = _project(batch.adjusted, tests)
+        return np.asarray(_m_of_product(projected, projected).sum(axis=0))
 
-    return np.asarray(sum(ordered_map(on_batch, list(chain(*lots)))))
-
-
-def _spills(batch: Batch, tests: Floats) -> tuple[Floats, Floats, Mask]:
-    """By cluster and test: its own part of the variance, and its spill. Then its high leverage."""
-    rows, adjusted = batch
-    along = _along(rows, tests)
-    spill = product(along.reshape(len(rows), -1, rows.shape[1]), adjusted)
-    is_high = np.einsum("gij,gij->g", adjusted, adjusted) > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE)
-    return _moments(along, along), spill.reshape(len(rows), *tests.shape), is_high
+    return np.asarray(sum(ordered_map(on_batch, list(chain(*runs)))))
 
 
-def _along(rows: Floats, tests: Floats) -> Floats:
-    """The rows' parts along the tests' directions: by cluster, test, direction and row."""
-    if is_interleaved(rows):
+def _cluster_terms(run: Sequence[ClusterBatch], tests: Floats) -> _ClusterTerms:
+    terms = []
+    for rows, adjusted in run:
+        n_clusters, length, _ = rows.shape
+        projected = _project(rows, tests)
+        spills = batch_product(projected.reshape(n_clusters, -1, length), adjusted)
+        # A leverage of h adds h / (1 - h) to the trace of C.
+        traces = np.einsum("gij,gij->g", adjusted, adjusted)
+        batch_terms = _ClusterTerms(
+            diagonal=_m_of_product(projected, projected),
+            spills=spills.reshape(n_clusters, *tests.shape),
+            has_high_leverage=traces > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE),
+        )
+        terms.append(batch_terms)
+    if len(terms) == 1:
+        return terms[0]
+    return _ClusterTerms(*map(np.concatenate, zip(*terms, strict=True)))
+
+
+def _project(rows: Floats, tests: Floats) -> Floats:
+    """L times each cluster's transposed rows, `(k, n_tests, q, length)`."""
+    if _is_interleaved(rows):
         return np.asarray(np.einsum("giw,tsw->gtsi", rows, tests, order="F"))
-    flat = rows.reshape(-1, rows.shape[2]) @ tests.reshape(-1, rows.shape[2]).T
-    return flat.reshape(*rows.shape[:2], *tests.shape[:2]).transpose(0, 2, 3, 1)
+    n_clusters, length, n_coordinates = rows.shape
+    flat = rows.reshape(-1, n_coordinates) @ tests.reshape(-1, n_coordinates).T
+    return flat.reshape(n_clusters, length, *tests.shape[:2]).transpose(0, 2, 3, 1)
 
 
-def _cross_product(spill: Floats) -> Floats:
-    """Summed over the clusters: by test, and then by direction and coordinate twice."""
-    clusters, count, size, width = spill.shape
-    flat = spill.reshape(clusters, count, size * width).swapaxes(0, 1)
-    return np.asarray(flat.mT @ flat).reshape(count, size, width, size, width)
+def _cross_product(spills: Floats) -> Floats:
+    """The sum over clusters of U[i, j] U[k, l], `(n_tests, q, n_coordinates, q, n_coordinates)`."""
+    n_clusters, n_tests, q, n_coordinates = spills.shape
+    flat = spills.reshape(n_clusters, n_tests, q * n_coordinates).swapaxes(0, 1)
+    return np.asarray(flat.mT @ flat).reshape(n_tests, q, n_coordinates, q, n_coordinates)
 
 
-def _moments(left: Floats, right: Floats) -> Floats:
-    """Of each product of left and right transposed: its square's trace, plus its trace's square."""
+def _m_of_product(left: Floats, right: Floats) -> Floats:
+    """m(left right'), for each pair of matrices in the last two axes."""
     if left.shape[-2] == 1:
         return np.asarray(2 * np.einsum("...si,...si->...", left, right) ** 2)
-    products = product(left, right.mT)
-    squares = np.einsum("...st,...ts->...", products, products)
-    return np.asarray(squares + np.einsum("...ss->...", products) ** 2)
+    products = batch_product(left, right.mT)
+    trace_of_square = np.einsum("...st,...ts->...", products, products)
+    return np.asarray(trace_of_square + np.einsum("...ss->...", products) ** 2)

@@ -1,4 +1,8 @@
-"""How each row bears on the fit, and checks of the assumptions, from the weighted residuals."""
+"""How each row bears on the fit, and checks of the assumptions, from the weighted residuals.
+
+The measures of influence are those of Belsley, Kuh and Welsch, and Cook's distance. The checks
+need only sums, which are made for each block and then merged.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +16,10 @@ from .rank import LEVERAGE_ONE
 from .solution import Solution, solve
 from .triangle import Triangle, Weighting, merge, norms, reduce_rows
 
-_LEAST_LEFT = 1e-5
-"""Of the RSS once a row's share is taken away. Below that, too few digits are left."""
+_LEAST_RSS_SHARE = 1e-5
+"""If deleting a row leaves less of the RSS than this, too few digits are left to studentize it."""
+_LEAST_VARIATION = 1e-10
+"""Scaled residuals, or their squares, that vary by less than this are taken to be constant."""
 
 MEASURES = (
     "fitted",
@@ -38,14 +44,16 @@ class ChiSquaredTest:
 
 
 class ResidualSums(NamedTuple):
-    """What the checks need of some consecutive rows."""
+    """What the checks need of some consecutive rows. A residual here is weighted, over sigma."""
 
-    squares_fit: Triangle
-    powers: Floats
-    steps: float
-    """The squared differences between neighbours. Rows with frequencies have no neighbours."""
-    first: float
-    last: float
+    squares_triangle: Triangle
+    """The triangle for a regression of the squared residuals on the design."""
+    power_sums: Floats
+    """`(4,)`: the sums of the residuals' first four powers."""
+    squared_differences: float
+    """The sum over neighbouring residuals. It is NaN with frequencies, which have no order."""
+    first_residual: float
+    last_residual: float
 
 
 def influence(
@@ -53,74 +61,101 @@ def influence(
     whitened: Floats,
     response: Floats,
     weighting: Weighting,
-    absorbed: Floats | float = 0.0,
+    absorbed_leverage: Floats | float = 0.0,
 ) -> Floats:
-    """One row for each of `MEASURES`. A row with a frequency is measured as one of its copies."""
+    """The `MEASURES` of each row, `(6, n_rows)`. A row with a frequency is measured as one copy.
+
+    `whitened`, `(n_rows, rank + 1)`, holds each row's whitened coordinates and its residual.
+    """
     residual = whitened[:, -1]
     weighted = weighting.whitened(whitened)
-    leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1]) + absorbed
+    leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1]) + absorbed_leverage
     leverage[leverage > LEVERAGE_ONE] = 1
-    free = np.where(leverage < 1, 1 - leverage, np.nan)
+    variance_share = np.where(leverage < 1, 1 - leverage, np.nan)
     sigma = np.nan if solution.is_perfect else solution.sigma
-    standardized = weighted[:, -1] / (sigma * np.sqrt(free))
+    standardized = weighted[:, -1] / (sigma * np.sqrt(variance_share))
+
+    # These are the df and the RSS, in units of sigma squared, of a fit without the row.
     df = solution.residual_df
-    left = df - standardized**2
-    left[left < _LEAST_LEFT * df] = np.nan
-    studentized = standardized * np.sqrt((df - 1 or np.nan) / left)
-    cooks = standardized**2 * leverage / (free * (solution.rank + solution.absorbed_rank))
+    deleted_df = np.nan if df == 1 else df - 1
+    deleted_rss = df - standardized**2
+    deleted_rss[deleted_rss < _LEAST_RSS_SHARE * df] = np.nan
+    studentized = standardized * np.sqrt(deleted_df / deleted_rss)
+
+    rank = solution.rank + solution.absorbed_rank
+    cooks = standardized**2 * leverage / (variance_share * rank)
     return np.array([response - residual, residual, leverage, standardized, studentized, cooks])
 
 
-def residual_sums(errors: Floats, block: Floats, weighting: Weighting) -> ResidualSums:
-    """`errors` are the block's weighted residuals over sigma. Overwrites `block`."""
-    block[:, -1] = squares = errors**2
-    powers = [weighting.total(power) for power in (errors, squares, squares * errors, squares**2)]
-    steps = np.diff(errors) if weighting.frequencies is None else np.full(1, np.nan)
-    squares_fit = reduce_rows(block, Weighting(None, weighting.frequencies))
-    return ResidualSums(squares_fit, np.array(powers), float(steps @ steps), errors[0], errors[-1])
+def residual_sums(residuals: Floats, block: Floats, weighting: Weighting) -> ResidualSums:
+    """The sums of one block, from its weighted residuals over sigma. Overwrites `block`."""
+    squares = residuals**2
+    block[:, -1] = squares
+    powers = (residuals, squares, squares * residuals, squares**2)
+    differences = np.diff(residuals) if weighting.frequencies is None else np.full(1, np.nan)
+    return ResidualSums(
+        squares_triangle=reduce_rows(block, Weighting(frequencies=weighting.frequencies)),
+        power_sums=np.array([weighting.total(power) for power in powers]),
+        squared_differences=float(differences @ differences),
+        first_residual=residuals[0],
+        last_residual=residuals[-1],
+    )
 
 
 def joined(before: ResidualSums, after: ResidualSums) -> ResidualSums:
-    steps = before.steps + (after.first - before.last) ** 2 + after.steps
-    squares_fit = merge([before.squares_fit, after.squares_fit])
-    return ResidualSums(squares_fit, before.powers + after.powers, steps, before.first, after.last)
+    """The sums of two runs of rows, of which the second directly follows the first."""
+    across_join = (after.first_residual - before.last_residual) ** 2
+    return ResidualSums(
+        squares_triangle=merge([before.squares_triangle, after.squares_triangle]),
+        power_sums=before.power_sums + after.power_sums,
+        squared_differences=before.squared_differences + across_join + after.squared_differences,
+        first_residual=before.first_residual,
+        last_residual=after.last_residual,
+    )
 
 
 def breusch_pagan(sums: ResidualSums) -> ChiSquaredTest:
-    """Koenker's studentized form: n R² of the squared residuals on the design."""
-    fit = solve(sums.squares_fit, intercept=True)
-    spread = fit.centred_norms[-1]
-    if fit.rank == 1 or spread < 1e-10 * math.sqrt(fit.n):
-        return _test(math.nan, fit.rank - 1)
-    return _test(fit.n * float(np.square(fit.projections[1:, -1] / spread).sum()), fit.rank - 1)
+    """The test of even noise, in Koenker's form: n R² of the squared residuals on the design."""
+    fit = solve(sums.squares_triangle, intercept=True)
+    total_norm, df = fit.centred_norms[-1], fit.rank - 1
+    if not df or total_norm < _LEAST_VARIATION * math.sqrt(fit.n):
+        return _chi_squared_test(math.nan, df)
+    r_squared = float(np.square(fit.projections[1:, -1] / total_norm).sum())
+    return _chi_squared_test(fit.n * r_squared, df)
 
 
 def jarque_bera(sums: ResidualSums) -> ChiSquaredTest:
-    n = sums.squares_fit.n
-    mean, second, third, fourth = sums.powers / n
+    """The test of normal noise, from the residuals' skewness and kurtosis."""
+    n = sums.squares_triangle.n
+    mean, second, third, fourth = sums.power_sums / n  # the moments about zero
     variance = second - mean**2
-    if variance < 1e-10 * second:
-        return _test(math.nan, 2)
+    if variance < _LEAST_VARIATION * second:
+        return _chi_squared_test(math.nan, df=2)
     skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
     kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
-    return _test(float(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)), 2)
+    return _chi_squared_test(float(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)), df=2)
 
 
 def durbin_watson(sums: ResidualSums) -> float:
-    return float(sums.steps / sums.powers[1])
+    """The statistic for serial correlation, which is near 2 if there is none."""
+    return float(sums.squared_differences / sums.power_sums[1])
 
 
 def collinearity(triangle: Triangle, solution: Solution) -> tuple[Floats, float]:
-    """Variance inflation of each column after the constant, and the condition number."""
+    """The variance inflation factor of each column after the constant, and the condition number.
+
+    Both describe the design columns once they are centred and scaled to a norm of 1.
+    """
     centred = solution if solution.has_intercept else solve(triangle, intercept=True)
-    inverse = centred.loadings[1:-1, 1:-1] * centred.centred_norms[1:-1, None]
-    inflation = norms(inverse, 1) ** 2
-    inflation[[place - 1 for place in centred.aliased]] = np.nan
-    if not inverse.size:
+    # This is a root of the inverse of the columns' correlation matrix.
+    inverse_root = centred.loadings[1:-1, 1:-1] * centred.centred_norms[1:-1, None]
+    inflation = norms(inverse_root, axis=1) ** 2
+    inflation[[column - 1 for column in centred.aliased]] = np.nan
+    if not inverse_root.size:
         return inflation, math.nan
-    singular_values = np.linalg.svd(inverse, compute_uv=False)
+    singular_values = np.linalg.svd(inverse_root, compute_uv=False)
     return inflation, float(singular_values[0] / singular_values[-1])
 
 
-def _test(statistic: float, df: int) -> ChiSquaredTest:
+def _chi_squared_test(statistic: float, df: int) -> ChiSquaredTest:
     return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))

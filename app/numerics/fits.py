@@ -1,8 +1,15 @@
-"""Least squares for every level of a stack at once, with the levels along the last axis.
+"""Least squares for a batch of many fits at once, from the stack of their triangles.
+
+The algebra is that of `solution.py`, with the fits along the last axis of every array. In
+`einsum`, g counts them. Rows are laid out by column, `(n_columns, n_rows)`, and `fit_of_row`,
+`(n_rows,)`, holds the index in the batch of each row's fit. `p` counts the intercept, if any.
 
 Only clear cases are solved here: each column is plainly independent or plainly aliased, and the
 residuals are well above rounding or are sure to be zero. `is_clear` leaves a wide margin, and any
-other level goes through the code for one fit.
+other fit goes through the code for one fit.
+
+So that all the fits have the same shapes, an aliased column is not dropped, but gets a pivot of 1.
+Its whitened coordinate is then how far a row lies from what the kept columns imply.
 """
 
 from typing import Any, NamedTuple
@@ -10,72 +17,85 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from .precise import two_sum
-from .rank import EPSILON, INPUT_ROUNDING, spread_rounding
-from .refinement import COLUMN_GROWTH, RESPONSE_GROWTH
+from .floating import EPSILON, split_in_halves, two_sum
+from .rank import INPUT_ROUNDING, relative_rounding
+from .refinement import intercept_cancels, is_growth_modest
+from .solution import ESTIMABLE_MARGIN
 
 SAFE_SIZES = (1e-60, 1e60)
 """Between these, no product of values and weights can overflow or underflow."""
 
-_MARGIN = 1e3
+_CLEAR_MARGIN = 1e3
+"""A clear fit would have the same rank, and would still have residuals, at this much rounding."""
 _SPANNED, _NOT_SPANNED = 2e-15, 1e-6
-"""How little, or how much, the columns leave of the constant when there is no intercept."""
+"""Columns plainly span the constant, or plainly do not, if they leave so little or much of it."""
+_TWELVE_DIGITS = 1e-12
 
 
 class Batch(NamedTuple):
-    """What is kept of the fits that are solved together."""
+    """All that is stored of the fits that are solved together."""
 
     numbers: Integers
-    """Each one's place among all the fits."""
+    """`(n_fits,)`: each fit's number among all of the request's fits, in the batch or not."""
     factors: Floats
+    """`(width, width, n_fits)`: each fit's R."""
     centres: Floats
+    """`(width, n_fits)`."""
     bases: Floats | None = None
-    """If the fits were refined: the loadings of their first solution. See `refinement`."""
+    """`(p + 1, p + 1, n_fits)`: for refined fits, the first loadings. See `refinement.py`."""
     refined: Floats | None = None
-    """The triangle of the rows in that basis."""
+    """`(p + 1, p + 1, n_fits)`: for refined fits, the R of the rows in that basis."""
     robust: Floats | None = None
-    """A factor of the covariance, unless that is classical."""
+    """`(p, p, n_fits)`: a root of the covariance in whitened coordinates, unless classical."""
     clusters: Floats | None = None
-    """How many there are, if the covariance is clustered."""
+    """`(n_fits,)`: the number of clusters, if the covariance is clustered."""
     quartics: Floats | None = None
-    """What CR2's df need. See `sandwiches`."""
+    """`(n_terms, n_fits)`: under CR2, the coefficients of the polynomial that gives the df."""
 
     def where(self, is_chosen: Mask) -> "Batch":
+        """The batch of the chosen fits."""
         if is_chosen.all():
             return self
-        parts: list[Any] = [None if part is None else part.compress(is_chosen, -1) for part in self]
-        return Batch(*parts)
+        fields: list[Any] = [
+            None if field is None else field.compress(is_chosen, axis=-1) for field in self
+        ]
+        return Batch(*fields)
 
-    def places(self, count: int) -> Integers:
-        """Of each of so many fits, or -1. One more at the end stands for a fit numbered -1."""
-        places = np.full(count + 1, -1)
-        places[self.numbers] = np.arange(len(self.numbers))
-        return places
+    def places(self, n_all_fits: int) -> Integers:
+        """For each fit's number, its index in the batch, or -1 if it is not there.
+
+        One more entry at the end lets the number -1, which stands for no fit, be looked up too.
+        """
+        indices = np.full(n_all_fits + 1, -1)
+        indices[self.numbers] = np.arange(len(self.numbers))
+        return indices
 
 
 class Fits(NamedTuple):
-    """As for one `Solution`, a row is the constant, the design columns and the response."""
+    """The solutions of a batch. An array whose shape is not given is `(n_fits,)`."""
 
     batch: Batch
     intercept: bool
     n: Floats
     centre: Floats
-    """What is taken from a row before the transform. Without an intercept it is zero."""
+    """`(width, n_fits)`: the shift of each column. Without an intercept it is zero."""
     transform: Floats
-    """Takes a shifted row to its whitened coordinates, followed by its residual."""
+    """`(width, p + 1, n_fits)`: takes a shifted row to whitened coordinates and its residual."""
     residual_norm: Floats
     explained_norm: Floats
-    beside_constant: Floats
-    """The share of the constant that the design columns leave."""
+    """The norm of the fitted values about the baseline of R²."""
+    constant_residual: Floats
+    """The share of the constant's norm that the design columns leave unexplained."""
     aliased: Mask
-    """By design column. Such a column's coordinate is how far it lies from what the rest imply."""
+    """`(p, n_fits)`."""
     noise: Floats
-    """By column of a row: the length of a change that rounding alone could have made to it."""
-    correction: Floats | None = None
-    """If the fits were refined, it takes a row in the batch's basis to its whitened coordinates."""
+    """`(width, n_fits)`: the norm of a change that rounding alone could have made to a column."""
+    refined_transform: Floats | None = None
+    """`(p + 1, p + 1, n_fits)`: for refined fits, the transform of a row in the batch's basis."""
 
     @property
     def n_columns(self) -> int:
+        """p."""
         return len(self.aliased)
 
     @property
@@ -92,203 +112,248 @@ class Fits(NamedTuple):
 
     @property
     def loadings(self) -> Floats:
-        """For each design column and the response: its whitened coordinates, and its residual.
-
-        A design column's residual is minus its coefficient.
-        """
-        if self.batch.bases is not None and self.correction is not None:
-            return np.asarray(np.einsum("jkg,klg->jlg", self.batch.bases, self.correction))
+        """`(p + 1, p + 1, n_fits)`: the transform of a raw row, with -coefficients at its right."""
+        if self.batch.bases is not None and self.refined_transform is not None:
+            return np.asarray(np.einsum("jkg,klg->jlg", self.batch.bases, self.refined_transform))
         if not self.intercept:
             return self.transform[1:]
         loadings = self.transform.copy()
         loadings[0] -= np.einsum("jg,jkg->kg", self.centre, self.transform)
         return loadings
 
-    def whiten(self, block: Floats, places: Integers) -> Floats:
-        """Each row by the fit at its place. The result has a row for each coordinate."""
+    def whiten(self, block: Floats, fit_of_row: Integers) -> Floats:
+        """Each row's whitened coordinates and residual in its own fit, `(p + 1, n_rows)`."""
         first = 0 if self.intercept else 1
-        if self.batch.bases is not None and self.correction is not None:
-            rebased = precise_products(block.T[first:], self.batch.bases, places)
-            return _products(rebased, self.correction, places)
-        shifted = block.T[first:] - self.centre[first:].take(places, axis=1)
-        return _products(shifted, self.transform[first:], places)
+        if self.batch.bases is not None and self.refined_transform is not None:
+            rebased = precise_products(block.T[first:], self.batch.bases, fit_of_row)
+            return _row_products(rebased, self.refined_transform, fit_of_row)
+        shifted = block.T[first:] - self.centre[first:].take(fit_of_row, axis=1)
+        return _row_products(shifted, self.transform[first:], fit_of_row)
 
-    def errors(self, whitened: Floats, places: Integers | slice) -> tuple[Floats, Mask]:
-        """The standard error of each combination, and whether its fit determines it."""
+    def errors(self, whitened: Floats, fit_of_row: Integers | slice) -> tuple[Floats, Mask]:
+        """The standard errors of whitened contrasts, `(p, k)`, and whether each is estimable."""
         is_estimable: Mask = np.ones(whitened.shape[1], bool)
         if self.aliased.any():
-            aliased = self.aliased[:, places]
-            gaps, whitened = np.abs(whitened) * aliased, whitened * ~aliased
-            allowed = 4 * _lengths(whitened) * self.reach(self.noise)[:-1, places]
-            is_estimable = np.asarray((gaps <= allowed).all(axis=0))
-        if (robust := self.batch.robust) is None:
-            errors = _lengths(whitened) * self.sigma[places]
+            aliased = self.aliased[:, fit_of_row]
+            departures = np.where(aliased, np.abs(whitened), 0)
+            whitened = np.where(aliased, 0, whitened)
+            rounding = self.reach(self.noise)[:-1, fit_of_row]
+            allowed = ESTIMABLE_MARGIN * _norms(whitened) * rounding
+            is_estimable = np.asarray((departures <= allowed).all(axis=0))
+        roots = self.batch.robust
+        if roots is None:
+            errors = _norms(whitened) * self.sigma[fit_of_row]
         else:
-            errors = _lengths(np.einsum("ikg,kg->ig", robust[..., places], whitened))
+            errors = _norms(np.einsum("ikg,kg->ig", roots[..., fit_of_row], whitened))
         return np.where(is_estimable, errors, np.nan), is_estimable
 
-    def reach(self, noise: Floats) -> Floats:
-        """How far changes of these lengths to the columns could move each coordinate."""
-        return np.asarray(np.einsum("jg,jkg->kg", noise, np.abs(self.transform)))
+    def reach(self, rounding: Floats) -> Floats:
+        """The most that each whitened column, and last the residuals, could change in norm.
+
+        That is if the columns of the data changed by `rounding`, `(width, n_fits)`.
+        """
+        return np.asarray(np.einsum("jg,jkg->kg", rounding, np.abs(self.transform)))
 
 
-def with_aliased_cleared(factor: Floats, n: Floats) -> Floats:
-    """The triangles, with a row of zeros for each column that is plainly aliased.
+def with_aliased_cleared(r: Floats, n: Floats) -> Floats:
+    """A copy of the triangles, with a row of zeros for each column that is plainly aliased.
 
-    That is to within half the tolerance of a single fit.
+    Such a column lies within half of a single fit's tolerance of the columns before it.
     """
-    factor = factor.copy()
-    limits = _lengths(factor[1:, 1:]) * spread_rounding(n) / 2
-    limits[-1] = 0  # the response is never aliased
-    is_deficient = (factor.diagonal().T[1:-1] <= limits[:-1]).any(axis=0)
-    columns, limits = factor[1:, 1:].compress(is_deficient, -1), limits[:, is_deficient]
+    r = r.copy()
+    tolerances = _norms(r[1:, 1:]) * relative_rounding(n) / 2
+    tolerances[-1] = 0  # the response is never aliased
+    is_deficient = (r.diagonal().T[1:-1] <= tolerances[:-1]).any(axis=0)
+    # Those fits are reduced again by modified Gram-Schmidt, which skips the aliased columns.
+    columns = r[1:, 1:].compress(is_deficient, axis=-1)
     cleared = np.zeros_like(columns)
-    for place, limit in enumerate(limits):  # modified Gram-Schmidt, which skips those columns
-        length, later = _lengths(columns[:, place]), slice(place + 1, None)
-        unit = columns[:, place] / np.where(length <= limit, np.inf, length)
-        cleared[place, place] = np.where(length <= limit, 0, length)
-        cleared[place, later] = np.einsum("ig,ijg->jg", unit, columns[:, later])
-        columns[:, later] -= unit[:, None] * cleared[place, later]
-    factor[1:, 1:, is_deficient] = cleared
-    return factor
+    for pivot, tolerance in enumerate(tolerances[:, is_deficient]):
+        norm, later = _norms(columns[:, pivot]), slice(pivot + 1, None)
+        is_aliased = norm <= tolerance
+        unit = columns[:, pivot] / np.where(is_aliased, np.inf, norm)
+        cleared[pivot, pivot] = np.where(is_aliased, 0, norm)
+        cleared[pivot, later] = np.einsum("ig,ijg->jg", unit, columns[:, later])
+        columns[:, later] -= unit[:, None] * cleared[pivot, later]
+    r[1:, 1:, is_deficient] = cleared
+    return r
 
 
 def solve_each(batch: Batch, counts: Floats, intercept: bool) -> Fits:
-    """`counts` has the rows of every fit. With an intercept, a zero pivot marks an aliased column.
+    """The solutions of a batch. `counts` has the observations of all the fits, by their numbers.
 
-    Any other singular triangle gives NaN, and spoils no other.
+    With an intercept, a pivot of zero marks an aliased column. Any other singular triangle gives
+    NaN for its own fit, and spoils no other.
     """
-    factor, centre, n = batch.factors, batch.centres, counts[batch.numbers]
-    noise = spread_rounding(n) * _lengths(factor[1:]) + INPUT_ROUNDING * np.abs(
-        factor[0, 0] * centre
-    )
-    if intercept:
-        aliased = factor.diagonal().T[:-1] == 0
-        transform = _inverses(factor, aliased)
-        residual = np.where(n > (~aliased).sum(axis=0), np.abs(factor[-1, -1]), 0)
-        explained, beside = _lengths(factor[1:-1, -1]), np.zeros_like(n)
-    else:
-        unshifted = factor.copy()
-        unshifted[0] += factor[0, 0] * centre
-        reduced = triangles(np.roll(unshifted, -1, axis=1))  # the constant comes last
-        centre, aliased = np.zeros_like(centre), np.zeros((len(factor) - 2, len(n)), bool)
-        transform = np.pad(_inverses(reduced[:-1, :-1], aliased), ((1, 0), (0, 0), (0, 0)))
-        residual, beside = np.abs(reduced[-2, -2]), _lengths(reduced[-2:, -1]) / factor[0, 0]
-        # R squared is about the mean if the columns span the constant, and otherwise about zero.
-        about_mean = _other_side(_lengths(factor[1:, -1]), residual)
-        explained = np.where(beside < _NOT_SPANNED, about_mean, _lengths(reduced[:-2, -2]))
-    fits = Fits(batch, intercept, n, centre, transform, residual, explained, beside, aliased, noise)
+    r, n = batch.factors, counts[batch.numbers]
+    offset_rounding = INPUT_ROUNDING * np.abs(r[0, 0] * batch.centres)
+    rounding = relative_rounding(n) * _norms(r[1:]) + offset_rounding
+    solve = _solve_with_intercept if intercept else _solve_without_intercept
+    fits = solve(batch, n, rounding)
     if batch.refined is None:
         return fits
-    refined = np.where(residual > 0, np.abs(batch.refined[-1, -1]), 0)
+    total_norm = np.hypot(fits.explained_norm, fits.residual_norm)
+    residual_norm = np.where(fits.residual_norm > 0, np.abs(batch.refined[-1, -1]), 0)
     return fits._replace(
-        residual_norm=refined,
-        explained_norm=_other_side(np.hypot(explained, residual), refined) * (explained > 0),
-        correction=_inverses(batch.refined, aliased),
+        residual_norm=residual_norm,
+        explained_norm=np.where(fits.explained_norm == 0, 0, _explained(total_norm, residual_norm)),
+        refined_transform=_transforms(batch.refined, fits.aliased),
     )
 
 
-def is_clear(fits: Fits, rounding: Floats) -> Mask:
-    """`rounding` is what a value of each column typically inherits from its inputs."""
-    spread, raw = _sizes(fits.batch)
-    inherited = fits.batch.factors[0, 0] * rounding[:, None]
-    reach = fits.reach(np.maximum(INPUT_ROUNDING * raw, inherited)) * _MARGIN
-    # Tiny values also seem constant, because their squares underflow.
-    is_constant = fits.intercept & (spread == 0) & ((raw == 0) | (raw > SAFE_SIZES[0]))
-    is_sizeable = ((spread if fits.intercept else raw) > SAFE_SIZES[0]) | is_constant
-    clear: Mask = (fits.n >= fits.n_columns) & is_sizeable[1:].all(axis=0)
-    clear &= reach[:-1].sum(axis=0, where=~fits.aliased) < 1
-    if fits.aliased.any():
-        # `Fits.errors` judges what is estimable by the columns' own rounding alone.
-        is_rough = fits.reach(inherited) > 4 * fits.reach(fits.noise)
-        clear &= ~(is_rough[:-1] & fits.aliased).any(axis=0)
-    has_residuals = reach[-1] < fits.residual_norm
+def _solve_with_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
+    r = batch.factors
+    aliased = r.diagonal().T[:-1] == 0
+    rank = (~aliased).sum(axis=0)
+    return Fits(
+        batch=batch,
+        intercept=True,
+        n=n,
+        centre=batch.centres,
+        transform=_transforms(r, aliased),
+        residual_norm=np.where(n > rank, np.abs(r[-1, -1]), 0),
+        explained_norm=_norms(r[1:-1, -1]),
+        constant_residual=np.zeros_like(n),
+        aliased=aliased,
+        noise=rounding,
+    )
+
+
+def _solve_without_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
+    r = batch.factors
+    unshifted = r.copy()
+    unshifted[0] += r[0, 0] * batch.centres
+    reduced = triangles(np.roll(unshifted, -1, axis=1))  # the R of [X y 1]
+    aliased = np.zeros((len(r) - 2, len(n)), bool)
+    transform = _transforms(reduced[:-1, :-1], aliased)
+    residual_norm = np.abs(reduced[-2, -2])
+    constant_residual = _norms(reduced[-2:, -1]) / r[0, 0]
+    # R squared is about the mean if the columns span the constant, and otherwise about zero.
+    about_mean = _explained(_norms(r[1:, -1]), residual_norm)
+    about_zero = _norms(reduced[:-2, -2])
+    return Fits(
+        batch=batch,
+        intercept=False,
+        n=n,
+        centre=np.zeros_like(batch.centres),
+        transform=np.pad(transform, ((1, 0), (0, 0), (0, 0))),  # zeros for the constant
+        residual_norm=residual_norm,
+        explained_norm=np.where(constant_residual < _NOT_SPANNED, about_mean, about_zero),
+        constant_residual=constant_residual,
+        aliased=aliased,
+        noise=rounding,
+    )
+
+
+def is_clear(fits: Fits, value_rounding: Floats) -> Mask:
+    """Whether each fit is sure to have the rank and the status that it would have alone.
+
+    `value_rounding`, `(width,)`, is what one value of a column typically inherits from its inputs.
+    """
+    centred_norms, raw_norms = _column_norms(fits.batch)
+    smallest = SAFE_SIZES[0]
     if fits.intercept:
-        clear &= has_residuals | is_constant[-1] | ((fits.df == 0) & (reach[-1] < spread[-1]))
+        # Tiny values also seem constant, because their squares underflow.
+        is_constant = (centred_norms == 0) & ((raw_norms == 0) | (raw_norms > smallest))
+        has_safe_size = (centred_norms > smallest) | is_constant
     else:
-        beside = fits.beside_constant
-        clear &= has_residuals & (fits.df > 0) & ((beside < _SPANNED) | (beside > _NOT_SPANNED))
+        has_safe_size = raw_norms > smallest
+    clear: Mask = (fits.n >= fits.n_columns) & has_safe_size[1:].all(axis=0)
+
+    inherited = fits.batch.factors[0, 0] * value_rounding[:, None]
+    rounding = _CLEAR_MARGIN * fits.reach(np.maximum(INPUT_ROUNDING * raw_norms, inherited))
+    column_rounding, residual_rounding = rounding[:-1], rounding[-1]
+    clear &= column_rounding.sum(axis=0, where=~fits.aliased) < 1
+    if fits.aliased.any():
+        # The batch judges what is estimable by the columns' own rounding alone.
+        inherits_more = fits.reach(inherited) > ESTIMABLE_MARGIN * fits.reach(fits.noise)
+        clear &= ~(inherits_more[:-1] & fits.aliased).any(axis=0)
+
+    has_residuals = residual_rounding < fits.residual_norm
+    if fits.intercept:
+        is_saturated = (fits.df == 0) & (residual_rounding < centred_norms[-1])
+        clear &= has_residuals | is_constant[-1] | is_saturated
+    else:
+        is_plain = (fits.constant_residual < _SPANNED) | (fits.constant_residual > _NOT_SPANNED)
+        clear &= has_residuals & (fits.df > 0) & is_plain
     return clear
 
 
 def loses_digits(fits: Fits) -> Mask:
-    """Which fits need a second pass, by the rules of `refinement`."""
-    spread, raw = _sizes(fits.batch)
-    growth = _lengths(fits.transform * (spread if fits.intercept else raw)[:, None])
-    loses = ((growth[:-1] > COLUMN_GROWTH) & ~fits.aliased).any(axis=0)
-    loses |= (growth[-1] > RESPONSE_GROWTH * fits.residual_norm) & (fits.df > 0)
-    # An intercept near zero is the small difference of two large means.
-    least = fits.residual_norm / fits.batch.factors[0, 0]
-    loses |= abs(fits.centre[-1]) > COLUMN_GROWTH * np.maximum(abs(fits.loadings[0, -1]), least)
-    return np.asarray(loses)
+    """Whether each fit needs the second pass of `refinement.py`."""
+    centred_norms, raw_norms = _column_norms(fits.batch)
+    column_norms = centred_norms if fits.intercept else raw_norms
+    growth = _norms(fits.transform * column_norms[:, None])
+    column_growth = growth[:-1].max(axis=0, where=~fits.aliased, initial=0)
+    residual_terms = np.where(fits.df > 0, growth[-1], 0)  # or else there are no residuals
+    is_modest = is_growth_modest(column_growth, residual_terms, fits.residual_norm)
+    residual_rms = fits.residual_norm / fits.batch.factors[0, 0]
+    cancels = intercept_cancels(fits.centre[-1], fits.loadings[0, -1], residual_rms)
+    return np.asarray(np.logical_not(is_modest) | cancels)
 
 
 def is_lost_in_noise(fits: Fits) -> Mask:
-    """Whether the rounding of the residuals' sums could reach a coefficient's twelfth digit.
+    """Whether the rounding of the gradient could reach a coefficient's twelfth digit.
 
-    That takes an estimate far below its standard error. Only a single fit sums them precisely.
+    That takes an estimate far below its standard error. Only a single fit sums it precisely.
     """
     loadings = fits.loadings[:-1]
-    rounding = EPSILON * fits.residual_norm * _lengths(loadings[:, :-1].swapaxes(0, 1))
-    return np.asarray(((rounding > 1e-12 * abs(loadings[:, -1])) & ~fits.aliased).any(axis=0))
+    unit_errors = _norms(loadings[:, :-1].swapaxes(0, 1))  # the standard errors if sigma were 1
+    rounding = EPSILON * fits.residual_norm * unit_errors
+    is_too_rough = rounding > _TWELVE_DIGITS * abs(loadings[:, -1])
+    return np.asarray((is_too_rough & ~fits.aliased).any(axis=0))
 
 
-def precise_products(columns: Floats, matrices: Floats, places: Integers) -> Floats:
-    """As `_products`, with about 8 more digits in the sums, which may then cancel."""
+def precise_products(columns: Floats, matrices: Floats, fit_of_row: Integers) -> Floats:
+    """Each row times its fit's upper triangular matrix, with about 8 more digits in the sums."""
     high, low = np.zeros((2, *columns.shape))
-    for place, column in enumerate(columns):
-        head, tail = _halves(column)
-        for later in range(place, len(columns)):
-            factor_head, factor_tail = _halves(factor := matrices[place, later].take(places))
-            high[later], error = two_sum(high[later], head * factor_head)
-            low[later] += error + head * factor_tail + tail * factor
+    for index, column in enumerate(columns):
+        head, tail = split_in_halves(column)
+        for later in range(index, len(columns)):
+            entry = matrices[index, later].take(fit_of_row)
+            entry_head, entry_tail = split_in_halves(entry)
+            high[later], rounded_off = two_sum(high[later], head * entry_head)
+            low[later] += rounded_off + head * entry_tail + tail * entry
     return np.asarray(high + low)
 
 
 def triangles(matrices: Floats) -> Floats:
-    """The R of each."""
+    """The R of each of some matrices, `(n_rows, n_columns, n_fits)`."""
     return np.asarray(np.linalg.qr(matrices.transpose(2, 0, 1), mode="r")).transpose(1, 2, 0)
 
 
-def _products(columns: Floats, matrices: Floats, places: Integers) -> Floats:
-    """Each row of the data times the upper triangular matrix at its place."""
+def _row_products(columns: Floats, matrices: Floats, fit_of_row: Integers) -> Floats:
+    """Each row times its fit's upper triangular matrix."""
     products = np.zeros(columns.shape)
-    for place, column in enumerate(columns):
-        for later in range(place, len(columns)):
-            products[later] += column * matrices[place, later].take(places)
+    for index, column in enumerate(columns):
+        for later in range(index, len(columns)):
+            products[later] += column * matrices[index, later].take(fit_of_row)
     return products
 
 
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    """Veltkamp's split into two numbers of 26 bits, whose products are exact."""
-    scaled = values * (2**27 + 1)
-    head = scaled - (scaled - values)
-    return head, values - head
-
-
-def _sizes(batch: Batch) -> tuple[Floats, Floats]:
-    """The length of each column about its mean, and about zero."""
-    spread = _lengths(batch.factors[1:])
-    return spread, np.hypot(spread, batch.factors[0, 0] * batch.centres)
-
-
-def _other_side(hypotenuse: Floats, side: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.maximum(hypotenuse**2 - side**2, 0)))
-
-
-def _inverses(factor: Floats, aliased: Mask) -> Floats:
-    """With a pivot of 1 for an aliased column, and for the last, which gives (-coefficients, 1)."""
-    pivots = np.where(aliased, 1, factor.diagonal().T[:-1])
-    inverse = np.zeros(factor.shape)
+def _transforms(r: Floats, aliased: Mask) -> Floats:
+    """Each R's inverse by back substitution, with 1 for its last pivot and each aliased one."""
+    pivots = np.where(aliased, 1, r.diagonal().T[:-1])
+    inverse = np.zeros(r.shape)
     inverse[-1, -1] = 1
-    for row in reversed(range(len(factor) - 1)):
+    for row in reversed(range(len(r) - 1)):
         later = slice(row + 1, None)
         inverse[row, row] = 1
-        inverse[row, later] = -np.einsum("jg,jkg->kg", factor[row, later], inverse[later, later])
+        inverse[row, later] = -np.einsum("jg,jkg->kg", r[row, later], inverse[later, later])
         inverse[row, row:] /= pivots[row]
     return inverse
 
 
-def _lengths(values: Floats) -> Floats:
-    """Along the first axis."""
+def _column_norms(batch: Batch) -> tuple[Floats, Floats]:
+    """The norm of each column about its mean, and about zero. Both are `(width, n_fits)`."""
+    centred_norms = _norms(batch.factors[1:])
+    return centred_norms, np.hypot(centred_norms, batch.factors[0, 0] * batch.centres)
+
+
+def _explained(total_norm: Floats, residual_norm: Floats) -> Floats:
+    """The norm of what a fit explains, by Pythagoras."""
+    return np.asarray(np.sqrt(np.maximum(total_norm**2 - residual_norm**2, 0)))
+
+
+def _norms(values: Floats) -> Floats:
+    """The norms along the first axis. Within `SAFE_SIZES` they need no guard against overflow."""
     return np.asarray(np.sqrt(np.einsum("i...,i...->...", values, values)))

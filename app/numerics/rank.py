@@ -1,4 +1,12 @@
-"""Which columns the earlier ones determine, judged against the rounding of the inputs."""
+"""Which design columns are aliased, judged against the rounding of the data.
+
+No one tolerance suits all columns: a timestamp has fewer digits to spare than a dummy. So each
+column gets its own rounding, the norm of a change that rounding alone could have made to it.
+The columns are then taken from left to right. If the kept ones explain a column x best with
+coefficients b, then x is aliased unless its residual's norm exceeds
+
+    rounding(x) + sum over the kept columns j of |b_j| rounding(x_j).
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,93 +15,99 @@ import numpy as np
 from scipy.linalg.lapack import dtpqrt
 
 from ..arrays import Floats
-from .triangle import Triangle, norms, upper_factor
-
-EPSILON = float(np.finfo(float).eps)
+from .floating import EPSILON
+from .triangle import EXACT_INTEGERS, Triangle, norms, qr_triangle
 
 INPUT_ROUNDING = 16 * EPSILON
-"""Of a value, relative to its size. It covers data saved to 15 digits, as Excel and R save it."""
+"""A value's rounding as a share of its size. It covers the 15 digits that Excel and R save."""
 
 LEVERAGE_ONE = 1 - 1e-11
-"""Whitened coordinates are good to about 13 digits. This leaves a margin above that."""
+"""A higher leverage counts as 1, since whitened coordinates are good to only about 13 digits."""
+
+_MOST_SUMMED_ROWS = 1e6
+"""Rounding grows as the root of the rows in one sum, and more than these are summed in blocks."""
+_LAPACK_BLOCK = 16
+"""The columns that LAPACK's `dtpqrt` takes at a time."""
 
 
-def column_rounding(triangle: Triangle, spread: Floats) -> Floats:
-    """For each column, the length of a change that rounding alone could have made to it."""
+def column_rounding(triangle: Triangle, centred_norms: Floats) -> Floats:
+    """The norm of a change that rounding alone could have made to each column, `(width,)`."""
     if triangle.rounding is not None:
         return triangle.rounding
-    offset = np.abs(triangle.centre)
+    offsets = np.abs(triangle.centre)
     if triangle.integer_columns:
-        # A whole number is exact until float64 has to round it, by half a step at most.
-        whole = list(triangle.integer_columns)
-        offset[whole] *= (offset[whole] >= 2**52) * (EPSILON / 2 / INPUT_ROUNDING)
-    root_mass = abs(triangle.r.item(0))
-    noise = spread * spread_rounding(triangle.n) + offset * (INPUT_ROUNDING * root_mass)
-    return (
-        noise
-        if triangle.inherited_rounding is None
-        else np.maximum(noise, triangle.inherited_rounding)
-    )
+        # An integer is exact until float64 has to round it, by half of its last bit at most.
+        columns = list(triangle.integer_columns)
+        is_exact = offsets[columns] < EXACT_INTEGERS
+        offsets[columns] *= np.where(is_exact, 0, EPSILON / 2 / INPUT_ROUNDING)
+    root_weight = abs(triangle.r.item(0))
+    offset_rounding = offsets * (INPUT_ROUNDING * root_weight)
+    rounding = centred_norms * relative_rounding(triangle.n) + offset_rounding
+    if triangle.inherited_rounding is None:
+        return rounding
+    return np.maximum(rounding, triangle.inherited_rounding)
 
 
-def spread_rounding(n: Floats | float) -> Floats | float:
-    """The share of a column's spread that its inputs and the arithmetic on n rows may be off by."""
-    return INPUT_ROUNDING + EPSILON * np.sqrt(np.minimum(n, 1e6))
+def relative_rounding(n: Floats | float) -> Floats | float:
+    """The rounding of a centred column of n rows, saved and then summed, as a share of its norm."""
+    return INPUT_ROUNDING + EPSILON * np.sqrt(np.minimum(n, _MOST_SUMMED_ROWS))
 
 
-def independent_columns(matrix: Floats, noise: Floats, most: int) -> Sequence[int]:
-    """From left to right, the columns of which the kept ones leave more than noise.
+def independent_columns(matrix: Floats, rounding: Floats, max_rank: int) -> Sequence[int]:
+    """The indices of the columns that are not aliased, by the rule at the top of this file.
 
-    If a column is a combination of earlier ones, it inherits their noise in the same proportions.
-    `matrix` is triangular, or has one row more at its top, and is overwritten.
+    `matrix` is upper triangular, or has one more row above such a triangle, and is overwritten.
     """
-    rows, width = matrix.shape
+    n_rows, width = matrix.shape
+    extra_rows = n_rows - width
     kept: list[int] = []
-    inverse = np.zeros((width, width))
+    kept_inverse = np.zeros((width, width))  # the inverse of the kept columns' triangle
     for column in range(width):
         rank = len(kept)
-        below = matrix[rank : column + 1 + rows - width, column:]
-        leftover = math.hypot(*below[:, 0].tolist())
-        combination = inverse[:rank, :rank] @ matrix[:rank, column]
-        if rank == most or not leftover > noise[column] + noise[kept] @ np.abs(combination):
-            continue
-        if len(below) > 1:
-            _reflect(below, leftover)
-        inverse[: rank + 1, rank] = np.append(-combination, 1) / below[0, 0]
-        kept.append(column)
+        unexplained = matrix[rank : column + 1 + extra_rows, column:]
+        residual_norm = math.hypot(*unexplained[:, 0].tolist())
+        coefficients = kept_inverse[:rank, :rank] @ matrix[:rank, column]
+        tolerance = rounding[column] + rounding[kept] @ np.abs(coefficients)
+        if rank < max_rank and residual_norm > tolerance:
+            if len(unexplained) > 1:
+                _reflect(unexplained, residual_norm)
+            kept_inverse[: rank + 1, rank] = np.append(-coefficients, 1) / unexplained[0, 0]
+            kept.append(column)
     return kept
 
 
-def without_spare_rows(triangle: Triangle, places: Iterable[int], noise: Floats) -> Floats:
-    """The same factor, with zeros after the pivot of each of these columns that is dependent.
-
-    A QR has nothing to reflect at such a column, and leaves a row of the data in its place.
-    """
-    factor = triangle.r.copy("F")
-    # Only the arithmetic's own rounding is dropped, and not what the columns' offsets add to it.
-    unshifted = Triangle(factor, np.zeros(len(factor)), triangle.n)
-    tolerance = np.minimum(noise, column_rounding(unshifted, norms(factor)))
-    for place in places:
-        later = slice(place + 1, None)
-        rest, row = factor[later, later], factor[None, place, later]
-        if abs(factor[place, place]) <= tolerance[place] and row.any():
-            rest[:] = dtpqrt(0, min(len(rest), 16), rest, row)[0]  # the QR of both together
-            row[:] = 0
-    return factor
-
-
 def independent_rows(rows: Floats, tolerance: float) -> list[int]:
-    """From the top, the rows that those before do not determine, whatever the columns' units."""
-    used = rows[:, rows.any(axis=0)]
-    if not used.size:
+    """The indices of the rows that those above do not determine, whatever the columns' units."""
+    nonzero = rows[:, rows.any(axis=0)]
+    if not nonzero.size:
         return []
-    columns = (used / np.abs(used).max(axis=0)).T
-    factor = upper_factor(columns.copy("F"))
-    return list(independent_columns(factor, tolerance * norms(columns), len(columns)))
+    transposed = (nonzero / np.abs(nonzero).max(axis=0)).T
+    r = qr_triangle(transposed.copy("F"))
+    return list(independent_columns(r, tolerance * norms(transposed), max_rank=len(transposed)))
 
 
-def _reflect(rows: Floats, length: float) -> None:
-    """A Householder reflection that gathers the first column into its first row."""
-    normal = rows[:, 0] / length
+def without_spare_rows(triangle: Triangle, columns: Iterable[int], rounding: Floats) -> Floats:
+    """An R with the same cross-product as the triangle's, which shows no row of the data.
+
+    At a dependent column a QR has nothing to reflect, so it leaves a row of the data in R. For each
+    of `columns` that is dependent, that row is merged into the rows below it and then cleared.
+    """
+    r = triangle.r.copy("F")
+    # Only the arithmetic's own rounding is dropped, and not what the columns' offsets add to it.
+    without_offsets = Triangle(r, np.zeros(len(r)), triangle.n)
+    tolerances = np.minimum(rounding, column_rounding(without_offsets, norms(r)))
+    for column in columns:
+        later = slice(column + 1, None)
+        below, spare_row = r[later, later], r[None, column, later]
+        if abs(r[column, column]) <= tolerances[column] and spare_row.any():
+            # This is the R of a triangle and further rows together.
+            below[:] = dtpqrt(0, min(len(below), _LAPACK_BLOCK), below, spare_row)[0]
+            spare_row[:] = 0
+    return r
+
+
+def _reflect(rows: Floats, first_column_norm: float) -> None:
+    """Applies the Householder reflection that clears the first column below its first entry."""
+    normal = rows[:, 0] / first_column_norm
     normal[0] += math.copysign(1, normal[0])
     rows -= np.outer(normal / abs(normal[0]), normal @ rows)

@@ -1,69 +1,91 @@
 """A second pass in extended precision, for the fits that would lose digits without it.
 
-The first solution gives a basis in which the design is almost orthonormal and the response is
-almost its own residual. Rows are carried into that basis by a precise product, after which
-ordinary arithmetic loses nothing. Only the residual's cross-products, which all but cancel,
-are summed precisely too.
+A result loses digits when it is a small difference of large terms. The ratio of the terms to the
+result is called its growth here, since relative rounding grows by that much. Where fewer than
+about 12 digits would be left, the rows are read again, in a form of iterative refinement.
+
+The first solution's loadings B serve as a basis. In `block @ B`, the design columns are almost
+orthonormal and the response is almost its own residual. That one product is made in extended
+precision, after which an ordinary QR loses nothing. The exception is the gradient, the
+cross-product of those columns with the residual. It all but cancels, so it is summed in extended
+precision too.
 """
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..arrays import Floats
-from .precise import precise_product, two_sum
+from ..arrays import Floats, Mask
+from .floating import precise_product, two_sum
 from .rank import INPUT_ROUNDING
 from .solution import Refinement, Solution
 from .triangle import (
     Triangle,
     Weighting,
-    joint_factor,
+    joint_triangle,
     norms,
     positive_diagonal,
+    qr_triangle,
     scaled_rows,
-    upper_factor,
 )
 
-# The most that cancellation may magnify rounding while 12 digits are still safe.
-COLUMN_GROWTH = 200
-RESPONSE_GROWTH = 2_000
+# With no more growth than this, in a whitened column and in the residuals, 12 digits are safe.
+_MOST_COLUMN_GROWTH = 200
+_MOST_RESIDUAL_GROWTH = 2_000
+
+_PerFit = TypeVar("_PerFit", float, Floats)
+"""A number of one fit, or an array with that number for each fit of a batch."""
 
 
 class Rebased(NamedTuple):
-    factor: Floats
+    """What the second pass makes of one block."""
+
+    r: Floats
+    """The square R of `[block @ basis, shifted block]`, of `rank + 1 + width` columns."""
     gradient: Floats
-    gradient_error: Floats
+    """`(rank,)`: the weighted cross-product of each rebased design column with the residual."""
+    gradient_low: Floats
+    """`(rank,)`: what rounding left out of the gradient."""
+
+
+def is_growth_modest(
+    column_growth: _PerFit, residual_terms: _PerFit, residual_norm: _PerFit
+) -> bool | Mask:
+    """Whether 12 digits are safe. `residual_terms` is the norm of what cancels in the residuals."""
+    are_residuals_safe = residual_terms <= _MOST_RESIDUAL_GROWTH * residual_norm
+    return (column_growth <= _MOST_COLUMN_GROWTH) & are_residuals_safe
+
+
+def intercept_cancels(
+    response_mean: _PerFit, intercept: _PerFit, residual_rms: _PerFit
+) -> bool | Mask:
+    """Whether the intercept is a small difference of large means, with little noise to hide it."""
+    least_safe = abs(response_mean) / _MOST_COLUMN_GROWTH
+    return (abs(intercept) < least_safe) & (residual_rms < least_safe)
 
 
 def loses_digits(solution: Solution, triangle: Triangle) -> bool:
+    """Whether a fit needs the second pass."""
     if not solution.rank:
         return False
-    root_mass = abs(triangle.r.item(0))
+    root_weight = abs(triangle.r.item(0))
     # A constant response has no digits to lose, though the columns' relations still have.
     residual_norm = math.inf if solution.is_constant else solution.residual_norm
-    # An intercept near zero is the small difference of two large means.
-    scale = max(abs(solution.loadings.item(0, -1)), residual_norm / root_mass)
-    if abs(solution.centre.item(-1)) > COLUMN_GROWTH * scale:
+    intercept = solution.loadings.item(0, -1)
+    if intercept_cancels(solution.centre.item(-1), intercept, residual_norm / root_weight):
         return True
     # The judgement of rank has already bounded the growth, which usually settles it.
-    if _is_modest(
-        solution.rounding_share / INPUT_ROUNDING,
-        solution.residual_rounding / INPUT_ROUNDING,
-        residual_norm,
-    ):
+    growth_bound = solution.rounding_share / INPUT_ROUNDING
+    if is_growth_modest(growth_bound, solution.residual_rounding / INPUT_ROUNDING, residual_norm):
         return False
-    sizes = solution.centred_norms
+    column_norms = solution.centred_norms
     if not solution.has_intercept:
-        sizes = np.hypot(sizes, root_mass * triangle.centre)
-    *column_growth, cancelled = norms(solution.transform * sizes[:, None]).tolist()
-    return not _is_modest(max(column_growth), cancelled, residual_norm)
-
-
-def _is_modest(column_growth: float, cancelled: float, residual_norm: float) -> bool:
-    return column_growth <= COLUMN_GROWTH and cancelled <= RESPONSE_GROWTH * residual_norm
+        column_norms = np.hypot(column_norms, root_weight * triangle.centre)
+    *column_growth, residual_terms = norms(solution.transform * column_norms[:, None]).tolist()
+    return not is_growth_modest(max(column_growth), residual_terms, residual_norm)
 
 
 def rebase(
@@ -71,58 +93,76 @@ def rebase(
     response_centre: float,
     block: Floats,
     weighting: Weighting,
-    lost: Floats | None = None,
+    block_low: Floats | None = None,
 ) -> Rebased:
-    """`lost` is what was rounded off each column after the constant, if it is known."""
-    mass = weighting.weights()
+    """One block's share of the second pass, after the first `solution`. Overwrites `block`.
+
+    `block_low`, `(width - 1, n_rows)`, is what was rounded off the columns after the constant.
+    """
+    weights = weighting.weights()
     high, low = precise_product(block, solution.loadings)
-    if lost is not None:
-        high, low = two_sum(high, low + lost.T @ solution.loadings[1:])
-    residual, residual_low = (part[:, -1] * (1 if mass is None else mass) for part in (high, low))
-    gradient, error = (part[:, 0] for part in precise_product(high.T[:-1], residual[:, None]))
-    error += low.T[:-1] @ residual + high.T[:-1] @ residual_low
+    if block_low is not None:
+        high, low = two_sum(high, low + block_low.T @ solution.loadings[1:])
+
+    design, design_low = high.T[:-1], low.T[:-1]
+    row_weights = 1 if weights is None else weights
+    residual, residual_low = high[:, -1] * row_weights, low[:, -1] * row_weights
+    gradient, gradient_low = precise_product(design, residual[:, None])
+    gradient_low[:, 0] += design_low @ residual + design @ residual_low
+
     block -= np.append(solution.centre[:-1], response_centre)
-    rows = np.vstack([high.T, block.T]).T
-    return Rebased(upper_factor(scaled_rows(rows, mass)), gradient, error)
+    side_by_side = np.vstack([high.T, block.T]).T
+    r = qr_triangle(scaled_rows(side_by_side, weights))
+    return Rebased(r, gradient[:, 0], gradient_low[:, 0])
 
 
-def refine(solution: Solution, parts: Iterable[Rebased]) -> Refinement:
+def refine(solution: Solution, blocks: Iterable[Rebased]) -> Refinement:
+    """The refinement of a solution, from all its rebased blocks."""
     rank = solution.rank
-    factor, gradient, error = None, np.zeros(rank), np.zeros(rank)
-    for part in parts:
-        factor = joint_factor(factor, part.factor)
-        gradient, lost = two_sum(gradient, part.gradient)
-        error += lost + part.gradient_error
-    assert factor is not None
-    factor = positive_diagonal(factor[: rank + 1])
-    factor[:rank, rank] = solve_triangular(
-        factor[:rank, :rank], gradient + error, trans="T", check_finite=False
+    r, gradient, gradient_low = None, np.zeros(rank), np.zeros(rank)
+    for block in blocks:
+        r = joint_triangle(r, block.r)
+        gradient, rounded_off = two_sum(gradient, block.gradient)
+        gradient_low += rounded_off + block.gradient_low
+    assert r is not None
+    r = positive_diagonal(r[: rank + 1])
+    # The residual's column of R solves Rxx' rxy = gradient, which has more digits than the QR's.
+    r[:rank, rank] = solve_triangular(
+        r[:rank, :rank], gradient + gradient_low, trans="T", check_finite=False
     )
-    return Refinement(solution.loadings, factor)
+    return Refinement(solution.loadings, r)
 
 
 def refine_merged(
     solution: Solution, centre: Floats, shards: Iterable[tuple[Triangle, Solution]]
 ) -> Refinement:
-    """The same from the triangles of some shards, whose rows are gone. `centre` is the merge's."""
-    factor, shift = None, np.append(solution.centre[:-1], centre[-1])
-    for triangle, own in shards:
-        rows, origin, missed = triangle.r, triangle.centre, np.zeros(1)
-        if own.refinement is not None:
-            # The factor in the shard's own basis has the digits that its plain columns lost.
-            basis, places = own.refinement.basis, [*own.kept, -1]
-            exact, rows = np.hsplit(own.refinement.r, [len(places)])
-            origin = np.append(own.centre[:-1], origin[-1])
-            change = solve_triangular(basis[places], solution.loadings[places], check_finite=False)
-            missed = (exact - _in_basis(rows, origin, basis)) @ change
-        rebased = _in_basis(rows, origin, solution.loadings) + missed
-        shifted = rows + np.outer(rows[:, 0], origin - shift)
-        factor = joint_factor(factor, upper_factor(np.hstack([rebased, shifted])))
-    assert factor is not None
-    return Refinement(solution.loadings, positive_diagonal(factor[: solution.rank + 1]))
+    """The refinement of a merge of fits, whose rows are gone. `centre` is the merged triangle's.
+
+    The rows of each shard's triangle stand for the shard's own rows.
+    """
+    basis = solution.loadings
+    merged_centre = np.append(solution.centre[:-1], centre[-1])
+    r = None
+    for triangle, shard in shards:
+        rows, shard_centre, lost_digits = triangle.r, triangle.centre, np.zeros(1)
+        if shard.refinement is not None:
+            # A refined shard has its rows twice: plain, and with more digits in its own basis.
+            # The difference between the two is carried over to the merge's basis.
+            shard_basis, columns = shard.refinement.basis, [*shard.kept, -1]
+            precise_rows, rows = np.hsplit(shard.refinement.r, [len(columns)])
+            shard_centre = np.append(shard.centre[:-1], triangle.centre[-1])
+            to_basis = solve_triangular(shard_basis[columns], basis[columns], check_finite=False)
+            lost_digits = (precise_rows - _in_basis(rows, shard_centre, shard_basis)) @ to_basis
+        rebased = _in_basis(rows, shard_centre, basis) + lost_digits
+        shifted = rows + np.outer(rows[:, 0], shard_centre - merged_centre)
+        r = joint_triangle(r, qr_triangle(np.hstack([rebased, shifted])))
+    assert r is not None
+    return Refinement(basis, positive_diagonal(r[: solution.rank + 1]))
 
 
-def _in_basis(rows: Floats, origin: Floats, basis: Floats) -> Floats:
-    """For rows that were shifted by `origin`, and a basis that starts from raw rows."""
-    at_origin = precise_product(np.append(1, origin[1:])[None], basis)
-    return precise_product(np.hstack([rows[:, :1], rows]), np.vstack([*at_origin, basis[1:]]))[0]
+def _in_basis(shifted_rows: Floats, centre: Floats, basis: Floats) -> Floats:
+    """`rows @ basis`, given only the rows less their centre. Adding it back would lose digits."""
+    centre_high, centre_low = precise_product(np.append(1, centre[1:])[None], basis)
+    # The constant comes twice, to multiply both halves of the centre's image.
+    two_constants = np.hstack([shifted_rows[:, :1], shifted_rows])
+    return precise_product(two_constants, np.vstack([centre_high, centre_low, basis[1:]]))[0]

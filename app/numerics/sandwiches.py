@@ -1,7 +1,14 @@
-"""Robust covariances for a batch of fits at once. `covariance` and `cr2` explain them.
+"""Robust covariances for a batch of many fits at once. `covariance.py` and `cr2.py` explain them.
 
-Each function takes whitened rows, laid out by coordinate with the residual last, and the place of
-each row's fit. It reduces rows of scores, whose cross-product in each fit is its covariance.
+`whitened`, `(p + 1, n_rows)`, holds each row's weighted whitened coordinates, and last its
+residual. `fit_of_row`, `(n_rows,)`, holds the index in the batch of each row's fit. A cluster here
+is one fit's rows in one of the data's clusters, so each belongs to a single fit.
+
+Each estimator makes rows of scores and reduces them to a stack with a level for each fit. The
+cross-product of a fit's scores is its covariance.
+
+Under CR2, 1 / eta for a t-test is a polynomial of the fourth degree in the test's unit direction.
+A batch keeps the coefficients of that quartic, which take far less room than the clusters.
 """
 
 import math
@@ -11,120 +18,155 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from ..arrays import Floats, Integers
-from .clusters import ClusterRows, adjust, over_clusters, product
+from ..arrays import Floats, Integers, Mask
 from .covariance import CovarianceType, leverage_adjusted, moving_sums
+from .cr2 import ClusterRows, adjust, batch_product, over_clusters
 from .fits import Fits
-from .stack import Stack, padded_batches, present_levels, reduce_levels, summing
+from .stack import Stack, padded_batches, present_levels, reduce_levels, summing_matrix
 from .triangle import Weighting
 
 WIDEST_CR2 = 10
-"""The df of a fit take the fourth power of its columns."""
+"""The most design columns under CR2, since a quartic's size grows as their fourth power."""
 
 _HIGH_ROW_LEVERAGE = 1 - 1e-4
+"""Above this, a row's leverage is too near to 1 for a batch to judge."""
 _HIGH_CLUSTER_LEVERAGE = 0.995
-"""Beyond it, the sum over pairs of clusters would cancel to fewer than 11 digits."""
+"""Above this, the sum over pairs of clusters would cancel to fewer than 11 digits."""
+_LEAST_DF = 1e-3
+"""With fewer denominator df than this, a batch cannot be sure that the overall F has any."""
 
 
 class Scores(NamedTuple):
+    """What some rows add to the covariances of their fits."""
+
     stack: Stack
     doubtful: Integers = np.empty(0, np.intp)
-    """The fits that only the code for one fit can judge."""
+    """The indices of the fits that only the code for one fit can judge."""
     quartics: Floats | None = None
-    """For CR2: what the df need, for each fit in the stack."""
+    """`(n_terms, n_levels)`: under CR2, the quartic of each fit in the stack."""
 
 
-def stacked(columns: Floats, places: Integers) -> Stack:
-    block = np.vstack([np.ones(len(places)), columns])
-    return reduce_levels(block.T, places, Weighting(), len(block))
+def stacked(columns: Floats, fit_of_row: Integers) -> Stack:
+    """The stack of a constant and some columns, `(n_columns, n_rows)`, with a level for a fit."""
+    block = np.vstack([np.ones(len(fit_of_row)), columns]).T
+    return reduce_levels(block, fit_of_row, Weighting(), depth=block.shape[1])
 
 
 def by_row(
-    kind: CovarianceType, whitened: Floats, places: Integers, frequencies: Floats | None
+    kind: CovarianceType, whitened: Floats, fit_of_row: Integers, frequencies: Floats | None
 ) -> Scores:
+    """The scores of HC0 to HC3."""
     leverage = np.einsum("ij,ij->j", whitened[:-1], whitened[:-1])
     residuals = leverage_adjusted(kind, whitened[-1], leverage)
-    scores = whitened[:-1] * (residuals if frequencies is None else residuals * frequencies**0.5)
-    return Scores(stacked(scores, places), places[leverage > _HIGH_ROW_LEVERAGE])
+    if frequencies is not None:
+        residuals = residuals * np.sqrt(frequencies)
+    stack = stacked(whitened[:-1] * residuals, fit_of_row)
+    return Scores(stack, doubtful=fit_of_row[leverage > _HIGH_ROW_LEVERAGE])
 
 
-def by_window(whitened: Floats, places: Integers, lags: int) -> Scores:
-    """Each fit's rows are together and in order. Zeros between the fits keep the windows apart."""
-    present, ranks = present_levels(places)
-    padded = np.zeros((len(whitened) - 1, len(places) + lags * (len(present) + 1)))
-    padded[:, np.arange(len(places)) + lags * (ranks + 1)] = whitened[:-1] * whitened[-1]
+def by_window(whitened: Floats, fit_of_row: Integers, lags: int) -> Scores:
+    """The scores of HAC. The rows must be sorted by fit, and within each fit by time."""
+    fits, level_of_row = present_levels(fit_of_row)
+    p, n_rows = len(whitened) - 1, len(fit_of_row)
+    # Runs of `lags` zeros around each fit keep its windows from reaching another's rows.
+    padded = np.zeros((p, n_rows + lags * (len(fits) + 1)))
+    padded[:, np.arange(n_rows) + lags * (level_of_row + 1)] = whitened[:-1] * whitened[-1]
     sums = moving_sums(padded.T, lags + 1).T / math.sqrt(lags + 1)
-    return Scores(stacked(sums, present.repeat(np.bincount(ranks) + lags)))
+    fit_of_window = fits.repeat(np.bincount(level_of_row) + lags)
+    return Scores(stacked(sums, fit_of_window))
 
 
-def by_cluster(whitened: Floats, cells: Integers, owners: Integers) -> Scores:
-    """A cell is one fit's rows in one cluster, and `owners` has each cell's fit."""
-    sums = [np.bincount(cells, column * whitened[-1]) for column in whitened[:-1]]
-    return Scores(stacked(np.array(sums), owners))
+def by_cluster(whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers) -> Scores:
+    """The scores of CR1."""
+    sums = [np.bincount(cluster_of_row, column * whitened[-1]) for column in whitened[:-1]]
+    return Scores(stacked(np.array(sums), fit_of_cluster))
 
 
-def by_adjusted_cluster(fits: Fits, whitened: Floats, cells: Integers, owners: Integers) -> Scores:
-    """CR2, for fits with an intercept."""
-    width = fits.n_columns
-    scores, leverage = np.empty((len(owners), width)), np.empty(len(owners))
-    own, spills = np.zeros((2, len(owners) + 1, width, width))  # the last is padding
+def by_adjusted_cluster(
+    fits: Fits, whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers
+) -> Scores:
+    """The scores and the quartics of CR2, for fits with an intercept."""
+    p, n_clusters = fits.n_columns, len(fit_of_cluster)
+    scores, traces = np.empty((n_clusters, p)), np.empty(n_clusters)
+    # Each cluster's Q'Q and Q'A. The zeros at the end are picked by the padding's index of -1.
+    squares, spills = np.zeros((2, n_clusters + 1, p, p))
 
-    def step(codes: Integers, rows: Floats) -> None:
-        (factors, adjusted), _ = adjust(rows[:, :, :-1])
-        scores[codes] = np.einsum("gi,gij->gj", rows[:, :, -1], adjusted)
-        own[codes], spills[codes] = product(factors.mT, factors), product(factors.mT, adjusted)
-        leverage[codes] = np.einsum("gii->g", own[codes])
+    def fill_in(clusters: Integers, rows: Floats) -> None:
+        batch, _ = adjust(rows[:, :, :-1])
+        scores[clusters] = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted)
+        squares[clusters] = batch_product(batch.rows.mT, batch.rows)
+        spills[clusters] = batch_product(batch.rows.mT, batch.adjusted)
+        traces[clusters] = np.einsum("gii->g", squares[clusters])
 
-    list(over_clusters(ClusterRows(whitened.T.copy(), cells), step))
-    high = np.flatnonzero(leverage > _HIGH_CLUSTER_LEVERAGE)  # a trace bounds each eigenvalue
-    doubtful = [owners[high[np.linalg.eigvalsh(own[high])[:, -1] > _HIGH_CLUSTER_LEVERAGE]]]
-    present, ranks = present_levels(owners)
-    quartics, packing = np.empty((quartic_size(width), len(present))), _packing(width)
-    for some, members in padded_batches(ranks, len(present), width**3):
-        moments = _moments(own[members], spills[members])
-        quartics[:, some] = packing @ moments.reshape(len(some), -1).T
-        # /fit warns if the overall F has no df. It tests each coordinate after the intercept's.
-        size, slopes = (~fits.aliased[1:, present[some]]).sum(axis=0), moments[:, 1:, 1:, 1:, 1:]
-        variance = np.einsum("gstts->g", slopes) + np.einsum("gsstt->g", slopes)
-        doubtful.append(present[some][size * (size + 1) < (size - 0.999) * variance])
-    return Scores(stacked(scores.T, owners), np.concatenate(doubtful), quartics)
+    list(over_clusters(ClusterRows(whitened.T.copy(), cluster_of_row), fill_in))
+    # A cluster's leverage is the largest eigenvalue of Q'Q, which is no more than its trace.
+    suspects = np.flatnonzero(traces > _HIGH_CLUSTER_LEVERAGE)
+    leverage = np.linalg.eigvalsh(squares[suspects])[:, -1]
+    doubtful = [fit_of_cluster[suspects[leverage > _HIGH_CLUSTER_LEVERAGE]]]
+
+    present, level_of_cluster = present_levels(fit_of_cluster)
+    quartics, collect_terms = np.empty((quartic_size(p), len(present))), _term_collector(p)
+    for levels, clusters in padded_batches(level_of_cluster, len(present), p**3):
+        moments = _fourth_moments(squares[clusters], spills[clusters])
+        quartics[:, levels] = collect_terms @ moments.reshape(len(levels), -1).T
+        indices = present[levels]
+        doubtful.append(indices[_lacks_overall_df(moments, fits.aliased[:, indices])])
+    return Scores(stacked(scores.T, fit_of_cluster), np.concatenate(doubtful), quartics)
 
 
-def contrast_df(fits: Fits, whitened: Floats, places: Integers | slice, errors: Floats) -> Floats:
-    """Of the t-test of each combination. For CR2 it is 1 over a quartic in the unit direction."""
-    clusters, quartics = fits.batch.clusters, fits.batch.quartics
+def contrast_df(
+    fits: Fits, whitened: Floats, fit_of_row: Integers | slice, errors: Floats
+) -> Floats:
+    """The df of the t-test of each whitened contrast, `(p, k)`, given its standard error."""
+    n_clusters, quartics = fits.batch.clusters, fits.batch.quartics
     if quartics is None:
-        return np.asarray((fits.df if clusters is None else clusters - 1)[places])
-    whitened = whitened * ~fits.aliased[:, places]
-    unit, total = whitened / np.linalg.norm(whitened, axis=0), np.zeros(len(errors))
-    terms = combinations_with_replacement(unit, 4)
+        df = fits.df if n_clusters is None else n_clusters - 1
+        return np.asarray(df[fit_of_row])
+    whitened = np.where(fits.aliased[:, fit_of_row], 0, whitened)
+    direction = whitened / np.linalg.norm(whitened, axis=0)
+    inverse_df = np.zeros(len(errors))
+    terms = combinations_with_replacement(direction, 4)
     for coefficients, (first, second, third, fourth) in zip(quartics, terms, strict=True):
-        total += coefficients[places] * first * second * third * fourth
-    return np.where(errors > 0, np.maximum(1 / total, 1), np.nan)
+        inverse_df += coefficients[fit_of_row] * first * second * third * fourth
+    return np.where(errors > 0, np.maximum(1 / inverse_df, 1), np.nan)
 
 
-def quartic_size(width: int) -> int:
-    return math.comb(width + 3, 4)
+def quartic_size(p: int) -> int:
+    """The number of terms in a homogeneous polynomial of the fourth degree in p variables."""
+    return math.comb(p + 3, 4)
 
 
-def _moments(own: Floats, spills: Floats) -> Floats:
-    """For each fit, the sum of N[i, j] N[k, l] over every pair of its clusters g and h.
+def _fourth_moments(squares: Floats, spills: Floats) -> Floats:
+    """For each fit, the sum of N[i, j] N[k, l] over all pairs of its clusters g and h.
 
-    In the terms of docs/methods.md, N is B where g is h, and otherwise B D of g times D B of h.
+    N is Q'Q where g is h, and otherwise g's Q'A times h's A'Q. The arguments hold Q'Q and Q'A, as
+    `(n_fits, n_clusters, p, p)`, and the result is `(n_fits, p, p, p, p)`.
     """
-    count, clusters, width, _ = own.shape
+    n_fits, n_clusters, p, _ = squares.shape
+    shape = (n_fits, p, p, p, p)
 
-    def products(matrices: Floats) -> Floats:
-        flat = matrices.reshape(count, clusters, -1)
-        return np.asarray(flat.mT @ flat).reshape(count, *[width] * 4)
+    def summed_outer_products(matrices: Floats) -> Floats:
+        flat = matrices.reshape(n_fits, n_clusters, -1)
+        return np.asarray(flat.mT @ flat).reshape(shape)
 
-    halves = products(spills).swapaxes(2, 3).reshape(count, width**2, width**2)
-    all_pairs = (halves @ halves.mT).reshape(count, *[width] * 4).swapaxes(2, 3)
-    return np.asarray(products(own) + all_pairs - products(spills @ spills.mT))
+    # The sum over all pairs of spills separates into a sum over g times a sum over h.
+    one_side = summed_outer_products(spills).swapaxes(2, 3).reshape(n_fits, p**2, p**2)
+    all_pairs = (one_side @ one_side.mT).reshape(shape).swapaxes(2, 3)
+    self_pairs = summed_outer_products(spills @ spills.mT)
+    return np.asarray(summed_outer_products(squares) + all_pairs - self_pairs)
 
 
-def _packing(width: int) -> csc_array:
-    """Adds up the moments that multiply the same four coordinates."""
-    indices = np.sort(np.indices([width] * 4).reshape(4, -1), axis=0)
-    terms, places = present_levels(np.ravel_multi_index(tuple(indices), [width] * 4))
-    return summing(places, np.ones(len(places)), len(terms))
+def _lacks_overall_df(moments: Floats, aliased: Mask) -> Mask:
+    """Whether each fit's overall F may have no denominator df, of which a single fit would warn."""
+    # That test takes each kept coordinate after the intercept's, and has eta - q + 1 df.
+    q, slopes = (~aliased[1:]).sum(axis=0), moments[:, 1:, 1:, 1:, 1:]
+    variance = np.einsum("gstts->g", slopes) + np.einsum("gsstt->g", slopes)
+    return np.asarray(q * (q + 1) < (q - 1 + _LEAST_DF) * variance)
+
+
+def _term_collector(p: int) -> csc_array:
+    """The matrix, `(n_terms, p**4)`, that adds the moments of the same four coordinates."""
+    shape = (p, p, p, p)
+    sorted_indices = np.sort(np.indices(shape).reshape(4, -1), axis=0)
+    terms, term_of_moment = present_levels(np.ravel_multi_index(tuple(sorted_indices), shape))
+    return summing_matrix(term_of_moment, np.ones(len(term_of_moment)), len(terms))

@@ -1,9 +1,15 @@
-"""Each level's rows reduced to a small triangle, for all the levels at once.
+"""Each level's rows reduced to a small triangle, for all the levels of a grouping at once.
 
-A block is laid out as for a single triangle, with the constant first. Each level keeps the first
-rows of its own triangle, and what they leave of the later columns is pooled. The levels lie along
-the last axis, so that numpy's loops are long. Each has its own centre, so an offset costs no
-digits, even one that differs from level to level.
+A block is laid out as for a single triangle (`triangle.py`), with the constant first. Each level
+keeps the first `depth` rows of its own R. What those leave unexplained of the later columns is
+pooled over the levels, as one more R called the remainder. Many fits keep every row, and a mixed
+model keeps the rows of the columns that have random effects.
+
+The levels lie along the last axis, so that numpy's loops are long. Each level has its own centre,
+so an offset costs no digits, even one that differs from level to level.
+
+In this file, `columns` is a transposed block, `(n_columns, n_rows)`, and `level_of_row` is
+`(n_rows,)`. It holds each row's index among the `n_levels` levels that are present.
 """
 
 import math
@@ -15,260 +21,324 @@ from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers
 from ..parallel import map_parts
-from .triangle import Triangle, Weighting, find_integer_columns, positive_diagonal, upper_factor
+from .triangle import Triangle, Weighting, find_integer_columns, positive_diagonal, qr_triangle
 
-_MOST_SWEEPS = 6
-"""Beyond this many rows to a level, one call of LAPACK for each beats sweeping the columns."""
+_DEEPEST_GRAM_SCHMIDT = 6
+"""For a greater depth, one call of LAPACK for each level is quicker than Gram-Schmidt."""
 _CACHED_CELLS = 2**16
+"""About as many numbers as the processor's cache holds."""
+_MERGE_RATIO = 4
+"""Stacks wait until they are this many times the size of those merged, so the work stays linear."""
+_MOST_CODES_PER_ROW = 8
+"""With a wider range of codes, sorting them is quicker than counting them."""
+_SIZE_CLASSES_PER_DOUBLING = 3
+"""Levels are batched by size. With classes this fine, padding adds at most about a quarter."""
+_SAFE_SQUARES = (1e-20, 1e20)
+"""A column whose sum of squares is outside this range is rescaled before it is squared by level."""
 
 
 class Stack(NamedTuple):
+    """A triangle for each level that has rows."""
+
     levels: Integers
-    """The codes of the levels that have rows, in rising order."""
+    """`(n_levels,)`: the levels' codes, in rising order."""
     r: Floats
-    """By row, column and level: the first rows of each level's R. A pivot is never negative."""
+    """`(depth, width, n_levels)`: the first rows of each level's R. No pivot is negative."""
     centre: Floats
-    """By column and level: 0 for the constant, and about the level's mean for the rest."""
+    """`(width, n_levels)`: 0 for the constant, and about the level's mean for another column."""
     counts: Floats
-    """Each level's rows, counting frequencies."""
+    """`(n_levels,)`: the number of observations, counting frequencies."""
     remainder: Floats
-    """One R for what the levels' rows leave of the later columns."""
+    """`(width - depth, width - depth)`: one R for what all the levels leave of later columns."""
     log_precision: float = 0.0
     integer_columns: frozenset[int] = frozenset()
 
     def about(self, centre: Floats) -> Floats:
-        """`factor`, had the columns of every level been shifted by this one centre."""
-        factor = self.r.copy()
-        factor[0] += factor[0, 0] * (self.centre - centre[:, None])
-        return factor
+        """What `r` would be, had every level been shifted by this one centre, `(width,)`."""
+        r = self.r.copy()
+        r[0] += r[0, 0] * (self.centre - centre[:, None])
+        return r
 
     def pooled(self) -> Triangle:
         """The triangle of all the rows, whatever their level."""
-        mass = np.square(self.r[0, 0])
-        centre = self.centre @ (mass / mass.sum())
-        rest = np.zeros((len(centre), len(self.remainder)))
-        rest[len(self.r) :] = self.remainder.T
-        factor = _tall_factor(np.hstack([*self.about(centre), rest]))
+        level_weights = np.square(self.r[0, 0])
+        centre = self.centre @ (level_weights / level_weights.sum())
+        remainder_columns = np.zeros((len(centre), len(self.remainder)))
+        remainder_columns[len(self.r) :] = self.remainder.T
         return Triangle(
-            factor, centre, int(self.counts.sum()), self.log_precision, self.integer_columns
+            r=_tall_triangle(np.hstack([*self.about(centre), remainder_columns])),
+            centre=centre,
+            n=int(self.counts.sum()),
+            log_precision=self.log_precision,
+            integer_columns=self.integer_columns,
         )
 
 
 def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: int) -> Stack:
-    """Keeps `depth` rows for each level. Overwrites `block`, which is laid out by column."""
-    levels, places = present_levels(codes)
-    whole = find_integer_columns(block, block[0])
+    """The stack of a block, which is in Fortran order and is overwritten."""
+    levels, level_of_row = present_levels(codes)
+    integer_columns = find_integer_columns(block, block[0])
     columns = block.T[1:]
-    origin = _shift_to_origin(columns, places, len(levels))
-    mass = weighting.weights()
-    counts = np.bincount(places, weighting.frequencies).astype(float)
-    total = counts if weighting.precision is None else np.bincount(places, mass).astype(float)
-    first_row, centre = _centre(columns, places, mass, total, origin)
-    if mass is not None:
-        columns *= np.sqrt(mass)
-    factor, remainder = _triangularise(first_row, columns, places, depth)
-    precision = weighting.precision
-    log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
-    return Stack(levels, factor, centre, counts, remainder, log_precision, whole)
+    origins = _subtract_origins(columns, level_of_row, len(levels))
+    weights = weighting.weights()
+    counts = np.bincount(level_of_row, weighting.frequencies).astype(float)
+    level_weights = counts
+    if weighting.precision is not None:
+        level_weights = np.bincount(level_of_row, weights).astype(float)
+    first_row, centre = _subtract_means(columns, level_of_row, weights, level_weights, origins)
+    if weights is not None:
+        columns *= np.sqrt(weights)
+    r, remainder = _triangularise(first_row, columns, level_of_row, depth)
+    return Stack(
+        levels=levels,
+        r=r,
+        centre=centre,
+        counts=counts,
+        remainder=remainder,
+        log_precision=weighting.log_precision(),
+        integer_columns=integer_columns,
+    )
 
 
 def merge_stacks(stacks: Iterable[Stack]) -> Stack:
-    """Of one stack or more. Each waits until there are enough to be worth a pass."""
+    """The stack of all the rows of one or more stacks."""
     pending: list[Stack] = []
-    waiting = 0
+    pending_cells = 0
     for stack in stacks:
         pending.append(stack)
-        waiting += stack.r.size
-        if waiting > 4 * max(pending[0].r.size, _CACHED_CELLS):
-            pending = [_merged(pending)]
-            waiting = pending[0].r.size
-    return _merged(pending)
+        pending_cells += stack.r.size
+        if pending_cells > _MERGE_RATIO * max(pending[0].r.size, _CACHED_CELLS):
+            pending = [_merge_at_once(pending)]
+            pending_cells = pending[0].r.size
+    return _merge_at_once(pending)
 
 
 def present_levels(codes: Integers) -> tuple[Integers, Integers]:
-    """The distinct codes in rising order, and each row's place among them."""
-    if (last := codes.max()) == codes[0] == codes.min():
+    """The distinct codes in rising order, and each row's index among them, as by `np.unique`."""
+    highest = codes.max()
+    if highest == codes[0] == codes.min():
         return codes[:1], np.zeros_like(codes)
-    if last > 8 * len(codes):
+    if highest > _MOST_CODES_PER_ROW * len(codes):
         return np.unique(codes, return_inverse=True)
-    seen = np.bincount(codes) > 0
-    return np.flatnonzero(seen), codes if seen.all() else (seen.cumsum() - 1)[codes]
+    is_present = np.bincount(codes) > 0
+    level_of_row = codes if is_present.all() else (is_present.cumsum() - 1)[codes]
+    return np.flatnonzero(is_present), level_of_row
 
 
-def summing(places: Integers, weights: Floats, count: int) -> csc_array:
-    """The matrix that takes a value for each row to the weighted sum for each level."""
-    # scipy does not check the places, and would write outside its arrays.
-    assert not len(places) or 0 <= places.min() <= places.max() < count
-    return csc_array((weights, places, np.arange(len(places) + 1)), (count, len(places)))
+def summing_matrix(level_of_row: Integers, weights: Floats, n_levels: int) -> csc_array:
+    """The matrix, `(n_levels, n_rows)`, that takes a column to its weighted sum in each level."""
+    n_rows = len(level_of_row)
+    # scipy does not check the indices, and would write outside its arrays.
+    assert not n_rows or 0 <= level_of_row.min() <= level_of_row.max() < n_levels
+    return csc_array((weights, level_of_row, np.arange(n_rows + 1)), (n_levels, n_rows))
+
+
+def padded_batches(
+    level_of_row: Integers, n_levels: int, width: int
+) -> Iterator[tuple[Integers, Integers]]:
+    """Batches of levels that have about as many rows as each other, each of `width` numbers.
+
+    A batch is k levels, `(k,)`, and the indices of their rows, `(k, most_rows)`, padded with -1.
+    """
+    by_level = summing_matrix(level_of_row, np.ones(len(level_of_row)), n_levels).tocsr()
+    sorted_rows, starts = by_level.indices, by_level.indptr
+    sizes = np.diff(starts)
+    if n_levels * int(sizes.max()) * width < _CACHED_CELLS // 4:
+        size_classes = np.zeros(n_levels)  # so little padding costs less than a second batch
+    else:
+        size_classes = np.ceil(_SIZE_CLASSES_PER_DOUBLING * np.log2(sizes))
+    for size_class in np.unique(size_classes):
+        class_levels = np.flatnonzero(size_classes == size_class)
+        offsets = np.arange(sizes[class_levels].max())
+        per_batch = max(4 * _CACHED_CELLS // (len(offsets) * width), 1)
+        for start in range(0, len(class_levels), per_batch):
+            levels = class_levels[start : start + per_batch]
+            row_indices = sorted_rows.take(starts[levels, None] + offsets, mode="clip")
+            yield levels, np.where(offsets < sizes[levels, None], row_indices, -1)
 
 
 class LevelSums:
-    """For each of some groupings, a running sum by column and level."""
+    """Running sums of some columns, by level, for each of several groupings."""
 
     Part = list[tuple[Integers | slice, Floats]]
+    """One block's sums. For each grouping: k levels, and their sums, `(n_columns, k)`."""
 
-    def __init__(self, width: int, sizes: Sequence[int]) -> None:
-        self.totals = [np.zeros((width, size)) for size in sizes]
+    def __init__(self, n_columns: int, sizes: Sequence[int]) -> None:
+        """`sizes` has the number of levels of each grouping."""
+        self.totals = [np.zeros((n_columns, n_levels)) for n_levels in sizes]
 
     @staticmethod
     def part(
         columns: Floats, codes: Sequence[Integers], weights: Floats | None, sizes: Sequence[int]
     ) -> Part:
-        """What one block adds. It is no larger than the block, however many levels there are."""
+        """One block's sums, which are no larger than the block, however many levels there are."""
         weights = np.ones(columns.shape[1]) if weights is None else weights
-        found: LevelSums.Part = []
-        for places, count in zip(codes, sizes, strict=True):
+        block_sums: LevelSums.Part = []
+        for level_of_row, n_levels in zip(codes, sizes, strict=True):
             levels: Integers | slice = slice(None)
-            if count > len(places):
-                levels, places = present_levels(places)
-                count = len(levels)
-            matrix = summing(places, weights, count)
-            found.append((levels, np.array([matrix @ column for column in columns])))
-        return found
+            if n_levels > len(level_of_row):
+                levels, level_of_row = present_levels(level_of_row)
+                n_levels = len(levels)
+            matrix = summing_matrix(level_of_row, weights, n_levels)
+            block_sums.append((levels, np.array([matrix @ column for column in columns])))
+        return block_sums
 
-    def add(self, part: Part) -> None:
-        for total, (levels, sums) in zip(self.totals, part, strict=True):
+    def add(self, block_sums: Part) -> None:
+        for total, (levels, sums) in zip(self.totals, block_sums, strict=True):
             total[:, levels] += sums
 
 
-def _merged(stacks: Sequence[Stack]) -> Stack:
-    """A level's first row stands for its mean, with its mass. Its other rows are centred."""
+def _merge_at_once(stacks: Sequence[Stack]) -> Stack:
+    """Reduces the rows of the stacks' triangles as if they were rows of data.
+
+    A triangle's first row stands for its level's mean, with all the level's weight. Its other
+    rows are centred and weighted already.
+    """
     if len(stacks) == 1:
         return stacks[0]
-    levels, places = present_levels(np.concatenate([stack.levels for stack in stacks]))
-    factor = np.concatenate([stack.r for stack in stacks], axis=2)
+    levels, level_of_row = present_levels(np.concatenate([stack.levels for stack in stacks]))
+    triangles = np.concatenate([stack.r for stack in stacks], axis=2)
+    depth, root_weights = len(triangles), triangles[0, 0]
+    weights = root_weights**2
+
     means = np.concatenate([stack.centre[1:] for stack in stacks], axis=1)
-    depth, roots = len(factor), factor[0, 0]
-    origin = _shift_to_origin(means, places, len(levels))
-    means += factor[0, 1:] / roots
-    total = _level_sums(roots**2, places, len(levels))
-    first_row, centre = _centre(means, places, roots**2, total, origin)
-    means *= roots
-    columns = np.hstack([means, *factor[1:, 1:]]) if depth > 1 else means
-    factor, remainder = _triangularise(first_row, columns, np.tile(places, depth), depth)
+    origins = _subtract_origins(means, level_of_row, len(levels))
+    means += triangles[0, 1:] / root_weights  # how far the true mean is from the centre
+    level_weights = _sum_by_level(weights, level_of_row, len(levels))
+    first_row, centre = _subtract_means(means, level_of_row, weights, level_weights, origins)
+    means *= root_weights
+
+    columns = np.hstack([means, *triangles[1:, 1:]]) if depth > 1 else means
+    r, remainder = _triangularise(first_row, columns, np.tile(level_of_row, depth), depth)
+    counts = np.concatenate([stack.counts for stack in stacks])
+    remainders = [remainder.T] + [stack.remainder.T for stack in stacks]
     return Stack(
-        levels,
-        factor,
-        centre,
-        np.bincount(places, np.concatenate([stack.counts for stack in stacks])).astype(float),
-        _tall_factor(np.hstack([remainder.T, *(stack.remainder.T for stack in stacks)])),
-        math.fsum(stack.log_precision for stack in stacks),
-        frozenset.intersection(*(stack.integer_columns for stack in stacks)),
+        levels=levels,
+        r=r,
+        centre=centre,
+        counts=np.bincount(level_of_row, counts).astype(float),
+        remainder=_tall_triangle(np.hstack(remainders)),
+        log_precision=math.fsum(stack.log_precision for stack in stacks),
+        integer_columns=frozenset.intersection(*[stack.integer_columns for stack in stacks]),
     )
 
 
-def _shift_to_origin(columns: Floats, places: Integers, count: int) -> Floats:
-    """Takes one of its own rows from each level. Unlike a mean, that is free of rounding."""
-    chosen = np.empty(count, np.intp)
-    chosen[places] = np.arange(len(places))
+def _subtract_origins(columns: Floats, level_of_row: Integers, n_levels: int) -> Floats:
+    """Subtracts one of each level's own rows from the level. Returns them, `(n_columns, n_levels)`.
 
-    def shift(place: int) -> Floats:
-        origin: Floats = columns[place].take(chosen)
-        columns[place] -= origin.take(places)
-        return origin
+    Unlike a mean, such an origin is free of rounding, so a constant column becomes exactly zero.
+    """
+    origin_rows = np.empty(n_levels, np.intp)
+    origin_rows[level_of_row] = np.arange(len(level_of_row))
 
-    return np.array(map_parts(shift, range(len(columns)), columns.size))
+    def subtract_origin(index: int) -> Floats:
+        origins: Floats = columns[index].take(origin_rows)
+        columns[index] -= origins.take(level_of_row)
+        return origins
+
+    return np.array(map_parts(subtract_origin, range(len(columns)), columns.size))
 
 
-def _centre(
-    columns: Floats, places: Integers, mass: Floats | None, total: Floats, origin: Floats
+def _subtract_means(
+    columns: Floats,
+    level_of_row: Integers,
+    weights: Floats | None,
+    level_weights: Floats,
+    origins: Floats,
 ) -> tuple[Floats, Floats]:
-    """Takes each level's mean from its rows. Gives its triangle's first row, and its centre."""
-    count = origin.shape[1]
-    first_row, centre = np.ones((len(columns) + 1, count)), np.zeros((len(columns) + 1, count))
+    """Subtracts each level's mean from columns that have already lost their `origins`.
 
-    def subtract_mean(place: int) -> None:
-        column, start = columns[place], origin[place]
-        mean = _level_sums(column if mass is None else column * mass, places, count) / total
-        column -= mean.take(places)
-        centre[place + 1] = start + mean
-        first_row[place + 1] = (start - centre[place + 1]) + mean  # what that sum rounded away
+    Returns the first row of each level's R, and each level's centre, both `(width, n_levels)`.
+    """
+    width, n_levels = len(columns) + 1, len(level_weights)
+    first_row, centre = np.ones((width, n_levels)), np.zeros((width, n_levels))
+
+    def subtract_mean(index: int) -> None:
+        column, origin = columns[index], origins[index]
+        weighted = column if weights is None else column * weights
+        mean = _sum_by_level(weighted, level_of_row, n_levels) / level_weights
+        column -= mean.take(level_of_row)
+        centre[index + 1] = origin + mean
+        first_row[index + 1] = (origin - centre[index + 1]) + mean  # what that sum rounded off
 
     map_parts(subtract_mean, range(len(columns)), columns.size)
-    first_row *= np.sqrt(total)
+    first_row *= np.sqrt(level_weights)
     return first_row, centre
 
 
-def _level_sums(values: Floats, places: Integers, count: int) -> Floats:
-    if count == 1:  # as for many responses without groups
+def _sum_by_level(values: Floats, level_of_row: Integers, n_levels: int) -> Floats:
+    if n_levels == 1:  # as for many responses without groups
         return np.asarray(values.sum(keepdims=True))
-    sums = np.zeros(count)
-    np.add.at(sums, places, values)  # quicker than np.bincount
+    sums = np.zeros(n_levels)
+    np.add.at(sums, level_of_row, values)  # quicker than np.bincount
     return sums
 
 
 def _triangularise(
-    first_row: Floats, columns: Floats, places: Integers, depth: int
+    first_row: Floats, columns: Floats, level_of_row: Integers, depth: int
 ) -> tuple[Floats, Floats]:
-    """The levels' further rows and the remainder, from centred and weighted columns."""
-    factor = np.zeros((depth, *first_row.shape))
-    factor[0] = first_row
-    if first_row.shape[1] == 1:
-        triangle = positive_diagonal(_tall_factor(columns))
-        factor[1:, 1:, 0] = triangle[: depth - 1]
-        return factor, triangle[depth - 1 :, depth - 1 :]
-    reduce = _sweep if depth <= _MOST_SWEEPS else _factor_each
-    return factor, _tall_factor(reduce(columns, places, factor[1:, 1:]))
+    """A stack's `r` and `remainder`, from its first row and the centred, weighted columns."""
+    width, n_levels = first_row.shape
+    r = np.zeros((depth, width, n_levels))
+    r[0] = first_row
+    if n_levels == 1:
+        triangle = positive_diagonal(_tall_triangle(columns))
+        r[1:, 1:, 0] = triangle[: depth - 1]
+        return r, triangle[depth - 1 :, depth - 1 :]
+    fill = _fill_by_gram_schmidt if depth <= _DEEPEST_GRAM_SCHMIDT else _fill_by_householder
+    unexplained = fill(r[1:, 1:], columns, level_of_row)
+    return r, _tall_triangle(unexplained)
 
 
-def _sweep(columns: Floats, places: Integers, factor: Floats) -> Floats:
-    """Modified Gram-Schmidt, whose R is as good as Householder's. Gives what is left."""
-    count = factor.shape[2]
-    for pivot, row in enumerate(factor):
-        scale, unit = 1.0, columns[pivot]
-        if not 1e-20 < unit @ unit < 1e20:  # its squares must neither overflow nor underflow
-            scale = np.abs(unit).max() or 1.0
-            unit = unit / scale
-        length = np.sqrt(_level_sums(unit * unit, places, count))
-        row[pivot] = length * scale
-        length[length == 0] = np.inf
+def _fill_by_gram_schmidt(r: Floats, columns: Floats, level_of_row: Integers) -> Floats:
+    """Fills in `r`, and returns what it leaves unexplained of the later columns.
+
+    This is modified Gram-Schmidt, whose R is as accurate as Householder's. Overwrites `columns`.
+    """
+    n_levels = r.shape[2]
+    least, most = _SAFE_SQUARES
+    for pivot, row in enumerate(r):
+        scale, column = 1.0, columns[pivot]
+        if not least < column @ column < most:
+            scale = np.abs(column).max() or 1.0
+            column = column / scale
+        level_norms = np.sqrt(_sum_by_level(column * column, level_of_row, n_levels))
+        row[pivot] = level_norms * scale
+        level_norms[level_norms == 0] = np.inf  # a column of zeros explains nothing
         for later in range(pivot + 1, len(columns)):
-            row[later] = _level_sums(unit * columns[later], places, count) / length
-            part = (row[later] / length).take(places)
-            part *= unit
-            columns[later] -= part
-    return columns[len(factor) :]
+            products = _sum_by_level(column * columns[later], level_of_row, n_levels)
+            row[later] = products / level_norms
+            explained = (row[later] / level_norms).take(level_of_row)
+            explained *= column
+            columns[later] -= explained
+    return columns[len(r) :]
 
 
-def _factor_each(columns: Floats, places: Integers, factor: Floats) -> Floats:
-    """The same by Householder's QR of each level."""
-    depth, width, count = factor.shape
-    rows = np.vstack([columns.T, np.zeros(width)])
-    left = [np.zeros((width - depth, 0))]
-    for levels, members in padded_batches(places, count, width):
-        found = np.asarray(np.linalg.qr(rows[members], mode="r"))
-        found *= np.where(found.diagonal(0, 1, 2) < 0, -1.0, 1.0)[:, :, None]
-        factor[: found.shape[1], :, levels] = found[:, :depth].transpose(1, 2, 0)
+def _fill_by_householder(r: Floats, columns: Floats, level_of_row: Integers) -> Floats:
+    """Does the work of `_fill_by_gram_schmidt` by one QR for each level."""
+    depth, width, n_levels = r.shape
+    rows = np.vstack([columns.T, np.zeros(width)])  # the padding's index of -1 picks the zeros
+    unexplained = [np.zeros((width - depth, 0))]
+    for levels, row_indices in padded_batches(level_of_row, n_levels, width):
+        triangles = np.asarray(np.linalg.qr(rows[row_indices], mode="r"))
+        triangles *= np.where(triangles.diagonal(axis1=1, axis2=2) < 0, -1.0, 1.0)[:, :, None]
+        r[: triangles.shape[1], :, levels] = triangles[:, :depth].transpose(1, 2, 0)
         if depth < width:
-            left.append(found[:, depth:, depth:].reshape(-1, width - depth).T)
-    return np.hstack(left) if depth < width else left[0]
+            unexplained.append(triangles[:, depth:, depth:].reshape(-1, width - depth).T)
+    return np.hstack(unexplained)
 
 
-def padded_batches(places: Integers, count: int, width: int) -> Iterator[tuple[Integers, Integers]]:
-    """Levels of about one size, and a table of their rows in which -1 fills the gaps."""
-    by_level = summing(places, np.ones(len(places)), count).tocsr()
-    sizes = np.diff(by_level.indptr)
-    is_small = count * int(sizes.max()) * width < _CACHED_CELLS // 4
-    classes = np.zeros(count) if is_small else np.ceil(3 * np.log2(sizes))
-    for size_class in np.unique(classes):
-        alike = np.flatnonzero(classes == size_class)
-        steps = np.arange(sizes[alike].max())
-        batch = max(4 * _CACHED_CELLS // (len(steps) * width), 1)
-        for levels in np.split(alike, range(batch, len(alike), batch)):
-            members = by_level.indices.take(by_level.indptr[levels, None] + steps, mode="clip")
-            yield levels, np.where(steps < sizes[levels, None], members, -1)
-
-
-def _tall_factor(columns: Floats) -> Floats:
-    """The R of these columns, a cached piece at a time."""
-    width, count = columns.shape
-    if not width or not count:
+def _tall_triangle(columns: Floats) -> Floats:
+    """The R of long columns, found from pieces that fit in the cache. Overwrites `columns`."""
+    width, n_rows = columns.shape
+    if not width or not n_rows:
         return np.zeros((width, width))
-    size = max(_CACHED_CELLS // width, 8 * width)
-    if count <= size:
-        return upper_factor(columns.T)
+    piece_rows = max(_CACHED_CELLS // width, 8 * width)  # each round leaves an eighth at most
+    if n_rows <= piece_rows:
+        return qr_triangle(columns.T)
 
-    def piece(start: int) -> Floats:
-        return upper_factor(columns[:, start : start + size].copy().T).T
+    def reduce_piece(start: int) -> Floats:
+        return qr_triangle(columns[:, start : start + piece_rows].copy().T).T
 
-    return _tall_factor(np.hstack(map_parts(piece, range(0, count, size), columns.size)))
+    pieces = map_parts(reduce_piece, range(0, n_rows, piece_rows), columns.size)
+    return _tall_triangle(np.hstack(pieces))

@@ -1,4 +1,4 @@
-"""The statistics of a fit as a whole."""
+"""The statistics of a fit as a whole, such as R², F and the likelihood, and sample quantiles."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,6 +16,9 @@ from .wald import f_test, overall_restriction
 _LOG_2_PI_E = math.log(2 * math.pi) + 1
 
 Method = Literal["reml", "ml"]
+
+_Sample = Sequence[tuple[Floats, Floats | None]]
+"""For each block, some values and their frequencies, which are None if all are 1."""
 
 
 @dataclass
@@ -74,21 +77,26 @@ def summarise(
     quantiles: list[float] | None = None,
     level: float = 0.95,
 ) -> Summary:
-    n, rank, df = solution.n, solution.rank, solution.residual_df
-    model_df = rank - solution.spans_constant
+    """The summary of a least-squares fit. A statistic that does not exist is NaN."""
+    n, df = solution.n, solution.residual_df
     overall = overall_restriction(solution, triangle.centre.item(-1))
+    model_df = solution.rank - 1 if solution.spans_constant else solution.rank
+    test = f_test(solution, covariance, overall)
+
+    # Norms stand in for sums of squares, which could overflow.
     explained_norm = math.hypot(*overall.gaps.tolist())
-    total_length = math.hypot(explained_norm, solution.residual_norm)
-    r_squared = adjusted = log_likelihood = math.nan
-    if total_length and not solution.is_constant:
-        r_squared = (explained_norm / total_length) ** 2
+    total_norm = math.hypot(explained_norm, solution.residual_norm)
+    r_squared = adj_r_squared = log_likelihood = math.nan
+    if total_norm and not solution.is_constant:
+        r_squared = (explained_norm / total_norm) ** 2
         if df:
-            adjusted = r_squared - (solution.residual_norm / total_length) ** 2 * model_df / df
+            adj_r_squared = r_squared - (solution.residual_norm / total_norm) ** 2 * model_df / df
+
     if not solution.is_perfect:
         log_variance = 2 * math.log(solution.residual_norm) - math.log(n)
         log_likelihood = (triangle.log_precision - n * (_LOG_2_PI_E + log_variance)) / 2
-    rank += solution.absorbed_rank
-    test = f_test(solution, covariance, overall)
+    rank = solution.rank + solution.absorbed_rank
+    n_parameters = rank + 1  # sigma counts too
     return Summary(
         n=n,
         n_dropped=n_dropped,
@@ -98,40 +106,51 @@ def summarise(
         rss=solution.rss,
         baseline="mean" if solution.spans_constant else "zero",
         r_squared=r_squared,
-        adj_r_squared=adjusted,
+        adj_r_squared=adj_r_squared,
         f_statistic=test.statistic,
         f_df=[model_df, test.df_denominator] if model_df else None,
         f_p_value=test.p_value,
         log_likelihood=log_likelihood,
-        aic=2 * (rank + 1) - 2 * log_likelihood,
-        bic=math.log(n) * (rank + 1) - 2 * log_likelihood,
+        aic=2 * n_parameters - 2 * log_likelihood,
+        bic=math.log(n) * n_parameters - 2 * log_likelihood,
         residual_quantiles=quantiles,
         covariance=covariance.kind,
         level=level,
     )
 
 
-def five_numbers(parts: Sequence[tuple[Floats, Floats | None]]) -> list[float]:
-    return even_quantiles(parts, 4)
+def five_numbers(sample: _Sample) -> list[float]:
+    """The minimum, the three quartiles and the maximum."""
+    return even_quantiles(sample, 4)
 
 
-def even_quantiles(parts: Sequence[tuple[Floats, Floats | None]], steps: int) -> list[float]:
-    """R's default quantiles at 0, 1 / `steps`, ... 1, of values and frequencies in parts."""
-    values = parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts])
-    if parts[0][1] is None:
+def even_quantiles(sample: _Sample, steps: int) -> list[float]:
+    """The quantiles at 0, 1 / `steps`, ... 1, by R's default rule. May sort the values in place."""
+    values, frequencies = sample[0]
+    if len(sample) > 1:
+        values = np.concatenate([block_values for block_values, _ in sample])
+    if frequencies is None:
         values.sort()
-        return _interpolated(values.item, len(values) - 1, steps)
+        return _interpolated_quantiles(values.item, len(values), steps)
     order = values.argsort()
-    ends = np.concatenate([counts for _, counts in parts if counts is not None])[order].cumsum()
-    return _interpolated(
-        lambda rank: values.item(order[ends.searchsorted(rank, "right")]), int(ends[-1]) - 1, steps
-    )
+    frequencies = np.concatenate([counts for _, counts in sample if counts is not None])
+    cumulative = frequencies[order].cumsum()
+
+    def order_statistic(index: int) -> float:
+        return values.item(order[cumulative.searchsorted(index, "right")])
+
+    return _interpolated_quantiles(order_statistic, int(cumulative[-1]), steps)
 
 
-def _interpolated(ranked: Callable[[int], float], last: int, steps: int) -> list[float]:
-    quantiles = [ranked(0)]
-    for step in range(1, steps):
-        rank, part = divmod(step * last, steps)
-        below = ranked(rank)
-        quantiles.append(below + (ranked(rank + (part > 0)) - below) * (part / steps))
-    return [*quantiles, ranked(last)]
+def _interpolated_quantiles(
+    order_statistic: Callable[[int], float], n: int, steps: int
+) -> list[float]:
+    """Even quantiles of n values, where `order_statistic(0)` is the least of the values."""
+    quantiles = []
+    for step in range(steps + 1):
+        index, remainder = divmod(step * (n - 1), steps)
+        quantile = order_statistic(index)
+        if remainder:
+            quantile += (order_statistic(index + 1) - quantile) * (remainder / steps)
+        quantiles.append(quantile)
+    return quantiles

@@ -1,8 +1,17 @@
-"""Rows reduced to a small triangular factor, and factors merged into one.
+"""Rows reduced to a small triangle, and triangles merged into one.
 
-A block's first column is the constant 1, whether or not the model has an intercept, and its last
-is the response. With the constant in the factor, the other columns can be shifted to their means
-before any rounding happens, and shifted again exactly when factors merge.
+Let A be a block `[1 X y]`, with each column after the constant shifted by about its mean, and
+each row multiplied by the root of its weight. Its QR decomposition A = QR gives an upper
+triangular R with R'R = A'A, so R can stand for the rows in any least-squares problem:
+
+    R = | r00  ~0   ~0  |     r00 is the root of the total weight, up to its sign.
+        |      Rxx  rxy |     The slopes b solve Rxx b = rxy.
+        |           ryy |     ryy is the norm of the residuals, up to its sign.
+
+The shift comes before any other arithmetic, so a large offset costs no digits. The constant is
+there even if the model has no intercept, because a different shift then changes only the first
+row of R. That lets triangles with different centres merge: shift them alike, put one above the
+other, and decompose again.
 """
 
 import math
@@ -14,175 +23,216 @@ from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtri
 
 from ..arrays import Floats, upper_mask
 
-_LARGE_WHOLES = (2.0**32, 2.0**63)
-_FEWEST_ROWS = 4_000
+EXACT_INTEGERS = 2.0**52
+"""Below this size a float holds any integer with room to spare. Above it, every float is one."""
+
+_LARGE_INTEGERS = (2.0**32, 2.0**63)
+"""The sizes of timestamps, in anything from milliseconds to nanoseconds."""
+_TIMESTAMP_RANGE = 1 / 16
+"""The largest range that timestamps are taken to have, as a share of their size."""
+_SAFE_SQUARES = (1e-280, 1e280)
+"""A sum of squares between these is far from underflow and overflow."""
+_LEAST_CHOLESKY_ROWS = 4_000
+"""With fewer rows, Cholesky saves too little time to be worth trying."""
 _MOST_INFLATION = 100
+"""Cholesky magnifies rounding by about the sum of the variance inflation factors."""
+_MOST_HYPOT_CELLS = 1_000
+"""Past this size, summing squares and checking their range is quicker than `hypot`."""
+_QR_WORKSPACE = 64
+"""The numbers for each column that LAPACK needs to use its blocked algorithm."""
 
 
 class Weighting(NamedTuple):
+    """The precisions and frequencies of some rows. Each is `(n_rows,)`, or None if all are 1."""
+
     precision: Floats | None = None
     frequencies: Floats | None = None
 
     def weights(self) -> Floats | None:
-        """What each row's square counts for in a sum."""
-        if self.precision is None or self.frequencies is None:
-            return self.frequencies if self.precision is None else self.precision
+        """Each row's precision times its frequency, or None if all are 1."""
+        if self.precision is None:
+            return self.frequencies
+        if self.frequencies is None:
+            return self.precision
         return self.precision * self.frequencies
 
-    def count(self, rows: int) -> int:
-        return rows if self.frequencies is None else int(self.frequencies.sum())
+    def count(self, n_rows: int) -> int:
+        """The number of observations that the rows stand for."""
+        return n_rows if self.frequencies is None else int(self.frequencies.sum())
 
     def total(self, values: Floats) -> float:
-        """The sum of one value per row, as if the rows were repeated."""
+        """The sum of one value for each row, as if each row were repeated by its frequency."""
         return float(values.sum() if self.frequencies is None else self.frequencies @ values)
 
+    def log_precision(self) -> float:
+        """The sum of the logs of the observations' precisions."""
+        return 0.0 if self.precision is None else self.total(np.log(self.precision))
+
     def whitened(self, values: Floats) -> Floats:
-        """Rows or residuals on the scale on which every error has the same variance."""
+        """Rows or residuals times the roots of their precisions, which evens out their noise."""
         return scaled_rows(values, self.precision)
 
 
 class Triangle(NamedTuple):
+    """All that least squares needs of some rows."""
+
     r: Floats
-    """R, where R'R is the weighted cross-product of the shifted columns."""
+    """`(width, width)`: R, where R'R is the weighted cross-product of the shifted columns."""
     centre: Floats
-    """What was taken from each column: 0 from the constant, about the mean from the rest."""
+    """`(width,)`: the shift of each column. It is 0 for the constant, and else about the mean."""
     n: int
     log_precision: float = 0.0
-    """The sum of the logs of the precision weights, which the likelihood needs."""
+    """The sum of the logs of the precisions, which the likelihood needs."""
     integer_columns: frozenset[int] = frozenset()
-    """Columns of large whole numbers, such as timestamps, which were not saved to 15 digits."""
+    """The columns of large integers, such as timestamps, which were saved with all their digits."""
     inherited_rounding: Floats | None = None
-    """For each column, the length of the rounding that it inherits from what it was made of."""
+    """`(width,)`: the norm of the rounding that each column inherits from its inputs."""
     rounding: Floats | None = None
-    """For each column, the length of all its rounding, where the weights would overstate it."""
+    """`(width,)`: the norm of all of each column's rounding, if `r` would misjudge it."""
 
 
 def reduce_rows(block: Floats, weighting: Weighting) -> Triangle:
-    """Overwrites `block`, which has at least one row and is laid out by column."""
-    mass = weighting.weights()
-    sums = (block[:, 0] if mass is None else mass).dot(block)
+    """The triangle of a block, which has a row or more, is in Fortran order, and is overwritten."""
+    weights = weighting.weights()
+    sums = (block[:, 0] if weights is None else weights).dot(block)
     centre = sums / sums.item(0)
     centre[0] = 0
-    whole = find_integer_columns(block, centre)
+    integer_columns = find_integer_columns(block, centre)
     block -= centre
-    factor = _quick_factor(scaled_rows(block, mass))
-    precision = weighting.precision
-    log_precision = 0.0 if precision is None else weighting.total(np.log(precision))
-    return Triangle(factor, centre, weighting.count(len(block)), log_precision, whole)
+    return Triangle(
+        r=_quickest_triangle(scaled_rows(block, weights)),
+        centre=centre,
+        n=weighting.count(len(block)),
+        log_precision=weighting.log_precision(),
+        integer_columns=integer_columns,
+    )
 
 
 def merge(triangles: Sequence[Triangle]) -> Triangle:
+    """The triangle of all these triangles' rows together."""
     if len(triangles) == 1:
         return triangles[0]
-    roots = np.array([triangle.r[0, 0] for triangle in triangles])
+    root_weights = np.array([triangle.r[0, 0] for triangle in triangles])
     centres = np.array([triangle.centre for triangle in triangles])
-    shares = (roots / math.hypot(*roots)) ** 2
-    centre = centres[0] + shares @ (centres - centres[0])
+    weight_shares = (root_weights / math.hypot(*root_weights)) ** 2
+    centre = centres[0] + weight_shares @ (centres - centres[0])
+    rows = join_rows([triangle.r for triangle in triangles])
+    # Moving to the common centre changes only the first row of each triangle.
+    rows[:: len(centre)] += root_weights[:, None] * (centres - centre)
     inherited = [
         triangle.inherited_rounding
         for triangle in triangles
         if triangle.inherited_rounding is not None
     ]
-    stack = _stacked([triangle.r for triangle in triangles])
-    # The constant's row alone changes when a column is shifted.
-    stack[:: len(centre)] += roots[:, None] * (centres - centre)
+    integer_columns = [triangle.integer_columns for triangle in triangles]
     return Triangle(
-        upper_factor(stack),
-        centre,
-        sum(triangle.n for triangle in triangles),
-        math.fsum(triangle.log_precision for triangle in triangles),
-        frozenset.intersection(*(triangle.integer_columns for triangle in triangles)),
-        norms(np.array(inherited)) if inherited else None,
+        r=qr_triangle(rows),
+        centre=centre,
+        n=sum(triangle.n for triangle in triangles),
+        log_precision=math.fsum(triangle.log_precision for triangle in triangles),
+        integer_columns=frozenset.intersection(*integer_columns),
+        inherited_rounding=norms(np.array(inherited)) if inherited else None,
     )
 
 
-def select_columns(triangle: Triangle, places: Sequence[int]) -> Triangle:
-    """The triangle of some columns, the constant first, without reading the rows again."""
+def select_columns(triangle: Triangle, columns: Sequence[int]) -> Triangle:
+    """The triangle of some of the columns, of which the constant must be the first."""
+    integer_columns = [new for new, old in enumerate(columns) if old in triangle.integer_columns]
     return Triangle(
-        upper_factor(triangle.r[:, places]),
-        triangle.centre[list(places)],
-        triangle.n,
-        triangle.log_precision,
-        frozenset(new for new, old in enumerate(places) if old in triangle.integer_columns),
+        r=qr_triangle(triangle.r[:, columns]),
+        centre=triangle.centre[list(columns)],
+        n=triangle.n,
+        log_precision=triangle.log_precision,
+        integer_columns=frozenset(integer_columns),
     )
 
 
-def upper_factor(matrix: Floats, square: bool = True) -> Floats:
-    """The R of a Householder QR. Overwrites `matrix`."""
-    rows, width = matrix.shape
+def qr_triangle(matrix: Floats, *, square: bool = True) -> Floats:
+    """The R of a Householder QR. Overwrites `matrix`.
+
+    A matrix with fewer rows than columns gets rows of zeros to make R square, unless told not to.
+    """
+    n_rows, width = matrix.shape
     # Of LAPACK's QR routines, scipy lets other threads run only during this one.
-    packed: Floats = dgeqrf(matrix, 64 * width, True)[0]
-    if rows < width and not square:
+    packed: Floats = dgeqrf(matrix, _QR_WORKSPACE * width, overwrite_a=True)[0]
+    if n_rows < width and not square:
         return np.triu(packed)
-    if rows < width:
-        packed = np.vstack([packed, np.zeros((width - rows, width))])
+    if n_rows < width:
+        packed = np.vstack([packed, np.zeros((width - n_rows, width))])
     return packed[:width] * upper_mask(width)
 
 
-def _quick_factor(matrix: Floats) -> Floats:
-    """The same R, three times as fast if the columns are long and far from collinear."""
-    rows = len(matrix)
-    # A few of the rows foretell a failure at little cost.
-    is_promising = rows > _FEWEST_ROWS and _cholesky_factor(matrix[: rows // 16]) is not None
-    factor = _cholesky_factor(matrix) if is_promising else None
-    return upper_factor(matrix) if factor is None else factor
+def joint_triangle(first: Floats | None, second: Floats) -> Floats:
+    """The R of the rows of two upper triangular matrices together. None has no rows."""
+    return second if first is None else qr_triangle(join_rows([first, second]))
 
 
-def _cholesky_factor(matrix: Floats) -> Floats | None:
-    """Of the cross-product. None if that would lose digits that a QR keeps.
-
-    It magnifies rounding by about the sum of the columns' variance inflation factors.
-    """
-    products = matrix.T.dot(matrix)  # `@` lets no other thread run while it makes a small result
-    if not _are_safe(squares := products.diagonal()):
-        return None
-    factor, has_failed = dpotrf(products)
-    inflation = squares @ np.square(dtrtri(factor)[0]).sum(axis=1) - len(factor)
-    return None if has_failed or not inflation < _MOST_INFLATION else np.asarray(factor)
+def positive_diagonal(r: Floats) -> Floats:
+    """R with no negative pivot. QR leaves each row's sign to rounding, which varies by machine."""
+    return r * np.where(r.diagonal() < 0, -1.0, 1.0)[:, None]
 
 
-def _are_safe(squares: Floats) -> bool:
-    """Whether sums of squares are far from underflow and overflow."""
-    return bool(squares.min() > 1e-280 and squares.max() < 1e280)
+def join_rows(matrices: Sequence[Floats]) -> Floats:
+    """Matrices one above another, as by `np.vstack`, but keeping the Fortran order of LAPACK."""
+    return np.concatenate([matrix.T for matrix in matrices], axis=1).T
 
 
-def joint_factor(first: Floats | None, second: Floats) -> Floats:
-    """The factor of two factors' rows together."""
-    return second if first is None else upper_factor(_stacked([first, second]))
-
-
-def positive_diagonal(factor: Floats) -> Floats:
-    """QR leaves each row's sign to rounding. Fixing it makes the factor the same everywhere."""
-    return factor * np.where(factor.diagonal() < 0, -1.0, 1.0)[:, None]
-
-
-def scaled_rows(values: Floats, mass: Floats | None) -> Floats:
-    return values if mass is None else (values.T * np.sqrt(mass)).T
+def scaled_rows(values: Floats, weights: Floats | None) -> Floats:
+    """Each row, or each entry of a vector, times the root of its weight."""
+    return values if weights is None else (values.T * np.sqrt(weights)).T
 
 
 def norms(matrix: Floats, axis: int = 0) -> Floats:
-    """Euclidean lengths along an axis, which neither overflow nor underflow."""
-    if matrix.size > 1_000:
+    """The norm of each column, or with `axis=1` of each row, without overflow or underflow."""
+    if matrix.size > _MOST_HYPOT_CELLS:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
         if _are_safe(squares):
             return np.asarray(np.sqrt(squares))
-    found: Floats = np.hypot.reduce(matrix, axis)
-    return found
+    safe_norms: Floats = np.hypot.reduce(matrix, axis)
+    return safe_norms
 
 
-def _stacked(factors: Sequence[Floats]) -> Floats:
-    return np.concatenate([factor.T for factor in factors], axis=1).T
-
-
-def find_integer_columns(block: Floats, centre: Floats) -> frozenset[int]:
-    low, high = _LARGE_WHOLES
-    if centre.dot(centre) < low * low:
+def find_integer_columns(block: Floats, typical_row: Floats) -> frozenset[int]:
+    """The columns of large integers. Only those that are large in `typical_row` are read."""
+    least, most = _LARGE_INTEGERS
+    if typical_row.dot(typical_row) < least * least:
         return frozenset()
-    large = (place for place, value in enumerate(centre.tolist()) if low <= abs(value) < high)
-    return frozenset(place for place in large if _is_whole(block[:, place]))
+    sizes = np.abs(typical_row)
+    large_columns = np.flatnonzero((least <= sizes) & (sizes < most)).tolist()
+    return frozenset(column for column in large_columns if _are_integers(block[:, column]))
 
 
-def _is_whole(values: Floats) -> bool:
-    """Past 2^52 every float is whole. There, times are told from amounts by their narrow range."""
+def _are_integers(values: Floats) -> bool:
+    if (values % 1).any():
+        return False
+    # Where every float is an integer, timestamps are told from amounts by their narrow range.
     size = np.abs(values).max()
-    return not (values % 1).any() and bool(size < 2**52 or np.ptp(values) < size / 16)
+    return bool(size < EXACT_INTEGERS or np.ptp(values) < _TIMESTAMP_RANGE * size)
+
+
+def _quickest_triangle(matrix: Floats) -> Floats:
+    """R by Cholesky, which is three times as fast, if that loses no digits, and otherwise by QR."""
+    n_rows = len(matrix)
+    # A sixteenth of the rows foretells a failure at little cost.
+    if n_rows > _LEAST_CHOLESKY_ROWS and _cholesky_triangle(matrix[: n_rows // 16]) is not None:
+        r = _cholesky_triangle(matrix)
+        if r is not None:
+            return r
+    return qr_triangle(matrix)
+
+
+def _cholesky_triangle(matrix: Floats) -> Floats | None:
+    """R from the matrix's cross-product, or None if the columns are too near to collinear."""
+    products = matrix.T.dot(matrix)  # `@` lets no other thread run while it makes a small result
+    squares = products.diagonal()
+    if not _are_safe(squares):
+        return None
+    r, has_failed = dpotrf(products)
+    inverse_diagonal = np.square(dtrtri(r)[0]).sum(axis=1)
+    excess_inflation = squares @ inverse_diagonal - len(r)
+    return np.asarray(r) if not has_failed and excess_inflation < _MOST_INFLATION else None
+
+
+def _are_safe(squares: Floats) -> bool:
+    least, most = _SAFE_SQUARES
+    return bool(squares.min() > least and squares.max() < most)

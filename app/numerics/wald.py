@@ -1,4 +1,13 @@
-"""Joint tests. A set of linear restrictions is a subspace of the whitened coordinates."""
+"""Wald tests of several linear restrictions at once.
+
+In whitened coordinates, q restrictions span a subspace. Let D hold an orthonormal basis of it in
+its rows, and let g be how far the fit lies from the hypothesis along each of them. Imposing the
+restrictions would add g'g to the RSS. If V is the covariance in whitened coordinates, then
+
+    F = g' (D V D')^-1 g / q,
+
+which is g'g / (q sigma^2) for the classical covariance.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,110 +17,108 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from ..arrays import Floats, identity
-from .covariance import Covariance, rests_on_unknown, rounding_floor
+from .covariance import Covariance, rests_on_leverage_one, rounding_floor
 from .distributions import FTest
-from .precise import precise_product
+from .floating import TINY, precise_product
 from .rank import independent_rows
 from .solution import Solution, coordinates, violations
-from .triangle import upper_factor
+from .triangle import qr_triangle
 
-_MOST_EXCESS = 1 - 1e-10
+_MOST_OVERLAP = 1 - 1e-10
+"""A two-way covariance is not positive if what it subtracts is more than this share of it."""
+_VIOLATION_TOLERANCE = 1e-9
+"""The share of a contrast's violations that must be new for them to count as independent."""
 
 
 class Restriction(NamedTuple):
+    """A hypothesis of q restrictions, in whitened coordinates."""
+
     directions: Floats
-    """Orthonormal rows. The first k span the first k restrictions."""
+    """`(q, rank)`: D. For every k, its first k rows span the first k restrictions."""
     gaps: Floats
-    """How far the fit lies from the restrictions along each. Their squares add to the RSS."""
+    """`(q,)`: g, how far the fit lies from the hypothesis along each direction."""
 
 
-def restrict(solution: Solution, rows: Floats) -> Restriction:
-    """Each row holds independent weights on the coefficients, and last the value of their sum."""
-    start = coordinates(solution, rows)
-    rough = upper_factor((start @ solution.transform[:, :-1]).T)
-    # With offset data the intercept and a slope are all but parallel. Separating them
-    # by a precise product, before they are whitened, keeps the digits that tell them apart.
-    mixing = solve_triangular(rough, np.eye(len(rows)), check_finite=False)
-    whitened = precise_product(mixing.T, start)[0] @ solution.transform
-    directions, factor = qr(whitened[:, :-1].T, mode="economic", check_finite=False)
-    gaps = solve_triangular(factor, whitened[:, -1], trans="T", check_finite=False)
+def restrict(solution: Solution, contrasts: Floats) -> Restriction:
+    """The hypothesis that some independent, estimable contrasts, `(q, width)`, are all zero."""
+    centred = coordinates(solution, contrasts)
+    # With offset data the intercept and a slope are all but parallel. Making the contrasts roughly
+    # orthonormal by a precise product, before they are whitened, keeps the digits that differ.
+    rough_r = qr_triangle((centred @ solution.transform[:, :-1]).T)
+    separating = solve_triangular(rough_r, np.eye(len(contrasts)), check_finite=False)
+    whitened = precise_product(separating.T, centred)[0] @ solution.transform
+    directions, r = qr(whitened[:, :-1].T, mode="economic", check_finite=False)
+    gaps = solve_triangular(r, whitened[:, -1], trans="T", check_finite=False)
     return Restriction(directions.T, gaps)
 
 
 def nested_restrictions(
-    solution: Solution, rows: Floats, groups: Sequence[slice]
+    solution: Solution, contrasts: Floats, groups: Sequence[slice]
 ) -> list[Restriction]:
-    """For each group of rows, what it adds to all the rows before it, where that is estimable."""
-    places = np.arange(len(rows))
+    """For each group of contrasts, the estimable part of what it adds to all those before it."""
+    indices = np.arange(len(contrasts))
     if solution.aliased:
-        # A row that cannot be estimated is spent on making the later rows estimable.
-        gaps = violations(solution, rows)
-        gaps /= np.abs(gaps).max(axis=0).clip(min=1e-300)
-        spent = independent_rows(gaps, 1e-9)
-        places = np.delete(places, spent)
-        rows = rows[places] - np.linalg.lstsq(gaps[spent].T, gaps[places].T)[0].T @ rows[spent]
-    whole = (
-        restrict(solution, rows) if len(rows) else Restriction(rows[:, : solution.rank], rows[:, 0])
-    )
-    spans = (slice(*places.searchsorted([group.start, group.stop])) for group in groups)
-    return [Restriction(whole.directions[span], whole.gaps[span]) for span in spans]
-
-
-def fitted_coordinates(solution: Solution, response_centre: float) -> Floats:
-    """The fitted values in whitened coordinates."""
-    return np.asarray(solution.projections[:, -1] + response_centre * solution.projections[:, 0])
-
-
-def _explained(solution: Solution, response_centre: float) -> Floats:
-    """The fitted values in whitened coordinates, less the baseline: their mean, or else zero."""
-    response = solution.projections[:, -1]
-    if solution.has_intercept:
-        return response[1:]
-    if solution.spans_constant:
-        return _beside_constant(solution) @ response
-    return fitted_coordinates(solution, response_centre)
+        # A contrast that cannot be estimated is spent on making the later ones estimable.
+        faults = violations(solution, contrasts)
+        faults /= np.abs(faults).max(axis=0).clip(min=TINY)
+        spent = independent_rows(faults, _VIOLATION_TOLERANCE)
+        indices = np.delete(indices, spent)
+        multiples = np.linalg.lstsq(faults[spent].T, faults[indices].T)[0].T
+        contrasts = contrasts[indices] - multiples @ contrasts[spent]
+    directions, gaps = np.empty((0, solution.rank)), np.empty(0)
+    if len(contrasts):
+        directions, gaps = restrict(solution, contrasts)
+    restrictions = []
+    for group in groups:
+        start, stop = indices.searchsorted([group.start, group.stop])
+        restrictions.append(Restriction(directions[start:stop], gaps[start:stop]))
+    return restrictions
 
 
 def overall_restriction(solution: Solution, response_centre: float) -> Restriction:
-    directions = _beside_constant(solution) if solution.spans_constant else identity(solution.rank)
-    return Restriction(directions, _explained(solution, response_centre))
+    """The hypothesis that the fitted values are constant, or zero if they cannot be constant."""
+    constant, response = solution.projections[:, 0], solution.projections[:, -1]
+    if solution.has_intercept:
+        return Restriction(identity(solution.rank)[1:], response[1:])
+    if solution.spans_constant:
+        orthogonal_to_constant = qr(constant[:, None], check_finite=False)[0].T[1:]
+        return Restriction(orthogonal_to_constant, orthogonal_to_constant @ response)
+    return Restriction(identity(solution.rank), response + response_centre * constant)
 
 
 def f_test(solution: Solution, covariance: Covariance, restriction: Restriction) -> FTest:
-    """The statistic is NaN if the covariance along the restrictions has no inverse."""
+    """The test of a hypothesis. Its statistic is NaN if D V D' is singular or is not known."""
     directions, gaps = restriction
-    size, df = len(gaps), covariance.df
-    statistic = math.nan
-    is_unknown = (
-        covariance.leverage_one is not None and rests_on_unknown(covariance, directions).any()
-    )
-    if size and not (solution.is_perfect or is_unknown):
-        statistic = _chi_squared(solution, covariance, restriction) / size
+    q = len(gaps)
+    is_testable = q > 0 and not solution.is_perfect
+    if is_testable and covariance.leverage_one is not None:
+        is_testable = not rests_on_leverage_one(covariance, directions).any()
+    statistic = _chi_squared(solution, covariance, restriction) / q if is_testable else math.nan
+    sum_of_squares = float(gaps.dot(gaps))
     if covariance.cluster_df is None:
-        return FTest(statistic, size, df, float(gaps.dot(gaps)))
-    has_test = size < covariance.cluster_df.n_clusters and not math.isnan(statistic)
-    wishart_df = covariance.cluster_df.of_all(directions) if has_test else math.nan
-    denominator = wishart_df - size + 1 if wishart_df > size - 1 else math.nan
-    return FTest(statistic * denominator / wishart_df, size, denominator, float(gaps.dot(gaps)))
+        return FTest(statistic, q, covariance.df, sum_of_squares)
+
+    # Under CR2 the statistic is taken for Hotelling's T squared: Tipton and Pustejovsky's HTZ test.
+    has_df = q < covariance.cluster_df.n_clusters and not math.isnan(statistic)
+    wishart_df = covariance.cluster_df.of_all(directions) if has_df else math.nan
+    denominator_df = wishart_df - q + 1 if wishart_df > q - 1 else math.nan
+    return FTest(statistic * denominator_df / wishart_df, q, denominator_df, sum_of_squares)
 
 
 def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:
+    """g' (D V D')^-1 g, found along the principal axes of D V D'."""
     directions, gaps = restriction
     if covariance.root is None:
         return (math.hypot(*gaps.tolist()) / solution.sigma) ** 2
-    _, scales, axes = np.linalg.svd(covariance.root @ directions.T, full_matrices=False)
-    if scales.min() < rounding_floor(solution):
+    _, errors, axes = np.linalg.svd(covariance.root @ directions.T, full_matrices=False)
+    if errors.min() < rounding_floor(solution):
         return math.nan
-    standardised = axes @ gaps / scales
+    standardised = axes @ gaps / errors
     if covariance.overlap_root is not None:
-        _, shares, axes = np.linalg.svd(covariance.overlap_root @ directions.T @ axes.T / scales)
-        if shares.max() > _MOST_EXCESS:
+        # In these units the covariance is the identity less the overlap's cross-product.
+        overlap = covariance.overlap_root @ directions.T @ axes.T / errors
+        _, overlap_shares, overlap_axes = np.linalg.svd(overlap)
+        if overlap_shares.max() > _MOST_OVERLAP:
             return math.nan
-        standardised = axes @ standardised / np.sqrt(1 - shares**2)
+        standardised = overlap_axes @ standardised / np.sqrt(1 - overlap_shares**2)
     return float(standardised @ standardised)
-
-
-def _beside_constant(solution: Solution) -> Floats:
-    if solution.has_intercept:
-        return identity(solution.rank)[1:]
-    return np.asarray(qr(solution.projections[:, :1], check_finite=False)[0].T[1:])
