@@ -1,4 +1,4 @@
-"""The kinds of array that pass between the layers, and a few that many of them need."""
+"""The types of the arrays that pass between the layers, and two constant matrices."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,12 @@ _IDENTITY.flags.writeable = _UPPER.flags.writeable = False
 
 
 def identity(size: int) -> Floats:
-    """Not to be written to."""
+    """The identity matrix, `(size, size)`. It may be shared, so it must not be written to."""
     return _IDENTITY[:size, :size] if size <= _SMALL else np.eye(size, order="F")
 
 
 def upper_mask(size: int) -> Mask:
-    """True on and above the diagonal."""
+    """A mask, `(size, size)`, that is true on and above the diagonal. It may be shared too."""
     return _UPPER[:size, :size] if size <= _SMALL else np.tri(size, dtype=bool).T
 
 

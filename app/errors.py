@@ -7,10 +7,15 @@ from itertools import islice
 from typing import Any, Self
 
 _LONGEST_QUOTE = 80
+_MOST_NAMES_SEARCHED = 2_000  # The search for a similar name is slow.
 
 
 class Problem(Exception):
-    """A refusal. `detail` names the cause and what to do about it."""
+    """A refusal. `detail` names the cause and what to do about it.
+
+    `fields` has a JSON Pointer and a reason for each field at fault. `about` has what a client
+    needs to correct them, such as the `column` in doubt or an option's `choices`.
+    """
 
     def __init__(
         self,
@@ -25,7 +30,7 @@ class Problem(Exception):
         super().__init__(code, detail, status, self.fields, self.about)
 
     def settled_by(self, option: str, **about: Any) -> Self:
-        """Points at the option that would help. `about` is what a client needs to set it."""
+        """This refusal, made to point at the option that would settle it."""
         self.fields.append((f"/{option}", self.detail))
         self.about.update(about)
         return self
@@ -35,7 +40,7 @@ class Problem(Exception):
 
 
 class OutOfRange(OverflowError):
-    """Some numbers, named in the plural, that float64 cannot hold."""
+    """Float64 cannot hold some numbers. `subject` names them, in the plural."""
 
     def __init__(self, subject: str) -> None:
         super().__init__(subject)
@@ -59,14 +64,18 @@ def quoted(text: str) -> str:
 
 
 def printable(text: str) -> str:
+    """The text, with line breaks and other control characters written as escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def listing(names: Collection[str], most: int = 12) -> str:
+    """The first names, in quotes, and the number of the rest."""
     shown = ", ".join(map(quoted, islice(names, most)))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown or "none"
+    if len(names) > most:
+        return f"{shown} and {len(names) - most:,} more"
+    return shown or "none"
 
 
 def counted(number: int, noun: str) -> str:
@@ -75,7 +84,8 @@ def counted(number: int, noun: str) -> str:
 
 def unknown_name(what: str, name: str, known: Collection[str]) -> Problem:
     """The refusal of a name that does not exist, with the nearest one that does."""
-    folded = {option[:_LONGEST_QUOTE].casefold(): option for option in islice(known, 2_000)}
+    candidates = islice(known, _MOST_NAMES_SEARCHED)
+    folded = {candidate[:_LONGEST_QUOTE].casefold(): candidate for candidate in candidates}
     nearest = get_close_matches(name[:_LONGEST_QUOTE].casefold(), folded, n=1)
     hint = f" Did you mean {quoted(folded[nearest[0]])}?" if nearest else ""
     detail = f"There is no {what} {quoted(name)}.{hint} The {what}s are: {listing(known)}."

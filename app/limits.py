@@ -1,7 +1,8 @@
 """The stated limits, and the far lower ones that tell a small request from a large one.
 
-Nothing here estimates time or memory. What is not plainly small starts again in a worker process,
-which is ended if it takes too much of either.
+A request is first tried on the event loop or in the worker for brief requests, under an allowance
+of lower limits. If it outgrows that, it starts again in an ordinary worker, which is ended if it
+takes too much time or memory.
 """
 
 import math
@@ -16,7 +17,7 @@ Allowance = Mapping[str, float]
 
 NO_LOWER_LIMITS: Allowance = {}
 
-# About a tenth of a second: what may run in the worker that is kept free for small requests.
+# What may run in the worker that is kept for brief requests. It takes about a tenth of a second.
 BRIEF: Allowance = {
     "max_body_bytes": 2**22,
     "max_cells": 1e6,
@@ -41,7 +42,7 @@ class PastAllowance(Exception):
 
 
 def inline_allowance(body_bytes: int) -> Allowance:
-    """Some milliseconds: what may run on the server's event loop."""
+    """What may run on the server's event loop. It takes some milliseconds."""
     return {
         "max_columns": 32,
         "max_formula_length": 2_000,
@@ -81,14 +82,19 @@ def count_formula_work(operations: float) -> None:
 def enforce_limit(
     setting: str, amount: float, what: str, status: int = 422, advice: str = ""
 ) -> None:
-    """Call as soon as a size is known, and before the work that it measures."""
+    """Refuses an `amount` that is over a stated limit. `what` names it in the refusal.
+
+    Call as soon as a size is known, and before the work that it measures. It raises
+    `PastAllowance` if the amount is within the limit, but over the request's allowance.
+    """
     allowance, totals = _request.get((NO_LOWER_LIMITS, {}))
     total = amount
     if setting in totals:
         total = totals[setting] = totals[setting] + amount
-    if setting in ("max_work", "max_formula_work"):  # the stated limits that are on the sum
+    if setting in ("max_work", "max_formula_work"):  # These two limit the whole request.
         amount = total
-    if amount > (limit := getattr(settings(), setting)):
+    limit = getattr(settings(), setting)
+    if amount > limit:
         size = f"{amount:,.0f}" if amount < 1e15 else "over 10^15"
         detail = f"{what}: {size}, and the limit is {limit:,.0f} ({variable(setting)})."
         detail = f"{detail} {advice}".rstrip()

@@ -14,7 +14,7 @@ class WorkerFault(Exception):
 
 
 def describe_fault(error: BaseException) -> dict[str, Any]:
-    """Its type and its place. Its message is left out, as it may quote data."""
+    """An exception's type and stack. Its message is left out, as it may quote data."""
     if isinstance(error, WorkerFault):
         return dict(error.args[0])
     frames = traceback.extract_tb(error.__traceback__)
@@ -23,7 +23,7 @@ def describe_fault(error: BaseException) -> dict[str, Any]:
 
 
 class JsonLines(logging.Formatter):
-    """A record's message is a dictionary of fields, or plain text."""
+    """Formats a record, whose message is a dictionary of fields or plain text, as a JSON object."""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = record.msg if isinstance(record.msg, dict) else {"message": record.getMessage()}

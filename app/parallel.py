@@ -1,5 +1,6 @@
 """Runs the blocks of one computation on several threads, in order and with bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,17 +16,20 @@ from .settings import settings
 A = TypeVar("A")
 T = TypeVar("T")
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**18  # 2 MiB of numbers, which fit in a core's cache
+_LEAST_ROWS_PER_COLUMN = 3  # With fewer, merging the blocks' triangles would be most of the work.
+_SHORT_BYTES = 4096  # Below this, `bytes.count` beats numpy.
+_BYTES_PER_THREAD = 2**23
 _THREAD_NAME = "block"
 
 
 def block_rows(width: float) -> int:
-    """Enough rows to outweigh a block's overhead and its triangle, few enough to stay in cache."""
-    return int(max(_BLOCK_CELLS // width, 3 * width))
+    """The number of rows for a block of `width` columns."""
+    return int(max(_BLOCK_CELLS // width, _LEAST_ROWS_PER_COLUMN * width))
 
 
 def spans(count: int, size: int) -> list[slice]:
-    """`count` rows as blocks of equal length, none longer than `size`."""
+    """Slices of nearly equal length that cover `count` rows, none longer than `size`."""
     if count <= size:
         return [slice(0, count)]
     blocks = -(-count // size)
@@ -33,6 +37,7 @@ def spans(count: int, size: int) -> list[slice]:
 
 
 def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
+    """The result of `step` for each item, in order. Only a few are computed ahead of their use."""
     # A step that waited for steps of its own could wait for ever, with every thread taken.
     if len(items) == 1 or current_thread().name.startswith(_THREAD_NAME):
         yield from map(step, items)
@@ -51,24 +56,30 @@ def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
 
 
 def map_parts(step: Callable[[A], T], parts: Sequence[A], cells: int) -> list[T]:
-    """For the parts of an array of so many cells. Only one longer than a block is worth threads."""
-    return list((ordered_map if cells > _BLOCK_CELLS else map)(step, parts))
+    """The result of `step` for each part of an array, on threads if it has enough `cells`."""
+    if cells > _BLOCK_CELLS:
+        return list(ordered_map(step, parts))
+    return list(map(step, parts))
 
 
 def count_byte(content: bytes, byte: bytes) -> int:
-    """`bytes.count`, many times faster on a large body."""
-    if len(content) < 4096:
+    """The same as `content.count(byte)`, and many times faster on a large body."""
+    if len(content) < _SHORT_BYTES:
         return content.count(byte)
-    view = np.frombuffer(content, np.uint8)
+    all_bytes = np.frombuffer(content, np.uint8)
 
-    def count(part: slice) -> int:
-        own = view[part]
-        runs = spans(len(own), _BLOCK_CELLS)  # so that each stays in cache
-        return sum(int(np.count_nonzero(own[run] == byte[0])) for run in runs)
+    def count_in(span: slice) -> int:
+        section = all_bytes[span]
+        pieces = spans(len(section), _BLOCK_CELLS)  # Each piece then stays in cache.
+        return sum(int(np.count_nonzero(section[piece] == byte[0])) for piece in pieces)
 
-    return sum(ordered_map(count, spans(len(view), 2**23)))
+    return sum(ordered_map(count_in, spans(len(all_bytes), _BYTES_PER_THREAD)))
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(settings().threads, thread_name_prefix=_THREAD_NAME)
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has the pool but none of its threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)

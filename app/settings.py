@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -31,34 +32,62 @@ ONE_BLAS_THREAD = dict.fromkeys(
 )
 
 _CGROUP = Path("/sys/fs/cgroup")
-_IDLE_BYTES = 500 * 2**20  # a server process and its workers, with no request
+_CGROUP_MEMBERSHIPS = Path("/proc/self/cgroup")
+
+_IDLE_BYTES = 500 * 2**20  # A server process and all its workers take this before any request.
+_USABLE_SHARE = 0.9  # The rest of the memory is left to the system.
+_LEAST_BUDGET_BYTES, _MOST_BUDGET_BYTES = 64 * 2**20, 4 * 2**30
 
 
 def use_one_blas_thread() -> None:
-    """For a program of ours, not a library's caller. It must come before numpy is imported."""
+    """Call before numpy is imported, and only in the server or the command line."""
     for name, value in ONE_BLAS_THREAD.items():
         os.environ.setdefault(name, value)
 
 
-def _cgroup(*files: str) -> list[int]:
-    """The numbers in those of a Linux container's files that exist. "max" and -1 set no limit."""
-    paths = (_CGROUP / file for file in files)
-    words = [word for path in paths if path.exists() for word in path.read_text().split()]
+def _cgroup_folders(controller: str) -> list[Path]:
+    """The folders of this process's control group, and of every group above it, on Linux.
+
+    The limits of all of them apply. Version 1 has a tree for each controller, such as `memory`.
+    Version 2 has a single tree, whose line in the list of memberships names no controller.
+    """
+    lines = _CGROUP_MEMBERSHIPS.read_text().splitlines() if _CGROUP_MEMBERSHIPS.exists() else []
+    folders = []
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            tree = _CGROUP / controller if controllers else _CGROUP
+            path = Path(group.lstrip("/"))
+            folders += [tree / ancestor for ancestor in (path, *path.parents)]
+    return folders
+
+
+def _read_numbers(folder: Path, *names: str) -> list[int]:
+    """The numbers in those of the files that exist. "max" and -1 mean no limit, and are skipped."""
+    words = []
+    for name in names:
+        with suppress(OSError):
+            words += (folder / name).read_text().split()
     return [int(word) for word in words if word.isdigit()]
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _cgroup("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores or 1, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores or 1
+    limits = [cores or 1]
+    for folder in _cgroup_folders("cpu"):
+        numbers = _read_numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(numbers) == 2:
+            quota, period = numbers
+            limits.append(math.ceil(quota / period))
+    return min(limits)
 
 
-def _default_budget(chosen: dict[str, Any]) -> int:
-    memory = min(
-        [psutil.virtual_memory().total, *_cgroup("memory.max", "memory/memory.limit_in_bytes")]
-    )
-    share = int(0.9 * memory / chosen.get("workers", 1)) - _IDLE_BYTES
-    return max(min(share, 4 * 2**30), 64 * 2**20)
+def _default_budget(earlier_settings: dict[str, Any]) -> int:
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroup_folders("memory"):
+        limits += _read_numbers(folder, "memory.max", "memory.limit_in_bytes")
+    share = int(_USABLE_SHARE * min(limits) / earlier_settings.get("workers", 1))
+    return max(min(share - _IDLE_BYTES, _MOST_BUDGET_BYTES), _LEAST_BUDGET_BYTES)
 
 
 class Settings(BaseSettings):
@@ -109,26 +138,27 @@ def settings() -> Settings:
     """The settings of this process. A wrong or misspelt one ends it with a message."""
     faults = list(_misspellings())
     try:
-        found = Settings()
+        chosen = Settings()
     except ValidationError as error:
         faults += [
             f"{variable(str(fault['loc'][0]))}: {fault['msg']}"
             for fault in error.errors()
-            if fault["type"] != "default_factory_not_called"  # it only follows from another
+            if fault["type"] != "default_factory_not_called"  # It only follows from another fault.
         ]
     if faults:
         raise SystemExit("Leastwise cannot start. " + "; ".join(faults))
-    return found
+    return chosen
 
 
 def variable(setting: str) -> str:
+    """The name of a setting's environment variable."""
     return PREFIX + setting.upper()
 
 
 def _misspellings() -> Iterator[str]:
-    """A slip such as LEASTWISE_APIKEY would otherwise leave the service open in silence."""
+    """Messages for slips such as LEASTWISE_APIKEY, which would leave the service open."""
     for name in os.environ:
         setting = name.removeprefix(PREFIX).lower()
         if name.startswith(PREFIX) and setting not in Settings.model_fields:
-            for meant in get_close_matches(setting, Settings.model_fields, 1, 0.8):
+            for meant in get_close_matches(setting, Settings.model_fields, n=1, cutoff=0.8):
                 yield f"{name} is not a setting. Did you mean {variable(meant)}?"

@@ -14,6 +14,8 @@ from .media import ARROW_STREAM, CSV, JSON, PNG, SVG
 
 
 class Outcome(Protocol):
+    """What an endpoint computes, before it is written in any form."""
+
     @property
     def notices(self) -> list[Notice]: ...
 
@@ -30,7 +32,7 @@ class Endpoint(Generic[R, O]):
     summary: str
     request: type[R]
     compute: Callable[[R, bytes | None], O]
-    """Takes the request and any file. Its docstring describes the endpoint."""
+    """A function of the request and any file. Its docstring is the endpoint's description."""
     answer: Callable[[R, O], Answer]
     views: Mapping[str, View[R, O]] = field(default_factory=dict)
     """The other forms of the answer, by media type."""
@@ -44,12 +46,15 @@ class Endpoint(Generic[R, O]):
 
     @cached_property
     def offers(self) -> tuple[str, ...]:
+        """The media types in which it can answer."""
         return (JSON, *self.views)
 
 
 def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[R, O]]:
+    """The CSV and Arrow views of a result. Their libraries load at first use."""
+
     def as_csv(request: R, outcome: O) -> bytes:
-        from ..reports import tabular  # loads polars
+        from ..reports import tabular
 
         return tabular.as_csv(columns(request, outcome))
 
@@ -62,10 +67,10 @@ def table_views(columns: Callable[[R, O], Mapping[str, Any]]) -> dict[str, View[
 
 
 def picture_views(chart: Callable[[R, O], Chart]) -> dict[str, View[R, O]]:
-    """For a request that has a `width`."""
+    """The SVG and PNG views, for a request that has a `width`. Matplotlib loads at first use."""
 
     def draw(form: Literal["svg", "png"], request: Any, outcome: O) -> bytes:
-        from ..reports.plots.render import render  # loads matplotlib
+        from ..reports.plots.render import render
 
         return render(partial(chart, request, outcome), request.width, form)
 

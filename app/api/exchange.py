@@ -7,18 +7,26 @@ import gzip
 import io
 import zlib
 from contextvars import copy_context
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any, NamedTuple
 
-from ..errors import Problem
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ..errors import Problem, printable
 from ..limits import NO_LOWER_LIMITS, Allowance, begin_request, enforce_limit
 from ..numerics.floating import compute
 from ..tables.json_text import NO_RUNS, Runs, read_json
 from . import forms, media
 from .catalog import ENDPOINTS
+from .fields.base import Request
 from .replies import Reply, to_json, view_reply
-from .validation import validate
 
 _PIECE_BYTES = 2**20
+_MOST_FIELDS = 100  # No request has as many, and each unknown one costs an error.
+_MOST_FAULTS_COMPARED, _MOST_FAULTS_SHOWN = 200, 5
+_LONGEST_KEY, _LONGEST_REASON = 60, 200  # A refusal must not echo the data.
 
 
 class Envelope(NamedTuple):
@@ -36,9 +44,9 @@ class Envelope(NamedTuple):
 def respond(
     envelope: Envelope, body: bytes, allowance: Allowance = NO_LOWER_LIMITS, runs: Runs = NO_RUNS
 ) -> Reply:
-    """Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`.
+    """The reply to a request. `runs` are the parts of a JSON body that were read as it arrived.
 
-    `runs` are the parts of a JSON body that were read while it arrived.
+    Raises `Problem` to refuse, and `PastAllowance` if the request outgrows `allowance`.
     """
     return copy_context().run(compute, _respond, envelope, body, allowance, runs)
 
@@ -51,10 +59,14 @@ def check_body_size(size: int) -> None:
 def _respond(envelope: Envelope, body: bytes, allowance: Allowance, runs: Runs) -> Reply:
     begin_request(allowance)
     endpoint = ENDPOINTS[envelope.path]
-    fields, file = _contents(envelope, _gunzip(body) if envelope.is_gzipped else body, runs)
-    request = validate(endpoint.request, fields)
+    if envelope.is_gzipped:
+        body = _gunzip(body)
+    fields, file = _contents(envelope, body, runs)
+    del body  # The text of a gzipped body can be freed before the work.
+    request = _validate(endpoint.request, fields)
     outcome = endpoint.compute(request, file)
-    if (wanted := envelope.answer_type) == media.JSON:
+    wanted = envelope.answer_type
+    if wanted == media.JSON:
         return Reply(to_json(endpoint.answer(request, outcome)), {"content-type": wanted})
     return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
 
@@ -64,7 +76,8 @@ def _contents(envelope: Envelope, body: bytes, runs: Runs) -> tuple[dict[str, An
     pairs = forms.query_pairs(envelope.query) if envelope.query else []
     fields, file, file_type = {}, None, None
     if envelope.body_type == media.JSON:
-        if not isinstance(fields := read_json(body, runs), dict):
+        fields = read_json(body, runs)
+        if not isinstance(fields, dict):
             raise Problem("invalid_request", "The body must be a JSON object.")
     elif envelope.body_type == media.FORM:
         form_pairs, file, file_type = forms.read_form(body, envelope.content_type)
@@ -76,7 +89,8 @@ def _contents(envelope: Envelope, body: bytes, runs: Runs) -> tuple[dict[str, An
             if name in fields:
                 raise forms.given_twice(name)
             fields[name] = value
-    if file_type and (charset := forms.charset_of(file_type)):
+    charset = forms.charset_of(file_type) if file_type else None
+    if charset:
         fields.setdefault("encoding", charset)
     return fields, file
 
@@ -85,9 +99,61 @@ def _gunzip(body: bytes) -> bytes:
     buffer = io.BytesIO()
     try:
         with gzip.open(io.BytesIO(body)) as stream:
-            while piece := stream.read(_PIECE_BYTES):
+            for piece in iter(lambda: stream.read(_PIECE_BYTES), b""):
                 check_body_size(buffer.tell() + len(piece))
                 buffer.write(piece)
     except (OSError, EOFError, zlib.error):
         raise Problem("bad_gzip", "The body is not valid gzip, or is cut short.", 400) from None
     return buffer.getvalue()
+
+
+def _validate(request: type[Request], fields: dict[str, Any]) -> Request:
+    """The fields as a pydantic model. A refusal points at each field that is at fault."""
+    if len(fields) > _MOST_FIELDS:
+        fields = dict(islice(fields.items(), _MOST_FIELDS))
+    try:
+        return request.model_validate(fields)
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False)[:_MOST_FAULTS_COMPARED]
+    reasons: dict[tuple[str, ...], str] = {}
+    for fault in faults:
+        reasons.setdefault(_keys_to(fault, fields), _reason(fault, request))
+    # Of the faults that a union's members find, the deepest is the one that the caller meant.
+    ancestors: set[tuple[str, ...]] = set()
+    for keys in reasons:
+        ancestors.update(keys[:depth] for depth in range(len(keys)))
+    shown = [keys for keys in reasons if keys not in ancestors][:_MOST_FAULTS_SHOWN]
+    detail = " ".join(f"`{'.'.join(keys)}`: {reasons[keys]}" for keys in shown)
+    pointers = [(_json_pointer(keys), reasons[keys]) for keys in shown]
+    raise Problem("invalid_request", detail, fields=pointers)
+
+
+def _keys_to(fault: ErrorDetails, value: Any) -> tuple[str, ...]:
+    """The keys that lead to a fault, without the names that pydantic gives a union's members."""
+    keys = []
+    for depth, key in enumerate(fault["loc"], 1):
+        is_absent = fault["type"] == "missing" and depth == len(fault["loc"])
+        is_member = isinstance(value, dict) and key in value
+        is_item = isinstance(value, list) and isinstance(key, int)
+        if is_absent or is_member or is_item:
+            keys.append(printable(str(key)[:_LONGEST_KEY]))
+            value = None if is_absent else value[key]
+    return tuple(keys)
+
+
+def _reason(fault: ErrorDetails, request: type[Request]) -> str:
+    if fault["type"] == "extra_forbidden":
+        name = str(fault["loc"][0])[:_LONGEST_KEY]
+        nearest = get_close_matches(name, request.model_fields, n=1, cutoff=0.7)
+        hint = f" Did you mean `{nearest[0]}`?" if nearest and len(fault["loc"]) == 1 else ""
+        return f"there is no such field.{hint}"
+    if fault["type"] == "missing":
+        return "this field is required."
+    if fault["type"] == "union_tag_invalid":
+        return f"its kind must be one of {fault['ctx']['expected_tags']}."
+    message = fault["msg"].removeprefix("Value error, ")[:_LONGEST_REASON]
+    return f"{message[0].lower()}{message[1:]}."
+
+
+def _json_pointer(keys: tuple[str, ...]) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)

@@ -16,6 +16,12 @@ from .media import FORM
 
 Pairs = list[tuple[str, str]]
 Shape = Literal["text", "words", "texts", "json", "vectors"]
+"""How an option is written as text.
+
+`text` is taken as it stands, and `json` is parsed. The other three are lists, which are written by
+repeating the option or as JSON. The items of `texts` are any strings, those of `words` come from a
+fixed set and may stand between commas, and those of `vectors` are themselves lists or objects.
+"""
 
 _MOST_FIELDS = 500
 _PIECE_BYTES = 2**20
@@ -23,7 +29,9 @@ _PIECE_BYTES = 2**20
 
 def query_pairs(query: str) -> Pairs:
     try:
-        return parse_qsl(query, True, errors="strict", max_num_fields=_MOST_FIELDS)
+        return parse_qsl(
+            query, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS
+        )
     except ValueError:
         raise Problem(
             "bad_query", "The query string is not UTF-8, or has too many options.", 400
@@ -31,26 +39,33 @@ def query_pairs(query: str) -> Pairs:
 
 
 def charset_of(content_type: str | None) -> str | None:
-    return parse_options_header(content_type)[1].get(b"charset", b"").decode("latin-1") or None
+    _, parameters = parse_options_header(content_type)
+    return parameters.get(b"charset", b"").decode("latin-1") or None
 
 
 def read_form(body: bytes, content_type: str) -> tuple[Pairs, bytes, str | None]:
-    """The options, the file, and the file's own content type."""
+    """A form's options, its file, and the content type that the form gives for the file."""
+    _, parameters = parse_options_header(content_type)
     try:
-        parts = _parts(body, parse_options_header(content_type)[1].get(b"boundary"))
+        parts = _parts(body, parameters.get(b"boundary"))
         pairs = [(name, content.decode()) for name, content, _ in parts if name != "file"]
     except ValueError:
         detail = "The form is malformed or cut short, or a part other than `file` is not UTF-8."
         raise Problem("bad_form", detail, 400) from None
-    files = [(content, own_type) for name, content, own_type in parts if name == "file"]
+    files = [(content, file_type) for name, content, file_type in parts if name == "file"]
     if len(files) != 1:
         raise Problem("bad_form", f"Send one part named `file`. This form has {len(files)}.")
     return pairs, *files[0]
 
 
 def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes, str | None]]:
+    """The name, content and content type of each part. Raises `ValueError` for a bad form."""
     parts: list[tuple[str, bytes, str | None]] = []
-    ends: list[bool] = []
+    has_ended = False
+
+    def note_end() -> None:
+        nonlocal has_ended
+        has_ended = True
 
     def keep(part: Any) -> None:
         if len(parts) == _MOST_FIELDS:
@@ -58,11 +73,13 @@ def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes, str | 
         content = (part.value or b"") if isinstance(part, Field) else part.file_object.getvalue()
         parts.append((part.field_name.decode(), content, part.content_type))
 
-    in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # nothing from a request may reach the disk
-    parser = FormParser(FORM, keep, keep, lambda: ends.append(True), boundary, config=in_memory)
+    in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # Nothing from a request may reach the disk.
+    parser = FormParser(
+        FORM, on_field=keep, on_file=keep, on_end=note_end, boundary=boundary, config=in_memory
+    )
     for start in range(0, len(body), _PIECE_BYTES):
         parser.write(body[start : start + _PIECE_BYTES])
-    if not ends:
+    if not has_ended:
         raise ValueError("cut short")
     return parts
 
@@ -73,7 +90,7 @@ def typed_options(pairs: Iterable[tuple[str, str]], request: type[Request]) -> d
     for name, text in pairs:
         shape = shapes.get(name, "text")
         if not text and name in shapes:
-            continue  # a form sends its unfilled fields too
+            continue  # A form sends its unfilled fields too.
         if shape not in ("text", "json"):
             options.setdefault(name, []).extend(_items(text, shape))
         elif name in options:
@@ -99,6 +116,7 @@ def option_shapes(request: type[Request]) -> dict[str, Shape]:
 
 
 def _shape(choices: list[dict[str, Any]]) -> Shape:
+    """The shape of an option whose value may follow any of these JSON schemas."""
     if any(choice.get("type") == "string" for choice in choices):
         return "text"
     items = choices[0].get("items", {})
@@ -110,7 +128,7 @@ def _shape(choices: list[dict[str, Any]]) -> Shape:
 
 
 def _items(text: str, shape: Shape) -> list[Any]:
-    """A list is repeated, but a form may send it as JSON, or as words between commas."""
+    """The items that one occurrence of a list option adds to the list."""
     value = _value(text)
     if shape == "vectors":
         is_several = isinstance(value, list) and all(
@@ -123,8 +141,9 @@ def _items(text: str, shape: Shape) -> list[Any]:
 
 
 def _value(text: str) -> Any:
+    """The text as JSON or a number, or else as it stands, for validation to refuse."""
     with suppress(ValueError):
         return orjson.loads({"True": "true", "False": "false"}.get(text, text))
     with suppress(ValueError):
-        return float(text)  # such as .9, which is not JSON
+        return float(text)  # A number such as .9 is not JSON.
     return text

@@ -17,6 +17,8 @@ ARROW_STREAM = "application/vnd.apache.arrow.stream"
 SVG = "image/svg+xml"
 PNG = "image/png"
 
+_MOST_ACCEPTED_TYPES = 50  # Rating each one takes time on the event loop.
+
 FILE_TYPES = (
     CSV,
     "text/tab-separated-values",
@@ -28,26 +30,29 @@ FILE_TYPES = (
 )
 
 
-def body_type(content_type: str, takes_json: bool, takes_files: bool) -> str:
+def body_type(content_type: str, *, takes_json: bool, takes_files: bool) -> str:
+    """The media type in a `Content-Type` header, which is refused unless the endpoint takes it."""
     if content_type == JSON and takes_json:
         return JSON
-    media = content_type.partition(";")[0].strip().lower()
-    accepted = [JSON] * takes_json + [FORM, *FILE_TYPES] * takes_files
-    if media not in accepted:
+    media_type = content_type.partition(";")[0].strip().lower()
+    accepted = [JSON] if takes_json else []
+    if takes_files:
+        accepted += [FORM, *FILE_TYPES]
+    if media_type not in accepted:
         detail = f"Set Content-Type to one of: {', '.join(accepted)}."
         raise Problem("unsupported_media_type", detail, 415)
-    return media
+    return media_type
 
 
 def negotiate(accept: str, offers: Sequence[str]) -> str:
-    """The offer that `Accept` rates highest (RFC 9110). Of equals, the one it names first."""
+    """The offer that `Accept` rates highest (RFC 9110). A tie goes to the type it names first."""
     if accept in ("", "*/*", JSON):
         return JSON
-    accept = ",".join(accept.lower().split(",")[:50])
-    # Of equals, mimeparse takes the last offer.
-    ranked = sorted(offers, key=lambda offer: (accept + offer).find(offer))[::-1]
+    accept = ",".join(accept.lower().split(",")[:_MOST_ACCEPTED_TYPES])
+    in_order_named = sorted(offers, key=lambda offer: (accept + offer).find(offer))
     with suppress(ValueError):
-        if best := mimeparse.best_match(ranked, accept):
+        best = mimeparse.best_match(in_order_named[::-1], accept)  # It gives a tie to the last.
+        if best:
             return str(best)
     raise Problem("not_acceptable", f"Set Accept to one of: {', '.join(offers)}.", 406)
 

@@ -18,7 +18,7 @@ from ..errors import Problem
 from ..settings import settings
 from .bodies import PROBLEM_CODE, ProblemResponse
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 
@@ -33,19 +33,21 @@ _DURATION = Histogram(
 
 
 class Observer:
-    """Gives each request an id, times it, and logs it if it failed or was slow."""
+    """Middleware that gives each request an id, times it, and logs it if it failed or was slow."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._ids = map((secrets.token_hex(6).encode() + b"-%x").__mod__, itertools.count())
+        process_tag = secrets.token_hex(6).encode()
+        self._id_format, self._numbers = process_tag + b"-%x", itertools.count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         started, status, failure = time.perf_counter(), 0, None
-        given = dict(scope["headers"]).get(b"x-request-id")
-        request_id = given if given and _is_safe_id(given) else next(self._ids)
+        request_id = dict(scope["headers"]).get(b"x-request-id")
+        if not (request_id and _is_safe_id(request_id)):
+            request_id = self._id_format % next(self._numbers)
 
         def observed_send(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -62,18 +64,35 @@ class Observer:
                 detail = "This is a fault of ours. Report it with the X-Request-ID."
                 response = ProblemResponse(Problem("internal_error", detail, 500))
                 await response(scope, receive, observed_send)
-        seconds, limits = time.perf_counter() - started, settings()
+        seconds = time.perf_counter() - started
         path = scope["route"].path if "route" in scope else "other"
         _series(path, status).observe(seconds)
-        if status >= 400 or seconds > limits.slow_seconds or limits.access_log or failure:
-            _write_log(scope, request_id, path, status, seconds, failure)
+        if failure:
+            level = logging.ERROR
+        elif status >= 400 or seconds > settings().slow_seconds:
+            level = logging.WARNING
+        elif settings().access_log:
+            level = logging.INFO
+        else:
+            return
+        entry = {
+            "request_id": request_id.decode(),
+            "method": scope["method"] if scope["method"] in _METHODS else "other",
+            "path": path,
+            "status": status,
+            "seconds": round(seconds, 6),
+            "code": scope.get(PROBLEM_CODE),
+        }
+        _log.log(level, entry, exc_info=failure)
 
 
 def metrics_text() -> bytes:
-    if SHARED_FOLDER not in os.environ:
+    """The metrics in Prometheus's format. Several server processes share theirs through files."""
+    if _SHARED_FOLDER not in os.environ:
         return generate_latest(REGISTRY)
-    for file in Path(os.environ[SHARED_FOLDER]).glob("gauge_live*.db"):
-        if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+    for file in Path(os.environ[_SHARED_FOLDER]).glob("gauge_live*.db"):
+        pid = int(file.stem.rpartition("_")[2])
+        if not psutil.pid_exists(pid):
             multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
@@ -83,24 +102,3 @@ def metrics_text() -> bytes:
 @cache
 def _series(path: str, status: int) -> Histogram:
     return _DURATION.labels(path, status)
-
-
-def _write_log(
-    scope: Scope,
-    request_id: bytes,
-    path: str,
-    status: int,
-    seconds: float,
-    failure: Exception | None,
-) -> None:
-    is_routine = status < 400 and seconds <= settings().slow_seconds
-    level = logging.ERROR if failure else logging.INFO if is_routine else logging.WARNING
-    entry = {
-        "request_id": request_id.decode(),
-        "method": scope["method"] if scope["method"] in _METHODS else "other",
-        "path": path,
-        "status": status,
-        "seconds": round(seconds, 6),
-        "code": scope.get(PROBLEM_CODE),
-    }
-    _log.log(level, entry, exc_info=failure)

@@ -24,6 +24,7 @@ _FILE_BODY = (
     " body with them in the query, as `text/csv` or `application/octet-stream`. Its first bytes"
     " tell its format."
 )
+_FILE_PART = "The table: CSV, TSV, xlsx, Parquet or Arrow."
 _JSON_TEXT = " As JSON text."
 _REFUSALS = {
     400: "The body cannot be read.",
@@ -34,22 +35,23 @@ _REFUSALS = {
     415: "The body's type is not one that the endpoint takes.",
     422: "The request is readable, but wrong or over a limit.",
     500: "A fault of ours, or the process that did the work was killed.",
-    503: "The service is at capacity. Try again after `Retry-After` seconds.",
+    503: "The service is at capacity, or has no worker. Try again after `Retry-After` seconds.",
 }
 
 
 def tidied(document: Schema) -> Schema:
+    """FastAPI's document, changed in place to suit readers and client generators."""
     for schema in document["components"]["schemas"].values():
         if schema["title"].endswith("Request"):
             schema["properties"] = _rare_last(schema["properties"])
         for field in schema["properties"].values():
-            field.pop("title", None)  # a generator would name a class after each
+            field.pop("title", None)  # A generator would name a class after each title.
             _move_default(field)
     return document
 
 
 def _rare_last(fields: Schema) -> Schema:
-    """The options for reading a file and for drawing a picture go after the main fields."""
+    """The fields, with the options for reading a file and for drawing a picture last."""
 
     def is_rare(name: str) -> bool:
         return name in FileRequest.model_fields or "picture" in fields[name]["description"]
@@ -58,8 +60,9 @@ def _rare_last(fields: Schema) -> Schema:
 
 
 def _move_default(field: Schema) -> None:
-    """Into the description. TypeScript would demand the field, and a form would send it."""
-    if (default := field.pop("default", None)) is not None:
+    """Moves a default into the description, or TypeScript would demand it and a form send it."""
+    default = field.pop("default", None)
+    if default is not None:
         field["description"] += f" Default `{orjson.dumps(default).decode()}`."
 
 
@@ -69,19 +72,21 @@ def refusals(*statuses: int) -> dict[int | str, Schema]:
 
 
 def responses(endpoint: Endpoint[Any, Any]) -> dict[int | str, Schema]:
+    """The endpoint's answers and refusals, by status."""
     views = {
         view: {"schema": {"type": "string"} if view.startswith("text/") else _BINARY}
         for view in endpoint.views
     }
-    other = {"description": "Any other refusal.", "model": ProblemDocument}
+    any_refusal = {"description": "Any other refusal.", "model": ProblemDocument}
     result: Schema = {"description": "The result."}
     if views:
         result["description"] += f" `Accept` may ask for it as `{'`, `'.join(views)}`."
         result["x-more-content"] = views
-    return {200: result, **refusals(*_REFUSALS), "default": other}
+    return {200: result, **refusals(*_REFUSALS), "default": any_refusal}
 
 
 def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
+    """The endpoint's bodies and query parameters, with examples."""
     shown = orjson.loads(_with_models(endpoint.examples))
     content: Schema = {}
     operation: Schema = {"requestBody": {"required": True, "content": content}}
@@ -98,7 +103,7 @@ def request_forms(endpoint: Endpoint[Any, Any]) -> Schema:
 
 
 def _with_models(value: Any) -> bytes:
-    """As JSON, with a model string in place of each `Fitted`."""
+    """A value as JSON, with a model string in place of each `Fitted`."""
 
     def model(fitted: examples.Fitted) -> Any:
         return orjson.loads(respond(Envelope("/fit"), _with_models(fitted.request)).body)["model"]
@@ -106,36 +111,34 @@ def _with_models(value: Any) -> bytes:
     return orjson.dumps(value, model, orjson.OPT_PASSTHROUGH_DATACLASS)
 
 
-def _text_options(model: type[FileRequest]) -> Schema:
-    """The options as they are written beside a file."""
-    options, shapes = {}, option_shapes(model)
-    for name, field in _rare_last(field_schemas(model)).items():
-        if name not in model.json_only:
-            choices = field.get("anyOf", [field])
-            schema = next((one for one in choices if one.get("type") == "string"), choices[0])
-            description = field["description"]
-            if shapes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
-                schema, description = {"type": "string"}, description + _JSON_TEXT
-            options[name] = schema | {"description": description, "default": field.get("default")}
-            options[name].pop("title", None)
-            _move_default(options[name])
+def _text_options(request: type[FileRequest]) -> Schema:
+    """The schemas of the options as they are written beside a file, in a query or a form."""
+    options, shapes = {}, option_shapes(request)
+    for name, field in _rare_last(field_schemas(request)).items():
+        if name in request.json_only:
+            continue
+        choices = field.get("anyOf", [field])
+        text_choices = [choice for choice in choices if choice.get("type") == "string"]
+        schema, description = (text_choices or choices)[0], field["description"]
+        if shapes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
+            schema, description = {"type": "string"}, description + _JSON_TEXT
+        options[name] = schema | {"description": description, "default": field.get("default")}
+        options[name].pop("title", None)
+        _move_default(options[name])
     return options
 
 
-def _form(options: Schema, given: examples.Example) -> Schema:
-    properties: Schema = {
-        "file": _BINARY | {"description": "The table: CSV, TSV, xlsx, Parquet or Arrow."}
-    }
-    for name, schema in options.items():
-        # Without an example, Swagger UI fills a field with a placeholder and sends it.
-        example = given.get(name, [] if schema["type"] == "array" else "")
-        is_json = schema["type"] == "string" and not isinstance(example, str)
-        properties[name] = schema | {
-            "example": orjson.dumps(example).decode() if is_json else example
-        }
-    # Swagger UI would join the items of any list with commas, even of one in JSON text.
+def _form(options: Schema, example_request: examples.Example) -> Schema:
+    """The description of a multipart form that has a file and these options."""
+    properties: Schema = {"file": _BINARY | {"description": _FILE_PART}}
     encoding: Schema = {}
     for name, schema in options.items():
+        # Without an example, Swagger UI fills a field with a placeholder and sends it.
+        example = example_request.get(name, [] if schema["type"] == "array" else "")
+        if schema["type"] == "string" and not isinstance(example, str):
+            example = orjson.dumps(example).decode()
+        properties[name] = schema | {"example": example}
+        # Swagger UI would join the items of any list with commas, even of one in JSON text.
         if schema["type"] == "array":
             encoding[name] = {"explode": True}
         elif _JSON_TEXT in schema["description"]:

@@ -13,7 +13,7 @@ from ..errors import Notice, Problem
 from .fields.base import Answer, Warnings
 from .media import PROBLEM, SVG
 
-_LONGEST_PROBLEM = 4_000
+_LONGEST_PROBLEM_BYTES = 4_000
 _SVG_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _STATUS_HEADERS = {
     401: {"www-authenticate": "Bearer"},
@@ -70,12 +70,13 @@ class Reply(NamedTuple):
 
 
 def to_json(answer: Answer) -> bytes:
-    """Straight from the answer's arrays, with no Python float for each cell. NaN is null."""
-    return orjson.dumps(answer, _plain, orjson.OPT_SERIALIZE_NUMPY)
+    """An answer as JSON, written straight from its arrays. NaN becomes null."""
+    return orjson.dumps(answer, _serializable, orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
+def _serializable(value: Any) -> Any:
+    """A stand-in for an array or a pydantic model that orjson cannot write. Unset fields go."""
+    if isinstance(value, np.ndarray):  # Either its layout or its type is in the way.
         return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
     fields = vars(value).copy()
     for name in fields.keys() - value.model_fields_set:
@@ -83,17 +84,20 @@ def _plain(value: Any) -> Any:
     return fields
 
 
-def view_reply(body: bytes, media: str, notices: Iterable[Notice]) -> Reply:
-    content_type = f"{media}; charset=utf-8" if media.startswith("text/") else media
+def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply:
+    """An answer in a form other than JSON, with the codes of its warnings in a header."""
+    content_type = f"{media_type}; charset=utf-8" if media_type.startswith("text/") else media_type
     headers = {"content-type": content_type, "x-content-type-options": "nosniff"}
-    if codes := dict.fromkeys(notice.code for notice in notices):
+    codes = dict.fromkeys(notice.code for notice in notices)
+    if codes:
         headers["leastwise-warnings"] = ", ".join(codes)
-    if media == SVG:
+    if media_type == SVG:
         headers["content-security-policy"] = _SVG_POLICY
     return Reply(body, headers)
 
 
 def problem_reply(problem: Problem) -> Reply:
+    """A refusal as a problem document, which is shortened if it is too long."""
     status = problem.status
     document = ProblemDocument(
         title=HTTPStatus(status).phrase, status=status, code=problem.code, detail=problem.detail
@@ -103,9 +107,9 @@ def problem_reply(problem: Problem) -> Reply:
             FieldFault(pointer=pointer, detail=detail, **problem.about)
             for pointer, detail in problem.fields
         ]
-    while len(body := to_json(document)) > _LONGEST_PROBLEM:
+    while len(to_json(document)) > _LONGEST_PROBLEM_BYTES:
         if document.errors:
             document.errors.pop()
         else:
             document.detail = document.detail[: len(document.detail) * 3 // 4] + "…"
-    return Reply(body, {"content-type": PROBLEM, **_STATUS_HEADERS.get(status, {})})
+    return Reply(to_json(document), {"content-type": PROBLEM, **_STATUS_HEADERS.get(status, {})})

@@ -100,6 +100,20 @@ def test_an_answer_in_process_leaves_the_callers_program_as_it_was():
     subprocess.run([sys.executable, "-c", IMPORT], check=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its processes")
+def test_a_forked_child_can_fit_as_many_rows_as_its_parent():
+    script = """
+import multiprocessing, numpy, leastwise
+x = numpy.arange(400_000.0)
+def fit():
+    return leastwise.Client().fit("y ~ x", {"x": x, "y": 2 * x + x % 2}).summary.n
+assert fit() == len(x)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(fit).get(30) == len(x)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_server_takes_nothing_from_its_machines_blas_or_media_types():
     script = """
 import mimetypes, threadpoolctl

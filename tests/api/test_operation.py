@@ -120,21 +120,40 @@ def test_the_cache_evicts_its_oldest_entry_when_it_is_full():
 
 
 @pytest.mark.parametrize(
-    ("files", "cores", "memory"),
+    ("groups", "files", "cores", "memory"),
     [
-        ({"cpu.max": "50000 100000", "memory.max": str(2**30)}, 1, 2**30),
-        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1, 2**33),
-        ({"cpu.max": "max 100000", "memory/memory.limit_in_bytes": str(2**31)}, 3, 2**31),
+        ("0::/", {"cpu.max": "50000 100000", "memory.max": 2**30}, 1, 2**30),
+        (
+            "0::/a/b/c",
+            {"a/memory.max": 2**32, "a/b/memory.max": 2**31, "a/b/c/memory.max": "max"}
+            | {"a/cpu.max": "150000 100000", "a/b/c/cpu.max": "max 100000"},
+            2,
+            2**31,
+        ),
+        (
+            "5:memory:/slurm/job\n3:cpu,cpuacct:/job\n1:pids:/elsewhere\n0::/",
+            {"memory/memory.limit_in_bytes": 2**63, "memory/slurm/memory.limit_in_bytes": 2**30}
+            | {"memory/elsewhere/memory.limit_in_bytes": 1}
+            | {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100_000}
+            | {"cpu/job/cpu.cfs_quota_us": 100_000, "cpu/job/cpu.cfs_period_us": 100_000},
+            1,
+            2**30,
+        ),
+        ("5:memory:/docker/1f", {"memory/memory.limit_in_bytes": 2**31}, 3, 2**31),
     ],
+    ids=["version 2", "version 2, nested", "version 1, nested", "version 1, mounted as the root"],
 )
-def test_the_defaults_keep_within_a_container(monkeypatch, tmp_path, files, cores, memory):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
+def test_the_defaults_keep_within_every_control_group(
+    monkeypatch, tmp_path, groups, files, cores, memory
+):
+    for name, value in (files | {"groups": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{value}\n")
     monkeypatch.setattr("leastwise.settings._CGROUP", tmp_path)
+    monkeypatch.setattr("leastwise.settings._CGROUP_MEMBERSHIPS", tmp_path / "groups")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
     assert Settings().threads == cores
-    assert Settings().memory_budget_bytes < 0.75 * memory
+    assert 0.25 * memory < Settings().memory_budget_bytes < 0.75 * memory
 
 
 def test_cors_is_off_unless_origins_are_listed(api, guarded):
