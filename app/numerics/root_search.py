@@ -166,10 +166,8 @@ def _brackets(samples: _Samples) -> _Samples:
 
 def _subgrids(samples: _Samples, *, is_zoomed: bool) -> tuple[Integers, Floats]:
     """The row of each turn close to zero or edge of a curve's domain, and a finer grid over it."""
-    values, is_finite = samples.values, np.isfinite(samples.values)
-    size, sign = np.abs(values[:, 1:-1]), np.sign(values[:, 1:-1])
-    fall, rise = sign * values[:, :-2] - size, sign * values[:, 2:] - size
-    turn_rows, before_turn = np.nonzero((fall > 0) & (rise >= 0) & (size < fall + rise))
+    turn_rows, before_turn = _turns_near_zero(samples.values)
+    is_finite = np.isfinite(samples.values)
     edge_rows, before_edge = np.nonzero(is_finite[:, :-1] != is_finite[:, 1:])
     rows = np.concatenate([turn_rows, edge_rows])
     start = samples.x[rows, np.concatenate([before_turn, before_edge])]
@@ -178,6 +176,17 @@ def _subgrids(samples: _Samples, *, is_zoomed: bool) -> tuple[Integers, Floats]:
         is_real = np.bincount(rows)[rows] <= _MOST_SUSPECTS
         rows, start, stop = rows[is_real], start[is_real], stop[is_real]
     return rows, start[:, None] + (stop - start)[:, None] * _SUBGRID
+
+
+def _turns_near_zero(values: Floats) -> tuple[Integers, Integers]:
+    """The row and first index of each three values that turn away so near zero as to hide it."""
+    falls, rises = values[:, 1:] < values[:, :-1], values[:, 1:] > values[:, :-1]
+    rows, first = np.nonzero((falls[:, :-1] & ~falls[:, 1:]) | (rises[:, :-1] & ~rises[:, 1:]))
+    middle = values[rows, first + 1]
+    size, sign = np.abs(middle), np.sign(middle)
+    approach, retreat = sign * values[rows, first] - size, sign * values[rows, first + 2] - size
+    is_near = (approach > 0) & (retreat >= 0) & (size < approach + retreat)
+    return rows[is_near], first[is_near]
 
 
 def _narrowed(curves: Curves, brackets: _Samples) -> _Samples:

@@ -21,64 +21,66 @@ def study(seed, levels=9, n=70, sd=(1, 0.6, 0.8)):
     return {"y": y, "x": x, "z": z, "w": w, "g": g, "top": top, "item": item, "arm": arm}
 
 
-def columns(data, names):
-    def one(name):
-        if ":" in name:
-            return np.prod([one(part) for part in name.split(":")], axis=0)
-        column, _, level = name.rstrip("]").partition("[")
-        return 1 + 0 * data["x"] if name == ONE else data[column] == level if level else data[name]
+def column(data, name):
+    """The design column of a name such as `x`, `arm[b]` or `x:arm[b]`."""
+    if name == ONE:
+        return np.ones(len(data["x"]))
+    if ":" in name:
+        return np.prod([column(data, variable) for variable in name.split(":")], axis=0)
+    variable, _, level = name.rstrip("]").partition("[")
+    return data[variable] == level if level else data[name]
 
-    return np.array([one(name) for name in names], float).T
+
+def columns(data, names):
+    return np.array([column(data, name) for name in names], float).T
+
+
+def relative_root(term, sigma):
+    """A lower triangular root of a reported term's covariance, over sigma. It may be singular."""
+    correlation = np.nan_to_num(np.array(term["correlation"], float))
+    values, vectors = np.linalg.eigh(correlation * np.outer(term["sd"], term["sd"]) / sigma**2)
+    return np.linalg.qr((vectors * np.sqrt(values.clip(0))).T[::-1]).R.T
 
 
 class Dense:
-    """At the variances that `fit` reports. `theta` holds the entries of their roots."""
+    """The model at the variances that `fit` reports. `theta` holds the free entries of Λ."""
 
     def __init__(self, fit, data, weights=None, is_diagonal=False):
         self.fit, self.data, self.y = fit, data, data["y"]
         self.reml, self.sigma = fit["summary"]["method"] == "reml", fit["summary"]["sigma"]
-        self.X = columns(data, [row["term"] for row in fit["coefficients"]])
-        self.Z, self.noise = (
-            self.random_columns(data),
-            np.diag(1 / (data[weights] if weights else np.ones(len(self.y)))),
-        )
-        roots, masks = [], []
-        for term in fit["random"]:
-            correlation, sd = (
-                np.nan_to_num(np.array(term["correlation"], float)),
-                np.array(term["sd"]),
-            )
-            values, vectors = np.linalg.eigh(correlation * np.outer(sd, sd) / self.sigma**2)
-            roots.append(np.linalg.qr((vectors * np.sqrt(values.clip(0))).T[::-1])[1].T)
-            masks.append(np.eye(len(sd)) if is_diagonal else np.tri(len(sd)))
-            roots[-1] = np.diag(sd / self.sigma) if is_diagonal else roots[-1]
+        self.names = [row["term"] for row in fit["coefficients"]]
+        self.X, self.Z = columns(data, self.names), self.random_columns(data)
+        self.noise = np.diag(1 / data[weights]) if weights else np.eye(len(self.y))
+        if is_diagonal:
+            roots = [np.diag(term["sd"]) / self.sigma for term in fit["random"]]
+            masks = [np.eye(len(root)) for root in roots]
+        else:
+            roots = [relative_root(term, self.sigma) for term in fit["random"]]
+            masks = [np.tri(len(root)) for root in roots]
         self.free = block_diag(*masks) > 0
         self.theta = block_diag(*roots)[self.free]
 
     def random_columns(self, rows):
-        """Level by level. A row of a level that was not fitted has zeros."""
-        found = []
+        """Z for these rows, level by level. A row of a level that was not fitted has zeros."""
+        by_level = []
         for term in self.fit["random"]:
-            keys = np.array([rows[name] for name in term["group"].split(":")]).T
-            fitted = np.unique(
-                np.array([self.data[name] for name in term["group"].split(":")]).T, axis=0
-            )
-            found += [
-                columns(rows, term["terms"]) * (keys == key).all(1)[:, None] for key in fitted
-            ]
-        return np.hstack(found)
+            names, values = term["group"].split(":"), columns(rows, term["terms"])
+            keys = np.column_stack([rows[name] for name in names])
+            levels = np.unique(np.column_stack([self.data[name] for name in names]), axis=0)
+            by_level += [values * (keys == level).all(axis=1)[:, None] for level in levels]
+        return np.hstack(by_level)
 
     def effects_covariance(self, theta):
         root, blocks, start = np.zeros(self.free.shape), [], 0
         root[self.free] = theta
         for term in self.fit["random"]:
-            own = root[start : start + len(term["sd"])]
-            blocks.append(np.kron(np.eye(term["n_levels"]), own @ own.T))
-            start += len(own)
+            term_root = root[start : start + len(term["sd"])]
+            blocks.append(np.kron(np.eye(term["n_levels"]), term_root @ term_root.T))
+            start += len(term_root)
         return block_diag(*blocks)
 
     def solved(self, theta):
-        """The inverse covariance of the rows, the coefficients' covariance, them, and the RSS."""
+        """V⁻¹, the coefficients' covariance over sigma², the coefficients, and the RSS."""
         inverse = np.linalg.inv(self.noise + self.Z @ self.effects_covariance(theta) @ self.Z.T)
         covariance = np.linalg.inv(self.X.T @ inverse @ self.X)
         coefficients = covariance @ self.X.T @ inverse @ self.y
@@ -114,18 +116,14 @@ class Dense:
         inverse, _, coefficients, _ = self.solved(self.theta)
         prior = self.effects_covariance(self.theta)
         gain = prior @ self.Z.T @ inverse
-        return gain @ (self.y - self.X @ coefficients), self.sigma**2 * (
-            prior - gain @ self.Z @ prior
-        )
+        modes = gain @ (self.y - self.X @ coefficients)
+        return modes, self.sigma**2 * (prior - gain @ self.Z @ prior)
 
     def predicted(self, rows):
         """The best linear unbiased prediction of each row's mean, and its error."""
         inverse, covariance, coefficients, _ = self.solved(self.theta)
-        X, Z = (
-            columns(rows, [row["term"] for row in self.fit["coefficients"]]),
-            self.random_columns(rows),
-        )
-        modes, doubt = self.modes()
-        left = X - Z @ self.effects_covariance(self.theta) @ self.Z.T @ inverse @ self.X
-        variance = Z @ doubt @ Z.T + self.sigma**2 * left @ covariance @ left.T
+        X, Z = columns(rows, self.names), self.random_columns(rows)
+        modes, modes_covariance = self.modes()
+        net_X = X - Z @ self.effects_covariance(self.theta) @ self.Z.T @ inverse @ self.X
+        variance = Z @ modes_covariance @ Z.T + self.sigma**2 * net_X @ covariance @ net_X.T
         return X @ coefficients + Z @ modes, np.sqrt(np.diag(variance))

@@ -41,8 +41,8 @@ def assert_as_defined(api, fit, dense):
     assert_allclose(column(table, "df"), dense.satterthwaite(np.eye(len(table))), rtol=2e-3)
     modes, doubt = dense.modes()
     for name, expected in (("estimate", modes), ("std_error", np.sqrt(doubt.diagonal().clip(0)))):
-        found = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
-        assert_allclose(np.concatenate(found), expected, atol=1e-6)
+        reported = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
+        assert_allclose(np.concatenate(reported), expected, atol=1e-6)
     means, errors = dense.predicted(dense.data)
     predicted = api.call("/predict", model=fit["model"], data=dense.data)["predictions"]
     assert_allclose([predicted["fit"], predicted["std_error"]], [means, errors], atol=1e-6)
@@ -167,8 +167,8 @@ def test_r_squared_is_nakagawas(api):
     fit, dense = fitted(api, "(x | g) + (1 | item)", study(0))
     fixed = np.var(dense.X @ column(fit["coefficients"], "estimate"), ddof=1) / dense.sigma**2
     random = np.mean(np.diag(dense.Z @ dense.effects_covariance(dense.theta) @ dense.Z.T))
-    found = fit["summary"]["r_squared"], fit["summary"]["conditional_r_squared"]
-    assert_allclose(found, np.array([fixed, fixed + random]) / (fixed + random + 1))
+    reported = fit["summary"]["r_squared"], fit["summary"]["conditional_r_squared"]
+    assert_allclose(reported, np.array([fixed, fixed + random]) / (fixed + random + 1))
 
 
 def test_a_variance_of_zero_is_an_answer_and_leaves_least_squares(api):
@@ -209,8 +209,8 @@ def test_units_and_origins_change_nothing(api):
         assert_allclose(fit["summary"][name], plain["summary"][name], rtol=1e-5)
     assert_allclose(fit["random"][0]["sd"][1], 1e-43 * plain["random"][0]["sd"][1], rtol=1e-5)
     errors = [
-        api.call("/predict", model=one["model"], data=rows)["predictions"]["std_error"]
-        for one, rows in ((fit, moved), (plain, data))
+        api.call("/predict", model=source["model"], data=rows)["predictions"]["std_error"]
+        for source, rows in ((fit, moved), (plain, data))
     ]
     assert_allclose(errors[0], 1e-40 * np.array(errors[1]), rtol=1e-5)
 
@@ -237,8 +237,8 @@ def test_a_model_may_have_no_coefficient(api, fixed):
     assert_allclose(
         np.square([fit["summary"]["sigma"], *fit["random"][0]["sd"]]), [within, between]
     )
-    found = api.call("/predict", model=fit["model"], data=data)["predictions"]["fit"]
-    assert_allclose(found[::5], means * between / (between + within / 5))
+    reported = api.call("/predict", model=fit["model"], data=data)["predictions"]["fit"]
+    assert_allclose(reported[::5], means * between / (between + within / 5))
 
 
 @pytest.mark.parametrize(("name", "term"), [("w", "(1 | g)"), ("x", "(0 + x | g)")])
@@ -282,8 +282,8 @@ def test_many_levels_give_the_anova_estimates_too(api):
     fit = api.fit("y ~ x + (1 | g)", data)
     slope = np.sum(x * y) / np.sum(x * x)
     within = np.sum((y - y.mean(1, keepdims=True) - slope * x) ** 2) / (120_000 - 1)
-    found = fit["coefficients"][1]["estimate"], fit["summary"]["sigma"], *fit["random"][0]["sd"]
-    assert_allclose(np.square(found), [slope**2, within, y.mean(1).var(ddof=1) - within / 5])
+    reported = fit["coefficients"][1]["estimate"], fit["summary"]["sigma"], *fit["random"][0]["sd"]
+    assert_allclose(np.square(reported), [slope**2, within, y.mean(1).var(ddof=1) - within / 5])
 
 
 @pytest.mark.parametrize("anova_type", [1, 2])
@@ -304,8 +304,10 @@ def test_intervals_cover_the_truth(api):
         effects = random.normal(size=(21, 2)) * [1.5, 0.5] + [1, 2]
         y = effects[g, 0] + effects[g, 1] * x + random.normal(size=120)
         fit = api.fit("y ~ x + (x | g)", {"y": y, "x": x, "g": g})
-        found = api.call("/predict", model=fit["model"], data={"x": [4] * 21, "g": np.arange(21)})
-        ends, means, slope = found["predictions"], effects @ [1, 4], fit["coefficients"][1]
+        reported = api.call(
+            "/predict", model=fit["model"], data={"x": [4] * 21, "g": np.arange(21)}
+        )
+        ends, means, slope = reported["predictions"], effects @ [1, 4], fit["coefficients"][1]
         known = ((ends["conf_low"] < means) & (means < ends["conf_high"]))[:20].mean()
         new = stats.norm.cdf([ends["pred_low"][20], ends["pred_high"][20]], 9, np.sqrt(7.25))
         hits.append([slope["conf_low"] < 2 < slope["conf_high"], known, new[1] - new[0]])

@@ -23,30 +23,36 @@ def fit(api):
 
 @pytest.mark.parametrize("group", [{}, {"g": ["new", None]}])
 def test_a_new_level_gets_the_population_and_its_variance(api, fit, group):
-    found = api.call("/predict", model=fit["model"], data={"x": [1, 1]} | group)
+    reported = api.call("/predict", model=fit["model"], data={"x": [1, 1]} | group)
     mean = api.call("/test", model=fit["model"], hypotheses=["`(Intercept)` + x = 0"])["tests"][0]
     sd, correlation = fit["random"][0]["sd"], fit["random"][0]["correlation"]
     variance = np.dot(sd, correlation) @ sd + fit["summary"]["sigma"] ** 2 + mean["std_error"] ** 2
     high = mean["estimate"] + stats.t.isf(0.025, mean["df"]) * np.sqrt(variance)
-    figures = [found["predictions"][name] for name in ("fit", "conf_high", "pred_high")]
+    figures = [reported["predictions"][name] for name in ("fit", "conf_high", "pred_high")]
     assert_allclose(np.transpose(figures), [[mean["estimate"], mean["conf_high"], high]] * 2)
-    assert codes(found) == ["new_group"]
+    assert codes(reported) == ["new_group"]
 
 
 def test_crossed_levels_that_never_met_get_an_error_that_is_large_enough(api):
     fit = api.fit("y ~ x + (x | g) + (1 | item)", DATA)
     g, item = np.divmod(np.arange(50), 5)  # the last level of g is new
     rows = {"g": g, "item": item, "x": np.ones(50)}
-    found = api.call("/predict", model=fit["model"], data=rows)["predictions"]
+    reported = api.call("/predict", model=fit["model"], data=rows)["predictions"]
     means, errors = Dense(fit, DATA).predicted(rows)
-    assert_allclose(found["fit"], means)
-    assert_allclose(found["std_error"][45:], errors[45:])
-    assert 1 - 1e-9 < min(found["std_error"] / errors) < 1.01 < max(found["std_error"] / errors) < 3
+    assert_allclose(reported["fit"], means)
+    assert_allclose(reported["std_error"][45:], errors[45:])
+    assert (
+        1 - 1e-9
+        < min(reported["std_error"] / errors)
+        < 1.01
+        < max(reported["std_error"] / errors)
+        < 3
+    )
 
 
 def test_no_rows_give_no_predictions(api, fit):
-    found = api.call("/predict", model=fit["model"], data={"x": [], "g": []})
-    assert found["predictions"]["fit"] == []
+    reported = api.call("/predict", model=fit["model"], data={"x": [], "g": []})
+    assert reported["predictions"]["fit"] == []
 
 
 def test_factor_around_a_group_changes_nothing(api, fit):
@@ -56,16 +62,19 @@ def test_factor_around_a_group_changes_nothing(api, fit):
 def test_an_offset_is_taken_from_the_response(api):
     fit = api.fit("y ~ x + offset(z) + (x | g)", DATA)
     moved = api.fit(SLOPES, DATA | {"y": DATA["y"] - DATA["z"]})
-    found, expected = (
-        api.call("/predict", model=one["model"], data=DATA)["predictions"] for one in (fit, moved)
+    reported, expected = (
+        api.call("/predict", model=source["model"], data=DATA)["predictions"]
+        for source in (fit, moved)
     )
-    assert_allclose(found["pred_high"], expected["pred_high"] + DATA["z"])
+    assert_allclose(reported["pred_high"], expected["pred_high"] + DATA["z"])
 
 
 def test_a_slope_need_not_be_a_fixed_term(api):
     fit = api.fit("y ~ 1 + (scale(x) | g)", DATA, include=["rows"])
-    found = api.call("/predict", model=fit["model"], data={"x": DATA["x"][:2], "g": DATA["g"][:2]})
-    assert_allclose(found["predictions"]["fit"], fit["rows"]["fitted"][:2])
+    reported = api.call(
+        "/predict", model=fit["model"], data={"x": DATA["x"][:2], "g": DATA["g"][:2]}
+    )
+    assert_allclose(reported["predictions"]["fit"], fit["rows"]["fitted"][:2])
     assert "'x'" in api.refused("/predict", model=fit["model"], data={"g": [1]})
     assert api.call("/fit", like=fit["model"], data=DATA)["random"] == fit["random"]
 
@@ -73,7 +82,9 @@ def test_a_slope_need_not_be_a_fixed_term(api):
 def test_a_comparison_is_by_the_ratio_of_maximum_likelihoods(api):
     formulas = ["y ~ 1", "y ~ (1 | g)", "y ~ x + (x || g)", SLOPES, "y ~ x + (1 | g)"]
     models = api.call("/compare", formulas=formulas, data=DATA)["models"]
-    fits = [api.fit(one, DATA, method="ml" if "|" in one else None)["summary"] for one in formulas]
+    fits = [
+        api.fit(text, DATA, method="ml" if "|" in text else None)["summary"] for text in formulas
+    ]
     statistics = 2 * np.abs(np.diff(column(fits, "log_likelihood")))
     assert column(models[1:], "df").tolist() == [1, 2, 1, -2]
     assert_allclose(column(models[1:], "chi_squared"), statistics)
@@ -92,9 +103,9 @@ def test_a_comparison_is_by_the_ratio_of_maximum_likelihoods(api):
     ],
 )
 def test_nesting_is_judged_by_the_models_not_their_spelling(api, small, large, is_nested):
-    found = api.call("/compare", formulas=[f"y ~ {small}", f"y ~ {large}"], data=study(1, n=120))
-    assert (found["models"][1]["p_value"] is not None) == is_nested
-    assert ("not_nested" not in codes(found)) == is_nested
+    reported = api.call("/compare", formulas=[f"y ~ {small}", f"y ~ {large}"], data=study(1, n=120))
+    assert (reported["models"][1]["p_value"] is not None) == is_nested
+    assert ("not_nested" not in codes(reported)) == is_nested
 
 
 def test_a_fit_recovers_what_was_simulated_and_so_does_a_simulation_of_that_fit(api):
@@ -105,8 +116,8 @@ def test_a_fit_recovers_what_was_simulated_and_so_does_a_simulation_of_that_fit(
     again = api.call("/simulate", model=first["model"], seed=2, **rows)
     second = api.call("/fit", **again["dataset"])
     for fit in (first, second):
-        found = fit["random"][0]
-        figures = *found["sd"], found["correlation"][0][1], fit["summary"]["sigma"]
+        reported = fit["random"][0]
+        figures = *reported["sd"], reported["correlation"][0][1], fit["summary"]["sigma"]
         assert_allclose(figures, [1.5, 0.5, 0.4, 1], atol=0.07)
         assert_allclose(column(fit["coefficients"], "estimate"), [5, 2], atol=0.1)
 
@@ -199,9 +210,11 @@ def test_a_damaged_string_is_never_a_server_error(api):
     wrong = [header | {"design": design | {"formula": formula}} for formula in formulas]
     wrong += [header | {name: None} for name in ("method", "factor_0", "factor_2")]
     wrong += [header | {"factor_1": header["factor_0"]}, header | {"kind": "linear"}]
-    for one in wrong:
-        assert api.refused("/predict", model=pack(version, [one], numbers), data=DATA)
-    statuses = {api.send_json("/predict", model=one, data=DATA).status_code for one in damaged}
+    for header in wrong:
+        assert api.refused("/predict", model=pack(version, [header], numbers), data=DATA)
+    statuses = {
+        api.send_json("/predict", model=string, data=DATA).status_code for string in damaged
+    }
     assert statuses == {200, 422}
 
 
