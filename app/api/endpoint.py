@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from ..errors import Notice
+from ..errors import Notice, Problem
 from ..reports.plots.chart import Chart
 from .examples import Example
 from .fields.base import Answer, Request
@@ -70,7 +70,11 @@ def picture_views(chart: Callable[[R, O], Chart]) -> dict[str, View[R, O]]:
     """The SVG and PNG views, for a request that has a `width`. Matplotlib loads at first use."""
 
     def draw(form: Literal["svg", "png"], request: Any, outcome: O) -> bytes:
-        from ..reports.plots.render import render
+        try:
+            from ..reports.plots.render import render
+        except OSError:
+            detail = "Pictures need a writable folder on the server. Name one in MPLCONFIGDIR."
+            raise Problem("no_pictures", detail, 503) from None
 
         return render(partial(chart, request, outcome), request.width, form)
 

@@ -55,11 +55,11 @@ def serve(
     from ..logs import CONFIGURATION
     from ..settings import settings, variable
 
-    if workers:  # each process needs it, to take its share of the machine
+    if workers:  # Each process needs the number, to take its share of the machine.
         os.environ[variable("workers")] = str(workers)
     chosen = settings()
     with ExitStack() as stack:
-        if chosen.workers > 1:  # they share their counts through files
+        if chosen.workers > 1:  # The processes share their metrics through files.
             folder = stack.enter_context(TemporaryDirectory(prefix="leastwise-metrics-"))
             os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
         uvicorn.run(

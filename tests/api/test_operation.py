@@ -156,6 +156,18 @@ def test_the_defaults_keep_within_every_control_group(
     assert 0.25 * memory < Settings().memory_budget_bytes < 0.75 * memory
 
 
+def test_without_a_writable_folder_only_pictures_are_refused(monkeypatch, tmp_path):
+    nowhere = os.path.join(os.devnull, "folder")
+    (tmp_path / "sitecustomize.py").write_text(f"import tempfile; tempfile.tempdir = {nowhere!r}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("MPLCONFIGDIR", nowhere)
+    file = b"y,x\n1,1\n2,3\n4,4\n"
+    with running_server() as server, Client(server.url) as client:
+        assert answer(client.send_file("/fit", file, formula="y ~ x"))["summary"]["n"] == 3
+        picture = client.send_file("/fit", file, "image/png", formula="y ~ x")
+        assert "MPLCONFIGDIR" in refusal(picture, 503)
+
+
 def test_cors_is_off_unless_origins_are_listed(api, guarded):
     assert "access-control-allow-origin" not in api.options("/fit", headers=PREFLIGHT).headers
     with Client(guarded.url) as client:
