@@ -14,7 +14,6 @@ from ..design.design import Design, Part, TermColumns
 from ..design.functions import transform_of
 from ..errors import OutOfRange
 from ..limits import enforce_limit
-from ..models.linear import LinearModel
 from ..models.model import Model
 from ..numerics.distributions import FTest
 from ..numerics.rank import independent_rows
@@ -40,8 +39,8 @@ class AnovaRow:
     """`sum_sq` as a share of itself plus the residual sum of squares."""
 
 
-def anova(model: LinearModel, anova_type: int) -> list[AnovaRow]:
-    design, solution = model.design, model.solution
+def anova(model: Model, anova_type: int) -> list[AnovaRow]:
+    design, noise = model.design, model.noise
     if [len(term.parts) for term in design.layout] == [1]:
         anova_type = 1  # the types then agree, and lmerTest takes its df from this one
     tests = {1: _after_earlier, 2: _after_others, 3: _on_average}[anova_type](model)
@@ -49,12 +48,16 @@ def anova(model: LinearModel, anova_type: int) -> list[AnovaRow]:
     for term, test in zip(design.layout, tests, strict=True):
         if math.isinf(test.sum_sq):
             raise OutOfRange("The terms' sums of squares")
-        total = test.sum_sq + model.error_sum_sq(test)
-        share = math.nan if solution.is_constant or not total else test.sum_sq / total
+        error_sum_sq = noise.rss
+        if model.common_error_df is None:
+            error_sum_sq = noise.sigma**2 * test.df_denominator
+        total = test.sum_sq + error_sum_sq
+        share = math.nan if noise.is_constant or not total else test.sum_sq / total
         figures = test.statistic, test.df_denominator, test.p_value, share
         table.append(AnovaRow(term.label, test.df, test.sum_sq, *figures))
-    residuals = model.residual_row()
-    return table if residuals is None else [*table, AnovaRow("Residuals", *residuals)]
+    if model.common_error_df is not None:
+        table.append(AnovaRow("Residuals", model.common_error_df, noise.rss))
+    return table
 
 
 def _after_earlier(model: Model) -> list[FTest]:

@@ -10,9 +10,9 @@ from ..design.reading import Specification, kinds_of, model_data, plan_formulas
 from ..design.roles import complete_rows
 from ..errors import Notice, Problem, quoted
 from ..formula.terms import Formula
-from ..models.estimation import Estimator
-from ..models.linear import LinearModel
-from ..models.nesting import NestedTest, evidence, fit_comparable, is_nested, nested_test
+from ..models.comparison import NestedTest, fit_comparable, is_nested, log_evidence, nested_test
+from ..models.estimators import Estimator
+from ..models.model import Model
 from ..tables.table import Source
 
 
@@ -73,7 +73,7 @@ def compare(
         models.append(model := fit_comparable(data, estimator))
         own = data.notices + model.fitting_warnings() + model.warnings()
         notices += [Notice(one.code, f"Model {len(models)}: {one.message}") for one in own]
-    support = [evidence(model, models[0]) for model in models]
+    support = [log_evidence(model, models[0]) for model in models]
     compared = []
     for index, (formula, model) in enumerate(zip(formulas, models, strict=True)):
         summary = model.summary()
@@ -88,11 +88,11 @@ def compare(
 
 
 def _test(
-    models: Sequence[LinearModel], index: int, rows: HeldRows, notices: list[Notice]
+    models: Sequence[Model], index: int, rows: HeldRows, notices: list[Notice]
 ) -> tuple[int, NestedTest]:
     """How many parameters a model adds to the one before it, and the test of those."""
     pair, names = models[index - 1 : index + 1], f"Models {index} and {index + 1}"
-    before, after = (model.solution.rank + model.n_variances for model in pair)
+    before, after = (model.n_parameters for model in pair)
     small, large = pair if after > before else pair[::-1]
     test = NestedTest()
     if not is_nested(small, large, rows):

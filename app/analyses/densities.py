@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from ..arrays import Floats
 from ..numerics.bayes.mixtures import Marginals
-from ..numerics.bayes.update import Posterior, Prior, sigma_quantiles
+from ..numerics.bayes.update import Posterior, Prior
 from .posterior import PosteriorSummary
 
 _STEPS = 121
@@ -32,10 +32,10 @@ class Density(NamedTuple):
 
 def densities(summary: PosteriorSummary, indices: list[int], level: float) -> list[Density]:
     """The densities of the coefficients at these indices, and then that of sigma."""
-    model, level = summary.model, max(level, _LEAST_LEVEL)
-    posterior, prior = model.posterior, model.posterior.prior
+    inference, level = summary.inference, max(level, _LEAST_LEVEL)
+    posterior, prior = inference.posterior, inference.posterior.prior
     is_proper = prior.kind != "reference"
-    marginals = model.estimate(model.design.contrasts()).marginals
+    marginals = inference.estimate(inference.design.contrasts()).marginals
     results = []
     for index in indices:
         row = summary.coefficients[index]
@@ -54,11 +54,11 @@ def densities(summary: PosteriorSummary, indices: list[int], level: float) -> li
         )
         results.append(density)
 
-    low, _, high = sigma_quantiles(posterior, level)
+    low, _, high = inference.sigma_quantiles(level)
     widening = (high / low) ** 0.4
     x = np.geomspace(low / widening, high * min(widening, 2), _STEPS)
     sigma = Density(
-        name="σ",  # noqa: RUF001
+        name="σ",
         x=x,
         posterior=_sigma_posterior(posterior, x),
         cred_low=summary.sigma.cred_low,

@@ -7,9 +7,7 @@ from ..design.roles import RoleOptions
 from ..design.variables import PI
 from ..errors import Notice
 from ..formula.syntax import label
-from ..models.bayesian import BayesianModel
-from ..models.linear import LinearModel
-from ..models.model import Model
+from ..models.model import Predictor
 from ..tables.survey import plain_values
 from ..tables.table import ColumnSpec, Kind, Numbers
 from .fit import ReportOptions, report
@@ -69,7 +67,7 @@ class Description(NamedTuple):
     notices: list[Notice]
 
 
-def describe(model: Model, level: float) -> Description:
+def describe(model: Predictor, level: float) -> Description:
     design, name = model.design, model.design.response_inputs[0]
     fields: dict[str, Any] = {
         "kind": model.kind,
@@ -80,17 +78,18 @@ def describe(model: Model, level: float) -> Description:
         "weights": _weights(model),
     }
     # The results are those of the report that made the model. Many fits have no single one.
-    if isinstance(model, BayesianModel):
-        posterior = summarise_posterior(model, (), level)
+    single = model.single_fit
+    if single is None:
+        return Description(fields, [])
+    if single.is_bayesian:
+        posterior = summarise_posterior(single, (), level)
         return Description(fields | {"coefficients": posterior.coefficients}, posterior.notices)
-    if isinstance(model, LinearModel):
-        fit = report(model, ReportOptions(level), [])
-        fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
-        return Description(fields | model.description(), fit.notices)
-    return Description(fields, [])
+    fit = report(single, ReportOptions(level), [])
+    fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
+    return Description(fields | single.description(), fit.notices)
 
 
-def _input(model: Model, name: str, spec: ColumnSpec) -> Input:
+def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:
     design, inputs = model.design, model.data.inputs
     found = Input(name, spec.kind or "category", "predictor" if name in design.inputs else "group")
     found.levels = list(spec.levels) or None
@@ -106,7 +105,7 @@ def _input(model: Model, name: str, spec: ColumnSpec) -> Input:
     return found
 
 
-def _weights(model: Model) -> WeightColumns | None:
+def _weights(model: Predictor) -> WeightColumns | None:
     if not model.data.weighted:
         return None
     # An expression's own text comes first among the names that it may need.

@@ -10,8 +10,8 @@ from ..arrays import Floats
 from ..design.blocks import over_blocks
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..errors import Notice
-from ..models.estimation import least_squares, reduce
-from ..models.linear import LinearModel
+from ..models.least_squares import reduce, solve_accurately
+from ..models.model import Model
 from ..numerics import diagnostics
 from ..numerics.diagnostics import MEASURES, ChiSquaredTest, ResidualSums
 
@@ -34,15 +34,13 @@ class Diagnostics:
     """Of the centred, unit-length design columns."""
 
 
-def row_table(
-    model: LinearModel, rows: Rows | None, notices: list[Notice]
-) -> dict[str, Floats] | None:
+def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[str, Floats] | None:
     """Each of `MEASURES`, for every input row."""
     if not isinstance(rows, HeldRows):
         notices.append(Notice("needs_rows", "`rows` is null, because the rows are not kept."))
         return None
     measures = row_measures(model, rows)
-    if np.isnan(measures).any() and not model.solution.is_perfect:
+    if np.isnan(measures).any() and not model.noise.is_perfect:
         cause = "A row of leverage 1, or without which the fit is perfect,"
         notices.append(Notice("undefined_influence", f"{cause} has no scaled residual."))
     if rows.frame.n < rows.n_input and not model.data.n_dropped:
@@ -50,32 +48,34 @@ def row_table(
     return dict(zip(MEASURES, rows.scattered(measures), strict=True))
 
 
-def row_measures(model: LinearModel, rows: HeldRows) -> Floats:
+def row_measures(model: Model, rows: HeldRows) -> Floats:
     """One row for each of `MEASURES`, and a column for each fitted row."""
-    solution = model.solution
+    noise = model.noise
     parts = over_blocks(model.design, rows, model.influence, width=model.row_width)
     measures = np.hstack(list(parts))
     *_, standardized, studentized, _ = measures
-    if solution.residual_df > 1 and not model.design.terms.group_names:
+    if noise.df > 1 and not model.design.terms.group_names:
         for row in np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))[:_MOST_REFITS]:
-            studentized[row] = standardized[row] * solution.sigma / _sigma_without(model, rows, row)
+            studentized[row] = standardized[row] * noise.sigma / _sigma_without(model, rows, row)
     return measures
 
 
-def diagnose(model: LinearModel, rows: Rows | None, notices: list[Notice]) -> Diagnostics:
-    solution = model.solution
-    inflation, condition_number = diagnostics.collinearity(model.triangle, solution)
-    vif = dict(zip(model.design.names[solution.has_intercept :], inflation.tolist(), strict=True))
-    if math.isnan(condition_number) or np.isnan(inflation).sum() > len(solution.aliased):
+def diagnose(model: Model, rows: Rows | None, notices: list[Notice]) -> Diagnostics:
+    noise = model.noise
+    inflation, condition_number = model.collinearity()
+    vif = dict(
+        zip(model.design.names[model.design.terms.intercept :], inflation.tolist(), strict=True)
+    )
+    if math.isnan(condition_number) or np.isnan(inflation).sum() > len(model.aliased_names):
         cause = "without predictors, or for one that the others and a constant determine"
         notices.append(Notice("undefined_diagnostic", f"Collinearity is null {cause}."))
     if rows is None:
         notices.append(Notice("needs_rows", "The tests of the residuals need the rows."))
-    if rows is None or solution.is_perfect:
+    if rows is None or noise.is_perfect:
         return Diagnostics(None, None, None, vif, condition_number)
 
     def step(block: Floats, frame: ModelFrame) -> ResidualSums:
-        errors = frame.weighting.whitened(model.residuals(block.copy("F"), frame)) / solution.sigma
+        errors = frame.weighting.whitened(model.residuals(block.copy("F"), frame)) / noise.sigma
         return diagnostics.residual_sums(errors, block, frame.weighting)
 
     sums = functools.reduce(diagnostics.joined, over_blocks(model.design, rows, step))
@@ -89,8 +89,8 @@ def diagnose(model: LinearModel, rows: Rows | None, notices: list[Notice]) -> Di
     return Diagnostics(variance, normality, serial, vif, condition_number)
 
 
-def _sigma_without(model: LinearModel, rows: HeldRows, row: np.intp) -> float:
+def _sigma_without(model: Model, rows: HeldRows, row: np.intp) -> float:
     """A gross outlier is nearly all of the RSS, so subtracting its share would leave no digits."""
     others = rows._replace(frame=rows.frame.take(np.delete(np.arange(rows.frame.n), row)))
-    _, solution = least_squares(model.design, others, reduce(model.design, others).triangle)
+    _, solution = solve_accurately(model.design, others, reduce(model.design, others).triangle)
     return math.nan if solution.is_perfect else solution.sigma

@@ -12,10 +12,8 @@ from ..design.blocks import over_blocks, width_for_light_step
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange, Problem
-from ..models.estimation import Estimator
-from ..models.kinds import fit_model
-from ..models.linear import LinearModel
-from ..models.model import GroupEffects, Model
+from ..models.estimators import Estimator
+from ..models.model import Model
 from ..numerics.distributions import Estimates
 from ..numerics.summary import Summary, five_numbers
 from .anova import anova
@@ -67,7 +65,7 @@ class FitOptions(NamedTuple):
 
 
 class Fit(NamedTuple):
-    model: LinearModel
+    model: Model
     coefficients: list[Coefficient]
     summary: Summary
     notices: list[Notice]
@@ -78,15 +76,15 @@ class Fit(NamedTuple):
 
 
 def fit(data: ModelData, options: FitOptions) -> Fit:
-    model = fit_model(data, options.estimator)
+    model = options.estimator.fit(data)
     return report(model, options.report, data.notices + data.rows.omissions.warnings(), data.rows)
 
 
 def report(
-    model: LinearModel, options: ReportOptions, notices: list[Notice], rows: Rows | None = None
+    model: Model, options: ReportOptions, notices: list[Notice], rows: Rows | None = None
 ) -> Fit:
     """Adds to `notices` the reason for anything that is null."""
-    estimates = model.estimate(model.design.contrasts())
+    estimates = model.estimate_coefficients()
     quantiles = None if rows is None else _residual_quantiles(model, rows, notices)
     summary = model.summary(options.level, quantiles)
     tests = [summary.f_statistic] if summary.f_df else []
@@ -103,25 +101,16 @@ def report(
     if "diagnostics" in options.include:
         extras["diagnostics"] = diagnose(model, rows, notices)
     if "effects" in options.include:
-        extras["effects"] = level_effects(model)
+        extras["effects"] = model.effects_tables()
     has_null = estimates.lacks_error() or math.isnan(sum(filter(None, tests)))
     notices += model.fitting_warnings() + model.warnings(has_null)
     table = coefficient_table(model, estimates, options.level)
     return Fit(model, table, summary, notices, extras, rows)
 
 
-def level_effects(model: LinearModel) -> list[GroupEffects]:
-    if (effects := model.effects()) is None:
-        detail = "Only a model with random terms or absorbed effects has `effects`."
-        raise Problem("bad_option", f"{detail} Here every level's effect is a coefficient.")
-    return effects
-
-
 def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[Coefficient]:
     """A coefficient that an aliased fit does not determine keeps its estimate, and has no test."""
     errors = estimates.std_error.tolist()
-    if math.inf in errors or (estimates.is_testable and 0 in errors):
-        raise OutOfRange("The standard errors")
     figures = model.coefficients, *estimates.test(), *estimates.interval(level)
     rows = zip(
         model.design.names, errors, estimates.each_df(), *np.array(figures).tolist(), strict=True
@@ -142,9 +131,7 @@ def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[
     ]
 
 
-def _residual_quantiles(
-    model: LinearModel, rows: Rows, notices: list[Notice]
-) -> list[float] | None:
+def _residual_quantiles(model: Model, rows: Rows, notices: list[Notice]) -> list[float] | None:
     if not isinstance(rows, HeldRows) and model.data.inputs.n > _MOST_STREAMED_RESIDUALS:
         most = f"{_MOST_STREAMED_RESIDUALS:,} rows of files"
         notices.append(Notice("needs_rows", f"Residual quantiles are kept for at most {most}."))

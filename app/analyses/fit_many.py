@@ -7,25 +7,20 @@ import numpy as np
 
 from ..arrays import Floats
 from ..design.responses import ManyData
-from ..errors import Notice, Problem, counted
-from ..models.estimation import Estimator
-from ..models.many.fitting import fit_many
-from ..models.many.model import ManyModel
-from ..models.notices import FEW_CLUSTERS
+from ..errors import Notice, counted
+from ..models.estimators import Estimator
+from ..models.grouped import OK, Grouped, GroupedResults
+from ..models.grouped_fit import fit_many
 from ..numerics.distributions import Adjustment, Estimates, adjusted
-from ..numerics.floating import compute
-from ..numerics.sandwiches import contrast_df
 from ..parallel import map_parts
-from .fit import ReportOptions, report
+from .estimates import estimate_table
 
 FIGURES = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
 STATISTICS = ("df_residual", "sigma", "r_squared")
 
-OK = "ok"
-
 
 class ManyFits(NamedTuple):
-    model: ManyModel
+    model: Grouped
     statuses: list[str]
     statistics: Floats
     """By each of `STATISTICS`, and fit."""
@@ -69,22 +64,9 @@ class ManyFits(NamedTuple):
 
 def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjustment) -> ManyFits:
     model, refusals = fit_many(data, estimator)
-    count = len(model.counts)
-    statuses, statistics = _batch_statuses(model), np.full((len(STATISTICS), count), np.nan)
-    figures = np.full((len(FIGURES), count, len(model.design.names)), np.nan)
-    _add_batch(model, level, statistics, figures)
-    for number, single in model.singles.items():
-        try:
-            fit = compute(report, single, ReportOptions(level), [])
-        except Problem as problem:
-            refusals[number] = problem.code
-            continue
-        statuses[number] = fit.notices[0].code if fit.notices else OK
-        statistics[:, number] = [getattr(fit.summary, name) for name in STATISTICS]
-        figures[:, number] = [[getattr(row, name) for row in fit.coefficients] for name in FIGURES]
-    for number, code in refusals.items():
-        statuses[number] = code
-    table = dict(zip(FIGURES, figures, strict=True))
+    results = model.results(refusals)
+    statuses, table = results.statuses, _coefficient_figures(results, level)
+    statistics = np.array([results.df_residual, results.sigma, results.r_squared])
     if adjust != "none":
         table["adjusted_p_value"] = found = np.empty_like(table["p_value"])
         for term, family in enumerate(table["p_value"].T):
@@ -106,39 +88,19 @@ def _whole(counts: Floats) -> Any:
     return np.where(is_null, np.array(None), whole).tolist() if is_null.any() else whole
 
 
-def _batch_statuses(model: ManyModel) -> list[str]:
-    """The first warning that /fit would give. A fit outside the batch is `OK` so far."""
-    fits, statuses = model.fits, np.full(len(model.counts), OK, object)
-    clusters = model.batch.clusters if model.batch.quartics is None else None
-    faults = {
-        "few_clusters": np.zeros(len(fits.n), bool)
-        if clusters is None
-        else clusters < FEW_CLUSTERS,
-        "constant_response": fits.residual_norm == 0,
-        "no_residual_df": fits.df == 0,
-        "aliased": fits.aliased.any(axis=0),
-    }
-    for code, has_fault in faults.items():
-        statuses[model.batch.numbers[has_fault]] = code
-    return list(statuses)
+def _coefficient_figures(results: GroupedResults, level: float) -> dict[str, Floats]:
+    """Each of `FIGURES`, as (n_fits, p)."""
+    figures = {name: np.empty_like(results.estimate) for name in FIGURES}
 
+    def fill_column(column: int) -> None:
+        errors, df = results.std_error[:, column], results.df[:, column]
+        estimates = Estimates(results.estimate[:, column], errors, df)
+        tested = Estimates(estimates.value, np.where(results.is_testable, errors, np.nan), df)
+        for name, values in estimate_table(estimates, level, tested=tested)._asdict().items():
+            figures[name][:, column] = values
 
-def _add_batch(model: ManyModel, level: float, statistics: Floats, figures: Floats) -> None:
-    fits, numbers = model.fits, model.batch.numbers
-    statistics[:, numbers] = fits.df, fits.sigma, fits.r_squared
-    each_loadings, is_testable = fits.loadings, fits.residual_norm > 0
-
-    def add_term(term: int) -> None:
-        loadings = each_loadings[term]
-        errors, _ = fits.errors(loadings[:-1], slice(None))
-        df = contrast_df(fits, loadings[:-1], slice(None), errors)
-        found = Estimates(0.0 - loadings[-1], errors, df)
-        statistic, p_value = np.where(is_testable, found.test(), np.nan)
-        ends = found.interval(level)
-        figures[:, numbers, term] = found.value, errors, statistic, df, p_value, *ends
-        figures[:, numbers[fits.aliased[term]], term] = np.nan
-
-    map_parts(add_term, range(fits.n_columns), figures.size)
+    map_parts(fill_column, range(results.estimate.shape[1]), len(FIGURES) * results.estimate.size)
+    return figures
 
 
 def _omissions(data: ManyData) -> list[Notice]:

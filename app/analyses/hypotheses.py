@@ -92,7 +92,7 @@ def check_hypotheses(model: Model, options: HypothesesOptions) -> Tests:
     f_test = model.joint_test(_independent(contrasts, hypotheses))
     departures = model.estimate(contrasts)
     table = estimate_table(left_sides, options.level, options.alternative, tested=departures)
-    rss = model.rss + f_test.sum_sq
+    rss = model.noise.rss + f_test.sum_sq
     is_finite = np.isfinite([rss, *table.estimate]).all()
     if not is_finite or np.isinf([f_test.statistic, *table.std_error]).any():
         raise OutOfRange("The hypotheses' numbers")

@@ -21,7 +21,7 @@ from ..design.variables import OutOfDomain, has_value, inner_values, numeric
 from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Node, is_condition, names_in, unwrapped
 from ..limits import enforce_limit
-from ..models.model import Model
+from ..models.model import Predictor
 from ..numerics.distributions import Alternative
 from ..numerics.root_search import Roots, crossings, refined, sample_points
 from ..parallel import block_rows, spans
@@ -89,7 +89,7 @@ class _Band:
 
     def __init__(
         self,
-        model: Model,
+        model: Predictor,
         options: InvertOptions,
         readings: Readings,
         frame: ModelFrame,
@@ -189,19 +189,19 @@ class _Band:
             frame = frame._replace(precision=np.where(weights > 0, weights, np.nan))
         precision = np.full(frame.n, float(options.replicates)) * model.new_precision(frame)
         predicted = model.predict(block, frame._replace(precision=precision))
-        self.extrapolated = predicted.outside
+        self.extrapolated = predicted.is_extrapolated
         self.remarks |= {code: words for (code, words), count in predicted.remarks.items() if count}
         self.has_mean |= not np.isnan(predicted.mean.value).all()
         # A bound on one side is an edge of the two-sided band that leaves out twice as much.
         level = options.level if options.alternative == "two-sided" else 2 * options.level - 1
-        banded = predicted.response if options.interval == "prediction" else predicted.mean
+        banded = predicted.observation if options.interval == "prediction" else predicted.mean
         curves = np.array([predicted.mean.value, *banded.interval(level)])
         if self.targets is None:
             curves -= response_values(model.design, frame)
         return np.where(is_too_large, np.nan, curves)
 
 
-def invert(model: Model, readings: Readings, options: InvertOptions) -> Solutions:
+def invert(model: Predictor, readings: Readings, options: InvertOptions) -> Solutions:
     design, unknown = model.design, options.solve_for
     _check(model, readings, options)
     low, high = model.data.inputs.ranges[:, design.ranged_inputs.index(unknown)].tolist()
@@ -225,7 +225,7 @@ def invert(model: Model, readings: Readings, options: InvertOptions) -> Solution
     return Solutions(figures, is_date=design.kinds[unknown] == "date", notices=notices)
 
 
-def _check(model: Model, readings: Readings, options: InvertOptions) -> None:
+def _check(model: Predictor, readings: Readings, options: InvertOptions) -> None:
     """Refuses options that do not go together, or do not suit the model."""
     design, unknown, at = model.design, options.solve_for, options.at or {}
     check_continuous(design, unknown, "solve_for")
@@ -244,7 +244,7 @@ def _check(model: Model, readings: Readings, options: InvertOptions) -> None:
 
 
 def _reading_rows(
-    model: Model, readings: Readings, options: InvertOptions, placeholder: float
+    model: Predictor, readings: Readings, options: InvertOptions, placeholder: float
 ) -> tuple[HeldRows, Node | None]:
     """A row for each reading, and the expression of the weights if the rows have its columns.
 

@@ -170,8 +170,8 @@ def marginal_means(model: Model, question: MeansOptions) -> Means:
         notices += _difference_notices(model, differences)
         comparisons = _comparisons(model, question, families, cells, differences, notices)
         has_null_error |= differences.lacks_error()
-    if not cells.estimates.is_testable and not model.warnings():
-        message = f"A {model.kind} has intervals, but no p-values, and may have no df."
+    if model.is_bayesian:
+        message = "A posterior has intervals, but no p-values, and may have no df."
         notices.append(Notice("no_p_values", message))
     return Means(
         model=model,
@@ -190,7 +190,6 @@ def _check(model: Model, question: MeansOptions, *, is_original: bool) -> None:
     if not question.of or question.compare == "none":
         unused = ("relative",) if question.adjust == "none" else ("relative", "adjust")
         question.refuse_fields(unused, "needs comparisons: `of`, with pairs or a reference")
-    _ = model.coefficients  # a model of many fits has none, and says so before any other fault
     if question.slope is not None:
         check_continuous(design, question.slope, "slope")
     if len(set(names)) < len(names):

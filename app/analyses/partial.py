@@ -17,8 +17,6 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.variables import is_factor_call
 from ..errors import Problem, quoted, unknown_name
 from ..formula.syntax import names_in
-from ..models.linear import LinearModel
-from ..numerics.solution import coordinates, departures
 from ..tables.labels import as_categories, in_order, level_places, sorted_levels
 from ..tables.table import Column, Numbers
 from .fit import Fit
@@ -116,7 +114,7 @@ def partial_fit(
     predictors = _choose_predictors(design, rows.frame, predictor, group)
     coefficients = np.nan_to_num(model.coefficients)
     responses, row_means = _adjusted_rows(design, rows, coefficients, predictors)
-    has_absorbed_effects = model.solution.absorbed_rank > 0
+    has_absorbed_effects = bool(design.terms.absorbed)
     if has_absorbed_effects:
         row_means += model.mean_effect(coefficients)
         responses = row_means + np.hstack(list(over_blocks(design, rows, model.residuals)))
@@ -126,12 +124,14 @@ def partial_fit(
     if rows.frame.precision is not None:
         median_precision = float(np.median(rows.frame.precision))
         frame = frame._replace(precision=np.full(len(block), median_precision))
-    predicted = model.predict_overall(_made_estimable(model, block), frame)
+    predicted = model.predict_population(model.made_estimable(block), frame)
 
     rss, level_means = fit.summary.rss, None
-    if model.n_variances:
-        grouping, codes, effects = model.own_effects(_at_typical_values(rows.frame, predictors))
-        rss = _rss(model, coefficients)
+    if model.effects is not None and not has_absorbed_effects:
+        grouping, codes, effects = model.effects.of_first_grouping(
+            _at_typical_values(rows.frame, predictors)
+        )
+        rss = model.rss_at(coefficients)
         level_means = LevelMeans(grouping, codes, row_means + effects)
     return PartialFit(
         partial=PartialResiduals(
@@ -142,11 +142,11 @@ def partial_fit(
             means=predicted.mean.value,
         ),
         confidence=np.array(predicted.mean.interval(fit.summary.level)),
-        prediction=np.array(predicted.response.interval(fit.summary.level)),
+        prediction=np.array(predicted.observation.interval(fit.summary.level)),
         median_precision=median_precision,
         rss=rss,
         other_lines=[
-            OtherLine(line, mean_of(block, line) + model.mean_effect(line), _rss(model, line))
+            OtherLine(line, mean_of(block, line) + model.mean_effect(line), model.rss_at(line))
             for line in other_coefficients
         ],
         level_means=level_means,
@@ -334,25 +334,3 @@ def _block(design: Design, frame: ModelFrame, predictors: Predictors) -> Floats:
         raise Problem(
             "no_picture", f"{detail} predictors held. Choose another `predictor` or picture."
         ) from None
-
-
-def _made_estimable(model: LinearModel, block: Floats) -> Floats:
-    """The block with each aliased column set to what the kept columns determine."""
-    solution, block = model.solution, block.copy()
-    if solution.aliased:
-        whitened = coordinates(solution, block) @ solution.transform[:, :-1]
-        block[:, solution.aliased] -= departures(solution, block, whitened)
-    return block
-
-
-def _rss(model: LinearModel, coefficients: Floats) -> float:
-    """The squared norm of y - X b for any coefficients b, read from the triangle."""
-    combination = np.zeros(model.design.width)
-    combination[model.solution.coefficient_columns] = -coefficients
-    combination[-1] = 1
-    combination[0] += model.triangle.centre @ combination  # The triangle's columns are centred.
-    residuals = model.triangle.r @ combination
-    rss = float(residuals @ residuals)
-    if not np.isfinite(rss):
-        raise OverflowError
-    return rss

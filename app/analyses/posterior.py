@@ -12,8 +12,8 @@ from ..design.generators import check_generated, chosen_seed
 from ..errors import Notice, OutOfRange
 from ..formula.linear import LinearReader
 from ..limits import enforce_limit
-from ..models.bayesian import BayesianModel
-from ..numerics.bayes.update import sigma_quantiles
+from ..models.model import Model
+from ..models.posterior import PosteriorInference, posterior_of
 
 
 @dataclass
@@ -57,42 +57,35 @@ class Probability:
 
 
 class PosteriorSummary(NamedTuple):
-    model: BayesianModel
+    model: Model
+    inference: PosteriorInference
     coefficients: list[CoefficientPosterior]
     sigma: SigmaPosterior
     probabilities: list[Probability]
     notices: list[Notice]
 
 
-def summarise_posterior(
-    model: BayesianModel, questions: Sequence[str], level: float
-) -> PosteriorSummary:
+def summarise_posterior(model: Model, questions: Sequence[str], level: float) -> PosteriorSummary:
     enforce_limit("max_columns", len(questions), "Questions")
-    posterior, solution = model.posterior, model.fit.solution
-    each = model.estimate(model.design.contrasts()).marginals
+    inference = posterior_of(model)
+    each = inference.estimate(model.design.contrasts()).marginals
     table = np.array([each.mean(), each.sd(), *each.interval(level), each.between(0, math.inf)])
-    low, median, high = sigma_quantiles(posterior, level).tolist()
-    answers = _probabilities(model, questions) if questions else []
+    low, median, high = inference.sigma_quantiles(level)
+    answers = _probabilities(inference, questions) if questions else []
     if not np.isfinite([*table[2:].ravel(), high, *answers]).all():
         raise OutOfRange("The posterior's quantiles")
-    notices = model.warnings(has_null_error=True)
-    if solution.is_perfect and solution.residual_df:
-        message = "The residuals are no more than rounding, so only the prior keeps sigma above 0."
-        notices.append(Notice("perfect_fit", message))
-    if posterior.ascent is not None and not posterior.ascent.converged:
-        message = "The ascent did not converge. Use the exact method."
-        notices.append(Notice("not_converged", message))
     return PosteriorSummary(
         model,
+        inference,
         list(map(CoefficientPosterior, model.design.names, *table.tolist())),
         SigmaPosterior(median, low, high),
         list(map(Probability, questions, answers)),
-        notices,
+        inference.updating_warnings(),
     )
 
 
 def draw_parameters(
-    model: BayesianModel, count: int, seed: int | None
+    model: PosteriorInference, count: int, seed: int | None
 ) -> tuple[dict[str, Floats], Floats, int]:
     """The draws of each coefficient by name, those of sigma, and the seed that gave them."""
     check_generated(count * (len(model.design.names) + 1))
@@ -103,7 +96,7 @@ def draw_parameters(
     return dict(zip(model.design.names, coefficients, strict=True)), sigmas, seed
 
 
-def _probabilities(model: BayesianModel, questions: Sequence[str]) -> list[float]:
+def _probabilities(model: PosteriorInference, questions: Sequence[str]) -> list[float]:
     reader = LinearReader(model.design.names, model.design.is_reference)
     weights, lows, highs = zip(*map(reader.inequality, questions), strict=True)
     asked = model.estimate(model.design.contrasts(np.array(weights))).marginals

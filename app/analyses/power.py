@@ -15,11 +15,10 @@ from ..design.generators import Balanced, RandomGenerator, check_generated, impl
 from ..errors import Notice, OutOfRange, Problem, listing, quoted
 from ..formula.terms import Formula
 from ..limits import require_worker
-from ..models.estimation import reduce, too_few_rows
-from ..models.kinds import require_one_variance
-from ..models.linear import ordinary
+from ..models.estimators import refuse_random_terms
+from ..models.inference import aliasing_warnings
+from ..models.least_squares import reduce, too_few_rows
 from ..models.model import Model
-from ..models.notices import aliasing_notices
 from ..numerics.sample_size import PowerCurves, chance_in_design, exact_power, sample_estimates
 from ..numerics.solution import Solution, solve, whiten
 from ..numerics.triangle import norms
@@ -92,7 +91,7 @@ def find_power(study: Study, replicates: int | None, level: float, target: float
     require_worker()
     formula = study.specification.formula
     terms = formula if isinstance(formula, Formula) else formula.terms
-    require_one_variance(terms, "/power", "Draw such studies with /simulate, and fit each")
+    refuse_random_terms(terms, "/power", "Draw such studies with /simulate, and fit each")
     if study.n is None and isinstance(study.rows, Mapping) and not implied_rows(study.rows):
         study = study._replace(n=_rows_needed(study, level, target))
     scenario = set_up(study)
@@ -151,7 +150,7 @@ def _precision(scenario: Scenario) -> _Precision:
         np.vstack(list(over_blocks(design, rows, step, with_response=False))),
         solution.loadings[list(solution.kept), :-1] * sigma,
         *_targets(solution, coefficients, scenario.error_mean),
-        aliasing_notices(design, solution, inputs),
+        aliasing_warnings(design, solution, inputs),
     )
     if not np.isfinite(precision.expected / precision.errors + precision.errors).all():
         raise OutOfRange("The coefficients and `sigma`")
@@ -161,10 +160,10 @@ def _precision(scenario: Scenario) -> _Precision:
 def _parameters(scenario: Scenario) -> tuple[Floats, float]:
     truth, sigma = scenario.truth, scenario.sigma
     if isinstance(truth, Model):
-        solution = ordinary(truth, "/power").solution
-        truth = solution.coefficients
-        if sigma is None and not solution.is_perfect:
-            sigma = solution.sigma
+        noise = truth.require_ordinary("/power").noise
+        truth = np.nan_to_num(truth.coefficients)
+        if sigma is None and not noise.is_perfect:
+            sigma = noise.sigma
     if not sigma:
         raise Problem("bad_option", "Power needs noise: `sigma` must be above zero.")
     return truth, sigma

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -19,14 +19,12 @@ from ..design.roles import RoleOptions, precision_weights, rows_with
 from ..design.variables import numeric
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import column, label
-from ..models.model import Model, Predicted
+from ..models.model import Predicted, Predictor
+from ..models.parts import Remark, Remarks
 from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
 from ..tables.table import ColumnSpec, Numbers, Sheet, Source, Table, is_complete
 from .options import LARGEST_COUNT, Level, Options
-
-_RowCounts = Mapping[tuple[str, str], int]
-"""How many rows a warning applies to, by its code and the words that follow "3 rows"."""
 
 NO_INTERVALS = Notice(
     "no_intervals",
@@ -76,7 +74,7 @@ _ORIGINAL_MEAN = _EXTRAPOLATED + 1
 class Prediction(NamedTuple):
     """Each array has an entry for each input row, which is NaN if the row was left out."""
 
-    model: Model
+    model: Predictor
     table: Table
     figures: PredictedFigures
     extrapolated: Floats
@@ -93,7 +91,7 @@ class Prediction(NamedTuple):
 
 
 def predict(
-    model: Model, source: Source, weights: str | None, options: PredictOptions
+    model: Predictor, source: Source, weights: str | None, options: PredictOptions
 ) -> Prediction:
     """`weights` is the column or expression of the new rows' weights, if not the model's own."""
     design, is_original = model.design, options.scale == "original"
@@ -125,7 +123,7 @@ def predict(
     )
 
 
-def usable_columns(model: Model, weights: str | None) -> list[str]:
+def usable_columns(model: Predictor, weights: str | None) -> list[str]:
     """The name of every column of new rows that a prediction might read."""
     certain, possible = RoleOptions(weights or model.data.weights).column_names()
     return [*model.input_specs, *model.design.response_inputs, *certain, *possible]
@@ -133,7 +131,7 @@ def usable_columns(model: Model, weights: str | None) -> list[str]:
 
 def figures_of(predicted: Predicted, level: float) -> PredictedFigures:
     conf_low, conf_high = predicted.mean.interval(level)
-    pred_low, pred_high = predicted.response.interval(level)
+    pred_low, pred_high = predicted.observation.interval(level)
     return PredictedFigures(
         fit=predicted.mean.value,
         std_error=predicted.mean.std_error,
@@ -145,7 +143,7 @@ def figures_of(predicted: Predicted, level: float) -> PredictedFigures:
 
 
 def _read_rows(
-    model: Model, source: Source, weights: str | None, options: PredictOptions
+    model: Predictor, source: Source, weights: str | None, options: PredictOptions
 ) -> tuple[Table, HeldRows, dict[str, Values], bool]:
     """The table, its rows that can be predicted, the kept columns, and if it has the response."""
     design, optional, keep = model.design, model.optional_inputs, options.keep or ()
@@ -216,8 +214,8 @@ def _kept_from_json(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str,
 
 
 def _predict_rows(
-    model: Model, rows: HeldRows, level: float, *, is_original: bool
-) -> tuple[Floats, _RowCounts]:
+    model: Predictor, rows: HeldRows, level: float, *, is_original: bool
+) -> tuple[Floats, Remarks]:
     """The results of all the blocks side by side, and the rows that each warning applies to."""
     step = partial(_predict_block, model, level, is_original)
     blocks = list(over_blocks(model.design, rows, step, with_response=False, width=model.row_width))
@@ -225,31 +223,33 @@ def _predict_rows(
         return blocks[0]
     if not blocks:
         return np.empty((_ORIGINAL_MEAN + 1, 0)), {}
-    row_counts: Counter[tuple[str, str]] = Counter()
+    row_counts: Counter[Remark] = Counter()
     for _, block_counts in blocks:
         row_counts += Counter(block_counts)
     return np.hstack([results for results, _ in blocks]), row_counts
 
 
 def _predict_block(
-    model: Model, level: float, is_original: bool, block: Floats, frame: ModelFrame
-) -> tuple[Floats, _RowCounts]:
+    model: Predictor, level: float, is_original: bool, block: Floats, frame: ModelFrame
+) -> tuple[Floats, Remarks]:
     outside_all_rows = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
-    extrapolated = outside_all_rows if predicted.outside is None else predicted.outside
+    extrapolated = (
+        outside_all_rows if predicted.is_extrapolated is None else predicted.is_extrapolated
+    )
     figures = figures_of(predicted, level)
     if not is_original:
         return np.array([*figures, extrapolated]), predicted.remarks
     if not is_transformed(model.design):
         return np.array([*figures, extrapolated, figures.fit]), predicted.remarks
     scale = OriginalScale(model.design, frame)
-    figures, mean, null_counts = _on_original_scale(scale, figures, predicted.deviation())
+    figures, mean, null_counts = _on_original_scale(scale, figures, predicted.noise_sd)
     return np.array([*figures, extrapolated, mean]), {**predicted.remarks, **null_counts}
 
 
 def _on_original_scale(
     scale: OriginalScale, figures: PredictedFigures, noise: Floats
-) -> tuple[PredictedFigures, Floats, _RowCounts]:
+) -> tuple[PredictedFigures, Floats, Remarks]:
     """The figures with the transform undone, the mean, and the rows where either became null."""
     median, mean = scale.median(figures.fit), scale.mean(figures.fit, noise)
     conf_low, conf_high = scale.interval(median, figures.conf_low, figures.conf_high)
@@ -266,13 +266,17 @@ def _on_original_scale(
     n_without_mean = int((np.isnan(mean) & ~np.isnan(median + noise)).sum())
     name = quoted(scale.design.terms.drawn_name)
     null_counts = {
-        ("unbounded", f"had a figure that no finite {name} matches."): n_unbounded,
-        ("no_mean", f"gave no mean, since {name} has none under normal errors."): n_without_mean,
+        Remark("unbounded", f"had a figure that no finite {name} matches."): n_unbounded,
+        Remark(
+            "no_mean", f"gave no mean, since {name} has none under normal errors."
+        ): n_without_mean,
     }
     return original, mean, null_counts
 
 
-def _notices(model: Model, rows: HeldRows, results: Floats, row_counts: _RowCounts) -> list[Notice]:
+def _notices(
+    model: Predictor, rows: HeldRows, results: Floats, row_counts: Remarks
+) -> list[Notice]:
     """The warnings, which give the reason for every null. Refuses results that have overflowed."""
     omissions = rows.omissions
     notices = list(omissions.notices)

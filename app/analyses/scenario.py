@@ -15,7 +15,7 @@ from ..design.variables import source_column
 from ..errors import Notice, Problem, counted, listing, quoted
 from ..formula.syntax import names_in
 from ..formula.terms import Formula
-from ..models.kinds import require_columns
+from ..models.estimators import refuse_absorbed_effects
 from ..models.model import Model
 from ..tables.json_table import JsonTable, Values
 from ..tables.labels import spell
@@ -63,7 +63,7 @@ def set_up(study: Study) -> Scenario:
     specification = _specification(study)
     source, generated = _drawn(study, seed)
     sheet, (terms,), roles, specs = plan = plan_reading(source, specification, with_response=False)
-    require_columns(terms, "A simulated study", "as random terms such as (1 | firm)")
+    refuse_absorbed_effects(terms, "A simulated study", "as random terms such as (1 | firm)")
     drawn = terms.drawn_name
     if drawn in specs:
         raise Problem("bad_formula", f"{quoted(drawn)} is drawn, so it cannot be an input too.")

@@ -11,7 +11,8 @@ from ..design.generators import check_generated
 from ..design.inversion import invert
 from ..design.random_terms import StatedVariance, draw_effects, random_designs, stated_roots
 from ..errors import Notice, OutOfRange
-from ..models.model import Draws, Model
+from ..models.model import Model
+from ..models.parts import TrueParameters
 from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
 from .scenario import Scenario, Study, set_up
@@ -66,7 +67,7 @@ def _stated(
     variances: Sequence[StatedVariance],
     count: int,
     random: np.random.Generator,
-) -> Draws:
+) -> TrueParameters:
     assert scenario.sigma is not None
     parts = over_blocks(
         scenario.design, scenario.rows, lambda block, _: mean_of(block, coefficients), False
@@ -74,4 +75,4 @@ def _stated(
     mean = np.hstack(list(parts))
     terms = random_designs(scenario.design)
     effects = draw_effects(terms, stated_roots(terms, variances), scenario.rows, count, random)
-    return Draws(mean, coefficients, scenario.sigma, mean + effects, scenario.sigma)
+    return TrueParameters(mean, coefficients, scenario.sigma, mean + effects, scenario.sigma)

@@ -16,7 +16,7 @@ from ..design.roles import RoleOptions
 from ..design.variables import read_formula
 from ..errors import Problem
 from ..formula.terms import is_several
-from ..models.estimation import Estimator, choose_estimator
+from ..models.estimators import Estimator, choose_estimator
 from ..reports.text import many_text, summary_text
 from ..tables.table import Conventions
 from .flags import Extra, FitFlags

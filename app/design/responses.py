@@ -1,6 +1,6 @@
 """One design for several responses and groups, learned once from all the rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,16 +13,20 @@ from ..formula.syntax import Node, column, names_in
 from ..formula.terms import responses_of
 from ..limits import enforce_limit
 from ..tables.table import Kind
-from .design import Design, assemble
+from .design import Design
 from .frame import ModelFrame, Omissions, Rows
 from .learning import learn_transforms
 from .reading import ModelData, ReadingPlan, Specification, model_data
 from .subsets import Subset, has_values, subset
+from .transforms import Learned
+from .variables import check_dates
 
 
 class ManyData(NamedTuple):
+    """The rows and designs of many fits."""
+
     common: ModelData
-    """Its rows have every predictor, and at least one response."""
+    """The design of the first response, and the rows that have every predictor and a response."""
     designs: Sequence[Design]
     """One for each response."""
     keyed: Rows
@@ -34,63 +38,87 @@ def many_data(
 ) -> ManyData:
     terms = plan.terms[0]
     responses = responses_of(terms.response)
-    enforce_limit("max_columns", len(responses), "Responses")
-    own = [[name for name in names_in(response) if name in kinds] for response in responses]
-    shared = kinds.keys() - terms.response_names
-    shared |= {*terms.predictor_names, *terms.group_names, *plan.roles.specs}
-    is_usable = partial(_is_usable, shared & kinds.keys(), own)
+    enforce_limit("max_fits", len(responses), "Responses")
+    response_inputs = [
+        [name for name in names_in(response) if name in kinds] for response in responses
+    ]
+    # Every fit needs each column that is not only part of a response.
+    shared_inputs = kinds.keys() - terms.response_names
+    shared_inputs |= kinds.keys() & {*terms.predictor_names, *terms.group_names, *plan.roles.specs}
+    is_usable = partial(_is_usable, shared_inputs, response_inputs)
     rows = subset(keyed, is_usable, _omissions(keyed, list(kinds), is_usable))
-    if len(responses) == 1 and responses[0] is terms.response:
+    if responses[0] is terms.response:  # there is no cbind()
         common = model_data(specification, plan, kinds, rows)
         return ManyData(common, [common.design], keyed)
-    # The predictors are learned beside a response that has nothing to learn.
-    plain = replace(terms, response=column(own[0][0]))
-    common = model_data(specification, plan._replace(terms=[plain]), kinds, rows)
-    designs = [
-        _with_response(common, response, Subset(rows, partial(has_values, names), rows.omissions))
-        for response, names in zip(responses, own, strict=True)
-    ]
+
+    # The predictors are learned once, beside a bare column that stands in for the responses.
+    stand_in = replace(terms, response=column(response_inputs[0][0]))
+    common = model_data(specification, plan._replace(terms=[stand_in]), kinds, rows)
+    designs = []
+    for response, inputs in zip(responses, response_inputs, strict=True):
+        rows_with_response = Subset(rows, partial(has_values, inputs), rows.omissions)
+        learned = learn_transforms([response], rows_with_response, common.design.learned)
+        response_kinds = {name: kinds[name] for name in inputs}
+        designs.append(with_response(common.design, response, response_kinds, learned))
     return ManyData(common._replace(design=designs[0]), designs, keyed)
 
 
-def _is_usable(shared: set[str], responses: list[list[str]], frame: ModelFrame) -> Mask:
-    has_response = np.zeros(frame.n, bool)
-    for names in responses:
-        has_response |= has_values(names, frame)
-    return has_response & has_values(shared, frame)
-
-
-def _omissions(keyed: Rows, names: list[str], is_usable: partial[Mask]) -> Omissions:
-    """A row counts as dropped if any fit has to leave it out."""
-
-    def step(frame: ModelFrame) -> tuple[int, list[str], bool]:
-        lacking = [name for name in names if not frame.columns[name].complete]
-        lacking = [name for name in lacking if frame.columns[name].missing().any()]
-        if not lacking:
-            return 0, [], True
-        dropped = ~has_values(lacking, frame)
-        counts = dropped if frame.frequencies is None else frame.frequencies[dropped]
-        return int(np.nan_to_num(counts, nan=1).sum()), lacking, bool(is_usable(frame).any())
-
-    parts = list(keyed.map(step, 1))
-    before = keyed.omissions
-    lacking = {*before.columns, *(name for _, found, _ in parts for name in found)}
-    omissions = before._replace(
-        n_dropped=before.n_dropped + sum(count for count, _, _ in parts),
-        columns=tuple(name for name in names if name in lacking),
-    )
-    if not any(has_rows for _, _, has_rows in parts):
-        raise omissions.no_rows()
-    return omissions
-
-
-def _with_response(common: ModelData, response: Node, rows: Rows) -> Design:
-    design = common.design
-    terms = replace(design.terms, response=response)
-    if any(terms.variables[term[0]].text == response.text for term in terms.terms if not term[1:]):
+def with_response(
+    design: Design, response: Node, kinds: Mapping[str, Kind], learned: Learned
+) -> Design:
+    """The same design columns for another response, given its columns' kinds and transforms."""
+    terms = design.terms
+    main_effects = [terms.variables[term[0]].text for term in terms.terms if len(term) == 1]
+    if response.text in main_effects:
         detail = f"The response {quoted(response.text)} cannot be a predictor too."
         raise Problem("bad_formula", detail)
-    kinds = {name: common.kinds[name] for name in terms.column_names if name in common.kinds}
-    learned = learn_transforms([response], rows, design.learned)
-    pairs = tuple(kinds.items()), tuple(design.levels.items()), tuple(learned.items())
-    return assemble(terms, *pairs, None)
+    all_kinds = {**kinds, **{name: design.kinds[name] for name in design.inputs}}
+    check_dates(response, all_kinds)
+    return replace(
+        design,
+        terms=replace(terms, response=response),
+        kinds=all_kinds,
+        learned={**design.learned, **learned},
+    )
+
+
+def _is_usable(
+    shared_inputs: Collection[str], response_inputs: list[list[str]], frame: ModelFrame
+) -> Mask:
+    """Whether each row has all the shared inputs, and all those of at least one response."""
+    has_response = np.zeros(frame.n, bool)
+    for inputs in response_inputs:
+        has_response |= has_values(inputs, frame)
+    return has_response & has_values(shared_inputs, frame)
+
+
+class _Gaps(NamedTuple):
+    """The missing values in one block."""
+
+    n_dropped: int
+    columns: list[str]
+    has_usable_row: bool
+
+
+def _omissions(keyed: Rows, names: list[str], is_usable: Callable[[ModelFrame], Mask]) -> Omissions:
+    """What is left out of the fits. A row counts as dropped if any fit has to leave it out."""
+
+    def step(frame: ModelFrame) -> _Gaps:
+        incomplete = [name for name in names if not frame.columns[name].complete]
+        lacking = [name for name in incomplete if frame.columns[name].missing().any()]
+        if not lacking:
+            return _Gaps(n_dropped=0, columns=[], has_usable_row=True)
+        is_dropped = ~has_values(lacking, frame)
+        counts = is_dropped if frame.frequencies is None else frame.frequencies[is_dropped]
+        n_dropped = int(np.nan_to_num(counts, nan=1).sum())
+        return _Gaps(n_dropped, lacking, has_usable_row=bool(is_usable(frame).any()))
+
+    blocks = list(keyed.map(step, 1))
+    lacking = set(keyed.omissions.columns).union(*(gaps.columns for gaps in blocks))
+    omissions = keyed.omissions._replace(
+        n_dropped=keyed.omissions.n_dropped + sum(gaps.n_dropped for gaps in blocks),
+        columns=tuple(name for name in names if name in lacking),
+    )
+    if not any(gaps.has_usable_row for gaps in blocks):
+        raise omissions.no_rows()
+    return omissions

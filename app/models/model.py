@@ -1,15 +1,15 @@
-"""What every kind of model offers, so that a question to a model need not know its kind.
+"""A fitted model: a design, with the parts that `parts.py` describes.
 
-A question is a matrix of contrasts. A contrast is laid out as a row of a block: a weight for the
-constant, a weight for each design column, and last a number to subtract. So the design of new
-rows, with zeros for their response, is already a matrix of contrasts.
+Every question goes through the methods here, so none needs to know how its model was estimated.
+When a question needs a part that the model lacks, it is refused here too.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,11 +20,25 @@ from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
 from ..design.reading import Specification
 from ..design.roles import RoleOptions
-from ..errors import Notice, unknown_name
+from ..errors import Notice, OutOfRange, Problem, unknown_name
 from ..formula.syntax import label
 from ..numerics.distributions import Estimates, FTest
+from ..numerics.solution import Solution, coordinates, departures
+from ..numerics.summary import Summary
+from ..numerics.triangle import Triangle
 from ..tables.table import ColumnSpec
-from .stored import Stored
+from .inference import LeastSquaresInference
+from .parts import (
+    Effects,
+    EffectsTable,
+    Inference,
+    Noise,
+    PredictedMean,
+    Projection,
+    Remarks,
+    SamplingInference,
+    TrueParameters,
+)
 
 
 class DataSummary(NamedTuple):
@@ -38,147 +52,353 @@ class DataSummary(NamedTuple):
 
 
 class Predicted(NamedTuple):
+    """The predictions for a block of new rows."""
+
     mean: Estimates
-    response: Estimates
-    """Of one new observation."""
-    remarks: Mapping[tuple[str, str], int] = {}
-    """For a warning's code and the words that follow "3 rows", how many rows it applies to."""
-    outside: Floats | None = None
-    """1 for each row that is extrapolated, if the ranges of all the fitted rows do not tell."""
-    noise: Floats | None = None
-    """The sd of a new observation about its mean, if it is known without the mean's error."""
-
-    def deviation(self) -> Floats:
-        """The sd of a new observation about its mean."""
-        if self.noise is not None:
-            return self.noise
-        whole, part = self.response.std_error, self.mean.std_error
-        return np.sqrt((whole - part) * (whole + part))
+    observation: Estimates
+    """One new observation of each row, whose error takes in the noise."""
+    noise_sd: Floats
+    """The sd of such an observation about its mean: (n,), or one number for all."""
+    remarks: Remarks
+    is_extrapolated: Floats | None = None
+    """1 or 0 for each row of many fits, which have their own ranges. None for a single fit."""
 
 
-class Draws(NamedTuple):
-    """The parameters of some simulated responses."""
-
-    mean: Floats
-    coefficients: Floats
-    sigma: float
-    each_mean: Floats
-    """A row for each response, or one for all. They differ if the model draws parameters too."""
-    each_sigma: Floats | float
-
-
-class GroupEffects(NamedTuple):
-    """The effects of one term at each level of its group, by the effects' names."""
-
-    group: str
-    levels: list[str]
-    estimate: dict[str, Floats]
-    std_error: dict[str, Floats]
-
-
-@dataclass(frozen=True, eq=False)
-class Model(ABC):
-    kind: ClassVar[str]
-    has_intervals: ClassVar[bool] = True
-    """Whether its predictions have any."""
+@dataclass(eq=False)
+class Predictor(ABC):
+    """What predicts new rows: one `Model`, or the many in a `Grouped`."""
 
     design: Design
     data: DataSummary
 
     @property
     @abstractmethod
-    def coefficients(self) -> Floats:
-        """With NaN for an aliased column."""
+    def kind(self) -> str:
+        """The name by which a model string and /describe call it."""
+
+    @property
+    @abstractmethod
+    def single_fit(self) -> "Model | None":
+        """Itself, unless it holds many fits."""
+
+    @property
+    @abstractmethod
+    def is_bayesian(self) -> bool:
+        """Whether it is a posterior, whose intervals are credible ones and which has no tests."""
+
+    @property
+    @abstractmethod
+    def responses(self) -> list[str]:
+        """The label of each response that it can predict."""
 
     @abstractmethod
-    def estimate(self, contrasts: Floats) -> Estimates:
-        """With NaN for a contrast that the data do not determine."""
+    def for_response(self, response: str | None) -> Self:
+        """The predictor of this response, which need not be named if there is only one."""
 
+    @property
     @abstractmethod
-    def nested_tests(self, contrasts: Floats, groups: Sequence[slice]) -> list[FTest]:
-        """For each group of independent contrasts, the test of what it adds to all before it."""
+    def input_specs(self) -> dict[str, ColumnSpec]:
+        """How to read the columns of new rows."""
 
-    def joint_test(self, contrasts: Floats) -> FTest:
-        """That these independent contrasts are all zero."""
-        return self.nested_tests(contrasts, [slice(0, len(contrasts))])[0]
+    @property
+    @abstractmethod
+    def optional_inputs(self) -> list[str]:
+        """The inputs that a new row may lack: the groupings of random effects."""
+
+    @property
+    @abstractmethod
+    def groupings(self) -> list[Grouping]:
+        """The groupings of its absorbed effects, its random effects or its fits."""
+
+    @property
+    @abstractmethod
+    def has_intervals(self) -> bool:
+        """Whether its predictions can have any."""
+
+    @property
+    @abstractmethod
+    def row_width(self) -> int:
+        """About how many numbers are held while one row is predicted."""
 
     @abstractmethod
     def predict(self, block: Floats, frame: ModelFrame) -> Predicted:
-        """For new rows, whose design is `block`."""
+        """The predictions for new rows, whose design is `block`."""
 
     @abstractmethod
-    def draw(
-        self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
-    ) -> Draws:
-        """For `count` responses at new rows. `sigma` replaces the model's."""
-
-    def aliasing_warnings(self) -> list[Notice]:
-        return []
-
-    def fitting_warnings(self) -> list[Notice]:
-        """Those that go with the report of the fit, and not with every later answer."""
-        return self.aliasing_warnings()
-
     def warnings(self, has_null_error: bool = False) -> list[Notice]:
-        """Those that go with any answer, and if one of its errors or tests is null, the reason."""
-        return []
+        """What goes with every answer and, if one of its errors or tests is null, the reason."""
+
+    def new_precision(self, frame: ModelFrame) -> Floats | float:
+        """The precision of new rows. In a weighted model, no default would have a meaning."""
+        if frame.precision is None:
+            return math.nan if self.data.weighted else 1.0
+        return frame.precision
+
+    def require_single_fit(self) -> "Model":
+        model = self.single_fit
+        if model is None:
+            detail = "This model holds many fits, and only /predict, /invert and /describe take it."
+            raise Problem("many_model", f"{detail} For anything else, /fit the rows of one group.")
+        return model
+
+
+@dataclass(eq=False)
+class Model(Predictor):
+    """One fit. Models are cached and shared between requests, so none is changed once made."""
+
+    triangle: Triangle
+    """The fitted rows, reduced. Absorbed effects have been swept out of them."""
+    inference: Inference
+    noise: Noise
+    effects: Effects | None = None
+    projection: Projection | None = None
+    """None for a model that came from a string, and so has no rows."""
+
+    # What it is, and what it takes.
 
     @property
-    def rss(self) -> float:
-        """The weighted residual sum of squares, for a kind that has one."""
-        return math.nan
+    def kind(self) -> str:
+        if self.is_bayesian:
+            return "posterior"
+        return "linear" if self.effects is None else self.effects.kind
 
     @property
-    def aliased_names(self) -> list[str]:
-        return [self.design.names[place] for place in np.flatnonzero(np.isnan(self.coefficients))]
+    def single_fit(self) -> "Model":
+        return self
 
     @property
-    def input_specs(self) -> dict[str, ColumnSpec]:
-        """How to read the columns of new rows."""
-        groups = dict.fromkeys(self.design.terms.group_names, ColumnSpec("category"))
-        return self.design.input_specs | groups | self.design.input_specs
-
-    @property
-    def optional_inputs(self) -> list[str]:
-        """Those of them that a row may lack, and still be predicted."""
-        return []
-
-    @property
-    def groupings(self) -> list[Grouping]:
-        """Those of its absorbed effects, its random effects or its fits."""
-        return []
+    def is_bayesian(self) -> bool:
+        return not isinstance(self.inference, SamplingInference)
 
     @property
     def responses(self) -> list[str]:
         return [label(self.design.terms.response)]
 
-    @property
-    def row_width(self) -> int:
-        """About how many numbers predicting one row takes."""
-        return self.design.width
-
     def for_response(self, response: str | None) -> Self:
-        """The model of this response. Only one of many fits can have several."""
         if response is not None and not self.design.has_response(response):
             raise unknown_name("response", response, self.responses)
         return self
 
+    @cached_property
+    def input_specs(self) -> dict[str, ColumnSpec]:
+        specs = self.design.input_specs
+        if self.effects is None:
+            return specs
+        # A column that is both a predictor and a grouping is read as the predictor.
+        groups = {
+            name: spec for name, spec in self.effects.group_specs.items() if name not in specs
+        }
+        return specs | groups
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        return random_group_inputs(self.design)
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [] if self.effects is None else self.effects.groupings
+
+    @property
+    def has_intervals(self) -> bool:
+        return self.effects is None or self.effects.have_errors
+
+    @property
+    def row_width(self) -> int:
+        per_column = 1 if self.effects is None else self.effects.effects_per_level
+        return self.design.width * per_column + self.inference.n_components - 1
+
+    @property
+    def n_variances(self) -> int:
+        """How many variances and covariances were estimated, besides σ²."""
+        return 0 if self.effects is None else self.effects.n_variances
+
+    @property
+    def n_parameters(self) -> int:
+        """The estimated coefficients, absorbed effects and variances, without σ²."""
+        return self.solution.rank + self.solution.absorbed_rank + self.n_variances
+
+    @property
+    def solution(self) -> Solution:
+        """For this package alone. A question uses the methods below."""
+        return self.inference.solution
+
     def specification(self, roles: RoleOptions, drop_missing: bool = True) -> Specification:
-        """For more rows of this design, with the model's weights unless `roles` has its own."""
+        """How to fit more rows of this design, with the model's weights unless `roles` has some."""
         roles = roles._replace(weights=roles.weights or self.data.weights)
-        return Specification(self.design, roles, {}, drop_missing)
+        return Specification(self.design, roles, drop_missing=drop_missing)
 
-    def new_precision(self, frame: ModelFrame) -> Floats | float:
-        """The weights of new rows. In a weighted model, no default would have a meaning."""
-        if frame.precision is None:
-            return math.nan if self.data.weighted else 1.0
-        return frame.precision
+    # Estimates and tests.
 
-    @abstractmethod
-    def store(self, stored: Stored) -> None:
-        """Adds the kind's own fields and arrays to what the model string will hold."""
+    @property
+    def coefficients(self) -> Floats:
+        """(p,), with NaN for an aliased column."""
+        return self.inference.coefficients
 
-    @classmethod
-    @abstractmethod
-    def restore(cls, design: Design, data: DataSummary, stored: Stored) -> Self:
-        """`stored` is untrusted. Raises `ValueError` if its parts do not agree."""
+    @property
+    def aliased_names(self) -> list[str]:
+        return [self.design.names[index] for index in np.flatnonzero(np.isnan(self.coefficients))]
+
+    def estimate(self, contrasts: Floats) -> Estimates:
+        """Each contrast's value, error and df. NaN where the data do not determine a contrast."""
+        estimates = self.inference.estimate(contrasts)
+        return estimates if self.effects is None else self.effects.add_average(estimates, contrasts)
+
+    def estimate_coefficients(self) -> Estimates:
+        """The estimate of each coefficient. One that depends on which column was aliased is NaN."""
+        estimates = self.estimate(self.design.contrasts())
+        errors = estimates.std_error.tolist()
+        if math.inf in errors or (estimates.is_testable and 0 in errors):
+            raise OutOfRange("The standard errors")
+        return estimates
+
+    def joint_test(self, contrasts: Floats) -> FTest:
+        """The test that these independent contrasts are all zero."""
+        return self._sampling.joint_test(contrasts)
+
+    def nested_tests(self, contrasts: Floats, groups: Sequence[slice]) -> list[FTest]:
+        """For each group of independent contrasts, the test of what it adds to all before it."""
+        return self._sampling.nested_tests(contrasts, groups)
+
+    @property
+    def common_error_df(self) -> int | None:
+        """The df of the error that all terms are tested against. None if each term has its own."""
+        return self._sampling.common_error_df
+
+    def covariance_matrix(self) -> Floats:
+        """(p, p): the coefficients' covariance, with NaN for those that have no standard error."""
+        return self._sampling.covariance_matrix()
+
+    def collinearity(self) -> tuple[Floats, float]:
+        """The variance inflation of each column but the intercept, and the condition number."""
+        return self._sampling.collinearity(self.triangle)
+
+    def summary(self, level: float = 0.95, quantiles: list[float] | None = None) -> Summary:
+        """The statistics of the fit as a whole. `quantiles` are those of its residuals."""
+        summary = self._sampling.summary(self.triangle, self.data.n_dropped, quantiles, level)
+        if self.effects is None:
+            return summary
+        return self.effects.complete_summary(summary, self.triangle)
+
+    def description(self) -> dict[str, Any]:
+        """The fields that its effects add to the report of a fit."""
+        return {} if self.effects is None else self.effects.description()
+
+    def effects_tables(self) -> list[EffectsTable]:
+        if self.effects is None:
+            detail = "Only a model with random terms or absorbed effects has `effects`."
+            raise Problem("bad_option", f"{detail} Here every level's effect is a coefficient.")
+        return self.effects.tables()
+
+    # New rows.
+
+    def predict(self, block: Floats, frame: ModelFrame) -> Predicted:
+        if self.effects is None:
+            return self._with_noise(self.inference.predict(block), frame)
+        return self._with_noise(self.effects.predict(block, frame), frame)
+
+    def predict_population(self, block: Floats, frame: ModelFrame) -> Predicted:
+        """The predictions for new rows of no particular level."""
+        if self.effects is None:
+            return self.predict(block, frame)
+        return self._with_noise(self.effects.predict_population(block, frame), frame)
+
+    def _with_noise(self, mean: PredictedMean, frame: ModelFrame) -> Predicted:
+        relative_sd = np.sqrt(1 / self.new_precision(frame) + mean.new_level_variance)
+        observation = self.noise.add_to(mean.estimates, relative_sd)
+        remarks = mean.remarks
+        if isinstance(self.inference, LeastSquaresInference):
+            remarks = {**remarks, **self.inference.remarks_on_noise(observation)}
+        return Predicted(
+            mean=mean.estimates,
+            observation=observation,
+            noise_sd=self.noise.sigma * relative_sd,
+            remarks=remarks,
+        )
+
+    def draw(
+        self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
+    ) -> TrueParameters:
+        """The parameters of `count` responses at new rows. A `sigma` replaces the model's."""
+        truth = self.inference.draw(rows, count, random, sigma)
+        if self.effects is None:
+            return truth
+        return truth._replace(each_mean=truth.each_mean + self.effects.draw(rows, count, random))
+
+    def made_estimable(self, block: Floats) -> Floats:
+        """A copy of the block in which each aliased column is what the kept columns imply."""
+        solution = self.solution
+        block = block.copy()
+        if solution.aliased:
+            whitened = coordinates(solution, block) @ solution.transform[:, :-1]
+            block[:, solution.aliased] -= departures(solution, block, whitened)
+        return block
+
+    # The fitted rows.
+
+    def residuals(self, block: Floats, frame: ModelFrame) -> Floats:
+        """(n,): the unweighted residuals of fitted rows. Overwrites `block`."""
+        assert self.projection is not None
+        return self.projection.residuals(block, frame)
+
+    def influence(self, block: Floats, frame: ModelFrame) -> Floats:
+        """(len(MEASURES), n): the residuals and influence of fitted rows. Overwrites `block`."""
+        assert self.projection is not None
+        return self.projection.influence(block, frame)
+
+    def mean_effect(self, coefficients: Floats) -> float:
+        """What the effects would add to the average row, if these were the coefficients."""
+        return 0.0 if self.effects is None else self.effects.mean_effect(coefficients)
+
+    def rss_at(self, coefficients: Floats) -> float:
+        """The weighted sum of squares of y - X b, for any coefficients b."""
+        combination = np.zeros(self.design.width)
+        combination[self.design.coefficient_columns] = -coefficients
+        combination[-1] = 1
+        # The triangle is of centred columns, so the constant takes up what centring removed.
+        combination[0] += self.triangle.centre @ combination
+        residuals = self.triangle.r @ combination
+        rss = float(residuals @ residuals)
+        if not math.isfinite(rss):
+            raise OverflowError
+        return rss
+
+    # Warnings.
+
+    def warnings(self, has_null_error: bool = False) -> list[Notice]:
+        return self.noise.warnings() + self.inference.warnings(has_null_error=has_null_error)
+
+    def aliasing_warnings(self) -> list[Notice]:
+        return self.inference.aliasing_warnings(self.data.inputs)
+
+    def fitting_warnings(self) -> list[Notice]:
+        """What goes with the report of the fit, and not with every later answer."""
+        notices = self.aliasing_warnings()
+        return notices if self.effects is None else notices + self.effects.warnings()
+
+    # Refusals for a part that it lacks.
+
+    @property
+    def _sampling(self) -> SamplingInference:
+        if not isinstance(self.inference, SamplingInference):
+            detail = "This model is a posterior, which has no tests."
+            raise Problem("posterior_model", f"{detail} Ask /posterior with `questions`.")
+        return self.inference
+
+    def require_ordinary(self, purpose: str) -> Self:
+        """Itself, if it is ordinary least squares with the classical covariance."""
+        if self.effects is not None or not isinstance(self.inference, LeastSquaresInference):
+            detail = f"{purpose} takes a plain linear model from /fit or /merge,"
+            raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
+        covariance = self.inference.covariance.kind
+        if covariance != "classical":
+            detail = f"The model's covariance is {covariance}, but {purpose} needs the classical"
+            advice = "Fit it again without `covariance` or `cluster`."
+            raise Problem("robust_model", f"{detail} one. {advice}")
+        return self
+
+
+def random_group_inputs(design: Design) -> list[str]:
+    """The columns that only name the levels of random effects."""
+    if not design.terms.random:
+        return []
+    return [name for name in design.terms.group_names if name not in design.inputs]

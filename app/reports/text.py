@@ -34,7 +34,7 @@ if TYPE_CHECKING:  # The command line starts sooner for not loading analyses tha
     from ..analyses.posterior import PosteriorSummary
     from ..analyses.ttest import MeanComparison
     from ..design.grid import Held, Value
-    from ..models.mixed.factors import VarianceComponent
+    from ..models.random_effects import VarianceComponent
     from ..numerics.distributions import Alternative
     from ..numerics.summary import Summary
 
@@ -291,7 +291,7 @@ def comparison_text(result: Comparison) -> str:
 
 
 def posterior_text(result: PosteriorSummary, level: float) -> str:
-    posterior, sigma, rows = result.model.posterior, result.sigma, result.coefficients
+    posterior, sigma, rows = result.inference.posterior, result.sigma, result.coefficients
     low, high = interval_headings(level)
     columns = [
         TextColumn("Mean", "mean", number),

@@ -185,8 +185,8 @@ def test_without_the_extra_it_says_how_to_install_it(files, monkeypatch):
 def test_a_plain_fit_loads_no_other_kind_of_model(files):
     command = [sys.executable, "-X", "importtime", LEASTWISE, "fit", "y ~ x", files[0]]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "leastwise.models.linear" in loaded
-    unused = (".mixed", ".absorbed", ".bayesian", ".many", "leastwise.api", "fastapi")
+    assert "leastwise.models.least_squares" in loaded
+    unused = (".mixed", ".absorbed", ".posterior", ".grouped", "leastwise.api", "fastapi")
     assert [name for name in unused if name in loaded] == []
 
 

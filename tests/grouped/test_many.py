@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leastwise.models.strings import decode
+from leastwise.models.strings import decode_predictor
 from tests.grouped.panels import assert_close, panel
 from tests.samples import exact_fit, rational, rows_of
 from tests.service import codes, column
@@ -124,7 +124,7 @@ def test_groups_that_are_plainly_degenerate_need_no_fit_of_their_own(api, option
     data = dict(zip(("g", "x", "y", "arm"), map(list, zip(*rows, strict=True)), strict=True))
     options = options | {"levels": {"arm": ["a", "b", "c"]}}
     many = assert_equals_the_loop(api, ["y"], "arm + x", ["g"], data, **options)
-    assert not decode(many["model"]).singles
+    assert not decode_predictor(many["model"]).singles
     new = {"x": [2.5, 2.5, 2.5, 2.5001], "arm": ["a", "b", "c", "c"]}
     for name in groups:
         own = rows_of(data, [row for row, key in enumerate(data["g"]) if key == name])
@@ -162,7 +162,7 @@ def test_curves_in_calendar_time_are_solved_together_and_lose_no_digits(api, tim
     data, powers = trends(times), np.arange(degree + 1)
     formula = "y ~ " + " + ".join(f"I(t^{power})" for power in powers[1:])
     many = api.call("/fit-many", formula=formula, data=data, by=["g"])
-    assert len(decode(many["model"]).singles) < 3
+    assert len(decode_predictor(many["model"]).singles) < 3
     fits = api.call("/predict", model=many["model"], data=inputs(data))["predictions"]["fit"]
     table = pd.DataFrame(many["coefficients"])
     for group, own in pd.DataFrame(data).assign(fit=fits).groupby("g"):
@@ -190,7 +190,7 @@ def test_clusters_and_lags_are_solved_together(api, right, options):
         options | {"weights": "w"} | ({"levels": {"arm": list("abc")}} if "arm" in right else {})
     )
     many = assert_equals_the_loop(api, ["y"], right, ["g"], trends(2000 + np.arange(25)), **options)
-    assert len(decode(many["model"]).singles) < 4
+    assert len(decode_predictor(many["model"]).singles) < 4
 
 
 def test_many_responses_share_the_predictors_and_listed_clusters(api):
@@ -199,7 +199,7 @@ def test_many_responses_share_the_predictors_and_listed_clusters(api):
     metrics = {f"m{place}": values.tolist() for place, values in enumerate(noise)}
     metrics["m4"][0], metrics["m11"] = None, [0.3] * 60
     many = assert_equals_the_loop(api, list(metrics), "x + t", ["g"], data | metrics)
-    assert not decode(many["model"]).singles
+    assert not decode_predictor(many["model"]).singles
     listed, named = (
         api.call("/fit-many", formula="y ~ x", data=data, by=["g"], cluster=cluster)
         for cluster in (data["site"], "site")

@@ -56,7 +56,7 @@ def models(api):
 def test_the_layout_is_as_documented(api):
     fit = api.fit("y ~ x + g", SIX, frequencies="z", weights="1/x")
     _, (header,), _ = unpack(fit["model"])
-    assert re.fullmatch(r"lw2\.[\w.-]+", fit["model"], re.ASCII)
+    assert re.fullmatch(r"lw3\.[\w.-]+", fit["model"], re.ASCII)
     assert (header["kind"], header["design"]["formula"]) == ("linear", "y ~ x + g")
     assert header["weights"] == "1/x"
     arrays = arrays_of(fit["model"])
@@ -134,7 +134,7 @@ def test_a_damaged_newer_or_inconsistent_model_is_refused(api, models):
     cases = {
         "not a model": "hello",
         "cut short or altered": model[:40] + model[41:],
-        "newer Leastwise": pack("lw3", [header], numbers),
+        "newer Leastwise": pack("lw4", [header], numbers),
         "too few numbers": pack(version, [header], numbers[:-1]),
         "do not follow": pack(version, [header], np.where(numbers == stated[1], 99, numbers)),
         "malformed": pack(version, [header | {"design": code}], numbers),

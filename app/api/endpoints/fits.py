@@ -1,6 +1,6 @@
 """The endpoints that fit models: /fit, /merge, /fit-many and /compare."""
 
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -14,10 +14,9 @@ from ...analyses.options import Level, NumberPerTerm, Whole
 from ...design.reading import Specification, prepare, prepare_with
 from ...design.responses import many_data
 from ...design.variables import read_formula
-from ...models.absorbed.model import AbsorbedFactor
-from ...models.estimation import choose_estimator
-from ...models.linear import LinearModel
-from ...models.mixed.factors import VarianceComponent
+from ...models.absorbed_effects import AbsorbedFactor
+from ...models.estimators import choose_estimator
+from ...models.random_effects import VarianceComponent
 from ...models.strings import decode, encode
 from ...numerics.distributions import Adjustment
 from ...numerics.summary import Summary
@@ -144,7 +143,7 @@ class FitAnswer(Answer):
 
     def __repr__(self) -> str:
         """The summary, as the text answer gives it."""
-        model = cast(LinearModel, decode(self.model))
+        model = decode(self.model)
         shown = Fit(model, self.coefficients, self.summary, self.warnings, dict(self))
         return summary_text(shown).rstrip()
 

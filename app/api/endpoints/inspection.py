@@ -13,9 +13,9 @@ from ...formula.editing import Edits, edited, predictor_names, respelt
 from ...formula.syntax import Misplaced, column
 from ...formula.terms import Formula
 from ...limits import require_worker
-from ...models.absorbed.model import AbsorbedFactor
-from ...models.mixed.factors import VarianceComponent
-from ...models.strings import decode
+from ...models.absorbed_effects import AbsorbedFactor
+from ...models.random_effects import VarianceComponent
+from ...models.strings import decode_predictor
 from ...numerics.summary import Summary
 from ...tables.files import File
 from ...tables.labels import folded
@@ -66,7 +66,7 @@ def _describe(request: DescribeRequest, _: bytes | None) -> Description:
 
     A client can keep the string alone, and build a form for `/predict` from this answer.
     """
-    return describe(decode(request.model), request.level)
+    return describe(decode_predictor(request.model), request.level)
 
 
 def _describe_answer(_: DescribeRequest, result: Description) -> DescribeAnswer:

@@ -15,7 +15,7 @@ from ...analyses.posterior import (
     summarise_posterior,
 )
 from ...design.design import Design
-from ...models.bayesian import BayesianModel
+from ...models.posterior import with_prior
 from ...models.strings import encode
 from ...numerics.bayes.update import Method, Prior
 from ...reports.plots.chart import Chart
@@ -143,16 +143,16 @@ def compute(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
     """
     model = request.fitted_model()
     prior = request.prior.resolved(model.design, request.method)
-    return summarise_posterior(BayesianModel.of(model, prior), request.questions, request.level)
+    return summarise_posterior(with_prior(model, prior), request.questions, request.level)
 
 
 def answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
-    posterior = result.model.posterior
+    posterior = result.inference.posterior
     optional: dict[str, Any] = {}
     if (ascent := posterior.ascent) is not None:
         optional |= {"iterations": ascent.iterations, "converged": ascent.converged}
     if request.draws:
-        by_term, sigmas, seed = draw_parameters(result.model, request.draws, request.seed)
+        by_term, sigmas, seed = draw_parameters(result.inference, request.draws, request.seed)
         optional |= {"draws": Draws(coefficients=by_term, sigma=sigmas), "seed": seed}
     return PosteriorAnswer(
         coefficients=result.coefficients,

@@ -6,7 +6,7 @@ from ...analyses.invert import InvertOptions, Readings, Solutions, invert
 from ...analyses.predict import Prediction, PredictOptions, Score, predict, usable_columns
 from ...design.generators import spread
 from ...errors import Problem, quoted
-from ...models.strings import decode
+from ...models.strings import decode_predictor
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
 from ...tables.survey import plain_values
@@ -98,7 +98,7 @@ def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
     With a model from `/posterior`, they are credible and posterior predictive intervals.
     If the rows carry the response, the predictions are scored against it.
     """
-    model = decode(request.model).for_response(request.response)
+    model = decode_predictor(request.model).for_response(request.response)
     roles, role_columns = split_roles(weights=request.weights)
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
@@ -207,7 +207,7 @@ def _invert(request: InvertRequest, _: bytes | None) -> Solutions:
     Use it for a calibration curve, or for the time at which a mean reaches a limit.
     """
     roles, role_columns = split_roles(weights=request.weights)
-    model = decode(request.model).for_response(request.response)
+    model = decode_predictor(request.model).for_response(request.response)
     return invert(model, Readings(request.y, roles.weights, role_columns), request)
 
 

@@ -18,7 +18,7 @@ from ...design.roles import RoleOptions, listed_column
 from ...design.variables import read_formula
 from ...errors import Problem
 from ...formula.terms import Formula
-from ...models.estimation import Estimator, choose_estimator
+from ...models.estimators import Estimator, choose_estimator
 from ...models.model import Model
 from ...models.strings import decode
 from ...numerics.covariance import CovarianceType

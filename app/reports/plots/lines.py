@@ -26,7 +26,7 @@ from ...arrays import Floats, Integers, spaced_indices
 from ...design.design import ByTerm, Design
 from ...errors import Problem, counted, listing
 from ...formula.syntax import label
-from ...models.model import Model
+from ...models.model import Predictor as AnyModel
 from ...numerics.summary import Summary
 from ...tables.labels import spell
 from ...tables.table import Numbers
@@ -158,9 +158,9 @@ def _x_range(x: Predictor) -> AxisRange:
     return AxisRange.around(x.name, ends)._replace(kind="date")
 
 
-def _interval_names(model: Model, level: float) -> tuple[str, str]:
+def _interval_names(model: AnyModel, level: float) -> tuple[str, str]:
     """What to call the interval of a mean, and that of a new row."""
-    if model.kind == "posterior":
+    if model.is_bayesian:
         return f"{percent(level)} credible", f"{percent(level)} predictive"
     return f"{percent(level)} confidence", f"{percent(level)} prediction"
 
@@ -252,12 +252,12 @@ def simulation_chart(
 ) -> PredictorChart:
     scenario, partial = simulation.scenario, partial_simulation(simulation, predictor, group)
     rows = counted(len(partial.responses), "row")
-    note = f"{rows} drawn with σ = {number(simulation.sigma)}"  # noqa: RUF001
+    note = f"{rows} drawn with σ = {number(simulation.sigma)}"
     if scenario.error_mean:
         note += f", error mean {number(scenario.error_mean)}"
     note += f" and seed {scenario.seed}."
     chart = _rows_chart("Simulated: ", scenario.design, partial, note)
-    is_posterior = isinstance(scenario.truth, Model) and scenario.truth.kind == "posterior"
+    is_posterior = isinstance(scenario.truth, AnyModel) and scenario.truth.is_bayesian
     chart.means("Posterior mean" if is_posterior else "True mean", partial.positions, partial.means)
     return chart
 

@@ -45,7 +45,7 @@ class Residuals(NamedTuple):
 
 
 def residuals_chart(fit: Fit) -> Chart:
-    residuals, is_perfect = _residuals(fit), fit.model.solution.is_perfect
+    residuals, is_perfect = _residuals(fit), fit.model.noise.is_perfect
     note = "Look for a level band of even width."
     if is_perfect:
         note = "The fit is perfect: these residuals are only rounding."
@@ -79,7 +79,7 @@ def histogram_chart(fit: Fit) -> Chart:
     axes = chart.panel(AxisRange(_residual_title(fit), edges[0], edges[-1]), y)
     axes.stairs(counts, edges, fill=True, color=BLUE, alpha=0.55)
     axes.vlines(edges[1:], 0, counts, color="white", linewidth=1)
-    name = f"Normal with σ = {number(sigma)}"  # noqa: RUF001
+    name = f"Normal with σ = {number(sigma)}"
     axes.plot(sigma * z, expected, **chart.key(name, {"color": VERMILION}))
     return chart
 
@@ -155,7 +155,7 @@ def _residuals(fit: Fit) -> Residuals:
 
 def _noisy_residuals(fit: Fit) -> Residuals:
     """The residuals, for a picture that scales them by their spread. A perfect fit is refused."""
-    if fit.model.solution.is_perfect:
+    if fit.model.noise.is_perfect:
         detail = "The fit is perfect, so its residuals are only rounding and have no spread."
         raise Problem("no_picture", f"{detail} Set `plot` to fit, residuals or coefficients.")
     return _residuals(fit)

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Sized
 import numpy as np
 
 from ...analyses.densities import Density, densities
-from ...analyses.fit import Fit, level_effects
+from ...analyses.fit import Fit
 from ...analyses.posterior import PosteriorSummary
 from ...analyses.power import Power
 from ...arrays import Floats, spaced_indices
@@ -74,7 +74,7 @@ def coefficients_chart(fit: Fit, terms: Sequence[str] | None) -> Chart:
 
 def effects_chart(fit: Fit, group: str | None, terms: Sequence[str] | None) -> Chart:
     """A panel for each effect of one grouping, which by default is the formula's first."""
-    all_terms = level_effects(fit.model)
+    all_terms = fit.model.effects_tables()
     if group is None:
         group = all_terms[0].group
     group_terms = [term for term in all_terms if term.group == group]

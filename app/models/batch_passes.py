@@ -6,19 +6,19 @@ from itertools import chain
 
 import numpy as np
 
-from ...arrays import Floats, Integers
-from ...design.frame import HeldRows, ModelFrame, Rows
-from ...design.grouping import learn_grouping
-from ...design.reading import ModelData
-from ...design.subsets import rows_of_groups, rows_where
-from ...numerics import sandwiches
-from ...numerics.fits import Batch, Fits, precise_products, triangles
-from ...numerics.sandwiches import Scores, quartic_size, stacked
-from ...numerics.stack import Stack, present_levels
-from ...numerics.triangle import scaled_rows
-from ...parallel import block_rows
-from ..estimation import Estimator
-from .reader import Reader, merged
+from ..arrays import Floats, Integers
+from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.grouping import learn_grouping
+from ..design.reading import ModelData
+from ..design.subsets import rows_of_groups, rows_where
+from ..numerics import sandwiches
+from ..numerics.fits import Batch, Fits, precise_products, triangles
+from ..numerics.sandwiches import Scores, quartic_size, stacked
+from ..numerics.stack import Stack, present_levels
+from ..numerics.triangle import scaled_rows
+from ..parallel import block_rows
+from .batch_reader import Reader, merged
+from .estimators import Estimator
 
 NEED_WHOLE_GROUPS = ("cluster", "CR1", "HAC")
 

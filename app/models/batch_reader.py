@@ -7,17 +7,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ...arrays import Floats, Integers, Mask
-from ...design.blocks import count_pass, design_block, response_values, width_for_levels
-from ...design.design import Design
-from ...design.frame import ModelFrame, Rows
-from ...design.grouping import Grouping
-from ...design.inputs import input_values
-from ...design.rounding import inherited_errors, inherits_rounding, traced_rows
-from ...design.subsets import has_values, rows_where
-from ...design.variables import OutOfDomain
-from ...numerics.fits import SAFE_SIZES
-from ...numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
+from ..arrays import Floats, Integers, Mask
+from ..design.blocks import count_pass, design_block, response_values, width_for_levels
+from ..design.design import Design
+from ..design.frame import ModelFrame, Rows
+from ..design.grouping import Grouping
+from ..design.inputs import input_values
+from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
+from ..design.subsets import has_values, rows_where
+from ..design.variables import OutOfDomain
+from ..numerics.fits import SAFE_SIZES
+from ..numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 
 T = TypeVar("T")
 

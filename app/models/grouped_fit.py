@@ -6,16 +6,16 @@ from itertools import chain
 
 import numpy as np
 
-from ...arrays import Floats, Mask
-from ...design.frame import Rows
-from ...design.grouping import learn_grouping
-from ...design.inputs import InputSummary
-from ...design.reading import ModelData
-from ...design.responses import ManyData
-from ...design.subsets import has_values, rows_of_groups, subset
-from ...errors import Problem
-from ...limits import enforce_limit, require_worker
-from ...numerics.fits import (
+from ..arrays import Floats, Mask
+from ..design.frame import Rows
+from ..design.grouping import learn_grouping
+from ..design.inputs import InputSummary
+from ..design.reading import ModelData
+from ..design.responses import ManyData
+from ..design.subsets import has_values, rows_of_groups, subset
+from ..errors import Problem
+from ..limits import enforce_limit, require_worker
+from ..numerics.fits import (
     Batch,
     is_clear,
     is_lost_in_noise,
@@ -23,16 +23,15 @@ from ...numerics.fits import (
     solve_each,
     with_aliased_cleared,
 )
-from ...numerics.floating import compute
-from ...numerics.sandwiches import WIDEST_CR2
-from ...tables.table import ColumnSpec
-from ..estimation import Estimator, data_summary
-from ..kinds import check_method, fit_model
-from ..linear import LinearModel
-from .model import ManyModel
-from .passes import NEED_WHOLE_GROUPS, refined, with_robust
-from .reader import Reader, Survey, survey
-from .singles import MOST_INLINE
+from ..numerics.floating import compute
+from ..numerics.sandwiches import WIDEST_CR2
+from ..tables.table import ColumnSpec
+from .batch_passes import NEED_WHOLE_GROUPS, refined, with_robust
+from .batch_reader import Reader, Survey, survey
+from .estimators import Estimator
+from .grouped import MOST_INLINE_FITS, Grouped
+from .least_squares import summarise_data
+from .model import Model
 
 _OF_THE_REQUEST = ("bad_option", "over_limit")
 _ROWS_PER_SINGLE = 5_000
@@ -43,10 +42,10 @@ _WIDEST_BATCH = 200
 """A batch goes column by column. Past this, each fit is quicker alone."""
 
 
-def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int, str]]:
+def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, str]]:
     """The model, and the code of each fit that was refused."""
     common, designs, keyed = data
-    check_method(common, estimator)
+    estimator.check(common.design.terms)
     design, specification = common.design, common.specification
     by = specification.by or ()
     grouping = learn_grouping(by, keyed, specification.levels) if by else None
@@ -66,9 +65,19 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[ManyModel, dict[int,
     overall = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
     for ends in (ranges, overall):
         ends[np.isinf(ends)] = 0  # of a fit without rows
-    summary = data_summary(common, InputSummary(int(counts.sum()), overall, None, None))
+    summary = summarise_data(common, InputSummary(int(counts.sum()), overall, None, None))
     keys = {name: ColumnSpec(common.kinds[name]) for name in by}
-    model = ManyModel(design, summary, designs, grouping, keys, counts, ranges, batch, singles)
+    model = Grouped(
+        design=design,
+        data=summary,
+        designs=designs,
+        grouping=grouping,
+        key_specs=keys,
+        counts=counts,
+        ranges=ranges,
+        batch=batch,
+        singles=singles,
+    )
     return model, refusals
 
 
@@ -92,7 +101,7 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
         is_kept &= ~(fits.aliased & (pivots != 0)).any(axis=0)
     is_rough = loses_digits(fits)
     is_kept &= ~(is_rough & is_lost_in_noise(fits))
-    if (is_rough & is_kept).sum() > MOST_INLINE + found.counts.sum() / _ROWS_PER_SINGLE:
+    if (is_rough & is_kept).sum() > MOST_INLINE_FITS + found.counts.sum() / _ROWS_PER_SINGLE:
         batch = refined(solve(fits.batch.where(is_kept)), reader, data.rows)
     else:
         batch = fits.batch.where(is_kept & ~is_rough)
@@ -118,12 +127,12 @@ def _one_by_one(
     is_wanted: Mask,
     counts: Floats,
     refusals: dict[int, str],
-) -> dict[int, LinearModel]:
+) -> dict[int, Model]:
     """Adds to `refusals` the code of each fit that /fit would refuse."""
     designs, grouping, _ = reader
     wanted = is_wanted.reshape(-1, len(designs))
     groups, fitted = np.flatnonzero(wanted.any(axis=1)), {}
-    if is_wanted.sum() > MOST_INLINE:
+    if is_wanted.sum() > MOST_INLINE_FITS:
         require_worker()
     each: Iterable[Rows] = [common.rows] * len(groups)
     if grouping is not None and len(groups):
@@ -134,7 +143,7 @@ def _one_by_one(
             own = subset(rows, partial(has_values, design.response_inputs))
             alone = common._replace(design=design, rows=own)
             try:
-                fitted[number] = compute(fit_model, alone, estimator)
+                fitted[number] = compute(estimator.fit, alone)
             except Problem as problem:
                 # An option is wrong for the whole request, unless it is too many lags for a group.
                 if problem.code in _OF_THE_REQUEST and estimator.lags < counts[number]:

@@ -7,27 +7,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Integers
-from ...design.blocks import over_blocks, width_for_levels
-from ...design.frame import ModelFrame, Rows
-from ...design.grouping import Grouping, learn_grouping
-from ...design.inputs import InputSummary
-from ...design.reading import ModelData
-from ...errors import Problem
-from ...limits import enforce_limit, require_worker
-from ...numerics import absorption
-from ...numerics.absorption import Basis, Effects, Sums
-from ...numerics.covariance import Covariance
-from ...numerics.crossing import Crossing
-from ...numerics.rank import column_rounding
-from ...numerics.refinement import Rebased, loses_digits, rebase, refine
-from ...numerics.schur import Schur
-from ...numerics.solution import Solution, checked, solve, with_refinement
-from ...numerics.stack import LevelSums
-from ...numerics.triangle import Triangle, merge, norms, reduce_rows
-from ..estimation import Estimator, Reduction, combine, data_summary, reduce_block
-from ..robust import Unnested, robust_covariance
-from .model import MOST_DUMMIES, AbsorbedModel, Factor, Sweep, too_many_dummies
+from ..arrays import Floats, Integers
+from ..design.blocks import over_blocks, width_for_levels
+from ..design.frame import ModelFrame, Rows
+from ..design.grouping import Grouping, learn_grouping
+from ..design.inputs import InputSummary
+from ..design.reading import ModelData
+from ..errors import Problem
+from ..limits import enforce_limit, require_worker
+from ..numerics import absorption
+from ..numerics.absorption import Basis, Effects, Sums
+from ..numerics.covariance import CovarianceType
+from ..numerics.crossing import Crossing
+from ..numerics.rank import column_rounding
+from ..numerics.refinement import Rebased, loses_digits, rebase, refine
+from ..numerics.schur import Schur
+from ..numerics.solution import Solution, checked, solve, with_refinement
+from ..numerics.stack import LevelSums
+from ..numerics.triangle import Triangle, merge, norms, reduce_rows
+from .absorbed_effects import (
+    MOST_DUMMIES,
+    AbsorbedEffects,
+    FactorEffects,
+    Sweep,
+    SweptProjection,
+    too_many_dummies,
+)
+from .inference import LeastSquaresInference
+from .least_squares import Reduction, combine, reduce_block, summarise_data
+from .model import Model
+from .robust import UnnestedEffects, estimate_covariance
 
 _MOST_INLINE_LEVELS = 100
 _MOST_WEIGHT_RATIO = 1e18
@@ -43,41 +52,44 @@ class _Survey(NamedTuple):
     schur: Schur
 
 
-def fit_absorbed(data: ModelData, estimator: Estimator) -> AbsorbedModel:
-    design, listed = data.design, data.specification.levels
+def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) -> Model:
+    design, listed_levels = data.design, data.specification.levels
     enforce_limit("max_columns", len(design.terms.absorbed) ** 2, "Pairs of absorbed factors")
-    groupings = [learn_grouping(names, data.rows, listed) for names in design.terms.absorbed]
+    groupings = [learn_grouping(names, data.rows, listed_levels) for names in design.terms.absorbed]
     sizes = [grouping.size for grouping in groupings]
-    dummies = sum(sizes) - max(sizes)
-    if dummies > MOST_DUMMIES and estimator.covariance in ("HC2", "HC3"):
-        raise too_many_dummies(estimator.covariance)
-    if dummies > _MOST_INLINE_LEVELS or estimator.covariance == "cluster":
+    n_dummies = sum(sizes) - max(sizes)
+    if n_dummies > MOST_DUMMIES and covariance_type in ("HC2", "HC3"):
+        raise too_many_dummies(covariance_type)
+    if n_dummies > _MOST_INLINE_LEVELS or covariance_type == "cluster":
         require_worker()
+
     survey = _survey(data, groupings)
-    raw, schur = survey.sums.triangle, survey.schur
-    spread = norms(raw.r[1:])
-    noise = column_rounding(raw, spread)
-    swept, triangle, solution = _least_squares(data, groupings, survey, noise)
-    if dummies <= MOST_DUMMIES:
-        swept = swept._replace(basis=Basis(schur, [schur.largest]))
-    relation = _relation(solution, (_RELATION_TOLERANCE * spread + 4 * noise) / abs(raw.r[0, 0]))
-    model = AbsorbedModel(
-        design,
-        data_summary(data, survey.inputs),
-        triangle,
-        solution,
-        Covariance("classical", solution.residual_df),
-        _factors(swept, schur, raw.centre, solution.loadings[:, -1], relation),
-        raw.centre,
-        spread.item(-1) if spread[-1] > noise[-1] else 0.0,
-        relation,
-        swept,
+    unswept, schur = survey.sums.triangle, survey.schur
+    centred_norms = norms(unswept.r[1:])
+    rounding = column_rounding(unswept, centred_norms)
+    sweep, triangle, solution = _least_squares(data, groupings, survey, rounding)
+
+    root_total_weight = abs(unswept.r[0, 0])
+    tolerances = (_RELATION_TOLERANCE * centred_norms + 4 * rounding) / root_total_weight
+    relation = _relation(solution, tolerances)
+    effects = AbsorbedEffects(
+        slopes=LeastSquaresInference.classical(design, solution),
+        factors=_factors(sweep, schur, unswept.centre, solution.loadings[:, -1], relation),
+        column_means=unswept.centre,
+        total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
+        relation=relation,
     )
-    if estimator.covariance == "classical":
-        return model
-    unnested = partial(_unnested, model, schur, data.rows)
-    covariance = robust_covariance(model, data, estimator.covariance, estimator.lags, unnested)
-    return replace(model, covariance=covariance)
+    projection = SweptProjection(
+        design=design,
+        solution=solution,
+        sweep=sweep,
+        effects=effects,
+        basis=Basis(schur, [schur.largest]) if n_dummies <= MOST_DUMMIES else None,
+    )
+    find_unnested = partial(_unnested, groupings, solution, schur, data.rows)
+    covariance = estimate_covariance(projection, data, covariance_type, lags, find_unnested)
+    effects = replace(effects, slopes=LeastSquaresInference(design, solution, covariance))
+    return effects.model(summarise_data(data, survey.inputs), triangle, projection)
 
 
 def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
@@ -169,7 +181,7 @@ def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
 
 def _factors(
     swept: Sweep, schur: Schur, means: Floats, residual: Floats, relation: Floats | None
-) -> list[Factor]:
+) -> list[FactorEffects]:
     """The sweep found each column's effects. The model's are the residual's combination of them."""
     combinations = np.array([residual] if relation is None else [residual, relation])[:, 1:]
     totals = []
@@ -180,13 +192,18 @@ def _factors(
     factors = []
     for grouping, found, link in zip(swept.groupings, anchored, links, strict=True):
         implied = None if relation is None else found[1]
-        factors.append(Factor(grouping, found[0], link if link.any() else None, implied))
+        factors.append(FactorEffects(grouping, found[0], link if link.any() else None, implied))
     return factors
 
 
-def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Grouping]) -> Unnested:
+def _unnested(
+    groupings: list[Grouping],
+    solution: Solution,
+    schur: Schur,
+    rows: Rows,
+    ways: Sequence[Grouping],
+) -> UnnestedEffects:
     """An effect that lies within one cluster plays no part in a clustered covariance."""
-    groupings = [factor.grouping for factor in model.factors]
     nested = [
         factor
         for factor in schur.order
@@ -194,10 +211,10 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
     ]
     others = [factor for factor in schur.order if factor not in nested]
     # CR1 counts the parameters of the model without the nested factors, which keeps its constant.
-    count = min(schur.of(others).rank if others else 1, model.solution.absorbed_rank)
+    count = min(schur.of(others).rank if others else 1, solution.absorbed_rank)
     dummies = sum(groupings[factor].size for factor in others)
     if dummies > MOST_DUMMIES:
-        return Unnested(count, has_cr2=False)
+        return UnnestedEffects(count, allow_cr2=False)
     basis = Basis(schur, nested or [schur.largest])
     own = np.zeros((0, 0)) if nested else np.diag(schur.largest_mass**-0.5)
     largest = schur.largest
@@ -206,7 +223,7 @@ def _unnested(model: AbsorbedModel, schur: Schur, rows: Rows, ways: Sequence[Gro
         codes = [grouping.codes(frame) for grouping in groupings]
         return [basis.rows(codes), *([] if nested else [own[codes[largest]]])]
 
-    return Unnested(count, columns, basis.width + len(own))
+    return UnnestedEffects(count, columns, basis.width + len(own))
 
 
 def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:

@@ -8,21 +8,20 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ...arrays import Floats
-from ...design.blocks import design_block, over_blocks, width_for_levels
-from ...design.design import Design
-from ...design.frame import ModelFrame, Rows
-from ...design.grouping import Grouping, learn_grouping
-from ...design.inputs import InputSummary, merge_inputs, summarise_inputs
-from ...design.random_terms import RandomDesign, random_designs
-from ...design.reading import ModelData
-from ...design.rounding import inherits_rounding
-from ...errors import Problem, quoted
-from ...formula.terms import Combination
-from ...limits import enforce_limit, require_worker
-from ...numerics.covariance import Covariance
-from ...numerics.mixed.estimates import Optimum, estimate
-from ...numerics.mixed.products import (
+from ..arrays import Floats
+from ..design.blocks import design_block, over_blocks, width_for_levels
+from ..design.design import Design
+from ..design.frame import ModelFrame, Rows
+from ..design.grouping import Grouping, learn_grouping
+from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
+from ..design.random_terms import RandomDesign, random_designs
+from ..design.reading import ModelData
+from ..design.rounding import inherits_rounding
+from ..errors import Problem, quoted
+from ..formula.terms import Combination
+from ..limits import enforce_limit, require_worker
+from ..numerics.mixed.estimates import Optimum, estimate
+from ..numerics.mixed.products import (
     Bases,
     Crossings,
     assemble,
@@ -30,14 +29,16 @@ from ...numerics.mixed.products import (
     cross_rows,
     plan_stages,
 )
-from ...numerics.mixed.search import no_residual
-from ...numerics.mixed.stages import Factor, Products
-from ...numerics.solution import checked, solve
-from ...numerics.stack import Stack, merge_stacks, reduce_levels
-from ...numerics.triangle import Triangle, select_columns
-from .. import estimation
-from .factors import RandomFactor, by_group
-from .model import MixedModel
+from ..numerics.mixed.search import no_residual
+from ..numerics.mixed.stages import Factor, Products
+from ..numerics.solution import checked, solve
+from ..numerics.stack import Stack, merge_stacks, reduce_levels
+from ..numerics.summary import Method
+from ..numerics.triangle import Triangle, select_columns
+from . import least_squares
+from .model import Model
+from .random_effects import RandomEffects, RandomFactor, by_group
+from .satterthwaite import SatterthwaiteInference
 
 T = TypeVar("T")
 
@@ -68,13 +69,9 @@ class _Layout(NamedTuple):
         return over_blocks(self.design, rows, partial(step, self), width=width)
 
 
-def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
-    if estimator.covariance != "classical":
-        detail = "A mixed model has no robust `covariance`: its random terms model the dependence."
-        advice = "Leave out `covariance` and `cluster`, or else the random terms."
-        raise Problem("bad_option", f"{detail} {advice}")
+def fit_mixed(data: ModelData, method: Method) -> Model:
     require_worker()
-    design, rows, method = data.design, data.rows, estimator.method or "reml"
+    design, rows = data.design, data.rows
     random = random_designs(design)
     if (variances := sum(term.n_variances for term in random)) > _MOST_VARIANCES:
         detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
@@ -85,10 +82,10 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
     stack, inputs, is_rounded = _reduce(layout, rows)
     _check_levels(layout.factors, inputs.n)
     if inputs.n < len(design.names):
-        raise estimation.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
+        raise least_squares.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
     pooled = stack.pooled()
     if is_rounded:  # the rank depends on that rounding, which only this pass measures
-        triangle = estimation.reduce(design, rows).triangle
+        triangle = least_squares.reduce(design, rows).triangle
     else:
         width = len(pooled.centre)
         triangle = select_columns(pooled, [0, *range(width - design.width + 1, width)])
@@ -104,20 +101,21 @@ def fit_mixed(data: ModelData, estimator: estimation.Estimator) -> MixedModel:
         RandomFactor(groupings[factor.group], terms[factor.group], effects)
         for factor, effects in zip(products.factors, found.effects, strict=True)
     ]
-    return MixedModel(
-        design,
-        estimation.data_summary(data, inputs),
-        triangle,
-        solution,
-        Covariance("classical", solution.residual_df),
-        method,
-        found.fixed,
-        factors,
-        found.shared,
-        float(log_likelihood),
-        (found.random_length / triangle.r.item(0)) ** 2,
-        found.is_identified,
+    inference = SatterthwaiteInference(
+        design=design,
+        ordinary=solution,
+        fixed=found.fixed,
+        method=method,
+        log_likelihood=float(log_likelihood),
     )
+    random_effects = RandomEffects(
+        population=inference,
+        factors=factors,
+        shared=found.shared,
+        mean_variance=(found.random_length / triangle.r.item(0)) ** 2,
+        is_identified=found.is_identified,
+    )
+    return random_effects.model(least_squares.summarise_data(data, inputs), triangle)
 
 
 def _lay_out(

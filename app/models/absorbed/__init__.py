@@ -1,1 +1,0 @@
-"""Linear models whose factors of many levels are absorbed, as in y ~ x | firm + year."""

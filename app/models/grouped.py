@@ -1,0 +1,296 @@
+"""Many fits of one design: one for each group of rows and each response.
+
+Fit number `group * n_responses + response` is that of a group and a response. Most fits are solved
+together as a batch, which is far quicker and gives the same answers. Each of the others is an
+ordinary `Model`, or else was refused.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..arrays import Floats, Integers, Mask
+from ..design.design import Design
+from ..design.frame import ModelFrame
+from ..design.grouping import Grouping
+from ..design.inputs import InputSummary, input_values
+from ..errors import Notice, Problem, listing, unknown_name
+from ..formula.syntax import label
+from ..numerics.distributions import Estimates
+from ..numerics.fits import Batch, Fits, solve_each
+from ..numerics.floating import compute
+from ..numerics.sandwiches import contrast_df
+from ..parallel import map_parts
+from ..tables.table import ColumnSpec
+from .inference import FEW_CLUSTERS
+from .model import DataSummary, Model, Predicted, Predictor, random_group_inputs
+from .parts import Remark
+
+OK = "ok"
+"""The status of a fit that /fit would give with no warning."""
+MOST_INLINE_FITS = 8
+"""More fits than this, taken one at a time, are no longer a small request."""
+
+_UNKNOWN_GROUP = Remark("unknown_group", "gave nulls: the group was not fitted.")
+_REFUSED = Remark("not_estimable", "gave nulls: the group's fit was refused.")
+_NOT_ESTIMABLE = Remark("not_estimable", "gave nulls: the group's fit could not estimate a column.")
+_ONE_SIGMA = Remark(
+    "constant_variance_assumed",
+    "got a prediction interval from one sigma for the whole group. A robust covariance allows for"
+    " uneven noise only in the interval for the mean.",
+)
+
+
+class GroupedResults(NamedTuple):
+    """What /fit would report of each fit. The figures of a fit that was refused are NaN."""
+
+    statuses: list[str]
+    """For each fit: `OK`, or the code of the refusal or the first warning that /fit would give."""
+    df_residual: Floats
+    """(n_fits,), as are the next three."""
+    sigma: Floats
+    r_squared: Floats
+    is_testable: Mask
+    """False for a perfect fit, whose standard errors are only rounding."""
+    estimate: Floats
+    """(n_fits, p), as are the next two."""
+    std_error: Floats
+    df: Floats
+
+
+@dataclass(eq=False)
+class Grouped(Predictor):
+    """Its `design` is that of the response that it predicts, which `for_response` chooses."""
+
+    designs: Sequence[Design]
+    """One for each response."""
+    grouping: Grouping | None
+    """None if all the rows are one group."""
+    key_specs: Mapping[str, ColumnSpec]
+    """How to read the columns that name a row's group."""
+    counts: Floats
+    """(n_fits,): the rows of each fit."""
+    ranges: Floats
+    """(2, n_ranged_inputs, n_fits): the least and greatest value of each input in each fit."""
+    batch: Batch
+    singles: Mapping[int, Model]
+    """The fits that were made alone, by number."""
+
+    @property
+    def kind(self) -> str:
+        return "many"
+
+    @property
+    def single_fit(self) -> None:
+        return None
+
+    @property
+    def is_bayesian(self) -> bool:
+        return False
+
+    @property
+    def responses(self) -> list[str]:
+        return [label(design.terms.response) for design in self.designs]
+
+    def for_response(self, response: str | None) -> Self:
+        if response is None:
+            if len(self.designs) == 1:
+                return self
+            detail = f"The model has several responses: {listing(self.responses)}."
+            raise Problem("response_needed", f"{detail} Choose one with `response`.")
+        for design in self.designs:
+            if design.has_response(response):
+                return replace(self, design=design)
+        raise unknown_name("response", response, self.responses)
+
+    @property
+    def input_specs(self) -> dict[str, ColumnSpec]:
+        groups = dict.fromkeys(self.design.terms.group_names, ColumnSpec("category"))
+        predictors = self.design.input_specs
+        # The predictors come before the groups, and a column that is both is read as a predictor.
+        return {**self.key_specs, **predictors, **groups, **predictors}
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        return [name for name in random_group_inputs(self.design) if name not in self.key_specs]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [] if self.grouping is None else [self.grouping]
+
+    @property
+    def has_intervals(self) -> bool:
+        return True
+
+    @property
+    def row_width(self) -> int:
+        width, quartics = self.design.width, self.batch.quartics
+        if self.batch.robust is None:
+            return width
+        return width**2 + (0 if quartics is None else len(quartics))
+
+    def warnings(self, has_null_error: bool = False) -> list[Notice]:
+        message = "Some intervals are null, because their groups' fits cannot give them."
+        return [Notice("some_fits_degenerate", message)] if has_null_error else []
+
+    def design_of(self, fit_number: int) -> Design:
+        return self.designs[fit_number % len(self.designs)]
+
+    def data_of(self, fit_number: int) -> DataSummary:
+        n, ranges = int(self.counts[fit_number]), self.ranges[..., fit_number]
+        return self.data._replace(inputs=InputSummary(n=n, ranges=ranges, means=None, counts=None))
+
+    @cached_property
+    def solved_batch(self) -> Fits:
+        return solve_each(self.batch, self.counts, self.design.terms.intercept)
+
+    @cached_property
+    def _batch_indices(self) -> Integers:
+        """The index of each fit in the batch, or -1."""
+        return self.batch.places(len(self.counts))
+
+    # Predictions.
+
+    def predict(self, block: Floats, frame: ModelFrame) -> Predicted:
+        """Sends each new row to the fit of its group."""
+        groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
+        response = self.designs.index(self.design)
+        fit_numbers = np.where(groups < 0, -1, groups * len(self.designs) + response)
+
+        mean, observation = _null_estimates(frame.n), _null_estimates(frame.n)
+        noise_sd = np.full(frame.n, np.nan)
+        has_fit = np.zeros(frame.n, bool)
+        remarks = Counter[Remark]()
+        for rows, predicted in self._predict_by_fit(block, frame, fit_numbers):
+            _fill(mean, rows, predicted.mean)
+            _fill(observation, rows, predicted.observation)
+            noise_sd[rows] = predicted.noise_sd
+            has_fit[rows] = True
+            remarks.update(predicted.remarks)
+        remarks[_UNKNOWN_GROUP] = int((groups < 0).sum())
+        remarks[_REFUSED] = int((~has_fit & (groups >= 0)).sum())
+
+        inputs = input_values(self.design, block, frame)
+        low, high = self.ranges[..., fit_numbers]
+        is_outside = ((inputs < low) | (inputs > high)).any(axis=0)
+        return Predicted(
+            mean=mean,
+            observation=observation,
+            noise_sd=noise_sd,
+            remarks=remarks,
+            is_extrapolated=np.where(has_fit, is_outside, np.nan),
+        )
+
+    def _predict_by_fit(
+        self, block: Floats, frame: ModelFrame, fit_numbers: Integers
+    ) -> Iterator[tuple[Integers, Predicted]]:
+        """Some rows and their predictions: all those of the batch, and then each single fit's."""
+        batch_indices = self._batch_indices[fit_numbers]
+        rows = np.flatnonzero(batch_indices >= 0)
+        if len(rows):
+            yield rows, self._predict_batch(block[rows], frame.take(rows), batch_indices[rows])
+        others = np.flatnonzero((batch_indices < 0) & (fit_numbers >= 0))
+        others = others[fit_numbers[others].argsort(kind="stable")]
+        numbers, starts = np.unique(fit_numbers[others], return_index=True)
+        for number, rows in zip(numbers.tolist(), np.split(others, starts)[1:], strict=True):
+            if number in self.singles:
+                yield rows, self.singles[number].predict(block[rows], frame.take(rows))
+
+    def _predict_batch(self, block: Floats, frame: ModelFrame, indices: Integers) -> Predicted:
+        """Each row by the fit at its index in the batch."""
+        fits = self.solved_batch
+        whitened = fits.whiten(block, indices)
+        errors, is_estimable = fits.errors(whitened[:-1], indices)
+        values = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
+        mean = Estimates(values, errors, contrast_df(fits, whitened[:-1], indices, errors))
+        noise_sd = fits.sigma[indices] / np.sqrt(self.new_precision(frame))
+        observation = mean.plus_noise(noise_sd)
+        remarks = {_NOT_ESTIMABLE: int(np.isnan(values).sum())}
+        if self.batch.robust is not None:
+            remarks[_ONE_SIGMA] = int((observation.std_error > 0).sum())
+        return Predicted(mean=mean, observation=observation, noise_sd=noise_sd, remarks=remarks)
+
+    # The fits' own results.
+
+    def results(self, refusals: Mapping[int, str]) -> GroupedResults:
+        """`refusals` has the code of each fit that was refused, which a string does not keep."""
+        n_fits, p = len(self.counts), len(self.design.names)
+        results = GroupedResults(
+            statuses=self._batch_statuses(),
+            df_residual=np.full(n_fits, np.nan),
+            sigma=np.full(n_fits, np.nan),
+            r_squared=np.full(n_fits, np.nan),
+            is_testable=np.zeros(n_fits, bool),
+            estimate=np.full((n_fits, p), np.nan),
+            std_error=np.full((n_fits, p), np.nan),
+            df=np.full((n_fits, p), np.nan),
+        )
+        self._fill_batch_results(results)
+        for number, model in self.singles.items():
+            try:
+                compute(_fill_single_results, results, number, model)
+            except Problem as problem:
+                results.statuses[number] = problem.code
+        for number, code in refusals.items():
+            results.statuses[number] = code
+        return results
+
+    def _batch_statuses(self) -> list[str]:
+        """The status of each fit in the batch, and `OK` for the others."""
+        fits, batch = self.solved_batch, self.batch
+        statuses = np.full(len(self.counts), OK, object)
+        # These go from /fit's last warning to its first, so that the first is the one that stays.
+        if batch.clusters is not None and batch.quartics is None:  # CR1
+            statuses[batch.numbers[batch.clusters < FEW_CLUSTERS]] = "few_clusters"
+        statuses[batch.numbers[fits.residual_norm == 0]] = "constant_response"
+        statuses[batch.numbers[fits.df == 0]] = "no_residual_df"
+        statuses[batch.numbers[fits.aliased.any(axis=0)]] = "aliased"
+        return list(statuses)
+
+    def _fill_batch_results(self, results: GroupedResults) -> None:
+        fits, numbers = self.solved_batch, self.batch.numbers
+        results.df_residual[numbers] = fits.df
+        results.sigma[numbers] = fits.sigma
+        results.r_squared[numbers] = fits.r_squared
+        results.is_testable[numbers] = fits.residual_norm > 0
+        loadings = fits.loadings
+
+        def fill_column(column: int) -> None:
+            whitened, estimates = loadings[column, :-1], 0.0 - loadings[column, -1]
+            errors, _ = fits.errors(whitened, slice(None))
+            df = contrast_df(fits, whitened, slice(None), errors)
+            is_aliased = fits.aliased[column]
+            results.estimate[numbers, column] = np.where(is_aliased, np.nan, estimates)
+            results.std_error[numbers, column] = np.where(is_aliased, np.nan, errors)
+            results.df[numbers, column] = np.where(is_aliased, np.nan, df)
+
+        map_parts(fill_column, range(fits.n_columns), loadings.size)
+
+
+def _fill_single_results(results: GroupedResults, number: int, model: Model) -> None:
+    estimates, summary = model.estimate_coefficients(), model.summary()
+    has_null_f = summary.f_df is not None and np.isnan(summary.f_statistic or 0)
+    notices = model.fitting_warnings() + model.warnings(estimates.lacks_error() or bool(has_null_f))
+    results.statuses[number] = notices[0].code if notices else OK
+    results.df_residual[number] = summary.df_residual
+    results.sigma[number] = summary.sigma
+    results.r_squared[number] = summary.r_squared
+    results.is_testable[number] = estimates.is_testable
+    results.estimate[number] = model.coefficients
+    results.std_error[number] = estimates.std_error
+    results.df[number] = np.where(np.isnan(model.coefficients), np.nan, estimates.df)
+
+
+def _null_estimates(count: int) -> Estimates:
+    return Estimates(np.full(count, np.nan), np.full(count, np.nan), np.full(count, np.nan))
+
+
+def _fill(target: Estimates, rows: Integers, source: Estimates) -> None:
+    assert isinstance(target.df, np.ndarray)
+    target.value[rows] = source.value
+    target.std_error[rows] = source.std_error
+    target.df[rows] = source.df

@@ -1,0 +1,489 @@
+"""What each kind of model keeps in its string. docs/model-string.md describes the same.
+
+The names in a string are part of its format, and never change. The keys of a layout are the names
+of a record's attributes, and must follow when those are renamed.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Floats
+from ..design.design import Design
+from ..design.inputs import InputSummary
+from ..design.random_terms import random_designs
+from ..limits import enforce_limit, require_worker
+from ..numerics.bayes import update as bayes
+from ..numerics.clusters import adjust, canonical
+from ..numerics.covariance import Covariance, CovarianceType
+from ..numerics.cr2 import ClusterDf
+from ..numerics.fits import Batch
+from ..numerics.mixed import estimates as mixed
+from ..numerics.rank import without_spare_rows
+from ..numerics.sandwiches import WIDEST_CR2, quartic_size
+from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
+from ..numerics.summary import Method
+from ..numerics.triangle import Triangle, norms
+from ..tables.table import ColumnSpec, Kind
+from .absorbed_effects import AbsorbedEffects, FactorEffects
+from .codec import Array, Contents, Field, Layout, Number, expect, refusing_damage
+from .grouped import MOST_INLINE_FITS, Grouped
+from .inference import LeastSquaresInference
+from .model import DataSummary, Model, Predictor
+from .parts import Noise
+from .posterior import PosteriorInference, with_prior
+from .random_effects import RandomEffects, RandomFactor, by_group
+from .satterthwaite import SatterthwaiteInference
+from .stored_design import response_fields, restore_responses
+
+_INPUTS: Layout = {
+    "ranges": Array("ranges", (2, "n_ranged")),
+    "means": Array("means", ("n_ranged",), optional=True),
+    "counts": Array("level_counts", ("n_levels",), optional=True),
+}
+_WEIGHTS: Layout = {"weighted": Field("weighted", bool), "weights": Field("weights", str | None)}
+_TRIANGLE: Layout = {
+    "r": Array("factor", ("width", "width"), upper=True),
+    "centre": Array("centre", ("width",)),
+    "log_precision": Number("log_precision"),
+    "inherited_rounding": Array("inherited", ("width",), optional=True),
+    "rounding": Array("noise", ("width",), optional=True),
+}
+_REFINEMENT: Layout = {
+    "basis": Array("refined_basis", ("width", "n_coordinates")),
+    "r": Array("refined_factor", ("n_coordinates", "n_coordinates_and_columns")),
+}
+_COVARIANCE: Layout = {
+    "kind": Field("covariance", CovarianceType),
+    "df": Number("df", is_count=True),
+    "root": Array("robust", ("rank", "rank"), optional=True, upper=True),
+    "overlap_root": Array("excess", ("rank", "rank"), optional=True, upper=True),
+    "leverage_one": Array("unknown", (None, "rank"), optional=True),
+}
+_ABSORBED: Layout = {
+    "total_norm": Number("total_length"),
+    "column_means": Array("column_means", ("width",)),
+    "relation": Array("relation", ("width",), optional=True),
+}
+_ABSORBED_FACTOR: Layout = {
+    "effects": Array("effects_{}", ("n_levels",)),
+    "links": Array("links_{}", ("n_levels",), optional=True),
+    "implied": Array("implied_{}", ("n_levels",), optional=True),
+}
+_FIXED_EFFECTS: Layout = {
+    "correction": Array("correction", ("n_coordinates", "n_coordinates")),
+    "wobbles": Array("wobbles", (None, "rank", "rank")),
+}
+_RANDOM_FACTOR: Layout = {
+    "root": Array("factor_{}_root", ("q", "q")),
+    "modes": Array("factor_{}_modes", ("q", "n_levels")),
+    "variances": Array("factor_{}_variances", ("q", "q", "n_levels")),
+    "shifts": Array("factor_{}_shifts", ("rank", "q", "n_levels")),
+}
+_PRIOR: Layout = {"kind": Field("prior", bayes.PriorKind), "method": Field("method", bayes.Method)}
+_BATCH: Layout = {
+    "factors": Array("factors", ("width", "width", "n_fits"), upper=True),
+    "bases": Array("bases", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
+    "refined": Array("refined", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
+    "robust": Array("robust", ("p", "p", "n_fits"), optional=True, upper=True),
+    "clusters": Array("clusters", ("n_fits",), optional=True),
+    "quartics": Array("quartics", ("n_quartic_terms", "n_fits"), optional=True),
+}
+
+_MOST_DRIFT = 1e-6
+"""How far another machine's arithmetic may move a coefficient, as a share of its scale."""
+_MOST_CLUSTER_BYTES = 2**21
+"""If CR2's matrices for the clusters are larger than this, the string keeps only its bounds."""
+
+
+def write_model(contents: Contents, model: Predictor) -> None:
+    """Adds all but the design."""
+    data = model.data
+    contents.arrays["rows"] = np.array((data.inputs.n, data.n_dropped), float)
+    contents.write(_WEIGHTS, data)
+    contents.write(_INPUTS, data.inputs)
+    if isinstance(model, Grouped):
+        _write_grouped(contents, model)
+    else:
+        _write_fit(contents, model.require_single_fit())
+
+
+def read_model(contents: Contents, design: Design) -> Predictor:
+    """Raises `ValueError` if the contents do not agree with each other or with the design."""
+    n, n_dropped = contents.counts("rows", 2).tolist()
+    n_ranged, n_levels = len(design.ranged_inputs), sum(map(len, design.levels.values()))
+    inputs = InputSummary(n=n, **contents.read(_INPUTS, n_ranged=n_ranged, n_levels=n_levels))
+    expect(n, "it has no rows")
+    expect((inputs.ranges[0] <= inputs.ranges[1]).all(), "a range ends before it starts")
+    expect((inputs.means is None) == (inputs.counts is None), "it has too few numbers")
+    expect(inputs.counts is None or (inputs.counts >= 0).all(), "a count is negative")
+    data = DataSummary(inputs=inputs, n_dropped=n_dropped, **contents.read(_WEIGHTS))
+    if contents.field("kind", str) == "many":
+        return _read_grouped(contents, design, data)
+    return _read_fit(contents, design, data)
+
+
+def _write_fit(contents: Contents, model: Model) -> None:
+    contents.fields["kind"] = model.kind
+    inference, effects = model.inference, model.effects
+    if isinstance(inference, LeastSquaresInference):
+        _write_solution(contents, model.triangle, inference.solution)
+        _write_covariance(contents, inference.covariance)
+    elif isinstance(inference, PosteriorInference):
+        _write_solution(contents, model.triangle, inference.solution)
+        _write_covariance(contents, Covariance("classical", inference.solution.residual_df))
+        _write_prior(contents, inference.posterior.prior)
+    if isinstance(effects, AbsorbedEffects):
+        _write_absorbed(contents, effects)
+    elif isinstance(effects, RandomEffects):
+        _write_solution(contents, model.triangle, effects.population.ordinary)
+        _write_random(contents, effects)
+
+
+def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
+    kind = contents.field("kind", str)
+    expect(kind in ("linear", "posterior", "absorbed", "mixed"), "no release has its kind")
+    expect((kind == "absorbed") == bool(design.terms.absorbed), "its kind and formula differ")
+    expect((kind == "mixed") == bool(design.terms.random), "its kind and formula differ")
+    triangle, solution = _read_solution(contents, design, data.inputs.n)
+    if kind == "absorbed":
+        return _read_absorbed(contents, design, solution).model(data, triangle)
+    if kind == "mixed":
+        return _read_random(contents, design, solution).model(data, triangle)
+    inference = LeastSquaresInference(design, solution, _read_covariance(contents, solution))
+    model = Model(
+        design=design, data=data, triangle=triangle, inference=inference, noise=Noise.of(solution)
+    )
+    return with_prior(model, _read_prior(contents, design)) if kind == "posterior" else model
+
+
+# Least squares.
+
+
+def _write_solution(contents: Contents, triangle: Triangle, solution: Solution) -> None:
+    # Where a column depends on earlier ones, QR leaves a spare row that can be a row of the data.
+    # Without an intercept the triangle still has the constant, so a kept column may be such a one.
+    dependent: Sequence[int] = solution.aliased
+    if not solution.has_intercept and solution.residual_df:
+        dependent = range(1, len(triangle.r) - 1)
+    if dependent:
+        triangle = triangle._replace(r=without_spare_rows(triangle, dependent, solution.rounding))
+    contents.write(_TRIANGLE, triangle)
+    contents.fields["aliased"] = solution.aliased
+    contents.fields["whole"] = sorted(triangle.integer_columns)
+    contents.arrays["coefficients"] = solution.coefficients
+    if solution.refinement is not None:
+        contents.write(_REFINEMENT, solution.refinement)
+
+
+def _read_solution(contents: Contents, design: Design, n: int) -> tuple[Triangle, Solution]:
+    """Solves the stored triangle again, with the columns that were aliased when it was fitted."""
+    width = design.width
+    aliased = set(contents.field("aliased", list[int]))
+    integer_columns = frozenset(contents.field("whole", list[int]))
+    triangle = Triangle(
+        n=n, integer_columns=integer_columns, **contents.read(_TRIANGLE, width=width)
+    )
+    kept = sorted(set(range(width)[design.coefficient_columns]) - aliased)
+    expect(triangle.r[0, 0] and not triangle.centre[0], "its constant is not one")
+    expect(aliased <= set(range(1, width - 1)) and len(kept) <= n, "its rank is impossible")
+    expect(integer_columns <= set(range(width)), "it marks a column that it does not have")
+    solution = checked(solve(triangle, design.terms.intercept, kept))
+    if "refined_basis" in contents.arrays:
+        n_coordinates = len(kept) + 1  # the last is the residual
+        refinement = contents.read(
+            _REFINEMENT,
+            width=width,
+            n_coordinates=n_coordinates,
+            n_coordinates_and_columns=n_coordinates + width,
+        )
+        solution = checked(with_refinement(solution, Refinement(**refinement)))
+    _check_coefficients(solution, contents.array("coefficients", len(design.names)))
+    return triangle, solution
+
+
+def _check_coefficients(solution: Solution, stored: Floats) -> None:
+    """Another machine's arithmetic may change the last digits of the coefficients, but no more."""
+    sensitivity = norms(solution.loadings[solution.coefficient_columns, :-1], 1)
+    response_drift = solution.residual_rounding + _MOST_DRIFT * solution.centred_norms[-1]
+    allowed = sensitivity * response_drift + _MOST_DRIFT * abs(stored)
+    agree = (abs(solution.coefficients - stored) <= allowed).all() and np.isfinite(allowed).all()
+    expect(agree, "its coefficients do not follow from its triangle")
+
+
+def _write_covariance(contents: Contents, covariance: Covariance) -> None:
+    cluster_df = covariance.cluster_df
+    if cluster_df is None:
+        contents.write(_COVARIANCE, covariance)
+        return
+    # A short cluster's matrix is its very rows. The canonical one has only their cross-products.
+    if covariance.leverage_one is not None:
+        covariance = covariance._replace(leverage_one=canonical(covariance.leverage_one[None])[0])
+    contents.write(_COVARIANCE, covariance)
+    contents.arrays["cluster_bounds"] = cluster_df.bounds
+    n_bytes = sum(batch.rows.nbytes for batch in cluster_df.batches)
+    if n_bytes <= _MOST_CLUSTER_BYTES and not cluster_df.is_condensed:
+        for index, batch in enumerate(cluster_df.batches):
+            contents.arrays[f"clusters_{index}"] = canonical(batch.rows)
+
+
+def _read_covariance(contents: Contents, solution: Solution) -> Covariance:
+    rank = solution.rank
+    covariance = Covariance(**contents.read(_COVARIANCE, rank=rank))
+    is_clustered = covariance.kind in ("cluster", "CR1")
+    expect(is_clustered or covariance.df == solution.residual_df, "its df are wrong")
+    expect(covariance.kind != "classical" or covariance.root is None, "it has two covariances")
+    if "cluster_bounds" not in contents.arrays:
+        return covariance
+    n_clusters = covariance.df + 1
+    names = [name for name in contents.arrays if name.startswith("clusters_")]
+    batches = [contents.array(name, None, None, None) for name in names]
+    for batch in batches:
+        _, n_rows, width = batch.shape
+        is_sound = batch.size and max(rank, n_rows) <= width == batches[0].shape[2]
+        expect(is_sound, "its clusters do not suit it")
+    expect(not batches or sum(map(len, batches)) == n_clusters, "its clusters do not suit it")
+    bounds = contents.array("cluster_bounds", 2, rank, rank)
+    cluster_df = ClusterDf(n_clusters, bounds, [adjust(batch)[0] for batch in batches])
+    return covariance._replace(cluster_df=cluster_df)
+
+
+# A posterior is kept as its fit and its prior, and is computed again when it is opened.
+
+
+def _write_prior(contents: Contents, prior: bayes.Prior) -> None:
+    contents.write(_PRIOR, prior)
+    if prior.kind != "reference":
+        contents.arrays["prior"] = np.array([prior.mean, prior.width])
+        contents.arrays["prior_noise"] = np.array(prior.noise)
+
+
+def _read_prior(contents: Contents, design: Design) -> bayes.Prior:
+    prior = bayes.Prior(**contents.read(_PRIOR))
+    if prior.kind == "reference":
+        return prior
+    mean, width = contents.array("prior", 2, len(design.names))
+    return prior._replace(
+        mean=mean, width=width, noise=tuple(contents.array("prior_noise", 2).tolist())
+    )
+
+
+# Absorbed effects.
+
+
+def _write_absorbed(contents: Contents, effects: AbsorbedEffects) -> None:
+    contents.arrays["absorbed"] = np.array([effects.slopes.solution.absorbed_rank], float)
+    contents.write(_ABSORBED, effects)
+    for index, factor in enumerate(effects.factors):
+        contents.write_grouping(f"group_{index}", factor.grouping)
+        contents.write(_ABSORBED_FACTOR, factor, index)
+
+
+def _read_absorbed(contents: Contents, design: Design, solution: Solution) -> AbsorbedEffects:
+    solution = solution._replace(absorbed_rank=contents.counts("absorbed", 1).item())
+    expect(solution.absorbed_rank and solution.residual_df >= 0, "its rank is impossible")
+    factors = []
+    for index, names in enumerate(design.terms.absorbed):
+        grouping = contents.read_grouping(f"group_{index}")
+        expect(grouping.names == names, "its factors are not those of its formula")
+        arrays = contents.read(_ABSORBED_FACTOR, index, n_levels=grouping.size)
+        factors.append(FactorEffects(grouping=grouping, **arrays))
+    effects = AbsorbedEffects(
+        slopes=LeastSquaresInference(design, solution, _read_covariance(contents, solution)),
+        factors=factors,
+        **contents.read(_ABSORBED, width=design.width),
+    )
+    expect(effects.total_norm >= 0, "a norm is negative")
+    expect(bool(solution.aliased) == (effects.relation is not None), "it has too few numbers")
+    return effects
+
+
+# Random effects.
+
+
+def _write_random(contents: Contents, effects: RandomEffects) -> None:
+    population = effects.population
+    contents.fields |= {"method": population.method, "identified": effects.is_identified}
+    figures = [effects.sigma, population.log_likelihood, effects.mean_variance]
+    contents.arrays["figures"] = np.array(figures)
+    contents.write(_FIXED_EFFECTS, population.fixed)
+    for index, factor in enumerate(effects.factors):
+        contents.write_grouping(f"factor_{index}", factor.grouping)
+        contents.write(_RANDOM_FACTOR, factor.effects, index)
+    for (first, second), shared in effects.shared.items():
+        contents.arrays[f"shared_{first}_{second}_pairs"] = shared.pairs.astype(float)
+        contents.arrays[f"shared_{first}_{second}"] = shared.covariances
+
+
+def _read_random(contents: Contents, design: Design, ordinary: Solution) -> RandomEffects:
+    rank, method = ordinary.rank, contents.field("method", Method)
+    sigma, log_likelihood, mean_variance = contents.array("figures", 3).tolist()
+    expect(sigma > 0 and mean_variance >= 0 and ordinary.residual_df, "a variance is not positive")
+    fixed = mixed.FixedEffects(
+        sigma=sigma,
+        df=ordinary.residual_df if method == "reml" else ordinary.n,
+        **contents.read(_FIXED_EFFECTS, rank=rank, n_coordinates=rank + 1),
+    )
+    expect((fixed.correction[-1] == np.eye(rank + 1)[-1]).all(), "its residual is not one")
+    population = SatterthwaiteInference(
+        design=design, ordinary=ordinary, fixed=fixed, method=method, log_likelihood=log_likelihood
+    )
+    expect(np.isfinite(population.solution.loadings).all(), "a number is not finite")
+    factors = _read_random_factors(contents, design, rank)
+    return RandomEffects(
+        population=population,
+        factors=factors,
+        shared=_read_shared(contents, factors),
+        mean_variance=mean_variance,
+        is_identified=contents.field("identified", bool),
+    )
+
+
+def _read_random_factors(contents: Contents, design: Design, rank: int) -> list[RandomFactor]:
+    unread = by_group(random_designs(design))
+    factors = []
+    for index in range(len(unread)):
+        grouping = contents.read_grouping(f"factor_{index}")
+        expect(grouping.names in unread, "its groups and its formula differ")
+        terms = unread.pop(grouping.names)
+        q = sum(len(term.names) for term in terms)
+        arrays = contents.read(_RANDOM_FACTOR, index, q=q, n_levels=grouping.size, rank=rank)
+        effects = mixed.Effects(**arrays)
+        expect((effects.variances.diagonal() > 0).all(), "a variance is not positive")
+        factors.append(RandomFactor(grouping, terms, effects))
+    return factors
+
+
+def _read_shared(
+    contents: Contents, factors: Sequence[RandomFactor]
+) -> dict[tuple[int, int], mixed.Shared]:
+    shared = {}
+    for (i, first), (j, second) in combinations(enumerate(factors), 2):
+        name = f"shared_{i}_{j}"
+        if name in contents.arrays:
+            pairs = contents.indices(f"{name}_pairs", first.grouping.size * second.grouping.size)
+            shape = len(first.effects.root), len(second.effects.root), len(pairs)
+            shared[i, j] = mixed.Shared(pairs, contents.array(name, *shape))
+    return shared
+
+
+# Many fits.
+
+
+def _write_grouped(contents: Contents, fits: Grouped) -> None:
+    contents.fields["kind"] = fits.kind
+    contents.fields["responses"] = [response_fields(design) for design in fits.designs[1:]]
+    contents.fields["key_kinds"] = [spec.kind for spec in fits.key_specs.values()]
+    if fits.grouping is not None:
+        contents.write_grouping("by", fits.grouping)
+    batch = fits.batch
+    contents.arrays |= {"counts": fits.counts, "fit_ranges": fits.ranges}
+    contents.arrays["centres"] = batch.centres[1:]  # the constant's is always 0
+    if len(batch.numbers) < len(fits.counts):
+        contents.arrays["batch"] = batch.numbers.astype(float)
+    contents.write(_BATCH, batch)
+    if fits.singles:
+        _write_singles(contents, fits.singles)
+
+
+def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grouped:
+    responses = contents.field("responses", list[Any])
+    grouping = contents.read_grouping("by") if "by" in contents.fields else None
+    n_fits = (1 + len(responses)) * (1 if grouping is None else grouping.size)
+    enforce_limit("max_fits", n_fits, "Fits")
+    if len(responses) > MOST_INLINE_FITS:
+        require_worker()
+    counts = contents.counts("counts", n_fits).astype(float)
+    keys = () if grouping is None else grouping.names
+    key_kinds = contents.field("key_kinds", list[Kind])
+    fits = Grouped(
+        design=design,
+        data=data,
+        designs=[design, *restore_responses(design, responses)],
+        grouping=grouping,
+        key_specs={key: ColumnSpec(kind) for key, kind in zip(keys, key_kinds, strict=True)},
+        counts=counts,
+        ranges=contents.array("fit_ranges", 2, len(design.ranged_inputs), n_fits),
+        batch=_read_batch(contents, design, counts),
+        singles={},
+    )
+    if "singles" in contents.fields:
+        fits = replace(fits, singles=_StoredSingles(contents, fits))
+    expect(np.isfinite(fits.solved_batch.loadings).all(), "a triangle is singular")
+    return fits
+
+
+def _read_batch(contents: Contents, design: Design, counts: Floats) -> Batch:
+    """`counts` has the rows of every fit, whether it is in the batch or not."""
+    if "batch" not in contents.arrays:
+        numbers = np.arange(len(counts))
+    elif contents.arrays["batch"].size:
+        numbers = contents.indices("batch", len(counts))
+    else:
+        numbers = np.empty(0, np.intp)
+    p, n_fits = len(design.names), len(numbers)
+    expect((counts[numbers] >= p).all(), "a fit has too few rows")
+    expect(p <= WIDEST_CR2 or "quartics" not in contents.arrays, "its df are too wide")
+    expect(("bases" in contents.arrays) == ("refined" in contents.arrays), "it has too few numbers")
+    centres = contents.array("centres", design.width - 1, n_fits)
+    sizes = {"p": p, "p_and_y": p + 1, "width": design.width, "n_quartic_terms": quartic_size(p)}
+    return Batch(
+        numbers=numbers,
+        centres=np.vstack([np.zeros(n_fits), centres]),
+        **contents.read(_BATCH, n_fits=n_fits, **sizes),
+    )
+
+
+def _write_singles(contents: Contents, singles: Mapping[int, Model]) -> None:
+    """Each fit that was made alone keeps its own header. Their numbers go end to end."""
+    fit_numbers = sorted(singles)
+    headers, numbers = [], []
+    for fit_number in fit_numbers:
+        single = Contents({}, {})
+        _write_fit(single, singles[fit_number])
+        headers.append(single.header())
+        numbers.append(single.numbers())
+    contents.fields["singles"] = headers
+    contents.arrays["single_fits"] = np.array(fit_numbers, float)
+    contents.arrays["single_ends"] = np.cumsum([0, *map(len, numbers)], dtype=float)
+    contents.arrays["single_numbers"] = np.concatenate(numbers)
+
+
+class _StoredSingles(Mapping[int, Model]):
+    """The fits that were made alone, by number. Each is read, and checked, when first needed."""
+
+    def __init__(self, contents: Contents, fits: Grouped) -> None:
+        self._fits = fits
+        self._models: dict[int, Model] = {}
+        expect("single_numbers" in contents.arrays, "it has too few numbers")
+        numbers = contents.arrays["single_numbers"].ravel()
+        pieces = np.split(numbers, contents.indices("single_ends", len(numbers) + 1))[1:-1]
+        headers = contents.field("singles", list[dict[str, Any]])
+        fit_numbers = contents.indices("single_fits", len(fits.counts)).tolist()
+        self._packed = dict(zip(fit_numbers, zip(headers, pieces, strict=True), strict=True))
+
+    def __getitem__(self, fit_number: int) -> Model:
+        if len(self) > MOST_INLINE_FITS:
+            require_worker()
+        if fit_number not in self._models:
+            header, numbers = self._packed[fit_number]
+            with refusing_damage():
+                contents = Contents.unpack(header, numbers.tobytes())
+                data = self._fits.data_of(fit_number)
+                expect(data.inputs.n, "a fit has no rows")
+                expect(contents.field("kind", str) != "posterior", "a fit is a posterior")
+                model = _read_fit(contents, self._fits.design_of(fit_number), data)
+            self._models[fit_number] = model
+        return self._models[fit_number]
+
+    def __contains__(self, fit_number: object) -> bool:
+        return fit_number in self._packed
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)

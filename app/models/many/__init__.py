@@ -1,1 +1,0 @@
-"""Many fits of one design: one for each group and response."""
