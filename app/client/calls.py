@@ -58,11 +58,12 @@ def prepare(path: str, arguments: Mapping[str, Any]) -> Call:
         return _json_call(path, fields | {"data": {}})
     # A role such as `weights` either names a column or, as here, lists a value for each row.
     roles = {role: fields.pop(role) for role in RoleOptions._fields if is_vector(fields.get(role))}
+    options = _plain_fields(fields)
     if not isinstance(data, bytes):
-        return _table_call(path, columns_of(data), roles, _plain_fields(fields))
+        return _table_call(path, data, roles, options)
     if roles:
         raise Problem("bad_form", f"With a file, `{min(roles)}` must name one of its columns.")
-    return Call(path, data, _as_text_options(_plain_fields(fields)))
+    return Call(path, data, _as_text_options(options))
 
 
 def _wrap_single_values(path: str, fields: Fields) -> None:
@@ -93,13 +94,17 @@ def _check_indexes_of_arrays(fields: Fields) -> None:
     check_same_index(Column(name, fields.get(name)) for name in names)
 
 
-def _table_call(path: str, columns: list[Column], roles: Fields, options: Fields) -> Call:
+def _table_call(path: str, data: Any, roles: Fields, options: Fields) -> Call:
     """The request for a table in memory: Arrow if it has a plain value in each cell, or JSON."""
+    columns = columns_of(data)
+    if not columns:  # as JSON, an empty list of records is a table of no rows
+        empty = data if isinstance(data, Sequence) else {}
+        return _json_call(path, options | roles | {"data": empty})
     # Beside a file a role must name a column, so its values become one more column.
     role_names = {role: listed_column(role) for role in roles}
     text_options = _as_text_options(options | role_names)
     names = (*(column.name for column in columns), *role_names.values())
-    needs = _column_needs(path, text_options, names) if columns else {}
+    needs = _column_needs(path, text_options, names)
     used = [column for index, column in enumerate(columns) if needs.get(index) == "cells"]
     check_same_index([*used, *(Column(role, values) for role, values in roles.items())])
 
@@ -120,6 +125,8 @@ def _column_needs(path: str, options: TextOptions, names: tuple[str, ...]) -> di
 
     A request that can be refused without its cells, as for a misspelt name, is refused here.
     """
+    if path == "/columns":  # it also lists the columns that it cannot read
+        return dict.fromkeys(range(len(names)), "cells")
     names_only = arrow_stream(names, [pa.nulls(0)] * len(names), NAMES_ONLY)
     needs: dict[int, Need] = {}
     try:

@@ -205,6 +205,16 @@ def test_dates_count_in_days(local, days):
     )
 
 
+def test_columns_lists_a_repeated_name_too(local):
+    frame = pd.DataFrame([[1, 2, 3], [4, 5, 6]], columns=["y", "x", "x"])
+    listed = [(column.name, column.kind) for column in local.columns(frame).columns]
+    assert listed == [("y", "numeric"), ("x", "unreadable")]
+
+
+def test_no_records_give_no_predictions(client):
+    assert client.predict(client.fit("y ~ x", COLUMNS), []).predictions.fit == []
+
+
 def test_a_name_need_not_be_text(local):
     frame = pd.DataFrame(np.array([Y, X], float).T)
     assert estimates(local.fit("`0` ~ `1`", frame)) == least_squares(Y, X)
