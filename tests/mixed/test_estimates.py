@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.optimize import minimize
 
 from tests.mixed.dense import Dense, study
+from tests.samples import exact_inverse, rational
 from tests.service import answer, codes, column
 
 TERMS = [
@@ -249,6 +250,31 @@ def test_one_row_that_outweighs_the_rest_does_not_speak_for_every_level(api, nam
     dense = Dense(fit, data, "w")
     deviances = [dense.deviance(dense.theta * scale) for scale in (0.8, 1, 1.25)]
     assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=0.05)
+    assert np.argmin(deviances) == 1
+
+
+def exact_deviance_of_a_slope(data, relative_sd):
+    """REML's deviance of y ~ x + (0 + x | g), by Sherman and Morrison's formula in fractions."""
+    rows = rational(np.column_stack([np.ones(len(data["x"])), data["x"], data["y"]]))
+    weighted, variance = rows.T * rational(data["w"]), rational(relative_sd) ** 2
+    products, deviance = weighted @ rows, -np.log(data["w"]).sum()
+    for level in np.unique(data["g"]):
+        with_x = weighted[:, data["g"] == level] @ rows[data["g"] == level, 1]
+        products -= np.outer(with_x, with_x) * variance / (1 + variance * with_x[1])
+        deviance += np.log(float(1 + variance * with_x[1]))
+    determinant = products[0, 0] * products[1, 1] - products[0, 1] ** 2
+    rss, df = 1 / exact_inverse(products)[-1, -1], len(rows) - 2
+    return deviance + np.log(float(determinant)) + df * (1 + np.log(2 * np.pi * float(rss) / df))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_random_slope_without_an_intercept_loses_no_digits_to_an_outlier(api, seed):
+    data = study(seed)
+    data["x"][0] = 1e7
+    fit = api.fit("y ~ x + (0 + x | g)", data, weights="w")
+    relative_sd = fit["random"][0]["sd"][0] / fit["summary"]["sigma"]
+    deviances = [exact_deviance_of_a_slope(data, relative_sd * scale) for scale in (0.99, 1, 1.01)]
+    assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=1e-5)
     assert np.argmin(deviances) == 1
 
 

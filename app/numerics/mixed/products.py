@@ -68,8 +68,10 @@ def choose_bases(
     width = len(pooled.centre)
     fixed_columns = [0, *range(width - len(ordinary.centre) + 1, width)]
     whitening = _block_transform(ordinary, pooled, fixed_columns)
-    to_ordinary = _within_and_between(stack.remainder @ whitening[len(stack.r) :], ordinary)
     random = [_random_basis(pooled, grouping) for grouping in groupings]
+    stack_basis, _ = random[0]
+    within = _within_levels(stack, pooled.centre, stack_basis) @ whitening
+    to_ordinary = _within_and_between(within, ordinary)
     return Bases(
         centre=pooled.centre,
         fixed=whitening @ to_ordinary,
@@ -106,6 +108,19 @@ def _block_transform(solution: Solution, pooled: Triangle, columns: Sequence[int
     transform[columns] = solution.transform
     transform[0] += (pooled.centre[columns] - solution.centre) @ solution.transform
     return transform
+
+
+def _within_levels(stack: Stack, centre: Floats, random_basis: Floats) -> Floats:
+    """A root, `(k, width)`, of the cross-product that the stack's random effects cannot explain."""
+    depth, q = len(stack.r), random_basis.shape[1]
+    within = np.hstack([np.zeros((len(stack.remainder), depth)), stack.remainder])
+    if depth <= q:
+        return within
+    # A level's triangle has a row for the constant even without a random intercept. So some
+    # combination of its rows is orthogonal to its random columns, and belongs here too.
+    triangles = stack.about(centre).transpose(2, 0, 1)
+    orthogonal = np.linalg.qr(triangles @ random_basis, mode="complete").Q[:, :, q:]
+    return np.vstack([within, (orthogonal.mT @ triangles).reshape(-1, len(centre))])
 
 
 def _within_and_between(within: Floats, ordinary: Solution) -> Floats:
