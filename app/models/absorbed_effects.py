@@ -16,7 +16,7 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
 from ..errors import Notice, Problem
 from ..numerics import absorption
-from ..numerics.absorption import Basis
+from ..numerics.absorption import DummyBasis
 from ..numerics.distributions import Estimates
 from ..numerics.solution import coordinates
 from ..numerics.summary import Summary
@@ -214,7 +214,7 @@ class Sweep(NamedTuple):
     """How the effects were taken out of each column of the fitted rows."""
 
     groupings: list[Grouping]
-    rounds: list[absorption.Effects]
+    rounds: list[absorption.ColumnEffects]
     """The columns' effects. Each round after the first corrects what the earlier ones left."""
 
     def codes(self, frame: ModelFrame) -> list[Integers]:
@@ -231,7 +231,7 @@ class SweptProjection(Projection):
 
     sweep: Sweep
     effects: AbsorbedEffects
-    basis: Basis | None
+    basis: DummyBasis | None
     """An orthonormal basis of the effects. None if they have more than `MOST_DUMMIES` levels."""
 
     def residuals(self, block: Floats, frame: ModelFrame) -> Floats:

@@ -16,12 +16,11 @@ from ..design.reading import ModelData
 from ..errors import Problem
 from ..limits import enforce_limit, require_worker
 from ..numerics import absorption
-from ..numerics.absorption import Basis, Effects, Sums
+from ..numerics.absorption import ColumnEffects, ColumnSums, DummyBasis
 from ..numerics.covariance import CovarianceType
-from ..numerics.crossing import Crossing
 from ..numerics.rank import column_rounding
 from ..numerics.refinement import Rebased, loses_digits, rebase, refine
-from ..numerics.schur import Schur
+from ..numerics.schur import Crossing, Schur
 from ..numerics.solution import Solution, checked, solve, with_refinement
 from ..numerics.stack import LevelSums
 from ..numerics.triangle import Triangle, merge, norms, reduce_rows
@@ -47,7 +46,7 @@ _RELATION_TOLERANCE = 1e-7
 class _Survey(NamedTuple):
     """What the first pass learns."""
 
-    sums: Sums
+    sums: ColumnSums
     inputs: InputSummary
     schur: Schur
 
@@ -84,7 +83,7 @@ def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) ->
         solution=solution,
         sweep=sweep,
         effects=effects,
-        basis=Basis(schur, [schur.largest]) if n_dummies <= MOST_DUMMIES else None,
+        basis=DummyBasis(schur, [schur.largest]) if n_dummies <= MOST_DUMMIES else None,
     )
     find_unnested = partial(_unnested, groupings, solution, schur, data.rows)
     covariance = estimate_covariance(projection, data, covariance_type, lags, find_unnested)
@@ -125,9 +124,9 @@ def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
             "bad_weight", f"{detail} Write the factors as predictors, or cap the weights."
         )
     for counted in filter(None, (crossing, unweighted)):
-        counted.settle()
+        counted.flush()
     schur = Schur(crossing, crossing.by_size(), unweighted)
-    return _Survey(Sums(total.totals, reduction.triangle), reduction.inputs, schur)
+    return _Survey(ColumnSums(total.totals, reduction.triangle), reduction.inputs, schur)
 
 
 def _least_squares(
@@ -135,7 +134,7 @@ def _least_squares(
 ) -> tuple[Sweep, Triangle, Solution]:
     design, schur, sizes = data.design, survey.schur, survey.schur.crossing.sizes
 
-    def measure(rounds: list[Effects]) -> Sums:
+    def measure(rounds: list[ColumnEffects]) -> ColumnSums:
         def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums.Part, Triangle]:
             codes = [grouping.codes(frame) for grouping in groupings]
             absorption.sweep(block.T[1:], codes, rounds)
@@ -148,7 +147,7 @@ def _least_squares(
             total.add(sums)
             triangle = part if triangle is None else merge([triangle, part])
         assert triangle is not None
-        return Sums(total.totals, triangle)
+        return ColumnSums(total.totals, triangle)
 
     rounds, correction, triangle = absorption.absorb(schur, survey.sums, noise[1:], measure)
     # A swept column is only as exact as the column that it came from.
@@ -215,8 +214,8 @@ def _unnested(
     dummies = sum(groupings[factor].size for factor in others)
     if dummies > MOST_DUMMIES:
         return UnnestedEffects(count, allow_cr2=False)
-    basis = Basis(schur, nested or [schur.largest])
-    own = np.zeros((0, 0)) if nested else np.diag(schur.largest_mass**-0.5)
+    basis = DummyBasis(schur, nested or [schur.largest])
+    own = np.zeros((0, 0)) if nested else np.diag(schur.largest_weights**-0.5)
     largest = schur.largest
 
     def columns(frame: ModelFrame) -> list[Floats]:

@@ -16,7 +16,7 @@ from ..design.inputs import input_values
 from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
 from ..design.subsets import has_values, rows_where
 from ..design.variables import OutOfDomain
-from ..numerics.fits import SAFE_SIZES
+from ..numerics.batch_solution import SAFE_SIZES
 from ..numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 
 T = TypeVar("T")

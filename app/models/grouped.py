@@ -20,10 +20,10 @@ from ..design.grouping import Grouping
 from ..design.inputs import InputSummary, input_values
 from ..errors import Notice, Problem, listing, unknown_name
 from ..formula.syntax import label
+from ..numerics.batch_covariance import contrast_df
+from ..numerics.batch_solution import BatchSolution, FitBatch, solve_each
 from ..numerics.distributions import Estimates
-from ..numerics.fits import Batch, Fits, solve_each
 from ..numerics.floating import compute
-from ..numerics.sandwiches import contrast_df
 from ..parallel import map_parts
 from ..tables.table import ColumnSpec
 from .inference import FEW_CLUSTERS
@@ -76,7 +76,7 @@ class Grouped(Predictor):
     """(n_fits,): the rows of each fit."""
     ranges: Floats
     """(2, n_ranged_inputs, n_fits): the least and greatest value of each input in each fit."""
-    batch: Batch
+    batch: FitBatch
     singles: Mapping[int, Model]
     """The fits that were made alone, by number."""
 
@@ -129,7 +129,7 @@ class Grouped(Predictor):
     @property
     def row_width(self) -> int:
         width, quartics = self.design.width, self.batch.quartics
-        if self.batch.robust is None:
+        if self.batch.covariance_roots is None:
             return width
         return width**2 + (0 if quartics is None else len(quartics))
 
@@ -145,13 +145,13 @@ class Grouped(Predictor):
         return self.data._replace(inputs=InputSummary(n=n, ranges=ranges, means=None, counts=None))
 
     @cached_property
-    def solved_batch(self) -> Fits:
+    def solved_batch(self) -> BatchSolution:
         return solve_each(self.batch, self.counts, self.design.terms.intercept)
 
     @cached_property
     def _batch_indices(self) -> Integers:
         """The index of each fit in the batch, or -1."""
-        return self.batch.places(len(self.counts))
+        return self.batch.indices(len(self.counts))
 
     # Predictions.
 
@@ -204,13 +204,13 @@ class Grouped(Predictor):
         """Each row by the fit at its index in the batch."""
         fits = self.solved_batch
         whitened = fits.whiten(block, indices)
-        errors, is_estimable = fits.errors(whitened[:-1], indices)
+        errors, is_estimable = fits.standard_errors(whitened[:-1], indices)
         values = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
         mean = Estimates(values, errors, contrast_df(fits, whitened[:-1], indices, errors))
         noise_sd = fits.sigma[indices] / np.sqrt(self.new_precision(frame))
         observation = mean.plus_noise(noise_sd)
         remarks = {_NOT_ESTIMABLE: int(np.isnan(values).sum())}
-        if self.batch.robust is not None:
+        if self.batch.covariance_roots is not None:
             remarks[_ONE_SIGMA] = int((observation.std_error > 0).sum())
         return Predicted(mean=mean, observation=observation, noise_sd=noise_sd, remarks=remarks)
 
@@ -244,15 +244,15 @@ class Grouped(Predictor):
         fits, batch = self.solved_batch, self.batch
         statuses = np.full(len(self.counts), OK, object)
         # These go from /fit's last warning to its first, so that the first is the one that stays.
-        if batch.clusters is not None and batch.quartics is None:  # CR1
-            statuses[batch.numbers[batch.clusters < FEW_CLUSTERS]] = "few_clusters"
-        statuses[batch.numbers[fits.residual_norm == 0]] = "constant_response"
-        statuses[batch.numbers[fits.df == 0]] = "no_residual_df"
-        statuses[batch.numbers[fits.aliased.any(axis=0)]] = "aliased"
+        if batch.n_clusters is not None and batch.quartics is None:  # CR1
+            statuses[batch.fit_numbers[batch.n_clusters < FEW_CLUSTERS]] = "few_clusters"
+        statuses[batch.fit_numbers[fits.residual_norm == 0]] = "constant_response"
+        statuses[batch.fit_numbers[fits.df == 0]] = "no_residual_df"
+        statuses[batch.fit_numbers[fits.aliased.any(axis=0)]] = "aliased"
         return list(statuses)
 
     def _fill_batch_results(self, results: GroupedResults) -> None:
-        fits, numbers = self.solved_batch, self.batch.numbers
+        fits, numbers = self.solved_batch, self.batch.fit_numbers
         results.df_residual[numbers] = fits.df
         results.sigma[numbers] = fits.sigma
         results.r_squared[numbers] = fits.r_squared
@@ -261,7 +261,7 @@ class Grouped(Predictor):
 
         def fill_column(column: int) -> None:
             whitened, estimates = loadings[column, :-1], 0.0 - loadings[column, -1]
-            errors, _ = fits.errors(whitened, slice(None))
+            errors, _ = fits.standard_errors(whitened, slice(None))
             df = contrast_df(fits, whitened, slice(None), errors)
             is_aliased = fits.aliased[column]
             results.estimate[numbers, column] = np.where(is_aliased, np.nan, estimates)

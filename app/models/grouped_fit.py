@@ -15,16 +15,16 @@ from ..design.responses import ManyData
 from ..design.subsets import has_values, rows_of_groups, subset
 from ..errors import Problem
 from ..limits import enforce_limit, require_worker
-from ..numerics.fits import (
-    Batch,
+from ..numerics.batch_covariance import WIDEST_CR2
+from ..numerics.batch_solution import (
+    FitBatch,
     is_clear,
-    is_lost_in_noise,
     loses_digits,
+    needs_precise_gradient,
     solve_each,
     with_aliased_cleared,
 )
 from ..numerics.floating import compute
-from ..numerics.sandwiches import WIDEST_CR2
 from ..tables.table import ColumnSpec
 from .batch_passes import NEED_WHOLE_GROUPS, refined, with_robust
 from .batch_reader import Reader, Survey, survey
@@ -58,7 +58,7 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     is_short = (counts < max(len(design.names), 1)) & ~found.is_unsafe
     codes = np.where(counts[is_short], "too_few_rows", "no_rows").tolist()
     refusals = dict(zip(np.flatnonzero(is_short).tolist(), codes, strict=True))
-    is_left = (batch.places(size)[:-1] < 0) & ~is_short
+    is_left = (batch.indices(size)[:-1] < 0) & ~is_short
     singles = _one_by_one(reader, common, estimator, is_left, counts, refusals)
     for number, single in singles.items():
         ranges[..., number] = single.data.inputs.ranges
@@ -81,15 +81,15 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     return model, refusals
 
 
-def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimator) -> Batch:
+def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimator) -> FitBatch:
     """The fits that are sure to be as /fit would give them."""
     design, stack = reader.designs[0], found.stack
     if stack is None or not _suits_batch(data, estimator):
         width = design.width
-        return Batch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
+        return FitBatch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
     solve = partial(solve_each, counts=found.counts, intercept=design.terms.intercept)
     factors = with_aliased_cleared(stack.r, stack.counts)
-    fits = solve(Batch(stack.levels, factors, stack.centre))
+    fits = solve(FitBatch(stack.levels, factors, stack.centre))
     is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
     if estimator.covariance in NEED_WHOLE_GROUPS:
         is_kept &= (estimator.lags < fits.n) & (fits.n <= _MOST_GATHERED_ROWS)
@@ -100,12 +100,12 @@ def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimat
         pivots = with_aliased_cleared(plain.r, plain.counts).diagonal().T[:-1]
         is_kept &= ~(fits.aliased & (pivots != 0)).any(axis=0)
     is_rough = loses_digits(fits)
-    is_kept &= ~(is_rough & is_lost_in_noise(fits))
+    is_kept &= ~(is_rough & needs_precise_gradient(fits))
     if (is_rough & is_kept).sum() > MOST_INLINE_FITS + found.counts.sum() / _ROWS_PER_SINGLE:
         batch = refined(solve(fits.batch.where(is_kept)), reader, data.rows)
     else:
         batch = fits.batch.where(is_kept & ~is_rough)
-    if estimator.covariance == "classical" or not len(batch.numbers):
+    if estimator.covariance == "classical" or not len(batch.fit_numbers):
         return batch
     return with_robust(solve(batch), reader, data, estimator)
 

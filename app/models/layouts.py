@@ -16,14 +16,13 @@ from ..design.design import Design
 from ..design.inputs import InputSummary
 from ..design.random_terms import random_designs
 from ..limits import enforce_limit, require_worker
+from ..numerics.batch_covariance import WIDEST_CR2, quartic_size
+from ..numerics.batch_solution import FitBatch
 from ..numerics.bayes import update as bayes
-from ..numerics.clusters import adjust, canonical
 from ..numerics.covariance import Covariance, CovarianceType
-from ..numerics.cr2 import ClusterDf
-from ..numerics.fits import Batch
+from ..numerics.cr2 import ClusterDf, adjust, canonical
 from ..numerics.mixed import estimates as mixed
 from ..numerics.rank import without_spare_rows
-from ..numerics.sandwiches import WIDEST_CR2, quartic_size
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
 from ..numerics.summary import Method
 from ..numerics.triangle import Triangle, norms
@@ -85,11 +84,11 @@ _RANDOM_FACTOR: Layout = {
 }
 _PRIOR: Layout = {"kind": Field("prior", bayes.PriorKind), "method": Field("method", bayes.Method)}
 _BATCH: Layout = {
-    "factors": Array("factors", ("width", "width", "n_fits"), upper=True),
+    "r": Array("factors", ("width", "width", "n_fits"), upper=True),
     "bases": Array("bases", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
-    "refined": Array("refined", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
-    "robust": Array("robust", ("p", "p", "n_fits"), optional=True, upper=True),
-    "clusters": Array("clusters", ("n_fits",), optional=True),
+    "refined_r": Array("refined", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
+    "covariance_roots": Array("robust", ("p", "p", "n_fits"), optional=True, upper=True),
+    "n_clusters": Array("clusters", ("n_fits",), optional=True),
     "quartics": Array("quartics", ("n_quartic_terms", "n_fits"), optional=True),
 }
 
@@ -382,8 +381,8 @@ def _write_grouped(contents: Contents, fits: Grouped) -> None:
     batch = fits.batch
     contents.arrays |= {"counts": fits.counts, "fit_ranges": fits.ranges}
     contents.arrays["centres"] = batch.centres[1:]  # the constant's is always 0
-    if len(batch.numbers) < len(fits.counts):
-        contents.arrays["batch"] = batch.numbers.astype(float)
+    if len(batch.fit_numbers) < len(fits.counts):
+        contents.arrays["batch"] = batch.fit_numbers.astype(float)
     contents.write(_BATCH, batch)
     if fits.singles:
         _write_singles(contents, fits.singles)
@@ -416,7 +415,7 @@ def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grou
     return fits
 
 
-def _read_batch(contents: Contents, design: Design, counts: Floats) -> Batch:
+def _read_batch(contents: Contents, design: Design, counts: Floats) -> FitBatch:
     """`counts` has the rows of every fit, whether it is in the batch or not."""
     if "batch" not in contents.arrays:
         numbers = np.arange(len(counts))
@@ -430,8 +429,8 @@ def _read_batch(contents: Contents, design: Design, counts: Floats) -> Batch:
     expect(("bases" in contents.arrays) == ("refined" in contents.arrays), "it has too few numbers")
     centres = contents.array("centres", design.width - 1, n_fits)
     sizes = {"p": p, "p_and_y": p + 1, "width": design.width, "n_quartic_terms": quartic_size(p)}
-    return Batch(
-        numbers=numbers,
+    return FitBatch(
+        fit_numbers=numbers,
         centres=np.vstack([np.zeros(n_fits), centres]),
         **contents.read(_BATCH, n_fits=n_fits, **sizes),
     )

@@ -16,9 +16,8 @@ from ..design.reading import ModelData
 from ..design.subsets import subset
 from ..errors import Problem, quoted
 from ..numerics import covariance as sandwich
-from ..numerics.clusters import ClusterRows
-from ..numerics.covariance import Covariance, CovarianceType, Scores
-from ..numerics.cr2 import adjusted_scores
+from ..numerics.covariance import BlockScores, Covariance, CovarianceType
+from ..numerics.cr2 import ClusterRows, adjusted_scores
 from ..numerics.stack import LevelSums
 from ..numerics.triangle import scaled_rows
 from .parts import Projection
@@ -63,7 +62,7 @@ def estimate_covariance(
 
 
 def _heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) -> Covariance:
-    def step(block: Floats, frame: ModelFrame) -> Scores:
+    def step(block: Floats, frame: ModelFrame) -> BlockScores:
         whitened = projection.whiten(block, frame)
         leverage = projection.effects_leverage(whitened, frame, exactly=kind in ("HC2", "HC3"))
         return sandwich.heteroskedastic_scores(kind, whitened, frame.weighting, leverage)

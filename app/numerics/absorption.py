@@ -26,7 +26,7 @@ from .floating import two_sum
 from .schur import NotConverged, Schur
 from .triangle import Triangle, norms
 
-Effects = Sequence[Floats]
+ColumnEffects = Sequence[Floats]
 """For each factor, the effect of each of its levels on each column: `(n_columns, n_levels)`."""
 
 _MOST_ROUNDS = 8
@@ -43,7 +43,7 @@ _BASIS_ROUNDING = 1e-14
 _MOST_CACHED_CELLS = 2**25
 
 
-class Sums(NamedTuple):
+class ColumnSums(NamedTuple):
     """What a pass measures of the columns, raw or swept."""
 
     by_level: Sequence[Floats]
@@ -57,7 +57,9 @@ class Sums(NamedTuple):
         return np.asarray(np.hypot(norms(r[1:]), r[0] + r[0, 0] * centre)[1:])
 
 
-def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects]) -> Floats | None:
+def sweep(
+    columns: Floats, codes: Sequence[Integers], rounds: Sequence[ColumnEffects]
+) -> Floats | None:
     """Subtracts each round's effects from `columns`, `(n_columns, n_rows)`, in place.
 
     Several rounds mean that digits are at stake. The subtraction is then in extended precision,
@@ -79,8 +81,11 @@ def sweep(columns: Floats, codes: Sequence[Integers], rounds: Sequence[Effects])
 
 
 def absorb(
-    schur: Schur, raw: Sums, rounding: Floats, measure: Callable[[list[Effects]], Sums]
-) -> tuple[list[Effects], Effects, Triangle]:
+    schur: Schur,
+    raw: ColumnSums,
+    rounding: Floats,
+    measure: Callable[[list[ColumnEffects]], ColumnSums],
+) -> tuple[list[ColumnEffects], ColumnEffects, Triangle]:
     """The rounds of effects to sweep, a further one too small to be needed, and the swept triangle.
 
     `measure` makes a pass that sweeps some rounds and sums what is left. The error must be below
@@ -108,11 +113,13 @@ def absorb(
     raise NotConverged
 
 
-def _solve_effects(schur: Schur, sums: Sums, tolerances: Floats) -> tuple[Effects, Floats]:
+def _solve_effects(
+    schur: Schur, sums: ColumnSums, tolerances: Floats
+) -> tuple[ColumnEffects, Floats]:
     """The effects that explain these sums, and the norm of what they explain of each column."""
     units = np.where(sums.norms > 0, sums.norms, 1)  # so that no square can overflow
     largest_sums, *other_sums = [sums.by_level[factor].T / units for factor in schur.order]
-    means = largest_sums / schur.largest_mass[:, None]
+    means = largest_sums / schur.largest_weights[:, None]
     right_side = np.concatenate(other_sums) if other_sums else means[:0]
     right_side = right_side - schur.totals_in_others(means)
     other_effects = schur.solve(right_side, tolerances / units)
@@ -169,7 +176,7 @@ def anchored(schur: Schur, effects: Sequence[Floats]) -> list[Floats]:
     return [first_effects, *later_effects]
 
 
-class Basis:
+class DummyBasis:
     """Orthonormal columns for what the other factors' dummies add to those of some given factors.
 
     Leverage and CR2 need them. They are dense, so the other factors must have few levels. Each
@@ -187,7 +194,7 @@ class Basis:
         self.width = self._combinations.shape[1]
         # Only these are kept, so that the complement's decompositions can be freed.
         self._order, self._spans, self._tables = full.order, full.spans, full.tables
-        self._largest_weights = full.largest_mass
+        self._largest_weights = full.largest_weights
 
     @cached_property
     def _means(self) -> Floats | None:
@@ -225,7 +232,7 @@ class Basis:
 
 
 def _orthonormal_combinations(smaller: Schur, full: Schur, rank: int) -> Floats:
-    """The combinations, `(full's n_others, rank)`, of the dummies that make a `Basis`.
+    """The combinations, `(full's n_others, rank)`, of the dummies that make a `DummyBasis`.
 
     The added dummies are scaled to a norm of 1 and regressed on the given ones. A pivoted Cholesky
     decomposition of their residuals' cross-product then picks some, and makes them orthonormal.

@@ -52,7 +52,7 @@ class Covariance(NamedTuple):
     cluster_df: ClusterDf | None = None
 
 
-class Scores(NamedTuple):
+class BlockScores(NamedTuple):
     """What one block adds to a heteroskedastic covariance."""
 
     r: Floats
@@ -100,14 +100,14 @@ def rounding_floor(solution: Solution) -> float:
 
 def heteroskedastic_scores(
     kind: CovarianceType, whitened: Floats, weighting: Weighting, absorbed_leverage: Floats | float
-) -> Scores:
+) -> BlockScores:
     """One block's scores, from its whitened coordinates and residuals, `(n_rows, rank + 1)`."""
     weighted = weighting.whitened(whitened)
     rows, residuals = weighted[:, :-1], weighted[:, -1]
     leverage = np.einsum("ij,ij->i", rows, rows) + absorbed_leverage
     residuals = leverage_adjusted(kind, residuals, leverage)
     scores = scaled_rows(rows * residuals[:, None], weighting.frequencies)
-    return Scores(qr_triangle(scores), _nonzero_directions(rows[leverage > LEVERAGE_ONE]))
+    return BlockScores(qr_triangle(scores), _nonzero_directions(rows[leverage > LEVERAGE_ONE]))
 
 
 def leverage_adjusted(kind: CovarianceType, residuals: Floats, leverage: Floats) -> Floats:
@@ -119,7 +119,7 @@ def leverage_adjusted(kind: CovarianceType, residuals: Floats, leverage: Floats)
 
 
 def heteroskedastic(
-    solution: Solution, kind: CovarianceType, blocks: Iterable[Scores]
+    solution: Solution, kind: CovarianceType, blocks: Iterable[BlockScores]
 ) -> Covariance:
     """HC0 to HC3: White's estimator, and MacKinnon and White's corrections to it."""
     root, leverage_one = None, []

@@ -86,9 +86,9 @@ class Crossing:
         self._pending.append((codes, weights))
         self._rows_until_flush -= len(codes[0])
         if self._rows_until_flush < 0:
-            self.settle()
+            self.flush()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Tabulates the rows that are waiting. It must be called after the last block."""
         if not self._pending:
             return
@@ -161,7 +161,7 @@ class Schur:
         self.largest, *self.others = order
         edges = [0, *accumulate(crossing.sizes[factor] for factor in self.others)]
         self.spans = [slice(start, stop) for start, stop in pairwise(edges)]
-        self.largest_mass = crossing.level_weights[self.largest]
+        self.largest_weights = crossing.level_weights[self.largest]
         weights = [crossing.level_weights[factor] for factor in self.others]
         self.other_weights = np.concatenate(weights) if weights else np.empty(0)
         self.tables = [crossing.table(self.largest, factor) for factor in self.others]
@@ -194,7 +194,7 @@ class Schur:
     @property
     def rank(self) -> int:
         """The rank of all the dummies. Unless `is_rank_exact`, it may be too high."""
-        return len(self.largest_mass) + int(self.free.sum())
+        return len(self.largest_weights) + int(self.free.sum())
 
     @property
     def is_rank_exact(self) -> bool:
@@ -205,7 +205,7 @@ class Schur:
         """`(n_others, n_others)`: S itself."""
         n_factors = len(self.others)
         blocks: list[list[_Matrix]] = [[None] * n_factors for _ in range(n_factors)]
-        shares = [diags_array(1 / self.largest_mass) @ table for table in self.tables]
+        shares = [diags_array(1 / self.largest_weights) @ table for table in self.tables]
         for row, column in combinations_with_replacement(range(n_factors), 2):
             through_largest = csr_array(self.tables[row].T @ shares[column])
             if row == column:
@@ -220,10 +220,10 @@ class Schur:
 
     def means_in_largest(self, effects: Floats) -> Floats:
         """(D'WD)^-1 D'WE b: the mean of the others' effects in each level of the largest."""
-        totals = np.zeros((len(self.largest_mass), *effects.shape[1:]))
+        totals = np.zeros((len(self.largest_weights), *effects.shape[1:]))
         for table, span in zip(self.tables, self.spans, strict=True):
             totals += table @ effects[span]
-        return np.asarray((totals.T / self.largest_mass).T)
+        return np.asarray((totals.T / self.largest_weights).T)
 
     def totals_in_others(self, effects: Floats) -> Floats:
         """E'WD a: the weighted sum of the largest factor's effects in each other level."""

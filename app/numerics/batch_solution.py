@@ -32,49 +32,49 @@ _SPANNED, _NOT_SPANNED = 2e-15, 1e-6
 _TWELVE_DIGITS = 1e-12
 
 
-class Batch(NamedTuple):
+class FitBatch(NamedTuple):
     """All that is stored of the fits that are solved together."""
 
-    numbers: Integers
+    fit_numbers: Integers
     """`(n_fits,)`: each fit's number among all of the request's fits, in the batch or not."""
-    factors: Floats
+    r: Floats
     """`(width, width, n_fits)`: each fit's R."""
     centres: Floats
     """`(width, n_fits)`."""
     bases: Floats | None = None
     """`(p + 1, p + 1, n_fits)`: for refined fits, the first loadings. See `refinement.py`."""
-    refined: Floats | None = None
+    refined_r: Floats | None = None
     """`(p + 1, p + 1, n_fits)`: for refined fits, the R of the rows in that basis."""
-    robust: Floats | None = None
+    covariance_roots: Floats | None = None
     """`(p, p, n_fits)`: a root of the covariance in whitened coordinates, unless classical."""
-    clusters: Floats | None = None
+    n_clusters: Floats | None = None
     """`(n_fits,)`: the number of clusters, if the covariance is clustered."""
     quartics: Floats | None = None
     """`(n_terms, n_fits)`: under CR2, the coefficients of the polynomial that gives the df."""
 
-    def where(self, is_chosen: Mask) -> "Batch":
+    def where(self, is_chosen: Mask) -> "FitBatch":
         """The batch of the chosen fits."""
         if is_chosen.all():
             return self
         fields: list[Any] = [
             None if field is None else field.compress(is_chosen, axis=-1) for field in self
         ]
-        return Batch(*fields)
+        return FitBatch(*fields)
 
-    def places(self, n_all_fits: int) -> Integers:
+    def indices(self, n_all_fits: int) -> Integers:
         """For each fit's number, its index in the batch, or -1 if it is not there.
 
         One more entry at the end lets the number -1, which stands for no fit, be looked up too.
         """
         indices = np.full(n_all_fits + 1, -1)
-        indices[self.numbers] = np.arange(len(self.numbers))
+        indices[self.fit_numbers] = np.arange(len(self.fit_numbers))
         return indices
 
 
-class Fits(NamedTuple):
+class BatchSolution(NamedTuple):
     """The solutions of a batch. An array whose shape is not given is `(n_fits,)`."""
 
-    batch: Batch
+    batch: FitBatch
     intercept: bool
     n: Floats
     centre: Floats
@@ -88,7 +88,7 @@ class Fits(NamedTuple):
     """The share of the constant's norm that the design columns leave unexplained."""
     aliased: Mask
     """`(p, n_fits)`."""
-    noise: Floats
+    rounding: Floats
     """`(width, n_fits)`: the norm of a change that rounding alone could have made to a column."""
     refined_transform: Floats | None = None
     """`(p + 1, p + 1, n_fits)`: for refined fits, the transform of a row in the batch's basis."""
@@ -130,24 +130,26 @@ class Fits(NamedTuple):
         shifted = block.T[first:] - self.centre[first:].take(fit_of_row, axis=1)
         return _row_products(shifted, self.transform[first:], fit_of_row)
 
-    def errors(self, whitened: Floats, fit_of_row: Integers | slice) -> tuple[Floats, Mask]:
+    def standard_errors(
+        self, whitened: Floats, fit_of_row: Integers | slice
+    ) -> tuple[Floats, Mask]:
         """The standard errors of whitened contrasts, `(p, k)`, and whether each is estimable."""
         is_estimable: Mask = np.ones(whitened.shape[1], bool)
         if self.aliased.any():
             aliased = self.aliased[:, fit_of_row]
             departures = np.where(aliased, np.abs(whitened), 0)
             whitened = np.where(aliased, 0, whitened)
-            rounding = self.reach(self.noise)[:-1, fit_of_row]
+            rounding = self.whitened_rounding(self.rounding)[:-1, fit_of_row]
             allowed = ESTIMABLE_MARGIN * _norms(whitened) * rounding
             is_estimable = np.asarray((departures <= allowed).all(axis=0))
-        roots = self.batch.robust
+        roots = self.batch.covariance_roots
         if roots is None:
             errors = _norms(whitened) * self.sigma[fit_of_row]
         else:
             errors = _norms(np.einsum("ikg,kg->ig", roots[..., fit_of_row], whitened))
         return np.where(is_estimable, errors, np.nan), is_estimable
 
-    def reach(self, rounding: Floats) -> Floats:
+    def whitened_rounding(self, rounding: Floats) -> Floats:
         """The most that each whitened column, and last the residuals, could change in norm.
 
         That is if the columns of the data changed by `rounding`, `(width, n_fits)`.
@@ -178,33 +180,33 @@ def with_aliased_cleared(r: Floats, n: Floats) -> Floats:
     return r
 
 
-def solve_each(batch: Batch, counts: Floats, intercept: bool) -> Fits:
+def solve_each(batch: FitBatch, counts: Floats, intercept: bool) -> BatchSolution:
     """The solutions of a batch. `counts` has the observations of all the fits, by their numbers.
 
     With an intercept, a pivot of zero marks an aliased column. Any other singular triangle gives
     NaN for its own fit, and spoils no other.
     """
-    r, n = batch.factors, counts[batch.numbers]
+    r, n = batch.r, counts[batch.fit_numbers]
     offset_rounding = INPUT_ROUNDING * np.abs(r[0, 0] * batch.centres)
     rounding = relative_rounding(n) * _norms(r[1:]) + offset_rounding
     solve = _solve_with_intercept if intercept else _solve_without_intercept
     fits = solve(batch, n, rounding)
-    if batch.refined is None:
+    if batch.refined_r is None:
         return fits
     total_norm = np.hypot(fits.explained_norm, fits.residual_norm)
-    residual_norm = np.where(fits.residual_norm > 0, np.abs(batch.refined[-1, -1]), 0)
+    residual_norm = np.where(fits.residual_norm > 0, np.abs(batch.refined_r[-1, -1]), 0)
     return fits._replace(
         residual_norm=residual_norm,
         explained_norm=np.where(fits.explained_norm == 0, 0, _explained(total_norm, residual_norm)),
-        refined_transform=_transforms(batch.refined, fits.aliased),
+        refined_transform=_transforms(batch.refined_r, fits.aliased),
     )
 
 
-def _solve_with_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
-    r = batch.factors
+def _solve_with_intercept(batch: FitBatch, n: Floats, rounding: Floats) -> BatchSolution:
+    r = batch.r
     aliased = r.diagonal().T[:-1] == 0
     rank = (~aliased).sum(axis=0)
-    return Fits(
+    return BatchSolution(
         batch=batch,
         intercept=True,
         n=n,
@@ -214,15 +216,15 @@ def _solve_with_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
         explained_norm=_norms(r[1:-1, -1]),
         constant_residual=np.zeros_like(n),
         aliased=aliased,
-        noise=rounding,
+        rounding=rounding,
     )
 
 
-def _solve_without_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
-    r = batch.factors
+def _solve_without_intercept(batch: FitBatch, n: Floats, rounding: Floats) -> BatchSolution:
+    r = batch.r
     unshifted = r.copy()
     unshifted[0] += r[0, 0] * batch.centres
-    reduced = triangles(np.roll(unshifted, -1, axis=1))  # the R of [X y 1]
+    reduced = qr_triangles(np.roll(unshifted, -1, axis=1))  # the R of [X y 1]
     aliased = np.zeros((len(r) - 2, len(n)), bool)
     transform = _transforms(reduced[:-1, :-1], aliased)
     residual_norm = np.abs(reduced[-2, -2])
@@ -230,7 +232,7 @@ def _solve_without_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
     # R squared is about the mean if the columns span the constant, and otherwise about zero.
     about_mean = _explained(_norms(r[1:, -1]), residual_norm)
     about_zero = _norms(reduced[:-2, -2])
-    return Fits(
+    return BatchSolution(
         batch=batch,
         intercept=False,
         n=n,
@@ -240,11 +242,11 @@ def _solve_without_intercept(batch: Batch, n: Floats, rounding: Floats) -> Fits:
         explained_norm=np.where(constant_residual < _NOT_SPANNED, about_mean, about_zero),
         constant_residual=constant_residual,
         aliased=aliased,
-        noise=rounding,
+        rounding=rounding,
     )
 
 
-def is_clear(fits: Fits, value_rounding: Floats) -> Mask:
+def is_clear(fits: BatchSolution, value_rounding: Floats) -> Mask:
     """Whether each fit is sure to have the rank and the status that it would have alone.
 
     `value_rounding`, `(width,)`, is what one value of a column typically inherits from its inputs.
@@ -259,13 +261,17 @@ def is_clear(fits: Fits, value_rounding: Floats) -> Mask:
         has_safe_size = raw_norms > smallest
     clear: Mask = (fits.n >= fits.n_columns) & has_safe_size[1:].all(axis=0)
 
-    inherited = fits.batch.factors[0, 0] * value_rounding[:, None]
-    rounding = _CLEAR_MARGIN * fits.reach(np.maximum(INPUT_ROUNDING * raw_norms, inherited))
+    inherited = fits.batch.r[0, 0] * value_rounding[:, None]
+    rounding = _CLEAR_MARGIN * fits.whitened_rounding(
+        np.maximum(INPUT_ROUNDING * raw_norms, inherited)
+    )
     column_rounding, residual_rounding = rounding[:-1], rounding[-1]
     clear &= column_rounding.sum(axis=0, where=~fits.aliased) < 1
     if fits.aliased.any():
         # The batch judges what is estimable by the columns' own rounding alone.
-        inherits_more = fits.reach(inherited) > ESTIMABLE_MARGIN * fits.reach(fits.noise)
+        inherits_more = fits.whitened_rounding(
+            inherited
+        ) > ESTIMABLE_MARGIN * fits.whitened_rounding(fits.rounding)
         clear &= ~(inherits_more[:-1] & fits.aliased).any(axis=0)
 
     has_residuals = residual_rounding < fits.residual_norm
@@ -278,7 +284,7 @@ def is_clear(fits: Fits, value_rounding: Floats) -> Mask:
     return clear
 
 
-def loses_digits(fits: Fits) -> Mask:
+def loses_digits(fits: BatchSolution) -> Mask:
     """Whether each fit needs the second pass of `refinement.py`."""
     centred_norms, raw_norms = _column_norms(fits.batch)
     column_norms = centred_norms if fits.intercept else raw_norms
@@ -286,12 +292,12 @@ def loses_digits(fits: Fits) -> Mask:
     column_growth = growth[:-1].max(axis=0, where=~fits.aliased, initial=0)
     residual_terms = np.where(fits.df > 0, growth[-1], 0)  # or else there are no residuals
     is_modest = is_growth_modest(column_growth, residual_terms, fits.residual_norm)
-    residual_rms = fits.residual_norm / fits.batch.factors[0, 0]
+    residual_rms = fits.residual_norm / fits.batch.r[0, 0]
     cancels = intercept_cancels(fits.centre[-1], fits.loadings[0, -1], residual_rms)
     return np.asarray(np.logical_not(is_modest) | cancels)
 
 
-def is_lost_in_noise(fits: Fits) -> Mask:
+def needs_precise_gradient(fits: BatchSolution) -> Mask:
     """Whether the rounding of the gradient could reach a coefficient's twelfth digit.
 
     That takes an estimate far below its standard error. Only a single fit sums it precisely.
@@ -316,7 +322,7 @@ def precise_products(columns: Floats, matrices: Floats, fit_of_row: Integers) ->
     return np.asarray(high + low)
 
 
-def triangles(matrices: Floats) -> Floats:
+def qr_triangles(matrices: Floats) -> Floats:
     """The R of each of some matrices, `(n_rows, n_columns, n_fits)`."""
     return np.asarray(np.linalg.qr(matrices.transpose(2, 0, 1), mode="r")).transpose(1, 2, 0)
 
@@ -343,10 +349,10 @@ def _transforms(r: Floats, aliased: Mask) -> Floats:
     return inverse
 
 
-def _column_norms(batch: Batch) -> tuple[Floats, Floats]:
+def _column_norms(batch: FitBatch) -> tuple[Floats, Floats]:
     """The norm of each column about its mean, and about zero. Both are `(width, n_fits)`."""
-    centred_norms = _norms(batch.factors[1:])
-    return centred_norms, np.hypot(centred_norms, batch.factors[0, 0] * batch.centres)
+    centred_norms = _norms(batch.r[1:])
+    return centred_norms, np.hypot(centred_norms, batch.r[0, 0] * batch.centres)
 
 
 def _explained(total_norm: Floats, residual_norm: Floats) -> Floats:

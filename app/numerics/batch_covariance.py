@@ -19,9 +19,9 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers, Mask
+from .batch_solution import BatchSolution
 from .covariance import CovarianceType, leverage_adjusted, moving_sums
 from .cr2 import ClusterRows, adjust, batch_product, over_clusters
-from .fits import Fits
 from .stack import Stack, padded_batches, present_levels, reduce_levels, summing_matrix
 from .triangle import Weighting
 
@@ -36,7 +36,7 @@ _LEAST_DF = 1e-3
 """With fewer denominator df than this, a batch cannot be sure that the overall F has any."""
 
 
-class Scores(NamedTuple):
+class BatchScores(NamedTuple):
     """What some rows add to the covariances of their fits."""
 
     stack: Stack
@@ -46,25 +46,25 @@ class Scores(NamedTuple):
     """`(n_terms, n_levels)`: under CR2, the quartic of each fit in the stack."""
 
 
-def stacked(columns: Floats, fit_of_row: Integers) -> Stack:
+def stack_by_fit(columns: Floats, fit_of_row: Integers) -> Stack:
     """The stack of a constant and some columns, `(n_columns, n_rows)`, with a level for a fit."""
     block = np.vstack([np.ones(len(fit_of_row)), columns]).T
     return reduce_levels(block, fit_of_row, Weighting(), depth=block.shape[1])
 
 
-def by_row(
+def row_scores(
     kind: CovarianceType, whitened: Floats, fit_of_row: Integers, frequencies: Floats | None
-) -> Scores:
+) -> BatchScores:
     """The scores of HC0 to HC3."""
     leverage = np.einsum("ij,ij->j", whitened[:-1], whitened[:-1])
     residuals = leverage_adjusted(kind, whitened[-1], leverage)
     if frequencies is not None:
         residuals = residuals * np.sqrt(frequencies)
-    stack = stacked(whitened[:-1] * residuals, fit_of_row)
-    return Scores(stack, doubtful=fit_of_row[leverage > _HIGH_ROW_LEVERAGE])
+    stack = stack_by_fit(whitened[:-1] * residuals, fit_of_row)
+    return BatchScores(stack, doubtful=fit_of_row[leverage > _HIGH_ROW_LEVERAGE])
 
 
-def by_window(whitened: Floats, fit_of_row: Integers, lags: int) -> Scores:
+def window_scores(whitened: Floats, fit_of_row: Integers, lags: int) -> BatchScores:
     """The scores of HAC. The rows must be sorted by fit, and within each fit by time."""
     fits, level_of_row = present_levels(fit_of_row)
     p, n_rows = len(whitened) - 1, len(fit_of_row)
@@ -73,18 +73,20 @@ def by_window(whitened: Floats, fit_of_row: Integers, lags: int) -> Scores:
     padded[:, np.arange(n_rows) + lags * (level_of_row + 1)] = whitened[:-1] * whitened[-1]
     sums = moving_sums(padded.T, lags + 1).T / math.sqrt(lags + 1)
     fit_of_window = fits.repeat(np.bincount(level_of_row) + lags)
-    return Scores(stacked(sums, fit_of_window))
+    return BatchScores(stack_by_fit(sums, fit_of_window))
 
 
-def by_cluster(whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers) -> Scores:
+def cluster_scores(
+    whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers
+) -> BatchScores:
     """The scores of CR1."""
     sums = [np.bincount(cluster_of_row, column * whitened[-1]) for column in whitened[:-1]]
-    return Scores(stacked(np.array(sums), fit_of_cluster))
+    return BatchScores(stack_by_fit(np.array(sums), fit_of_cluster))
 
 
-def by_adjusted_cluster(
-    fits: Fits, whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers
-) -> Scores:
+def adjusted_cluster_scores(
+    fits: BatchSolution, whitened: Floats, cluster_of_row: Integers, fit_of_cluster: Integers
+) -> BatchScores:
     """The scores and the quartics of CR2, for fits with an intercept."""
     p, n_clusters = fits.n_columns, len(fit_of_cluster)
     scores, traces = np.empty((n_clusters, p)), np.empty(n_clusters)
@@ -111,14 +113,14 @@ def by_adjusted_cluster(
         quartics[:, levels] = collect_terms @ moments.reshape(len(levels), -1).T
         indices = present[levels]
         doubtful.append(indices[_lacks_overall_df(moments, fits.aliased[:, indices])])
-    return Scores(stacked(scores.T, fit_of_cluster), np.concatenate(doubtful), quartics)
+    return BatchScores(stack_by_fit(scores.T, fit_of_cluster), np.concatenate(doubtful), quartics)
 
 
 def contrast_df(
-    fits: Fits, whitened: Floats, fit_of_row: Integers | slice, errors: Floats
+    fits: BatchSolution, whitened: Floats, fit_of_row: Integers | slice, errors: Floats
 ) -> Floats:
     """The df of the t-test of each whitened contrast, `(p, k)`, given its standard error."""
-    n_clusters, quartics = fits.batch.clusters, fits.batch.quartics
+    n_clusters, quartics = fits.batch.n_clusters, fits.batch.quartics
     if quartics is None:
         df = fits.df if n_clusters is None else n_clusters - 1
         return np.asarray(df[fit_of_row])

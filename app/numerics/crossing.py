@@ -1,5 +1,0 @@
-"""The names that `schur` now holds."""
-
-from .schur import Crossing
-
-__all__ = ["Crossing"]
