@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from ..arrays import Floats
 from ..numerics.bayes.mixtures import Marginals
-from ..numerics.bayes.update import Posterior, Prior
+from ..numerics.bayes.posterior import Posterior, Prior
 from .posterior import PosteriorSummary
 
 _STEPS = 121
@@ -85,14 +85,14 @@ def _sigma_prior(prior: Prior, sigma: Floats) -> Floats:
 
 
 def _sigma_posterior(posterior: Posterior, sigma: Floats) -> Floats:
-    ascent, grid = posterior.ascent, posterior.grid
+    ascent, quadrature = posterior.ascent, posterior.quadrature
     if ascent is not None:
         return _log_normal(sigma, ascent.mean, math.sqrt(ascent.variance))
-    if grid is None:
+    if quadrature is None:
         return _root_inverse_gamma(sigma, posterior.df / 2, posterior.sigmas.item())
     log_sigma = np.log(sigma)
-    is_inside = (grid.nodes[0] < log_sigma) & (log_sigma < grid.nodes[-1])
-    return np.asarray(np.where(is_inside, grid.pdf(log_sigma), 0).clip(0) / sigma)
+    is_inside = (quadrature.nodes[0] < log_sigma) & (log_sigma < quadrature.nodes[-1])
+    return np.asarray(np.where(is_inside, quadrature.pdf(log_sigma), 0).clip(0) / sigma)
 
 
 def _log_normal(sigma: Floats, mean: float, sd: float) -> Floats:

@@ -12,7 +12,7 @@ from ..design.blocks import design_block, over_blocks
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.random_terms import contains_variances
 from ..design.reading import ModelData
-from ..numerics.bayes.update import log_bayes_factor
+from ..numerics.bayes.posterior import log_bayes_factor
 from ..numerics.distributions import FTest
 from ..numerics.solution import solve
 from ..numerics.triangle import Triangle, merge, reduce_rows, scaled_rows

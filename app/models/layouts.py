@@ -18,7 +18,7 @@ from ..design.random_terms import random_designs
 from ..limits import enforce_limit, require_worker
 from ..numerics.batch_covariance import WIDEST_CR2, quartic_size
 from ..numerics.batch_solution import FitBatch
-from ..numerics.bayes import update as bayes
+from ..numerics.bayes import posterior as bayes
 from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.cr2 import ClusterDf, adjust, canonical
 from ..numerics.mixed import estimates as mixed
@@ -34,7 +34,7 @@ from .inference import LeastSquaresInference
 from .model import DataSummary, Model, Predictor
 from .parts import Noise
 from .posterior import PosteriorInference, with_prior
-from .random_effects import RandomEffects, RandomFactor, by_group
+from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
 from .stored_design import response_fields, restore_responses
 
@@ -74,15 +74,18 @@ _ABSORBED_FACTOR: Layout = {
 }
 _FIXED_EFFECTS: Layout = {
     "correction": Array("correction", ("n_coordinates", "n_coordinates")),
-    "wobbles": Array("wobbles", (None, "rank", "rank")),
+    "vcov_jacobian": Array("wobbles", (None, "rank", "rank")),
 }
-_RANDOM_FACTOR: Layout = {
+_CONDITIONAL_MODES: Layout = {
     "root": Array("factor_{}_root", ("q", "q")),
     "modes": Array("factor_{}_modes", ("q", "n_levels")),
     "variances": Array("factor_{}_variances", ("q", "q", "n_levels")),
     "shifts": Array("factor_{}_shifts", ("rank", "q", "n_levels")),
 }
-_PRIOR: Layout = {"kind": Field("prior", bayes.PriorKind), "method": Field("method", bayes.Method)}
+_PRIOR: Layout = {
+    "kind": Field("prior", bayes.PriorKind),
+    "method": Field("method", bayes.PosteriorMethod),
+}
 _BATCH: Layout = {
     "r": Array("factors", ("width", "width", "n_fits"), upper=True),
     "bases": Array("bases", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
@@ -309,10 +312,10 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
     figures = [effects.sigma, population.log_likelihood, effects.mean_variance]
     contents.arrays["figures"] = np.array(figures)
     contents.write(_FIXED_EFFECTS, population.fixed)
-    for index, factor in enumerate(effects.factors):
-        contents.write_grouping(f"factor_{index}", factor.grouping)
-        contents.write(_RANDOM_FACTOR, factor.effects, index)
-    for (first, second), shared in effects.shared.items():
+    for index, fitted in enumerate(effects.fitted_groupings):
+        contents.write_grouping(f"factor_{index}", fitted.grouping)
+        contents.write(_CONDITIONAL_MODES, fitted.effects, index)
+    for (first, second), shared in effects.cross_covariances.items():
         contents.arrays[f"shared_{first}_{second}_pairs"] = shared.pairs.astype(float)
         contents.arrays[f"shared_{first}_{second}"] = shared.covariances
 
@@ -331,41 +334,41 @@ def _read_random(contents: Contents, design: Design, ordinary: Solution) -> Rand
         design=design, ordinary=ordinary, fixed=fixed, method=method, log_likelihood=log_likelihood
     )
     expect(np.isfinite(population.solution.loadings).all(), "a number is not finite")
-    factors = _read_random_factors(contents, design, rank)
+    groupings = _read_random_groupings(contents, design, rank)
     return RandomEffects(
         population=population,
-        factors=factors,
-        shared=_read_shared(contents, factors),
+        fitted_groupings=groupings,
+        cross_covariances=_read_cross_covariances(contents, groupings),
         mean_variance=mean_variance,
         is_identified=contents.field("identified", bool),
     )
 
 
-def _read_random_factors(contents: Contents, design: Design, rank: int) -> list[RandomFactor]:
+def _read_random_groupings(contents: Contents, design: Design, rank: int) -> list[FittedGrouping]:
     unread = by_group(random_designs(design))
-    factors = []
+    groupings = []
     for index in range(len(unread)):
         grouping = contents.read_grouping(f"factor_{index}")
         expect(grouping.names in unread, "its groups and its formula differ")
         terms = unread.pop(grouping.names)
         q = sum(len(term.names) for term in terms)
-        arrays = contents.read(_RANDOM_FACTOR, index, q=q, n_levels=grouping.size, rank=rank)
-        effects = mixed.Effects(**arrays)
+        arrays = contents.read(_CONDITIONAL_MODES, index, q=q, n_levels=grouping.size, rank=rank)
+        effects = mixed.ConditionalModes(**arrays)
         expect((effects.variances.diagonal() > 0).all(), "a variance is not positive")
-        factors.append(RandomFactor(grouping, terms, effects))
-    return factors
+        groupings.append(FittedGrouping(grouping, terms, effects))
+    return groupings
 
 
-def _read_shared(
-    contents: Contents, factors: Sequence[RandomFactor]
-) -> dict[tuple[int, int], mixed.Shared]:
+def _read_cross_covariances(
+    contents: Contents, groupings: Sequence[FittedGrouping]
+) -> dict[tuple[int, int], mixed.CrossCovariances]:
     shared = {}
-    for (i, first), (j, second) in combinations(enumerate(factors), 2):
+    for (i, first), (j, second) in combinations(enumerate(groupings), 2):
         name = f"shared_{i}_{j}"
         if name in contents.arrays:
             pairs = contents.indices(f"{name}_pairs", first.grouping.size * second.grouping.size)
             shape = len(first.effects.root), len(second.effects.root), len(pairs)
-            shared[i, j] = mixed.Shared(pairs, contents.array(name, *shape))
+            shared[i, j] = mixed.CrossCovariances(pairs, contents.array(name, *shape))
     return shared
 
 

@@ -1,4 +1,9 @@
-"""The passes that turn rows into a mixed model."""
+"""The passes that turn rows into a mixed model.
+
+After the levels are learned, one pass reduces the rows to a stack for the grouping with the most
+effects. Pooling that stack gives the ordinary fit of the fixed terms, which settles the rank. Any
+further groupings take a second pass, for their cross-products. The search then reads no rows.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,68 +28,84 @@ from ..limits import enforce_limit, require_worker
 from ..numerics.mixed.estimates import Optimum, estimate
 from ..numerics.mixed.products import (
     Bases,
-    Crossings,
+    GroupingLayout,
+    GroupingSums,
+    Products,
     assemble,
     choose_bases,
     cross_rows,
     plan_stages,
 )
 from ..numerics.mixed.search import no_residual
-from ..numerics.mixed.stages import Factor, Products
-from ..numerics.solution import checked, solve
+from ..numerics.solution import Solution, checked, solve
 from ..numerics.stack import Stack, merge_stacks, reduce_levels
 from ..numerics.summary import Method
 from ..numerics.triangle import Triangle, select_columns
 from . import least_squares
 from .model import Model
-from .random_effects import RandomEffects, RandomFactor, by_group
+from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
 
 T = TypeVar("T")
 
 _MOST_VARIANCES = 250
-_UNEVEN = 1e6
-"""The weights' mean over their geometric mean, past which a failure is put down to them."""
+_UNEVEN_WEIGHTS = 1e6
+"""If the weights' mean is this many times their geometric mean, a failure is put down to them."""
 _ROWS_PER_LEVEL = 12
-"""In a block. Each makes a triangle for every level, so short blocks would multiply the work."""
+"""The rows that a block has for each level. Shorter blocks would multiply the triangles."""
 
 
-class _Layout(NamedTuple):
-    """A block has the constant, each factor's slopes, the design columns and the response."""
+class _WideBlocks(NamedTuple):
+    """Blocks that have the constant, the random slopes, the design columns and the response."""
 
     design: Design
     groupings: list[Grouping]
-    """The one with the most effects comes first."""
-    factors: list[Factor]
-    slopes: list[Design]
+    """The groupings in order of their number of effects, with the most first."""
+    layouts: list[GroupingLayout]
+    """Where the columns of each of `groupings` lie."""
+    slope_designs: list[Design]
+    """The design of each random term that has slopes, in the order of their columns."""
 
     def widened(self, block: Floats, frame: ModelFrame) -> Floats:
-        if not self.slopes:
+        """An ordinary block, with the random slopes put in after its constant."""
+        if not self.slope_designs:
             return block
-        slopes = (design_block(design, frame, False).T[1:-1] for design in self.slopes)
+        slopes = [
+            design_block(design, frame, with_response=False).T[1:-1]
+            for design in self.slope_designs
+        ]
         return np.vstack([block.T[:1], *slopes, block.T[1:]]).T
 
-    def over_blocks(self, rows: Rows, step: Callable[[Self, Floats, ModelFrame], T]) -> Iterable[T]:
-        width = width_for_levels(self.design, self.factors[0].n_levels, _ROWS_PER_LEVEL)
+    def map(self, rows: Rows, step: Callable[[Self, Floats, ModelFrame], T]) -> Iterable[T]:
+        """The step's result for each ordinary block, which it may then widen."""
+        width = width_for_levels(self.design, self.layouts[0].n_levels, _ROWS_PER_LEVEL)
         return over_blocks(self.design, rows, partial(step, self), width=width)
+
+
+class _Stacked(NamedTuple):
+    """What the first pass gives, for one block or for all the rows."""
+
+    stack: Stack
+    inputs: InputSummary
+    is_rounded: bool
+    """Whether any design column is computed, or came as 32-bit floats."""
 
 
 def fit_mixed(data: ModelData, method: Method) -> Model:
     require_worker()
     design, rows = data.design, data.rows
-    random = random_designs(design)
-    if (variances := sum(term.n_variances for term in random)) > _MOST_VARIANCES:
-        detail = f"The random terms have {variances:,} variances and covariances, and the limit is"
-        raise Problem("over_limit", f"{detail} {_MOST_VARIANCES}. Use fewer slopes, or || for |.")
-    terms = by_group(random)
+    random_terms = random_designs(design)
+    _check_n_variances(random_terms)
+    terms = by_group(random_terms)
     groupings = {group: learn_grouping(group, rows, data.specification.levels) for group in terms}
-    layout = _lay_out(design, groupings, terms)
-    stack, inputs, is_rounded = _reduce(layout, rows)
-    _check_levels(layout.factors, inputs.n)
+    wide = _lay_out(design, groupings, terms)
+    stack, inputs, is_rounded = _stack_rows(wide, rows)
+    _check_levels(wide.layouts, inputs.n)
     if inputs.n < len(design.names):
         raise least_squares.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
+
     pooled = stack.pooled()
-    if is_rounded:  # the rank depends on that rounding, which only this pass measures
+    if is_rounded:  # The rank depends on that rounding, which only the ordinary pass measures.
         triangle = least_squares.reduce(design, rows).triangle
     else:
         width = len(pooled.centre)
@@ -92,111 +113,138 @@ def fit_mixed(data: ModelData, method: Method) -> Model:
     solution = checked(solve(triangle, design.terms.intercept))
     if solution.is_perfect:
         raise no_residual()
-    products = _products(layout, rows, stack, choose_bases(stack, pooled, layout.factors, solution))
-    found = _optimum(products, method == "reml", triangle)
-    log_likelihood = (triangle.log_precision - found.deviance) / 2
-    if method == "reml":  # the determinant of X'X, which orthonormal columns left out
-        log_likelihood += np.log(np.abs(solution.transform[solution.kept].diagonal())).sum()
-    factors = [
-        RandomFactor(groupings[factor.group], terms[factor.group], effects)
-        for factor, effects in zip(products.factors, found.effects, strict=True)
+
+    products = _products(wide, rows, stack, choose_bases(stack, pooled, wide.layouts, solution))
+    optimum = _optimum(products, method, triangle)
+    fitted_groupings = [
+        FittedGrouping(groupings[layout.group], terms[layout.group], modes)
+        for layout, modes in zip(products.groupings, optimum.conditional_modes, strict=True)
     ]
     inference = SatterthwaiteInference(
         design=design,
         ordinary=solution,
-        fixed=found.fixed,
+        fixed=optimum.fixed,
         method=method,
-        log_likelihood=float(log_likelihood),
+        log_likelihood=_log_likelihood(optimum, method, triangle, solution),
     )
     random_effects = RandomEffects(
         population=inference,
-        factors=factors,
-        shared=found.shared,
-        mean_variance=(found.random_length / triangle.r.item(0)) ** 2,
-        is_identified=found.is_identified,
+        fitted_groupings=fitted_groupings,
+        cross_covariances=optimum.cross_covariances,
+        mean_variance=(optimum.random_norm / triangle.r.item(0)) ** 2,
+        is_identified=optimum.is_identified,
     )
     return random_effects.model(least_squares.summarise_data(data, inputs), triangle)
+
+
+def _check_n_variances(terms: Sequence[RandomDesign]) -> None:
+    n_variances = sum(term.n_variances for term in terms)
+    if n_variances > _MOST_VARIANCES:
+        raise Problem(
+            "over_limit",
+            f"The random terms have {n_variances:,} variances and covariances, and the limit is "
+            f"{_MOST_VARIANCES}. Use fewer slopes, or || for |.",
+        )
+
+
+def _check_levels(layouts: Sequence[GroupingLayout], n: int) -> None:
+    for layout in layouts:
+        if layout.n_levels == 1:
+            detail = "has only one level in these rows, so nothing can vary between its levels."
+        elif layout.n_levels == n:
+            detail = "has a level for each row, so its variance cannot be told from the residual."
+        else:
+            continue
+        raise Problem("bad_random_effects", f"{quoted(layout.name)} {detail} Leave its term out.")
 
 
 def _lay_out(
     design: Design,
     groupings: Mapping[Combination, Grouping],
     terms: Mapping[Combination, Sequence[RandomDesign]],
-) -> _Layout:
+) -> _WideBlocks:
+    """Gives each random slope a column of the wide block. Random intercepts share the constant."""
+
     def n_effects(group: Combination) -> int:
         return groupings[group].size * sum(len(term.names) for term in terms[group])
 
-    layout, free = _Layout(design, [], [], []), count(1)
+    wide = _WideBlocks(design=design, groupings=[], layouts=[], slope_designs=[])
+    free_columns = count(1)
     for group in sorted(groupings, key=n_effects, reverse=True):
-        sets: list[list[int]] = []
+        correlated_sets: list[list[int]] = []
         for term in terms[group]:
-            slopes = [next(free) for _ in range(term.design.width - 2)]
+            n_slopes = term.design.width - 2  # Its blocks also have the constant and the response.
+            slopes = [next(free_columns) for _ in range(n_slopes)]
             columns = [0, *slopes] if term.design.terms.intercept else slopes
-            sets += [columns] if term.is_correlated else [[column] for column in columns]
+            if term.is_correlated:
+                correlated_sets.append(columns)
+            else:
+                correlated_sets += [[column] for column in columns]
             if slopes:
-                layout.slopes.append(term.design)
-        layout.groupings.append(groupings[group])
-        layout.factors.append(Factor(group, groupings[group].size, sets))
-    return layout
+                wide.slope_designs.append(term.design)
+        wide.groupings.append(groupings[group])
+        wide.layouts.append(GroupingLayout(group, groupings[group].size, correlated_sets))
+    return wide
 
 
-def _reduce(layout: _Layout, rows: Rows) -> tuple[Stack, InputSummary, bool]:
-    """Also says whether any column is computed, or came as 32-bit floats."""
+def _stack_rows(wide: _WideBlocks, rows: Rows) -> _Stacked:
+    """The first pass. The blocks' stacks are merged as they come, so that few are held at once."""
     inputs, rounded = [], []
 
     def stacks() -> Iterator[Stack]:
-        for stack, summary, is_rounded in layout.over_blocks(rows, _reduce_block):
-            inputs.append(summary)
-            rounded.append(is_rounded)
-            yield stack
+        for stacked in wide.map(rows, _stack_block):
+            inputs.append(stacked.inputs)
+            rounded.append(stacked.is_rounded)
+            yield stacked.stack
 
-    return merge_stacks(stacks()), merge_inputs(inputs), any(rounded)
-
-
-def _reduce_block(
-    layout: _Layout, block: Floats, frame: ModelFrame
-) -> tuple[Stack, InputSummary, bool]:
-    inputs, codes = summarise_inputs(layout.design, block, frame), layout.groupings[0].codes(frame)
-    depth = 1 + max(map(max, layout.factors[0].terms))
-    stack = reduce_levels(layout.widened(block, frame), codes, frame.weighting, depth)
-    return stack, inputs, inherits_rounding(layout.design, frame)
+    return _Stacked(merge_stacks(stacks()), merge_inputs(inputs), any(rounded))
 
 
-def _optimum(products: Products, reml: bool, triangle: Triangle) -> Optimum:
-    """A very heavy row's rounding hides the other rows, which then looks like some other fault."""
+def _stack_block(wide: _WideBlocks, block: Floats, frame: ModelFrame) -> _Stacked:
+    inputs, codes = summarise_inputs(wide.design, block, frame), wide.groupings[0].codes(frame)
+    # Each level's triangle needs rows only as far as the first grouping's last column.
+    depth = 1 + max(max(columns) for columns in wide.layouts[0].terms)
+    stack = reduce_levels(wide.widened(block, frame), codes, frame.weighting, depth)
+    return _Stacked(stack, inputs, inherits_rounding(wide.design, frame))
+
+
+def _products(wide: _WideBlocks, rows: Rows, stack: Stack, bases: Bases) -> Products:
+    """All that the likelihood needs. With several groupings, this makes the second pass."""
+    layouts, sums = wide.layouts, GroupingSums({}, {})
+    if len(layouts) > 1:
+        sums = reduce(GroupingSums.plus, wide.map(rows, partial(_cross_block, bases)))
+    nested, crossed = plan_stages(layouts, sums.shared_rows)
+    what = f"Random effects that are crossed with those of {quoted(layouts[0].name)}"
+    enforce_limit("max_crossed_effects", sum(layouts[index].n_effects for index in crossed), what)
+    return assemble(stack, layouts, bases, sums, nested, crossed)
+
+
+def _cross_block(bases: Bases, wide: _WideBlocks, block: Floats, frame: ModelFrame) -> GroupingSums:
+    codes = [grouping.codes(frame) for grouping in wide.groupings]
+    weights = frame.weighting.weights()
+    return cross_rows(wide.widened(block, frame), codes, weights, wide.layouts, bases)
+
+
+def _optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
+    """The best fit. If it fails beside very uneven weights, the refusal names those as the cause.
+
+    A very heavy row's rounding hides the other rows, which would look like some other fault.
+    """
     try:
-        return estimate(products, reml)
+        return estimate(products, reml=method == "reml")
     except (Problem, np.linalg.LinAlgError):
-        mean = triangle.r.item(0) ** 2 / triangle.n
-        if mean < _UNEVEN * math.exp(triangle.log_precision / triangle.n):
+        mean_weight = triangle.r.item(0) ** 2 / triangle.n
+        if mean_weight < _UNEVEN_WEIGHTS * math.exp(triangle.log_precision / triangle.n):
             raise
         detail = "Some rows so outweigh the rest that 64 bits cannot fit these random terms."
         raise Problem("out_of_range", f"{detail} Bring the `weights` closer together.") from None
 
 
-def _check_levels(factors: Sequence[Factor], n: int) -> None:
-    for factor in factors:
-        if factor.n_levels == 1:
-            detail = "has only one level in these rows, so nothing can vary between its levels."
-        elif factor.n_levels == n:
-            detail = "has a level for each row, so its variance cannot be told from the residual."
-        else:
-            continue
-        raise Problem("bad_random_effects", f"{quoted(factor.name)} {detail} Leave its term out.")
-
-
-def _products(layout: _Layout, rows: Rows, stack: Stack, bases: Bases) -> Products:
-    """Further factors take a second pass, for their cross-products."""
-    factors, crossings = layout.factors, Crossings({}, {})
-    if len(factors) > 1:
-        crossings = reduce(Crossings.plus, layout.over_blocks(rows, partial(_cross_block, bases)))
-    chain, crossed = plan_stages(factors, crossings.meetings)
-    what = f"Random effects that are crossed with those of {quoted(factors[0].name)}"
-    enforce_limit("max_crossed_effects", sum(factors[place].n_effects for place in crossed), what)
-    return assemble(stack, factors, bases, crossings, chain, crossed)
-
-
-def _cross_block(bases: Bases, layout: _Layout, block: Floats, frame: ModelFrame) -> Crossings:
-    codes = [grouping.codes(frame) for grouping in layout.groupings]
-    block, mass = layout.widened(block, frame), frame.weighting.weights()
-    return cross_rows(block, codes, mass, layout.factors, bases)
+def _log_likelihood(
+    optimum: Optimum, method: Method, triangle: Triangle, ordinary: Solution
+) -> float:
+    """The log likelihood, with the terms put back that weighting and whitening took out."""
+    log_likelihood = (triangle.log_precision - optimum.deviance) / 2
+    if method == "reml":  # This is -log|X'X| / 2.
+        log_likelihood += np.log(np.abs(ordinary.transform[ordinary.kept].diagonal())).sum()
+    return float(log_likelihood)

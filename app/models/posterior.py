@@ -18,10 +18,9 @@ from ..design.generators import check_generated
 from ..design.inputs import InputSummary
 from ..errors import Notice, Problem, listing
 from ..limits import require_worker
-from ..numerics.bayes import update as bayes
-from ..numerics.bayes.axes import along_axes
+from ..numerics.bayes import posterior as bayes
 from ..numerics.bayes.mixtures import Marginals
-from ..numerics.bayes.update import Posterior, Prior
+from ..numerics.bayes.posterior import Posterior, Prior, along_axes
 from ..numerics.distributions import Alternative, Estimates
 from ..numerics.solution import Solution
 from .model import Model

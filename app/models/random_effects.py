@@ -1,4 +1,8 @@
-"""Random effects: each grouping's fitted variances, and the effects of its levels."""
+"""Random effects: each grouping's fitted variances, and the effects of its levels.
+
+In the notation of `numerics/mixed`, a level's effects are Λu, where the q spherical effects u each
+have the residual's variance. A row z of Z has the loadings z'Λ, and gains z'Λu from its level.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Integers, Mask
 from ..design.blocks import response_values
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
@@ -18,18 +22,14 @@ from ..errors import Notice, listing, quoted
 from ..formula.terms import Combination
 from ..numerics.diagnostics import influence
 from ..numerics.distributions import Estimates
-from ..numerics.mixed import estimates as optimum
-from ..numerics.mixed.estimates import Shared
-from ..numerics.mixed.stages import runs
+from ..numerics.mixed.estimates import ConditionalModes, CrossCovariances
+from ..numerics.mixed.products import runs
 from ..numerics.summary import Summary
 from ..numerics.triangle import Triangle, norms
 from ..tables.table import ColumnSpec
 from .model import DataSummary, Model
 from .parts import Effects, EffectsTable, Noise, PredictedMean, Projection, Remark, RowEffects
 from .satterthwaite import SatterthwaiteInference
-
-SharedErrors = Mapping[tuple[int, int], Shared]
-"""By the places of two factors."""
 
 
 @dataclass
@@ -48,116 +48,104 @@ class VarianceComponent:
     """Their correlations. Null for an effect whose standard deviation is 0."""
 
 
-class RandomFactor(NamedTuple):
-    """All the random terms of one grouping, side by side."""
+class FittedGrouping(NamedTuple):
+    """All the random terms of one grouping. Their effects lie side by side, q in all."""
 
     grouping: Grouping
     terms: Sequence[RandomDesign]
-    effects: optimum.Effects
+    effects: ConditionalModes
 
-    def placed_terms(self) -> list["FittedTerm"]:
+    def fitted_terms(self) -> list["FittedTerm"]:
         spans = runs(len(term.names) for term in self.terms)
-        return [FittedTerm(self, *pair) for pair in zip(self.terms, spans, strict=True)]
+        return [FittedTerm(self, term, span) for term, span in zip(self.terms, spans, strict=True)]
 
     def loadings(self, frame: ModelFrame) -> Floats:
-        """What each row takes from each of its level's independent effects."""
+        """z'Λ for each row: `(n, q)`."""
         return np.hstack([term.columns(frame) for term in self.terms]) @ self.effects.root
 
-    def fitted(self, frame: ModelFrame) -> Floats:
-        """What the effects add to fitted rows."""
-        parts = self.effects.root.dot(self.effects.modes.take(self.grouping.codes(frame), axis=1))
-        for _, term, span in self.placed_terms():
-            if term.design.layout:
-                parts[span] *= term.columns(frame).T
-        return np.asarray(parts.sum(axis=0))
+    def row_effects(self, frame: ModelFrame) -> Floats:
+        """z'Λu for each row, all of whose levels must be fitted ones: `(n,)`."""
+        modes = self.effects.modes.take(self.grouping.codes(frame), axis=1)
+        summands = self.effects.root.dot(modes)
+        for term in self.fitted_terms():
+            if term.design.design.layout:  # A term with no slope has only a column of ones.
+                summands[term.span] *= term.design.columns(frame).T
+        return np.asarray(summands.sum(axis=0))
 
 
 class FittedTerm(NamedTuple):
-    factor: RandomFactor
+    """One random term of a formula, such as `(x | g)`."""
+
+    fitted: FittedGrouping
     design: RandomDesign
     span: slice
-    """Its place among the factor's effects."""
+    """Where the term's effects lie among those of its grouping."""
 
     @property
     def root(self) -> Floats:
-        return self.factor.effects.root[self.span, self.span]
+        """The term's block of Λ."""
+        return self.fitted.effects.root[self.span, self.span]
 
     def component(self, sigma: float) -> VarianceComponent:
-        grouping, sizes = self.factor.grouping, norms(self.root, 1)
-        axes = self.root / sizes[:, None]
-        correlation = axes @ axes.T if self.design.is_correlated else np.eye(len(axes))
+        relative_sds = norms(self.root, 1)
+        unit_rows = self.root / relative_sds[:, None]
+        correlation = (
+            unit_rows @ unit_rows.T if self.design.is_correlated else np.eye(len(unit_rows))
+        )
         np.fill_diagonal(correlation, 1)
-        figures = (sizes * sigma).tolist(), correlation.clip(-1, 1).tolist()
-        return VarianceComponent(grouping.name, grouping.size, list(self.design.names), *figures)
+        return VarianceComponent(
+            group=self.fitted.grouping.name,
+            n_levels=self.fitted.grouping.size,
+            terms=list(self.design.names),
+            sd=(relative_sds * sigma).tolist(),
+            correlation=correlation.clip(-1, 1).tolist(),
+        )
 
     def level_effects(self, sigma: float) -> EffectsTable:
-        grouping, _, (root, modes, variances, _) = self.factor
-        root = root[self.span]
-        errors = sigma * np.sqrt(np.einsum("ea,abl,eb->el", root, variances, root))
-        named = (dict(zip(self.design.names, rows, strict=True)) for rows in (root @ modes, errors))
-        return EffectsTable(grouping.name, grouping.labels(), *named)
+        """Each level's conditional modes, and their standard errors given the coefficients."""
+        grouping, effects, names = self.fitted.grouping, self.fitted.effects, self.design.names
+        root = effects.root[self.span]
+        errors = sigma * np.sqrt(np.einsum("ea,abl,eb->el", root, effects.variances, root))
+        return EffectsTable(
+            group=grouping.name,
+            levels=grouping.labels(),
+            estimate=dict(zip(names, root @ effects.modes, strict=True)),
+            std_error=dict(zip(names, errors, strict=True)),
+        )
 
 
-class LevelMeans(NamedTuple):
-    """For some rows. Errors and variances are in units of the residual's."""
+class _RowLoadings(NamedTuple):
+    """How some rows depend on one grouping's effects."""
+
+    codes: Integers
+    """Each row's level, or -1 for a new one: `(n,)`."""
+    loadings: Floats
+    """z'Λ, with zeros for a new level: `(q, n)`."""
+    variance: Floats
+    """The variance of z'Λu given the coefficients, over σ²: `(n,)`."""
+
+
+class _LevelPrediction(NamedTuple):
+    """What the levels of some rows add to their prediction. Every array is `(n,)`."""
 
     effect: Floats
-    """What their levels add to the population's mean."""
+    """The sum of z'Λu over the groupings."""
     error: Floats
-    """Of the two together, as a prediction of the true mean."""
+    """The prediction error of the population's mean plus `effect`, over sigma."""
     is_exact: Mask
-    """For a row of fitted levels: false if its error is only an upper bound."""
+    """For a row of fitted levels, false if `error` is only an upper bound."""
     new_variance: Floats
-    """Of the effects of levels that were not fitted."""
+    """The variance of the effects of levels that were not fitted, over σ²."""
     n_new: list[int]
-    """For each factor, the rows that have such a level."""
+    """For each grouping, the number of rows whose level was not fitted."""
 
 
 def by_group(terms: Sequence[RandomDesign]) -> dict[Combination, list[RandomDesign]]:
-    found: dict[Combination, list[RandomDesign]] = {}
+    """The terms of each grouping, in the formula's order."""
+    grouped: dict[Combination, list[RandomDesign]] = {}
     for term in terms:
-        found.setdefault(term.group, []).append(term)
-    return found
-
-
-def level_means(
-    factors: Sequence[RandomFactor],
-    shared: SharedErrors,
-    frame: ModelFrame,
-    given: Collection[str],
-    whitened: Floats,
-) -> LevelMeans:
-    """`whitened` is the rows' design, and `given` the grouping columns to heed."""
-    effect, variance, unknown = np.zeros((3, frame.n))
-    is_exact, n_new, rows = np.ones(frame.n, bool), [], []
-    for factor in factors:
-        grouping, (_, modes, variances, shifts) = factor.grouping, factor.effects
-        is_given = all(name in given for name in grouping.names)
-        codes = grouping.codes(frame) if is_given else np.full(frame.n, -1)
-        loadings, is_new = factor.loadings(frame).T, codes < 0
-        unknown += np.square(loadings).sum(axis=0) * is_new
-        loadings = loadings * ~is_new
-        effect += (loadings * modes.take(codes, 1)).sum(axis=0)
-        whitened = whitened - np.einsum("can,an->nc", shifts.take(codes, 2), loadings)
-        own = np.einsum("an,abn,bn->n", loadings, variances.take(codes, 2), loadings)
-        variance += own
-        n_new.append(int(is_new.sum()))
-        rows.append((codes, loadings, own))
-    for first, second in combinations(range(len(factors)), 2):
-        (codes, loadings, own), (other_codes, other_loadings, other) = rows[first], rows[second]
-        # Where a covariance was not kept, the most that it could be stands in.
-        covariance, is_kept = np.sqrt(own * other), np.zeros(frame.n, bool)
-        if (first, second) in shared:
-            kept, covariances = shared[first, second]
-            pairs = codes * factors[second].grouping.size + other_codes
-            places = kept.searchsorted(pairs).clip(max=len(kept) - 1)
-            exact = np.einsum("an,abn,bn->n", loadings, covariances.take(places, 2), other_loadings)
-            is_kept = kept[places] == pairs
-            covariance[is_kept] = exact[is_kept]
-        variance += 2 * covariance
-        is_exact &= is_kept
-    error = np.hypot(norms(whitened, 1), np.sqrt(variance.clip(0)))
-    return LevelMeans(effect, error, is_exact, unknown, n_new)
+        grouped.setdefault(term.group, []).append(term)
+    return grouped
 
 
 @dataclass(eq=False)
@@ -167,8 +155,9 @@ class RandomEffects(Effects):
 
     population: SatterthwaiteInference
     """The fixed effects, which give the mean over all levels."""
-    factors: Sequence[RandomFactor]
-    shared: SharedErrors
+    fitted_groupings: Sequence[FittedGrouping]
+    cross_covariances: Mapping[tuple[int, int], CrossCovariances]
+    """The covariances of two groupings' effects, by their indices, unless too many to keep."""
     mean_variance: float
     """What the random effects add to the variance of an average row."""
     is_identified: bool
@@ -180,13 +169,15 @@ class RandomEffects(Effects):
 
     @cached_property
     def terms(self) -> list[FittedTerm]:
-        """The random terms in the formula's order. The factors are in order of size."""
-        remaining = {factor.grouping.names: iter(factor.placed_terms()) for factor in self.factors}
+        """The random terms in the formula's order. The groupings are in the order of the stages."""
+        remaining = {
+            fitted.grouping.names: iter(fitted.fitted_terms()) for fitted in self.fitted_groupings
+        }
         return [next(remaining[term.group]) for term in self.population.design.terms.random]
 
     @property
     def groupings(self) -> list[Grouping]:
-        return [factor.grouping for factor in self.factors]
+        return [fitted.grouping for fitted in self.fitted_groupings]
 
     @property
     def group_specs(self) -> dict[str, ColumnSpec]:
@@ -202,7 +193,7 @@ class RandomEffects(Effects):
 
     @property
     def effects_per_level(self) -> int:
-        return max(len(factor.effects.root) for factor in self.factors)
+        return max(len(fitted.effects.root) for fitted in self.fitted_groupings)
 
     def mean_effect(self, coefficients: Floats) -> float:
         """Random effects have a mean of zero."""
@@ -220,17 +211,71 @@ class RandomEffects(Effects):
     def _predict(self, block: Floats, frame: ModelFrame, given: Collection[str]) -> PredictedMean:
         """`given` names the grouping columns to heed. Any other grouping has a new level."""
         population = self.population.predict(block)
-        whitened = self.population.whiten(block)
-        levels = level_means(self.factors, self.shared, frame, given, whitened)
+        levels = self.predict_levels(block, frame, given)
         values = population.estimates.value + levels.effect
         errors = np.where(np.isnan(values), np.nan, self.sigma * levels.error)
         remarks = dict(population.remarks)
-        for factor, count in zip(self.factors, levels.n_new, strict=True):
-            name = quoted(factor.grouping.name)
+        for fitted, count in zip(self.fitted_groupings, levels.n_new, strict=True):
+            name = quoted(fitted.grouping.name)
             words = f"had no fitted level of {name}, and got the mean of its population."
             remarks[Remark("new_group", words)] = count
         means = Estimates(values, errors, population.estimates.df)
         return PredictedMean(means, remarks, levels.new_variance)
+
+    def predict_levels(
+        self, block: Floats, frame: ModelFrame, given: Collection[str]
+    ) -> _LevelPrediction:
+        """What the rows' levels add to their means, and the error of those means.
+
+        That error has two independent parts. One is from the coefficients, less what the modes take
+        back when the coefficients move. The other is from the effects, given the coefficients.
+        """
+        whitened = self.population.whiten(block)
+        effect, variance, new_variance = np.zeros((3, frame.n))
+        n_new, by_grouping = [], []
+        for fitted in self.fitted_groupings:
+            grouping, effects = fitted.grouping, fitted.effects
+            is_given = all(name in given for name in grouping.names)
+            codes = grouping.codes(frame) if is_given else np.full(frame.n, -1)
+            loadings, is_new = fitted.loadings(frame).T, codes < 0
+            new_variance += np.where(is_new, np.square(loadings).sum(axis=0), 0)
+            n_new.append(int(is_new.sum()))
+            loadings = np.where(is_new, 0, loadings)
+            effect += (loadings * effects.modes.take(codes, 1)).sum(axis=0)
+            whitened = whitened - np.einsum("can,an->nc", effects.shifts.take(codes, 2), loadings)
+            level_variance = _bilinear(loadings, effects.variances.take(codes, 2), loadings)
+            variance += level_variance
+            by_grouping.append(_RowLoadings(codes, loadings, level_variance))
+        is_exact = np.ones(frame.n, bool)
+        for first, second in combinations(range(len(by_grouping)), 2):
+            covariance, is_kept = self._covariance(by_grouping, first, second)
+            variance += 2 * covariance
+            is_exact &= is_kept
+        return _LevelPrediction(
+            effect=effect,
+            error=np.hypot(norms(whitened, 1), np.sqrt(variance.clip(0))),
+            is_exact=is_exact,
+            new_variance=new_variance,
+            n_new=n_new,
+        )
+
+    def _covariance(
+        self, by_grouping: Sequence[_RowLoadings], first: int, second: int
+    ) -> tuple[Floats, Mask]:
+        """The covariance of two groupings' z'Λu in each row, and whether the model has kept it.
+
+        Where it has not, the most that the covariance could be stands in.
+        """
+        left, right = by_grouping[first], by_grouping[second]
+        bound = np.sqrt(left.variance * right.variance)
+        kept = self.cross_covariances.get((first, second))
+        if kept is None:
+            return bound, np.zeros(len(bound), bool)
+        pairs = left.codes * self.fitted_groupings[second].grouping.size + right.codes
+        indices = kept.pairs.searchsorted(pairs).clip(max=len(kept.pairs) - 1)
+        is_kept = kept.pairs[indices] == pairs
+        exact = _bilinear(left.loadings, kept.covariances.take(indices, 2), right.loadings)
+        return np.where(is_kept, exact, bound), is_kept
 
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
         """Every level is new, and each response has its own effects."""
@@ -239,8 +284,10 @@ class RandomEffects(Effects):
         return np.asarray(draw_effects(designs, roots, rows, count, random))
 
     def of_first_grouping(self, frame: ModelFrame) -> RowEffects:
-        factor = self.terms[0].factor
-        return RowEffects(factor.grouping.name, factor.grouping.codes(frame), factor.fitted(frame))
+        fitted = self.terms[0].fitted
+        return RowEffects(
+            fitted.grouping.name, fitted.grouping.codes(frame), fitted.row_effects(frame)
+        )
 
     def tables(self) -> list[EffectsTable]:
         return [term.level_effects(self.sigma) for term in self.terms]
@@ -309,17 +356,20 @@ class MixedProjection(Projection):
 
     def residuals(self, block: Floats, frame: ModelFrame) -> Floats:
         residuals = super().residuals(block, frame)
-        for factor in self.effects.factors:
-            residuals -= factor.fitted(frame)
+        for fitted in self.effects.fitted_groupings:
+            residuals -= fitted.row_effects(frame)
         return residuals
 
     def influence(self, block: Floats, frame: ModelFrame) -> Floats:
         """With the variances held fixed, a leverage is the variance of a fitted mean over σ²."""
-        effects = self.effects
-        whitened = effects.population.whiten(block)
-        levels = level_means(effects.factors, effects.shared, frame, frame.columns, whitened)
+        levels = self.effects.predict_levels(block, frame, given=frame.columns)
         response = response_values(self.design, frame)
         # One coordinate whose square is the leverage stands for all of a row's coordinates.
         root_leverage = np.where(levels.is_exact, levels.error, np.nan)
         rows = np.column_stack([root_leverage, self.residuals(block, frame)])
         return influence(self.solution, rows, response, frame.weighting)
+
+
+def _bilinear(left: Floats, matrices: Floats, right: Floats) -> Floats:
+    """left' M right for each row, from `(a, n)`, `(a, b, n)` and `(b, n)`."""
+    return np.asarray(np.einsum("an,abn,bn->n", left, matrices, right))

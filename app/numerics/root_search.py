@@ -53,7 +53,7 @@ class Roots(NamedTuple):
     """Whether the curve only steps over zero, or has a pole there."""
 
 
-class _Samples(NamedTuple):
+class _Sampled(NamedTuple):
     """Each row follows one curve of one case. `x` and `values` are `(n, n_points)`."""
 
     case: Integers
@@ -133,38 +133,38 @@ def crossings(curves: Curves, cases: Integers, points: Floats) -> Roots:
     return Roots(case=wide.case, curve=wide.curve, x=x, is_jump=~is_root)
 
 
-def _all_brackets(curves: Curves, cases: Integers, points: Floats) -> _Samples:
+def _all_brackets(curves: Curves, cases: Integers, points: Floats) -> _Sampled:
     """The changes of sign on the grid, and on finer grids wherever one could hide."""
     x = np.broadcast_to(points, (len(cases), len(points)))
     values = curves(x, cases)
     curve, rows = np.divmod(np.arange(len(values) * len(cases)), len(cases))
     values = values.reshape(len(rows), -1)
-    samples = _Samples(case=cases[rows], curve=curve, x=x[rows], values=values)
+    samples = _Sampled(case=cases[rows], curve=curve, x=x[rows], values=values)
     by_zoom = [_brackets(samples)]
     for zoom in range(_MOST_ZOOMS):
         rows, x = _subgrids(samples, is_zoomed=zoom > 0)
         if not len(rows):
             break
         case, curve = samples.case[rows], samples.curve[rows]
-        samples = _Samples(case=case, curve=curve, x=x, values=_evaluate(curves, x, case, curve))
+        samples = _Sampled(case=case, curve=curve, x=x, values=_evaluate(curves, x, case, curve))
         by_zoom.append(_brackets(samples))
-    return _Samples(*map(np.concatenate, zip(*by_zoom, strict=True)))
+    return _Sampled(*map(np.concatenate, zip(*by_zoom, strict=True)))
 
 
 def _evaluate(curves: Curves, x: Floats, case: Integers, curve: Integers) -> Floats:
     return np.asarray(curves(x, case)[curve, np.arange(len(x))])
 
 
-def _brackets(samples: _Samples) -> _Samples:
+def _brackets(samples: _Sampled) -> _Sampled:
     """A row of two points for each change of sign."""
     is_finite, changes_sign = np.isfinite(samples.values), np.diff(samples.values > 0)
     rows, left = np.nonzero(is_finite[:, :-1] & is_finite[:, 1:] & changes_sign)
     ends = rows[:, None], left[:, None] + _ENDS
     case, curve = samples.case[rows], samples.curve[rows]
-    return _Samples(case=case, curve=curve, x=samples.x[ends], values=samples.values[ends])
+    return _Sampled(case=case, curve=curve, x=samples.x[ends], values=samples.values[ends])
 
 
-def _subgrids(samples: _Samples, *, is_zoomed: bool) -> tuple[Integers, Floats]:
+def _subgrids(samples: _Sampled, *, is_zoomed: bool) -> tuple[Integers, Floats]:
     """The row of each turn close to zero or edge of a curve's domain, and a finer grid over it."""
     turn_rows, before_turn = _turns_near_zero(samples.values)
     is_finite = np.isfinite(samples.values)
@@ -189,7 +189,7 @@ def _turns_near_zero(values: Floats) -> tuple[Integers, Integers]:
     return rows[is_near], first[is_near]
 
 
-def _narrowed(curves: Curves, brackets: _Samples) -> _Samples:
+def _narrowed(curves: Curves, brackets: _Sampled) -> _Sampled:
     """The brackets, narrowed until the secant of each is a root, unless it holds a jump.
 
     Each round tries points on both sides of the secant's root. scipy's `find_root` tries one point

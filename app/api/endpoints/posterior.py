@@ -17,7 +17,7 @@ from ...analyses.posterior import (
 from ...design.design import Design
 from ...models.posterior import with_prior
 from ...models.strings import encode
-from ...numerics.bayes.update import Method, Prior
+from ...numerics.bayes.posterior import PosteriorMethod, Prior
 from ...reports.plots.chart import Chart
 from ...reports.plots.terms import posterior_chart
 from ...reports.text import posterior_text
@@ -35,7 +35,7 @@ class ReferencePrior(Request):
     kind: Literal["reference"]
     """Names the prior."""
 
-    def resolved(self, design: Design, method: Method) -> Prior:
+    def resolved(self, design: Design, method: PosteriorMethod) -> Prior:
         return Prior(self.kind, method)
 
 
@@ -53,7 +53,7 @@ class ConjugatePrior(Request):
     rate: float = Field(gt=0)
     """The rate of the prior on sigma²."""
 
-    def resolved(self, design: Design, method: Method) -> Prior:
+    def resolved(self, design: Design, method: PosteriorMethod) -> Prior:
         mean, scale = design.in_order(self.mean, "mean"), design.in_order(self.scale, "scale")
         return Prior(self.kind, method, mean, scale, (self.shape, self.rate))
 
@@ -72,7 +72,7 @@ class NormalPrior(Request):
     log_sigma_sd: float = Field(5, gt=0)
     """Its prior standard deviation."""
 
-    def resolved(self, design: Design, method: Method) -> Prior:
+    def resolved(self, design: Design, method: PosteriorMethod) -> Prior:
         mean, sd = design.in_order(self.mean, "mean"), design.in_order(self.sd, "sd")
         centre = math.nan if self.log_sigma_mean is None else self.log_sigma_mean
         return Prior(self.kind, method, mean, sd, (centre, self.log_sigma_sd))
@@ -91,7 +91,7 @@ class PosteriorRequest(QuestionRequest):
         BeforeValidator(_reference_by_default),
     ] = Field(default_factory=lambda: ReferencePrior(kind="reference"))
     """The prior: the reference prior unless given."""
-    method: Method = "exact"
+    method: PosteriorMethod = "exact"
     """The closed form or quadrature, or (for the normal prior) a Gaussian approximation."""
     questions: list[str] = Field(default_factory=list, max_length=2_000, fail_fast=True)
     """Linear inequalities over term names, such as `x > 0`, `0.15 < x < 0.25` or `a - b > 1`."""

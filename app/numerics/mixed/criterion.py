@@ -29,7 +29,7 @@ from scipy.linalg.lapack import dtrtri
 from ...arrays import Floats
 from . import blocks
 from .blocks import Matrix, inner, product_traces, times
-from .stages import ByPair, Products
+from .products import ByPair, Products
 
 _ROUNDING = 2e-15
 """The relative error that a few sums of floats leave."""

@@ -19,8 +19,8 @@ from ..triangle import norms
 from ..wald import Restriction
 from .blocks import product_entries, sandwich
 from .criterion import Criterion
+from .products import Products
 from .search import ZERO, Point, Space, minimise, no_residual
-from .stages import Products
 
 _NO_CURVATURE = 1e-8
 """A curvature below this is taken for none, as in lmerTest."""
@@ -49,7 +49,7 @@ class FixedEffects(NamedTuple):
 
     Its shape is `(rank + 1, rank + 1)`.
     """
-    wobbles: Floats
+    vcov_jacobian: Floats
     """The derivatives of the coefficients' covariance by the variances: `(k, rank, rank)`.
 
     In whitened coordinates that covariance is the identity. The variances are transformed to k
@@ -57,7 +57,7 @@ class FixedEffects(NamedTuple):
     """
 
 
-class Effects(NamedTuple):
+class ConditionalModes(NamedTuple):
     """A grouping's fitted random effects. On the user's columns, they are `root @ modes`."""
 
     root: Floats
@@ -70,7 +70,7 @@ class Effects(NamedTuple):
     """How far the modes fall as each whitened coefficient rises: `(rank, q, n_levels)`."""
 
 
-class Shared(NamedTuple):
+class CrossCovariances(NamedTuple):
     """The covariances between two groupings' effects, at the pairs of levels that share rows."""
 
     pairs: Integers
@@ -83,17 +83,17 @@ class Optimum(NamedTuple):
     deviance: float
     """Minus twice the log likelihood, had the weights been 1 and the design orthonormal."""
     fixed: FixedEffects
-    effects: list[Effects]
+    conditional_modes: list[ConditionalModes]
     """The effects of each grouping, in the order of the stages."""
-    shared: dict[tuple[int, int], Shared]
+    cross_covariances: dict[tuple[int, int], CrossCovariances]
     """The covariances of each two groupings, unless there are too many to keep."""
-    random_length: float
+    random_norm: float
     """The root of the variance that the random effects add to all the weighted rows together."""
     is_identified: bool
     """False if other variances would fit exactly as well."""
 
 
-def estimate(products: Products, reml: bool) -> Optimum:
+def estimate(products: Products, *, reml: bool) -> Optimum:
     """The fit by REML or ML. It refuses random effects that the data cannot tell apart."""
     start = Space(products, reml=reml).start()
     if start.deviance == math.inf:
@@ -103,7 +103,7 @@ def estimate(products: Products, reml: bool) -> Optimum:
     if is_confounded[0]:
         raise Problem(
             "bad_random_effects",
-            f"The random effects of {quoted(products.factors[0].name)} cannot be told from the "
+            f"The random effects of {quoted(products.groupings[0].name)} cannot be told from the "
             "residual: each level has a row for each effect and no more. Use fewer effects.",
         )
     best = minimise(start)
@@ -115,14 +115,16 @@ def estimate(products: Products, reml: bool) -> Optimum:
     correction[:, -1] /= correction[-1, -1]
     relative_variance = sum(
         grouping.n_levels * np.square(root).sum()
-        for grouping, root in zip(products.factors, best.roots, strict=True)
+        for grouping, root in zip(products.groupings, best.roots, strict=True)
     )
     return Optimum(
         deviance=criterion.log_determinant + df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
-        fixed=FixedEffects(sigma=sigma, df=df, correction=correction, wobbles=_vcov_jacobian(best)),
-        effects=_conditional_modes(best, response_unit),
-        shared=_cross_covariances(criterion, products),
-        random_length=sigma * math.sqrt(relative_variance),
+        fixed=FixedEffects(
+            sigma=sigma, df=df, correction=correction, vcov_jacobian=_vcov_jacobian(best)
+        ),
+        conditional_modes=_conditional_modes(best, response_unit),
+        cross_covariances=_cross_covariances(criterion, products),
+        random_norm=sigma * math.sqrt(relative_variance),
         is_identified=not is_confounded.any(),
     )
 
@@ -144,7 +146,7 @@ def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
     row_norms = norms(whitened, 1)[:, None]
     directions = whitened / np.where(row_norms > 0, row_norms, 1)
     variance_of_log_v = np.full(len(whitened), 2 / fixed.df)
-    for derivative in fixed.wobbles:
+    for derivative in fixed.vcov_jacobian:
         variance_of_log_v += np.square(np.einsum("ij,ij->i", directions @ derivative, directions))
     return np.asarray(2 / variance_of_log_v)
 
@@ -208,7 +210,7 @@ def _confounded(point: Point) -> Mask:
 
 
 def _vcov_jacobian(point: Point) -> Floats:
-    """`FixedEffects.wobbles`. The parameters' covariance is twice the inverse Hessian."""
+    """`FixedEffects.vcov_jacobian`. The parameters' covariance is twice the inverse Hessian."""
     criterion, quadratic = point.criterion, point.quadratic
     derivatives, vcov_root = criterion.derivatives, criterion.whitening[:-1, :-1]
     by_parameter = np.linalg.inv(vcov_root) @ derivatives.precision_falls @ vcov_root
@@ -219,9 +221,9 @@ def _vcov_jacobian(point: Point) -> Floats:
     return np.tensordot(std_errors.T / point.sds[point.space.rows], by_parameter, 1)
 
 
-def _conditional_modes(point: Point, response_unit: float) -> list[Effects]:
+def _conditional_modes(point: Point, response_unit: float) -> list[ConditionalModes]:
     criterion, space = point.criterion, point.space
-    by_grouping: list[Effects] = []
+    by_grouping: list[ConditionalModes] = []
     for index, stage in enumerate(criterion.stages):
         variances = criterion.inverses[index]
         for later in range(index + 1, criterion.xy):
@@ -233,7 +235,7 @@ def _conditional_modes(point: Point, response_unit: float) -> list[Effects]:
             root = space.products.to_effects[grouping] @ point.roots[grouping]
             root[:, point.sds[space.grouping_spans[grouping]] == ZERO] = 0
             by_level = regressions[:, rows].reshape(len(regressions), len(root), -1)
-            effects = Effects(
+            effects = ConditionalModes(
                 root=root,
                 modes=by_level[-1] * response_unit,
                 variances=stage.level_blocks(variances, member),
@@ -243,7 +245,9 @@ def _conditional_modes(point: Point, response_unit: float) -> list[Effects]:
     return by_grouping
 
 
-def _cross_covariances(criterion: Criterion, products: Products) -> dict[tuple[int, int], Shared]:
+def _cross_covariances(
+    criterion: Criterion, products: Products
+) -> dict[tuple[int, int], CrossCovariances]:
     # These have each grouping's stage, and the row there of each effect at its first level.
     stage_of, first_rows = [], []
     for index, stage in enumerate(products.stages):
@@ -260,7 +264,7 @@ def _cross_covariances(criterion: Criterion, products: Products) -> dict[tuple[i
         right = np.broadcast_to(first_rows[second] + codes[1], shape).ravel()
         entries = _inverse_entries(criterion, stage_of[first], left, stage_of[second], right)
         pairs = np.ravel_multi_index(codes, shared_rows.shape)
-        by_pair[first, second] = Shared(pairs, entries.reshape(shape))
+        by_pair[first, second] = CrossCovariances(pairs, entries.reshape(shape))
     return by_pair
 
 

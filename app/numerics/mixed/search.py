@@ -21,7 +21,7 @@ import numpy as np
 from ...arrays import Floats, Mask
 from ...errors import Problem
 from .criterion import Criterion
-from .stages import Products, parameter_positions, runs
+from .products import Products, parameter_positions, runs
 
 ZERO = 1e-30
 """Stands for a standard deviation of zero, so that derivatives can still be divided by it."""
@@ -68,8 +68,8 @@ class Space:
 
     def __init__(self, products: Products, *, reml: bool) -> None:
         self.products, self.reml = products, reml
-        terms = [term for grouping in products.factors for term in grouping.terms]
-        self.grouping_spans = runs(grouping.q for grouping in products.factors)
+        terms = [term for grouping in products.groupings for term in grouping.terms]
+        self.grouping_spans = runs(grouping.q for grouping in products.groupings)
         self.term_spans = runs(map(len, terms))
         self.rows, self.columns = np.array(parameter_positions(terms)).T
         """The position of each parameter in that matrix."""
@@ -263,7 +263,7 @@ def _restarts(best: Point) -> Iterator[Point]:
 
 def _weak_sds(point: Point) -> Mask:
     """Which standard deviations are in a term that the data say little about: `(size,)`."""
-    space, quadratic, groupings = point.space, point.quadratic, point.space.products.factors
+    space, quadratic, groupings = point.space, point.quadratic, point.space.products.groupings
     threshold = _WEAK_CURVATURE if point.sds.min() > ZERO else _WEAK_ON_BOUNDARY
     is_flat = quadratic.curvatures < threshold
     if not is_flat.any():
