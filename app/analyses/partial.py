@@ -30,7 +30,9 @@ _STRAIGHT_STEPS, _CURVED_STEPS = 60, 300
 _MOST_POSITIONS = 2_000
 
 
-class Predictor(NamedTuple):
+class ShownInput(NamedTuple):
+    """An input as a picture shows it, along the x axis or as colours."""
+
     name: str
     values: Floats
     """Each row's value, or for a factor the index of its level."""
@@ -41,7 +43,7 @@ class Predictor(NamedTuple):
 class Predictors(NamedTuple):
     """The part that each predictor has in a picture."""
 
-    x: Predictor
+    x: ShownInput
     groups: Integers
     """The index of each row's group, which is 0 if there are no groups."""
     group_names: Sequence[str]
@@ -213,12 +215,12 @@ def _choose_predictors(
         inputs, key=lambda name: (name == group, name in factors), default=None
     )
     if along is None:
-        x = Predictor("Row", np.arange(1.0, frame.n + 1))
+        x = ShownInput("Row", np.arange(1.0, frame.n + 1))
     elif along in factors:
         x = _factor(design, frame, along)
     else:
         values = np.asarray(frame.columns[along][0], float)
-        x = Predictor(along, values, is_date=design.kinds[along] == "date")
+        x = ShownInput(along, values, is_date=design.kinds[along] == "date")
 
     hidden_names = [name for name in inputs if name != along]
     groups, group_names = np.zeros(frame.n, np.intp), []
@@ -244,14 +246,14 @@ def _factor_inputs(design: Design) -> set[str]:
     return categories.union(*map(names_in, calls))
 
 
-def _factor(design: Design, frame: ModelFrame, name: str) -> Predictor:
+def _factor(design: Design, frame: ModelFrame, name: str) -> ShownInput:
     """An input as a factor, with only the levels that these rows have."""
     column = as_categories(frame.columns[name])
     levels = design.column_levels.get(name) or sorted_levels(column.labels)
     codes = level_places(column.labels, levels, frame.from_file)[column.codes]
     is_present = np.bincount(codes) > 0
     new_codes = np.cumsum(is_present, dtype=float) - 1
-    return Predictor(name, new_codes[codes], [levels[code] for code in np.flatnonzero(is_present)])
+    return ShownInput(name, new_codes[codes], [levels[code] for code in np.flatnonzero(is_present)])
 
 
 def _typical_row(frame: ModelFrame, name: str, *, is_factor: bool) -> Column:

@@ -62,6 +62,11 @@ class PosteriorSummary(NamedTuple):
     coefficients: list[CoefficientPosterior]
     sigma: SigmaPosterior
     probabilities: list[Probability]
+    prior_kind: str
+    log_evidence: float
+    """NaN under the reference prior, which is improper."""
+    is_variational: bool
+    """If so, `log_evidence` is the free energy, which is a lower bound."""
     notices: list[Notice]
 
 
@@ -74,13 +79,17 @@ def summarise_posterior(model: Model, questions: Sequence[str], level: float) ->
     answers = _probabilities(inference, questions) if questions else []
     if not np.isfinite([*table[2:].ravel(), high, *answers]).all():
         raise OutOfRange("The posterior's quantiles")
+    posterior = inference.posterior
     return PosteriorSummary(
-        model,
-        inference,
-        list(map(CoefficientPosterior, model.design.names, *table.tolist())),
-        SigmaPosterior(median, low, high),
-        list(map(Probability, questions, answers)),
-        inference.updating_warnings(),
+        model=model,
+        inference=inference,
+        coefficients=list(map(CoefficientPosterior, model.design.names, *table.tolist())),
+        sigma=SigmaPosterior(median, low, high),
+        probabilities=list(map(Probability, questions, answers)),
+        prior_kind=posterior.prior.kind,
+        log_evidence=posterior.log_evidence,
+        is_variational=posterior.ascent is not None,
+        notices=inference.updating_warnings(),
     )
 
 

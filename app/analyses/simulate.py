@@ -27,6 +27,11 @@ class Simulation(NamedTuple):
     sigma: float
     notices: list[Notice]
 
+    @property
+    def is_from_posterior(self) -> bool:
+        """Whether each response had its own parameters, of which `coefficients` is the mean."""
+        return isinstance(self.scenario.truth, Model) and self.scenario.truth.is_bayesian
+
 
 def simulate(study: Study, replicates: int) -> Simulation:
     scenario, count = set_up(study), 1 + replicates

@@ -291,7 +291,7 @@ def comparison_text(result: Comparison) -> str:
 
 
 def posterior_text(result: PosteriorSummary, level: float) -> str:
-    posterior, sigma, rows = result.inference.posterior, result.sigma, result.coefficients
+    sigma, rows = result.sigma, result.coefficients
     low, high = interval_headings(level)
     columns = [
         TextColumn("Mean", "mean", number),
@@ -304,11 +304,11 @@ def posterior_text(result: PosteriorSummary, level: float) -> str:
     median = number(sigma.median, 5)
     ends = f"{number(sigma.cred_low, 5)} to {number(sigma.cred_high, 5)}"
     overall = [f"Sigma: median {median}, {percentage(level)} credible interval {ends}"]
-    if posterior.prior.kind != "reference":
-        name = "Log evidence" if posterior.ascent is None else "Free energy"
-        overall.append(f"{name}: {number(posterior.log_evidence)}")
+    if result.prior_kind != "reference":
+        name = "Free energy" if result.is_variational else "Log evidence"
+        overall.append(f"{name}: {number(result.log_evidence)}")
     sections = [
-        [f"Formula: {result.model.design.terms.text}", f"Prior: {posterior.prior.kind}"],
+        [f"Formula: {result.model.design.terms.text}", f"Prior: {result.prior_kind}"],
         ["Posterior of the coefficients:", *lines],
         overall,
         [f"P({row.question}) = {number(row.probability)}" for row in result.probabilities],

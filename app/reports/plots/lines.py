@@ -14,8 +14,8 @@ from ...analyses.partial import (
     PartialFit,
     PartialResiduals,
     Positions,
-    Predictor,
     Predictors,
+    ShownInput,
     partial_fit,
     partial_simulation,
     predictors_of_new_rows,
@@ -26,7 +26,6 @@ from ...arrays import Floats, Integers, spaced_indices
 from ...design.design import ByTerm, Design
 from ...errors import Problem, counted, listing
 from ...formula.syntax import label
-from ...models.model import Predictor as AnyModel
 from ...numerics.summary import Summary
 from ...tables.labels import spell
 from ...tables.table import Numbers
@@ -148,7 +147,7 @@ class PredictorChart(Chart):
             self.segments((x, x), (low, high), bar)
 
 
-def _x_range(x: Predictor) -> AxisRange:
+def _x_range(x: ShownInput) -> AxisRange:
     if x.levels:
         return AxisRange.of_names(x.name, x.levels)
     if not x.is_date:
@@ -158,9 +157,9 @@ def _x_range(x: Predictor) -> AxisRange:
     return AxisRange.around(x.name, ends)._replace(kind="date")
 
 
-def _interval_names(model: AnyModel, level: float) -> tuple[str, str]:
+def _interval_names(level: float, *, is_bayesian: bool) -> tuple[str, str]:
     """What to call the interval of a mean, and that of a new row."""
-    if model.is_bayesian:
+    if is_bayesian:
         return f"{percent(level)} credible", f"{percent(level)} predictive"
     return f"{percent(level)} confidence", f"{percent(level)} prediction"
 
@@ -187,7 +186,7 @@ def fit_chart(
         colour = BLACK if chart.n_groups else COLOURS[1 + index]
         style = {"color": colour, "linewidth": 1.6, "linestyle": (0, LINE_DASHES[index])}
         chart.means(f"{name}: RSS {number(line.rss)}", positions, line.means, **style)
-    mean_name, row_name = _interval_names(fit.model, fit.summary.level)
+    mean_name, row_name = _interval_names(fit.summary.level, is_bayesian=False)
     chart.intervals(mean_name, positions, result.confidence)
     chart.intervals(row_name, positions, result.prediction, is_wide=True)
     return chart
@@ -257,8 +256,8 @@ def simulation_chart(
         note += f", error mean {number(scenario.error_mean)}"
     note += f" and seed {scenario.seed}."
     chart = _rows_chart("Simulated: ", scenario.design, partial, note)
-    is_posterior = isinstance(scenario.truth, AnyModel) and scenario.truth.is_bayesian
-    chart.means("Posterior mean" if is_posterior else "True mean", partial.positions, partial.means)
+    name = "Posterior mean" if simulation.is_from_posterior else "True mean"
+    chart.means(name, partial.positions, partial.means)
     return chart
 
 
@@ -281,15 +280,15 @@ def prediction_chart(
     prediction: Prediction, predictor: str | None, group: str | None, level: float
 ) -> PredictorChart:
     model, design = prediction.model, prediction.model.design
-    figures = prediction.figures._asdict()
-    rows = np.flatnonzero(~np.isnan(figures["fit"]))
+    figures = prediction.figures
+    rows = np.flatnonzero(~np.isnan(figures.fit))
     if not len(rows):
         raise _nothing_to_draw("No row has a prediction")
     predictors = predictors_of_new_rows(prediction, rows, predictor, group)
     shown, positions = _rows_with_intervals(predictors, is_weighted=model.data.weighted)
-    predicted, is_extrapolated = figures["fit"][rows], prediction.extrapolated[rows] > 0
-    mean_ends = np.array([figures[end][rows[shown]] for end in ("conf_low", "conf_high")])
-    row_ends = np.array([figures[end][rows[shown]] for end in ("pred_low", "pred_high")])
+    predicted, is_extrapolated = figures.fit[rows], prediction.extrapolated[rows] > 0
+    mean_ends = np.array([figures.conf_low[rows[shown]], figures.conf_high[rows[shown]]])
+    row_ends = np.array([figures.pred_low[rows[shown]], figures.pred_high[rows[shown]]])
     observed = np.empty(0) if prediction.observed is None else prediction.observed[rows]
 
     heights = np.concatenate([mean_ends, row_ends, predicted, observed], axis=None)
@@ -311,7 +310,7 @@ def prediction_chart(
             chart.key("Predicted", dots(darker(BLUE), 5.5))
         if len(shown) < len(rows):
             chart.notes.append(f"Intervals are drawn for {len(shown)} of them.")
-    mean_name, row_name = _interval_names(model, level)
+    mean_name, row_name = _interval_names(level, is_bayesian=model.is_bayesian)
     chart.intervals(mean_name, positions, mean_ends)
     chart.intervals(row_name, positions, row_ends, is_wide=True)
     outside = shown[is_extrapolated[shown]]
@@ -370,7 +369,7 @@ def means_chart(result: Means) -> PredictorChart:
     is_curve = not predictors.x.levels and len(np.unique(x)) >= _FEWEST_MEANS_FOR_BAND
     order = x.argsort(kind="stable")
     positions = Positions(x[order], predictors.groups[order], is_curve)
-    mean_name, _ = _interval_names(result.model, question.level)
+    mean_name, _ = _interval_names(question.level, is_bayesian=result.model.is_bayesian)
     chart.intervals(mean_name, positions, ends[:, order])
     if question.slope:
         chart.axes.axhline(0, **GUIDE)
@@ -402,7 +401,7 @@ def _predictors_of_means(result: Means) -> Predictors:
     """
     axes = result.grid.axes
     if not axes:
-        x = Predictor("", np.zeros(1), ["All rows"])
+        x = ShownInput("", np.zeros(1), ["All rows"])
         return Predictors(x=x, groups=np.zeros(1, np.intp), group_names=(), hidden={})
     coloured, along = list(axes)[:-1], list(axes)[-1:]
     if math.prod(len(axes[name].values) for name in coloured) > MOST_GROUPS:
@@ -411,10 +410,10 @@ def _predictors_of_means(result: Means) -> Predictors:
     groups, indices = np.divmod(np.arange(len(result.means)), n_along)
     column = axes[along[0]].column
     if len(along) == 1 and isinstance(column, Numbers):
-        x = Predictor(along[0], column.values[indices], is_date=column.kind == "date")
+        x = ShownInput(along[0], column.values[indices], is_date=column.kind == "date")
     elif n_along <= _MOST_NAMED_MEANS:
         names = [", ".join(spell(row.at[name]) for name in along) for row in result.means[:n_along]]
-        x = Predictor(", ".join(along), indices.astype(float), names)
+        x = ShownInput(", ".join(along), indices.astype(float), names)
     else:
         detail = f"A picture names at most {_MOST_NAMED_MEANS} means along its axis"
         raise Problem("no_picture", f"{detail}, not {n_along:,}. Choose some with `at`.")

@@ -11,6 +11,7 @@ from ...analyses.fit import Fit
 from ...arrays import Floats
 from ...design.frame import HeldRows
 from ...errors import Problem, counted
+from ...numerics.diagnostics import MEASURES
 from ...numerics.triangle import Weighting
 from .chart import (
     BLUE,
@@ -141,15 +142,15 @@ def _fitted_rows(fit: Fit) -> HeldRows:
 
 def _residuals(fit: Fit) -> Residuals:
     rows = _fitted_rows(fit)
-    fitted, residual, leverage, standardized, _, cooks = row_measures(fit.model, rows)
+    measures = dict(zip(MEASURES, row_measures(fit.model, rows), strict=True))
     frequencies = rows.frame.frequencies
     return Residuals(
-        fitted=fitted,
-        weighted=Weighting(rows.frame.precision).whitened(residual),
-        leverage=leverage,
-        standardized=standardized,
-        cooks_distance=cooks,
-        frequencies=np.ones(len(fitted)) if frequencies is None else frequencies,
+        fitted=measures["fitted"],
+        weighted=Weighting(rows.frame.precision).whitened(measures["residual"]),
+        leverage=measures["leverage"],
+        standardized=measures["standardized_residual"],
+        cooks_distance=measures["cooks_distance"],
+        frequencies=np.ones(rows.frame.n) if frequencies is None else frequencies,
     )
 
 
