@@ -54,6 +54,8 @@ def too_much():
         sending, waits = pool.map(keep_sending, range(CLIENTS)), []
         peak = service.peak_memory(keep_asking)
         statuses = Counter(status for part in sending for status in part)
+    first, waits = waits[: len(probes)], waits[len(probes) :]
+    print(f"From rest, a small upload waited {max(first):.2f} s for a second worker to start.")
     print(f"Overload: statuses {dict(statuses)}, slowest of {len(waits)} small {max(waits):.2f} s.")
     print(f"Memory in MB: {idle:,.0f} idle, {peak:,.0f} at peak, {BUDGET_BYTES / 1e6:,.0f} budget.")
     assert set(statuses) <= {200, 503}

@@ -142,7 +142,7 @@ def metrics() -> Response:
 @asynccontextmanager
 async def lifespan(_: object) -> AsyncIterator[None]:
     # glibc asks the system afresh for every large block until it has once freed a larger one. Doing
-    # that here lets it reuse the memory of an upload's pieces, which saves a quarter of the time.
+    # that here lets it reuse the memory of an upload's pieces, which saves a tenth of the time.
     bytes(2**23)
     scheduler.start()
     yield

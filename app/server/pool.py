@@ -6,8 +6,7 @@ from threading import RLock, Thread
 
 from .worker import CannotStart, Worker
 
-_MOST_STARTING = 2
-_FAILURES_TO_GIVE_UP = 3  # Fewer could be bad luck, such as a kill that met two starting workers.
+_FAILURES_TO_GIVE_UP = 3  # Fewer could be bad luck, such as a kill that met a starting worker.
 _RETRY_SECONDS = 5
 
 
@@ -19,7 +18,7 @@ class Pool:
         self._idle: list[Worker] = []
         self._failures_in_a_row = 0
         self._last_failure_time = 0.0
-        self.starting: list[Worker] = []
+        self.starting: Worker | None = None
 
     @property
     def has_given_up(self) -> bool:
@@ -44,24 +43,25 @@ class Pool:
             Thread(target=worker.close, daemon=True).start()
 
     def top_up(self, wanted: int) -> None:
-        """Starts a worker in the background, if fewer than `wanted` are idle or starting."""
-        if len(self.idle()) + len(self.starting) >= wanted or len(self.starting) >= _MOST_STARTING:
-            return
+        """Starts a worker in the background, if fewer than `wanted` are idle.
+
+        They start one at a time, so that the first is ready sooner.
+        """
         is_too_soon = time.monotonic() < self._last_failure_time + _RETRY_SECONDS
-        if self.has_given_up and (self.starting or is_too_soon):
+        if self.starting or len(self.idle()) >= wanted or (self.has_given_up and is_too_soon):
             return
         try:
             worker = Worker(self._program)
         except OSError as error:
             self._note_failure(error)
         else:
-            self.starting.append(worker)
+            self.starting = worker
             Thread(target=self._await_start, args=[worker], daemon=True).start()
 
     def stop(self) -> None:
-        for worker in self.starting + self._idle:
+        for worker in filter(None, [self.starting, *self._idle]):
             worker.kill()
-        self.starting.clear()
+        self.starting = None
         while self._idle:
             self._idle.pop().close()
 
@@ -72,10 +72,10 @@ class Pool:
         except CannotStart as error:
             failure = error
         with self._lock:
-            if worker not in self.starting:  # The pool was stopped meanwhile.
+            if worker is not self.starting:  # The pool was stopped meanwhile.
                 worker.close()
                 return
-            self.starting.remove(worker)
+            self.starting = None
             if failure:
                 self._note_failure(failure)
             else:
