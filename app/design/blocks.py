@@ -1,24 +1,30 @@
-"""Replays a design on some rows. Fitted rows and new rows take this one path."""
+"""Turns rows into blocks of `[1 X y]` by a design. Fitted rows and new rows take this one path."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Integers
 from ..errors import Problem, listing, quoted
-from ..formula.syntax import Name, Node, label
-from ..limits import enforce_limit
+from ..formula.syntax import Node, label
+from ..limits import count_formula_work, enforce_limit
 from ..parallel import block_rows
+from ..settings import settings
 from ..tables.labels import level_places
-from ..tables.table import Numbers
-from .design import Design, Part
+from .design import Coding, Design
 from .frame import HeldRows, ModelFrame, Rows
-from .variables import categories, numeric, numeric_columns
+from .variables import categories, numeric
 
 T = TypeVar("T")
 
+# The blocks of a narrow design may be longer than usual, by these factors at most. Those of a
+# wider design would take too much memory.
 _WIDEST_LONG_BLOCK = 250
+_LENGTHENING_FOR_LIGHT_STEP = 4
+_LENGTHENING_FOR_LEVELS = 32
+
+_LEVELS_IN_MESSAGE = 25
 
 
 def over_blocks(
@@ -28,35 +34,46 @@ def over_blocks(
     with_response: bool = True,
     width: float | None = None,
 ) -> Iterable[T]:
-    """One pass over the rows: the step's result for each block of the design, in order.
+    """One pass over the rows: the step's result for each block and its frame, in order.
 
-    `width` is the numbers that the step makes for each row. The fewer, the longer the blocks.
+    `width` is as in `Rows.map`, and is the design's width by default.
     """
     count_pass(design, rows)
 
     def on_frame(frame: ModelFrame) -> T:
-        return step(design_block(design, frame, with_response), frame)
+        return step(design_block(design, frame, with_response=with_response), frame)
 
     return rows.map(on_frame, width or design.width)
 
 
 def count_pass(design: Design, rows: Rows, times: int = 1) -> None:
-    if isinstance(rows, HeldRows):
-        work = times * rows.frame.n * design.width**2
-        enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
+    """Counts a pass towards the request's limits. Rows that stay in local files have none."""
+    if not isinstance(rows, HeldRows):
+        return
+    n_rows = rows.frame.n
+    work = times * n_rows * design.width**2
+    enforce_limit("max_work", work, "Multiply-adds in a pass (rows times columns squared)")
+    # Variables are counted as they are computed, but a pass that cannot finish is refused now.
+    if n_rows * design.work_per_row > settings().max_formula_work:
+        count_formula_work(n_rows * design.work_per_row)
 
 
 def width_for_light_step(design: Design) -> float:
-    """A `width` for a step that makes no arrays of its own, whose threads gain by long blocks."""
-    return design.width if design.width > _WIDEST_LONG_BLOCK else design.width / 4
+    """The `width` for a step that makes no arrays, whose threads gain from longer blocks."""
+    if design.width > _WIDEST_LONG_BLOCK:
+        return design.width
+    return design.width / _LENGTHENING_FOR_LIGHT_STEP
 
 
 def width_for_levels(design: Design, levels: int, rows_each: int = 4) -> float:
-    """A `width` that makes blocks long enough to outweigh a result for each of so many levels."""
+    """The `width` for a step that gives a result for each of so many levels.
+
+    It aims at blocks with `rows_each` rows for each level, which then outweigh the results.
+    """
     if design.width > _WIDEST_LONG_BLOCK:
         return design.width
     wanted = block_rows(1) / (rows_each * levels)
-    return min(max(wanted, design.width / 32), width_for_light_step(design))
+    return min(max(wanted, design.width / _LENGTHENING_FOR_LEVELS), width_for_light_step(design))
 
 
 def design_block(
@@ -66,25 +83,27 @@ def design_block(
     given: Mapping[str, Floats] | None = None,
     dtype: type = float,
 ) -> Floats:
-    """The constant, the design columns, and the response (or 0) less any offset, by column.
+    """The frame's block, of shape `(n, width)` and stored by column.
 
-    `given` holds the columns of variables that are not to be computed, by their text.
+    The last column is the response less any offset, and the response is 0 unless `with_response`.
+    `given` holds values to use for some variables, by their text: `(n_columns, n)` for a numeric
+    variable, and `(n_levels, n)` in place of a factor's indicators.
     """
-    columns = frame.columns
-    block: Floats = np.empty((design.width, frame.n), dtype)
-    block[0] = 1
-    for name, place in design.plain_columns.items():
-        block[place] = columns[name][0]
-    known = dict(given) if given else {}
+    transposed: Floats = np.empty((design.width, frame.n), dtype)
+    transposed[0] = 1
+    for name, index in design.plain_columns.items():
+        transposed[index] = frame.columns[name][0]
+    by_variable = dict(given) if given else {}
     for term in design.derived_terms:
-        product, *others = (_part_columns(part, design, frame, known) for part in term.parts)
-        for other in others:
-            product = (other[:, None] * product).reshape(-1, block.shape[1])
-        block[term.columns.start : term.columns.stop] = product
-    block[-1] = response_values(design, frame) if with_response else 0
+        product = _coded_columns(term.codings[0], design, frame, by_variable)
+        for coding in term.codings[1:]:
+            columns = _coded_columns(coding, design, frame, by_variable)
+            product = (columns[:, None] * product).reshape(-1, frame.n)
+        transposed[term.columns.start : term.columns.stop] = product
+    transposed[-1] = response_values(design, frame) if with_response else 0
     for offset in design.terms.offsets:
-        block[-1] -= _part_columns(Part(offset, None, 0), design, frame, known)[0]
-    return block.T
+        transposed[-1] -= _coded_columns(Coding(offset), design, frame, by_variable)[0]
+    return transposed.T
 
 
 def mean_of(block: Floats, coefficients: Floats) -> Floats:
@@ -94,33 +113,36 @@ def mean_of(block: Floats, coefficients: Floats) -> Floats:
 
 
 def response_values(design: Design, frame: ModelFrame) -> Floats:
-    response = design.terms.response
-    if isinstance(response, Name) and isinstance(
-        column := frame.columns.get(response.name), Numbers
-    ):
-        return column.values
-    return numeric(response, frame, design.learned)
+    return numeric(design.terms.response, frame, design.learned)
 
 
 def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
-    """The place of each row's level among the factor's levels."""
+    """Each row's index into the factor's levels. A label that is not a level is refused."""
     column, levels = categories(factor, frame, design.learned), design.levels[factor.text]
-    places = level_places(column.labels, levels, frame.from_file)[column.codes]
-    if places[row := int(places.argmin())] < 0:
-        cell, name = quoted(column.labels[column.codes[row]]), quoted(label(factor))
-        detail = f"{cell}, on {frame.describe_row(row)}, is not one of the levels of {name}:"
-        raise Problem("unknown_level", f"{detail} {listing(levels, 25)}.")
-    return places
+    codes = level_places(column.labels, levels, frame.from_file)[column.codes]
+    row = int(codes.argmin())
+    if codes[row] < 0:
+        cell = quoted(column.labels[column.codes[row]])
+        raise unknown_level(f"{cell}, on {frame.describe_row(row)},", label(factor), levels)
+    return codes
 
 
-def _part_columns(
-    part: Part, design: Design, frame: ModelFrame, known: dict[str, Floats]
+def unknown_level(subject: str, factor_name: str, levels: Sequence[str]) -> Problem:
+    """The refusal of a label. `subject` is the quoted label, perhaps with where it stands."""
+    detail = f"{subject} is not one of the levels of {quoted(factor_name)}:"
+    return Problem("unknown_level", f"{detail} {listing(levels, _LEVELS_IN_MESSAGE)}.")
+
+
+def _coded_columns(
+    coding: Coding, design: Design, frame: ModelFrame, by_variable: dict[str, Floats]
 ) -> Floats:
-    variable, levels, first_level = part
-    if variable.text not in known:
-        if levels is None:
-            known[variable.text] = numeric_columns(variable, frame, design.learned)
+    """The coding's `(n_columns, n)` values. `by_variable` keeps them for the other terms."""
+    variable = coding.variable
+    if variable.text not in by_variable:
+        if coding.levels is None:
+            values = numeric(variable, frame, design.learned)
+            by_variable[variable.text] = values if values.ndim == 2 else values[None]
         else:
             codes = level_codes(variable, design, frame)
-            known[variable.text] = codes == np.arange(len(levels))[:, None]
-    return known[variable.text][first_level:]
+            by_variable[variable.text] = codes == np.arange(len(coding.levels))[:, None]
+    return by_variable[variable.text][coding.first_level :]

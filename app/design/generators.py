@@ -1,8 +1,14 @@
-"""Columns that a request describes instead of listing."""
+"""Columns that a request describes instead of listing.
+
+Every generator has `values(n, random)`, which gives a column of n rows. A random one also has
+`population`, which gives n values that follow its distribution more evenly than draws would. The
+classes' docstrings are part of the API's reference.
+"""
 
 import hashlib
 import math
 import secrets
+import sys
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -14,11 +20,15 @@ from scipy.special import ndtri
 from ..arrays import Floats, Integers
 from ..errors import OutOfRange, Problem, quoted
 from ..limits import enforce_limit
+from ..tables.days import iso_days
 from ..tables.json_table import Values, is_column
 from ..tables.labels import spell
 from ..tables.survey import plain_values
 from ..tables.table import Numbers
-from .functions import iso_days
+
+_FLOAT_DIGITS = 15
+_SEED_BITS = 53  # JavaScript holds such an integer exactly
+_MILLISECOND_IN_DAYS = 1e-8  # roughly
 
 
 class _Description(BaseModel):
@@ -46,15 +56,16 @@ class Steps(_Description):
     def count(self) -> int:
         # In decimals, as they were written: in binary, 1 to 1.3 by 0.1 would have four values.
         start, stop, step = (Decimal(repr(value)) for value in (self.start, self.stop, self.step))
-        return min(math.ceil((stop - start) / step), 10**18)
+        return min(math.ceil((stop - start) / step), sys.maxsize)
 
     def values(self, n: int, random: object = None) -> Floats:
         values = self.start + self.step * np.arange(n, dtype=float)
-        places = max(
-            -int(Decimal(repr(value)).as_tuple().exponent) for value in (self.start, self.step)
-        )
-        is_short = 0 < places < 15 and max(abs(self.start), abs(self.stop)) < 10 ** (15 - places)
-        return values.round(places) if is_short else values
+        # Rounding to the decimals that were written makes 3 * 0.1 come out as 0.3.
+        decimals = max(_decimals_in(self.start), _decimals_in(self.step))
+        largest = max(abs(self.start), abs(self.stop))
+        if 0 < decimals < _FLOAT_DIGITS and largest < 10 ** (_FLOAT_DIGITS - decimals):
+            return values.round(decimals)
+        return values
 
 
 class DateSteps(_Description):
@@ -69,18 +80,19 @@ class DateSteps(_Description):
 
     @model_validator(mode="after")
     def _leads_to_stop(self) -> Self:
-        self._days()
+        self._in_days()  # this raises if the dates or the step are wrong
         return self
 
     def count(self) -> int:
-        return self._days().count()
+        return self._in_days().count()
 
     def values(self, n: int) -> Values:
-        return plain_values(Numbers(self._days().values(n), True, "date"))
+        return plain_values(Numbers(self._in_days().values(n), complete=True, kind="date"))
 
-    def _days(self) -> Steps:
+    def _in_days(self) -> Steps:
         start, stop = iso_days(self.start), iso_days(self.stop)
-        slack = math.copysign(1e-8, self.step)  # a millisecond, as a step such as 1/24 is rounded
+        # A step such as 1/24 is rounded, so a value just short of `stop` is really `stop` itself.
+        slack = math.copysign(_MILLISECOND_IN_DAYS, self.step)
         if start is None or stop is None or (stop - slack - start) * self.step <= 0:
             raise ValueError("`step` must lead from `start` to `stop`, two numbers or ISO dates")
         return Steps(start=start, stop=stop - slack, step=self.step)
@@ -97,10 +109,10 @@ class Normal(_Description):
     """Its standard deviation."""
 
     def values(self, n: int, random: np.random.Generator) -> Floats:
-        return random.normal(self.mean, abs(self.sd), n)
+        return random.normal(self.mean, abs(self.sd), n)  # numpy refuses an sd of -0.0
 
     def population(self, n: int, random: np.random.Generator) -> Floats:
-        return np.asarray(self.mean + self.sd * ndtri(_even_shares(n, random)))
+        return np.asarray(self.mean + self.sd * ndtri(_even_probabilities(n, random)))
 
 
 class Uniform(_Description):
@@ -123,7 +135,7 @@ class Uniform(_Description):
         return self.low + (self.high - self.low) * random.random(n)
 
     def population(self, n: int, random: np.random.Generator) -> Floats:
-        return self.low + (self.high - self.low) * _even_shares(n, random)
+        return self.low + (self.high - self.low) * _even_probabilities(n, random)
 
 
 class Balanced(_Description):
@@ -142,16 +154,19 @@ class Balanced(_Description):
         return self
 
     def values(self, n: int, random: np.random.Generator) -> Values:
-        return list(map(self.levels.__getitem__, self._in_turn(n)[random.permutation(n)].tolist()))
+        codes = self._unshuffled_codes(n)[random.permutation(n)]
+        return list(map(self.levels.__getitem__, codes.tolist()))
 
     def population(self, n: int, random: np.random.Generator) -> Values:
         return self.values(n, random)
 
-    def _in_turn(self, n: int) -> Integers:
+    def _unshuffled_codes(self, n: int) -> Integers:
         if self.shares is None:
             return np.arange(n) % len(self.levels)
-        ends = np.cumsum(np.divide(self.shares, max(self.shares)))  # scaled, so as not to overflow
-        return np.searchsorted(ends[:-1] / ends[-1] * n, np.arange(n) + 0.5)
+        # The shares are scaled first, so that their sum cannot overflow.
+        cumulative = np.cumsum(np.divide(self.shares, max(self.shares)))
+        boundaries = cumulative[:-1] / cumulative[-1] * n
+        return np.searchsorted(boundaries, np.arange(n) + 0.5)
 
 
 class Groups(_Description):
@@ -165,7 +180,8 @@ class Groups(_Description):
             raise Problem("bad_option", f"`groups` is {self.groups:,}, but there are {n:,} rows.")
         digits = len(str(self.groups))
         labels = [f"g{number:0{digits}}" for number in range(1, self.groups + 1)]
-        return list(map(labels.__getitem__, (np.arange(n) * self.groups // n).tolist()))
+        codes = np.arange(n) * self.groups // n
+        return list(map(labels.__getitem__, codes.tolist()))
 
 
 RandomGenerator = Normal | Uniform | Balanced
@@ -184,64 +200,80 @@ def check_generated(count: float) -> None:
 
 
 def chosen_seed(seed: int | None) -> int:
-    """Below 2^53, so that JavaScript holds it exactly."""
-    return secrets.randbits(53) if seed is None else seed
+    return secrets.randbits(_SEED_BITS) if seed is None else seed
 
 
 def stream(seed: int, name: str) -> np.random.Generator:
-    """Each column has its own, so the order of the columns does not matter."""
+    """The random numbers for one named column, which no other column's draws can change."""
     digest = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest())
     return np.random.default_rng([seed, digest])
 
 
 def implied_rows(data: Mapping[str, Values | Generator]) -> dict[str, int]:
-    """The lengths of the columns of steps or, without any, of the first listed column."""
+    """The length of each column of `Steps` or, if there is none, of the first listed column."""
     steps = {name: column.count() for name, column in data.items() if isinstance(column, Steps)}
-    listed = [(name, len(one)) for name, one in data.items() if isinstance(one, list | np.ndarray)]
-    return steps or dict(listed[:1])
+    if not steps:
+        for name, column in data.items():
+            if isinstance(column, list | np.ndarray):
+                return {name: len(column)}
+    return steps
 
 
 def generate(
     data: Mapping[str, Values | Generator], n: int | None, seed: int
 ) -> tuple[dict[str, Values], int]:
     """The columns with every generator drawn, and how many values that made."""
-    generators = [name for name, column in data.items() if isinstance(column, Generator)]
-    sizes = implied_rows(data)
-    if n is None and not sizes:
-        detail = f"To draw {quoted(generators[0])}, send `n`, the number of rows."
+    generators = {name: column for name, column in data.items() if isinstance(column, Generator)}
+    lengths = implied_rows(data)
+    if n is None and not lengths:
+        detail = f"To draw {quoted(next(iter(generators)))}, send `n`, the number of rows."
         raise Problem("bad_option", detail)
-    count = n or next(iter(sizes.values()))
-    check_generated(max([count, *sizes.values()]) * len(generators))
-    for name, size in sizes.items():
-        if size != count and name in generators:
-            detail = f"{quoted(name)} gives {size} values, but there are {count} rows."
+    n_rows = n or next(iter(lengths.values()))
+    check_generated(max([n_rows, *lengths.values()]) * len(generators))
+    for name, length in lengths.items():
+        if length != n_rows and name in generators:
+            detail = f"{quoted(name)} gives {length} values, but there are {n_rows} rows."
             raise Problem("lengths_differ", detail)
-    columns: dict[str, Values] = {}
-    for name, column in data.items():
-        if isinstance(column, Generator):
-            column = column.values(count, stream(seed, name))
-            if isinstance(column, np.ndarray) and not np.isfinite(column).all():
-                raise OutOfRange("A generator's values")
-        columns[name] = column
-    return columns, count * len(generators)
+    columns = {
+        name: _drawn(column, n_rows, stream(seed, name))
+        if isinstance(column, Generator)
+        else column
+        for name, column in data.items()
+    }
+    return columns, n_rows * len(generators)
+
+
+def _drawn(generator: Generator, n: int, random: np.random.Generator) -> Values:
+    values = generator.values(n, random)
+    if isinstance(values, np.ndarray) and not np.isfinite(values).all():
+        raise OutOfRange("A generator's values")
+    return values
 
 
 def spread(data: Mapping[str, Any], used: Collection[str]) -> dict[str, Values]:
-    """With the used columns written out, if they are steps or a single value for every row."""
-    sizes = {
-        name: len(column) if is_column(column) else column.count()
-        for name, column in data.items()
-        if is_column(column) or isinstance(column, Steps | DateSteps)
-    }
-    n = next((size for name, size in sizes.items() if name in used), next(iter(sizes.values()), 1))
-    short = [name for name in data if name in used and not is_column(data[name])]
-    check_generated(sum(sizes.get(name, n) for name in short))
-    return dict(data) | {
-        name: data[name].values(sizes[name]) if name in sizes else [data[name]] * n
-        for name in short
-    }
+    """New rows with each used column written out, where it came as steps or as a single value."""
+    lengths = {}
+    for name, column in data.items():
+        if is_column(column):
+            lengths[name] = len(column)
+        elif isinstance(column, Steps | DateSteps):
+            lengths[name] = column.count()
+    # A single value is repeated to the length of the first used column, or else of any column.
+    used_lengths = [length for name, length in lengths.items() if name in used]
+    n_rows = (used_lengths or list(lengths.values()) or [1])[0]
+    unlisted = [name for name in data if name in used and not is_column(data[name])]
+    check_generated(sum(lengths.get(name, n_rows) for name in unlisted))
+    columns = dict(data)
+    for name in unlisted:
+        is_steps = name in lengths
+        columns[name] = data[name].values(lengths[name]) if is_steps else [data[name]] * n_rows
+    return columns
 
 
-def _even_shares(n: int, random: np.random.Generator) -> Floats:
-    """Shuffled, evenly spaced shares. Their quantiles match a distribution better than draws do."""
+def _decimals_in(number: float) -> int:
+    return -int(Decimal(repr(number)).as_tuple().exponent)
+
+
+def _even_probabilities(n: int, random: np.random.Generator) -> Floats:
+    """Evenly spaced probabilities, shuffled. Their quantiles match a distribution closely."""
     return (random.permutation(n) + 0.5) / n

@@ -1,11 +1,16 @@
-"""Rows of the design at chosen values of some predictors, with the others held or averaged.
+"""A reference grid: rows of the design at chosen values of some predictors.
 
-A term is a product of its variables, so averaging it over independent factors is the same as giving
-each factor its shares in place of its indicators. Only a column that several variables use has to
-be spelt out level by level.
+The other predictors are held at their means, or are averaged over their levels. A term is a product
+of its variables, so averaging it over independent factors is the same as giving each factor its
+levels' shares in place of its indicators. Only a column that several variables use, as g does in
+`g + I(g == "a"):x`, needs a row for each of its levels.
+
+`make_grid` has two halves. `_asked_axes` reads what the request sets, and `_hold_others` decides
+what becomes of every other predictor.
 """
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -13,80 +18,108 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import Problem, listing, quoted, unknown_name
+from ..errors import Problem, quoted, unknown_name
 from ..formula.syntax import Node, is_condition, names_in, unwrapped, walk
 from ..limits import enforce_limit
 from ..tables.json_table import JsonTable
 from ..tables.labels import by_value, encoded, is_plain_number, level_places, spell
 from ..tables.survey import plain_values
 from ..tables.table import Categories, Column, Numbers
-from .blocks import design_block
+from .blocks import design_block, unknown_level
 from .design import Design, Levels
 from .frame import ModelFrame
-from .functions import COMPLEX_STEP, stepped, transform_of
 from .generators import check_generated
 from .inputs import InputSummary
+from .transforms import COMPLEX_STEP, transform_of, with_complex_step
 from .variables import is_factor_call, source_column
 
 Value = bool | int | float | str
 Average = Literal["observed", "equal"]
 Held = Value | dict[str, float]
-"""One value, or the share of each level."""
+"""The one value at which a predictor is held, or the share of each level that is averaged over."""
+
+_LARGEST_EXACT_INTEGER = 2**53
 
 
 class Axis(NamedTuple):
-    """The values that one predictor takes."""
+    """The values that one predictor takes in a grid."""
 
     values: list[Value]
-    """As an answer shows them."""
+    """The values as an answer shows them."""
     column: Column
+    """The same values as the design takes them."""
     shares: Floats | None = None
-    """If it is averaged over."""
+    """The share of each value, if the predictor is averaged over."""
 
 
-class Grid(NamedTuple):
+class ReferenceGrid(NamedTuple):
+    """A cell is one combination of the values of the `axes`, and has one mean."""
+
     design: Design
     axes: dict[str, Axis]
-    """The chosen predictors, the slowest first."""
+    """The chosen predictors. The first varies slowest."""
     held: dict[str, Held]
+    """What became of each other predictor."""
     outside: list[str]
     """The predictors that were given a value beyond their fitted range."""
     frame: ModelFrame
-    """For each cell of the grid, a row for each of `shares`."""
-    shares: Floats
-    given: dict[str, Floats]
-    """The columns of the factors that do not come from `frame`: their shares, or indicators."""
+    """The rows of each cell in turn."""
+    row_shares: Floats
+    """The share that each of a cell's rows has in its mean."""
+    factor_columns: dict[str, Floats]
+    """The `(n_levels, n)` shares or indicators of the factors that `frame` does not determine."""
 
     def contrasts(self) -> Floats:
-        """For each cell, the one that gives its mean."""
-        return self._averaged(design_block(self.design, self.frame, False, self.given))
+        """The contrasts that give the cells' means, of shape `(n_cells, width)`."""
+        return self._cell_means(self._block(self.frame, float))
 
     def slopes(self, name: str) -> Floats:
-        """For each cell, the contrast that gives the mean's derivative along a predictor."""
-        self.contrasts()  # refuses values outside a domain, which complex numbers do not have
-        slopes = self._stepped(name, COMPLEX_STEP)
-        if self.design.computed and not np.allclose(slopes, self._stepped(name, 4 * COMPLEX_STEP)):
+        """The contrasts that give the derivative of each cell's mean along a predictor."""
+        self.contrasts()  # this refuses values outside a domain, which complex numbers would pass
+        slopes = self._derivatives(name, COMPLEX_STEP)
+        # A finite slope is the same for any tiny step. That of sqrt(x) at 0 is not.
+        if self.design.computed and not np.allclose(
+            slopes, self._derivatives(name, 4 * COMPLEX_STEP)
+        ):
             detail = f"The slope along {quoted(name)} is infinite there. Choose another value."
             raise Problem("out_of_domain", detail)
-        return self._averaged(slopes)
+        return self._cell_means(slopes)
 
     def cells(self) -> ModelFrame:
-        """A row for each, without the columns that are averaged over."""
-        frame = self.frame.take(slice(None, None, len(self.shares)))
+        """One row for each cell, without the columns that are averaged over."""
+        frame = self.frame.take(slice(None, None, len(self.row_shares)))
         averaged = {name for name, held in self.held.items() if isinstance(held, dict)}
-        columns = {name: one for name, one in frame.columns.items() if name not in averaged}
+        columns = {name: column for name, column in frame.columns.items() if name not in averaged}
         return frame._replace(columns=columns)
 
-    def _stepped(self, name: str, step: float) -> Floats:
-        columns = dict(self.frame.columns)
-        if name in columns:  # it is not if only a factor such as month(day) uses it
-            columns[name] = stepped(columns[name][0], step)
-        frame = self.frame._replace(columns=columns)
-        return design_block(self.design, frame, False, self.given, complex).imag / step
+    def _block(self, frame: ModelFrame, dtype: type) -> Floats:
+        given = self.factor_columns
+        return design_block(self.design, frame, with_response=False, given=given, dtype=dtype)
 
-    def _averaged(self, block: Floats) -> Floats:
-        by_cell = block.reshape(-1, len(self.shares), block.shape[1])
-        return np.asarray((by_cell * self.shares[:, None]).sum(axis=1))
+    def _derivatives(self, name: str, step: float) -> Floats:
+        """The derivative of the frame's block along a predictor, by the complex step."""
+        columns = dict(self.frame.columns)
+        if name in columns:  # it is absent if only a factor such as month(day) uses it
+            columns[name] = with_complex_step(columns[name][0], step)
+        return self._block(self.frame._replace(columns=columns), complex).imag / step
+
+    def _cell_means(self, block: Floats) -> Floats:
+        by_cell = block.reshape(-1, len(self.row_shares), block.shape[1])
+        return np.asarray((by_cell * self.row_shares[:, None]).sum(axis=1))
+
+
+Grid = ReferenceGrid  # MOVED
+
+
+class _Others(NamedTuple):
+    """What becomes of the predictors that a request does not set."""
+
+    axes: dict[str, Axis]
+    """The columns that are held at their means, or get a row for each level."""
+    shares: dict[str, Floats]
+    """The shares of the levels of each factor that is averaged over."""
+    given_factors: dict[str, Node]
+    """The factors whose columns are handed to the design, and not computed from the frame."""
 
 
 def make_grid(
@@ -96,58 +129,64 @@ def make_grid(
     at: Mapping[str, Sequence[Value]],
     average: Average,
     spelt_out: Sequence[str] = (),
-) -> Grid:
-    """A name is that of a column, or the text of a factor that is computed, as month(day).
+) -> ReferenceGrid:
+    """The grid with a cell for each combination of the `chosen` predictors' values.
 
-    Factors that are `spelt_out` follow the chosen ones at every level, with no limit on the cells.
+    A predictor is named by its column, or by its text if it is a factor such as month(day). Its
+    values are those in `at`, or else its levels. The factors that are `spelt_out` follow the chosen
+    ones at every level, and their cells do not count towards the limit.
     """
-    factors = {_name(design, factor): factor for factor in design.factors}
-    known = dict.fromkeys([*design.inputs, *factors])
+    factors = {_predictor_name(design, factor): factor for factor in design.factors}
+    predictors = dict.fromkeys([*design.inputs, *factors])
     for name in (*chosen, *at):
-        if name not in known:
-            raise unknown_name("predictor", name, known)
+        if name not in predictors:
+            raise unknown_name("predictor", name, predictors)
     axes = _asked_axes(design, factors, chosen, at)
     outside = [name for name, axis in axes.items() if _is_outside(design, inputs, name, axis)]
-    axes |= {name: _axis(design, name, factors[name], None) for name in spelt_out}
+    axes |= {name: _level_axis(design, name, factors[name]) for name in spelt_out}
+    others = _hold_others(design, inputs, factors, axes, average)
+    axes |= others.axes
+    frame, row_shares = _crossed(design, axes)
 
-    uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
-    counts = inputs.level_counts(design)
-    shares = {
-        name: _shares(counts.get(factor.text), name, design.levels[factor.text], average)
-        for name, factor in factors.items()
-        if name not in axes and _is_averaged(design, factor, axes)
-    }
-    # A column that several variables use gets a row for each level. Others need only their shares.
-    for name in shares:
-        if name in design.kinds and uses[name] > 1:
-            axes[name] = _axis(design, name, factors[name], None)._replace(shares=shares[name])
-    direct = {name: factors[name] for name in shares if name not in axes}
-    direct |= {name: factors[name] for name in axes if name not in design.kinds}
-    computed = (node for node in design.terms.variables if node not in direct.values())
-    numbers = [name for node in computed for name in names_in(node) if name in design.kinds]
-    axes |= {name: _at_mean(design, inputs, name) for name in numbers if name not in axes}
-
-    frame, weights = _crossed(design, axes)
-    given = {}
-    for name, factor in direct.items():
-        levels = np.arange(len(design.levels[factor.text]))[:, None]
-        rows = shares[name][:, None] if name in shares else frame.columns[name][0] == levels
-        given[factor.text] = np.broadcast_to(rows, (len(levels), frame.n))
-    held: dict[str, Held] = {name: axes[name].values[0] for name in axes if name not in chosen}
-    for name, own in shares.items():
-        held[name] = dict(zip(design.levels[factors[name].text], own.tolist(), strict=True))
-    held = {name: held[name] for name in known if name in held}
-    return Grid(design, {name: axes[name] for name in chosen}, held, outside, frame, weights, given)
+    factor_columns = {}
+    for name, factor in others.given_factors.items():
+        n_levels = len(design.levels[factor.text])
+        if name in others.shares:
+            columns = others.shares[name][:, None]
+        else:
+            columns = frame.columns[name][0] == np.arange(n_levels)[:, None]
+        factor_columns[factor.text] = np.broadcast_to(columns, (n_levels, frame.n))
+    held: dict[str, Held] = {}
+    for name in predictors:
+        if name in others.shares:
+            levels = design.levels[factors[name].text]
+            held[name] = dict(zip(levels, others.shares[name].tolist(), strict=True))
+        elif name in axes and name not in chosen:
+            held[name] = axes[name].values[0]
+    return ReferenceGrid(
+        design=design,
+        axes={name: axes[name] for name in chosen},
+        held=held,
+        outside=outside,
+        frame=frame,
+        row_shares=row_shares,
+        factor_columns=factor_columns,
+    )
 
 
 def check_continuous(design: Design, name: str, field: str) -> None:
-    """Refuses a predictor along which the mean is not a curve."""
+    """Refuses a predictor along which the mean is not a curve. `field` is the request's option."""
     if name not in design.inputs:
         raise unknown_name("predictor", name, design.inputs)
-    labelled = (names_in(node) for node in design.factors if is_factor_call(node))
-    if design.kinds[name] == "category" or any(name in names for names in labelled):
+    in_factor_call = any(is_factor_call(node) and name in names_in(node) for node in design.factors)
+    if design.kinds[name] == "category" or in_factor_call:
         detail = f"`{field}` takes a number or a date, but {quoted(name)} is used as categories."
         raise Problem("bad_option", detail)
+
+
+def _predictor_name(design: Design, factor: Node) -> str:
+    name = source_column(factor)
+    return name if name and name in design.kinds else factor.text
 
 
 def _asked_axes(
@@ -158,46 +197,30 @@ def _asked_axes(
 ) -> dict[str, Axis]:
     axes: dict[str, Axis] = {}
     for name in dict.fromkeys([*chosen, *at]):
-        axes[name] = _axis(design, name, factors.get(name), at.get(name))
+        axes[name] = _asked_axis(design, name, factors.get(name), at.get(name))
         if name not in chosen and len(axes[name].values) > 1:
             detail = f"`at` gives several values for {quoted(name)}, so list it in `of` or `by`."
             raise Problem("bad_option", detail)
     n_cells = math.prod(len(axis.values) for axis in axes.values())
-    enforce_limit("max_columns", min(n_cells, 1e18), "Means in the grid")
+    enforce_limit("max_columns", n_cells, "Means in the grid")
     return axes
 
 
-def _name(design: Design, factor: Node) -> str:
-    name = source_column(factor)
-    return name if name and name in design.kinds else factor.text
-
-
-def _is_averaged(design: Design, factor: Node, axes: Mapping[str, Axis]) -> bool:
-    """Whether a factor that was not asked for is averaged, or else computed from its columns.
-
-    A plain one is averaged. So is month(day), unless the day is given. x > 5 follows x to its mean.
-    """
-    names = set(names_in(factor)).intersection(design.kinds)
-    if _name(design, factor) in names:
-        return True
-    has_values = all(name in design.ranged_inputs or name in design.column_levels for name in names)
-    has_cycle = any(transform_of(node).is_categorical for node in walk(factor))
-    follows = is_condition(unwrapped(factor)) and has_values and not has_cycle
-    return not follows and names.isdisjoint(axes)
-
-
-def _axis(design: Design, name: str, factor: Node | None, values: Sequence[Value] | None) -> Axis:
+def _asked_axis(
+    design: Design, name: str, factor: Node | None, values: Sequence[Value] | None
+) -> Axis:
     enforce_limit("max_columns", len(values or ()), f"Values of {quoted(name)}")
     if factor is not None:
-        axis = _of_levels(design, name, factor, values)
+        axis = _level_axis(design, name, factor, values)
     elif values is None:
         detail = f"{quoted(name)} has no levels, so `at` must list the values to use."
         raise Problem("bad_option", detail)
-    elif design.kinds[name] == "category":
+    elif design.kinds[name] == "category":  # such a column is used only inside I()
         axis = Axis(list(values), encoded(list(map(spell, values))))
     else:
         column = JsonTable({name: list(values)}).read({name: design.specs[name]}).columns[name]
-        if None in (axis := _of_numbers(column)).values or not column.complete:
+        axis = _numeric_axis(column)
+        if None in axis.values or not column.complete:
             detail = f"`at` has a missing or impossible value for {quoted(name)}."
             raise Problem("bad_option", detail)
     if len(set(axis.values)) < len(axis.values):
@@ -205,43 +228,109 @@ def _axis(design: Design, name: str, factor: Node | None, values: Sequence[Value
     return axis
 
 
-def _of_levels(design: Design, name: str, factor: Node, values: Sequence[Value] | None) -> Axis:
+def _level_axis(
+    design: Design, name: str, factor: Node, values: Sequence[Value] | None = None
+) -> Axis:
+    """The axis of these values of a factor, or else of all its levels."""
     levels = design.levels[factor.text]
     labels = levels if values is None else list(map(spell, values))
-    if (codes := level_places(labels, levels, False)).min() < 0:
-        detail = f"{quoted(labels[codes.argmin()])} is not one of the levels of {quoted(name)}:"
-        raise Problem("unknown_level", f"{detail} {listing(levels, 25)}.")
+    codes = level_places(labels, levels, False)
+    if codes.min() < 0:
+        raise unknown_level(quoted(labels[codes.argmin()]), name, levels)
     shown: list[Value] = [levels[code] for code in codes.tolist()]
     if design.kinds.get(name, "category") != "category":  # the formula uses it as a number too
-        return _of_numbers(Numbers(np.array(shown, float), True, design.kinds[name]))
-    if transform_of(factor).is_categorical and all(map(_is_number, levels)):
-        shown = [float(level) if float(level) % 1 else int(float(level)) for level in shown]
-    return Axis(shown, Categories(codes, levels, True))
+        numbers = Numbers(np.array(shown, float), complete=True, kind=design.kinds[name])
+        return _numeric_axis(numbers)
+    if transform_of(factor).is_categorical and all(map(_is_json_number, levels)):
+        shown = [int(number) if number.is_integer() else number for number in map(float, shown)]
+    return Axis(shown, Categories(codes, levels, complete=True))
 
 
-def _is_number(label: str) -> bool:
-    """Whether JSON's number for it would say all that the label does."""
-    return bool(is_plain_number(label)) and by_value(label) == label and abs(float(label)) < 2**53
+def _is_json_number(label: str) -> bool:
+    """Whether a number in JSON would say all that the label does. That is not so for 007."""
+    is_standard = bool(is_plain_number(label)) and by_value(label) == label
+    return is_standard and abs(float(label)) < _LARGEST_EXACT_INTEGER
 
 
-def _of_numbers(column: Column) -> Axis:
+def _numeric_axis(column: Column) -> Axis:
     return Axis(np.asarray(plain_values(column)).tolist(), column)
 
 
-def _at_mean(design: Design, inputs: InputSummary, name: str) -> Axis:
-    if inputs.means is None or name not in design.ranged_inputs:
-        raise _needs_value(name)
-    mean = inputs.means[[design.ranged_inputs.index(name)]]
-    return _of_numbers(Numbers(mean, True, design.kinds[name]))
+def _is_outside(design: Design, inputs: InputSummary, name: str, axis: Axis) -> bool:
+    if name not in design.ranged_inputs:
+        return False
+    low, high = inputs.ranges[:, design.ranged_inputs.index(name)]
+    values = axis.column[0]
+    return bool(values.min() < low or values.max() > high)
 
 
-def _shares(counts: Floats | None, name: str, levels: Levels, average: Average) -> Floats:
-    """A level without rows has no share."""
-    if counts is None and average == "observed":
-        raise _needs_value(name)
-    counts = np.ones(len(levels)) if counts is None else counts
+def _hold_others(
+    design: Design,
+    inputs: InputSummary,
+    factors: Mapping[str, Node],
+    asked: Mapping[str, Axis],
+    average: Average,
+) -> _Others:
+    """Averages over the factors that were not `asked` for, and holds numbers at their means."""
+    n_uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
+    counts = inputs.level_counts(design)
+    others = _Others(axes={}, shares={}, given_factors={})
+    for name, factor in factors.items():
+        is_column = name in design.kinds
+        if name in asked:
+            if not is_column:  # no column of the frame gives month(day) the asked levels
+                others.given_factors[name] = factor
+        elif _is_averaged(design, factor, asked):
+            levels = design.levels[factor.text]
+            shares = _level_shares(counts.get(factor.text), name, levels, average)
+            others.shares[name] = shares
+            if is_column and n_uses[name] > 1:
+                others.axes[name] = _level_axis(design, name, factor)._replace(shares=shares)
+            else:
+                others.given_factors[name] = factor
+    given = set(others.given_factors.values())
+    for variable in design.terms.variables:
+        if variable in given:
+            continue
+        for name in names_in(variable):
+            if name in design.kinds and name not in asked and name not in others.axes:
+                others.axes[name] = _axis_at_mean(design, inputs, name)
+    return others
+
+
+def _is_averaged(design: Design, factor: Node, asked: Mapping[str, Axis]) -> bool:
+    """Whether a factor that was not asked for is averaged over, and not computed from its columns.
+
+    A column of categories is averaged over. So is month(day), unless the day was asked for. A
+    condition such as x > 5 is computed from the value at which x is held.
+    """
+    names = set(names_in(factor)).intersection(design.kinds)
+    if _predictor_name(design, factor) in names:
+        return True
+    can_be_held = all(
+        name in design.ranged_inputs or name in design.column_levels for name in names
+    )
+    has_inner_factor = any(transform_of(node).is_categorical for node in walk(factor))
+    if is_condition(unwrapped(factor)) and can_be_held and not has_inner_factor:
+        return False
+    return names.isdisjoint(asked)
+
+
+def _level_shares(counts: Floats | None, name: str, levels: Levels, average: Average) -> Floats:
+    """The share of each level in an average. A level that had no rows has none."""
+    if counts is None:
+        if average == "observed":
+            raise _needs_value(name)
+        counts = np.ones(len(levels))
     weights = counts if average == "observed" else np.sign(counts)
     return np.asarray(weights / weights.sum())
+
+
+def _axis_at_mean(design: Design, inputs: InputSummary, name: str) -> Axis:
+    if inputs.means is None or name not in design.ranged_inputs:
+        raise _needs_value(name)
+    mean = inputs.means[design.ranged_inputs.index(name)]
+    return _numeric_axis(Numbers(np.array([mean]), complete=True, kind=design.kinds[name]))
 
 
 def _needs_value(name: str) -> Problem:
@@ -249,22 +338,24 @@ def _needs_value(name: str) -> Problem:
     return Problem("value_needed", detail)
 
 
-def _is_outside(design: Design, inputs: InputSummary, name: str, axis: Axis) -> bool:
-    if name not in design.ranged_inputs:
-        return False
-    low, high = inputs.ranges[:, design.ranged_inputs.index(name)]
-    return bool(axis.column[0].min() < low or axis.column[0].max() > high)
-
-
 def _crossed(design: Design, axes: Mapping[str, Axis]) -> tuple[ModelFrame, Floats]:
-    """Every combination, the first axis slowest, and the shares of those that make one cell."""
-    n = stride = math.prod(len(axis.values) for axis in axes.values())
-    check_generated(min(n * design.width, 1e18))
-    columns, shares, rows = {}, np.ones(1), np.arange(n)
+    """A row for every combination of the axes' values, and the shares of one cell's rows.
+
+    The first axis varies slowest, so the axes that are averaged over must follow the chosen ones.
+    """
+    n_rows = math.prod(len(axis.values) for axis in axes.values())
+    check_generated(min(n_rows * design.width, sys.maxsize))  # the product may overflow a float
+    columns, row_shares = {}, np.ones(1)
+    rows, run_length = np.arange(n_rows), n_rows
     for name, axis in axes.items():
-        stride //= len(axis.values)
-        columns[name] = axis.column.take(rows // stride % len(axis.values))
+        run_length //= len(axis.values)
+        columns[name] = axis.column.take(rows // run_length % len(axis.values))
         if axis.shares is not None:
-            shares = np.outer(shares, axis.shares).ravel()
-    place = "a row of the values that were given or held"
-    return ModelFrame(columns, range(n), lambda _: place, False), shares
+            row_shares = np.outer(row_shares, axis.shares).ravel()
+    frame = ModelFrame(
+        columns=columns,
+        positions=range(n_rows),
+        locate=lambda _: "a row of the values that were given or held",
+        from_file=False,
+    )
+    return frame, row_shares

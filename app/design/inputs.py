@@ -1,4 +1,4 @@
-"""What a model remembers of its predictors: their ranges, means and levels' shares."""
+"""What a model remembers of its inputs: their ranges, their means and their levels' counts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,18 +12,18 @@ from .frame import ModelFrame
 
 
 class InputSummary(NamedTuple):
-    """Rows count by their frequencies. Precision weights play no part."""
+    """A summary of the fitted rows, which count by their frequencies but not their precision."""
 
     n: int
     ranges: Floats
-    """The least and then the greatest value of each of the design's `ranged_inputs`."""
+    """`(2, k)`: the least and the greatest value of each of the design's k `ranged_inputs`."""
     means: Floats | None
-    """Of the same inputs. None in a model of format 1, as are the counts."""
+    """`(k,)`, or None in a model string of format 1."""
     counts: Floats | None
-    """The rows at each level of each of the design's `factors`, end to end."""
+    """The observations at each level, for each factor in turn. None in format 1."""
 
     def level_counts(self, design: Design) -> dict[str, Floats]:
-        """By the text of each factor."""
+        """The `counts` of each factor, by the factor's text."""
         if self.counts is None or not design.factors:
             return {}
         texts = [factor.text for factor in design.factors]
@@ -31,43 +31,46 @@ class InputSummary(NamedTuple):
         return dict(zip(texts, np.split(self.counts, ends[:-1]), strict=True))
 
     def is_outside(self, design: Design, block: Floats, frame: ModelFrame) -> Mask:
-        """Whether each new row has a predictor beyond its fitted range."""
+        """Whether each new row has an input beyond its fitted range."""
         values = input_values(design, block, frame).T
-        outside: Mask = np.logical_or.reduce(
-            (values < self.ranges[0]) | (values > self.ranges[1]), 1
-        )
-        return outside
+        is_beyond = (values < self.ranges[0]) | (values > self.ranges[1])
+        is_outside: Mask = np.logical_or.reduce(is_beyond, axis=1)
+        return is_outside
 
 
 def summarise_inputs(design: Design, block: Floats, frame: ModelFrame) -> InputSummary:
     values, frequencies = input_values(design, block, frame), frame.frequencies
     n = frame.weighting.count(frame.n)
-    ranges = np.array((np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)))
-    means = values.dot((block[:, 0] if frequencies is None else frequencies) / n)
-    counts = [
-        np.bincount(
-            level_codes(factor, design, frame), frequencies, len(design.levels[factor.text])
-        )
-        for factor in design.factors
-    ]
+    shares = (block[:, 0] if frequencies is None else frequencies) / n  # column 0 is all ones
+    counts = []
+    for factor in design.factors:
+        n_levels = len(design.levels[factor.text])
+        counts.append(np.bincount(level_codes(factor, design, frame), frequencies, n_levels))
     return InputSummary(
-        n, ranges, means, np.concatenate(counts, dtype=float) if counts else means[:0]
+        n=n,
+        ranges=np.array((np.minimum.reduce(values, axis=1), np.maximum.reduce(values, axis=1))),
+        means=values.dot(shares),
+        counts=np.concatenate(counts, dtype=float) if counts else np.empty(0),
     )
 
 
-def merge_inputs(parts: Sequence[InputSummary]) -> InputSummary:
-    if len(parts) == 1:
-        return parts[0]
-    sizes, ranges, means, counts = zip(*parts, strict=True)
-    n, extremes = sum(sizes), np.array([np.min(ranges, 0)[0], np.max(ranges, 0)[1]])
-    if any(part.means is None for part in parts):
-        return InputSummary(n, extremes, None, None)
-    return InputSummary(n, extremes, np.divide(sizes, n) @ np.array(means), np.sum(counts, 0))
+def merge_inputs(summaries: Sequence[InputSummary]) -> InputSummary:
+    if len(summaries) == 1:
+        return summaries[0]
+    sizes = [summary.n for summary in summaries]
+    n = sum(sizes)
+    ranges = np.array([summary.ranges for summary in summaries])
+    widest = np.array([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
+    if any(summary.means is None for summary in summaries):
+        return InputSummary(n=n, ranges=widest, means=None, counts=None)
+    means = np.divide(sizes, n) @ np.array([summary.means for summary in summaries])
+    counts = np.array([summary.counts for summary in summaries]).sum(axis=0)
+    return InputSummary(n=n, ranges=widest, means=means, counts=counts)
 
 
 def input_values(design: Design, block: Floats, frame: ModelFrame) -> Floats:
-    """One row for each of the design's `ranged_inputs`."""
+    """The values of the design's k `ranged_inputs`, of shape `(k, n)`."""
     if not design.derived_terms and len(design.ranged_inputs) == design.width - 2:
-        return block.T[1:-1]  # already gathered, and in cache
+        return block.T[1:-1]  # the block has just these columns, and is still in the cache
     values = [frame.columns[name][0] for name in design.ranged_inputs]
     return np.array(values, float).reshape(-1, len(block))

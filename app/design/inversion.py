@@ -1,4 +1,8 @@
-"""Takes values of a transformed response, such as log(y), back to the units of its column."""
+"""Takes values of a transformed response, such as log(y), back to the units of its column.
+
+The column is the first that the response names. The response is undone from the outside in, one
+function or operator at a time, which needs that column to stand in it just once.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -7,61 +11,86 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Problem, quoted
-from ..formula.syntax import Call, Chain, Name, Node, Signed, is_condition, names_in, unwrapped
+from ..formula.syntax import (
+    Chain,
+    FunctionCall,
+    Name,
+    Node,
+    Signed,
+    is_condition,
+    names_in,
+    unwrapped,
+)
 from .design import Design
 from .frame import ModelFrame
-from .functions import COMPLEX_STEP, stepped, transform_of
-from .transforms import Learned
-from .variables import numeric
+from .transforms import COMPLEX_STEP, Learned, transform_of, with_complex_step
+from .variables import count_evaluation, numeric
 
-Scale = Literal["model", "original"]
+ResponseScale = Literal["model", "original"]
+Scale = ResponseScale  # MOVED
 
-_LOG_BASES = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
+_LOG_OF_BASE = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
+_INVERSE_OPERATORS = {"+": np.subtract, "-": np.add, "*": np.divide, "/": np.multiply}
+
+# A mean is reported only where Gauss-Hermite rules of these two sizes agree so closely.
+_ROUGH_RULE, _FINE_RULE = 9, 16
+_QUADRATURE_TOLERANCE = 1e-4
 
 
 class OriginalScale(NamedTuple):
-    """For some rows, which hold any other column that the response uses, as in log(y / area)."""
+    """Takes one value of the response for each row of `frame` to the units of its column."""
 
     design: Design
     frame: ModelFrame
+    """It holds any other column that the response uses, as the area in log(y / area)."""
 
     def median(self, values: Floats) -> Floats:
-        """A monotone function keeps quantiles. A root cannot be negative, so it stops at 0."""
-        found = self._undone(values)
-        if (beyond := np.isnan(found) & (values < 0)).any():
-            found = np.where(beyond, self._undone(np.zeros(len(values))), found)
-        return np.where(np.isfinite(found), found, np.nan)
+        """The column's median where the response has this median, or NaN if there is none.
+
+        A monotone function keeps quantiles. A square root is never negative, so it stops at 0.
+        """
+        medians = self._undone(values)
+        is_below_range = np.isnan(medians) & (values < 0)
+        if is_below_range.any():
+            medians = np.where(is_below_range, self._undone(np.zeros(len(values))), medians)
+        return np.where(np.isfinite(medians), medians, np.nan)
 
     def interval(self, median: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """An end is NaN if it lies past infinity, as when an interval for 1 / y holds 0."""
-        first, second, falls = self.median(low), self.median(high), self.rate(median) < 0
-        low, high = np.where(falls, second, first), np.where(falls, first, second)
-        return np.where(low <= median, low, np.nan), np.where(high >= median, high, np.nan)
+        """The response's interval in the units of the column, around the column's `median`.
+
+        An end is NaN if it lies past infinity, as when an interval for 1 / y holds 0.
+        """
+        from_low, from_high = self.median(low), self.median(high)
+        is_decreasing = self.rate(median) < 0
+        lower = np.where(is_decreasing, from_high, from_low)
+        upper = np.where(is_decreasing, from_low, from_high)
+        return np.where(lower <= median, lower, np.nan), np.where(upper >= median, upper, np.nan)
 
     def rate(self, median: Floats) -> Floats:
-        """How fast the column changes with the response, at these values of the column."""
+        """The derivative of the column by the response, at these values of the column."""
         terms = self.design.terms
-        frame = self.frame._replace(
-            columns=self.frame.columns | {terms.drawn_name: stepped(median)}
-        )
-        slope = numeric(terms.response, frame, self.design.learned, strict=False).imag
-        return np.where(np.isnan(median), np.nan, COMPLEX_STEP / slope)
+        columns = self.frame.columns | {terms.drawn_name: with_complex_step(median)}
+        frame = self.frame._replace(columns=columns)
+        response = numeric(terms.response, frame, self.design.learned, strict=False)
+        return np.where(np.isnan(median), np.nan, COMPLEX_STEP / response.imag)
 
-    def mean(self, values: Floats, noise: Floats) -> Floats:
-        """Of the column, if the response is normal with sd `noise`. NaN if there is none."""
-        if base := log_base(self.design, of_column=True):
-            return self.median(values + base * noise**2 / 2)
+    def mean(self, values: Floats, sd: Floats) -> Floats:
+        """The column's mean where the response is normal about `values`, or NaN if it has none."""
+        log_of_base = log_base(self.design, of_column=True)
+        if log_of_base is not None:  # the column is lognormal
+            return self.median(values + log_of_base * sd**2 / 2)
         # Where the mean does not exist, as near the pole of 1 / y, the two rules disagree.
-        rough, fine = (self._quadrature(values, noise, size) for size in (9, 16))
-        return np.where(np.abs(rough - fine) <= 1e-4 * np.abs(fine), fine, np.nan)
+        rough = self._mean_by_quadrature(values, sd, _ROUGH_RULE)
+        fine = self._mean_by_quadrature(values, sd, _FINE_RULE)
+        return np.where(np.abs(rough - fine) <= _QUADRATURE_TOLERANCE * np.abs(fine), fine, np.nan)
 
-    def _quadrature(self, values: Floats, noise: Floats, size: int) -> Floats:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(size)
-        points = values + nodes[:, None] * noise
-        found = self._undone(points)
-        if np.isnan(found).any():  # a negative root is squared like any other
-            found = np.where(np.isnan(found), self._undone(-points), found)
-        return np.asarray(weights @ found / weights.sum())
+    def _mean_by_quadrature(self, values: Floats, sd: Floats, n_nodes: int) -> Floats:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+        responses = values + nodes[:, None] * sd
+        undone = self._undone(responses)
+        if np.isnan(undone).any():  # a negative square root is squared like any other
+            undone = np.where(np.isnan(undone), self._undone(-responses), undone)
+        return np.asarray(weights @ undone / weights.sum())
 
     def _undone(self, values: Floats) -> Floats:
         terms = self.design.terms
@@ -73,68 +102,80 @@ def is_transformed(design: Design) -> bool:
 
 
 def log_base(design: Design, of_column: bool = False) -> float | None:
-    """For a response that is a logarithm, or else that of its column: the base's natural log."""
+    """The natural log of the base, if the response is a logarithm, and otherwise None.
+
+    With `of_column`, only the logarithm of a bare column counts, and not log(y / area).
+    """
     node = unwrapped(design.terms.response)
-    if not isinstance(node, Call) or (of_column and not isinstance(node.children[0], Name)):
+    if not isinstance(node, FunctionCall) or (of_column and not isinstance(node.children[0], Name)):
         return None
-    return _LOG_BASES.get(node.function)
+    return _LOG_OF_BASE.get(node.function)
 
 
 def invert(
     response: Node, name: str, values: Floats, frame: ModelFrame, learned: Learned
 ) -> Floats:
-    """The values of column `name` at which the response takes `values` (rows on the last axis)."""
-    values = _undo(response, name, values, frame, learned)
-    if not (finite := np.isfinite(values)).all():
-        row = int(np.nonzero(~finite)[-1][0])
+    """The values of column `name` at which the response takes `values`, of shape `(..., n)`."""
+    undone = _undo(response, name, values, frame, learned)
+    is_finite = np.isfinite(undone)
+    if not is_finite.all():
+        row = frame.describe_row(int(np.nonzero(~is_finite)[-1][0]))
         detail = f"No finite {quoted(name)} gives the {quoted(response.text)} that was drawn"
-        raise Problem(
-            "out_of_domain", f"{detail} for {frame.describe_row(row)}. Change the parameters."
-        )
-    return values
+        raise Problem("out_of_domain", f"{detail} for {row}. Change the parameters.")
+    return undone
 
 
 def _undo(response: Node, name: str, values: Floats, frame: ModelFrame, learned: Learned) -> Floats:
+    """As `invert`, but a value that the response never takes gives NaN or an infinity."""
     if names_in(response).count(name) != 1:
         raise _no_inverse(response)
     node = unwrapped(response)
     while not isinstance(node, Name):
-        inner = next(child for child in node.children if name in names_in(child))
+        count_evaluation(node, values.size)
+        unknown = next(child for child in node.children if name in names_in(child))
         match node:
             case Signed():
                 values = -values if node.sign == "-" else values
+            case Chain(operators=("^",)):
+                values = _undo_power(node, unknown, values, frame, learned)
             case Chain() if not is_condition(node):
-                values = _undo_chain(node, inner, values, frame, learned)
-            case _ if (undone := transform_of(node, learned).invert(values)) is not None:
-                values = undone
+                values = _undo_sum_or_product(node, unknown, values, frame, learned)
             case _:
-                raise _no_inverse(response)
-        node = unwrapped(inner)
+                arguments = transform_of(node, learned).invert(values)
+                if arguments is None:
+                    raise _no_inverse(response)
+                values = arguments
+        node = unwrapped(unknown)
     return values
 
 
-def _undo_chain(
-    chain: Chain, inner: Node, values: Floats, frame: ModelFrame, learned: Learned
+def _undo_power(
+    power: Chain, unknown: Node, values: Floats, frame: ModelFrame, learned: Learned
 ) -> Floats:
-    def known(node: Node) -> Floats:
-        return numeric(node, frame, learned)
+    """Solves `base ^ exponent = values` for whichever of the two is `unknown`."""
+    base, exponent = power.children
+    if unknown is exponent:
+        return np.asarray(np.log(values) / np.log(numeric(base, frame, learned)))
+    exponents = numeric(exponent, frame, learned)
+    if (exponents % 2 == 0).any():  # an even power hides the sign
+        raise _no_inverse(power)
+    has_no_root = (values < 0) & (exponents % 2 != 1)
+    signs = np.where(has_no_root, np.nan, np.sign(values))
+    return np.asarray(signs * np.abs(values) ** (1 / exponents))
 
-    if chain.operators == ("^",):
-        base, exponent = chain.children
-        if inner is exponent:
-            return np.asarray(np.log(values) / np.log(known(base)))
-        power = known(exponent)
-        if (power % 2 == 0).any():
-            raise _no_inverse(chain)
-        signs = np.where((values < 0) & (power % 2 != 1), np.nan, np.sign(values))
-        return np.asarray(signs * np.abs(values) ** (1 / power))
-    is_sum = chain.operators[0] in "+-"
-    operators = dict(zip(chain.children, ("+" if is_sum else "*", *chain.operators), strict=True))
-    undo = {"+": np.subtract, "-": np.add, "*": np.divide, "/": np.multiply}
-    for child, operator in operators.items():
-        if child is not inner:
-            values = undo[operator](values, known(child))
-    return -values if operators[inner] == "-" else 1 / values if operators[inner] == "/" else values
+
+def _undo_sum_or_product(
+    chain: Chain, unknown: Node, values: Floats, frame: ModelFrame, learned: Learned
+) -> Floats:
+    """Solves `chain = values` for the `unknown` operand, by taking away each of the others."""
+    first_operator = "+" if chain.operators[0] in "+-" else "*"
+    operator_of = dict(zip(chain.children, (first_operator, *chain.operators), strict=True))
+    for operand, operator in operator_of.items():
+        if operand is not unknown:
+            values = _INVERSE_OPERATORS[operator](values, numeric(operand, frame, learned))
+    if operator_of[unknown] == "-":
+        return -values
+    return 1 / values if operator_of[unknown] == "/" else values
 
 
 def _no_inverse(response: Node) -> Problem:

@@ -1,4 +1,8 @@
-"""A design's random terms: their columns, the covariances that they allow, and draws of them."""
+"""A design's random terms: their columns, the covariances that they allow, and draws of them.
+
+A random term has k columns Z. Each level of its grouping has its own k effects on those columns,
+which are drawn from a normal distribution with mean 0 and a k by k covariance matrix.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,12 +18,17 @@ from .design import Design, assemble
 from .frame import HeldRows, ModelFrame
 from .grouping import learn_grouping
 
-_ROUNDING = 1e-9
-_NOT_SPANNED = 1e-7
+_CORRELATION_ROUNDING = 1e-9  # by how much a stated correlation matrix may miss being one
+
+# Of unit vectors, a combination that is shorter than the first of these is rounding, and a vector
+# that is further than the second from their span lies outside it.
+_RANK_TOLERANCE = 1e-12
+_SPAN_TOLERANCE = 1e-7
+_LEAST_NORM = 1e-300  # keeps a vector of zeros from being divided by 0
 
 
 class RandomDesign(NamedTuple):
-    """What varies between the levels of one grouping."""
+    """One random term, with the design of the columns whose effects vary between its groups."""
 
     design: Design
     group: Combination
@@ -31,9 +40,9 @@ class RandomDesign(NamedTuple):
 
     @property
     def n_variances(self) -> int:
-        """With the covariances."""
-        size = len(self.names)
-        return size * (size + 1) // 2 if self.is_correlated else size
+        """The number of variances and covariances that the term estimates."""
+        k = len(self.names)
+        return k * (k + 1) // 2 if self.is_correlated else k
 
     @property
     def text(self) -> str:
@@ -42,36 +51,64 @@ class RandomDesign(NamedTuple):
         return f"({varying} {'|' if self.is_correlated else '||'} {':'.join(self.group)})"
 
     def columns(self, frame: ModelFrame) -> Floats:
-        return design_block(self.design, frame, with_response=False)[
-            :, self.design.coefficient_columns
-        ]
+        """Z, of shape `(n, k)`."""
+        block = design_block(self.design, frame, with_response=False)
+        return block[:, self.design.coefficient_columns]
 
 
 class StatedVariance(NamedTuple):
+    """The covariance of one random term's effects, as a request gives it."""
+
     sd: Sequence[float]
     correlation: Sequence[Sequence[float | None]] | None
 
 
 def random_designs(design: Design) -> list[RandomDesign]:
-    """In the formula's order. They share the levels and transforms that the design learned."""
-    found = []
-    for formula, group, is_correlated in design.terms.random:
-        terms = expand(formula, ())
-        if terms.response.text != design.terms.response.text:  # one of those in cbind()
+    """The random terms in the formula's order. They use the levels and transforms of `design`."""
+    levels, learned = tuple(design.levels.items()), tuple(design.learned.items())
+    designs = []
+    for term in design.terms.random:
+        terms = expand(term.formula, ())
+        if terms.response.text != design.terms.response.text:  # the formula has a cbind()
             terms = replace(terms, response=design.terms.response)
-        kinds = tuple(pair for pair in design.kinds.items() if pair[0] in terms.column_names)
-        learned = tuple(design.learned.items())
-        own = assemble(terms, kinds, tuple(design.levels.items()), learned, None)
-        found.append(RandomDesign(own, group, is_correlated))
-    return found
+        used = set(terms.column_names)
+        kinds = tuple((name, kind) for name, kind in design.kinds.items() if name in used)
+        term_design = assemble(terms, kinds, levels, learned, None)
+        designs.append(RandomDesign(term_design, term.group, term.is_correlated))
+    return designs
 
 
 def stated_roots(terms: Sequence[RandomDesign], stated: Sequence[StatedVariance]) -> list[Floats]:
-    """For each term, a matrix that takes standard normal draws to its effects."""
+    """For each term, the `(k, k)` matrix that takes standard normal draws to its effects."""
     if len(stated) != len(terms):
         detail = "`random` needs one entry, with its `sd`, for each random term of the formula:"
         raise Problem("bad_option", f"{detail} {listing([term.text for term in terms])}.")
-    return [_root(term, *variance) for term, variance in zip(terms, stated, strict=True)]
+    return [_stated_root(term, variance) for term, variance in zip(terms, stated, strict=True)]
+
+
+def _stated_root(term: RandomDesign, stated: StatedVariance) -> Floats:
+    k, name = len(term.names), quoted(term.text)
+    if len(stated.sd) != k:
+        detail = f"`sd` has {counted(len(stated.sd), 'number')}, but {name} has the effects"
+        raise Problem("lengths_differ", f"{detail} {listing(term.names)}.")
+    if stated.correlation is None:
+        correlation = np.eye(k)
+    elif [len(row) for row in stated.correlation] == [k] * k:
+        # A fit gives null for a correlation with an effect that does not vary.
+        correlation = np.nan_to_num(np.array(stated.correlation, float))
+    else:
+        raise Problem("lengths_differ", f"The `correlation` of {name} must be {k} by {k}.")
+    eigenvalues, eigenvectors = np.linalg.eigh(correlation)
+    asymmetry = np.abs(correlation - correlation.T).max()
+    diagonal_error = np.abs(correlation.diagonal() - 1).max()
+    if max(asymmetry, diagonal_error, -eigenvalues[0]) > _CORRELATION_ROUNDING:
+        detail = f"The `correlation` of {name} must be symmetric, with 1 on its diagonal and no"
+        raise Problem("bad_option", f"{detail} negative eigenvalue.")
+    if not term.is_correlated and np.abs(correlation - np.eye(k)).max() > _CORRELATION_ROUNDING:
+        raise Problem("bad_option", f"The effects of {name} are uncorrelated. Write | for ||.")
+    # The symmetric root is unique, so a seed draws the same effects on every machine.
+    scaled_vectors = np.array(stated.sd)[:, None] * (eigenvectors * np.sqrt(eigenvalues.clip(0)))
+    return np.asarray(scaled_vectors @ eigenvectors.T)
 
 
 def draw_effects(
@@ -81,7 +118,7 @@ def draw_effects(
     count: int,
     random: np.random.Generator,
 ) -> Floats | float:
-    """What the random terms add to each row. Each of `count` responses has new groups."""
+    """What newly drawn effects add to `count` responses: `(count, n)`, or 0 without any term."""
     total: Floats | float = 0.0
     for term, root in zip(terms, roots, strict=True):
         grouping = learn_grouping(term.group, rows)
@@ -92,51 +129,37 @@ def draw_effects(
 
 
 def contains_variances(large: Design, small: Design, rows: HeldRows) -> bool:
-    """It does if each change that `small` allows in the rows' covariance, `large` allows too.
+    """Whether the random terms of `large` allow every covariance of the rows that `small` does.
 
-    Those matrices have a row and a column for every row, but one random vector tells them apart.
+    The rows' covariance is a linear combination of n by n matrices, one for each variance and
+    covariance of the effects. So those of `small` must lie in the span of those of `large`. The
+    matrices are too big to form, but their products with one random vector tell the same.
     """
-    if not small.terms.random or not large.terms.random:
-        return not small.terms.random
+    if not small.terms.random:
+        return True
+    if not large.terms.random:
+        return False
     probe = np.random.default_rng(0).standard_normal(rows.frame.n)
-    allowed, needed = _changes(large, rows, probe), _changes(small, rows, probe)
-    left = needed - allowed @ np.linalg.lstsq(allowed, needed, rcond=1e-12)[0]
-    return bool(np.linalg.norm(left, axis=0).max() < _NOT_SPANNED)
+    allowed, needed = _probed_matrices(large, rows, probe), _probed_matrices(small, rows, probe)
+    residuals = needed - allowed @ np.linalg.lstsq(allowed, needed, rcond=_RANK_TOLERANCE)[0]
+    return bool(np.linalg.norm(residuals, axis=0).max() < _SPAN_TOLERANCE)
 
 
-def _changes(design: Design, rows: HeldRows, probe: Floats) -> Floats:
-    """A unit column for each variance and covariance: its matrix times the probe."""
-    found = []
+def _probed_matrices(design: Design, rows: HeldRows, probe: Floats) -> Floats:
+    """Each variance's matrix times the probe, scaled to a norm of 1: `(n, n_variances)`.
+
+    For the columns i and j of Z, the matrix is z_i z_j' + z_j z_i' within each group.
+    """
+    products = []
     for term in random_designs(design):
         codes = learn_grouping(term.group, rows).codes(rows.frame)
         columns = term.columns(rows.frame)
-        columns = (np.linalg.qr(columns)[0] if term.is_correlated else columns).T
-        sums = [np.bincount(codes, column * probe)[codes] for column in columns]
-        for first in range(len(columns)):
-            seconds = range(first + 1) if term.is_correlated else [first]
-            found += [
-                columns[first] * sums[other] + columns[other] * sums[first] for other in seconds
-            ]
-    changes = np.array(found).T
-    return np.asarray(changes / np.linalg.norm(changes, axis=0).clip(1e-300))
-
-
-def _root(
-    term: RandomDesign, sd: Sequence[float], correlation: Sequence[Sequence[float | None]] | None
-) -> Floats:
-    size, name = len(term.names), quoted(term.text)
-    if len(sd) != size:
-        detail = f"`sd` has {counted(len(sd), 'number')}, but {name} has the effects"
-        raise Problem("lengths_differ", f"{detail} {listing(term.names)}.")
-    if correlation is not None and [len(row) for row in correlation] != [size] * size:
-        raise Problem("lengths_differ", f"The `correlation` of {name} must be {size} by {size}.")
-    # A fit gives null for a correlation with an effect that does not vary.
-    matrix = np.eye(size) if correlation is None else np.nan_to_num(np.array(correlation, float))
-    values, vectors = np.linalg.eigh(matrix)
-    if max(*np.abs(matrix - matrix.T).flat, *np.abs(matrix.diagonal() - 1), -values[0]) > _ROUNDING:
-        detail = f"The `correlation` of {name} must be symmetric, with 1 on its diagonal and no"
-        raise Problem("bad_option", f"{detail} negative eigenvalue.")
-    if not term.is_correlated and np.abs(matrix - np.eye(size)).max() > _ROUNDING:
-        raise Problem("bad_option", f"The effects of {name} are uncorrelated. Write | for ||.")
-    # The symmetric root is unique, so a seed draws the same effects on every machine.
-    return np.asarray(np.array(sd)[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T)
+        if term.is_correlated:  # any basis then allows the same, and this one keeps most digits
+            columns = np.linalg.qr(columns)[0]
+        z = columns.T
+        group_sums = [np.bincount(codes, column * probe)[codes] for column in z]
+        for i in range(len(z)):
+            for j in range(i + 1) if term.is_correlated else [i]:
+                products.append(z[i] * group_sums[j] + z[j] * group_sums[i])
+    probed = np.array(products).T
+    return np.asarray(probed / np.linalg.norm(probed, axis=0).clip(_LEAST_NORM))

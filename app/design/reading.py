@@ -1,35 +1,53 @@
-"""From a specification and a source to the rows and design that a model is fitted to."""
+"""From a specification and a source to the rows and design that a model is fitted to.
+
+There are three stages. A plan says which columns to read, and as what. The table is read, and its
+incomplete rows are dropped. Then the design is learned from the rows that are left.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from ..errors import Notice, Problem, quoted, unknown_name
+import numpy as np
+
+from ..arrays import Floats, Mask
+from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Name, names_in
-from ..formula.terms import Formula, Terms, expand, is_several, responses_of
+from ..formula.terms import Formula, Terms, expand, is_several, plain_terms, responses_of
+from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
-from .design import Design, Levels
+from .design import Design, Levels, first_repeat, learn
 from .frame import Rows
-from .learning import learn
-from .matrix import MatrixDesign
-from .roles import RoleOptions, Roles, complete_rows
+from .roles import AS_LABELS, AS_NUMBERS, RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
 
 T = TypeVar("T")
 
-_ANY, _NUMERIC, _LABELS = ColumnSpec(), ColumnSpec("numeric"), ColumnSpec("category")
-_BARE, _VALUE = ColumnSpec(use="bare"), ColumnSpec(use="value")
+_AS_ANY_KIND = ColumnSpec()
+_AS_BARE_PREDICTOR = ColumnSpec(use="bare")
+_AS_OPERAND = ColumnSpec(use="value")
+
+
+class MatrixDesign(NamedTuple):
+    """The formula that the matrix form implies, in which each column of X is one term."""
+
+    terms: Terms
+    names: tuple[str, ...]
+    """The name of each column of X."""
+    intercept_column: str | None
+    """The name of the first column, if that is all ones and so stands for the intercept."""
 
 
 class Specification(NamedTuple):
     """What to make of a table. The API and the command line both build one."""
 
     formula: Formula | MatrixDesign | Design
-    """Written out, implied by a matrix, or frozen in an earlier model."""
+    """A formula that was written, or implied by a matrix, or the design of an earlier model."""
     roles: RoleOptions = RoleOptions()
     levels: Mapping[str, Levels] = {}
     drop_missing: bool = True
     by: tuple[str, ...] | None = None
-    """For many fits: the columns that name the groups, which may be none."""
+    """For many fits, the columns that name the groups, which may be none. None for one fit."""
 
 
 class ReadingPlan(NamedTuple):
@@ -37,9 +55,10 @@ class ReadingPlan(NamedTuple):
 
     sheet: Sheet
     terms: Sequence[Terms]
-    """Of each formula."""
+    """The terms of each formula. There are several only when models are compared."""
     roles: Roles
     specs: dict[str, ColumnSpec]
+    """The columns to read, and how."""
 
 
 class ModelData(NamedTuple):
@@ -50,12 +69,12 @@ class ModelData(NamedTuple):
     roles: Roles
     specification: Specification
     kinds: Mapping[str, Kind]
-    """Of every column that was read."""
+    """The kind of every column that was read."""
     notices: list[Notice]
 
 
 Learning = Callable[[Specification, ReadingPlan, Mapping[str, Kind], Rows], T]
-"""Learns what a fit needs from the rows, as `model_data` does."""
+"""A function that learns what a fit needs from the rows, as `model_data` does."""
 
 
 def prepare(source: Source, specification: Specification) -> ModelData:
@@ -63,10 +82,10 @@ def prepare(source: Source, specification: Specification) -> ModelData:
 
 
 def prepare_with(learning: Learning[T], source: Source, specification: Specification) -> T:
-    """Reads the whole table into memory."""
+    """Reads the whole table into memory, and learns from its rows."""
     plan = plan_reading(source, specification)
     table = plan.sheet.read(plan.specs)
-    rows = complete_rows(table, plan.roles, specification.drop_missing)
+    rows = complete_rows(table, plan.roles, drop=specification.drop_missing)
     return learning(specification, plan, kinds_of(table), rows)
 
 
@@ -75,10 +94,18 @@ def model_data(
 ) -> ModelData:
     formula = specification.formula
     if isinstance(formula, Design):
-        return ModelData(formula, rows, plan.roles, specification, kinds, [])
-    ones = formula.intercept_column if isinstance(formula, MatrixDesign) else None
-    design, notices = learn(plan.terms[0], kinds, specification.levels, rows, ones)
-    return ModelData(design, rows, plan.roles, specification, kinds, notices)
+        design, notices = formula, list[Notice]()
+    else:
+        intercept_column = formula.intercept_column if isinstance(formula, MatrixDesign) else None
+        design, notices = learn(plan.terms[0], kinds, specification.levels, rows, intercept_column)
+    return ModelData(
+        design=design,
+        rows=rows,
+        roles=plan.roles,
+        specification=specification,
+        kinds=kinds,
+        notices=notices,
+    )
 
 
 def kinds_of(table: Table) -> dict[str, Kind]:
@@ -88,14 +115,17 @@ def kinds_of(table: Table) -> dict[str, Kind]:
 def plan_reading(
     source: Source, specification: Specification, with_response: bool = True
 ) -> ReadingPlan:
-    """Without the response, as for simulation, the table need not hold its column."""
-    formula, options, levels, _, by = specification
+    """Opens the source. Unless `with_response`, it need not have the column that is simulated."""
+    formula, options, by = specification.formula, specification.roles, specification.by
     if isinstance(formula, Formula):
-        return plan_formulas(source, [formula], options, levels, with_response, by)
+        levels = specification.levels
+        return plan_formulas(source, [formula], options, levels, with_response=with_response, by=by)
     if isinstance(formula, Design):
-        specs = formula.specs if with_response else formula.input_specs
-        specs = dict.fromkeys((*formula.terms.group_names, *(by or ())), _LABELS) | specs
-        sheet, roles = open_sheet(source, options, list(specs), formula.response_inputs, True, by)
+        specs = dict.fromkeys((*formula.terms.group_names, *(by or ())), AS_LABELS)
+        specs |= formula.specs if with_response else formula.input_specs
+        sheet, roles = open_sheet(
+            source, options, list(specs), formula.response_inputs, may_lack_weights=True, by=by
+        )
         if options.weights is not None and roles.weights is None:
             detail = f"The rows lack a column for their weights, {quoted(options.weights)}."
             raise Problem("weights_needed", f"{detail} Add it, or send other `weights`.")
@@ -103,9 +133,10 @@ def plan_reading(
         raise Problem("bad_form", "`by` names columns, so it goes with `data` or a file.")
     else:
         names = formula.names + formula.terms.response_names if with_response else formula.names
-        specs = dict.fromkeys(names, _NUMERIC)
+        specs = dict.fromkeys(names, AS_NUMBERS)
         sheet, roles = open_sheet(source, options, (), by=by)
-    return ReadingPlan(sheet, [formula.terms], roles, with_roles(specs, roles, sheet))
+    specs = with_roles(specs, roles, sheet)
+    return ReadingPlan(sheet=sheet, terms=[formula.terms], roles=roles, specs=specs)
 
 
 def plan_formulas(
@@ -116,26 +147,30 @@ def plan_formulas(
     with_response: bool = True,
     by: tuple[str, ...] | None = None,
 ) -> ReadingPlan:
+    """One plan for all the formulas, so that they are fitted to the same rows."""
     if by is None and any(is_several(formula.response) for formula in formulas):
         detail = "cbind() makes a fit for each response, so send it to /fit-many."
         raise Problem("bad_formula", f"{detail} Here a formula has one response.")
     if by and len(set(by)) < len(by):
         raise Problem("bad_option", "`by` names a column twice.")
     mentioned = [name for formula in formulas for name in formula.column_names] + list(by or ())
-    drawn = () if with_response else formulas[0].response_names[:1]
+    groupings = [name for formula in formulas for name in formula.group_names] + list(by or ())
     responses = [response.text for response in responses_of(formulas[0].response)]
-    groups = [name for formula in formulas for name in formula.group_names] + list(by or ())
-    constants = () if PI in responses + groups else (PI,)
-    needed = [name for name in mentioned if name not in constants and name not in drawn]
-    sheet, roles = open_sheet(source, options, needed, [PI, *drawn, *levels], by=by)
-    expanded = [expand(formula, _dot(formula, sheet, roles)) for formula in formulas]
-    names = [name for terms in expanded for name in terms.column_names[len(drawn) :]]
-    present = [name for name in names if name != PI or PI in sheet.names]
+    simulated = () if with_response else formulas[0].response_names[:1]
+    # As a response or a grouping, pi cannot be the constant.
+    not_needed = simulated if PI in responses + groupings else (PI, *simulated)
+    needed = [name for name in mentioned if name not in not_needed]
+    sheet, roles = open_sheet(source, options, needed, [PI, *simulated, *levels], by=by)
+
+    expanded = [expand(formula, _dot_columns(formula, sheet, roles)) for formula in formulas]
+    used = [name for terms in expanded for name in terms.column_names[len(simulated) :]]
+    present = [name for name in used if name != PI or PI in sheet.names]
     specs = with_roles(_column_specs(present, expanded, levels, sheet), roles, sheet)
-    for name in (*groups, *(name for columns in roles.clusters for name in columns)):
-        if name not in specs or specs[name] == _LABELS:
+    groupings += [name for names in roles.clusters for name in names]
+    for name in groupings:
+        if name not in specs or specs[name] == AS_LABELS:
             specs[name] = ColumnSpec("category", levels.get(name, ()))
-    return ReadingPlan(sheet, expanded, roles, specs)
+    return ReadingPlan(sheet=sheet, terms=expanded, roles=roles, specs=specs)
 
 
 def open_sheet(
@@ -146,32 +181,37 @@ def open_sheet(
     may_lack_weights: bool = False,
     by: tuple[str, ...] | None = None,
 ) -> tuple[Sheet, Roles]:
+    """Opens the source for these columns and those of the roles, and resolves the roles.
+
+    If it `may_lack_weights` and does, the roles come back without weights.
+    """
     if not any(options):
         return source.open(needed, optional), Roles(by=by)
-    certain, possible = options.column_names()
-    if may_lack_weights and options.weights in certain:
-        certain.remove(options.weights)
-        possible.append(options.weights)
-    sheet = source.open([*needed, *certain], [*optional, *possible])
+    needed_by_roles, optional_for_roles = options.column_names()
+    if may_lack_weights and options.weights in needed_by_roles:
+        needed_by_roles.remove(options.weights)
+        optional_for_roles.append(options.weights)
+    sheet = source.open([*needed, *needed_by_roles], [*optional, *optional_for_roles])
     if may_lack_weights and not options.has_weights(sheet.names):
         options = options._replace(weights=None)
     return sheet, options.resolved(sheet.names)._replace(by=by)
 
 
 def with_roles(specs: dict[str, ColumnSpec], roles: Roles, sheet: Sheet) -> dict[str, ColumnSpec]:
+    """The specs, followed by those of the columns that only the roles use."""
     if not any(roles):
         return specs
-    absent = {PI}.difference(sheet.names)
-    return specs | {
-        name: spec for name, spec in roles.specs.items() if name not in specs and name not in absent
-    }
+    extra = {name: spec for name, spec in roles.specs.items() if name not in specs}
+    if PI not in sheet.names:
+        extra.pop(PI, None)
+    return specs | extra
 
 
-def _dot(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...]:
-    """The columns that the dot stands for. One inside an expression of weights stays in."""
+def _dot_columns(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...]:
+    """The columns that the dot stands for. One that is only in an expression of weights is one."""
     if not formula.has_dot:
         return ()
-    if roles.weights is not None and roles.weights.children:
+    if not isinstance(roles.weights, Name):
         roles = roles._replace(weights=None)
     left_out = {*formula.response_names, *formula.group_names, *roles.specs}
     return tuple(name for name in sheet.names if name not in left_out)
@@ -182,40 +222,90 @@ def _column_specs(
 ) -> dict[str, ColumnSpec]:
     """How to read each column, from the way that the formulas use it."""
     responses = {name for terms in expanded for name in terms.response_names}
-    if not levels and all(terms.is_plain and not terms.response.children for terms in expanded):
-        return {name: _ANY if name in responses else _BARE for name in names}
-    values, computed, compared = set(responses), set[str](), set[str]()
+    is_plain = all(terms.is_plain and isinstance(terms.response, Name) for terms in expanded)
+    if is_plain and not levels:
+        return {name: _AS_ANY_KIND if name in responses else _AS_BARE_PREDICTOR for name in names}
+    not_only_labels = set(responses)  # the columns with a use besides factor() and `levels`
+    operands = set[str]()  # the columns in I() or a function, which must be numbers or dates
+    compared = set[str]()  # the columns that are tested for equality with text
     for terms in expanded:
         for variable in (*responses_of(terms.response), *terms.variables):
             source, tested = source_column(variable), compared_with_text(variable)
-            is_labels = source is not None and is_factor_call(variable)
             compared.update(tested)
-            if not (is_labels or source in levels):
-                values.update(names_in(variable))
-            # Standing in I() or a function says that a column holds numbers or dates.
-            if not (is_labels or isinstance(variable, Name)):
-                computed.update(set(names_in(variable)).difference(tested))
-    _check_levels(levels, sheet, expanded, values - compared)
+            if source is not None and is_factor_call(variable):
+                continue
+            if source not in levels:
+                not_only_labels.update(names_in(variable))
+            if not isinstance(variable, Name):
+                operands.update(set(names_in(variable)).difference(tested))
+    _check_stated_levels(levels, sheet, expanded, used_as_numbers=not_only_labels - compared)
 
     def spec(name: str) -> ColumnSpec:
-        if name not in values:
-            return _LABELS
-        if name in computed:
-            return _VALUE
-        return _ANY if name in responses or name in compared else _BARE
+        if name not in not_only_labels:
+            return AS_LABELS
+        if name in operands:
+            return _AS_OPERAND
+        return _AS_ANY_KIND if name in responses or name in compared else _AS_BARE_PREDICTOR
 
     return {name: spec(name)._replace(levels=levels.get(name, ())) for name in names}
 
 
-def _check_levels(
-    levels: Mapping[str, Levels], sheet: Sheet, expanded: Iterable[Terms], values: set[str]
+def _check_stated_levels(
+    levels: Mapping[str, Levels], sheet: Sheet, expanded: Iterable[Terms], used_as_numbers: set[str]
 ) -> None:
     variables = [variable for terms in expanded for variable in terms.variables]
-    known = {*sheet.names, *(variable.text for variable in variables)}
+    valid_names = {*sheet.names, *(variable.text for variable in variables)}
     factors = {source_column(variable) for variable in variables if is_factor_call(variable)}
     for name in levels:
-        if name not in known:
+        if name not in valid_names:
             raise unknown_name("column", name, sheet.names)
-        if name in values - factors:
+        if name in used_as_numbers and name not in factors:
             detail = f"`levels` lists {quoted(name)}, but the formula uses it as a number."
             raise Problem("bad_option", f"{detail} Write factor() around it, or leave it out.")
+
+
+def matrix_design(matrix: Floats, names: Sequence[str] | None, intercept: bool) -> MatrixDesign:
+    """The terms of a matrix X. Its columns are x1, x2 and so on, unless they have `names`."""
+    n_columns = matrix.shape[1]
+    enforce_limit("max_columns", n_columns, "Columns in X")
+    names = _numbered_names(n_columns) if names is None else tuple(names)
+    if len(names) != n_columns:
+        detail = f"`names` has {counted(len(names), 'name')}, but X has"
+        raise Problem("lengths_differ", f"{detail} {counted(n_columns, 'column')}.")
+    if len(set(names)) < n_columns:
+        raise Problem("duplicate_name", f"`names` holds {quoted(first_repeat(names))} twice.")
+    response = "y"
+    while response in names:
+        response += "_"
+    if _starts_with_ones(matrix):
+        return MatrixDesign(plain_terms(response, names[1:], True), names, names[0])
+    return MatrixDesign(plain_terms(response, names, intercept), names, intercept_column=None)
+
+
+def matrix_names(matrix: Floats, design: Design) -> tuple[str, ...]:
+    """What the columns of a matrix of new rows stand for. One that does not suit is refused."""
+    names = design.matrix_names
+    if matrix.shape[1] != len(names):
+        detail = f"X has {counted(matrix.shape[1], 'column')}, but the model takes {len(names)}:"
+        raise Problem("wrong_width", f"{detail} {listing(names)}. One row is written [[1, 2]].")
+    if design.intercept_column is not None and _differs_from_one(matrix[:, 0]).any():
+        row = _differs_from_one(matrix[:, 0]).argmax() + 1
+        detail = f"The first column of X is the intercept, but is not 1 on row {row}."
+        raise Problem("bad_intercept", detail)
+    return names
+
+
+@lru_cache(maxsize=16)
+def _numbered_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{number}" for number in range(1, count + 1))
+
+
+def _starts_with_ones(matrix: Floats) -> bool:
+    if abs(matrix.item(0) - 1) > 0:  # the first cell settles it for most matrices
+        return False
+    return not _differs_from_one(matrix[:, 0]).any() and bool((matrix[:, 0] == 1).any())
+
+
+def _differs_from_one(values: Floats) -> Mask:
+    """Whether each value is other than 1. Unlike `!=`, this is false for a missing value."""
+    return np.asarray(np.abs(values - 1) > 0)

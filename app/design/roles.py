@@ -1,81 +1,92 @@
 """The columns that weigh and group the rows, and the choice of the rows that can be used."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..arrays import Floats, Mask
 from ..errors import Problem, quoted, unknown_name
-from ..formula.parser import parse
-from ..formula.syntax import Misplaced, Name, Node, column, label, names_in
+from ..formula.syntax import Misplaced, Name, Node, column, label, names_in, parse
 from ..formula.terms import Combination, combinations
 from ..tables.table import ColumnSpec, Numbers, Table
 from .frame import HeldRows, ModelFrame, Omissions
-from .functions import learners, transform_of
+from .transforms import learners, transform_of
 from .variables import PI, check_variable, numeric
 
-_MOST_ROWS = 2.0**53
-_NUMERIC, _LABELS = ColumnSpec("numeric"), ColumnSpec("category")
+_MAX_OBSERVATIONS = 2.0**53  # a float counts exactly up to here
+_WEIGHT_RULE = "A weight is zero or more"
+_FREQUENCY_RULE = "A frequency is a whole count"
+
+AS_NUMBERS, AS_LABELS = ColumnSpec("numeric"), ColumnSpec("category")
 
 
 class Roles(NamedTuple):
-    """What the request says of each row, apart from the formula."""
+    """The columns that a request uses outside its formula."""
 
     weights: Node | None = None
+    """A column or an expression that gives each row's precision."""
     frequencies: str | None = None
     clusters: tuple[Combination, ...] = ()
     by: tuple[str, ...] | None = None
-    """For many fits: the columns that name the groups. Each fit drops its own incomplete rows."""
+    """For many fits, the columns that name the groups. Each fit drops its own incomplete rows."""
 
     @property
     def specs(self) -> dict[str, ColumnSpec]:
-        """How to read the columns, unless the formula uses them too."""
-        numbers = [] if self.weights is None else names_in(self.weights)
-        numbers += [] if self.frequencies is None else [self.frequencies]
-        labels = [name for combination in self.clusters for name in combination]
-        labels += self.by or ()
-        return dict.fromkeys(labels, _LABELS) | dict.fromkeys(numbers, _NUMERIC)
+        """How to read each of the columns, unless the formula uses it too."""
+        groupings = [name for names in (*self.clusters, self.by or ()) for name in names]
+        specs = dict.fromkeys(groupings, AS_LABELS)
+        if self.weights is not None:
+            specs |= dict.fromkeys(names_in(self.weights), AS_NUMBERS)
+        if self.frequencies is not None:
+            specs[self.frequencies] = AS_NUMBERS
+        return specs
 
 
 class RoleOptions(NamedTuple):
-    """The same as text. Only the table can tell whether `a + b` is a sum or a column's name."""
+    """The roles as text. Only a table's names can tell whether `a + b` is a sum or one column."""
 
     weights: str | None = None
     frequencies: str | None = None
     cluster: str | None = None
 
     def checked(self) -> Self:
-        """Empty text, as an unset shell variable gives, would otherwise pass for no option."""
+        """Refuses empty text, as an unset shell variable gives, which would pass for no option."""
         if "" in self:
             role = self._fields[self.index("")]
             raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
         return self
 
     def column_names(self) -> tuple[list[str], list[str]]:
-        """Those that the table must have, and those that it may have."""
-        texts = [text for text in self if text is not None]
-        if not texts:
-            return [], []
-        trees = {text: _expression(text) for text in texts if text != self.frequencies}
-        maybe = [name for text, tree in trees.items() if tree for name in (text, *names_in(tree))]
-        return [text for text in texts if not trees.get(text)], maybe
+        """The columns that the table must have, and those that it may have."""
+        needed, optional = [], []
+        for text in self:
+            if text is None:
+                continue
+            expression = None if text == self.frequencies else _expression(text)
+            if expression is None:
+                needed.append(text)
+            else:
+                optional += [text, *names_in(expression)]
+        return needed, optional
 
     def has_weights(self, names: Collection[str]) -> bool:
-        """Whether a table with these names has all that the weights need."""
-        if self.weights is None or self.weights in names:
-            return self.weights is not None
-        tree = _expression(self.weights)
-        return tree is not None and set(names_in(tree)) <= {PI, *names}
+        """Whether there are weights, and a table with these names has all that they need."""
+        if self.weights is None:
+            return False
+        if self.weights in names:
+            return True
+        expression = _expression(self.weights)
+        return expression is not None and set(names_in(expression)) <= {PI, *names}
 
     def resolved(self, names: Collection[str]) -> Roles:
-        weights, cluster = (
-            None if text is None else _as_meant(text, names)
-            for text in (self.weights, self.cluster)
-        )
+        """The roles in a table with these names."""
+        weights = None if self.weights is None else _column_or_expression(self.weights, names)
+        cluster = None if self.cluster is None else _column_or_expression(self.cluster, names)
         if weights is not None:
             _check_weights(weights)
-        return Roles(weights, self.frequencies, () if cluster is None else _clusters(cluster))
+        clusters = () if cluster is None else _clusters(cluster)
+        return Roles(weights=weights, frequencies=self.frequencies, clusters=clusters)
 
 
 def listed_column(role: str) -> str:
@@ -84,7 +95,7 @@ def listed_column(role: str) -> str:
 
 
 def remembered_weights(text: str, roles: Roles) -> str | None:
-    """What a model keeps of the `weights` that it was sent. None if they came as a list."""
+    """What a model keeps of the `weights` that it was sent, or None if they came as a list."""
     if text == listed_column("weights"):
         return None
     # A column named n-obs goes in backticks, or new rows with n and obs would give a difference.
@@ -92,88 +103,103 @@ def remembered_weights(text: str, roles: Roles) -> str | None:
 
 
 def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
-    """Leaves out rows of zero weight, and drops (or refuses) the rest that lack a value."""
-    columns = table.columns
-    frame = ModelFrame(columns, range(table.n), table.locate, table.from_file)
-    ignored, n_weightless = None, 0
-    if roles.weights is not None or roles.frequencies is not None:
-        precision, counts = precision_weights(table, roles.weights), _counts(table, roles)
-        frame = frame._replace(precision=precision, frequencies=counts)
-        zeros = [values == 0 for values in (precision, counts) if values is not None]
-        ignored = np.any(zeros, axis=0) if any(zero.any() for zero in zeros) else None
-        n_weightless = 0 if precision is None else int(zeros[0].sum())
-    incomplete = [name for name, column in columns.items() if not column.complete]
+    """The rows that have a weight above zero and no missing value.
+
+    Unless `drop` is true, a missing value on a row that has weight is refused.
+    """
+    frame = ModelFrame(
+        columns=table.columns,
+        positions=range(table.n),
+        locate=table.locate,
+        from_file=table.from_file,
+        precision=precision_weights(table, roles.weights),
+        frequencies=None if roles.frequencies is None else _frequencies(table, roles.frequencies),
+    )
+    incomplete = [name for name, column in table.columns.items() if not column.complete]
     if drop and roles.by is not None:
         incomplete = [name for name in incomplete if name in roles.by]
-    if not incomplete and ignored is None:
-        return HeldRows(frame, table.n, Omissions(0, (), table.notices))
-    counted = np.ones(table.n, bool) if ignored is None else ~ignored
-    dropped, lacking = np.zeros(table.n, bool), []
+    weights = [values for values in (frame.precision, frame.frequencies) if values is not None]
+    if not incomplete and all(values.all() for values in weights):
+        return HeldRows(frame, table.n, Omissions(notices=table.notices))
+
+    has_weight = np.ones(table.n, bool)
+    for values in weights:
+        has_weight &= values != 0
+    is_dropped, names_with_gaps = np.zeros(table.n, bool), []
     for name in incomplete:
-        if (missing := columns[name].missing() & counted).any():
-            if not drop:
-                place = table.locate(int(missing.argmax()))
-                detail = f"Column {quoted(name)} has no value on {place}."
-                raise Problem("missing_value", f"{detail} Fill it in, or set `missing` to drop.")
-            dropped |= missing
-            lacking.append(name)
-    n_dropped = int(dropped.sum())
-    if frame.frequencies is not None:
-        n_dropped = int(np.nan_to_num(frame.frequencies[dropped], nan=1).sum())
-    omissions = Omissions(n_dropped, tuple(lacking), table.notices, n_weightless)
-    return HeldRows(frame.take(np.flatnonzero(counted & ~dropped)), table.n, omissions)
+        is_missing = table.columns[name].missing() & has_weight
+        if not is_missing.any():
+            continue
+        if not drop:
+            row = table.locate(int(is_missing.argmax()))
+            detail = f"Column {quoted(name)} has no value on {row}."
+            raise Problem("missing_value", f"{detail} Fill it in, or set `missing` to drop.")
+        is_dropped |= is_missing
+        names_with_gaps.append(name)
+    n_dropped = is_dropped.sum()
+    if frame.frequencies is not None:  # a row with no frequency counts once
+        n_dropped = np.nan_to_num(frame.frequencies[is_dropped], nan=1).sum()
+    omissions = Omissions(
+        n_dropped=int(n_dropped),
+        columns=tuple(names_with_gaps),
+        notices=table.notices,
+        n_weightless=0 if frame.precision is None else int((frame.precision == 0).sum()),
+    )
+    return HeldRows(frame.take(np.flatnonzero(has_weight & ~is_dropped)), table.n, omissions)
 
 
 def rows_with(table: Table, names: Collection[str], optional: Collection[str] = ()) -> HeldRows:
-    """The rows that have a value in each of these columns. `optional` ones come as they are."""
-    if beside := [name for name in optional if name in table.columns]:
-        rows = rows_with(table, names)
-        places = np.asarray(rows.frame.positions, np.intp)
-        columns = rows.frame.columns | {name: table.columns[name].take(places) for name in beside}
-        return rows._replace(frame=rows.frame._replace(columns=columns))
-    if len(table.columns) > len(names):
-        columns = table.columns
+    """The rows that have a value in each named column. `optional` columns come along, with gaps."""
+    columns = table.columns
+    if len(columns) > len(names):
         table = table._replace(columns={name: columns[name] for name in names if name in columns})
-    return complete_rows(table, Roles())
+    rows = complete_rows(table, Roles())
+    optional = [name for name in optional if name in columns]
+    if not optional:
+        return rows
+    positions = np.asarray(rows.frame.positions, np.intp)
+    extra = {name: columns[name].take(positions) for name in optional}
+    return rows._replace(frame=rows.frame._replace(columns=rows.frame.columns | extra))
 
 
 def precision_weights(table: Table, weights: Node | None, strict: bool = True) -> Floats | None:
-    """One for each row, with NaN where an input is missing. `strict` is as for `numeric`."""
+    """Each row's precision, with NaN where an input is missing. `strict` is as for `numeric`."""
     if weights is None:
         return None
-    return _checked(table, weights, "A weight is zero or more", lambda values: values < 0, strict)
-
-
-def _counts(table: Table, roles: Roles) -> Floats | None:
-    if roles.frequencies is None:
-        return None
-    rule, name = "A frequency is a whole count", column(roles.frequencies)
-    counts = _checked(table, name, rule, lambda values: (values < 0) | (values % 1 > 0))
-    if np.nansum(counts) >= _MOST_ROWS:
-        raise Problem("bad_weight", "The frequencies add up to more than 2^53 rows.")
-    return counts
-
-
-def _checked(
-    table: Table, node: Node, rule: str, is_wrong: Callable[[Floats], Mask], strict: bool = True
-) -> Floats:
-    name = quoted(label(node))
-    if not isinstance(node, Name):
-        rows = rows_with(table, set(names_in(node)))
-        values = rows.scattered(numeric(node, rows.frame, {}, strict))
-    elif isinstance(found := table.columns[node.name], Numbers):
-        values = found.values
+    if isinstance(weights, Name):
+        precision = _numbers_in(table, weights.name, _WEIGHT_RULE)
     else:
-        raise Problem("bad_weight", f"{rule}, but the column {name} is text.")
-    if (wrong := is_wrong(values)).any():
-        row = int(wrong.argmax())
-        detail = f"{rule}, but {name} is {values[row]:g} on {table.locate(row)}."
+        rows = rows_with(table, set(names_in(weights)))
+        precision = rows.scattered(numeric(weights, rows.frame, {}, strict=strict))
+    _check_rule(_WEIGHT_RULE, precision < 0, label(weights), precision, table)
+    return precision
+
+
+def _frequencies(table: Table, name: str) -> Floats:
+    frequencies = _numbers_in(table, name, _FREQUENCY_RULE)
+    is_wrong = (frequencies < 0) | (frequencies % 1 > 0)
+    _check_rule(_FREQUENCY_RULE, is_wrong, name, frequencies, table)
+    if np.nansum(frequencies) >= _MAX_OBSERVATIONS:
+        raise Problem("bad_weight", "The frequencies add up to more than 2^53 rows.")
+    return frequencies
+
+
+def _numbers_in(table: Table, name: str, rule: str) -> Floats:
+    numbers = table.columns[name]
+    if not isinstance(numbers, Numbers):
+        raise Problem("bad_weight", f"{rule}, but the column {quoted(name)} is text.")
+    return numbers.values
+
+
+def _check_rule(rule: str, is_wrong: Mask, name: str, values: Floats, table: Table) -> None:
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        detail = f"{rule}, but {quoted(name)} is {values[row]:g} on {table.locate(row)}."
         raise Problem("bad_weight", detail)
-    return values
 
 
 def _expression(text: str) -> Node | None:
-    """None for text that can only be a column's name."""
+    """The text as an expression of columns, or None if it can only be one column's name."""
     if text in map(listed_column, RoleOptions._fields):
         return None
     try:
@@ -183,13 +209,18 @@ def _expression(text: str) -> Node | None:
     return tree if set(names_in(tree)) - {text, PI} else None
 
 
-def _as_meant(text: str, names: Collection[str]) -> Node:
-    if text in names or (tree := _expression(text)) is None:
+def _column_or_expression(text: str, names: Collection[str]) -> Node:
+    """The column of this name if the table has one, or else the text as an expression."""
+    expression = None if text in names else _expression(text)
+    if expression is None:
         return column(text)
-    if absent := [name for name in names_in(tree) if name not in names and name != PI]:
-        is_misspelt_name = len(absent) == len(names_in(tree)) > 1
-        raise unknown_name("column", text if is_misspelt_name else absent[0], names)
-    return tree
+    used = names_in(expression)
+    absent = [name for name in used if name not in names and name != PI]
+    if absent:
+        # If none of several names is a column, the whole text was probably meant as one name.
+        is_one_name = len(absent) == len(used) > 1
+        raise unknown_name("column", text if is_one_name else absent[0], names)
+    return expression
 
 
 def _check_weights(weights: Node) -> None:
@@ -197,17 +228,18 @@ def _check_weights(weights: Node) -> None:
         check_variable(weights)
         if transform_of(weights).width > 1:
             raise Misplaced(weights.position, "a row has one weight, but this gives several.")
-        for call in learners(weights):
-            raise Misplaced(call.position, "a weight depends on its own row alone.")
+        learning_calls = list(learners(weights))
+        if learning_calls:
+            raise Misplaced(learning_calls[0].position, "a weight depends on its own row alone.")
     except Misplaced as fault:
         raise fault.within(weights.text, "weights") from None
 
 
 def _clusters(tree: Node) -> tuple[Combination, ...]:
     try:
-        found = combinations(tree)
-        if len(found) > 2:
+        clusters = combinations(tree)
+        if len(clusters) > 2:
             raise Misplaced(0, "there are one or two ways to cluster, as firm + year.")
     except Misplaced as fault:
         raise fault.within(tree.text, "cluster") from None
-    return found
+    return clusters

@@ -1,112 +1,134 @@
-"""How much rounding a column inherits from its inputs, or from being stored in 32 bits.
+"""How much rounding a design column inherits from its inputs, or from being stored in 32 bits.
 
 center(kelvin) is small, but is only as exact as the large values that it came from. Judged by its
-own size, it would seem to differ from center(celsius).
+own size, it would seem to differ from center(celsius), and would not be found to be aliased.
+
+The method is a running error analysis. Each value that is not a whole number is taken to be off by
+`INPUT_ROUNDING` of its size. An operation passes on each operand's error, which is found by moving
+that operand by its error and applying the operation again.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
-from ..formula.syntax import Call, Chain, Name, Node, Number, Signed, is_condition, unwrapped
+from ..formula.syntax import (
+    Chain,
+    FunctionCall,
+    Name,
+    Node,
+    Number,
+    Signed,
+    is_condition,
+    unwrapped,
+)
 from ..numerics.rank import INPUT_ROUNDING
 from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
 from .frame import ModelFrame
-from .functions import transform_of
-from .transforms import Learned
-from .variables import OPERATORS, numeric
+from .transforms import Learned, transform_of
+from .variables import OPERATORS, count_evaluation, numeric
 
-_SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
+_FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)
+_LARGEST_EXACT_FLOAT32, _LARGEST_EXACT_FLOAT64 = 2**24, 2**53
 _TRACED_ROWS = 200
+_EVALUATIONS_PER_TRACE = 5  # tracing a node costs about as much as computing it so many times
 
-Traced = tuple[Floats, Floats]
-"""Values, and a bound on the error of each."""
+
+class _Traced(NamedTuple):
+    values: Floats
+    errors: Floats
+    """A bound on the rounding in each value."""
 
 
 def inherits_rounding(design: Design, frame: ModelFrame) -> bool:
-    """Whether any column is computed, or came as 32-bit floats, which only a file has."""
-    return bool(design.computed or (frame.from_file and _singles(design, frame)))
+    """Whether any column is computed, or came as 32-bit floats, which only a file can hold."""
+    return bool(design.computed or (frame.from_file and _float32_variables(design, frame)))
 
 
 def traced_rows(frame: ModelFrame) -> ModelFrame:
-    """A tolerance needs only its order of magnitude, so a few rows stand for the block."""
+    """A few rows that stand for the block, since a tolerance needs only its order of magnitude."""
     return frame.take(slice(None, None, 1 + frame.n // _TRACED_ROWS))
 
 
 def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
-    """A block of errors, if each value that is not whole is off by `INPUT_ROUNDING` of its size."""
-    tracer = _Tracer(frame, design.learned)
+    """The rounding that each cell of the frame's block inherits, of shape `(n, width)`."""
+    float32_variables = _float32_variables(design, frame)
     traced = {
-        node.text: tracer.trace(node) for node in (*design.computed, *_singles(design, frame))
+        variable.text: _trace(variable, frame, design.learned)
+        for variable in (*design.computed, *float32_variables)
     }
-    # A response such as month(day) is a number, but among the terms it is still a factor.
-    numbers = [(text, *pair) for text, pair in traced.items() if text not in design.levels]
-    given = (
-        {text: _rows(values + side * error, frame) for text, values, error in numbers}
-        for side in (0, 1)
-    )
-    exact, nudged = (design_block(design, frame, False, columns) for columns in given)
-    errors = nudged - exact
-    for node in _singles(design, frame):
-        if node.name in design.plain_columns:
-            errors[:, design.plain_columns[node.name]] = traced[node.text][1]
-    if (response := design.terms.response.text) in traced:
-        errors[:, -1] = np.abs(errors[:, -1]) + traced[response][1]
-    return errors
+    as_computed, moved, each_row = {}, {}, np.ones(frame.n)
+    for text, (values, errors) in traced.items():
+        # A response such as month(day) is a number, but among the terms it is still a factor.
+        if text not in design.levels:
+            as_computed[text] = np.atleast_2d(values) * each_row
+            moved[text] = np.atleast_2d(values + errors) * each_row
+    block = design_block(design, frame, with_response=False, given=as_computed)
+    block_errors = design_block(design, frame, with_response=False, given=moved) - block
+    # A plain column is copied from the frame, whatever is given for it.
+    for variable in float32_variables:
+        if variable.name in design.plain_columns:
+            block_errors[:, design.plain_columns[variable.name]] = traced[variable.text].errors
+    response = design.terms.response.text
+    if response in traced:  # the last column already has the errors of any offsets
+        block_errors[:, -1] = np.abs(block_errors[:, -1]) + traced[response].errors
+    return block_errors
 
 
-def _singles(design: Design, frame: ModelFrame) -> list[Name]:
-    """The variables that are columns of 32-bit floats."""
+def _float32_variables(design: Design, frame: ModelFrame) -> list[Name]:
     nodes = (*design.terms.variables, design.terms.response)
-    return [node for node in nodes if isinstance(node, Name) and _is_single(node, frame)]
+    return [node for node in nodes if isinstance(node, Name) and _is_float32(node, frame)]
 
 
-def _is_single(node: Name, frame: ModelFrame) -> bool:
-    return isinstance(column := frame.columns.get(node.name), Numbers) and column.is_single
+def _is_float32(node: Name, frame: ModelFrame) -> bool:
+    column = frame.columns.get(node.name)
+    return isinstance(column, Numbers) and column.is_single
 
 
-class _Tracer:
-    def __init__(self, frame: ModelFrame, learned: Learned) -> None:
-        self._frame, self._learned = frame, learned
-
-    def trace(self, variable: Node) -> Traced:
-        match node := unwrapped(variable):
-            case Number(value=value):
-                return np.array(value), np.array(0.0)
-            case Signed(sign=sign):
-                values, error = self.trace(node.children[0])
-                return -values if sign == "-" else values, error
-            case Call():
-                values, error = self.trace(node.children[0])
-                column = np.broadcast_to(values, self._frame.n)
-                return self._through(transform_of(node, self._learned).apply, (column, error))
-            case Chain() if not is_condition(node):
-                traced = self.trace(node.children[0])
-                for operator, child in zip(node.operators, node.children[1:], strict=True):
-                    traced = self._through(OPERATORS[operator], traced, self.trace(child))
-                return traced
-        values = numeric(node, self._frame, self._learned)
-        if isinstance(node, Name) and _is_single(node, self._frame):
-            is_exact = (values % 1 == 0) & (np.abs(values) <= 2**24)
-            return values, np.where(is_exact, 0, np.abs(values) * _SINGLE_ROUNDING)
-        return values, self._own(values)
-
-    def _through(self, function: Callable[..., Floats], *operands: Traced) -> Traced:
-        values = [value for value, _ in operands]
-        result = function(*values)
-        total = self._own(result)
-        for place, (value, error) in enumerate(operands):
-            change = np.abs(function(*values[:place], value + error, *values[place + 1 :]) - result)
-            total = total + np.where(np.isfinite(change), change, 0)
-        return result, total
-
-    def _own(self, values: Floats) -> Floats:
-        size = np.abs(values)
-        return np.where((size % 1 > 0) | (size >= 2**53), size * INPUT_ROUNDING, 0)
+def _trace(variable: Node, frame: ModelFrame, learned: Learned) -> _Traced:
+    node = unwrapped(variable)
+    if node.children:
+        count_evaluation(node, frame.n, times=_EVALUATIONS_PER_TRACE)
+    match node:
+        case Number():
+            return _Traced(np.array(node.value), errors=np.array(0.0))
+        case Signed():
+            values, errors = _trace(node.children[0], frame, learned)
+            return _Traced(-values if node.sign == "-" else values, errors)
+        case FunctionCall():
+            values, errors = _trace(node.children[0], frame, learned)
+            argument = _Traced(np.broadcast_to(values, frame.n), errors)
+            return _propagate(transform_of(node, learned).apply, argument)
+        case Chain() if not is_condition(node):
+            result = _trace(node.children[0], frame, learned)
+            for operator, operand in node.operations():
+                result = _propagate(OPERATORS[operator], result, _trace(operand, frame, learned))
+            return result
+    values = numeric(node, frame, learned)
+    if isinstance(node, Name) and _is_float32(node, frame):
+        is_exact = (values % 1 == 0) & (np.abs(values) <= _LARGEST_EXACT_FLOAT32)
+        return _Traced(values, np.where(is_exact, 0, np.abs(values) * _FLOAT32_ROUNDING))
+    return _Traced(values, _rounding_of(values))
 
 
-def _rows(values: Floats, frame: ModelFrame) -> Floats:
-    return np.atleast_2d(values) * np.ones(frame.n)
+def _propagate(operation: Callable[..., Floats], *operands: _Traced) -> _Traced:
+    """The operation's result. Its error is its own rounding plus the effect of each operand's."""
+    arguments = [operand.values for operand in operands]
+    result = operation(*arguments)
+    errors = _rounding_of(result)
+    for index, operand in enumerate(operands):
+        moved = arguments.copy()
+        moved[index] = operand.values + operand.errors
+        change = np.abs(operation(*moved) - result)
+        errors = errors + np.where(np.isfinite(change), change, 0)
+    return _Traced(result, errors)
+
+
+def _rounding_of(values: Floats) -> Floats:
+    sizes = np.abs(values)
+    is_inexact = (sizes % 1 > 0) | (sizes >= _LARGEST_EXACT_FLOAT64)
+    return np.where(is_inexact, sizes * INPUT_ROUNDING, 0)

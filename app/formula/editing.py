@@ -1,129 +1,151 @@
 """Reads and rewrites a formula by its columns, as R's update() does. No rows are needed."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from .expansion import Expansion, members
-from .parser import parse
-from .syntax import Chain, Name, Node, column, names_in, walk
+from ..limits import enforce_limit
+from ..settings import settings
+from .expansion import expand_sum, spell_terms
+from .syntax import Chain, Name, Node, column, names_in, parse, walk
 from .terms import Combination, Formula, expand, split_formula
 
 
 class Edits(NamedTuple):
-    """Each names columns, without backticks."""
+    """The changes to make in a formula. Each names columns, without backticks."""
 
     response: str | None = None
     add: Sequence[str] = ()
     drop: Sequence[str] = ()
     wrap: Mapping[str, str] = {}
-    """The function to put around a column where it stands alone."""
+    """The function to put around a column wherever it is a variable by itself."""
     absorbed: Sequence[str] | None = None
     random: Sequence[str] | None = None
+    """If this or `absorbed` is given, together they replace all the formula's groupings."""
 
 
 def respelt(text: str, spellings: Mapping[str, str]) -> str:
-    """The formula in standard spacing, with other names for some of its columns."""
-    text = parse(text).text  # now each name's text is just what stands at its position
-    names = [node for node in walk(parse(text)) if isinstance(node, Name)]
-    for node in reversed(names):
-        name = column(spellings.get(node.name, node.name)).text
-        text = text[: node.position] + name + text[node.position + len(node.text) :]
-    return text
+    """The formula in standard spacing, with new spellings for some of its columns."""
+    text = parse(text).text  # in standard spacing, each name's text is what stands at its position
+
+    def pieces() -> Iterator[str]:
+        start = 0
+        for node in walk(parse(text)):
+            if isinstance(node, Name):
+                yield text[start : node.position]
+                yield column(spellings.get(node.name, node.name)).text
+                start = node.position + len(node.text)
+        yield text[start:]
+
+    return _joined("", pieces())
 
 
 def predictor_names(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:
-    """Those that are left once the dot is spelt out and terms are subtracted."""
-    return expand(formula, _dot(formula, columns)).predictor_names
+    """The columns that the terms use, once the dot is spelt out and terms are subtracted."""
+    return expand(formula, _dot_columns(formula, columns)).predictor_names
 
 
 def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
-    """What the edits do not touch stays as it was written."""
-    response, unwanted = formula.response.text, set(edits.drop)
+    """The formula after the edits. What they do not touch stays as it was written."""
+    response = formula.response.text
+    unwanted = {*edits.drop, *(edits.absorbed or ()), *(edits.random or ())}
     if edits.response is not None:
         unwanted.add(edits.response)
         if formula.response_names != (edits.response,):
             response = column(edits.response).text
-    unwanted.update(edits.absorbed or (), edits.random or ())
-    grouping = _grouping(formula, edits, unwanted)
+    groupings = _groupings_text(formula, edits, unwanted)
 
-    def with_terms(texts: Sequence[str]) -> Formula:
+    def with_terms(addends: Iterable[str]) -> Formula:
         # A formula with random terms starts with a 1 that its author did not write.
-        right = " + ".join(texts).removeprefix("1 + ") or "1"
-        return split_formula(f"{response} ~ {right}{grouping}")
+        right_side = _joined(" + ", addends).removeprefix("1 + ") or "1"
+        return split_formula(f"{response} ~ {right_side}{groupings}")
 
-    others = _dot(with_terms([formula.predictors.text]), columns)
-    texts = [
-        text
-        for addend in _addends(formula.predictors)
-        for text in _rewritten(addend, others, unwanted, edits.wrap)
-    ]
-    present = {*unwanted, *_used(with_terms(texts).predictors, others)}
-    added = [column(name) for name in dict.fromkeys(edits.add) if name not in present]
-    return with_terms(texts + [_wrapped(node, edits.wrap) for node in added])
+    dot_columns = _dot_columns(with_terms([formula.predictors.text]), columns)
+    addends = _addends(formula.predictors)
+    rewritten = (_rewritten(addend, dot_columns, unwanted, edits.wrap) for addend in addends)
+    kept = _joined(" + ", filter(None, rewritten))
+    not_to_add = set(unwanted)
+    for variable in expand_sum(with_terms([kept]).predictors, dot_columns).variables:
+        not_to_add.update(names_in(variable))
+    new_names = [name for name in dict.fromkeys(edits.add) if name not in not_to_add]
+    added = (_wrapped(column(name), edits.wrap) for name in new_names)
+    return with_terms(chain([kept] if kept else [], added))
 
 
-def _grouping(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
-    """The random terms and absorbed effects as text, ready to follow the other terms."""
+def _groupings_text(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
+    """The edited random terms and absorbed effects as text, ready to follow the other terms."""
     if edits.absorbed is not None or edits.random is not None:
-        random = [f"(1 | {column(name).text})" for name in edits.random or ()]
-        absorbed = [column(name).text for name in edits.absorbed or ()]
-    else:
-        slopes = {term.formula.predictors for term in formula.random}
-        kept = {node: " + ".join(_rewritten(node, (), unwanted, {})) or "1" for node in slopes}
-        is_untouched = all(text == node.text for node, text in kept.items())
-        if is_untouched and edits.response not in formula.group_names:
-            return formula.grouped_text
-        random = [
-            f"({kept[inner.predictors]} {'|' if is_correlated else '||'} {_joined(group)})"
-            for inner, group, is_correlated in formula.random
-            if kept[inner.predictors] != "0" and edits.response not in group
-        ]
-        absorbed = [_joined(group) for group in formula.absorbed if edits.response not in group]
-    after_bar = f" | {' + '.join(absorbed)}" if absorbed else ""
-    return "".join(f" + {term}" for term in random) + after_bar
+        return _as_groupings(
+            random=(f"1 | {column(name).text}" for name in edits.random or ()),
+            absorbed=(column(name).text for name in edits.absorbed or ()),
+        )
+    slopes = {term.formula.predictors for term in formula.random}
+    new_slopes = {node: _rewritten(node, (), unwanted, {}) or "1" for node in slopes}
+    is_untouched = all(text == node.text for node, text in new_slopes.items())
+    if is_untouched and edits.response not in formula.group_names:
+        return formula.groupings_text
+
+    def random_terms() -> Iterator[str]:
+        for term in formula.random:
+            varying, bar = new_slopes[term.formula.predictors], "|" if term.is_correlated else "||"
+            if varying != "0" and edits.response not in term.group:
+                yield f"{varying} {bar} {_group_text(term.group)}"
+
+    absorbed = (_group_text(group) for group in formula.absorbed if edits.response not in group)
+    return _as_groupings(random_terms(), absorbed)
 
 
-def _joined(group: Combination) -> str:
+def _as_groupings(random: Iterable[str], absorbed: Iterable[str]) -> str:
+    random_text = _joined("", (f" + ({term})" for term in random))
+    absorbed_text = _joined(" + ", absorbed)
+    return f"{random_text} | {absorbed_text}" if absorbed_text else random_text
+
+
+def _group_text(group: Combination) -> str:
     return ":".join(column(name).text for name in group)
 
 
-def _dot(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:
+def _dot_columns(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:
+    if not formula.has_dot:
+        return ()
     left_out = {*formula.response_names, *formula.group_names}
-    return tuple(name for name in columns if name not in left_out) if formula.has_dot else ()
+    return tuple(name for name in columns if name not in left_out)
 
 
 def _addends(node: Node) -> Sequence[Node]:
-    """The parts that can be rewritten one by one. What is subtracted bears on all before it."""
+    """The pieces of a sum, to rewrite one by one. A subtraction ties the whole sum together."""
     is_sum = isinstance(node, Chain) and set(node.operators) == {"+"}
     return node.children if is_sum else (node,)
 
 
-def _terms(node: Node, others: tuple[str, ...]) -> tuple[list[list[Node]], bool]:
-    """The variables of each term, and whether there is an intercept."""
-    expansion = Expansion(others)
-    terms = [[expansion.variables[at] for at in members(term)] for term in expansion.terms(node)]
-    return terms, expansion.intercept
-
-
-def _used(node: Node, others: tuple[str, ...]) -> list[str]:
-    return [name for term in _terms(node, others)[0] for part in term for name in names_in(part)]
-
-
 def _rewritten(
-    addend: Node, others: tuple[str, ...], unwanted: Collection[str], wrap: Mapping[str, str]
-) -> list[str]:
-    terms, has_intercept = _terms(addend, others)
-    kept = [
-        ":".join(_wrapped(variable, wrap) for variable in term)
-        for term in terms
-        if not any(name in unwanted for variable in term for name in names_in(variable))
-    ]
-    if kept == [":".join(variable.text for variable in term) for term in terms]:
-        return [addend.text]
-    return kept if has_intercept else ["0", *kept]
+    addend: Node, dot_columns: Sequence[str], unwanted: Collection[str], wrap: Mapping[str, str]
+) -> str:
+    """The addend without the terms that use an unwanted column. It is empty if none is left."""
+    expansion = expand_sum(addend, dot_columns)
+    texts = [_wrapped(variable, wrap) for variable in expansion.variables]
+    dropped = set()
+    for index, variable in enumerate(expansion.variables):
+        if any(name in unwanted for name in names_in(variable)):
+            dropped.add(index)
+    if not dropped and texts == [variable.text for variable in expansion.variables]:
+        return addend.text
+    terms = spell_terms(texts, [term for term in expansion.terms if dropped.isdisjoint(term)])
+    return _joined(" + ", terms if expansion.intercept else ["0", *terms])
 
 
 def _wrapped(variable: Node, wrap: Mapping[str, str]) -> str:
     if isinstance(variable, Name) and variable.name in wrap:
         return f"{wrap[variable.name]}({variable.text})"
     return variable.text
+
+
+def _joined(separator: str, pieces: Iterable[str]) -> str:
+    """The pieces as one text, which is refused as soon as it is too long for a formula."""
+    taken, length = [], 0
+    for piece in pieces:
+        taken.append(piece)
+        length += len(piece)
+        if length > settings().max_formula_length:
+            enforce_limit("max_formula_length", length, "Characters in the new formula, at least")
+    return separator.join(taken)

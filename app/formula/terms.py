@@ -1,19 +1,34 @@
-"""A formula expanded to its terms, in R's order."""
+"""A formula in two stages: as it was written (`Formula`), and expanded in R's order (`Terms`).
 
-from collections.abc import Iterable, Sequence
+The second stage needs a table's column names, because the dot stands for those.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import NamedTuple
 
 from ..cache import cached
 from ..errors import Problem, quoted
 from . import syntax
-from .expansion import Expansion, members
-from .parser import parse
-from .syntax import Call, Chain, Dot, Misplaced, Name, Node, is_bar, is_offset, names_in
+from .expansion import Expansion, Term, expand_sum, spell_terms
+from .syntax import (
+    Chain,
+    Dot,
+    FunctionCall,
+    Misplaced,
+    Name,
+    Node,
+    is_bar,
+    is_offset,
+    names_in,
+    parse,
+)
 
-_NODE_BYTES = 600
+# Generous sizes in memory, by which the caches are bounded.
+_BYTES_PER_FORMULA = 2_000
+_BYTES_PER_CHARACTER = 600
+_BYTES_PER_TERM_VARIABLE = 200
 
 Combination = tuple[str, ...]
 """Columns whose values together name a group, as in sector:year."""
@@ -21,23 +36,26 @@ Combination = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A formula as written, before any table is seen."""
+    """A formula as it was written, before any table is seen."""
 
     text: str
     response: Node
     predictors: Node
-    variables: tuple[Node, ...]
-    """Every column and function call in `predictors`."""
-    has_dot: bool
+    """The right side, without its random terms and absorbed effects."""
     random: tuple["RandomTerm", ...] = ()
     absorbed: tuple[Combination, ...] = ()
-    grouped_text: str = ""
+    groupings_text: str = ""
     """The random terms and absorbed effects as text, ready to follow the other terms."""
 
-    @property
-    def parts(self) -> tuple["Formula", ...]:
-        """Itself, and the formula of each random term."""
-        return (self, *(term.formula for term in self.random))
+    @cached_property
+    def has_dot(self) -> bool:
+        return any(isinstance(leaf, Dot) for leaf in _leaves(self.predictors))
+
+    @cached_property
+    def variables(self) -> tuple[Node, ...]:
+        """Every column and function call on the right side, with those of the random terms."""
+        sides = [self.predictors, *(formula.predictors for formula in _slope_formulas(self))]
+        return tuple(leaf for side in sides for leaf in _leaves(side) if not isinstance(leaf, Dot))
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
@@ -45,21 +63,20 @@ class Formula:
 
     @cached_property
     def response_names(self) -> tuple[str, ...]:
-        return _distinct(names_in(self.response))
+        return _column_names([self.response])
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
-        nodes = (self.response, *(node for part in self.parts for node in part.variables))
-        return _distinct([*(name for node in nodes for name in names_in(node)), *self.group_names])
+        return _distinct(_column_names([self.response, *self.variables]) + self.group_names)
 
     @property
     def size(self) -> int:
-        """A bound on the bytes that this holds."""
-        return _weigh_text(self.text)
+        """A bound on the bytes that the formula holds."""
+        return _BYTES_PER_FORMULA + _BYTES_PER_CHARACTER * len(self.text)
 
 
 class RandomTerm(NamedTuple):
-    """Such as (x | subject). One of (1 | a/b) is for a, and another for a:b."""
+    """A term such as (x | subject). The text (1 | a/b) gives two: one for a, and one for a:b."""
 
     formula: Formula
     """The response, against what varies between the groups."""
@@ -69,20 +86,17 @@ class RandomTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Each term is a product of variables, given by their places in `variables`.
-
-    The variables that only the random terms use come last. An offset is a variable that no
-    term has, since its coefficient is not estimated.
-    """
+    """A formula expanded to its terms, each of which is a product of variables."""
 
     text: str
     response: Node
     variables: tuple[Node, ...]
-    terms: tuple[tuple[int, ...], ...]
+    """The variables that only random terms use come last. An offset is here, but is in no term."""
+    terms: tuple[Term, ...]
     intercept: bool
     random: tuple[RandomTerm, ...] = ()
     absorbed: tuple[Combination, ...] = ()
-    """These span the constant, so with them there is no intercept."""
+    """Absorbed effects span the constant, so with them there is no intercept."""
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
@@ -90,11 +104,11 @@ class Terms:
 
     @cached_property
     def predictor_names(self) -> tuple[str, ...]:
-        return _distinct(name for variable in self.variables for name in names_in(variable))
+        return _column_names(self.variables)
 
     @cached_property
     def response_names(self) -> tuple[str, ...]:
-        return _distinct(names_in(self.response))
+        return _column_names([self.response])
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -102,7 +116,7 @@ class Terms:
 
     @property
     def drawn_name(self) -> str:
-        """The column that a simulation fills: the first that the response names."""
+        """The column that a simulation fills, which is the first that the response names."""
         return self.response_names[0]
 
     @cached_property
@@ -111,153 +125,177 @@ class Terms:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether every variable is a column as it stands."""
+        """Whether every variable is a bare column, with no function around it."""
         return all(isinstance(variable, Name) for variable in self.variables)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        names = [syntax.label(variable) for variable in self.variables]
-        return tuple(":".join(names[index] for index in term) for term in self.terms)
+        """The name of each term in answers."""
+        return tuple(spell_terms(list(map(syntax.label, self.variables)), self.terms))
 
     @cached_property
     def size(self) -> int:
-        """A bound on the bytes that this holds."""
-        return _weigh_text(self.text) + 200 * sum(map(len, self.terms))
+        """A bound on the bytes that the terms hold."""
+        of_text = _BYTES_PER_FORMULA + _BYTES_PER_CHARACTER * len(self.text)
+        return of_text + _BYTES_PER_TERM_VARIABLE * sum(map(len, self.terms))
 
 
 def split_formula(text: str) -> Formula:
-    """Raises `Misplaced` for text that is not a formula."""
+    """Parses a formula into its parts. Raises `Misplaced` for text that is not a formula."""
     tree = parse(text)
     if not (isinstance(tree, Chain) and tree.operators == ("~",)):
         raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
-    response, predictors = syntax.ungrouped(tree.children[0]), tree.children[1]
+    response, right_side = syntax.without_parentheses(tree.children[0]), tree.children[1]
     absorbed: tuple[Combination, ...] = ()
-    after_bar = ""
-    if is_bar(predictors):
-        if predictors.operators[0] == "||":
-            raise Misplaced(predictors.position, "put a random term in parentheses, as (x || g).")
-        after_bar = f" | {predictors.children[1].text}"
-        predictors, absorbed = _sides(predictors)
-    predictors, bars = _split_sum(predictors)
+    absorbed_text = ""
+    if is_bar(right_side):
+        if right_side.operators[0] == "||":
+            raise Misplaced(right_side.position, "put a random term in parentheses, as (x || g).")
+        absorbed_text = f" | {right_side.children[1].text}"
+        right_side, absorbed = _split_at_bar(right_side)
+    predictors, bars = _split_off_random_terms(right_side)
     if absorbed and bars:
         reason = "random terms do not go with absorbed effects. Make the absorbed ones predictors."
         raise Misplaced(bars[0].position, reason)
+    formula = Formula(text, response, predictors)
     return replace(
-        _formula(text, response, predictors),
-        random=tuple(term for bar in bars for term in _random_terms(text, response, bar)),
+        formula,
+        random=tuple(term for bar in bars for term in _random_terms(formula, bar)),
         absorbed=absorbed,
-        grouped_text="".join(f" + ({bar.text})" for bar in bars) + after_bar,
+        groupings_text="".join(f" + ({bar.text})" for bar in bars) + absorbed_text,
     )
 
 
 @cached(lambda terms: terms.size)
-def expand(formula: Formula, others: tuple[str, ...]) -> Terms:
-    """`others` are the columns that the dot stands for."""
-    expansion = Expansion(others)
+def expand(formula: Formula, dot_columns: tuple[str, ...]) -> Terms:
+    """The formula's terms, ordered by how many variables they cross and then as written."""
     try:
-        found = sorted(expansion.terms(formula.predictors), key=int.bit_count)
+        expansion = expand_sum(formula.predictors, dot_columns)
     except Misplaced as fault:
         raise fault.within(formula.text, "formula") from None
-    used = members(reduce(or_, found, 0))  # without the variables that were only subtracted
-    place = {index: k for k, index in enumerate(used)}
-    terms = tuple(tuple(place[index] for index in members(term)) for term in found)
-    variables = tuple(expansion.variables[index] for index in used)
-    if any(len(term) > 1 and is_offset(variables[index]) for term in terms for index in term):
-        raise Problem("bad_formula", "An offset is a term of its own, and cannot be crossed.")
-    written, terms = terms, tuple(term for term in terms if not is_offset(variables[term[0]]))
-    if any(variables[term[0]].text == formula.response.text for term in terms if len(term) == 1):
-        detail = f"The response {quoted(formula.response.text)} cannot be a predictor too."
-        raise Problem("bad_formula", detail)
+    variables, terms_and_offsets = expansion.variables, sorted(expansion.terms, key=len)
+    _check_terms(formula, expansion)
+    terms = tuple(term for term in terms_and_offsets if not is_offset(variables[term[0]]))
     if not (terms or expansion.intercept or formula.random):
         raise Problem("bad_formula", "The formula has no term to fit. For the mean, write y ~ 1.")
     text = formula.text
-    if formula.has_dot or len(used) < len(expansion.variables):
-        # Spelt out, it needs no column besides those that it uses.
-        text = _spelt_out(formula.response, variables, written, expansion.intercept)
-        text += formula.grouped_text
-    slopes = (node for term in formula.random for node in expand(term.formula, ()).variables)
-    variables = tuple({node.text: node for node in (*variables, *slopes)}.values())
-    intercept = expansion.intercept and not formula.absorbed
-    groups = formula.random, formula.absorbed
-    return Terms(text, formula.response, variables, terms, intercept, *groups)
+    if formula.has_dot or expansion.has_unused_variables:
+        # Once it is spelt out, the formula names no column besides those that it uses.
+        text = _spelt_out(
+            formula.response, variables, terms_and_offsets, intercept=expansion.intercept
+        )
+        text += formula.groupings_text
+    by_text = {variable.text: variable for variable in variables}
+    for slopes in _slope_formulas(formula):
+        by_text |= {variable.text: variable for variable in expand(slopes, ()).variables}
+    return Terms(
+        text=text,
+        response=formula.response,
+        variables=tuple(by_text.values()),
+        terms=terms,
+        intercept=expansion.intercept and not formula.absorbed,
+        random=formula.random,
+        absorbed=formula.absorbed,
+    )
 
 
 @cached(lambda terms: terms.size)
-def plain_terms(response: str, names: tuple[str, ...], intercept: bool) -> Terms:
-    """The design in which each column is one term, as in the matrix form."""
-    left, variables = syntax.column(response), tuple(map(syntax.column, names))
+def plain_terms(response_name: str, names: tuple[str, ...], intercept: bool) -> Terms:
+    """Terms that are each one column, as in the matrix form."""
+    response, variables = syntax.column(response_name), tuple(map(syntax.column, names))
     terms = tuple((index,) for index in range(len(names)))
-    return Terms(_spelt_out(left, variables, terms, intercept), left, variables, terms, intercept)
+    text = _spelt_out(response, variables, terms, intercept=intercept)
+    return Terms(text, response, variables=variables, terms=terms, intercept=intercept)
 
 
 def responses_of(response: Node) -> tuple[Node, ...]:
     """The arguments of cbind(), or else the one response."""
-    return tuple(map(syntax.ungrouped, response.children)) if is_several(response) else (response,)
+    if is_several(response):
+        return tuple(map(syntax.without_parentheses, response.children))
+    return (response,)
 
 
 def is_several(response: Node) -> bool:
     return syntax.is_call(response, "cbind")
 
 
-def combinations(node: Node) -> tuple[Combination, ...]:
+def combinations(tree: Node) -> tuple[Combination, ...]:
     """The groupings that `a + b:c` or `a/b` names, in order. Raises `Misplaced` for other text."""
-    for leaf in syntax.walk(node):
-        is_operator = isinstance(leaf, Chain) and set(leaf.operators) <= {"+", ":", "/"}
-        # A group is always categories, so factor() around its name changes nothing.
-        is_factor = syntax.is_call(leaf, "factor") and list(map(type, leaf.children)) == [Name]
-        if not (is_operator or is_factor or isinstance(leaf, Name | syntax.Group)):
-            raise Misplaced(leaf.position, "name columns here, as firm + year or sector:year.")
-    expansion = Expansion(())
+    for node in syntax.walk(tree):
+        is_operator = isinstance(node, Chain) and set(node.operators) <= {"+", ":", "/"}
+        # A grouping column is always read as categories, so factor() around it changes nothing.
+        is_factor = syntax.is_call(node, "factor") and list(map(type, node.children)) == [Name]
+        if not (is_operator or is_factor or isinstance(node, Name | syntax.Parenthesised)):
+            raise Misplaced(node.position, "name columns here, as firm + year or sector:year.")
+    expansion = expand_sum(tree)
     return tuple(
-        _distinct(names_in(expansion.variables[index])[0] for index in members(term))
-        for term in expansion.terms(node)
+        _column_names(map(expansion.variables.__getitem__, term)) for term in expansion.terms
     )
 
 
-def _formula(text: str, response: Node, predictors: Node) -> Formula:
-    leaves = list(_leaves(predictors))
-    variables = tuple(node for node in leaves if not isinstance(node, Dot))
-    return Formula(text, response, predictors, variables, has_dot=len(variables) < len(leaves))
+def _check_terms(formula: Formula, expansion: Expansion) -> None:
+    crossed = {index for term in expansion.terms if len(term) > 1 for index in term}
+    if any(is_offset(expansion.variables[index]) for index in crossed):
+        raise Problem("bad_formula", "An offset is a term of its own, and cannot be crossed.")
+    main_effects = {expansion.variables[term[0]].text for term in expansion.terms if len(term) == 1}
+    if formula.response.text in main_effects:
+        detail = f"The response {quoted(formula.response.text)} cannot be a predictor too."
+        raise Problem("bad_formula", detail)
 
 
-def _split_sum(node: Node) -> tuple[Node, list[Chain]]:
-    """The sum without its random terms, and those."""
-    addends = [("+", node)]
-    if isinstance(node, Chain) and node.operators[0] in "+-":
-        addends = list(zip(("+", *node.operators), node.children, strict=True))
-    rest, bars = [], []
-    for sign, child in addends:
-        if sign == "+" and is_bar(bar := syntax.ungrouped(child)):
-            bars.append(bar)
+def _split_off_random_terms(right_side: Node) -> tuple[Node, list[Chain]]:
+    """The sum without its random terms, and each random term without its parentheses."""
+    addends = [("+", right_side)]
+    if isinstance(right_side, Chain) and right_side.operators[0] in "+-":
+        addends = [("+", right_side.children[0]), *right_side.operations()]
+    # The sum starts with a 1, so that it stays a sum if its first terms, or all, are random.
+    intercept = syntax.Number("1", right_side.position, value=1)
+    signs, operands, bars = [], list[Node]([intercept]), []
+    text = intercept.text
+    for sign, addend in addends:
+        inner = syntax.without_parentheses(addend)
+        if sign == "+" and is_bar(inner):
+            bars.append(inner)
         else:
-            rest.append((sign, child))
+            signs.append(sign)
+            operands.append(addend)
+            text += f" {sign} {addend.text}"
     if not bars:
-        return node, []
-    one = syntax.Number("1", node.position, (), 1)
-    text = " ".join([one.text, *(f"{sign} {child.text}" for sign, child in rest)])
-    terms = (one, *(child for _, child in rest))
-    return Chain(text, node.position, terms, tuple(sign for sign, _ in rest)) if rest else one, bars
+        return right_side, []
+    if not signs:
+        return intercept, bars
+    return Chain(text, right_side.position, tuple(operands), operators=tuple(signs)), bars
 
 
-def _sides(bar: Chain) -> tuple[Node, tuple[Combination, ...]]:
+def _split_at_bar(bar: Chain) -> tuple[Node, tuple[Combination, ...]]:
+    """The terms on the left of a bar, and the groupings on its right."""
     if len(bar.children) > 2:
         raise Misplaced(bar.children[2].position, "write one bar, and join groups with +.")
     return bar.children[0], combinations(bar.children[1])
 
 
-def _random_terms(text: str, response: Node, bar: Chain) -> list[RandomTerm]:
-    varying, groups = _sides(bar)
-    if (formula := _formula(text, response, varying)).has_dot:
+def _random_terms(formula: Formula, bar: Chain) -> list[RandomTerm]:
+    varying, groups = _split_at_bar(bar)
+    slopes = Formula(formula.text, formula.response, varying)
+    if slopes.has_dot:
         raise Misplaced(varying.position, "the dot cannot stand in a random term.")
-    for offset in filter(is_offset, formula.variables):
-        raise Misplaced(offset.position, "an offset cannot stand in a random term.")
-    if not ((expansion := Expansion(())).terms(varying) or expansion.intercept):
+    for variable in slopes.variables:
+        if is_offset(variable):
+            raise Misplaced(variable.position, "an offset cannot stand in a random term.")
+    expansion = expand_sum(varying)
+    if not (expansion.terms or expansion.intercept):
         raise Misplaced(varying.position, "this random term has no effect. Write (1 | g).")
-    return [RandomTerm(formula, group, bar.operators == ("|",)) for group in groups]
+    return [RandomTerm(slopes, group, is_correlated=bar.operators == ("|",)) for group in groups]
 
 
-def _leaves(node: Node) -> Iterable[Node]:
-    if isinstance(node, Name | Call | Dot | syntax.Indexed):
+def _slope_formulas(formula: Formula) -> Iterable[Formula]:
+    """The formulas of the random terms. The groupings after one bar share a formula."""
+    return dict.fromkeys(term.formula for term in formula.random)
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    """The operands of the algebra of terms, which does not look inside a function call."""
+    if isinstance(node, Name | FunctionCall | Dot | syntax.Indexed):
         yield node
     else:
         for child in node.children:
@@ -265,20 +303,22 @@ def _leaves(node: Node) -> Iterable[Node]:
 
 
 def _spelt_out(
-    response: Node, variables: Sequence[Node], terms: Sequence[Sequence[int]], intercept: bool
+    response: Node, variables: Sequence[Node], terms: Sequence[Term], *, intercept: bool
 ) -> str:
-    parts = [":".join(variables[index].text for index in term) for term in terms]
-    return f"{response.text} ~ {' + '.join(parts if intercept else ['0', *parts]) or '1'}"
+    addends = spell_terms([variable.text for variable in variables], terms)
+    if not intercept:
+        addends.insert(0, "0")
+    return f"{response.text} ~ {' + '.join(addends) or '1'}"
 
 
 def _group_names(absorbed: Iterable[Combination], random: Iterable[RandomTerm]) -> tuple[str, ...]:
-    groups = (*absorbed, *(term.group for term in random))
+    groups = [*absorbed, *(term.group for term in random)]
     return _distinct(name for group in groups for name in group)
+
+
+def _column_names(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return _distinct(name for node in nodes for name in names_in(node))
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
-
-
-def _weigh_text(text: str) -> int:
-    return 2_000 + _NODE_BYTES * len(text)
