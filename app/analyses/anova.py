@@ -1,10 +1,15 @@
-"""The analysis of variance. Its three types differ only in the contrasts that they test."""
+"""The analysis of variance. Its three types differ only in the contrasts that they test.
+
+A term contains another if it has all of that term's variables, as `a:b` contains `a`. The model
+tests groups of contrasts in turn, each for what it adds to those before it. So to test a term in a
+model without some others, the others' contrasts go first.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -17,6 +22,11 @@ from ..limits import enforce_limit
 from ..models.model import Model
 from ..numerics.distributions import FTest
 from ..numerics.rank import independent_rows
+
+_REDUNDANCY_TOLERANCE = 1e-9
+"""The entries of a Type III contrast are simple fractions, so a redundant one is plain to see."""
+_WORK_PER_CONTRAST = 20
+"""About how many multiply-adds testing one contrast takes, in units of the squared width."""
 
 
 @dataclass
@@ -40,97 +50,147 @@ class AnovaRow:
 
 
 def anova(model: Model, anova_type: int) -> list[AnovaRow]:
-    design, noise = model.design, model.noise
-    if [len(term.parts) for term in design.layout] == [1]:
-        anova_type = 1  # the types then agree, and lmerTest takes its df from this one
-    tests = {1: _after_earlier, 2: _after_others, 3: _on_average}[anova_type](model)
-    table = []
-    for term, test in zip(design.layout, tests, strict=True):
-        if math.isinf(test.sum_sq):
-            raise OutOfRange("The terms' sums of squares")
-        error_sum_sq = noise.rss
-        if model.common_error_df is None:
-            error_sum_sq = noise.sigma**2 * test.df_denominator
-        total = test.sum_sq + error_sum_sq
-        share = math.nan if noise.is_constant or not total else test.sum_sq / total
-        figures = test.statistic, test.df_denominator, test.p_value, share
-        table.append(AnovaRow(term.label, test.df, test.sum_sq, *figures))
+    terms, noise = model.design.layout, model.noise
+    if len(terms) == 1 and len(terms[0].parts) == 1:
+        anova_type = 1  # The types then agree, and lmerTest takes its df from this one.
+    tests = {1: _type_1_tests, 2: _type_2_tests, 3: _type_3_tests}[anova_type](model)
+    table = [_row(model, term, test) for term, test in zip(terms, tests, strict=True)]
     if model.common_error_df is not None:
-        table.append(AnovaRow("Residuals", model.common_error_df, noise.rss))
+        table.append(AnovaRow("Residuals", df=model.common_error_df, sum_sq=noise.rss))
     return table
 
 
-def _after_earlier(model: Model) -> list[FTest]:
-    """Type I: each term is dropped from the model that has already lost every later one."""
-    design, last = model.design, model.design.width - 1
+def _row(model: Model, term: TermColumns, test: FTest) -> AnovaRow:
+    noise = model.noise
+    if math.isinf(test.sum_sq):
+        raise OutOfRange("The terms' sums of squares")
+    error_sum_sq = noise.rss
+    if model.common_error_df is None:  # Each term is tested against an error of its own.
+        error_sum_sq = noise.sigma**2 * test.df_denominator
+    total = test.sum_sq + error_sum_sq
+    return AnovaRow(
+        term=term.label,
+        df=test.df,
+        sum_sq=test.sum_sq,
+        f_statistic=test.statistic,
+        df_denominator=test.df_denominator,
+        p_value=test.p_value,
+        partial_eta_squared=math.nan if noise.is_constant or not total else test.sum_sq / total,
+    )
+
+
+def _type_1_tests(model: Model) -> list[FTest]:
+    """Each term is dropped from the model that has already lost every later term."""
+    design = model.design
     _check_work(design, design.width)
-    groups = [slice(last - term.columns.stop, last - term.columns.start) for term in design.layout]
-    return model.nested_tests(_unit_rows(design, range(last - 1, 0, -1)), groups)
-
-
-def _after_others(model: Model) -> list[FTest]:
-    """Type II: each term is dropped from the model that has lost the terms which contain it."""
-    design, tests = model.design, []
-    terms = [(_variables(term), term.columns) for term in design.layout]
-    relatives = [
-        [place for theirs, places in terms if own <= theirs for place in places] for own, _ in terms
+    response = design.width - 1
+    last_to_first = _unit_contrasts(design, range(response - 1, 0, -1))
+    groups = [
+        slice(response - term.columns.stop, response - term.columns.start) for term in design.layout
     ]
-    _check_work(design, sum(map(len, relatives)))
-    for term, places in zip(design.layout, relatives, strict=True):
-        lost = [place for place in places if place not in term.columns]
-        contrasts = _unit_rows(design, [*lost, *term.columns[::-1]])
-        own = slice(len(lost), len(contrasts))
-        tests += model.nested_tests(contrasts, [own]) if lost else [model.joint_test(contrasts)]
+    return model.nested_tests(last_to_first, groups)
+
+
+def _type_2_tests(model: Model) -> list[FTest]:
+    """Each term is dropped from the model that has already lost the terms which contain it."""
+    design = model.design
+    containing = _columns_of_containing_terms(design.layout)
+    n_own_columns = sum(len(term.columns) for term in design.layout)
+    _check_work(design, n_own_columns + sum(map(len, containing)))
+    tests = []
+    for term, dropped_first in zip(design.layout, containing, strict=True):
+        contrasts = _unit_contrasts(design, [*dropped_first, *term.columns[::-1]])
+        if dropped_first:
+            tests += model.nested_tests(contrasts, [slice(len(dropped_first), len(contrasts))])
+        else:
+            tests.append(model.joint_test(contrasts))
     return tests
 
 
-def _on_average(model: Model) -> list[FTest]:
-    """Type III: each term's effect, averaged evenly over the levels of the other factors."""
-    design, tests = model.design, []
+def _columns_of_containing_terms(terms: Sequence[TermColumns]) -> list[list[int]]:
+    """For each term, the columns of the other terms that contain it."""
+    with_variables = [(term, _variables(term)) for term in terms]
+    by_term = []
+    for term, variables in with_variables:
+        columns: list[int] = []
+        for larger, larger_variables in with_variables:
+            if variables <= larger_variables and larger is not term:
+                columns += larger.columns
+        by_term.append(columns)
+    return by_term
+
+
+def _type_3_tests(model: Model) -> list[FTest]:
+    """Each term's effect is averaged evenly over the levels of the other factors."""
+    design = model.design
     _check_work(design, design.width)
+    tests = []
     for term in design.layout:
-        # A factor with a column for every level also stands for the term without that factor.
-        full = [part.variable.text for part in term.parts if part.levels and not part.first_level]
-        choices = product(*([(), (text,)] for text in full))
-        effects = [_variables(term).difference(*dropped) for dropped in choices]
-        effects = [own for own in effects if own or not design.terms.intercept]
-        rows = np.vstack([_effect(design, own) for own in effects])
-        tests.append(model.joint_test(rows[independent_rows(rows, 1e-9)]))
+        effects = _effects_within(design, term)
+        contrasts = np.vstack([_effect_contrasts(design, variables) for variables in effects])
+        independent = independent_rows(contrasts, _REDUNDANCY_TOLERANCE)
+        tests.append(model.joint_test(contrasts[independent]))
     return tests
 
 
-def _check_work(design: Design, contrasts: int) -> None:
-    work = 20 * contrasts * design.width**2
-    enforce_limit("max_work", work, "Multiply-adds for the analysis of variance")
+def _effects_within(design: Design, term: TermColumns) -> list[set[str]]:
+    """The effects that a term's columns span, each as a set of variables.
+
+    A factor that has a column for every level also spans the term without that factor.
+    """
+    fully_coded = [
+        part.variable.text for part in term.parts if part.levels and not part.first_level
+    ]
+    effects = []
+    for is_dropped in product((False, True), repeat=len(fully_coded)):
+        variables = _variables(term).difference(compress(fully_coded, is_dropped))
+        if variables or not design.terms.intercept:  # The empty set is the intercept's effect.
+            effects.append(variables)
+    return effects
 
 
-def _effect(design: Design, variables: set[str]) -> Floats:
-    """The contrasts that are zero when these variables have no joint effect, on average."""
-    found = []
+def _effect_contrasts(design: Design, variables: set[str]) -> Floats:
+    """The contrasts that are zero when these variables have no joint effect, on average.
+
+    A term takes part if it has all these variables, and any others that it has are factors.
+    """
+    by_term = []
     for term in design.layout:
-        others = (part for part in term.parts if part.variable.text not in variables)
-        if variables <= _variables(term) and all(part.levels is not None for part in others):
-            # The first variable's columns vary fastest.
-            factors: list[Any] = [_weights(part, variables) for part in term.parts[::-1]]
+        rest = (part for part in term.parts if part.variable.text not in variables)
+        if variables <= _variables(term) and all(part.levels is not None for part in rest):
+            # The order is reversed because the first variable's columns vary fastest.
+            by_variable: list[Any] = [_variable_weights(part, variables) for part in term.parts]
+            weights = reduce(np.kron, by_variable[::-1])
             margins = term.columns.start, design.width - term.columns.stop
-            found.append(np.pad(reduce(np.kron, factors), ((0, 0), margins)))
-    return np.asarray(np.sum(found, axis=0))
+            by_term.append(np.pad(weights, ((0, 0), margins)))
+    return np.asarray(np.sum(by_term, axis=0))
 
 
-def _weights(part: Part, variables: set[str]) -> Floats:
-    """A number as it is, the differences between a factor's levels, or their average."""
+def _variable_weights(part: Part, tested: set[str]) -> Floats:
+    """The contrasts among one variable's own columns, as `(n_contrasts, n_columns)`.
+
+    A number keeps its columns. A tested factor gives each level less the first, and any other
+    factor gives the average of its levels.
+    """
     if part.levels is None:
         return np.eye(transform_of(part.variable).width)
-    levels = np.eye(len(part.levels))[:, part.first_level :]
-    is_tested = part.variable.text in variables
-    return np.asarray(levels[1:] - levels[0] if is_tested else levels.mean(axis=0, keepdims=True))
+    codings = np.eye(len(part.levels))[:, part.first_level :]
+    if part.variable.text in tested:
+        return np.asarray(codings[1:] - codings[0])
+    return np.asarray(codings.mean(axis=0, keepdims=True))
 
 
 def _variables(term: TermColumns) -> set[str]:
     return {part.variable.text for part in term.parts}
 
 
-def _unit_rows(design: Design, places: Sequence[int]) -> Floats:
-    rows = np.zeros((len(places), design.width))
-    rows[range(len(places)), places] = 1
-    return rows
+def _unit_contrasts(design: Design, columns: Sequence[int]) -> Floats:
+    """For each of these columns of a block, the contrast that is its coefficient."""
+    contrasts = np.zeros((len(columns), design.width))
+    contrasts[range(len(columns)), columns] = 1
+    return contrasts
+
+
+def _check_work(design: Design, n_contrasts: int) -> None:
+    work = _WORK_PER_CONTRAST * n_contrasts * design.width**2
+    enforce_limit("max_work", work, "Multiply-adds for the analysis of variance")

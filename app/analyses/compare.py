@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..design.frame import HeldRows
 from ..design.reading import Specification, kinds_of, model_data, plan_formulas
@@ -58,49 +58,78 @@ def compare(
     source: Source, specifications: Sequence[Specification], estimator: Estimator
 ) -> Comparison:
     """The specifications differ only in their formulas."""
-    _, options, levels, drop_missing, _ = specifications[0]
-    formulas = [one.formula for one in specifications if isinstance(one.formula, Formula)]
-    if others := [other for other in formulas if other.response.text != formulas[0].response.text]:
-        responses = f"{quoted(formulas[0].response.text)} and {quoted(others[0].response.text)}"
-        detail = f"Models of different responses do not compare: {responses}."
-        raise Problem("different_responses", detail)
-    plan = plan_formulas(source, formulas, options, levels)
+    formulas = [cast(Formula, specification.formula) for specification in specifications]
+    _require_one_response(formulas)
+    shared = specifications[0]
+    plan = plan_formulas(source, formulas, shared.roles, shared.levels)
     table = plan.sheet.read(plan.specs)
-    rows = complete_rows(table, plan.roles, drop_missing)
-    notices, models = rows.omissions.warnings(), []
+    rows = complete_rows(table, plan.roles, shared.drop_missing)
+
+    models: list[Model] = []
+    notices = rows.omissions.warnings()
     for specification, terms in zip(specifications, plan.terms, strict=True):
         data = model_data(specification, plan._replace(terms=[terms]), kinds_of(table), rows)
-        models.append(model := fit_comparable(data, estimator))
-        own = data.notices + model.fitting_warnings() + model.warnings()
-        notices += [Notice(one.code, f"Model {len(models)}: {one.message}") for one in own]
-    support = [log_evidence(model, models[0]) for model in models]
+        model = fit_comparable(data, estimator)
+        models.append(model)
+        for notice in data.notices + model.fitting_warnings() + model.warnings():
+            notices.append(Notice(notice.code, f"Model {len(models)}: {notice.message}"))
+
+    log_evidences = [log_evidence(model, models[0]) for model in models]
     compared = []
-    for index, (formula, model) in enumerate(zip(formulas, models, strict=True)):
-        summary = model.summary()
-        figures = summary.df_residual, summary.rss, summary.adj_r_squared, summary.aic, summary.bic
-        df, test = _test(models, index, rows, notices) if index else (None, NestedTest())
-        likelihoods = summary.log_likelihood, support[index] - support[0]
-        compared.append(ComparedModel(formula.text, *figures, df, *test, *likelihoods))
-    if any(map(math.isnan, support)):
+    for index, model in enumerate(models):
+        summary, n_added, test = model.summary(), None, NestedTest()
+        if index:
+            n_added = model.n_parameters - models[index - 1].n_parameters
+            test = _test_against_previous(models, index, rows, notices)
+        row = ComparedModel(
+            formula=formulas[index].text,
+            df_residual=summary.df_residual,
+            rss=summary.rss,
+            adj_r_squared=summary.adj_r_squared,
+            aic=summary.aic,
+            bic=summary.bic,
+            df=n_added,
+            f_statistic=test.f_statistic,
+            df_denominator=test.df_denominator,
+            p_value=test.p_value,
+            chi_squared=test.chi_squared,
+            log_likelihood=summary.log_likelihood,
+            log_bayes_factor=log_evidences[index] - log_evidences[0],
+        )
+        compared.append(row)
+    if any(map(math.isnan, log_evidences)):
         needs = "an intercept, the same offset, no random term and no perfect fit"
         notices.append(Notice("no_bayes_factor", f"A Bayes factor needs models with {needs}."))
     return Comparison(models[0].data.inputs.n, compared, notices)
 
 
-def _test(
+def _require_one_response(formulas: Sequence[Formula]) -> None:
+    first = formulas[0].response.text
+    for formula in formulas:
+        if formula.response.text != first:
+            responses = f"{quoted(first)} and {quoted(formula.response.text)}"
+            detail = f"Models of different responses do not compare: {responses}."
+            raise Problem("different_responses", detail)
+
+
+def _test_against_previous(
     models: Sequence[Model], index: int, rows: HeldRows, notices: list[Notice]
-) -> tuple[int, NestedTest]:
-    """How many parameters a model adds to the one before it, and the test of those."""
-    pair, names = models[index - 1 : index + 1], f"Models {index} and {index + 1}"
-    before, after = (model.n_parameters for model in pair)
-    small, large = pair if after > before else pair[::-1]
-    test = NestedTest()
+) -> NestedTest:
+    """Either model may be the larger. Adds to `notices` the reason for a test that is null."""
+    small, large = models[index - 1], models[index]
+    if large.n_parameters <= small.n_parameters:
+        small, large = large, small
+    names = f"Models {index} and {index + 1}"
     if not is_nested(small, large, rows):
         message = f"{names} are not nested, so no test applies. Compare their AIC."
         notices.append(Notice("not_nested", message))
-    elif after == before:
+        return NestedTest()
+    if large.n_parameters == small.n_parameters:
         message = f"{names} span the same columns, so there is nothing to test."
         notices.append(Notice("same_model", message))
-    elif math.isnan((test := nested_test(small, large, models, rows)).f_statistic or 0):
-        notices += [notice for notice in large.warnings(True) if notice not in large.warnings()]
-    return after - before, test
+        return NestedTest()
+    test = nested_test(small, large, models, rows)
+    if test.f_statistic is not None and math.isnan(test.f_statistic):
+        reasons, already_given = large.warnings(has_null_error=True), large.warnings()
+        notices += [notice for notice in reasons if notice not in already_given]
+    return test

@@ -1,6 +1,7 @@
 """What a model holds: enough to ask it for predictions."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from ..design.roles import RoleOptions
@@ -14,6 +15,7 @@ from .fit import ReportOptions, report
 from .posterior import summarise_posterior
 
 _MOST_LEVELS = 10_000
+"""A grouping with more levels is no use in a form, and would make the answer large."""
 
 
 @dataclass
@@ -64,6 +66,7 @@ class WeightColumns:
 
 class Description(NamedTuple):
     fields: dict[str, Any]
+    """The answer's fields by name, without those that this model does not have."""
     notices: list[Notice]
 
 
@@ -90,25 +93,34 @@ def describe(model: Predictor, level: float) -> Description:
 
 
 def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:
-    design, inputs = model.design, model.data.inputs
-    found = Input(name, spec.kind or "category", "predictor" if name in design.inputs else "group")
-    found.levels = list(spec.levels) or None
-    for column in (column for grouping in model.groupings for column in grouping.columns):
-        if column.name == name and found.role == "group":
-            found.levels = list(column.levels) if len(column.levels) <= _MOST_LEVELS else None
+    design, fitted = model.design, model.data.inputs
+    described = Input(
+        name=name,
+        kind=spec.kind or "category",
+        role="predictor" if name in design.inputs else "group",
+        levels=list(spec.levels) or None,
+    )
+    if described.role == "group":
+        for column in chain.from_iterable(grouping.columns for grouping in model.groupings):
+            if column.name == name:
+                is_listed = len(column.levels) <= _MOST_LEVELS
+                described.levels = list(column.levels) if is_listed else None
     if name in design.ranged_inputs:
-        place = design.ranged_inputs.index(name)
-        found.low, found.high = (ends := inputs.ranges[:, place]).tolist()
-        found.mean = None if inputs.means is None else inputs.means.item(place)
+        index = design.ranged_inputs.index(name)
+        ends = fitted.ranges[:, index]
+        described.low, described.high = ends.tolist()
+        described.mean = None if fitted.means is None else fitted.means.item(index)
         if spec.kind == "date":
-            found.low_date, found.high_date = plain_values(Numbers(ends, True, "date"))
-    return found
+            dates = Numbers(ends, complete=True, kind="date")
+            described.low_date, described.high_date = plain_values(dates)
+    return described
 
 
 def _weights(model: Predictor) -> WeightColumns | None:
     if not model.data.weighted:
         return None
-    # An expression's own text comes first among the names that it may need.
     certain, possible = RoleOptions(model.data.weights).column_names()
+    # The first possible name is the expression's whole text, in case a column is called that.
     names = dict.fromkeys(certain + [name for name in possible[1:] if name != PI])
-    return WeightColumns(model.data.weights, [n for n in names if n not in model.input_specs])
+    columns = [name for name in names if name not in model.input_specs]
+    return WeightColumns(model.data.weights, columns)

@@ -16,6 +16,7 @@ from ..numerics import diagnostics
 from ..numerics.diagnostics import MEASURES, ChiSquaredTest, ResidualSums
 
 _MOST_REFITS = 3
+"""Each refit reads all the rows, and few rows can each be nearly all of the RSS."""
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Diagnostics:
 
 
 def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[str, Floats] | None:
-    """Each of `MEASURES`, for every input row."""
+    """Each of `MEASURES` for every input row. Adds to `notices` the reason for any null."""
     if not isinstance(rows, HeldRows):
         notices.append(Notice("needs_rows", "`rows` is null, because the rows are not kept."))
         return None
@@ -49,48 +50,68 @@ def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[st
 
 
 def row_measures(model: Model, rows: HeldRows) -> Floats:
-    """One row for each of `MEASURES`, and a column for each fitted row."""
-    noise = model.noise
-    parts = over_blocks(model.design, rows, model.influence, width=model.row_width)
-    measures = np.hstack(list(parts))
-    *_, standardized, studentized, _ = measures
-    if noise.df > 1 and not model.design.terms.group_names:
-        for row in np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))[:_MOST_REFITS]:
-            studentized[row] = standardized[row] * noise.sigma / _sigma_without(model, rows, row)
+    """The residuals and influence of the fitted rows, as `(len(MEASURES), n)`."""
+    blocks = over_blocks(model.design, rows, model.influence, width=model.row_width)
+    measures = np.hstack(list(blocks))
+    if model.noise.df > 1 and not model.design.terms.group_names:
+        # A gross outlier is nearly all of the RSS, so subtracting its share leaves no digits of
+        # the sigma without it. That sigma comes from a refit instead.
+        standardized = measures[MEASURES.index("standardized_residual")]
+        studentized = measures[MEASURES.index("studentized_residual")]
+        outliers = np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))
+        for row in outliers[:_MOST_REFITS]:
+            sigma_without = _sigma_without(model, rows, row)
+            studentized[row] = standardized[row] * model.noise.sigma / sigma_without
     return measures
 
 
+def _sigma_without(model: Model, rows: HeldRows, row: np.intp) -> float:
+    """The sigma of the fit to all the rows but one. NaN if that fit is perfect."""
+    remaining = rows._replace(frame=rows.frame.take(np.delete(np.arange(rows.frame.n), row)))
+    triangle = reduce(model.design, remaining).triangle
+    _, solution = solve_accurately(model.design, remaining, triangle)
+    return math.nan if solution.is_perfect else solution.sigma
+
+
 def diagnose(model: Model, rows: Rows | None, notices: list[Notice]) -> Diagnostics:
-    noise = model.noise
+    """Adds to `notices` the reason for any check that is null."""
+    design = model.design
     inflation, condition_number = model.collinearity()
-    vif = dict(
-        zip(model.design.names[model.design.terms.intercept :], inflation.tolist(), strict=True)
-    )
+    slope_names = design.names[1:] if design.terms.intercept else design.names
     if math.isnan(condition_number) or np.isnan(inflation).sum() > len(model.aliased_names):
         cause = "without predictors, or for one that the others and a constant determine"
         notices.append(Notice("undefined_diagnostic", f"Collinearity is null {cause}."))
+    breusch_pagan = jarque_bera = durbin_watson = None
     if rows is None:
         notices.append(Notice("needs_rows", "The tests of the residuals need the rows."))
-    if rows is None or noise.is_perfect:
-        return Diagnostics(None, None, None, vif, condition_number)
+    elif not model.noise.is_perfect:
+        breusch_pagan, jarque_bera, durbin_watson = _residual_checks(model, rows, notices)
+    return Diagnostics(
+        breusch_pagan=breusch_pagan,
+        jarque_bera=jarque_bera,
+        durbin_watson=durbin_watson,
+        vif=dict(zip(slope_names, inflation.tolist(), strict=True)),
+        condition_number=condition_number,
+    )
+
+
+def _residual_checks(
+    model: Model, rows: Rows, notices: list[Notice]
+) -> tuple[ChiSquaredTest, ChiSquaredTest, float]:
+    """Breusch and Pagan's test, Jarque and Bera's, and Durbin and Watson's statistic."""
 
     def step(block: Floats, frame: ModelFrame) -> ResidualSums:
-        errors = frame.weighting.whitened(model.residuals(block.copy("F"), frame)) / noise.sigma
-        return diagnostics.residual_sums(errors, block, frame.weighting)
+        residuals = model.residuals(block.copy("F"), frame)
+        scaled = frame.weighting.whitened(residuals) / model.noise.sigma
+        return diagnostics.residual_sums(scaled, block, frame.weighting)
 
     sums = functools.reduce(diagnostics.joined, over_blocks(model.design, rows, step))
-    variance, normality = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
-    if np.isnan(np.array([variance.p_value, normality.p_value], float)).any():
+    breusch_pagan, jarque_bera = diagnostics.breusch_pagan(sums), diagnostics.jarque_bera(sums)
+    if np.isnan(np.array([breusch_pagan.p_value, jarque_bera.p_value], float)).any():
         message = "A test of the residuals is null: it needs predictors and residuals that vary."
         notices.append(Notice("undefined_diagnostic", message))
-    if math.isnan(serial := diagnostics.durbin_watson(sums)):
+    durbin_watson = diagnostics.durbin_watson(sums)
+    if math.isnan(durbin_watson):
         message = "Durbin-Watson is null: it needs rows in order, which `frequencies` do not have."
         notices.append(Notice("undefined_diagnostic", message))
-    return Diagnostics(variance, normality, serial, vif, condition_number)
-
-
-def _sigma_without(model: Model, rows: HeldRows, row: np.intp) -> float:
-    """A gross outlier is nearly all of the RSS, so subtracting its share would leave no digits."""
-    others = rows._replace(frame=rows.frame.take(np.delete(np.arange(rows.frame.n), row)))
-    _, solution = solve_accurately(model.design, others, reduce(model.design, others).triangle)
-    return math.nan if solution.is_perfect else solution.sigma
+    return breusch_pagan, jarque_bera, durbin_watson

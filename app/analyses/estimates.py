@@ -4,7 +4,7 @@ Coefficients, hypotheses, means, their differences and t-tests all report this o
 differ only in the contrasts that they estimate, and in the columns that they put beside it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,7 +29,7 @@ class EstimateTable(NamedTuple):
 
     def records(self, record_type: Callable[..., Record], **columns: Column) -> list[Record]:
         """A record for each estimate. `columns` add to the table's, or replace those so named."""
-        return records(record_type, self._asdict() | columns)
+        return records(record_type, **(self._asdict() | columns))
 
 
 def estimate_table(
@@ -52,7 +52,7 @@ def estimate_table(
     )
 
 
-def records(record_type: Any, columns: Mapping[str, Column]) -> list[Any]:
+def records(record_type: Any, **columns: Column) -> list[Any]:
     """A dataclass for each row. Each of its fields is filled from the column of the same name."""
     lists = []
     for name in record_type.__dataclass_fields__:

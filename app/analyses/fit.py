@@ -1,4 +1,8 @@
-"""A fit as it is reported: the coefficient table, the summary and whatever else was asked for."""
+"""A fit as it is reported: the coefficient table, the summary and whatever else was asked for.
+
+The command line loads this file and not pydantic, which would slow its start. So `ReportOptions`
+is a plain dataclass, unlike the options of the other questions.
+"""
 
 import math
 from collections.abc import Collection
@@ -18,10 +22,12 @@ from ..numerics.distributions import Estimates
 from ..numerics.summary import Summary, five_numbers
 from .anova import anova
 from .diagnostics import diagnose, row_table
+from .estimates import estimate_table
 
 Extra = Literal["vcov", "rows", "anova", "diagnostics", "effects"]
 
 _MOST_STREAMED_RESIDUALS = 500_000
+"""Quantiles need every residual at once, and the memory for a file must not grow with its rows."""
 
 
 @dataclass
@@ -59,11 +65,6 @@ class ReportOptions:
             raise Problem("bad_option", "`anova_type` applies only when `include` has anova.")
 
 
-class FitOptions(NamedTuple):
-    estimator: Estimator
-    report: ReportOptions
-
-
 class Fit(NamedTuple):
     model: Model
     coefficients: list[Coefficient]
@@ -72,22 +73,39 @@ class Fit(NamedTuple):
     extras: dict[str, Any]
     """What `include` asked for, by name."""
     rows: Rows | None = None
-    """A merged model no longer has them."""
+    """The fitted rows. None for a model that came from a string or a merge."""
 
 
-def fit(data: ModelData, options: FitOptions) -> Fit:
-    model = options.estimator.fit(data)
-    return report(model, options.report, data.notices + data.rows.omissions.warnings(), data.rows)
+def fit(data: ModelData, estimator: Estimator, options: ReportOptions) -> Fit:
+    model = estimator.fit(data)
+    return report(model, options, data.notices + data.rows.omissions.warnings(), data.rows)
 
 
 def report(
     model: Model, options: ReportOptions, notices: list[Notice], rows: Rows | None = None
 ) -> Fit:
-    """Adds to `notices` the reason for anything that is null."""
+    """The report's warnings are `notices`, and after them the reason for anything that is null."""
     estimates = model.estimate_coefficients()
     quantiles = None if rows is None else _residual_quantiles(model, rows, notices)
     summary = model.summary(options.level, quantiles)
-    tests = [summary.f_statistic] if summary.f_df else []
+    extras = _extras(model, options, rows, notices) if options.include else {}
+    f_statistics = [summary.f_statistic] if summary.f_df else []
+    if "anova" in extras:
+        f_statistics += [row.f_statistic for row in extras["anova"] if row.df]
+    has_null_error = estimates.lacks_error() or any(map(math.isnan, filter(None, f_statistics)))
+    return Fit(
+        model=model,
+        coefficients=_coefficients(model, estimates, options.level),
+        summary=summary,
+        notices=notices + model.fitting_warnings() + model.warnings(has_null_error),
+        extras=extras,
+        rows=rows,
+    )
+
+
+def _extras(
+    model: Model, options: ReportOptions, rows: Rows | None, notices: list[Notice]
+) -> dict[str, Any]:
     extras: dict[str, Any] = {}
     if "vcov" in options.include:
         extras["vcov"] = model.covariance_matrix()
@@ -97,41 +115,31 @@ def report(
         extras["rows"] = row_table(model, rows, notices)
     if "anova" in options.include:
         extras["anova"] = anova(model, options.anova_type)
-        tests += [row.f_statistic for row in extras["anova"] if row.df]
     if "diagnostics" in options.include:
         extras["diagnostics"] = diagnose(model, rows, notices)
     if "effects" in options.include:
         extras["effects"] = model.effects_tables()
-    has_null = estimates.lacks_error() or math.isnan(sum(filter(None, tests)))
-    notices += model.fitting_warnings() + model.warnings(has_null)
-    table = coefficient_table(model, estimates, options.level)
-    return Fit(model, table, summary, notices, extras, rows)
+    return extras
 
 
-def coefficient_table(model: Model, estimates: Estimates, level: float) -> list[Coefficient]:
-    """A coefficient that an aliased fit does not determine keeps its estimate, and has no test."""
-    errors = estimates.std_error.tolist()
-    figures = model.coefficients, *estimates.test(), *estimates.interval(level)
-    rows = zip(
-        model.design.names, errors, estimates.each_df(), *np.array(figures).tolist(), strict=True
+def _coefficients(model: Model, estimates: Estimates, level: float) -> list[Coefficient]:
+    """A coefficient that depends on which column was aliased has an estimate, but no test."""
+    table = estimate_table(estimates, level)
+    p_values, alpha = table.p_value.tolist(), 1 - level
+    coefficients = table.records(
+        Coefficient,
+        term=model.design.names,
+        estimate=model.coefficients,
+        significant=[None if math.isnan(p_value) else p_value < alpha for p_value in p_values],
     )
-    return [
-        Coefficient(
-            name,
-            value,
-            error,
-            statistic,
-            math.nan if math.isnan(value) else df,
-            p_value,
-            low,
-            high,
-            None if math.isnan(p_value) else p_value < 1 - level,
-        )
-        for name, error, df, value, statistic, p_value, low, high in rows
-    ]
+    for coefficient in coefficients:
+        if math.isnan(coefficient.estimate or 0):
+            coefficient.df = math.nan
+    return coefficients
 
 
 def _residual_quantiles(model: Model, rows: Rows, notices: list[Notice]) -> list[float] | None:
+    """The least weighted residual, the three quartiles and the greatest."""
     if not isinstance(rows, HeldRows) and model.data.inputs.n > _MOST_STREAMED_RESIDUALS:
         most = f"{_MOST_STREAMED_RESIDUALS:,} rows of files"
         notices.append(Notice("needs_rows", f"Residual quantiles are kept for at most {most}."))
@@ -140,5 +148,5 @@ def _residual_quantiles(model: Model, rows: Rows, notices: list[Notice]) -> list
     def step(block: Floats, frame: ModelFrame) -> tuple[Floats, Floats | None]:
         return frame.weighting.whitened(model.residuals(block, frame)), frame.frequencies
 
-    parts = over_blocks(model.design, rows, step, width=width_for_light_step(model.design))
-    return five_numbers(list(parts))
+    blocks = over_blocks(model.design, rows, step, width=width_for_light_step(model.design))
+    return five_numbers(list(blocks))

@@ -13,84 +13,73 @@ from ..models.grouped import OK, Grouped, GroupedResults
 from ..models.grouped_fit import fit_many
 from ..numerics.distributions import Adjustment, Estimates, adjusted
 from ..parallel import map_parts
-from .estimates import estimate_table
+from .estimates import EstimateTable, estimate_table
 
-FIGURES = ("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high")
-STATISTICS = ("df_residual", "sigma", "r_squared")
+Columns = dict[str, Any]
+"""A table, as a list or an array for each column's name."""
 
 
 class ManyFits(NamedTuple):
-    model: Grouped
-    statuses: list[str]
-    statistics: Floats
-    """By each of `STATISTICS`, and fit."""
-    figures: dict[str, Floats]
-    """Each by fit and term."""
-    notices: list[Notice]
+    """The fits are in the order of their groups, and within a group of their responses."""
 
-    def fit_table(self) -> dict[str, Any]:
-        """Without the keys."""
-        model = self.model
-        responses = model.responses * (len(self.statuses) // len(model.responses))
-        table: dict[str, Any] = {"response": responses, "status": self.statuses}
-        table["n"] = _whole(model.counts)
-        table |= dict(zip(STATISTICS, self.statistics, strict=True))
-        return table | {"df_residual": _whole(table["df_residual"])}
+    model: Grouped
+    results: GroupedResults
+    figures: dict[str, Floats]
+    """The columns of an `EstimateTable` and any adjusted p-values, each as `(n_fits, p)`."""
+    notices: list[Notice]
 
     def keys(self) -> dict[str, list[str]]:
         """For each column of `by`, each fit's level."""
-        grouping, count = self.model.grouping, len(self.model.designs)
+        grouping, n_responses = self.model.grouping, len(self.model.responses)
         keys = {} if grouping is None else grouping.keys()
-        return {name: repeated(levels, count) for name, levels in keys.items()}
+        return {name: _repeat_each(levels, n_responses) for name, levels in keys.items()}
 
-    def coefficient_table(self) -> dict[str, Any]:
-        names, count = list(self.model.design.names), len(self.statuses)
-        table = {"fit": np.arange(count).repeat(len(names)), "term": names * count}
+    def fit_table(self) -> Columns:
+        """A row for each fit, without its keys."""
+        responses, results = self.model.responses, self.results
+        return {
+            "response": responses * (len(results.statuses) // len(responses)),
+            "status": results.statuses,
+            "n": _as_integers(self.model.counts),
+            "df_residual": _as_integers(results.df_residual),
+            "sigma": results.sigma,
+            "r_squared": results.r_squared,
+        }
+
+    def coefficient_table(self) -> Columns:
+        """A row for each fit and design column."""
+        names, n_fits = list(self.model.design.names), len(self.results.statuses)
+        table = {"fit": np.arange(n_fits).repeat(len(names)), "term": names * n_fits}
         return table | {name: figures.ravel() for name, figures in self.figures.items()}
 
-    def long_table(self) -> dict[str, Any]:
-        """A row for each coefficient, beside its fit's. A key whose name is taken gets a _."""
-        size = len(self.model.design.names)
-        fits = {name: repeated(column, size) for name, column in self.fit_table().items()}
+    def long_table(self) -> Columns:
+        """A row for each coefficient, with its fit's keys and statistics beside it."""
+        p = len(self.model.design.names)
+        fits = {name: _repeat_each(column, p) for name, column in self.fit_table().items()}
         table = {"response": fits.pop("response"), **self.coefficient_table(), **fits}
         del table["fit"]
-        keys: dict[str, Any] = {}
+        keys: Columns = {}
         for name, levels in self.keys().items():
-            while name in table or name in keys:
+            while name in table or name in keys:  # A column of `by` may be called `term` or `n`.
                 name += "_"
-            keys[name] = repeated(levels, size)
+            keys[name] = _repeat_each(levels, p)
         return keys | table
 
 
 def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjustment) -> ManyFits:
     model, refusals = fit_many(data, estimator)
     results = model.results(refusals)
-    statuses, table = results.statuses, _coefficient_figures(results, level)
-    statistics = np.array([results.df_residual, results.sigma, results.r_squared])
-    if adjust != "none":
-        table["adjusted_p_value"] = found = np.empty_like(table["p_value"])
-        for term, family in enumerate(table["p_value"].T):
-            found[:, term] = adjusted(family, adjust)
-    notices = data.common.notices + _omissions(data) + _degenerate(statuses)
-    return ManyFits(model, statuses, statistics, table, notices)
-
-
-def repeated(column: Any, count: int) -> Any:
-    """Each entry of a list or an array so many times in turn."""
-    if isinstance(column, np.ndarray):
-        return column.repeat(count)
-    return column if count == 1 else np.array(column, object).repeat(count).tolist()
-
-
-def _whole(counts: Floats) -> Any:
-    """So that they are written without a decimal point."""
-    whole, is_null = counts.astype(np.int64), np.isnan(counts)
-    return np.where(is_null, np.array(None), whole).tolist() if is_null.any() else whole
+    figures = _coefficient_figures(results, level)
+    if adjust != "none":  # A design column's tests in all the fits are one family.
+        families = [adjusted(p_values, adjust) for p_values in figures["p_value"].T]
+        figures["adjusted_p_value"] = np.column_stack(families)
+    notices = data.common.notices + _omission_notices(data) + _status_notices(results.statuses)
+    return ManyFits(model=model, results=results, figures=figures, notices=notices)
 
 
 def _coefficient_figures(results: GroupedResults, level: float) -> dict[str, Floats]:
-    """Each of `FIGURES`, as (n_fits, p)."""
-    figures = {name: np.empty_like(results.estimate) for name in FIGURES}
+    """Each column of an `EstimateTable`, as `(n_fits, p)`."""
+    figures = {name: np.empty_like(results.estimate) for name in EstimateTable._fields}
 
     def fill_column(column: int) -> None:
         errors, df = results.std_error[:, column], results.df[:, column]
@@ -99,23 +88,40 @@ def _coefficient_figures(results: GroupedResults, level: float) -> dict[str, Flo
         for name, values in estimate_table(estimates, level, tested=tested)._asdict().items():
             figures[name][:, column] = values
 
-    map_parts(fill_column, range(results.estimate.shape[1]), len(FIGURES) * results.estimate.size)
+    map_parts(fill_column, range(results.estimate.shape[1]), len(figures) * results.estimate.size)
     return figures
 
 
-def _omissions(data: ManyData) -> list[Notice]:
+def _omission_notices(data: ManyData) -> list[Notice]:
     notices = data.common.rows.omissions.warnings()
-    for place, notice in enumerate(notices):
+    for index, notice in enumerate(notices):
         if notice.code == "rows_dropped" and len(data.designs) > 1:
-            more = "A row that lacks one response still counts in the fits of the others."
-            notices[place] = Notice(notice.code, f"{notice.message} {more}")
+            addition = "A row that lacks one response still counts in the fits of the others."
+            notices[index] = Notice(notice.code, f"{notice.message} {addition}")
     return notices
 
 
-def _degenerate(statuses: list[str]) -> list[Notice]:
-    counts = Counter(statuses)
-    if not (count := len(statuses) - counts.pop(OK, 0)):
+def _status_notices(statuses: list[str]) -> list[Notice]:
+    faults = Counter(statuses)
+    del faults[OK]
+    if not faults:
         return []
-    reasons = ", ".join(f"{code} ({each:,})" for code, each in counts.most_common())
-    message = f"/fit would refuse or warn of {count:,} of the {counted(len(statuses), 'fit')}:"
-    return [Notice("some_fits_degenerate", f"{message} {reasons}. See each fit's `status`.")]
+    reasons = ", ".join(f"{code} ({count:,})" for code, count in faults.most_common())
+    message = (
+        f"/fit would refuse or warn of {faults.total():,} of the {counted(len(statuses), 'fit')}:"
+        f" {reasons}. See each fit's `status`."
+    )
+    return [Notice("some_fits_degenerate", message)]
+
+
+def _repeat_each(column: Any, times: int) -> Any:
+    """A list or an array with each entry repeated in place, as `a, a, b, b`."""
+    if isinstance(column, np.ndarray):
+        return column.repeat(times)
+    return column if times == 1 else np.array(column, object).repeat(times).tolist()
+
+
+def _as_integers(counts: Floats) -> Any:
+    """Counts that are written without a decimal point: a list if any is null, or else an array."""
+    integers, is_null = counts.astype(np.int64), np.isnan(counts)
+    return np.where(is_null, np.array(None), integers).tolist() if is_null.any() else integers

@@ -8,6 +8,8 @@ from ..errors import Notice, quoted
 from ..models.merging import merge_shards
 from .fit import Fit, ReportOptions, report
 
+_MOST_TRANSFORMS_NAMED = 10
+
 
 def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
     model = merge_shards(strings)
@@ -20,9 +22,13 @@ def merge_models(strings: Sequence[str], options: ReportOptions) -> Fit:
 
 
 def _frozen_transforms(design: Design, n: int) -> list[Notice]:
-    others = [(text, one) for text, one in design.learned.items() if one.count != n]
-    if not others:
+    """A warning of the transforms, such as `center(x)`, that did not learn from all `n` rows."""
+    frozen = [
+        f"{quoted(text)} has {transform.constants()}"
+        for text, transform in design.learned.items()
+        if transform.count != n
+    ]
+    if not frozen:
         return []
-    constants = "; ".join(f"{quoted(text)} has {one.constants()}" for text, one in others[:10])
     message = "Some transforms learned from other rows, which changes the coefficients' meaning:"
-    return [Notice("frozen_transform", f"{message} {constants}.")]
+    return [Notice("frozen_transform", f"{message} {'; '.join(frozen[:_MOST_TRANSFORMS_NAMED])}.")]

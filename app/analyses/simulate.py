@@ -1,9 +1,9 @@
 """Responses drawn from a model, or from stated coefficients."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
 from ..design.blocks import mean_of, over_blocks
@@ -15,14 +15,34 @@ from ..models.model import Model
 from ..models.parts import TrueParameters
 from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
-from .scenario import Scenario, Study, set_up
+from .options import Count, Options
+from .scenario import Scenario, Study, StudyOptions, set_up
+
+
+class RandomVariance(Options):
+    """How the effects of one random term vary."""
+
+    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
+    """The standard deviation of each effect, the intercept's first."""
+    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
+    """Their correlation matrix. They are uncorrelated unless it is given."""
+
+
+class SimulateOptions(StudyOptions):
+    random: list[RandomVariance] | None = Field(None, fail_fast=True)
+    """With `coefficients`: one entry for each random term of the formula, in order."""
+    replicates: Count = 0
+    """How many more response vectors to draw for the same rows."""
 
 
 class Simulation(NamedTuple):
+    """The arrays have an entry for each input row, which is NaN if nothing was drawn for it."""
+
     scenario: Scenario
     mean: Floats
+    """The true mean, on the scale of the formula's response."""
     responses: Floats
-    """The dataset's response and then each replicate, as rows, on the scale of its column."""
+    """`(1 + replicates, n)`, on the scale of the response's column. The dataset's comes first."""
     coefficients: Floats
     sigma: float
     notices: list[Notice]
@@ -33,51 +53,63 @@ class Simulation(NamedTuple):
         return isinstance(self.scenario.truth, Model) and self.scenario.truth.is_bayesian
 
 
-def simulate(study: Study, replicates: int) -> Simulation:
-    scenario, count = set_up(study), 1 + replicates
+def simulate(study: Study, options: SimulateOptions) -> Simulation:
+    scenario, n_responses = set_up(study, options), 1 + options.replicates
     design, rows, notices = scenario.design, scenario.rows, scenario.notices
-    check_generated(scenario.generated + count * rows.n_input)
+    check_generated(scenario.n_generated + n_responses * rows.n_input)
     random = np.random.default_rng(scenario.seed)
-    drawn = random.standard_normal((count, rows.frame.n))
+    drawn = random.standard_normal((n_responses, rows.frame.n))
     if isinstance(scenario.truth, Model):
-        truth = scenario.truth.draw(rows, count, random, scenario.sigma)
+        truth = scenario.truth.draw(rows, n_responses, random, options.sigma)
         notices = notices + scenario.truth.aliasing_warnings()
     else:
-        truth = _stated(scenario, scenario.truth, study.random, count, random)
+        truth = _stated_parameters(scenario, scenario.truth, options, random)
     precision = rows.frame.precision
     drawn *= truth.each_sigma if precision is None else truth.each_sigma / np.sqrt(precision)
-    drawn += truth.each_mean + scenario.error_mean
+    drawn += truth.each_mean + options.error_mean
     if not np.isfinite(drawn).all():
         raise OutOfRange("The simulated responses")
     terms = design.terms
     responses = invert(terms.response, terms.drawn_name, drawn, rows.frame, design.learned)
-    mean, responses = rows.scattered(truth.mean), rows.scattered(responses)
-    return Simulation(scenario, mean, responses, truth.coefficients, truth.sigma, notices)
+    return Simulation(
+        scenario=scenario,
+        mean=rows.scattered(truth.mean),
+        responses=rows.scattered(responses),
+        coefficients=truth.coefficients,
+        sigma=truth.sigma,
+        notices=notices,
+    )
 
 
 def dataset_columns(simulation: Simulation) -> dict[str, Values]:
     """The rows as they came, and the response that was drawn for them."""
-    design, sheet, table = simulation.scenario[:3]
+    scenario = simulation.scenario
+    sheet, table = scenario.sheet, scenario.table
     if isinstance(sheet, JsonTable):
         # A column that the model does not use, such as an id, stays with its rows.
         columns = sheet.as_sent(dict.fromkeys([*sheet.names, *table.columns]), table.n)
     else:
         columns = {name: plain_values(column) for name, column in table.columns.items()}
-    return columns | {design.terms.drawn_name: simulation.responses[0]}
+    return columns | {scenario.design.terms.drawn_name: simulation.responses[0]}
 
 
-def _stated(
-    scenario: Scenario,
-    coefficients: Floats,
-    variances: Sequence[StatedVariance],
-    count: int,
-    random: np.random.Generator,
+def _stated_parameters(
+    scenario: Scenario, coefficients: Floats, options: SimulateOptions, random: np.random.Generator
 ) -> TrueParameters:
-    assert scenario.sigma is not None
-    parts = over_blocks(
-        scenario.design, scenario.rows, lambda block, _: mean_of(block, coefficients), False
+    """The means that the coefficients give, with random effects drawn afresh for each response."""
+    assert options.sigma is not None  # A study without a model must state it.
+    design, rows = scenario.design, scenario.rows
+    blocks = over_blocks(
+        design, rows, lambda block, _: mean_of(block, coefficients), with_response=False
     )
-    mean = np.hstack(list(parts))
-    terms = random_designs(scenario.design)
-    effects = draw_effects(terms, stated_roots(terms, variances), scenario.rows, count, random)
-    return TrueParameters(mean, coefficients, scenario.sigma, mean + effects, scenario.sigma)
+    mean = np.hstack(list(blocks))
+    terms = random_designs(design)
+    variances = [StatedVariance(term.sd, term.correlation) for term in options.random or ()]
+    roots = stated_roots(terms, variances)
+    return TrueParameters(
+        mean=mean,
+        coefficients=coefficients,
+        sigma=options.sigma,
+        each_mean=mean + draw_effects(terms, roots, rows, 1 + options.replicates, random),
+        each_sigma=options.sigma,
+    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .endpoint import Endpoint
-from .endpoints import fits, inference, inspection, posterior, predictions, studies
+from .endpoints import fits, inference, inspection, predictions, studies
 
 _IN_ORDER: tuple[Endpoint[Any, Any], ...] = (
     fits.FIT,
@@ -16,7 +16,7 @@ _IN_ORDER: tuple[Endpoint[Any, Any], ...] = (
     inference.TTEST,
     fits.COMPARE,
     studies.POWER,
-    posterior.POSTERIOR,
+    inference.POSTERIOR,
     fits.MERGE,
     inspection.DESCRIBE,
     inspection.COLUMNS,

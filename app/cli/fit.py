@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..analyses.fit import FitOptions, ReportOptions, fit
+from ..analyses.fit import ReportOptions, fit
 from ..batch.executors import executor_for
 from ..batch.fitting import fit_files
 from ..design.reading import Learning, Specification, model_data
@@ -42,7 +42,7 @@ def _report_one(flags: FitFlags, specification: Specification, estimator: Estima
         if extra in (Extra.VCOV, Extra.EFFECTS) and not flags.as_json:
             raise Problem("bad_option", f"--include {extra} is printed only with --json.")
     options = ReportOptions(flags.level, [extra.value for extra in include], flags.anova_type)
-    fit_rows = partial(fit, options=FitOptions(estimator, options))
+    fit_rows = partial(fit, estimator=estimator, options=options)
     result = _fit_files(flags, specification, model_data, fit_rows)
     if not flags.as_json:
         return summary_text(result).encode()

@@ -27,6 +27,8 @@ from ..api.endpoints.inference import (
     HypothesesRequest,
     MeansAnswer,
     MeansRequest,
+    PosteriorAnswer,
+    PosteriorRequest,
     TTestAnswer,
     TTestRequest,
 )
@@ -38,7 +40,6 @@ from ..api.endpoints.inspection import (
     FormulaAnswer,
     FormulaRequest,
 )
-from ..api.endpoints.posterior import PosteriorAnswer, PosteriorRequest
 from ..api.endpoints.predictions import InvertAnswer, InvertRequest, PredictAnswer, PredictRequest
 from ..api.endpoints.studies import PowerAnswer, PowerRequest, SimulateAnswer, SimulateRequest
 from ..api.fields.base import Answer

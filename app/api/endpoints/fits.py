@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from ...analyses.anova import AnovaRow
 from ...analyses.compare import ComparedModel, Comparison, compare
 from ...analyses.diagnostics import Diagnostics
-from ...analyses.fit import Coefficient, Extra, Fit, FitOptions, ReportOptions, fit
+from ...analyses.fit import Coefficient, Extra, Fit, ReportOptions, fit
 from ...analyses.fit_many import ManyFits, many_fits
 from ...analyses.merge import merge_models
 from ...analyses.options import Level, NumberPerTerm, Whole
@@ -156,7 +156,7 @@ def _fit(request: FitRequest, file: bytes | None) -> Fit:
     """
     options = request.report_options()
     source, specification, estimator = request.estimation(file)
-    return fit(prepare(source, specification), FitOptions(estimator, options))
+    return fit(prepare(source, specification), estimator, options)
 
 
 def fit_answer(_: Request | None, result: Fit) -> FitAnswer:

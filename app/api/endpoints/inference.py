@@ -1,4 +1,4 @@
-"""The endpoints that estimate and test: /means, /test and /ttest."""
+"""The endpoints that estimate and test: /means, /test, /ttest and /posterior."""
 
 from typing import Any
 
@@ -11,14 +11,26 @@ from ...analyses.hypotheses import (
     check_hypotheses,
 )
 from ...analyses.means import Difference, Mean, Means, MeansOptions, marginal_means
+from ...analyses.posterior import (
+    CoefficientPosterior,
+    PosteriorOptions,
+    PosteriorSummary,
+    Probability,
+    SigmaPosterior,
+    draw_parameters,
+    find_posterior,
+)
 from ...analyses.ttest import MeanComparison, Method, TTestOptions, compare_means
 from ...design.grid import Held
+from ...models.strings import encode
+from ...reports.plots.chart import Chart
 from ...reports.plots.lines import means_chart
-from ...reports.text import means_text, tests_text, ttest_text
+from ...reports.plots.terms import posterior_chart
+from ...reports.text import means_text, posterior_text, tests_text, ttest_text
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, PENGUINS
-from ..fields.arrays import Vector
-from ..fields.base import DEFAULT_WIDTH, Answer, Request, Warnings, Width
+from ..fields.arrays import ColumnLists, NumberList, Vector
+from ..fields.base import DEFAULT_WIDTH, Answer, Request, ShownTerms, Warnings, Width
 from ..fields.rows import QuestionRequest
 from ..media import TEXT
 
@@ -200,5 +212,105 @@ TTEST = Endpoint(
     examples={
         "Welch's test": {"x": PENGUINS["mass"][5:], "y": PENGUINS["mass"][:5]},
         "One sample": {"x": PENGUINS["mass"], "mu": 4000},
+    },
+)
+
+
+class PosteriorRequest(PosteriorOptions, QuestionRequest):
+    """A model with the classical covariance, and what was believed before its data."""
+
+    terms: ShownTerms = None
+    width: Width = DEFAULT_WIDTH
+
+
+class Draws(Answer):
+    """Independent draws from the joint posterior."""
+
+    coefficients: ColumnLists
+    """The draws of each coefficient, by term name."""
+    sigma: NumberList
+    """The draws of sigma that go with them."""
+
+
+class PosteriorAnswer(Answer):
+    """What to believe, given the prior and the data."""
+
+    coefficients: list[CoefficientPosterior]
+    """One entry for each design column, in order."""
+    sigma: SigmaPosterior
+    """The posterior of the errors' standard deviation."""
+    probabilities: list[Probability]
+    """One entry for each question, in order."""
+    log_evidence: float | None
+    """The log marginal likelihood, or else the free energy. Null for the reference prior."""
+    iterations: int | None = None
+    """For variational_laplace: the steps of its ascent."""
+    converged: bool | None = None
+    """For variational_laplace: whether the ascent settled."""
+    draws: Draws | None = None
+    """If asked for: draws from the posterior."""
+    seed: int | None = None
+    """With `draws`: the seed that gives them again."""
+    warnings: Warnings
+    model: str
+    """The posterior, as a string that `/predict` and `/simulate` take."""
+
+
+def _posterior(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
+    """Gives the Bayesian posterior of a fitted model, and the probability of any linear claim.
+
+    It works from the model string alone, so its cost does not depend on the number of rows.
+    """
+    return find_posterior(request.fitted_model(), request)
+
+
+def _posterior_answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
+    ascent = result.inference.posterior.ascent
+    optional_fields: dict[str, Any] = {}
+    if ascent is not None:
+        optional_fields["iterations"] = ascent.iterations
+        optional_fields["converged"] = ascent.converged
+    if request.draws:
+        draws = draw_parameters(result.inference, request)
+        optional_fields["draws"] = Draws(coefficients=draws.coefficients, sigma=draws.sigma)
+        optional_fields["seed"] = draws.seed
+    return PosteriorAnswer(
+        coefficients=result.coefficients,
+        sigma=result.sigma,
+        probabilities=result.probabilities,
+        log_evidence=result.log_evidence,
+        warnings=result.notices,
+        model=encode(result.model),
+        **optional_fields,
+    )
+
+
+def _posterior_chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
+    return posterior_chart(result, request.terms, request.level)
+
+
+POSTERIOR = Endpoint(
+    path="/posterior",
+    summary="Find the Bayesian posterior",
+    request=PosteriorRequest,
+    compute=_posterior,
+    answer=_posterior_answer,
+    views={
+        TEXT: lambda request, result: posterior_text(result, request.level).encode(),
+        **picture_views(_posterior_chart),
+    },
+    examples={
+        "The reference prior": {"model": MODEL, "questions": ["flipper > 40"]},
+        "A normal prior": {
+            "model": MODEL,
+            "prior": {
+                "kind": "normal",
+                "mean": 0,
+                "sd": [10_000, 50, 500],
+                "log_sigma_mean": 5,
+                "log_sigma_sd": 1,
+            },
+            "questions": ["0 < sex[male] < 500"],
+        },
     },
 )

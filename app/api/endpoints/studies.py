@@ -1,16 +1,11 @@
 """The endpoints for a study that is yet to be run: /simulate and /power."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from ...analyses.options import Count, Level, NumberPerTerm, PositiveCount, Seed
-from ...analyses.power import Power, TermPower, find_power
-from ...analyses.scenario import Study
-from ...analyses.simulate import Simulation, dataset_columns, simulate
+from ...analyses.power import Power, PowerOptions, TermPower, find_power
+from ...analyses.scenario import Columns, Study, StudyOptions
+from ...analyses.simulate import SimulateOptions, Simulation, dataset_columns, simulate
 from ...design.generators import Generator
-from ...design.random_terms import StatedVariance
 from ...design.roles import listed_column
 from ...errors import Problem
 from ...models.strings import decode
@@ -26,7 +21,6 @@ from ..fields.base import (
     DEFAULT_WIDTH,
     Answer,
     ModelString,
-    Request,
     ShownGroup,
     ShownPredictor,
     ShownTerms,
@@ -37,33 +31,23 @@ from ..fields.base import (
 from ..fields.rows import DesignRequest, split_roles
 
 
-class StudyRequest(DesignRequest):
+class StudyRequest(StudyOptions, DesignRequest):
     """Rows, and the truth about them."""
 
     data: GeneratedData | None = None  # type: ignore[assignment]
     """The predictors: an object of columns, each a list or a generator, or a list of records."""
-    n: PositiveCount | None = None
-    """The number of rows for generators to draw. /power finds it, unless given."""
-    coefficients: NumberPerTerm | None = None
-    """The true coefficients: a list in design order, intercept first, or an object by term name."""
-    sigma: Annotated[float, Field(ge=0)] | None = None
-    """The standard deviation of the errors. With a fitted `model`, it replaces the model's."""
     model: ModelString | None = None
     """A fitted model or a posterior, in place of `formula`, `coefficients` and `sigma`."""
-    error_mean: float = 0
-    """The mean of the errors."""
-    seed: Seed = None
 
     def study(self, file: bytes | None) -> Study:
         model = None if self.model is None else decode(self.model)
-        truth = model or self.coefficients
-        if truth is None or (model is None and self.sigma is None):
+        if model is None and (self.coefficients is None or self.sigma is None):
             raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
         if model is not None:
             self.refuse_fields(("coefficients",), "is fixed by the model")
         roles, role_columns = split_roles(weights=self.weights)
         specification = self.specification(model, roles)
-        rows: Source | Mapping[str, Values | Generator]
+        rows: Source | Columns
         columns = self.data if isinstance(self.data, dict) else {}
         has_generator = any(isinstance(column, Generator) for column in columns.values())
         if file is None and self.X is None and (has_generator or not self.data):
@@ -71,25 +55,12 @@ class StudyRequest(DesignRequest):
             rows = {**columns, **role_columns}
         else:
             rows = self.source(file, specification, role_columns)
-        return Study(rows, self.n, specification, truth, self.sigma, self.error_mean, self.seed)
+        return Study(rows, specification, model)
 
 
-class RandomVariance(Request):
-    """How the effects of one random term vary."""
-
-    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
-    """The standard deviation of each effect, the intercept's first."""
-    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
-    """Their correlation matrix. They are uncorrelated unless it is given."""
-
-
-class SimulateRequest(StudyRequest):
+class SimulateRequest(SimulateOptions, StudyRequest):
     """Rows, and either `coefficients` with `sigma` or a `model`."""
 
-    random: list[RandomVariance] | None = Field(None, fail_fast=True)
-    """With `coefficients`: one entry for each random term of the formula, in order."""
-    replicates: Count = 0
-    """How many more response vectors to draw for the same rows."""
     predictor: ShownPredictor = None
     group: ShownGroup = None
     width: Width = DEFAULT_WIDTH
@@ -142,8 +113,7 @@ def _simulate(request: SimulateRequest, file: bytes | None) -> Simulation:
     """
     if request.model is not None:
         request.refuse_fields(("random",), "is fixed by the model")
-    stated = [StatedVariance(term.sd, term.correlation) for term in request.random or ()]
-    return simulate(request.study(file)._replace(random=stated), request.replicates)
+    return simulate(request.study(file), request)
 
 
 def _simulate_answer(request: SimulateRequest, result: Simulation) -> SimulateAnswer:
@@ -213,14 +183,9 @@ SIMULATE = Endpoint(
 )
 
 
-class PowerRequest(StudyRequest):
+class PowerRequest(PowerOptions, StudyRequest):
     """What `/simulate` takes, and the power to reach."""
 
-    replicates: PositiveCount | None = None
-    """How many responses to draw and refit: 2,000, or as many as the limit allows."""
-    level: Level = 0.95
-    target_power: float = Field(0.8, gt=0, lt=1)
-    """The power for which `n_for_power` is found."""
     terms: ShownTerms = None
     width: Width = DEFAULT_WIDTH
 
@@ -243,7 +208,7 @@ def _power(request: PowerRequest, file: bytes | None) -> Power:
 
     It also draws many responses and refits them, which shows how the estimates vary.
     """
-    return find_power(request.study(file), request.replicates, request.level, request.target_power)
+    return find_power(request.study(file), request)
 
 
 def _power_answer(_: PowerRequest, result: Power) -> PowerAnswer:

@@ -252,8 +252,8 @@ def simulation_chart(
     scenario, partial = simulation.scenario, partial_simulation(simulation, predictor, group)
     rows = counted(len(partial.responses), "row")
     note = f"{rows} drawn with σ = {number(simulation.sigma)}"
-    if scenario.error_mean:
-        note += f", error mean {number(scenario.error_mean)}"
+    if scenario.options.error_mean:
+        note += f", error mean {number(scenario.options.error_mean)}"
     note += f" and seed {scenario.seed}."
     chart = _rows_chart("Simulated: ", scenario.design, partial, note)
     name = "Posterior mean" if simulation.is_from_posterior else "True mean"
