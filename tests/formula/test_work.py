@@ -13,7 +13,7 @@ from tests.samples import study
 DATA = study()
 LONG_NAME = "n" * 250_000
 NESTED = "(" * 20 + "(x + z + w + count + flag)^5" + ")^31" * 20
-SINES = "I(" + " + ".join(["sin(x)"] * 270) + ")"
+SINES = "I(" + "+".join(["sin(x)"] * 270) + ")"
 SUM = " + ".join(["x"] * 400)
 
 
@@ -72,7 +72,7 @@ def test_a_long_name_does_no_harm_where_no_term_uses_it(api):
         (
             inline_allowance(20_000),
             "/fit",
-            {"formula": f"y ~ {SINES[:700]}x)", "data": rows(9_000)},
+            {"formula": f"y ~ {SINES}", "data": rows(9_000)},
         ),
         (BRIEF, "/fit", {"formula": f"y ~ {SINES}", "data": rows(60_000)}),
         (BRIEF, "/fit", {"formula": f"{SINES[:-1]} + y) ~ x", "data": rows(60_000)}),
