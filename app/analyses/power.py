@@ -105,7 +105,7 @@ class _SamplingDistribution(NamedTuple):
     def for_every_column(self, values: Floats, fill: float = math.nan) -> Floats:
         """From a value for each kept column, one for each design column: `fill` if aliased."""
         columns = self.solution.coefficient_columns
-        filled = np.full(columns.stop, fill)
+        filled = np.full(columns.stop, fill, float)
         filled[list(self.solution.kept)] = values
         return filled[columns]
 
