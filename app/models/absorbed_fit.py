@@ -1,4 +1,9 @@
-"""The passes that turn rows into a model with absorbed effects."""
+"""The passes that turn rows into a model with absorbed effects.
+
+The first pass sums each column by level, and tabulates how the factors cross. The second sweeps the
+effects out and reduces what is left to a triangle, and it is repeated if the effects need
+correcting. `numerics/absorption.py` has the method.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +26,7 @@ from ..numerics.covariance import CovarianceType
 from ..numerics.rank import column_rounding
 from ..numerics.refinement import Rebased, loses_digits, rebase, refine
 from ..numerics.schur import Crossing, Schur
-from ..numerics.solution import Solution, checked, solve, with_refinement
+from ..numerics.solution import ESTIMABLE_MARGIN, Solution, checked, solve, with_refinement
 from ..numerics.stack import LevelSums
 from ..numerics.triangle import Triangle, merge, norms, reduce_rows
 from .absorbed_effects import (
@@ -38,13 +43,17 @@ from .model import Model
 from .robust import UnnestedEffects, estimate_covariance
 
 _MOST_INLINE_LEVELS = 100
+"""With more levels outside the largest factor, the fit is too slow for the event loop."""
 _MOST_WEIGHT_RATIO = 1e18
-"""Beyond it, the rounding of the heaviest rows can hide the lightest."""
+"""Beyond this ratio of weights, the rounding of the heaviest rows can hide the lightest."""
 _RELATION_TOLERANCE = 1e-7
+"""A new row may break an aliased column's relation by this share of the columns' scatter."""
+_ZERO_RELATION_TOLERANCE = 1e-12
+"""The tolerance of a relation among columns of zeros, which have no scale of their own."""
 
 
-class _Survey(NamedTuple):
-    """What the first pass learns."""
+class _FirstPass(NamedTuple):
+    """What is learned from the rows before they are swept."""
 
     sums: ColumnSums
     inputs: InputSummary
@@ -62,18 +71,18 @@ def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) ->
     if n_dummies > _MOST_INLINE_LEVELS or covariance_type == "cluster":
         require_worker()
 
-    survey = _survey(data, groupings)
-    unswept, schur = survey.sums.triangle, survey.schur
+    first_pass = _first_pass(data, groupings)
+    unswept, schur = first_pass.sums.triangle, first_pass.schur
     centred_norms = norms(unswept.r[1:])
     rounding = column_rounding(unswept, centred_norms)
-    sweep, triangle, solution = _least_squares(data, groupings, survey, rounding)
+    sweep, triangle, solution = _fit_swept(data, groupings, first_pass, rounding)
 
     root_total_weight = abs(unswept.r[0, 0])
-    tolerances = (_RELATION_TOLERANCE * centred_norms + 4 * rounding) / root_total_weight
-    relation = _relation(solution, tolerances)
+    column_tolerances = _RELATION_TOLERANCE * centred_norms + ESTIMABLE_MARGIN * rounding
+    relation = _relation(solution, column_tolerances / root_total_weight)
     effects = AbsorbedEffects(
         slopes=LeastSquaresInference.classical(design, solution),
-        factors=_factors(sweep, schur, unswept.centre, solution.loadings[:, -1], relation),
+        factors=_factor_effects(sweep, schur, unswept.centre, solution, relation),
         column_means=unswept.centre,
         total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
         relation=relation,
@@ -88,111 +97,140 @@ def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) ->
     find_unnested = partial(_unnested, groupings, solution, schur, data.rows)
     covariance = estimate_covariance(projection, data, covariance_type, lags, find_unnested)
     effects = replace(effects, slopes=LeastSquaresInference(design, solution, covariance))
-    return effects.model(summarise_data(data, survey.inputs), triangle, projection)
+    return effects.model(summarise_data(data, first_pass.inputs), triangle, projection)
 
 
-def _survey(data: ModelData, groupings: list[Grouping]) -> _Survey:
+def _first_pass(data: ModelData, groupings: list[Grouping]) -> _FirstPass:
     design, sizes = data.design, [grouping.size for grouping in groupings]
-    crossing, total = Crossing(sizes), LevelSums(design.width - 1, sizes)
-    # The rank of three factors or more is judged by size, which uneven weights would distort.
-    needs_counts = len(sizes) > 2 and (data.roles.weights or data.roles.frequencies)
-    unweighted = Crossing(sizes) if needs_counts else None
-    extremes: list[float] = []
+    crossing, level_sums = Crossing(sizes), LevelSums(design.width - 1, sizes)
+    # The rank of three factors or more is judged by pivots, which uneven weights would distort.
+    needs_unweighted = len(sizes) > 2 and (data.roles.weights or data.roles.frequencies)
+    unweighted = Crossing(sizes) if needs_unweighted else None
+    extreme_weights: list[float] = []
 
     def step(
         block: Floats, frame: ModelFrame
     ) -> tuple[LevelSums.Part, list[Integers], Floats | None, Reduction]:
-        codes, mass = [grouping.codes(frame) for grouping in groupings], frame.weighting.weights()
-        sums = LevelSums.part(block.T[1:], codes, mass, sizes)
-        return sums, codes, mass, reduce_block(design, block, frame)
+        codes = [grouping.codes(frame) for grouping in groupings]
+        weights = frame.weighting.weights()
+        block_sums = LevelSums.part(block.T[1:], codes, weights, sizes)
+        return block_sums, codes, weights, reduce_block(design, block, frame)
 
     def reductions() -> Iterator[Reduction]:
-        width = width_for_levels(design, max(sizes))
-        for sums, codes, mass, reduction in over_blocks(design, data.rows, step, width=width):
-            total.add(sums)
-            crossing.add(codes, mass)
+        """Each block's reduction. On the way, its rows are added to the sums and the crossings."""
+        results = over_blocks(design, data.rows, step, width=width_for_levels(design, max(sizes)))
+        for block_sums, codes, weights, reduction in results:
+            level_sums.add(block_sums)
+            crossing.add(codes, weights)
             if unweighted is not None:
-                unweighted.add(codes, None)
-            extremes.extend((1, 1) if mass is None else (mass.min(), mass.max()))
+                unweighted.add(codes, weights=None)
+            extreme_weights.extend([1] if weights is None else [weights.min(), weights.max()])
             yield reduction
 
     reduction = combine(reductions())
     assert reduction is not None
-    if max(extremes) > _MOST_WEIGHT_RATIO * min(extremes):
-        detail = "With absorbed effects, the weights may differ by a factor of 1e18 at most."
+    if max(extreme_weights) > _MOST_WEIGHT_RATIO * min(extreme_weights):
         raise Problem(
-            "bad_weight", f"{detail} Write the factors as predictors, or cap the weights."
+            "bad_weight",
+            "With absorbed effects, the weights may differ by a factor of 1e18 at most. "
+            "Write the factors as predictors, or cap the weights.",
         )
-    for counted in filter(None, (crossing, unweighted)):
-        counted.flush()
-    schur = Schur(crossing, crossing.by_size(), unweighted)
-    return _Survey(ColumnSums(total.totals, reduction.triangle), reduction.inputs, schur)
+    crossing.flush()
+    if unweighted is not None:
+        unweighted.flush()
+    return _FirstPass(
+        sums=ColumnSums(level_sums.totals, reduction.triangle),
+        inputs=reduction.inputs,
+        schur=Schur(crossing, crossing.by_size(), unweighted),
+    )
 
 
-def _least_squares(
-    data: ModelData, groupings: list[Grouping], survey: _Survey, noise: Floats
+def _fit_swept(
+    data: ModelData, groupings: list[Grouping], first_pass: _FirstPass, rounding: Floats
 ) -> tuple[Sweep, Triangle, Solution]:
-    design, schur, sizes = data.design, survey.schur, survey.schur.crossing.sizes
-
-    def measure(rounds: list[ColumnEffects]) -> ColumnSums:
-        def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums.Part, Triangle]:
-            codes = [grouping.codes(frame) for grouping in groupings]
-            absorption.sweep(block.T[1:], codes, rounds)
-            sums = LevelSums.part(block.T[1:], codes, frame.weighting.weights(), sizes)
-            return sums, reduce_rows(block, frame.weighting)
-
-        total, width = LevelSums(design.width - 1, sizes), width_for_levels(design, max(sizes))
-        triangle = None
-        for sums, part in over_blocks(design, data.rows, step, width=width):
-            total.add(sums)
-            triangle = part if triangle is None else merge([triangle, part])
-        assert triangle is not None
-        return ColumnSums(total.totals, triangle)
-
-    rounds, correction, triangle = absorption.absorb(schur, survey.sums, noise[1:], measure)
+    """The sweep, and least squares on the swept rows. `rounding` is that of the raw columns."""
+    schur, measure = first_pass.schur, partial(_sum_swept, data, groupings)
+    rounds, correction, triangle = absorption.absorb(schur, first_pass.sums, rounding[1:], measure)
     # A swept column is only as exact as the column that it came from.
-    triangle = triangle._replace(rounding=noise)
+    triangle = triangle._replace(rounding=rounding)
     solution = checked(solve(triangle, intercept=False))
     solution = solution._replace(absorbed_rank=min(schur.rank, triangle.n - solution.rank))
     if not loses_digits(solution, triangle):
         return Sweep(groupings, rounds), triangle, solution
-    swept, rough = Sweep(groupings, [*rounds, correction]), solution
 
-    def rebased(block: Floats, frame: ModelFrame) -> Rebased:
-        lost = swept.apply(block, frame)
-        return rebase(rough, triangle.centre.item(-1), block, frame.weighting, lost)
+    precise_sweep = Sweep(groupings, [*rounds, correction])
 
-    refinement = refine(rough, over_blocks(design, data.rows, rebased))
-    return swept, triangle, with_refinement(rough, refinement)
+    def step(block: Floats, frame: ModelFrame) -> Rebased:
+        rounded_off = precise_sweep.apply(block, frame)
+        return rebase(solution, triangle.centre.item(-1), block, frame.weighting, rounded_off)
+
+    refinement = refine(solution, over_blocks(data.design, data.rows, step))
+    return precise_sweep, triangle, with_refinement(solution, refinement)
+
+
+def _sum_swept(
+    data: ModelData, groupings: list[Grouping], rounds: list[ColumnEffects]
+) -> ColumnSums:
+    """A pass that sweeps these rounds of effects out of the rows, and sums what is left."""
+    design, sizes = data.design, [grouping.size for grouping in groupings]
+
+    def step(block: Floats, frame: ModelFrame) -> tuple[LevelSums.Part, Triangle]:
+        codes = [grouping.codes(frame) for grouping in groupings]
+        absorption.sweep(block.T[1:], codes, rounds)
+        block_sums = LevelSums.part(block.T[1:], codes, frame.weighting.weights(), sizes)
+        return block_sums, reduce_rows(block, frame.weighting)
+
+    level_sums, triangle = LevelSums(design.width - 1, sizes), None
+    results = over_blocks(design, data.rows, step, width=width_for_levels(design, max(sizes)))
+    for block_sums, block_triangle in results:
+        level_sums.add(block_sums)
+        triangle = block_triangle if triangle is None else merge([triangle, block_triangle])
+    assert triangle is not None
+    return ColumnSums(level_sums.totals, triangle)
 
 
 def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
-    """The relations of all the aliased columns as one, so that a level needs only one number."""
-    if not (aliased := solution.aliased):
+    """A combination of columns, `(width,)`, that the effects explain fully, if any is aliased.
+
+    Each aliased column less its regression on the kept ones is such a combination. They are scaled
+    by their `tolerances` and added, so that each level needs to keep only one number.
+    """
+    aliased = solution.aliased
+    if not aliased:
         return None
     relations = np.eye(len(tolerances))[:, aliased]
     relations -= solution.loadings[:, :-1] @ solution.projections[:, aliased]
     allowed = tolerances @ np.abs(relations)
-    # Arbitrary weights keep the departures from two relations from cancelling.
-    weights = np.random.default_rng(0).uniform(0.5, 1, len(aliased))
-    return np.asarray(relations @ (weights / np.where(allowed > 0, allowed, 1e-12)))
+    allowed = np.where(allowed > 0, allowed, _ZERO_RELATION_TOLERANCE)
+    # Arbitrary multiples keep the departures from two relations from cancelling.
+    multiples = np.random.default_rng(0).uniform(0.5, 1, len(aliased))
+    return np.asarray(relations @ (multiples / allowed))
 
 
-def _factors(
-    swept: Sweep, schur: Schur, means: Floats, residual: Floats, relation: Floats | None
+def _factor_effects(
+    sweep: Sweep, schur: Schur, column_means: Floats, solution: Solution, relation: Floats | None
 ) -> list[FactorEffects]:
-    """The sweep found each column's effects. The model's are the residual's combination of them."""
-    combinations = np.array([residual] if relation is None else [residual, relation])[:, 1:]
-    totals = []
-    for factor, (first, *later) in enumerate(zip(*swept.rounds, strict=True)):
-        centred = first - means[1:, None] if factor == schur.largest else first
-        totals.append(combinations @ sum(later, centred))
-    anchored, links = absorption.anchored(schur, totals), absorption.null_effects(schur)
-    factors = []
-    for grouping, found, link in zip(swept.groupings, anchored, links, strict=True):
-        implied = None if relation is None else found[1]
-        factors.append(FactorEffects(grouping, found[0], link if link.any() else None, implied))
-    return factors
+    """The model's effects, from those that the sweep found for each column.
+
+    They are the effects on y - Xb, so they are the same combination of the columns' effects.
+    """
+    to_residual = solution.loadings[:, -1]
+    combinations = np.array([to_residual] if relation is None else [to_residual, relation])[:, 1:]
+    combined = []
+    for factor, (first_round, *corrections) in enumerate(zip(*sweep.rounds, strict=True)):
+        if factor == schur.largest:
+            first_round = first_round - column_means[1:, None]  # the model keeps the means apart
+        combined.append(combinations @ sum(corrections, first_round))
+    anchored, links = absorption.anchored(schur, combined), absorption.null_effects(schur)
+    return [
+        FactorEffects(
+            grouping=grouping,
+            effects=anchored[factor][0],
+            links=links[factor] if links[factor].any() else None,
+            implied=None if relation is None else anchored[factor][1],
+        )
+        for factor, grouping in enumerate(sweep.groupings)
+    ]
 
 
 def _unnested(
@@ -202,27 +240,31 @@ def _unnested(
     rows: Rows,
     ways: Sequence[Grouping],
 ) -> UnnestedEffects:
-    """An effect that lies within one cluster plays no part in a clustered covariance."""
-    nested = [
-        factor
-        for factor in schur.order
-        if any(_is_nested(groupings[factor], way, rows) for way in ways[:2])
-    ]
-    others = [factor for factor in schur.order if factor not in nested]
+    """The effects that count in a covariance clustered in these ways. Nested ones do not."""
+    nested, crossed = [], []
+    for factor in schur.order:
+        # A third way is only the combination of the first two.
+        if any(_is_nested(groupings[factor], way, rows) for way in ways[:2]):
+            nested.append(factor)
+        else:
+            crossed.append(factor)
     # CR1 counts the parameters of the model without the nested factors, which keeps its constant.
-    count = min(schur.of(others).rank if others else 1, solution.absorbed_rank)
-    dummies = sum(groupings[factor].size for factor in others)
-    if dummies > MOST_DUMMIES:
-        return UnnestedEffects(count, allow_cr2=False)
-    basis = DummyBasis(schur, nested or [schur.largest])
-    own = np.zeros((0, 0)) if nested else np.diag(schur.largest_weights**-0.5)
+    rank = min(schur.of(crossed).rank if crossed else 1, solution.absorbed_rank)
+    if sum(groupings[factor].size for factor in crossed) > MOST_DUMMIES:
+        return UnnestedEffects(rank=rank, allow_cr2=False)
+    # A basis needs some factor to be given. If none is nested, the largest is, and then its own
+    # dummies count too, scaled to a norm of 1.
     largest = schur.largest
+    basis = DummyBasis(schur, given=nested or [largest])
+    largest_dummies = np.zeros((0, 0)) if nested else np.diag(schur.largest_weights**-0.5)
 
     def columns(frame: ModelFrame) -> list[Floats]:
         codes = [grouping.codes(frame) for grouping in groupings]
-        return [basis.rows(codes), *([] if nested else [own[codes[largest]]])]
+        if nested:
+            return [basis.rows(codes)]
+        return [basis.rows(codes), largest_dummies[codes[largest]]]
 
-    return UnnestedEffects(count, columns, basis.width + len(own))
+    return UnnestedEffects(rank=rank, columns=columns, width=basis.width + len(largest_dummies))
 
 
 def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
@@ -231,10 +273,14 @@ def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
         return False
     if set(clusters.names) <= set(factor.names):
         return True
-    owners = np.full(factor.size, -1)
-    for levels, codes in rows.map(lambda frame: (factor.codes(frame), clusters.codes(frame)), 2):
-        is_new = owners[levels] < 0
-        owners[levels[is_new]] = codes[is_new]
-        if (owners[levels] != codes).any():
+
+    def step(frame: ModelFrame) -> tuple[Integers, Integers]:
+        return factor.codes(frame), clusters.codes(frame)
+
+    cluster_of_level = np.full(factor.size, -1)
+    for level_codes, cluster_codes in rows.map(step, width=2):
+        is_new = cluster_of_level[level_codes] < 0
+        cluster_of_level[level_codes[is_new]] = cluster_codes[is_new]
+        if (cluster_of_level[level_codes] != cluster_codes).any():
             return False
     return True

@@ -1,4 +1,9 @@
-"""Reads the rows of many fits: a block for each response, and each fit's triangle."""
+"""Reads the rows of many fits, and in a first pass reduces them to a triangle for each fit.
+
+There is a fit for each group and response, and its number is `group * n_responses + response`.
+A row is unsafe if a transform refuses it, or if its values or weight are too extreme for the batch
+solver. It is kept out of the triangles, and its fit is then made alone.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -21,174 +26,236 @@ from ..numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
 
 T = TypeVar("T")
 
-_SHARED_RESPONSES = 10
-"""More in one triangle would cost more than they save."""
+_MOST_SHARED_RESPONSES = 10
+"""Responses with the same rows share one triangle. More in it would cost more than they save."""
 
 
-class Reader(NamedTuple):
+class ResponseRows(NamedTuple):
+    """The rows of a frame that have a value for one response."""
+
+    block: Floats
+    """The block of the safe rows."""
+    safe: ModelFrame
+    unsafe: ModelFrame
+
+
+class BatchReader(NamedTuple):
+    """Turns frames into blocks for each response, and tells which fit each row belongs to."""
+
     designs: Sequence[Design]
+    """One for each response. They have the same predictors."""
     grouping: Grouping | None
     keys: Sequence[str]
     """The columns that name a row's group and cluster."""
 
     @property
-    def size(self) -> int:
-        """The number of fits."""
-        return len(self.designs) * (1 if self.grouping is None else self.grouping.size)
+    def n_groups(self) -> int:
+        return 1 if self.grouping is None else self.grouping.size
+
+    @property
+    def n_fits(self) -> int:
+        return self.n_groups * len(self.designs)
 
     def map(self, rows: Rows, step: Callable[[ModelFrame], T]) -> Iterable[T]:
-        design, responses = self.designs[0], len(self.designs)
-        count_pass(design, rows, responses)
-        return rows.map(step, width_for_levels(design, self.size // responses * design.width))
+        """A pass over the rows, in frames long enough to outweigh a triangle for each group."""
+        design = self.designs[0]
+        count_pass(design, rows, len(self.designs))
+        return rows.map(step, width_for_levels(design, self.n_groups * design.width))
 
-    def numbers(self, frame: ModelFrame, response: int) -> Integers:
-        """The fit that each row belongs to."""
+    def fit_numbers(self, frame: ModelFrame, response: int) -> Integers:
+        """The number of each row's fit, for the response with this index."""
         groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
         return groups if len(self.designs) == 1 else groups * len(self.designs) + response
 
-    def blocks(self, rows: ModelFrame) -> Iterator[tuple[Floats, ModelFrame, ModelFrame]]:
-        """For each response: its block, the rows in it, and its rows that would spoil a batch."""
-        first = self.designs[0]
-        make = partial(design_block, first, with_response=False)
-        predictors = _within_domain(make, rows, first.width)
-        is_safe = _is_safe(predictors)
-        if (mass := rows.weighting.weights()) is not None:
-            is_safe &= (mass > SAFE_SIZES[0]) & (mass < SAFE_SIZES[1])
+    def by_response(self, frame: ModelFrame) -> Iterator[ResponseRows]:
+        """Each response's rows in turn. The design columns are computed only once."""
+        make_block = partial(design_block, self.designs[0], with_response=False)
+        predictors = _nan_outside_domain(make_block, frame, self.designs[0].width)
+        has_safe_predictors = _are_safe(predictors)
+        weights = frame.weighting.weights()
+        if weights is not None:
+            has_safe_predictors &= (weights > SAFE_SIZES[0]) & (weights < SAFE_SIZES[1])
         for design in self.designs:
-            names = *design.kinds, *self.keys
-            frame = rows._replace(columns={name: rows.columns[name] for name in names})
-            own = has_values(design.response_inputs, frame)
+            names = (*design.kinds, *self.keys)
+            used = frame._replace(columns={name: frame.columns[name] for name in names})
+            has_response = has_values(design.response_inputs, used)
+            complete = rows_where(used, has_response)
+            response = _nan_outside_domain(partial(_response_column, design), complete, width=1)
             block = predictors if design is self.designs[-1] else predictors.copy("F")
-            complete = rows_where(frame, own)
-            response = _within_domain(partial(_response, design), complete, 1)
-            block[slice(None) if own.all() else own, -1] += response[:, 0]
-            is_used = own & is_safe & _is_safe(block[:, -1:])
-            block = block if is_used.all() else block.T.compress(is_used, axis=1).T
-            yield block, rows_where(complete, is_used[own]), rows_where(frame, own & ~is_used)
+            # The last column already holds the offset, negated. A slice is quicker than a mask.
+            block[slice(None) if has_response.all() else has_response, -1] += response[:, 0]
+            is_safe = has_response & has_safe_predictors & _are_safe(block[:, -1:])
+            yield ResponseRows(
+                block=block_where(block, is_safe),
+                safe=rows_where(complete, is_safe[has_response]),
+                unsafe=rows_where(used, has_response & ~is_safe),
+            )
 
 
-class Survey(NamedTuple):
-    """What the first pass learns."""
+class FirstPass(NamedTuple):
+    """What the first pass learns of all the fits."""
 
     stack: Stack | None
+    """A triangle for each fit that has a safe row, or None if none has."""
     counts: Floats
+    """`(n_fits,)`: the observations, safe or not."""
     ranges: Floats
-    """By end, ranged input and fit."""
-    rounding: Floats
-    """What a value of each column typically inherits from its inputs."""
-    is_unsafe: Mask
-    """Whether a fit has a row that only the code for one fit can judge."""
+    """`(2, n_ranged_inputs, n_fits)`: the least and the greatest value of each input."""
+    value_rounding: Floats
+    """`(width,)`: the rounding that one value of each column typically inherits from its inputs."""
+    has_unsafe_row: Mask
+    """`(n_fits,)`."""
 
 
-class _Part(NamedTuple):
-    """What one block holds for one response."""
+class _Reduced(NamedTuple):
+    """What one frame's safe rows add to a `FirstPass`, for the fits of one response."""
 
     stack: Stack
     ranges: Floats
-    rounding: Floats | float
+    value_rounding: Floats | float
 
 
-def survey(reader: Reader, rows: Rows, is_weighted: bool = True) -> Survey:
-    design, size = reader.designs[0], reader.size
-    counts, is_unsafe, rounding = np.zeros(size), np.zeros(size, bool), np.zeros(design.width)
-    ranges = _no_ranges(len(design.ranged_inputs), size)
+class _UnsafeRows(NamedTuple):
+    fit_numbers: Integers
+    frequencies: Floats | None
+
+
+def first_pass(reader: BatchReader, rows: Rows, *, is_weighted: bool = True) -> FirstPass:
+    """Unless `is_weighted`, the rows' precisions are ignored."""
+    design, n_fits = reader.designs[0], reader.n_fits
+    counts, has_unsafe_row = np.zeros(n_fits), np.zeros(n_fits, bool)
+    value_rounding = np.zeros(design.width)
+    ranges = _empty_ranges(len(design.ranged_inputs), n_fits)
+    lows, highs = ranges
 
     def stacks() -> Iterator[Stack]:
-        for parts, unsafe in reader.map(rows, partial(_parts, reader, is_weighted)):
-            for numbers, frequencies in unsafe:
-                is_unsafe[numbers] = True
+        """Each frame's stacks. On the way, the rest of what it holds goes into the arrays above."""
+        step = partial(_reduce_frame, reader, is_weighted=is_weighted)
+        for reductions, unsafe_rows in reader.map(rows, step):
+            for numbers, frequencies in unsafe_rows:
+                has_unsafe_row[numbers] = True
                 np.add.at(counts, numbers, 1 if frequencies is None else frequencies)
-            for stack, (low, high), inherited in parts:
-                numbers = stack.levels
-                counts[numbers] += stack.counts
-                ranges[0][:, numbers] = np.minimum(ranges[0][:, numbers], low)
-                ranges[1][:, numbers] = np.maximum(ranges[1][:, numbers], high)
-                np.maximum(rounding, inherited, out=rounding)
-                yield stack
+            for reduced in reductions:
+                numbers = reduced.stack.levels
+                counts[numbers] += reduced.stack.counts
+                lows[:, numbers] = np.minimum(lows[:, numbers], reduced.ranges[0])
+                highs[:, numbers] = np.maximum(highs[:, numbers], reduced.ranges[1])
+                np.maximum(value_rounding, reduced.value_rounding, out=value_rounding)
+                yield reduced.stack
 
-    return Survey(merged(stacks()), counts, ranges, rounding, is_unsafe)
+    stack = merge_any(stacks())
+    return FirstPass(
+        stack=stack,
+        counts=counts,
+        ranges=ranges,
+        value_rounding=value_rounding,
+        has_unsafe_row=has_unsafe_row,
+    )
 
 
-def merged(stacks: Iterator[Stack]) -> Stack | None:
+def merge_any(stacks: Iterator[Stack]) -> Stack | None:
+    """The stacks merged into one, or None if there are none."""
     first = next(stacks, None)
     return None if first is None else merge_stacks(chain([first], stacks))
 
 
-def _parts(
-    reader: Reader, is_weighted: bool, frame: ModelFrame
-) -> tuple[list[_Part], list[tuple[Integers, Floats | None]]]:
-    """Also gives the fit and the frequency of each unsafe row."""
-    reduce = partial(_reduced, reader, is_weighted)
-    parts: list[_Part] = []
-    unsafe, waiting = [], {}
-    for response, (block, used, others) in enumerate(reader.blocks(frame)):
-        if others.n:
-            unsafe.append((reader.numbers(others, response), others.frequencies))
-        if used.n == frame.n and len(reader.designs) > 1:
-            predictors, waiting[response] = block.T[:-1], block[:, -1].copy()
-        elif used.n:
-            parts += reduce(block, used, [response])
-        if waiting and (len(waiting) == _SHARED_RESPONSES or response == len(reader.designs) - 1):
-            parts += reduce(np.vstack([predictors, *waiting.values()]).T, frame, list(waiting))
+def block_where(block: Floats, is_chosen: Mask) -> Floats:
+    """The chosen rows of a block, still in Fortran order."""
+    return block if is_chosen.all() else block.T.compress(is_chosen, axis=1).T
+
+
+def _reduce_frame(
+    reader: BatchReader, frame: ModelFrame, *, is_weighted: bool
+) -> tuple[list[_Reduced], list[_UnsafeRows]]:
+    reduce = partial(_reduce_block, reader, is_weighted=is_weighted)
+    n_responses = len(reader.designs)
+    reductions: list[_Reduced] = []
+    unsafe_rows = []
+    waiting = {}  # the columns of the responses that use every row, which can share a triangle
+    for response, (block, safe, unsafe) in enumerate(reader.by_response(frame)):
+        if unsafe.n:
+            numbers = reader.fit_numbers(unsafe, response)
+            unsafe_rows.append(_UnsafeRows(numbers, unsafe.frequencies))
+        if safe.n == frame.n and n_responses > 1:
+            predictors = block.T[:-1]
+            waiting[response] = block[:, -1].copy()
+        elif safe.n:
+            reductions += reduce(block, safe, [response])
+        if waiting and (len(waiting) == _MOST_SHARED_RESPONSES or response == n_responses - 1):
+            shared_block = np.vstack([predictors, *waiting.values()]).T
+            reductions += reduce(shared_block, frame, list(waiting))
             waiting = {}
-    return parts, unsafe
+    return reductions, unsafe_rows
 
 
-def _reduced(
-    reader: Reader, is_weighted: bool, block: Floats, frame: ModelFrame, responses: list[int]
-) -> Iterator[_Part]:
-    """The block ends with these responses, which share the work on the predictors."""
-    last = block.shape[1] - len(responses)
-    numbers, places = present_levels(reader.numbers(frame, 0))
-    values = input_values(reader.designs[0], block[:, : last + 1], frame)
-    ranges = _ranges(values, places, len(numbers))
+def _reduce_block(
+    reader: BatchReader,
+    block: Floats,
+    frame: ModelFrame,
+    responses: list[int],
+    *,
+    is_weighted: bool,
+) -> Iterator[_Reduced]:
+    """The reduction for each of some responses, whose columns end the block."""
+    first_response = block.shape[1] - len(responses)
+    first_numbers, group_of_row = present_levels(reader.fit_numbers(frame, response=0))
+    inputs = input_values(reader.designs[0], block[:, : first_response + 1], frame)
+    ranges = _ranges(inputs, group_of_row, len(first_numbers))
     weighting = frame.weighting if is_weighted else frame.weighting._replace(precision=None)
-    stack = reduce_levels(block, places, weighting, block.shape[1])
-    for place, response in enumerate(responses, last):
-        own = stack
+    shared = reduce_levels(block, group_of_row, weighting, depth=block.shape[1])
+    for column, response in enumerate(responses, first_response):
+        stack = shared._replace(levels=first_numbers + response)
         if len(responses) > 1:
-            columns = [*range(last), place]
-            own = stack._replace(r=stack.r[: last + 1, columns], centre=stack.centre[columns])
-            own.r[-1, -1] = np.linalg.norm(stack.r[last:, place], axis=0)
-        rounding = _rounding(reader.designs[response], frame)
-        yield _Part(own._replace(levels=numbers + response), ranges, rounding)
+            columns = [*range(first_response), column]
+            r = shared.r[: first_response + 1, columns]
+            # What the other responses explain of this one is still part of its residual.
+            r[-1, -1] = np.linalg.norm(shared.r[first_response:, column], axis=0)
+            stack = stack._replace(r=r, centre=shared.centre[columns])
+        yield _Reduced(stack, ranges, _value_rounding(reader.designs[response], frame))
 
 
-def _rounding(design: Design, frame: ModelFrame) -> Floats | float:
+def _value_rounding(design: Design, frame: ModelFrame) -> Floats | float:
     if not inherits_rounding(design, frame):
         return 0.0
     return np.asarray(np.abs(inherited_errors(design, traced_rows(frame))).max(axis=0))
 
 
-def _ranges(values: Floats, places: Integers, count: int) -> Floats:
-    if count == 1:
-        return np.array([values.min(axis=1), values.max(axis=1)])[:, :, None]
-    ranges = _no_ranges(len(values), count)
-    for low, high, column in zip(*ranges, values, strict=True):
-        np.minimum.at(low, places, column)
-        np.maximum.at(high, places, column)
+def _ranges(inputs: Floats, group_of_row: Integers, n_groups: int) -> Floats:
+    """The range of each of `inputs`, `(n_inputs, n_rows)`, as `(2, n_inputs, n_groups)`."""
+    if n_groups == 1:
+        return np.array([inputs.min(axis=1), inputs.max(axis=1)])[:, :, None]
+    ranges = _empty_ranges(len(inputs), n_groups)
+    for lows, highs, values in zip(ranges[0], ranges[1], inputs, strict=True):
+        np.minimum.at(lows, group_of_row, values)
+        np.maximum.at(highs, group_of_row, values)
     return ranges
 
 
-def _no_ranges(inputs: int, count: int) -> Floats:
-    return np.multiply.outer([np.inf, -np.inf], np.ones((inputs, count)))
+def _empty_ranges(n_inputs: int, n_groups: int) -> Floats:
+    """Ranges from infinity down to minus infinity, which any value replaces."""
+    return np.multiply.outer([np.inf, -np.inf], np.ones((n_inputs, n_groups)))
 
 
-def _response(design: Design, frame: ModelFrame) -> Floats:
+def _response_column(design: Design, frame: ModelFrame) -> Floats:
     return response_values(design, frame)[:, None]
 
 
-def _within_domain(make: Callable[[ModelFrame], Floats], frame: ModelFrame, width: int) -> Floats:
-    """With NaN for each row that a transform refuses, so that it spoils only its own group."""
+def _nan_outside_domain(
+    make_columns: Callable[[ModelFrame], Floats], frame: ModelFrame, width: int
+) -> Floats:
+    """The columns, with NaN in each row that a transform refuses, so it spoils only its own fit."""
     try:
-        return make(frame) if frame.n else np.empty((0, width))
+        return make_columns(frame) if frame.n else np.empty((0, width))
     except OutOfDomain as fault:
-        values = np.full((frame.n, width), np.nan, order="F")
-        values[fault.is_inside] = _within_domain(make, rows_where(frame, fault.is_inside), width)
-        return values
+        columns = np.full((frame.n, width), np.nan, order="F")
+        inside = rows_where(frame, fault.is_inside)
+        columns[fault.is_inside] = _nan_outside_domain(make_columns, inside, width)
+        return columns
 
 
-def _is_safe(block: Floats) -> Mask:
-    if (cells := block.ravel("K")) @ cells < SAFE_SIZES[1] ** 2:
+def _are_safe(block: Floats) -> Mask:
+    """Whether each row is free of NaN and of huge values. One sum usually clears them all."""
+    cells, largest = block.ravel("K"), SAFE_SIZES[1]
+    if cells @ cells < largest**2:
         return np.ones(len(block), bool)
-    return np.asarray((np.abs(block) < SAFE_SIZES[1]).all(axis=1))
+    return np.asarray((np.abs(block) < largest).all(axis=1))

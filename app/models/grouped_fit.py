@@ -1,4 +1,9 @@
-"""Fits every group and response: together where that is safe, and otherwise one by one."""
+"""Fits every group and response: together where that is safe, and otherwise one by one.
+
+A first pass gives each fit a triangle, and the batch solver solves them all. A fit stays in the
+batch only if it is sure to be what `/fit` would give. Each of the others is a single, which is made
+by the code of `/fit`. `batch_reader.py` says how the fits are numbered.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -26,127 +31,135 @@ from ..numerics.batch_solution import (
 )
 from ..numerics.floating import compute
 from ..tables.table import ColumnSpec
-from .batch_passes import NEED_WHOLE_GROUPS, refined, with_robust
-from .batch_reader import Reader, Survey, survey
+from .batch_passes import NEED_COMPLETE_GROUPS, refined, with_robust
+from .batch_reader import BatchReader, FirstPass, first_pass
 from .estimators import Estimator
 from .grouped import MOST_INLINE_FITS, Grouped
 from .least_squares import summarise_data
 from .model import Model
 
-_OF_THE_REQUEST = ("bad_option", "over_limit")
+_REQUEST_FAULTS = ("bad_option", "over_limit")
+"""These refusals are faults of the whole request, and not of one group's rows."""
 _ROWS_PER_SINGLE = 5_000
 """A fit that is made alone costs about as much as a further pass over so many rows."""
 _MOST_GATHERED_ROWS = 50_000
 """Clusters and lags need all of a fit's rows at once. A larger fit is made alone, in blocks."""
 _WIDEST_BATCH = 200
-"""A batch goes column by column. Past this, each fit is quicker alone."""
+"""A batch goes column by column. Past this width, each fit is quicker alone."""
 
 
 def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, str]]:
-    """The model, and the code of each fit that was refused."""
-    common, designs, keyed = data
-    estimator.check(common.design.terms)
+    """The fits, and by its number the code of each one that was refused."""
+    common = data.common
     design, specification = common.design, common.specification
+    estimator.check(design.terms)
     by = specification.by or ()
-    grouping = learn_grouping(by, keyed, specification.levels) if by else None
-    reader = Reader(designs, grouping, [*by, *chain(*common.roles.clusters)])
-    size = reader.size
-    enforce_limit("max_fits", size, "Fits (groups times responses)")
-    enforce_limit("max_generated_values", size * design.width**2, "Fits times columns squared")
-    found = survey(reader, common.rows)
-    batch, counts, ranges = _together(reader, common, found, estimator), found.counts, found.ranges
-    is_short = (counts < max(len(design.names), 1)) & ~found.is_unsafe
-    codes = np.where(counts[is_short], "too_few_rows", "no_rows").tolist()
-    refusals = dict(zip(np.flatnonzero(is_short).tolist(), codes, strict=True))
-    is_left = (batch.indices(size)[:-1] < 0) & ~is_short
-    singles = _one_by_one(reader, common, estimator, is_left, counts, refusals)
-    for number, single in singles.items():
-        ranges[..., number] = single.data.inputs.ranges
-    overall = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
-    for ends in (ranges, overall):
-        ends[np.isinf(ends)] = 0  # of a fit without rows
-    summary = summarise_data(common, InputSummary(int(counts.sum()), overall, None, None))
-    keys = {name: ColumnSpec(common.kinds[name]) for name in by}
-    model = Grouped(
+    grouping = learn_grouping(by, data.keyed, specification.levels) if by else None
+    reader = BatchReader(data.designs, grouping, [*by, *chain(*common.roles.clusters)])
+    n_fits = reader.n_fits
+    enforce_limit("max_fits", n_fits, "Fits (groups times responses)")
+    enforce_limit("max_generated_values", n_fits * design.width**2, "Fits times columns squared")
+
+    reduced = first_pass(reader, common.rows)
+    counts, ranges = reduced.counts, reduced.ranges
+    batch = _fit_batch(reader, common, reduced, estimator)
+    is_short = (counts < max(len(design.names), 1)) & ~reduced.has_unsafe_row
+    short_codes = np.where(counts[is_short] > 0, "too_few_rows", "no_rows").tolist()
+    refusals = dict(zip(np.flatnonzero(is_short).tolist(), short_codes, strict=True))
+    is_single = ~is_short
+    is_single[batch.fit_numbers] = False
+    singles, single_refusals = _fit_singles(reader, common, estimator, is_single, counts)
+
+    # A single's own ranges include its unsafe rows.
+    for fit_number, single in singles.items():
+        ranges[..., fit_number] = single.data.inputs.ranges
+    overall_ranges = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
+    for ends in (ranges, overall_ranges):
+        ends[np.isinf(ends)] = 0  # a fit without rows has no range
+    inputs = InputSummary(n=int(counts.sum()), ranges=overall_ranges, means=None, counts=None)
+    fits = Grouped(
         design=design,
-        data=summary,
-        designs=designs,
+        data=summarise_data(common, inputs),
+        designs=data.designs,
         grouping=grouping,
-        key_specs=keys,
+        key_specs={name: ColumnSpec(common.kinds[name]) for name in by},
         counts=counts,
         ranges=ranges,
         batch=batch,
         singles=singles,
     )
-    return model, refusals
+    return fits, refusals | single_refusals
 
 
-def _together(reader: Reader, data: ModelData, found: Survey, estimator: Estimator) -> FitBatch:
-    """The fits that are sure to be as /fit would give them."""
-    design, stack = reader.designs[0], found.stack
+def _fit_batch(
+    reader: BatchReader, data: ModelData, reduced: FirstPass, estimator: Estimator
+) -> FitBatch:
+    """The batch of the fits that are sure to be as `/fit` would give them."""
+    design, stack = data.design, reduced.stack
     if stack is None or not _suits_batch(data, estimator):
         width = design.width
         return FitBatch(np.empty(0, np.intp), np.empty((width, width, 0)), np.empty((width, 0)))
-    solve = partial(solve_each, counts=found.counts, intercept=design.terms.intercept)
-    factors = with_aliased_cleared(stack.r, stack.counts)
-    fits = solve(FitBatch(stack.levels, factors, stack.centre))
-    is_kept = is_clear(fits, found.rounding) & ~found.is_unsafe[stack.levels]
-    if estimator.covariance in NEED_WHOLE_GROUPS:
-        is_kept &= (estimator.lags < fits.n) & (fits.n <= _MOST_GATHERED_ROWS)
-    if data.specification.roles.weights and fits.aliased[:, is_kept].any():
-        # Uneven weights can make a column only seem aliased, so /fit judges it without them.
-        plain = survey(reader, data.rows, is_weighted=False).stack
-        assert plain is not None
-        pivots = with_aliased_cleared(plain.r, plain.counts).diagonal().T[:-1]
-        is_kept &= ~(fits.aliased & (pivots != 0)).any(axis=0)
-    is_rough = loses_digits(fits)
-    is_kept &= ~(is_rough & needs_precise_gradient(fits))
-    if (is_rough & is_kept).sum() > MOST_INLINE_FITS + found.counts.sum() / _ROWS_PER_SINGLE:
-        batch = refined(solve(fits.batch.where(is_kept)), reader, data.rows)
+    solve = partial(solve_each, counts=reduced.counts, intercept=design.terms.intercept)
+    r = with_aliased_cleared(stack.r, stack.counts)
+    fits = solve(FitBatch(stack.levels, r, stack.centre))
+
+    stays = is_clear(fits, reduced.value_rounding) & ~reduced.has_unsafe_row[stack.levels]
+    if estimator.covariance in NEED_COMPLETE_GROUPS:
+        stays &= (estimator.lags < fits.n) & (fits.n <= _MOST_GATHERED_ROWS)
+    if data.specification.roles.weights and fits.aliased[:, stays].any():
+        # Uneven weights can make a column only seem aliased, so `/fit` judges it without them.
+        unweighted = first_pass(reader, data.rows, is_weighted=False).stack
+        assert unweighted is not None
+        pivots = with_aliased_cleared(unweighted.r, unweighted.counts).diagonal().T[:-1]
+        stays &= ~(fits.aliased & (pivots != 0)).any(axis=0)
+
+    # The fits that lose digits are refined together, unless making each alone is quicker.
+    needs_refining = loses_digits(fits)
+    stays &= ~(needs_refining & needs_precise_gradient(fits))
+    pass_cost_in_singles = MOST_INLINE_FITS + reduced.counts.sum() / _ROWS_PER_SINGLE
+    if (needs_refining & stays).sum() > pass_cost_in_singles:
+        batch = refined(solve(fits.batch.where(stays)), reader, data.rows)
     else:
-        batch = fits.batch.where(is_kept & ~is_rough)
+        batch = fits.batch.where(stays & ~needs_refining)
     if estimator.covariance == "classical" or not len(batch.fit_numbers):
         return batch
     return with_robust(solve(batch), reader, data, estimator)
 
 
 def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
+    """Whether the batch solver handles this kind of model and covariance at all."""
     design, clusters = data.design, data.roles.clusters
     if design.terms.group_names or len(clusters) > 1 or design.width > _WIDEST_BATCH:
         return False
-    if not data.specification.by and estimator.covariance in NEED_WHOLE_GROUPS:
+    if not data.specification.by and estimator.covariance in NEED_COMPLETE_GROUPS:
         return False
-    is_narrow = design.terms.intercept and len(design.names) <= WIDEST_CR2
-    return is_narrow or estimator.covariance != "cluster"
+    suits_cr2 = design.terms.intercept and len(design.names) <= WIDEST_CR2
+    return suits_cr2 or estimator.covariance != "cluster"
 
 
-def _one_by_one(
-    reader: Reader,
-    common: ModelData,
-    estimator: Estimator,
-    is_wanted: Mask,
-    counts: Floats,
-    refusals: dict[int, str],
-) -> dict[int, Model]:
-    """Adds to `refusals` the code of each fit that /fit would refuse."""
-    designs, grouping, _ = reader
-    wanted = is_wanted.reshape(-1, len(designs))
-    groups, fitted = np.flatnonzero(wanted.any(axis=1)), {}
-    if is_wanted.sum() > MOST_INLINE_FITS:
+def _fit_singles(
+    reader: BatchReader, common: ModelData, estimator: Estimator, is_single: Mask, counts: Floats
+) -> tuple[dict[int, Model], dict[int, str]]:
+    """By their numbers: the fits that are made alone, and the codes of those that are refused."""
+    if is_single.sum() > MOST_INLINE_FITS:
         require_worker()
-    each: Iterable[Rows] = [common.rows] * len(groups)
-    if grouping is not None and len(groups):
-        each = rows_of_groups(common.rows, grouping, groups, list(common.kinds))
-    for group, rows in zip(groups.tolist(), each, strict=True):
-        for response in np.flatnonzero(wanted[group]).tolist():
-            design, number = designs[response], group * len(designs) + response
-            own = subset(rows, partial(has_values, design.response_inputs))
-            alone = common._replace(design=design, rows=own)
+    n_responses = len(reader.designs)
+    by_group_and_response = is_single.reshape(-1, n_responses)
+    groups = np.flatnonzero(by_group_and_response.any(axis=1))
+    rows_by_group: Iterable[Rows] = [common.rows] * len(groups)
+    if reader.grouping is not None and len(groups):
+        rows_by_group = rows_of_groups(common.rows, reader.grouping, groups, list(common.kinds))
+    singles, refusals = {}, {}
+    for group, rows in zip(groups.tolist(), rows_by_group, strict=True):
+        for response in np.flatnonzero(by_group_and_response[group]).tolist():
+            design, fit_number = reader.designs[response], group * n_responses + response
+            complete_rows = subset(rows, partial(has_values, design.response_inputs))
+            data = common._replace(design=design, rows=complete_rows)
             try:
-                fitted[number] = compute(estimator.fit, alone)
+                singles[fit_number] = compute(estimator.fit, data)
             except Problem as problem:
-                # An option is wrong for the whole request, unless it is too many lags for a group.
-                if problem.code in _OF_THE_REQUEST and estimator.lags < counts[number]:
+                # A bad option refuses the request, unless it is only too many lags for this fit.
+                if problem.code in _REQUEST_FAULTS and estimator.lags < counts[fit_number]:
                     raise
-                refusals[number] = problem.code
-    return fitted
+                refusals[fit_number] = problem.code
+    return singles, refusals
