@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..design.design import Design, Part, TermColumns
-from ..design.functions import transform_of
+from ..design.design import Coding, Design, TermColumns
+from ..design.transforms import transform_of
 from ..errors import OutOfRange
 from ..limits import enforce_limit
 from ..models.model import Model
@@ -51,7 +51,7 @@ class AnovaRow:
 
 def anova(model: Model, anova_type: int) -> list[AnovaRow]:
     terms, noise = model.design.layout, model.noise
-    if len(terms) == 1 and len(terms[0].parts) == 1:
+    if len(terms) == 1 and len(terms[0].codings) == 1:
         anova_type = 1  # The types then agree, and lmerTest takes its df from this one.
     tests = {1: _type_1_tests, 2: _type_2_tests, 3: _type_3_tests}[anova_type](model)
     table = [_row(model, term, test) for term, test in zip(terms, tests, strict=True)]
@@ -139,7 +139,7 @@ def _effects_within(design: Design, term: TermColumns) -> list[set[str]]:
     A factor that has a column for every level also spans the term without that factor.
     """
     fully_coded = [
-        part.variable.text for part in term.parts if part.levels and not part.first_level
+        part.variable.text for part in term.codings if part.levels and not part.first_level
     ]
     effects = []
     for is_dropped in product((False, True), repeat=len(fully_coded)):
@@ -156,17 +156,17 @@ def _effect_contrasts(design: Design, variables: set[str]) -> Floats:
     """
     by_term = []
     for term in design.layout:
-        rest = (part for part in term.parts if part.variable.text not in variables)
+        rest = (part for part in term.codings if part.variable.text not in variables)
         if variables <= _variables(term) and all(part.levels is not None for part in rest):
             # The order is reversed because the first variable's columns vary fastest.
-            by_variable: list[Any] = [_variable_weights(part, variables) for part in term.parts]
+            by_variable: list[Any] = [_variable_weights(part, variables) for part in term.codings]
             weights = reduce(np.kron, by_variable[::-1])
             margins = term.columns.start, design.width - term.columns.stop
             by_term.append(np.pad(weights, ((0, 0), margins)))
     return np.asarray(np.sum(by_term, axis=0))
 
 
-def _variable_weights(part: Part, tested: set[str]) -> Floats:
+def _variable_weights(part: Coding, tested: set[str]) -> Floats:
     """The contrasts among one variable's own columns, as `(n_contrasts, n_columns)`.
 
     A number keeps its columns. A tested factor gives each level less the first, and any other
@@ -181,7 +181,7 @@ def _variable_weights(part: Part, tested: set[str]) -> Floats:
 
 
 def _variables(term: TermColumns) -> set[str]:
-    return {part.variable.text for part in term.parts}
+    return {part.variable.text for part in term.codings}
 
 
 def _unit_contrasts(design: Design, columns: Sequence[int]) -> Floats:

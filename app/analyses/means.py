@@ -14,8 +14,8 @@ from pydantic import Field
 
 from ..arrays import Floats
 from ..design.generators import DateSteps, Steps
-from ..design.grid import Average, Grid, Value, check_continuous, make_grid
-from ..design.inversion import OriginalScale, Scale, is_transformed, log_base
+from ..design.grid import Average, ReferenceGrid, Value, check_continuous, make_grid
+from ..design.inversion import OriginalScale, ResponseScale, is_transformed, log_base
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
 from ..formula.syntax import is_call, label, unwrapped
 from ..limits import enforce_limit
@@ -47,7 +47,7 @@ class MeansOptions(Options):
     """How to allow for several comparisons: tukey for pairs and holm otherwise, unless given."""
     relative: bool = False
     """Whether to add each difference as a share of the earlier mean."""
-    scale: Scale = "model"
+    scale: ResponseScale = "model"
     """`original` undoes the response's transform, so that the means are medians of its column."""
     level: Level = 0.95
 
@@ -122,7 +122,7 @@ class Difference:
 class Means(NamedTuple):
     model: Model
     question: MeansOptions
-    grid: Grid
+    grid: ReferenceGrid
     response: str
     """The scale of the estimates, such as `log(y)`."""
     means: list[Mean]
@@ -211,7 +211,7 @@ def _as_list(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
     return values if isinstance(values, list) else [values]
 
 
-def _families(grid: Grid, question: MeansOptions) -> Families:
+def _families(grid: ReferenceGrid, question: MeansOptions) -> Families:
     """The comparisons to make. Refuses them if they and the means are too much work."""
     sizes = {name: len(axis.values) for name, axis in grid.axes.items()}
     n_means = math.prod(sizes.values())
@@ -224,11 +224,11 @@ def _families(grid: Grid, question: MeansOptions) -> Families:
 
 
 def _estimate_cells(
-    model: Model, question: MeansOptions, grid: Grid, at: dict[str, list[Value]]
+    model: Model, question: MeansOptions, grid: ReferenceGrid, at: dict[str, list[Value]]
 ) -> tuple[_Cells, list[Notice]]:
     """The cells on the model's scale, and a warning for each nested factor."""
 
-    def contrasts_of(grid: Grid) -> Floats:
+    def contrasts_of(grid: ReferenceGrid) -> Floats:
         return grid.contrasts() if question.slope is None else grid.slopes(question.slope)
 
     contrasts = contrasts_of(grid)
@@ -253,7 +253,7 @@ def _estimate_cells(
     return cells, notices
 
 
-def _on_original_scale(grid: Grid, cells: _Cells) -> _Cells:
+def _on_original_scale(grid: ReferenceGrid, cells: _Cells) -> _Cells:
     """The cells with the response's transform undone. The errors are by the delta method."""
     frame, table = grid.cells(), cells.table
     for name in grid.design.response_inputs[1:]:
@@ -346,7 +346,7 @@ def _checked(table: EstimateTable) -> EstimateTable:
     return table._replace(df=np.where(np.isnan(table.estimate), np.nan, table.df))
 
 
-def _mean_notices(model: Model, grid: Grid, cells: _Cells) -> list[Notice]:
+def _mean_notices(model: Model, grid: ReferenceGrid, cells: _Cells) -> list[Notice]:
     notices = []
     if grid.outside:
         message = f"`at` goes outside the fitted range of {listing(grid.outside)}."

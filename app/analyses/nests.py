@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Mask
 from ..design.design import Design
-from ..design.grid import Average, Grid, Value, make_grid
+from ..design.grid import Average, ReferenceGrid, Value, make_grid
 from ..design.variables import source_column
 from ..errors import Notice, listing, quoted
 from ..limits import enforce_limit
@@ -25,10 +25,10 @@ _MOST_CONTRAST_ENTRIES = 2e7
 
 def contrasts_within_nests(
     model: Model,
-    grid: Grid,
+    grid: ReferenceGrid,
     at: Mapping[str, Sequence[Value]],
     average: Average,
-    contrasts_of: Callable[[Grid], Floats],
+    contrasts_of: Callable[[ReferenceGrid], Floats],
 ) -> tuple[Floats, list[Notice]] | None:
     """A contrast for each cell of the grid, and a warning that names each nest.
 
@@ -72,7 +72,7 @@ def _factors_in_aliased_terms(model: Model) -> list[str]:
     used: set[str | None] = set()
     for term in design.layout:
         if is_undetermined[term.columns].any():
-            used.update(source_column(part.variable) for part in term.parts)
+            used.update(source_column(coding.variable) for coding in term.codings)
     names = [name for name in levels if name in used and design.kinds[name] == "category"]
     return sorted(names, key=lambda name: len(levels[name]))
 
@@ -126,7 +126,7 @@ def _formula_nests(design: Design, inner: str, outer: str) -> bool:
     """Whether the formula nests one factor in the other, as `batch / cask` does."""
     outer_stands_alone = False
     for term in design.layout:
-        columns = {source_column(part.variable) for part in term.parts}
+        columns = {source_column(coding.variable) for coding in term.codings}
         if inner in columns and outer not in columns:
             return False
         outer_stands_alone |= outer in columns and inner not in columns

@@ -13,7 +13,7 @@ from pydantic import Field
 from ..arrays import Floats
 from ..design.blocks import over_blocks
 from ..design.frame import HeldRows, ModelFrame
-from ..design.inversion import OriginalScale, Scale, is_transformed
+from ..design.inversion import OriginalScale, ResponseScale, is_transformed
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, precision_weights, rows_with
 from ..design.variables import numeric
@@ -35,7 +35,7 @@ NO_INTERVALS = Notice(
 
 class PredictOptions(Options):
     level: Level = 0.95
-    scale: Scale = "model"
+    scale: ResponseScale = "model"
     """`original` undoes the response's transform, so that `fit` is the median of its column."""
     keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
     """Columns of the new rows, such as an id, to return beside the predictions."""

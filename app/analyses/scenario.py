@@ -8,10 +8,10 @@ from pydantic import Field
 from ..arrays import Floats
 from ..design.design import Design
 from ..design.frame import HeldRows
-from ..design.functions import learners
 from ..design.generators import Balanced, Generator, check_generated, chosen_seed, generate
 from ..design.reading import Specification, kinds_of, model_data, plan_reading
 from ..design.roles import complete_rows
+from ..design.transforms import learners
 from ..design.variables import source_column
 from ..errors import Notice, Problem, counted, listing, quoted
 from ..formula.syntax import names_in

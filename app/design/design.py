@@ -88,10 +88,6 @@ class TermColumns(NamedTuple):
     columns: range
     """The indexes in a row of a block, where the constant is 0 and the response is last."""
 
-    @property  # MOVED
-    def parts(self) -> tuple[Coding, ...]:  # MOVED
-        return self.codings  # MOVED
-
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -432,6 +428,3 @@ def _coefficient_names(layout: Sequence[TermColumns], *, intercept: bool) -> tup
 
 def first_repeat(names: Sequence[str]) -> str:
     return next(name for index, name in enumerate(names) if name in names[:index])
-
-
-Part = Coding  # MOVED

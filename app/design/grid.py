@@ -108,9 +108,6 @@ class ReferenceGrid(NamedTuple):
         return np.asarray((by_cell * self.row_shares[:, None]).sum(axis=1))
 
 
-Grid = ReferenceGrid  # MOVED
-
-
 class _Others(NamedTuple):
     """What becomes of the predictors that a request does not set."""
 

@@ -27,7 +27,6 @@ from .transforms import COMPLEX_STEP, Learned, transform_of, with_complex_step
 from .variables import count_evaluation, numeric
 
 ResponseScale = Literal["model", "original"]
-Scale = ResponseScale  # MOVED
 
 _LOG_OF_BASE = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 _INVERSE_OPERATORS = {"+": np.subtract, "-": np.add, "*": np.divide, "/": np.multiply}

@@ -13,11 +13,9 @@ from ..formula.syntax import Node, column, names_in
 from ..formula.terms import responses_of
 from ..limits import enforce_limit
 from ..tables.table import Kind
-from .design import Design
-from .frame import ModelFrame, Omissions, Rows
-from .learning import learn_transforms
+from .design import Design, learn_transforms
+from .frame import ModelFrame, Omissions, Rows, Subset, has_values, subset
 from .reading import ModelData, ReadingPlan, Specification, model_data
-from .subsets import Subset, has_values, subset
 from .transforms import Learned
 from .variables import check_dates
 

@@ -323,6 +323,3 @@ def _start(token: Token) -> int:
 
 def _unquoted(token: Token) -> str:
     return re.sub(r"""\\([\\`"'])""", r"\1", token[1:-1])
-
-
-Call = FunctionCall  # MOVED

@@ -7,10 +7,9 @@ from itertools import chain
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..design.frame import HeldRows, ModelFrame, Rows
-from ..design.grouping import Grouping, learn_grouping
+from ..design.frame import HeldRows, ModelFrame, Rows, rows_where
+from ..design.grouping import Grouping, learn_grouping, rows_of_groups
 from ..design.reading import ModelData
-from ..design.subsets import rows_of_groups, rows_where
 from ..numerics import batch_covariance
 from ..numerics.batch_covariance import BatchScores, quartic_size, stack_by_fit
 from ..numerics.batch_solution import BatchSolution, FitBatch, precise_products, qr_triangles

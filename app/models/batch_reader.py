@@ -15,11 +15,10 @@ import numpy as np
 from ..arrays import Floats, Integers, Mask
 from ..design.blocks import count_pass, design_block, response_values, width_for_levels
 from ..design.design import Design
-from ..design.frame import ModelFrame, Rows
+from ..design.frame import ModelFrame, Rows, has_values, rows_where
 from ..design.grouping import Grouping
 from ..design.inputs import input_values
 from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
-from ..design.subsets import has_values, rows_where
 from ..design.variables import OutOfDomain
 from ..numerics.batch_solution import SAFE_SIZES
 from ..numerics.stack import Stack, merge_stacks, present_levels, reduce_levels

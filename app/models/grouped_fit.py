@@ -12,12 +12,11 @@ from itertools import chain
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..design.frame import Rows
-from ..design.grouping import learn_grouping
+from ..design.frame import Rows, has_values, subset
+from ..design.grouping import learn_grouping, rows_of_groups
 from ..design.inputs import InputSummary
 from ..design.reading import ModelData
 from ..design.responses import ManyData
-from ..design.subsets import has_values, rows_of_groups, subset
 from ..errors import Problem
 from ..limits import enforce_limit, require_worker
 from ..numerics.batch_covariance import WIDEST_CR2

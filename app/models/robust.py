@@ -10,10 +10,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_levels
-from ..design.frame import ModelFrame, Rows
+from ..design.frame import ModelFrame, Rows, subset
 from ..design.grouping import Grouping, learn_grouping
 from ..design.reading import ModelData
-from ..design.subsets import subset
 from ..errors import Problem, quoted
 from ..numerics import covariance as sandwich
 from ..numerics.covariance import BlockScores, Covariance, CovarianceType

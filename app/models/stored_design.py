@@ -8,13 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..cache import cached
 from ..design.design import Design, assemble
-from ..design.functions import learners
 from ..design.responses import with_response
-from ..design.transforms import Learner
+from ..design.transforms import Learner, learners
 from ..design.variables import PI, check_response, check_variable, is_categorical
 from ..formula.expansion import MAX_INTERACTION
-from ..formula.parser import parse
-from ..formula.syntax import Call, Name, Node, is_offset, names_in
+from ..formula.syntax import FunctionCall, Name, Node, is_offset, names_in, parse
 from ..formula.terms import Terms, expand, responses_of, split_formula
 from ..settings import settings
 from ..tables.table import Kind
@@ -132,7 +130,9 @@ def _restore_terms(stored: _StoredDesign) -> Terms:
     check_response(response)
     variables = tuple(map(parse, stored.variables))
     for variable in variables:
-        expect(isinstance(variable, Name | Call), "a variable is neither a column nor a call")
+        expect(
+            isinstance(variable, Name | FunctionCall), "a variable is neither a column nor a call"
+        )
         check_variable(variable)
 
     random = split_formula(stored.formula).random if stored.random else ()

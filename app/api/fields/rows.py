@@ -12,8 +12,7 @@ from pydantic import AfterValidator, Field
 from ...analyses.options import Count
 from ...design.design import Design, Levels
 from ...design.generators import distinct_labels
-from ...design.matrix import MatrixDesign, matrix_design, matrix_names
-from ...design.reading import Specification
+from ...design.reading import MatrixDesign, Specification, matrix_design, matrix_names
 from ...design.roles import RoleOptions, listed_column
 from ...design.variables import read_formula
 from ...errors import Problem

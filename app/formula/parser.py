@@ -1,3 +1,0 @@
-"""These names have moved."""
-
-from .syntax import parse as parse
