@@ -139,7 +139,7 @@ def _effects_within(design: Design, term: TermColumns) -> list[set[str]]:
     A factor that has a column for every level also spans the term without that factor.
     """
     fully_coded = [
-        part.variable.text for part in term.codings if part.levels and not part.first_level
+        coding.variable.text for coding in term.codings if coding.levels and not coding.first_level
     ]
     effects = []
     for is_dropped in product((False, True), repeat=len(fully_coded)):
@@ -156,32 +156,34 @@ def _effect_contrasts(design: Design, variables: set[str]) -> Floats:
     """
     by_term = []
     for term in design.layout:
-        rest = (part for part in term.codings if part.variable.text not in variables)
-        if variables <= _variables(term) and all(part.levels is not None for part in rest):
+        rest = (coding for coding in term.codings if coding.variable.text not in variables)
+        if variables <= _variables(term) and all(coding.levels is not None for coding in rest):
             # The order is reversed because the first variable's columns vary fastest.
-            by_variable: list[Any] = [_variable_weights(part, variables) for part in term.codings]
+            by_variable: list[Any] = [
+                _variable_weights(coding, variables) for coding in term.codings
+            ]
             weights = reduce(np.kron, by_variable[::-1])
             margins = term.columns.start, design.width - term.columns.stop
             by_term.append(np.pad(weights, ((0, 0), margins)))
     return np.asarray(np.sum(by_term, axis=0))
 
 
-def _variable_weights(part: Coding, tested: set[str]) -> Floats:
+def _variable_weights(coding: Coding, tested: set[str]) -> Floats:
     """The contrasts among one variable's own columns, as `(n_contrasts, n_columns)`.
 
     A number keeps its columns. A tested factor gives each level less the first, and any other
     factor gives the average of its levels.
     """
-    if part.levels is None:
-        return np.eye(transform_of(part.variable).width)
-    codings = np.eye(len(part.levels))[:, part.first_level :]
-    if part.variable.text in tested:
-        return np.asarray(codings[1:] - codings[0])
-    return np.asarray(codings.mean(axis=0, keepdims=True))
+    if coding.levels is None:
+        return np.eye(transform_of(coding.variable).width)
+    indicators = np.eye(len(coding.levels))[:, coding.first_level :]
+    if coding.variable.text in tested:
+        return np.asarray(indicators[1:] - indicators[0])
+    return np.asarray(indicators.mean(axis=0, keepdims=True))
 
 
 def _variables(term: TermColumns) -> set[str]:
-    return {part.variable.text for part in term.codings}
+    return {coding.variable.text for coding in term.codings}
 
 
 def _unit_contrasts(design: Design, columns: Sequence[int]) -> Floats:

@@ -92,7 +92,7 @@ def design_block(
     transposed: Floats = np.empty((design.width, frame.n), dtype)
     transposed[0] = 1
     for name, index in design.plain_columns.items():
-        transposed[index] = frame.columns[name][0]
+        transposed[index] = frame.array(name)
     by_variable = dict(given) if given else {}
     for term in design.derived_terms:
         product = _coded_columns(term.codings[0], design, frame, by_variable)

@@ -10,7 +10,7 @@ from ..arrays import Floats, Integers, Mask
 from ..errors import Notice, Problem, counted, listing
 from ..numerics.triangle import Weighting
 from ..parallel import block_rows, ordered_map, spans
-from ..tables.table import Column, Locator, Selection
+from ..tables.table import Column, Locator, Numbers, Selection
 
 T = TypeVar("T")
 
@@ -34,6 +34,11 @@ class ModelFrame(NamedTuple):
     @property
     def weighting(self) -> Weighting:
         return Weighting(self.precision, self.frequencies)
+
+    def array(self, name: str) -> Floats | Integers:
+        """The values of a column of numbers or dates, or the codes of a column of categories."""
+        column = self.columns[name]
+        return column.values if isinstance(column, Numbers) else column.codes
 
     def describe_row(self, row: int) -> str:
         """How a message names a row of this frame, as "line 7"."""

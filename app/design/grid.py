@@ -100,7 +100,7 @@ class ReferenceGrid(NamedTuple):
         """The derivative of the frame's block along a predictor, by the complex step."""
         columns = dict(self.frame.columns)
         if name in columns:  # it is absent if only a factor such as month(day) uses it
-            columns[name] = with_complex_step(columns[name][0], step)
+            columns[name] = with_complex_step(self.frame.array(name), step)
         return self._block(self.frame._replace(columns=columns), complex).imag / step
 
     def _cell_means(self, block: Floats) -> Floats:
@@ -151,7 +151,7 @@ def make_grid(
         if name in others.shares:
             columns = others.shares[name][:, None]
         else:
-            columns = frame.columns[name][0] == np.arange(n_levels)[:, None]
+            columns = frame.array(name) == np.arange(n_levels)[:, None]
         factor_columns[factor.text] = np.broadcast_to(columns, (n_levels, frame.n))
     held: dict[str, Held] = {}
     for name in predictors:
@@ -254,10 +254,10 @@ def _numeric_axis(column: Column) -> Axis:
 
 
 def _is_outside(design: Design, inputs: InputSummary, name: str, axis: Axis) -> bool:
-    if name not in design.ranged_inputs:
+    if name not in design.ranged_inputs or not isinstance(axis.column, Numbers):
         return False
     low, high = inputs.ranges[:, design.ranged_inputs.index(name)]
-    values = axis.column[0]
+    values = axis.column.values
     return bool(values.min() < low or values.max() > high)
 
 

@@ -72,5 +72,5 @@ def input_values(design: Design, block: Floats, frame: ModelFrame) -> Floats:
     """The values of the design's k `ranged_inputs`, of shape `(k, n)`."""
     if not design.derived_terms and len(design.ranged_inputs) == design.width - 2:
         return block.T[1:-1]  # the block has just these columns, and is still in the cache
-    values = [frame.columns[name][0] for name in design.ranged_inputs]
+    values = [frame.array(name) for name in design.ranged_inputs]
     return np.array(values, float).reshape(-1, len(block))
