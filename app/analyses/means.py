@@ -159,8 +159,7 @@ def marginal_means(model: Model, question: MeansOptions) -> Means:
     notices += _mean_notices(model, grid, cells)
     table = _checked(cells.table)
     if question.slope is None:  # That a mean is zero is seldom a hypothesis of any interest.
-        untested = [None] * len(cells.at)
-        means = table.records(Mean, at=cells.at, statistic=untested, p_value=untested)
+        means = table.records(Mean, at=cells.at, statistic=None, p_value=None)
     else:
         means = table.records(Mean, at=cells.at)
 
@@ -294,7 +293,7 @@ def _comparisons(
         estimate=reported.value,
         std_error=reported.std_error,
         statistic=statistic,
-        df=np.full(len(statistic), differences.df),
+        df=differences.df,
         p_value=p_value,
         conf_low=low,
         conf_high=high,
@@ -304,7 +303,7 @@ def _comparisons(
         changes = _relative_changes(model, question, families, cells, differences, notices)
         relative_columns = changes._asdict()
     else:
-        relative_columns = dict.fromkeys(RelativeChanges._fields, [None] * len(statistic))
+        relative_columns = dict.fromkeys(RelativeChanges._fields)
     return table.records(
         Difference,
         at=[cells.at[index] for index in families.later.tolist()],

@@ -17,7 +17,7 @@ from ..limits import enforce_limit
 from ..models.model import Model
 from ..models.posterior import PosteriorInference, posterior_of, with_prior
 from ..numerics.bayes.posterior import PosteriorMethod, Prior
-from .estimates import records
+from .estimates import Column, records
 from .options import Count, Level, NumberPerTerm, Options, Seed
 
 
@@ -167,21 +167,20 @@ def summarise_posterior(model: Model, questions: Sequence[str], level: float) ->
     probabilities = _probabilities(inference, questions) if questions else []
     if not np.isfinite([*cred_low, *cred_high, *prob_positive, sigma_high, *probabilities]).all():
         raise OutOfRange("The posterior's quantiles")
-    coefficients = records(
-        CoefficientPosterior,
-        term=model.design.names,
-        mean=marginals.mean(),
-        sd=marginals.sd(),
-        cred_low=cred_low,
-        cred_high=cred_high,
-        prob_positive=prob_positive,
-    )
+    columns: dict[str, Column] = {
+        "term": model.design.names,
+        "mean": marginals.mean(),
+        "sd": marginals.sd(),
+        "cred_low": cred_low,
+        "cred_high": cred_high,
+        "prob_positive": prob_positive,
+    }
     return PosteriorSummary(
         model=model,
         inference=inference,
-        coefficients=coefficients,
+        coefficients=records(CoefficientPosterior, columns),
         sigma=SigmaPosterior(median=sigma_median, cred_low=sigma_low, cred_high=sigma_high),
-        probabilities=records(Probability, question=questions, probability=probabilities),
+        probabilities=list(map(Probability, questions, probabilities)),
         prior_kind=inference.posterior.prior.kind,
         log_evidence=inference.posterior.log_evidence,
         is_variational=inference.posterior.ascent is not None,

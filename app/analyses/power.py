@@ -31,7 +31,7 @@ from ..numerics.triangle import norms
 from ..settings import settings
 from ..tables.json_table import JsonTable, Values
 from ..tables.labels import as_categories
-from .estimates import records
+from .estimates import Column, records
 from .options import Level, PositiveCount
 from .scenario import Scenario, Study, StudyOptions, set_up
 
@@ -189,12 +189,12 @@ def _term_powers(
         "sd_estimate": refits.sd,
     }
     needed = curves.rows_for(options.target_power, options.level)
-    return records(
-        TermPower,
-        term=scenario.design.names,
-        n_for_power=[None if math.isnan(rows) else int(rows) for rows in needed],
+    columns: dict[str, Column] = {
+        "term": scenario.design.names,
+        "n_for_power": [None if math.isnan(rows) else int(rows) for rows in needed],
         **{name: sampling.for_every_column(values) for name, values in figures.items()},
-    )
+    }
+    return records(TermPower, columns)
 
 
 def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
 from ..design.blocks import over_blocks
 from ..design.frame import HeldRows, ModelFrame
 from ..design.inversion import OriginalScale, ResponseScale, is_transformed
@@ -129,7 +129,7 @@ def usable_columns(model: Predictor, weights: str | None) -> list[str]:
     return [*model.input_specs, *model.design.response_inputs, *certain, *possible]
 
 
-def figures_of(predicted: Predicted, level: float) -> PredictedFigures:
+def _figures(predicted: Predicted, level: float) -> PredictedFigures:
     conf_low, conf_high = predicted.mean.interval(level)
     pred_low, pred_high = predicted.observation.interval(level)
     return PredictedFigures(
@@ -232,12 +232,12 @@ def _predict_rows(
 def _predict_block(
     model: Predictor, level: float, is_original: bool, block: Floats, frame: ModelFrame
 ) -> tuple[Floats, Remarks]:
-    outside_all_rows = model.data.inputs.is_outside(model.design, block, frame)
+    # The model overwrites the block, so the ranges are checked first.
+    extrapolated: Floats | Mask = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
-    extrapolated = (
-        outside_all_rows if predicted.is_extrapolated is None else predicted.is_extrapolated
-    )
-    figures = figures_of(predicted, level)
+    if predicted.is_extrapolated is not None:
+        extrapolated = predicted.is_extrapolated
+    figures = _figures(predicted, level)
     if not is_original:
         return np.array([*figures, extrapolated]), predicted.remarks
     if not is_transformed(model.design):
@@ -291,7 +291,7 @@ def _notices(
     for (code, words), count in row_counts.items():
         if count:
             notices.append(Notice(code, f"{counted(count, 'row')} {words}"))
-    if math.isfinite(results.sum()):
+    if math.isfinite(np.add.reduce(results, axis=None)):
         return notices + model.warnings()
 
     figures = PredictedFigures._make(results[:_EXTRAPOLATED])

@@ -86,7 +86,7 @@ def compare_means(x: Values, y: Values | None, options: TTestOptions) -> MeanCom
     )
     if not np.isfinite([table.estimate, table.std_error, table.statistic]).all():
         raise OutOfRange("The samples and `mu`")
-    figures = {name: column.item() for name, column in table._asdict().items()}
+    figures = {name: np.asarray(column).item() for name, column in table._asdict().items()}
     return MeanComparison(method=method, cohens_d=departure / spread.sd, notices=notices, **figures)
 
 

@@ -153,6 +153,8 @@ TEST = Endpoint(
 
 
 class _Samples(Request):
+    """The fields of /ttest that are not options. As a base, they come first in its schema."""
+
     x: Vector
     """The first sample. Nulls are dropped."""
     y: Vector | None = None

@@ -9,6 +9,7 @@ from ...errors import Problem, quoted
 from ...models.strings import decode_predictor
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
+from ...tables.json_table import is_column
 from ...tables.survey import plain_values
 from ...tables.table import Numbers
 from ..endpoint import Endpoint, picture_views, table_views
@@ -36,6 +37,8 @@ from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
 
 
 class _NewRows(FileRequest):
+    """The fields of /predict that are not options. As a base, they come first in its schema."""
+
     model: ModelString
     data: GridData | None = None
     """An object of columns, or a list of records. A column may be steps, or one value for all."""
@@ -103,7 +106,7 @@ def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
     if request.X is None:
         request.refuse_fields(("y",), "goes with `X`. In a table, the response is a column")
         data = request.data
-        if isinstance(data, dict):
+        if isinstance(data, dict) and not all(map(is_column, data.values())):
             data = spread(data, {*usable_columns(model, roles.weights), *(request.keep or ())})
         source = request.table_source(file, data, role_columns)
     else:
@@ -162,6 +165,8 @@ PREDICT = Endpoint(
 
 
 class _ModelReadings(Request):
+    """The fields of /invert that are not options. As a base, they come first in its schema."""
+
     model: ModelString
     y: Vector
     """The readings, in the units of the response's own column."""

@@ -112,6 +112,8 @@ class FileRequest(Request):
     `{"sex": ["Male"]}` joins `male` to `Male`. Listing both keeps them apart."""
 
     def conventions(self) -> Conventions:
+        if self.model_fields_set.isdisjoint(_CONVENTION_FIELDS):
+            return _NO_CONVENTIONS
         return Conventions(
             decimal=self.decimal,
             date_order=self.date_order,
@@ -159,7 +161,9 @@ class FileRequest(Request):
         return MatrixTable(matrix, names, {**response, **role_columns}, self.conventions())
 
 
-_FILE_OPTIONS = tuple(name for name in FileRequest.model_fields if name != "missing_values")
+_NO_CONVENTIONS = Conventions()
+_CONVENTION_FIELDS = tuple(FileRequest.model_fields)
+_FILE_OPTIONS = tuple(name for name in _CONVENTION_FIELDS if name != "missing_values")
 
 
 class DesignRequest(FileRequest):
