@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -368,16 +369,24 @@ TRANSFORMS: dict[str, Callable[[FunctionCall], Transform]] = {
 }
 
 
+_IDENTITY = Transform()
+# A fit asks for each call's transform dozens of times, so its options are read only once.
+_transform_of_call: WeakKeyDictionary[FunctionCall, Transform] = WeakKeyDictionary()
+
+
 def transform_of(node: Node, learned: Learned | None = None) -> Transform:
     """The function that a node applies, which is the identity unless the node is a call."""
     if not isinstance(node, FunctionCall):
-        return Transform()
+        return _IDENTITY
     if learned and node.text in learned:
         return learned[node.text]
     if node.function not in TRANSFORMS:
         reason = f"{quoted(node.function)} is not one of the functions: {', '.join(TRANSFORMS)}."
         raise Misplaced(node.position, reason)
-    return TRANSFORMS[node.function](node)
+    transform = _transform_of_call.get(node)
+    if transform is None:
+        transform = _transform_of_call[node] = TRANSFORMS[node.function](node)
+    return transform
 
 
 def learners(*variables: Node) -> dict[FunctionCall, Learner]:

@@ -171,8 +171,9 @@ def without_parentheses(node: Node) -> Node:
 
 def unwrapped(node: Node) -> Node:
     """The node inside any parentheses and I(), which change nothing in arithmetic."""
-    node = without_parentheses(node)
-    return unwrapped(node.children[0]) if is_call(node, "I") else node
+    while isinstance(node, Parenthesised) or is_call(node, "I"):
+        node = node.children[0]
+    return node
 
 
 def is_call(node: Node, *functions: str) -> bool:
