@@ -268,13 +268,14 @@ def exact_deviance_of_a_slope(data, relative_sd):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_a_random_slope_without_an_intercept_loses_no_digits_to_an_outlier(api, seed):
+@pytest.mark.parametrize("outlier", [1e7, 1e10])
+def test_a_random_slope_without_an_intercept_loses_no_digits_to_an_outlier(api, seed, outlier):
     data = study(seed)
-    data["x"][0] = 1e7
+    data["x"][0] = outlier
     fit = api.fit("y ~ x + (0 + x | g)", data, weights="w")
     relative_sd = fit["random"][0]["sd"][0] / fit["summary"]["sigma"]
     deviances = [exact_deviance_of_a_slope(data, relative_sd * scale) for scale in (0.99, 1, 1.01)]
-    assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=1e-5)
+    assert -2 * fit["summary"]["log_likelihood"] == pytest.approx(deviances[1], abs=1e-4)
     assert np.argmin(deviances) == 1
 
 

@@ -16,10 +16,8 @@ def assert_exact(api, predictors, response, intercept=True, digits=12):
     design = np.c_[np.ones(len(response)), predictors] if intercept else predictors
     coefficients, rss, inverse = exact_fit(design, response)
     variance = rss / (len(response) - len(coefficients))
-    errors = (
-        np.array([float(variance / rss * value) ** 0.5 for value in inverse.diagonal()])
-        * float(rss) ** 0.5
-    )
+    # The two roots are taken apart, since a variance in extreme units could overflow.
+    errors = np.sqrt(inverse.diagonal().astype(float)) * float(variance) ** 0.5
     result = api.fit(X=predictors, y=response, intercept=intercept)
     assert result["warnings"] == []
     table, tolerance = result["coefficients"], 10.0**-digits
@@ -53,12 +51,8 @@ def test_timestamps_crossed_with_a_factor_or_beside_cell_means(api, offset):
     time, arm = offset + np.arange(40.0), np.arange(40) % 2
     response = random.normal(size=40) + arm
     assert_exact(api, np.c_[time, arm, time * arm], response)
-    assert (
-        assert_exact(api, np.c_[arm, 1 - arm, time], response, intercept=False)["summary"][
-            "baseline"
-        ]
-        == "mean"
-    )
+    cell_means = assert_exact(api, np.c_[arm, 1 - arm, time], response, intercept=False)
+    assert cell_means["summary"]["baseline"] == "mean"
 
 
 @pytest.mark.parametrize("closeness", [0, 3, 30, 3_000])
@@ -90,8 +84,8 @@ def test_ill_conditioned_problems_match_rational_arithmetic(
     api, seed, width, log_condition, log_noise, intercept
 ):
     random = np.random.default_rng(seed)
-    turn = np.linalg.qr(random.normal(size=(width, width)))[0]
-    predictors = random.normal(size=(25, width)) * np.logspace(0, -log_condition, width) @ turn
+    rotation = np.linalg.qr(random.normal(size=(width, width)))[0]
+    predictors = random.normal(size=(25, width)) * np.logspace(0, -log_condition, width) @ rotation
     predictors += random.normal(size=width) * 10
     response = predictors @ random.normal(size=width) + random.normal(size=25) * 10**log_noise
     assert_exact(

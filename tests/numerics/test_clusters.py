@@ -33,15 +33,10 @@ def dense_cr2(design, response, clusters, contrasts):
 def clustered_rows(sizes, width, seed=0):
     random = np.random.default_rng(seed)
     clusters = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    X = (
-        random.normal(size=(len(clusters), width))
-        + random.normal(size=(len(sizes), width))[clusters]
-    )
-    return (
-        X,
-        X[:, 0] + random.normal(size=len(X)) + random.normal(size=len(sizes))[clusters],
-        clusters,
-    )
+    X = random.normal(size=(len(clusters), width))
+    X += random.normal(size=(len(sizes), width))[clusters]
+    y = X[:, 0] + random.normal(size=len(X)) + random.normal(size=len(sizes))[clusters]
+    return X, y, clusters
 
 
 @pytest.mark.parametrize(
@@ -81,7 +76,7 @@ def test_clusters_of_one_row_give_hc2(api):
     hc2 = api.fit("y ~ x + z", data, covariance="HC2")
     assert_allclose(*(column(fit["coefficients"], "std_error") for fit in (cr2, hc2)), 1e-10)
     assert len(cr2["model"]) < 2_000
-    # Without the clusters' factors in the string, the df err low, but not by much.
+    # Without the clusters' matrices in the string, the df err low, but not by much.
     (test,) = api.call("/test", model=cr2["model"], hypotheses=["x = 0"])["tests"]
     assert 0.5 < test["df"] / cr2["coefficients"][1]["df"] <= 1
 
@@ -112,11 +107,8 @@ def test_what_rests_on_one_cluster_has_no_test(api):
     variance, df = dense_cr2(np.c_[np.ones(len(y)), X], y, clusters, np.eye(3)[1:2])
     _, slope, treated = result["coefficients"]
     assert [slope["std_error"] ** 2, slope["df"]] == pytest.approx([variance.item(), df])
-    assert (treated["std_error"], treated["p_value"], codes(result)) == (
-        None,
-        None,
-        ["leverage_one"],
-    )
+    assert (treated["std_error"], treated["p_value"]) == (None, None)
+    assert codes(result) == ["leverage_one"]
 
 
 def test_an_f_of_as_many_hypotheses_as_clusters_is_null(api):

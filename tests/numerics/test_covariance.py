@@ -1,3 +1,5 @@
+"""Robust covariances, against statsmodels and their definitions."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,3 +1,5 @@
+"""Fits at the edge: aliased columns, perfect fits, constant responses and too few rows."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose

@@ -59,6 +59,8 @@ _FEW_LEVELS = 50
 _SMALL_START, _LARGE_START = 0.05, 20
 _MOST_RAISED = 6
 """Up to this many weak standard deviations each get a start in which they alone are large."""
+_PLATEAU_DF, _PLATEAU_START = 1e-8, 1e8
+"""A variance that is not small, yet whose effects use almost no df, gets a start this far out."""
 _DISTINCT_FALL = 1e-7
 """Another start's minimum replaces the best only if it is lower by more than this."""
 
@@ -250,6 +252,12 @@ def _restarts(best: Point) -> Iterator[Point]:
     large = _LARGE_START * np.maximum(best.sds, 1)
     yield Point(space, best.axes, np.where(is_weak, _SMALL_START, best.sds))
     yield Point(space, best.axes, np.where(is_weak, large, best.sds))
+    # One far value of a slope sets the scale of its column. The other rows then tell nothing until
+    # the standard deviation is huge, and below that the deviance is too flat to follow.
+    effects_df = best.criterion.derivatives.traces[space.rows == space.columns] / 2
+    is_on_plateau = (effects_df < _PLATEAU_DF) & (best.sds > _NEARLY_ZERO_SD)
+    if is_on_plateau.any():
+        yield Point(space, best.axes, np.where(is_on_plateau, _PLATEAU_START, best.sds))
     if not 1 < is_weak.sum() <= _MOST_RAISED:
         return
     orientations = [best.axes]
