@@ -86,7 +86,12 @@ def create_app() -> FastAPI:
             allow_origins=settings().cors_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["Leastwise-Warnings", "Retry-After", "X-Request-ID"],
+            expose_headers=[
+                "Leastwise-Warnings",
+                "Leastwise-Warning-Messages",
+                "Retry-After",
+                "X-Request-ID",
+            ],
         )
     app.add_middleware(Observer)
     supervisor = multiprocessing.parent_process()

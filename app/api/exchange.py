@@ -27,6 +27,16 @@ _PIECE_BYTES = 2**20
 _MOST_FIELDS = 100  # No request has as many, and each unknown one costs an error.
 _MOST_FAULTS_COMPARED, _MOST_FAULTS_SHOWN = 200, 5
 _LONGEST_KEY, _LONGEST_REASON = 60, 200  # A refusal must not echo the data.
+_TYPE_NOUNS = {
+    "bool_type": "true or false",
+    "dict_type": "an object",
+    "float_type": "a number",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_type": "an object",
+    "string_type": "text",
+}
+"""What a field takes, by pydantic's name for the fault of being something else."""
 
 
 class Envelope(NamedTuple):
@@ -115,9 +125,13 @@ def _validate(request: type[Request], fields: dict[str, Any]) -> Request:
         return request.model_validate(fields)
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)[:_MOST_FAULTS_COMPARED]
-    reasons: dict[tuple[str, ...], str] = {}
+    with_lists = _with_single_names_listed(request, fields)
+    if with_lists is not None:
+        return _validate(request, with_lists)
+    faults_by_keys: dict[tuple[str, ...], list[ErrorDetails]] = {}
     for fault in faults:
-        reasons.setdefault(_keys_to(fault, fields), _reason(fault, request))
+        faults_by_keys.setdefault(_keys_to(fault, fields), []).append(fault)
+    reasons = {keys: _union_reason(faults, request) for keys, faults in faults_by_keys.items()}
     # Of the faults that a union's members find, the deepest is the one that the caller meant.
     ancestors: set[tuple[str, ...]] = set()
     for keys in reasons:
@@ -126,6 +140,17 @@ def _validate(request: type[Request], fields: dict[str, Any]) -> Request:
     detail = " ".join(f"`{'.'.join(keys)}`: {reasons[keys]}" for keys in shown)
     pointers = [(_json_pointer(keys), reasons[keys]) for keys in shown]
     raise Problem("invalid_request", detail, fields=pointers)
+
+
+def _with_single_names_listed(
+    request: type[Request], fields: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The fields with a list around each single value where texts are wanted, if there is one."""
+    lists = {}
+    for name, shape in forms.option_shapes(request).items():
+        if shape in ("words", "texts") and isinstance(fields.get(name), str | int | float):
+            lists[name] = [fields[name]]
+    return fields | lists if lists else None
 
 
 def _keys_to(fault: ErrorDetails, value: Any) -> tuple[str, ...]:
@@ -139,6 +164,19 @@ def _keys_to(fault: ErrorDetails, value: Any) -> tuple[str, ...]:
             keys.append(printable(str(key)[:_LONGEST_KEY]))
             value = None if is_absent else value[key]
     return tuple(keys)
+
+
+def _union_reason(faults: list[ErrorDetails], request: type[Request]) -> str:
+    """The reason to give for one value, in which each member of a union has found a fault."""
+    for fault in faults:
+        if fault["type"] not in _TYPE_NOUNS:  # This member takes values of the type that was sent.
+            return _reason(fault, request)
+    if len(faults) == 1:
+        return _reason(faults[0], request)
+    nouns = list(dict.fromkeys(_TYPE_NOUNS[fault["type"]] for fault in faults))
+    if _TYPE_NOUNS["float_type"] in nouns and _TYPE_NOUNS["int_type"] in nouns:
+        nouns.remove(_TYPE_NOUNS["int_type"])
+    return f"it must be {', or '.join(nouns)}."
 
 
 def _reason(fault: ErrorDetails, request: type[Request]) -> str:

@@ -1,5 +1,6 @@
 """Answers and problem documents (RFC 9457) as bytes."""
 
+import json
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
@@ -13,6 +14,9 @@ from ..errors import Notice, Problem
 from .fields.base import Answer, Warnings
 from .media import PROBLEM, SVG
 
+MESSAGES_HEADER = "leastwise-warning-messages"
+
+_LONGEST_MESSAGES_BYTES = 2_500  # nginx takes 4 KiB of headers unless it is told otherwise.
 _LONGEST_PROBLEM_BYTES = 4_000
 _SVG_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _STATUS_HEADERS = {
@@ -85,12 +89,18 @@ def _serializable(value: Any) -> Any:
 
 
 def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply:
-    """An answer in a form other than JSON, with the codes of its warnings in a header."""
+    """An answer in a form other than JSON, with its warnings in headers."""
     content_type = f"{media_type}; charset=utf-8" if media_type.startswith("text/") else media_type
     headers = {"content-type": content_type, "x-content-type-options": "nosniff"}
-    codes = dict.fromkeys(notice.code for notice in notices)
-    if codes:
-        headers["leastwise-warnings"] = ", ".join(codes)
+    messages: dict[str, str] = {}
+    for notice in notices:
+        messages[notice.code] = f"{messages.get(notice.code, '')} {notice.message}".lstrip()
+    if messages:
+        headers["leastwise-warnings"] = ", ".join(messages)
+        # Unlike orjson, json escapes all but printable ASCII, which is all that a header may hold.
+        while len(json.dumps(messages)) > _LONGEST_MESSAGES_BYTES:
+            del messages[max(messages, key=lambda code: len(messages[code]))]
+        headers[MESSAGES_HEADER] = json.dumps(messages)
     if media_type == SVG:
         headers["content-security-policy"] = _SVG_POLICY
     return Reply(body, headers)
@@ -107,7 +117,8 @@ def problem_reply(problem: Problem) -> Reply:
             FieldFault(pointer=pointer, detail=detail, **problem.about)
             for pointer, detail in problem.fields
         ]
-    while len(to_json(document)) > _LONGEST_PROBLEM_BYTES:
+    # The Python client needs the whole list of the columns to send.
+    while problem.code != "cells_needed" and len(to_json(document)) > _LONGEST_PROBLEM_BYTES:
         if document.errors:
             document.errors.pop()
         else:

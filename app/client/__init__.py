@@ -9,7 +9,6 @@ from types import MethodType
 from typing import IO, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 import orjson
-import pyarrow as pa
 
 from ..api import media
 from ..api.catalog import ENDPOINTS
@@ -43,9 +42,10 @@ from ..api.endpoints.inspection import (
 from ..api.endpoints.predictions import InvertAnswer, InvertRequest, PredictAnswer, PredictRequest
 from ..api.endpoints.studies import PowerAnswer, PowerRequest, SimulateAnswer, SimulateRequest
 from ..api.fields.base import Answer
-from ..api.replies import Health
+from ..api.replies import MESSAGES_HEADER, Health
+from .answers import CallerRows, read_answer, read_table
 from .calls import prepare
-from .services import InProcess, Server
+from .services import InProcess, Server, Service
 
 __all__ = ["Client", "ServiceWarning"]
 
@@ -147,11 +147,11 @@ class Client:
             raise TypeError(f"`{next(iter(http_options))}` needs a server's `url`.")
         service = InProcess() if url is None else Server(url, api_key, max_wait, **http_options)
         self._service = service
-        self.text = View(service, media.TEXT, bytes.decode)
-        self.csv = View(service, media.CSV, bytes.decode)
-        self.table = View(service, media.ARROW_STREAM, _read_table)
-        self.svg = View(service, media.SVG, Svg)
-        self.png = View(service, media.PNG, Png)
+        self.text = View(service, media.TEXT, _read_text)
+        self.csv = View(service, media.CSV, _read_text)
+        self.table = View(service, media.ARROW_STREAM, read_table)
+        self.svg = View(service, media.SVG, lambda body, _: Svg(body))
+        self.png = View(service, media.PNG, lambda body, _: Png(body))
 
     @takes(FitRequest)
     def fit(
@@ -244,27 +244,26 @@ class Client:
         self.close()
 
     def _post(self, path: str, answer: type[A], options: dict[str, Any], /, **named: Any) -> A:
-        reply = self._service.post(prepare(path, named | options), media.JSON)
-        # Not model_validate_json, which would check every cell of a long list.
-        return answer.model_validate(orjson.loads(reply.body))
+        call, rows = prepare(self._service, path, named | options)
+        return read_answer(answer, self._service.post(call, media.JSON).body, rows)
 
 
 class ServiceWarning(UserWarning):
     """A warning from the service about a table or a picture, which has no place to hold one."""
 
-    def __init__(self, code: str) -> None:
-        super().__init__(code)
-        self.code = code
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
 
     def __str__(self) -> str:
-        return f"{self.code} (the plain method's answer explains it, in `warnings`)"
+        return f"{self.message} ({self.code})"
 
 
 class View(Generic[T]):
     """The client's methods, answering in one media type, as `client.text` and `client.png` do."""
 
     def __init__(
-        self, service: InProcess | Server, media_type: str, read: Callable[[bytes], T]
+        self, service: Service, media_type: str, read: Callable[[bytes, CallerRows], T]
     ) -> None:
         self._service, self._media_type, self._read = service, media_type, read
 
@@ -283,11 +282,14 @@ class View(Generic[T]):
         return MethodType(getattr(Client, name), self)
 
     def _post(self, path: str, _: type, options: dict[str, Any], /, **named: Any) -> T:
-        reply = self._service.post(prepare(path, named | options), self._media_type)
-        if self._media_type != media.TEXT:  # text prints its warnings
+        call, rows = prepare(self._service, path, named | options)
+        reply = self._service.post(call, self._media_type)
+        if self._media_type != media.TEXT:  # Text prints its warnings.
+            messages = orjson.loads(reply.headers.get(MESSAGES_HEADER, "{}"))
             for code in reply.headers.get("leastwise-warnings", "").replace(",", " ").split():
-                warnings.warn(ServiceWarning(code), stacklevel=3)  # at the method's caller
-        return self._read(reply.body)
+                message = messages.get(code, "The plain method's answer explains this warning.")
+                warnings.warn(ServiceWarning(code, message), stacklevel=3)  # at the caller's line
+        return self._read(reply.body, rows)
 
 
 class Picture(bytes):
@@ -313,5 +315,5 @@ class Png(Picture):
         return bytes(self), {"width": pixels // _PIXELS_PER_POINT}
 
 
-def _read_table(body: bytes) -> Any:
-    return pa.ipc.open_stream(body).read_all()
+def _read_text(body: bytes, _: CallerRows) -> str:
+    return body.decode()

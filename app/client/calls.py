@@ -1,8 +1,8 @@
 """Turns a method's arguments into a request: a file with its options, or else one JSON object.
 
 Of a table in memory, only the columns that the request uses are sent. To learn which those are,
-the request is first tried in this process on the columns' names alone. So the engine decides,
-and the client needs no knowledge of formulas or models.
+the request is first tried on the columns' names alone. So the engine decides, and the client needs
+no knowledge of formulas or models. That trial runs in this process, unless it is over a limit here.
 """
 
 import math
@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,21 +21,22 @@ from pydantic import BaseModel
 
 from ..api import media
 from ..api.catalog import ENDPOINTS
-from ..api.forms import option_shapes
 from ..design.roles import RoleOptions, listed_column
-from ..errors import Problem
+from ..errors import Problem, quoted
 from ..tables.table import NAMES_ONLY
+from .answers import CallerRows
 from .frames import (
     Column,
     arrow_array,
     arrow_stream,
-    check_same_index,
     columns_of,
     common_length,
     has_method,
+    is_pandas,
     is_vector,
+    shared_index,
 )
-from .services import Call, InProcess
+from .services import Call, InProcess, Service
 
 Fields = dict[str, Any]
 TextOptions = tuple[tuple[str, str], ...]
@@ -44,34 +45,29 @@ Need = Literal["cells", "name"]
 
 _JSON_SCALARS = {float, int, str, bool, type(None)}
 _REMEMBERED_TRIALS = 8  # a loop repeats a few requests, and each may hold a long model string
+_LIMIT_CODES = ("over_limit", "body_too_large", "bad_model")
+"""The refusals that may be due to this process's limits. A server's may be higher."""
 
 
-def prepare(path: str, arguments: Mapping[str, Any]) -> Call:
-    """The request for the endpoint at `path`. An argument of None is left out."""
+def prepare(service: Service, path: str, arguments: Mapping[str, Any]) -> tuple[Call, CallerRows]:
+    """The request for the endpoint at `path`, and what its answer takes from the caller's rows.
+
+    An argument of None is left out.
+    """
     fields = {name: value for name, value in arguments.items() if value is not None}
-    _wrap_single_values(path, fields)
     data = _loaded(fields.pop("data", None))
     if data is None:
-        _check_indexes_of_arrays(fields)
-        return _json_call(path, fields)
-    if not ENDPOINTS[path].takes_files:  # the endpoint refuses the field, whatever it holds
-        return _json_call(path, fields | {"data": {}})
+        return _json_call(path, fields), CallerRows(_index_of_arrays(fields))
+    if not ENDPOINTS[path].takes_files:  # The endpoint refuses the field, whatever it holds.
+        return _json_call(path, fields | {"data": {}}), CallerRows()
     # A role such as `weights` either names a column or, as here, lists a value for each row.
     roles = {role: fields.pop(role) for role in RoleOptions._fields if is_vector(fields.get(role))}
     options = _plain_fields(fields)
     if not isinstance(data, bytes):
-        return _table_call(path, data, roles, options)
+        return _table_call(service, path, data, roles, options)
     if roles:
         raise Problem("bad_form", f"With a file, `{min(roles)}` must name one of its columns.")
-    return Call(path, data, _as_text_options(options))
-
-
-def _wrap_single_values(path: str, fields: Fields) -> None:
-    """Lets one value stand for a list of texts, as in `include="anova"`."""
-    request: type = ENDPOINTS[path].request
-    for name, shape in option_shapes(request).items():
-        if shape in ("words", "texts") and name in fields and not _is_collection(fields[name]):
-            fields[name] = [fields[name]]
+    return Call(path, data, _as_text_options(options)), CallerRows()
 
 
 def _is_collection(value: object) -> bool:
@@ -88,55 +84,92 @@ def _loaded(data: Any) -> Any:
     return data.collect() if has_method(data, "collect") else data
 
 
-def _check_indexes_of_arrays(fields: Fields) -> None:
-    """Checks the fields that are matched row by row when there is no table."""
-    names = ["x", "y"] if fields.get("paired") else ["X", "y", *RoleOptions._fields]
-    check_same_index(Column(name, fields.get(name)) for name in names)
+def _index_of_arrays(fields: Fields) -> Any:
+    """The pandas index of the fields that are matched row by row when there is no table."""
+    names = ["x", "y"] if fields.get("paired") else ["X", "y", "replicates", *RoleOptions._fields]
+    return shared_index(Column(name, fields.get(name)) for name in names)
 
 
-def _table_call(path: str, data: Any, roles: Fields, options: Fields) -> Call:
+def _table_call(
+    service: Service, path: str, data: Any, roles: Fields, options: Fields
+) -> tuple[Call, CallerRows]:
     """The request for a table in memory: Arrow if it has a plain value in each cell, or JSON."""
     columns = columns_of(data)
-    if not columns:  # as JSON, an empty list of records is a table of no rows
+    if not columns:  # As JSON, an empty list of records is a table of no rows.
         empty = data if isinstance(data, Sequence) else {}
-        return _json_call(path, options | roles | {"data": empty})
+        return _json_call(path, options | roles | {"data": empty}), CallerRows()
     # Beside a file a role must name a column, so its values become one more column.
     role_names = {role: listed_column(role) for role in roles}
     text_options = _as_text_options(options | role_names)
     names = (*(column.name for column in columns), *role_names.values())
-    needs = _column_needs(path, text_options, names)
+    try:
+        needs = _column_needs(service, path, text_options, names)
+    except Problem as problem:
+        if problem.code == "unknown_column" and is_pandas(data, "DataFrame"):
+            _refuse_column_in_index(problem, data.index)
+        raise
     used = [column for index, column in enumerate(columns) if needs.get(index) == "cells"]
-    check_same_index([*used, *(Column(role, values) for role, values in roles.items())])
+    listed_roles = [Column(role, values) for role, values in roles.items()]
+    pandas_index = shared_index([Column("data", data), *used, *listed_roles])
 
     n = common_length(columns)
+    keep = options.get("keep", [])
+    kept_names = set(map(str, keep if isinstance(keep, list) else [keep]))
+    kept = {name: values for name, values in used if name in kept_names and is_vector(values)}
+    rows = CallerRows(pandas_index, kept)
     if n is None:
         # From JSON, /simulate answers with every column that it was sent, so it uses them all.
         data = dict(columns) if path == "/simulate" else _needed_as_json(columns, needs)
-        return _json_call(path, options | roles | {"data": data})
+        return _json_call(path, options | roles | {"data": data}), rows
     for role, values in roles.items():
         _check_role_length(role, len(values), n)
     columns = columns + [Column(role_names[role], values) for role, values in roles.items()]
-    return Call(path, _needed_as_arrow(columns, needs, n), text_options)
+    return Call(path, _needed_as_arrow(columns, needs, n), text_options), rows
 
 
-@lru_cache(_REMEMBERED_TRIALS)
-def _column_needs(path: str, options: TextOptions, names: tuple[str, ...]) -> dict[int, Need]:
+def _refuse_column_in_index(problem: Problem, index: Any) -> None:
+    """Raises a refusal that says what to do, if the unknown column is a level of the index."""
+    for name in index.names:
+        missing = f"There is no column {quoted(str(name))}."
+        if name is not None and missing.casefold() in problem.detail.casefold():
+            detail = f"{missing} It is in the index, so use reset_index() to make it a column."
+            raise Problem(problem.code, detail) from None
+
+
+def _column_needs(
+    service: Service, path: str, options: TextOptions, names: tuple[str, ...]
+) -> dict[int, Need]:
     """What the request needs of each column, by its index. The others are not listed.
 
     A request that can be refused without its cells, as for a misspelt name, is refused here.
     """
-    if path == "/columns":  # it also lists the columns that it cannot read
+    if path == "/columns":  # It also lists the columns that it cannot read.
         return dict.fromkeys(range(len(names)), "cells")
+    try:
+        return _trial_in_process(path, options, names)
+    except Problem as problem:
+        if problem.code not in _LIMIT_CODES or isinstance(service, InProcess):
+            raise
+    return _trial(service, path, options, names)
+
+
+def _trial(
+    service: Service, path: str, options: TextOptions, names: tuple[str, ...]
+) -> dict[int, Need]:
+    """The needs that the service lists when it refuses a table of names without cells."""
     names_only = arrow_stream(names, [pa.nulls(0)] * len(names), NAMES_ONLY)
     needs: dict[int, Need] = {}
     try:
-        InProcess().post(Call(path, names_only, options), media.JSON)
+        service.post(Call(path, names_only, options), media.JSON)
     except Problem as problem:
         if problem.code != "cells_needed":
             raise
         for pointer, need in problem.fields:
             needs[int(pointer.removeprefix("/file/"))] = "cells" if need == "cells" else "name"
     return needs
+
+
+_trial_in_process = lru_cache(_REMEMBERED_TRIALS)(partial(_trial, InProcess()))
 
 
 def _needed_as_arrow(columns: Sequence[Column], needs: Mapping[int, Need], n: int) -> bytes:

@@ -52,7 +52,7 @@ def columns_of(data: Any) -> list[Column]:
     A pandas index is left out, since `y ~ .` would take it for a predictor.
     """
     pairs: Iterable[tuple[object, Any]]
-    if isinstance(data, Mapping) or _is_pandas(data, "DataFrame"):
+    if isinstance(data, Mapping) or is_pandas(data, "DataFrame"):
         pairs = data.items()
     elif has_method(data, "get_columns"):  # polars
         pairs = ((series.name, series) for series in data.get_columns())
@@ -86,12 +86,12 @@ def common_length(columns: Sequence[Column]) -> int | None:
     return lengths.pop() if len(lengths) == 1 else None
 
 
-def check_same_index(columns: Iterable[Column]) -> None:
-    """Refuses pandas objects whose indexes differ.
+def shared_index(columns: Iterable[Column]) -> Any:
+    """The index of the pandas objects among these, or None. Refuses indexes that differ.
 
     The service matches rows by position, where the caller may expect pandas to match them by label.
     """
-    indexed = [column for column in columns if _is_pandas(column.values, "Series", "DataFrame")]
+    indexed = [column for column in columns if is_pandas(column.values, "Series", "DataFrame")]
     for column in indexed[1:]:
         if not column.values.index.equals(indexed[0].values.index):
             detail = (
@@ -100,6 +100,7 @@ def check_same_index(columns: Iterable[Column]) -> None:
                 " To match them by position, use .to_numpy()."
             )
             raise Problem("indexes_differ", detail)
+    return indexed[0].values.index if indexed else None
 
 
 def arrow_stream(names: Sequence[str], arrays: Sequence[Any], mark: bytes = b"") -> bytes:
@@ -116,7 +117,7 @@ def arrow_array(values: Any) -> Any:
 
     Values that share no Arrow type, such as numbers among words, become text.
     """
-    if _is_pandas(values, "Series", "Index", "Categorical"):
+    if is_pandas(values, "Series", "Index", "Categorical"):
         values = _from_pandas(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
@@ -129,6 +130,16 @@ def arrow_array(values: Any) -> Any:
     return pa.array(map(_as_text, cells), pa.string())
 
 
+def arrow_array_as_held(values: Any) -> Any:
+    """A copy of a vector as an Arrow array, in which unordered categories stay unordered."""
+    array = arrow_array(values)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    array = pa.concat_arrays([array])  # Otherwise it would change with the caller's own array.
+    if is_pandas(getattr(values, "dtype", None), "CategoricalDtype") and not values.dtype.ordered:
+        return pa.DictionaryArray.from_arrays(array.indices, array.dictionary)
+    return array
+
+
 def _with_inferred_type(values: Any) -> Any:
     array = pa.array(values, from_pandas=True)
     if pa.types.is_date(array.type) and any(isinstance(cell, datetime) for cell in values):
@@ -136,7 +147,7 @@ def _with_inferred_type(values: Any) -> Any:
     return array
 
 
-def _is_pandas(value: object, *class_names: str) -> bool:
+def is_pandas(value: object, *class_names: str) -> bool:
     pandas = sys.modules.get("pandas")
     if pandas is None:
         return False
@@ -146,16 +157,16 @@ def _is_pandas(value: object, *class_names: str) -> bool:
 def _from_pandas(column: Any) -> Any:
     """A pandas column, with the types that only pandas knows replaced by ones that Arrow has."""
     values = getattr(column, "array", column)
-    if _is_pandas(values, "Categorical"):
+    if is_pandas(values, "Categorical"):
         categories = values.categories
         if categories.dtype.kind not in _NUMERIC_DTYPE_KINDS:
             categories = categories.astype(str)
         codes = pa.array(values.codes, mask=values.codes < 0)
         # The categories' order is that of the levels, whether or not pandas calls them ordered.
         return pa.DictionaryArray.from_arrays(codes, pa.array(categories.tolist()), ordered=True)
-    if _is_pandas(values.dtype, "PeriodDtype"):
+    if is_pandas(values.dtype, "PeriodDtype"):
         return values.to_timestamp()
-    if _is_pandas(values.dtype, "IntervalDtype"):
+    if is_pandas(values.dtype, "IntervalDtype"):
         return [_as_text(interval) for interval in values]
     return column
 

@@ -109,6 +109,9 @@ class Server:
             return self._http.request(method, path, **request)
 
 
+Service = InProcess | Server
+
+
 def _is_this_machine(host: str) -> bool:
     try:
         address = ip_address(host)

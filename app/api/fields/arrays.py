@@ -10,7 +10,7 @@ from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema, PlainValidator, TypeAdapter
-from pydantic_core import core_schema
+from pydantic_core import core_schema, to_jsonable_python
 
 from ...analyses.options import LARGEST_COUNT
 from ...arrays import Floats
@@ -177,7 +177,7 @@ def _as_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _as_lists(column) for name, column in value.items()}
     if not isinstance(value, np.ndarray):
-        return value
+        return to_jsonable_python(value, fallback=str)  # In the client, a kept column has any type.
     is_nan = value != value  # Unlike isnan, this takes an array of any type.
     return np.where(is_nan, np.array(None), value).tolist()
 

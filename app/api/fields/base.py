@@ -9,7 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...analyses.options import Options, Whole
 from ...errors import Notice
 
-_ABRIDGED = reprlib.Repr()
+
+class _Abridger(reprlib.Repr):
+    def repr_instance(self, value: object, level: int) -> str:
+        """Shortens subclasses of lists and dicts too, which is what the client's tables are."""
+        if isinstance(value, list):
+            return self.repr_list(value, level)
+        if isinstance(value, dict):
+            return self.repr_dict(value, level)
+        return super().repr_instance(value, level)
+
+
+_ABRIDGED = _Abridger()
 _ABRIDGED.maxlist = _ABRIDGED.maxdict = 30
 _ABRIDGED.maxstring = 100
 _ABRIDGED.maxother = 100_000  # A nested answer has already abridged its own fields.
@@ -28,7 +39,7 @@ class Answer(BaseModel):
         """One field to a line, with long lists and model strings cut short for a prompt."""
         lines = [
             f"\n{name}={_ABRIDGED.repr(value)},"
-            for name, value in self
+            for name, value in vars(self).items()
             if name in self.model_fields_set
         ]
         return f"{type(self).__name__}({indent(''.join(lines), '    ')}\n)"

@@ -1,0 +1,201 @@
+"""The tables in an answer, as a caller of the Python client turns them into data frames.
+
+A table is a list of entries, an answer whose fields are columns, or a dict of columns. The client
+calls `mark_tables` on each answer, which finds them by their types, so an endpoint needs no code
+for it. pyarrow loads at first use, and pandas only in `to_pandas`.
+"""
+
+from collections.abc import Iterator, KeysView, Mapping
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any, SupportsIndex, TypeVar, get_args, get_type_hints, overload
+
+from pydantic import BaseModel, GetCoreSchemaHandler
+from pydantic_core import CoreSchema
+
+from ...errors import listing, quoted
+from .base import Answer
+
+Entry = TypeVar("Entry")
+
+
+class CallerColumn(list[Any]):
+    """A column that has a value for each of the caller's rows.
+
+    Like the lists that it stands for, it can be compared, copied and pickled.
+    """
+
+    pandas_index: Any = None
+    """The index of the caller's rows, if they came from pandas."""
+    arrow_array: Any = None
+    """For a kept column: its values in their own Arrow type."""
+    pandas_array: Any = None
+    """For a kept column from pandas: its values in their own dtype."""
+
+
+class Tabular:
+    """A table that pandas, polars and pyarrow can take."""
+
+    def flat_columns(self) -> dict[str, Any]:
+        """The columns by name. A field that is an object gives one for each key, such as `at.x`."""
+        raise NotImplementedError
+
+    def to_pandas(self) -> Any:
+        """The table as a pandas DataFrame, with your index if it has a row for each of yours."""
+        columns = self.flat_columns()
+        frame = _arrow_table(columns).to_pandas()
+        for name, values in columns.items():
+            if isinstance(values, CallerColumn):
+                if values.pandas_array is not None:
+                    frame[name] = values.pandas_array
+                if values.pandas_index is not None:
+                    frame.index = values.pandas_index.copy()
+        return frame
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return _arrow_table(self.flat_columns()).__arrow_c_stream__(requested_schema)
+
+
+class Entries(Tabular, list[Entry]):
+    """A list of entries, which are also found by name: `fit.coefficients["x"]`.
+
+    An entry's name is the first of its fields that holds text.
+    """
+
+    field_names: tuple[str, ...] = ()
+    """The columns to give if there is no entry."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """To pydantic it is a plain list, so that a server does no more work for it."""
+        return handler.generate_schema(list[get_args(source)])  # type: ignore[misc]
+
+    @overload
+    def __getitem__(self, key: SupportsIndex | str, /) -> Entry: ...
+    @overload
+    def __getitem__(self, key: slice, /) -> "Entries[Entry]": ...
+    def __getitem__(self, key: SupportsIndex | str | slice, /) -> "Entry | Entries[Entry]":
+        if isinstance(key, slice):
+            return Entries(super().__getitem__(key))
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        names = list(map(_name_of, self))
+        if key not in names:
+            raise KeyError(f"No entry is named {quoted(key)}. The names are: {listing(names)}.")
+        if names.count(key) > 1:
+            raise KeyError(f"Several entries are named {quoted(key)}. Pick one by its position.")
+        return super().__getitem__(names.index(key))
+
+    def __contains__(self, item: object) -> bool:
+        return item in map(_name_of, self) if isinstance(item, str) else super().__contains__(item)
+
+    def flat_columns(self) -> dict[str, Any]:
+        rows: list[dict[str, Any]] = []
+        for entry in self:
+            rows += entry if isinstance(entry, ColumnTable) else [_flattened(_fields_of(entry))]
+        names = dict.fromkeys(() if rows else self.field_names)
+        for row in rows:
+            names |= dict.fromkeys(row)
+        return {name: [row.get(name) for row in rows] for name in names}
+
+
+class Columns(Tabular, dict[str, Any]):
+    """A dict of columns."""
+
+    def flat_columns(self) -> dict[str, Any]:
+        return self
+
+
+class ColumnTable(Tabular, Answer):
+    """An answer whose fields are columns. A single value stands for the same in every row."""
+
+    def flat_columns(self) -> dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        columns = _flattened(given)
+        n = max(len(values) for values in columns.values() if not isinstance(values, str))
+        return {
+            name: [values] * n if isinstance(values, str) else values
+            for name, values in columns.items()
+        }
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
+        """The rows, as dicts. `pd.DataFrame()` takes whatever it iterates over for rows."""
+        columns = self.flat_columns()
+        for cells in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, cells, strict=True))
+
+    def keys(self) -> KeysView[str]:
+        """The names of the fields. With `__getitem__`, this lets `dict()` give the columns."""
+        return vars(self).keys()
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def mark_tables(record: Any) -> None:
+    """Turns the lists of entries and dicts of columns in a record into tables, at any depth."""
+    for name, value in vars(record).items():
+        if _is_record(value):
+            mark_tables(value)
+        elif isinstance(value, dict) and value and all(type(v) is list for v in value.values()):
+            vars(record)[name] = Columns(value)
+        elif isinstance(value, list) and value and _is_record(value[0]):
+            for entry in value:
+                mark_tables(entry)
+            vars(record)[name] = Entries(value)
+        elif isinstance(value, list) and not value:
+            vars(record)[name] = _empty_list(type(record), name)
+
+
+def _empty_list(record_type: type, name: str) -> list[Any]:
+    """A field's empty list, which is a table without rows if the field holds entries."""
+    if issubclass(record_type, BaseModel):
+        annotations = [record_type.model_fields[name].annotation]
+    else:
+        annotations = [get_type_hints(record_type)[name]]
+    while annotations:
+        annotation = annotations.pop()
+        if is_dataclass(annotation):
+            entries = Entries[Any]()
+            entries.field_names = tuple(field.name for field in fields(annotation))
+            return entries
+        annotations += get_args(annotation)
+    return []
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, BaseModel) or is_dataclass(value)
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return record.model_dump() if isinstance(record, BaseModel) else asdict(record)
+
+
+def _name_of(entry: Any) -> str:
+    return next((value for value in vars(entry).values() if isinstance(value, str)), "")
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def _arrow_table(columns: Mapping[str, Any]) -> Any:
+    import pyarrow as pa
+
+    arrays = {}
+    for name, values in columns.items():
+        if isinstance(values, CallerColumn) and values.arrow_array is not None:
+            arrays[name] = values.arrow_array
+            continue
+        try:
+            array = pa.array(values)
+        except (pa.ArrowException, OverflowError):  # The values share no type.
+            array = pa.array([None if value is None else str(value) for value in values])
+        # A column in which every figure is missing is still one of numbers.
+        arrays[name] = array.cast(pa.float64()) if pa.types.is_null(array.type) else array
+    return pa.table(arrays)
