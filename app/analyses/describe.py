@@ -87,7 +87,7 @@ def describe(model: Predictor, level: float) -> Description:
     if single.is_bayesian:
         posterior = summarise_posterior(single, (), level)
         return Description(fields | {"coefficients": posterior.coefficients}, posterior.notices)
-    fit = report(single, ReportOptions(level), [])
+    fit = report(single, ReportOptions(level=level), [])
     fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
     return Description(fields | single.description(), fit.notices)
 

@@ -1,15 +1,11 @@
-"""A fit as it is reported: the coefficient table, the summary and whatever else was asked for.
-
-The command line loads this file and not pydantic, which would slow its start. So `ReportOptions`
-is a plain dataclass, unlike the options of the other questions.
-"""
+"""A fit as it is reported: the coefficient table, the summary and whatever else was asked for."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_light_step
@@ -23,6 +19,7 @@ from ..numerics.summary import Summary, five_numbers
 from .anova import anova
 from .diagnostics import diagnose, row_table
 from .estimates import estimate_table
+from .options import Level, Options, Whole
 
 Extra = Literal["vcov", "rows", "anova", "diagnostics", "effects"]
 
@@ -54,14 +51,16 @@ class Coefficient:
     """Whether `p_value` is below `1 - level`."""
 
 
-@dataclass
-class ReportOptions:
-    level: float = 0.95
-    include: Collection[Extra] = ()
-    anova_type: int = 2
+class ReportOptions(Options):
+    level: Level = 0.95
+    include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
+    """What to add to the answer."""
+    anova_type: Annotated[int, Field(ge=1, le=3), Whole] = 2
+    """1 tests each term after those before it, 2 after all that do not contain it, \
+and 3 averaged over the levels of the other factors."""
 
-    def __post_init__(self) -> None:
-        if self.anova_type != 2 and "anova" not in self.include:
+    def model_post_init(self, _: Any) -> None:
+        if self.anova_type != 2 and "anova" not in (self.include or ()):
             raise Problem("bad_option", "`anova_type` applies only when `include` has anova.")
 
 
@@ -106,18 +105,19 @@ def report(
 def _extras(
     model: Model, options: ReportOptions, rows: Rows | None, notices: list[Notice]
 ) -> dict[str, Any]:
+    include = options.include or ()
     extras: dict[str, Any] = {}
-    if "vcov" in options.include:
+    if "vcov" in include:
         extras["vcov"] = model.covariance_matrix()
         if np.isinf(extras["vcov"]).any():
             raise OutOfRange("The coefficients' variances")
-    if "rows" in options.include:
+    if "rows" in include:
         extras["rows"] = row_table(model, rows, notices)
-    if "anova" in options.include:
+    if "anova" in include:
         extras["anova"] = anova(model, options.anova_type)
-    if "diagnostics" in options.include:
+    if "diagnostics" in include:
         extras["diagnostics"] = diagnose(model, rows, notices)
-    if "effects" in options.include:
+    if "effects" in include:
         extras["effects"] = model.effects_tables()
     return extras
 

@@ -14,9 +14,16 @@ from ..models.grouped_fit import fit_many
 from ..numerics.distributions import Adjustment, Estimates, adjusted
 from ..parallel import map_parts
 from .estimates import EstimateTable, estimate_table
+from .options import Level, Options
 
 Columns = dict[str, Any]
 """A table, as a list or an array for each column's name."""
+
+
+class FitManyOptions(Options):
+    level: Level = 0.95
+    adjust: Adjustment = "none"
+    """Adds `adjusted_p_value`, taking each term across all the fits as one family."""
 
 
 class ManyFits(NamedTuple):
@@ -66,12 +73,12 @@ class ManyFits(NamedTuple):
         return keys | table
 
 
-def many_fits(data: ManyData, estimator: Estimator, level: float, adjust: Adjustment) -> ManyFits:
+def many_fits(data: ManyData, estimator: Estimator, options: FitManyOptions) -> ManyFits:
     model, refusals = fit_many(data, estimator)
     results = model.results(refusals)
-    figures = _coefficient_figures(results, level)
-    if adjust != "none":  # A design column's tests in all the fits are one family.
-        families = [adjusted(p_values, adjust) for p_values in figures["p_value"].T]
+    figures = _coefficient_figures(results, options.level)
+    if options.adjust != "none":  # A design column's tests in all the fits are one family.
+        families = [adjusted(p_values, options.adjust) for p_values in figures["p_value"].T]
         figures["adjusted_p_value"] = np.column_stack(families)
     notices = data.common.notices + _omission_notices(data) + _status_notices(results.statuses)
     return ManyFits(model=model, results=results, figures=figures, notices=notices)

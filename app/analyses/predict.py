@@ -232,11 +232,10 @@ def _predict_rows(
 def _predict_block(
     model: Predictor, level: float, is_original: bool, block: Floats, frame: ModelFrame
 ) -> tuple[Floats, Remarks]:
-    # The model overwrites the block, so the ranges are checked first.
-    extrapolated: Floats | Mask = model.data.inputs.is_outside(model.design, block, frame)
     predicted = model.predict(block, frame)
-    if predicted.is_extrapolated is not None:
-        extrapolated = predicted.is_extrapolated
+    extrapolated: Floats | Mask | None = predicted.is_extrapolated
+    if extrapolated is None:  # Only many fits have ranges other than those of all the rows.
+        extrapolated = model.data.inputs.is_outside(model.design, block, frame)
     figures = _figures(predicted, level)
     if not is_original:
         return np.array([*figures, extrapolated]), predicted.remarks

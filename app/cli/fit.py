@@ -41,7 +41,9 @@ def _report_one(flags: FitFlags, specification: Specification, estimator: Estima
     for extra in include:
         if extra in (Extra.VCOV, Extra.EFFECTS) and not flags.as_json:
             raise Problem("bad_option", f"--include {extra} is printed only with --json.")
-    options = ReportOptions(flags.level, [extra.value for extra in include], flags.anova_type)
+    options = ReportOptions(
+        level=flags.level, include=[extra.value for extra in include], anova_type=flags.anova_type
+    )
     fit_rows = partial(fit, estimator=estimator, options=options)
     result = _fit_files(flags, specification, model_data, fit_rows)
     if not flags.as_json:
@@ -53,13 +55,14 @@ def _report_one(flags: FitFlags, specification: Specification, estimator: Estima
 
 
 def _report_many(flags: FitFlags, specification: Specification, estimator: Estimator) -> bytes:
-    from ..analyses.fit_many import many_fits
+    from ..analyses.fit_many import FitManyOptions, many_fits
     from ..design.responses import many_data
 
     if flags.include:
         raise Problem("bad_option", "`include` is for one fit, without `by` or cbind().")
     specification = specification._replace(by=tuple(flags.by or ()))
-    fit_rows = partial(many_fits, estimator=estimator, level=flags.level, adjust=flags.adjust)
+    options = FitManyOptions(level=flags.level, adjust=flags.adjust)
+    fit_rows = partial(many_fits, estimator=estimator, options=options)
     result = _fit_files(flags, specification, many_data, fit_rows)
     if not flags.as_json:
         return many_text(result).encode()

@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, Field
 from ...analyses.anova import AnovaRow
 from ...analyses.compare import ComparedModel, Comparison, compare
 from ...analyses.diagnostics import Diagnostics
-from ...analyses.fit import Coefficient, Extra, Fit, ReportOptions, fit
-from ...analyses.fit_many import ManyFits, many_fits
+from ...analyses.fit import Coefficient, Fit, ReportOptions, fit
+from ...analyses.fit_many import FitManyOptions, ManyFits, many_fits
 from ...analyses.merge import merge_models
-from ...analyses.options import Level, NumberPerTerm, Whole
+from ...analyses.options import NumberPerTerm
 from ...design.reading import Specification, prepare, prepare_with
 from ...design.responses import many_data
 from ...design.variables import read_formula
@@ -18,7 +18,6 @@ from ...models.absorbed_effects import AbsorbedFactor
 from ...models.estimators import choose_estimator
 from ...models.random_effects import VarianceComponent
 from ...models.strings import decode, encode
-from ...numerics.distributions import Adjustment
 from ...numerics.summary import Summary
 from ...reports.plots import residuals
 from ...reports.plots.chart import Chart
@@ -55,21 +54,7 @@ from ..fields.rows import (
 from ..media import TEXT
 
 
-class _ReportRequest(Request):
-    """What to report of a single fit."""
-
-    level: Level = ReportOptions.level
-    include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
-    """What to add to the answer."""
-    anova_type: Annotated[int, Field(ge=1, le=3), Whole] = ReportOptions.anova_type
-    """1 tests each term after those before it, 2 after all that do not contain it, \
-and 3 averaged over the levels of the other factors."""
-
-    def report_options(self) -> ReportOptions:
-        return ReportOptions(self.level, self.include or (), self.anova_type)
-
-
-class FitRequest(_ReportRequest, EstimationRequest):
+class FitRequest(ReportOptions, EstimationRequest):
     """A formula with `data` or a file, or else `X` and `y`."""
 
     plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients", "effects"] = (
@@ -154,9 +139,8 @@ def _fit(request: FitRequest, file: bytes | None) -> Fit:
     The rows come as a matrix, as a table with a formula, or as a file. The service keeps
     nothing: the answer's `model` string is the fit, and goes to the other endpoints.
     """
-    options = request.report_options()
     source, specification, estimator = request.estimation(file)
-    return fit(prepare(source, specification), estimator, options)
+    return fit(prepare(source, specification), estimator, request)
 
 
 def fit_answer(_: Request | None, result: Fit) -> FitAnswer:
@@ -220,11 +204,15 @@ FIT = Endpoint(
 )
 
 
-class MergeRequest(_ReportRequest):
-    """Models of one design, each fitted to different rows."""
+class _Shards(Request):
+    """The field of /merge that is not an option. As a base, it comes first in the schema."""
 
     models: list[str] = Field(min_length=1, fail_fast=True)
     """Their `model` strings. Fit the first with `formula`, and the rest with `like`."""
+
+
+class MergeRequest(ReportOptions, _Shards):
+    """Models of one design, each fitted to different rows."""
 
 
 def _merge(request: MergeRequest, _: bytes | None) -> Fit:
@@ -232,7 +220,7 @@ def _merge(request: MergeRequest, _: bytes | None) -> Fit:
 
     Use it to fit more rows than one request holds, or to update a model as rows arrive.
     """
-    return merge_models(request.models, request.report_options())
+    return merge_models(request.models, request)
 
 
 MERGE = Endpoint(
@@ -252,14 +240,11 @@ _KeyColumns = Annotated[
 ]
 
 
-class FitManyRequest(EstimationRequest):
+class FitManyRequest(FitManyOptions, EstimationRequest):
     """A formula with `data` or a file. Its response may be several, as `cbind(a, log(b))`."""
 
-    level: Level = 0.95
     by: _KeyColumns | None = None
     """The columns whose values name a group. Each group gets a fit of its own."""
-    adjust: Adjustment = "none"
-    """Adds `adjusted_p_value`, taking each term across all the fits as one family."""
 
 
 class FitColumns(Answer):
@@ -326,7 +311,7 @@ def _fit_many(request: FitManyRequest, file: bytes | None) -> ManyFits:
     """
     source, specification, estimator = request.estimation(file, tuple(request.by or ()))
     data = prepare_with(many_data, source, specification)
-    return many_fits(data, estimator, request.level, request.adjust)
+    return many_fits(data, estimator, request)
 
 
 def fit_many_answer(_: Request | None, result: ManyFits) -> FitManyAnswer:
