@@ -17,6 +17,7 @@ from ..numerics.distributions import Adjustment, Alternative, adjusted
 from ..numerics.rank import independent_rows
 from .estimates import estimate_table
 from .options import Level, Options
+from .subject import Subject
 
 _REDUNDANCY_TOLERANCE = 1e-13
 """A hypothesis follows from earlier ones if they reproduce it to about its rounding."""
@@ -78,7 +79,8 @@ class Tests(NamedTuple):
     notices: list[Notice]
 
 
-def check_hypotheses(model: Model, options: HypothesesOptions) -> Tests:
+def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
+    model = subject.model
     design, hypotheses = model.design, options.hypotheses
     enforce_limit("max_columns", len(hypotheses), "Hypotheses")
     reader = LinearReader(design.names, design.is_reference)
@@ -110,7 +112,7 @@ def check_hypotheses(model: Model, options: HypothesesOptions) -> Tests:
         rss=rss,
     )
     has_null_error = left_sides.lacks_error() or math.isnan(f_test.statistic)
-    return Tests(tests, joint, model.warnings(has_null_error))
+    return Tests(tests, joint, [*subject.notices, *model.warnings(has_null_error)])
 
 
 def _require_estimable(model: Model, estimates: Floats, hypotheses: Sequence[str]) -> None:

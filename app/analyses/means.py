@@ -25,6 +25,7 @@ from .estimates import EstimateTable, estimate_table
 from .families import Compare, Families, FamilyAdjustment, RelativeChanges, families_of
 from .nests import contrasts_within_nests
 from .options import Level, Options
+from .subject import Subject
 
 _Predictors = Annotated[list[str], Field(max_length=20, fail_fast=True)]
 _Values = Annotated[list[Value], Field(min_length=1, fail_fast=True)]
@@ -144,7 +145,8 @@ class _Cells(NamedTuple):
     """The derivative of the original scale with respect to the model's, if that was asked for."""
 
 
-def marginal_means(model: Model, question: MeansOptions) -> Means:
+def marginal_means(subject: Subject, question: MeansOptions) -> Means:
+    model = subject.model
     design = model.design
     is_original = question.scale == "original" and is_transformed(design)
     _check(model, question, is_original=is_original)
@@ -179,7 +181,7 @@ def marginal_means(model: Model, question: MeansOptions) -> Means:
         response=design.terms.drawn_name if is_original else label(design.terms.response),
         means=means,
         comparisons=comparisons,
-        notices=notices + model.warnings(has_null_error),
+        notices=[*subject.notices, *notices, *model.warnings(has_null_error)],
     )
 
 

@@ -19,6 +19,7 @@ from ..models.posterior import PosteriorInference, posterior_of, with_prior
 from ..numerics.bayes.posterior import PosteriorMethod, Prior
 from .estimates import Column, records
 from .options import Count, Level, NumberPerTerm, Options, Seed
+from .subject import Subject
 
 
 class ReferencePrior(Options):
@@ -151,9 +152,14 @@ class ParameterDraws(NamedTuple):
     seed: int
 
 
-def find_posterior(fit: Model, options: PosteriorOptions) -> PosteriorSummary:
+def find_posterior(subject: Subject, options: PosteriorOptions) -> PosteriorSummary:
+    fit = subject.model
     prior = options.prior.for_design(fit.design, options.method)
-    return summarise_posterior(with_prior(fit, prior), options.questions, options.level)
+    summary = summarise_posterior(with_prior(fit, prior), options.questions, options.level)
+    # A proper prior determines the coefficients that the rows do not.
+    aliasing = fit.aliasing_warnings()
+    notices = [notice for notice in subject.notices if notice not in aliasing]
+    return summary._replace(notices=notices + summary.notices)
 
 
 def summarise_posterior(model: Model, questions: Sequence[str], level: float) -> PosteriorSummary:

@@ -169,7 +169,7 @@ class Client:
 
     @takes(MeansRequest)
     def means(
-        self, /, model: Model, of: Sequence[str] | str | None = None, **options: Any
+        self, /, model: Model | None = None, of: Sequence[str] | str | None = None, **options: Any
     ) -> MeansAnswer:
         return self._post("/means", MeansAnswer, options, model=model, of=of)
 
@@ -191,7 +191,11 @@ class Client:
 
     @takes(HypothesesRequest)
     def test(
-        self, /, model: Model, hypotheses: Sequence[str] | str, **options: Any
+        self,
+        /,
+        model: Model | None = None,
+        hypotheses: Sequence[str] | str | None = None,
+        **options: Any,
     ) -> HypothesesAnswer:
         return self._post("/test", HypothesesAnswer, options, model=model, hypotheses=hypotheses)
 
@@ -206,7 +210,7 @@ class Client:
         return self._post("/compare", CompareAnswer, options, formulas=formulas, data=data)
 
     @takes(PosteriorRequest)
-    def posterior(self, /, model: Model, **options: Any) -> PosteriorAnswer:
+    def posterior(self, /, model: Model | None = None, **options: Any) -> PosteriorAnswer:
         return self._post("/posterior", PosteriorAnswer, options, model=model)
 
     @takes(MergeRequest)

@@ -28,15 +28,15 @@ from ...reports.plots.lines import means_chart
 from ...reports.plots.terms import posterior_chart
 from ...reports.text import means_text, posterior_text, tests_text, ttest_text
 from ..endpoint import Endpoint, picture_views, table_views
-from ..examples import MODEL, PENGUINS
+from ..examples import FIT_REQUEST, MODEL, PENGUINS
 from ..fields.arrays import ColumnLists, NumberList, Vector
 from ..fields.base import DEFAULT_WIDTH, Answer, Request, ShownTerms, Warnings, Width
-from ..fields.rows import QuestionRequest
+from ..fields.rows import EstimationRequest, QuestionRequest
 from ..media import TEXT
 
 
-class MeansRequest(MeansOptions, QuestionRequest):
-    """A model, and the predictors whose values to compare."""
+class MeansRequest(MeansOptions, QuestionRequest, EstimationRequest):
+    """A model or the rows to fit one to, and the predictors whose values to compare."""
 
     width: Width = DEFAULT_WIDTH
 
@@ -57,12 +57,12 @@ class MeansAnswer(Answer):
     warnings: Warnings
 
 
-def _means(request: MeansRequest, _: bytes | None) -> Means:
+def _means(request: MeansRequest, file: bytes | None) -> Means:
     """Gives the model's mean at chosen values of the predictors, and the differences between them.
 
     The other numbers are held at their means, and the other categories are averaged over.
     """
-    return marginal_means(request.fitted_model(), request)
+    return marginal_means(request.subject(file), request)
 
 
 def _means_answer(request: MeansRequest, result: Means) -> MeansAnswer:
@@ -104,14 +104,14 @@ MEANS = Endpoint(
         **picture_views(lambda _, result: means_chart(result)),
     },
     examples={
-        "Adjusted means and a lift": {"model": MODEL, "of": ["sex"], "relative": True},
-        "A slope": {"model": MODEL, "slope": "flipper"},
+        "Adjusted means and a lift": FIT_REQUEST | {"of": ["sex"], "relative": True},
+        "A slope, from a model": {"model": MODEL, "slope": "flipper"},
     },
 )
 
 
-class HypothesesRequest(HypothesesOptions, QuestionRequest):
-    """A model, and claims about its coefficients."""
+class HypothesesRequest(HypothesesOptions, QuestionRequest, EstimationRequest):
+    """A model or the rows to fit one to, and claims about its coefficients."""
 
 
 class HypothesesAnswer(Answer):
@@ -124,12 +124,12 @@ class HypothesesAnswer(Answer):
     warnings: Warnings
 
 
-def _test(request: HypothesesRequest, _: bytes | None) -> Tests:
+def _test(request: HypothesesRequest, file: bytes | None) -> Tests:
     """Tests linear hypotheses about the coefficients, under the model's own covariance.
 
     Fixing every coefficient gives the residual sum of squares of any line.
     """
-    return check_hypotheses(request.fitted_model(), request)
+    return check_hypotheses(request.subject(file), request)
 
 
 def _test_answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:
@@ -148,7 +148,10 @@ TEST = Endpoint(
     compute=_test,
     answer=_test_answer,
     views={TEXT: _test_text},
-    examples={"Two hypotheses": {"model": MODEL, "hypotheses": ["flipper = 50", "sex[male] = 0"]}},
+    examples={
+        "From rows": FIT_REQUEST | {"hypotheses": ["flipper = 50"]},
+        "Two hypotheses": {"model": MODEL, "hypotheses": ["flipper = 50", "sex[male] = 0"]},
+    },
 )
 
 
@@ -219,7 +222,7 @@ TTEST = Endpoint(
 
 
 class PosteriorRequest(PosteriorOptions, QuestionRequest):
-    """A model with the classical covariance, and what was believed before its data."""
+    """A model with the classical covariance or the rows to fit one to, and the prior."""
 
     terms: ShownTerms = None
     width: Width = DEFAULT_WIDTH
@@ -258,12 +261,12 @@ class PosteriorAnswer(Answer):
     """The posterior, as a string that `/predict` and `/simulate` take."""
 
 
-def _posterior(request: PosteriorRequest, _: bytes | None) -> PosteriorSummary:
+def _posterior(request: PosteriorRequest, file: bytes | None) -> PosteriorSummary:
     """Gives the Bayesian posterior of a fitted model, and the probability of any linear claim.
 
-    It works from the model string alone, so its cost does not depend on the number of rows.
+    From a model string, its cost does not depend on the number of rows.
     """
-    return find_posterior(request.fitted_model(), request)
+    return find_posterior(request.subject(file), request)
 
 
 def _posterior_answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
@@ -302,7 +305,7 @@ POSTERIOR = Endpoint(
         **picture_views(_posterior_chart),
     },
     examples={
-        "The reference prior": {"model": MODEL, "questions": ["flipper > 40"]},
+        "The reference prior": FIT_REQUEST | {"questions": ["flipper > 40"]},
         "A normal prior": {
             "model": MODEL,
             "prior": {

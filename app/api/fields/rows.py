@@ -10,9 +10,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from ...analyses.options import Count
+from ...analyses.subject import Subject
 from ...design.design import Design, Levels
 from ...design.generators import distinct_labels
-from ...design.reading import MatrixDesign, Specification, matrix_design, matrix_names
+from ...design.reading import MatrixDesign, Specification, matrix_design, matrix_names, prepare
 from ...design.roles import RoleOptions, listed_column
 from ...design.variables import read_formula
 from ...errors import Problem
@@ -215,8 +216,8 @@ class DesignRequest(FileRequest):
         return self.matrix_source(file, self.X, specification.formula, role_columns, y)
 
 
-class EstimationRequest(DesignRequest):
-    """Rows, and how to fit a model to them."""
+class FittingRequest(DesignRequest):
+    """Rows, and how to fit a model to them. It lacks `method`, a name that /posterior needs."""
 
     y: Vector | None = None
     """The response, with one number for each row of `X`."""
@@ -227,8 +228,10 @@ class EstimationRequest(DesignRequest):
     covariance: ChosenCovariance = None
     cluster: Cluster = None
     lags: Lags = None
-    method: Method | None = None
-    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
+
+    @property
+    def variance_method(self) -> Method | None:
+        return None
 
     def estimation(
         self, file: bytes | None, by: tuple[str, ...] | None = None
@@ -244,17 +247,46 @@ class EstimationRequest(DesignRequest):
         specification = self.specification(like, roles, drop_missing=self.missing == "drop")
         if by is not None:
             specification = specification._replace(by=by)
-        estimator = choose_estimator(specification, self.covariance, self.lags, self.method)
+        estimator = choose_estimator(
+            specification, self.covariance, self.lags, self.variance_method
+        )
         return self.source(file, specification, role_columns, self.y), specification, estimator
 
 
-class QuestionRequest(Request):
-    """The model that /means, /test or /posterior is asked about."""
+class EstimationRequest(FittingRequest):
+    """All that /fit takes to make a model."""
 
-    model: ModelString
+    method: Method | None = None
+    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
 
-    def fitted_model(self) -> Model:
-        return decode(self.model)
+    @property
+    def variance_method(self) -> Method | None:
+        return self.method
+
+
+class QuestionRequest(FittingRequest):
+    """What /means, /test or /posterior is asked about: a model, or the rows to fit one to."""
+
+    model: ModelString | None = None
+    """The `model` string of an earlier answer. Without it, send what `/fit` takes to make one."""
+
+    def subject(self, file: bytes | None) -> Subject:
+        if self.model is None:
+            if self.formula is None and self.X is None and self.like is None:
+                detail = "Send a `model`, or else a `formula` with `data` or a file."
+                raise Problem("bad_form", detail)
+            source, specification, estimator = self.estimation(file)
+            return Subject.fitted_to(prepare(source, specification), estimator)
+        if file is not None:
+            raise Problem("bad_form", "Send a `model` or a file to fit one to, not both.")
+        reason = "is for fitting rows. Send a `model` or the rows, not both"
+        self.refuse_fields(_FITTING_FIELDS, reason)
+        if self.variance_method is not None:
+            self.refuse_fields(("method",), reason)
+        return Subject(decode(self.model))
+
+
+_FITTING_FIELDS = tuple(FittingRequest.model_fields)
 
 
 def given_levels(levels: ListedLevels) -> dict[str, Levels]:
