@@ -20,11 +20,11 @@ Schema = dict[str, Any]
 _BINARY = {"type": "string", "format": "binary"}
 _SCALARS = ("string", "number", "integer", "boolean")
 _FILE_BODY = (
-    "A file (CSV, TSV, xlsx, Parquet or Arrow) goes in a form with its options, or as the whole"
+    "A file (such as CSV, Excel or Parquet) goes in a form with its options, or as the whole"
     " body with them in the query, as `text/csv` or `application/octet-stream`. Its first bytes"
     " tell its format."
 )
-_FILE_PART = "The table: CSV, TSV, xlsx, Parquet or Arrow."
+_FILE_PART = "The table: CSV, TSV, a workbook, Parquet, Arrow, Stata, SPSS or SAS."
 _JSON_TEXT = " As JSON text."
 _REFUSALS = {
     400: "The body cannot be read.",

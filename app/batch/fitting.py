@@ -15,17 +15,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arrays import Integers
+from ..arrays import Floats, Integers
 from ..design.frame import ModelFrame, Omissions
 from ..design.reading import Learning, Specification, plan_reading
 from ..design.roles import Roles, complete_rows
-from ..errors import Notice, Problem
+from ..errors import Notice, Problem, printable
 from ..numerics.floating import compute
-from ..tables import kinds, missing, totals
+from ..tables import kinds, missing
 from ..tables.kinds import Doubt, Evidence, FileEvidence, Rule
-from ..tables.missing import Extremes
-from ..tables.reading import Cells, Draft, evidence_of
-from ..tables.table import ColumnSpec, Conventions, Kind
+from ..tables.reading import Cells, Draft, bad_cell, evidence_of
+from ..tables.summaries import NO_ROWS, Ledger, Verdict, judge
+from ..tables.table import ColumnSpec, Conventions, Kind, Numbers
 from .executors import Executor
 from .parts import LocalFile, Part, in_file, naming
 
@@ -79,7 +79,7 @@ class Task(NamedTuple):
 
     part: Part
     rules: Rules
-    total_rows: Integers = np.zeros(0, np.intp)
+    total_rows: Integers = NO_ROWS
     """The indices of the part's rows of totals."""
 
     def drafts(self, specs: Specs) -> Iterator[tuple[Cells, Draft]]:
@@ -115,7 +115,7 @@ class BatchSummary(NamedTuple):
     n: int
     conventions: Conventions
     evidence: dict[str, Evidence]
-    candidates: totals.Candidates | None
+    ledger: Ledger | None
 
 
 class BatchOutcome(NamedTuple):
@@ -124,7 +124,8 @@ class BatchOutcome(NamedTuple):
     results: list[Any]
     """The step's result for each block."""
     omissions: Omissions
-    extremes: dict[str, Extremes]
+    extremes: dict[str, Floats]
+    conventions: Conventions
     summary: BatchSummary | None
     """Only while the schema is a guess."""
 
@@ -153,7 +154,12 @@ class PartReader(NamedTuple):
                 outcome = BatchOutcome(
                     results=list(rows.map(step, width)),
                     omissions=rows.omissions,
-                    extremes=missing.extremes(table.columns),
+                    extremes={
+                        name: missing.extremes(column.values)
+                        for name, column in table.columns.items()
+                        if isinstance(column, Numbers) and column.kind == "numeric"
+                    },
+                    conventions=cells.conventions,
                     summary=summary,
                 )
                 outcomes.append(outcome)
@@ -209,24 +215,28 @@ class OmissionTally:
         self._n_dropped = self._n_weightless = 0
         self._incomplete_columns: set[str] = set()
         self._notices: dict[tuple[str, Path | None], Notice] = {}
-        self._extremes = dict.fromkeys(specs, Extremes())
+        self._extremes: dict[str, Floats] = dict.fromkeys(specs, np.zeros(0))
+        self._conventions = Conventions()
 
     def add(self, path: Path, outcome: BatchOutcome) -> None:
         self._n_dropped += outcome.omissions.n_dropped
         self._n_weightless += outcome.omissions.n_weightless
         self._incomplete_columns.update(outcome.omissions.columns)
         for name, extremes in outcome.extremes.items():
-            self._extremes[name] = self._extremes[name].joined(extremes)
+            self._extremes[name] = missing.extremes(np.append(self._extremes[name], extremes))
+        self._conventions = outcome.conventions
         for notice in outcome.omissions.notices:
             # Each file gives a notice once, but one notice of totals speaks for every file.
-            key = (notice.code, None if notice.code.endswith("totals_row") else path)
+            key = (notice.code, None if notice.code == "totals_row" else path)
             self._notices.setdefault(key, Notice(notice.code, in_file(path, notice.message)))
 
     def omissions(self) -> Omissions:
+        codes = {name: missing.find_codes(values) for name, values in self._extremes.items()}
+        code_notices = missing.code_notices(codes, self._conventions, may_refuse=True)
         return Omissions(
             n_dropped=self._n_dropped,
             columns=tuple(name for name in self._extremes if name in self._incomplete_columns),
-            notices=(*self._notices.values(), *missing.notices(self._extremes)),
+            notices=(*self._notices.values(), *code_notices),
             n_weightless=self._n_weightless,
         )
 
@@ -245,7 +255,9 @@ class Scan:
             self._parts += [(file_index, part) for part in parts]
             self._evidence_by_file.append({name: Evidence({}, {}) for name in specs})
         self._conventions_by_file = [Conventions()] * len(files)
-        self._ledger = totals.Ledger()
+        self._file_ledger: Ledger | None = None
+        self._ledger: Ledger | None = None  # of the finished files, less their proven summaries
+        self._verdicts: list[Verdict] = []  # on each finished file alone
         self._first_rows = [0]  # of each part so far, and of the next
 
     def add_part(self, summaries: Iterable[BatchSummary]) -> None:
@@ -259,12 +271,31 @@ class Scan:
                 if self._specs[name].kind is None and len(so_far.labels) > _MOST_LABELS:
                     evidence = evidence._replace(labels={})
                 so_far.add(evidence, rows_before)
-            if summary.candidates is not None:
-                self._ledger.add(summary.candidates)
+            if summary.ledger is not None:
+                ledger = summary.ledger._replace(rows=summary.ledger.rows + rows_before)
+                self._file_ledger = _joined(self._file_ledger, ledger)
             rows_before += summary.n
         self._first_rows.append(rows_before)
-        if part is self._files[file_index][-1]:
-            self._ledger.end_file()
+        if part is self._files[file_index][-1] and self._file_ledger is not None:
+            ledger, self._file_ledger = self._file_ledger, None
+            verdict = judge(ledger)
+            self._verdicts.append(verdict)
+            self._ledger = _joined(self._ledger, ledger.take(~np.isin(ledger.rows, verdict.proven)))
+
+    def total_rows(self) -> Integers:
+        """The summaries to leave out, which may cover one file or all. A doubt is refused."""
+        if self._ledger is None:
+            return NO_ROWS
+        verdicts = (
+            self._verdicts if len(self._files) == 1 else [*self._verdicts, judge(self._ledger)]
+        )
+        proven = np.unique(np.concatenate([verdict.proven for verdict in verdicts]))
+        doubtful = np.concatenate([verdict.doubtful for verdict in verdicts])
+        is_partial = any(verdict.is_partial for verdict in verdicts)
+        verdict = Verdict(proven, np.setdiff1d(doubtful, proven), is_partial)
+        if verdict.is_open(self._conventions_by_file[0].summary_rows):
+            raise verdict.doubt(self._locate)
+        return verdict.left_out()
 
     def rules_by_file(self) -> list[Rules]:
         """How to read each file. A column that could be read in two ways is refused."""
@@ -287,7 +318,7 @@ class Scan:
 
     def schema(self, rules_by_file: list[Rules]) -> Schema:
         """The schema with these rules, and with the rows of totals that this scan has found."""
-        total_rows = self._ledger.totals()
+        total_rows = self.total_rows()
         # A guess has seen only the first part, so the others count as empty.
         n_unseen = len(self._parts) + 1 - len(self._first_rows)
         first_rows = self._first_rows + [self._first_rows[-1]] * n_unseen
@@ -306,7 +337,7 @@ class Scan:
         return (
             rules_by_file == guess.rules_by_file
             and not self.categories_with_values(rules_by_file)
-            and not len(self._ledger.totals())
+            and not len(self.total_rows())
         )
 
     def categories_with_values(self, rules_by_file: list[Rules]) -> list[str]:
@@ -324,12 +355,24 @@ class Scan:
 
     def _refusal(self, name: str, doubt: Doubt) -> Problem:
         """A doubt as a refusal that names the file and the line of its cell."""
-        index = int(np.searchsorted(self._first_rows, doubt.row, "right")) - 1
+        part, location = self._find(doubt.row)
+        with naming(part.path):
+            raise bad_cell(name, location, doubt.reason, doubt.option)
+
+    def _locate(self, row: int) -> str:
+        part, location = self._find(row)
+        return f"{location} of {printable(str(part.path))}"
+
+    def _find(self, row: int) -> tuple[Part, str]:
+        """The part that holds a row, and the row's name within its file."""
+        index = int(np.searchsorted(self._first_rows, row, "right")) - 1
         _, part = self._parts[index]
         with part.reading():
-            cells = next(part.cells(self._specs))
-            row = doubt.row - self._first_rows[index]
-            raise cells.refusal(name, row, doubt.reason, doubt.option)  # `reading` names the file
+            return part, next(part.cells(self._specs)).locate(row - self._first_rows[index])
+
+
+def _joined(earlier: Ledger | None, later: Ledger) -> Ledger:
+    return later if earlier is None else earlier.joined(later)
 
 
 def _guessed_schema(files: Files, specs: Specs) -> Schema:
@@ -378,10 +421,8 @@ def _summaries(specs: Specs, task: Task) -> list[BatchSummary]:
 
 
 def _summary(cells: Cells, evidence: dict[str, Evidence], draft: Draft | None) -> BatchSummary:
-    candidates = None if draft is None else draft.candidates()
-    return BatchSummary(
-        n=cells.n, conventions=cells.conventions, evidence=evidence, candidates=candidates
-    )
+    ledger = None if draft is None else draft.ledger()
+    return BatchSummary(n=cells.n, conventions=cells.conventions, evidence=evidence, ledger=ledger)
 
 
 def _evidence(cells: Cells) -> dict[str, Evidence]:

@@ -97,12 +97,14 @@ def _fit_files(
     paths = [Path(name) for name in file_names]
     if flags.scheduler is not None:  # its workers may have been started in another folder
         paths = [path.absolute() for path in paths]
+    listed = flags.missing_values
     conventions = Conventions(
         decimal=flags.decimal,
         date_order=flags.date_order,
         sheet=flags.sheet,
         encoding=flags.encoding,
-        missing_values=tuple(flags.missing_values or ()),
+        missing_values=tuple(text for text in listed if text != "[]") if listed else None,
+        summary_rows=flags.summary_rows,
         spellings=_labels("spellings", flags.spellings),
     )
     with executor_for(flags.scheduler) as executor:

@@ -28,7 +28,7 @@ class FitFlags:
         list[str],
         Argument(
             metavar="FORMULA FILE",
-            help="A formula, then CSV, Excel, Parquet or Arrow files. With --like, files alone.",
+            help="A formula, then files such as CSV, Excel or Parquet. With --like, files alone.",
         ),
     ]
     level: Annotated[float, Option(help="The level of intervals and tests.")] = 0.95
@@ -72,7 +72,12 @@ class FitFlags:
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
     encoding: Annotated[str | None, Option(help="The encoding of text files.")] = None
     missing_values: Annotated[
-        list[str] | None, Option(help="A text or number that means missing. May be repeated.")
+        list[str] | None,
+        Option(help="A text or number that means missing, or '[]' for none. May be repeated."),
+    ] = None
+    summary_rows: Annotated[
+        Literal["keep", "drop"] | None,
+        Option(help="What to do with rows that may be totals, where a file leaves a doubt."),
     ] = None
     spellings: Annotated[
         str | None,

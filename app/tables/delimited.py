@@ -44,9 +44,9 @@ from .frames import (
 from .header import BODY_ROWS, SAMPLE_ROWS, ColumnNames, Row, count_notes, starts_as_note
 from .kinds import FIRST_ROWS
 from .labels import PLAIN_NUMBER, starts_as_number
+from .marks import names_statistic, total_labels
 from .missing import MISSING_MARKS
 from .reading import Cells
-from .summaries import statistic_of, total_labels
 from .table import ColumnSpec, Conventions
 
 _CHUNK_BYTES = 2**18  # A chunk of this size stays in cache while it is searched.
@@ -135,7 +135,7 @@ class DelimitedSheet(FileSheet):
         indices = [0, *islice(with_words, MOST_LABEL_COLUMNS - 1)]
         for row in last_rows:
             words = list(filterfalse(starts_as_number, row[:width]))
-            indices += map(row.index, [*total_labels(words), *filter(statistic_of, words)])
+            indices += map(row.index, [*total_labels(words), *filter(names_statistic, words)])
         return list(dict.fromkeys(indices))
 
     def _number_columns(

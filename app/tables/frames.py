@@ -1,8 +1,8 @@
 """What the readers of all file formats share.
 
 A reader is a `FileSheet`. It gets the used columns from its library as polars series, and
-`to_cells` does the rest: it skips rows of units, converts each stored type, and notes the rows
-whose labels suggest totals.
+`to_cells` does the rest: it skips rows of units, converts each stored type, and marks the rows
+whose labels suggest summaries.
 """
 
 from abc import ABC, abstractmethod
@@ -13,16 +13,16 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from ..arrays import Mask
+from ..arrays import Integers, Mask
 from ..errors import Notice, Problem, counted, quoted
 from ..forks import polars_can_run, require_polars
 from ..limits import enforce_limit
 from . import dates, missing, numerals
 from .header import BODY_ROWS, ColumnNames
 from .labels import NumberLabels, encoded, encoded_numbers, is_plain_number, tidied
+from .marks import BLANK, in_column, labels_by_mark
 from .missing import MISSING_MARKS, is_missing_mark, is_numeric_missing_mark
 from .reading import INFINITE_NUMBER, Cells, StoredColumn, TextColumn, read_table
-from .summaries import LONGEST_FOOT, Labelled, statistics_named, total_labels
 from .table import (
     Categories,
     ColumnSpec,
@@ -33,7 +33,6 @@ from .table import (
     is_complete,
     numbers,
 )
-from .totals import MOST_ALIKE
 
 RawColumn = pl.Series | Categories
 """A column as a reader gives it. One that the file stores as a dictionary comes as categories."""
@@ -108,7 +107,7 @@ def to_cells(
     follows_header: bool = True,
 ) -> Cells:
     """The cells of `n` rows. `used` has a column for each spec. `label_columns` may name totals."""
-    is_file = conventions.origin != "memory"  # Only a file has rows of units or totals.
+    is_file = conventions.origin != "memory"  # Only a file has rows of units.
     n_units = _count_unit_rows(used, specs, conventions) if is_file and follows_header else 0
     cells = Cells(columns={}, n=n, locate=locate, conventions=conventions)
     if n_units:
@@ -123,7 +122,9 @@ def to_cells(
         )
     for (name, spec), raw in zip(specs.items(), used, strict=True):
         cells.columns[name] = _stored(raw, name, spec, cells)
-    return cells._replace(labelled=_labelled_rows(cells, used, label_columns)) if is_file else cells
+    if not conventions.may_have_summaries:
+        return cells
+    return cells._replace(marks=_marks(cells, used, label_columns))
 
 
 def encoded_series(cells: pl.Series | list[str | None]) -> Categories:
@@ -250,7 +251,7 @@ def _values_and_words(cells: list[str], conventions: Conventions) -> tuple[Mask,
     text = pl.Series(cells)
     is_number = numerals.matches(text, numerals.ANY_NUMBER + "|^[<>≤≥]")
     is_value = is_number | dates.is_date(text, only_iso=False)
-    declared = conventions.missing_values
+    declared = conventions.missing_values or ()
     is_missing = [
         bool(is_missing_mark(cell) or is_numeric_missing_mark(cell) or cell in declared)
         for cell in cells
@@ -258,44 +259,31 @@ def _values_and_words(cells: list[str], conventions: Conventions) -> tuple[Mask,
     return is_value, ~(is_value | is_missing)
 
 
-def _labelled_rows(
+def _marks(
     cells: Cells, used: Sequence[RawColumn], label_columns: Sequence[pl.Series]
-) -> Labelled | None:
-    """The rows whose label says total or another statistic, or is blank."""
-    searched: list[tuple[RawColumn, Sequence[str] | pl.Series]] = []  # Each comes with its labels.
-    for stored in cells.columns.values():
+) -> Integers | None:
+    """Each row's marks, or None if no label is blank or names a summary."""
+    marked: list[tuple[int, Mask]] = []
+    for index, stored in enumerate(cells.columns.values(), len(label_columns)):
         column = stored.cells if isinstance(stored, TextColumn) else stored
         if isinstance(column, Categories) and not isinstance(column.labels, NumberLabels):
-            searched.append((column, column.labels))
-    blanks = {}
+            for mark, labels in labels_by_mark(column.labels).items():
+                is_label = pl.Series(column.labels, dtype=pl.String).is_in(labels).to_numpy()
+                marked.append((in_column(mark, index), np.append(is_label, False)[column.codes]))
     for index, series in enumerate(label_columns):
         distinct = _distinct_if_repeated(series)
         if _lacks_label(distinct).any():
-            blanks[index] = _lacks_label(series)
+            marked.append((in_column(BLANK, index), _lacks_label(series)))
         if series.dtype == pl.String and not any(series is raw for raw in used):
-            searched.append((series, distinct))
-    label_of_row = _blank_patterns(blanks)
-    for raw, labels in searched:
-        naming_totals = total_labels(labels)
-        if naming_totals:
-            text = _as_series(raw)
-            rows = text.is_in(naming_totals).arg_true()
-            names = text.gather(rows).str.strip_chars().str.to_lowercase()
-            label_of_row.update(zip(rows.to_list(), names.to_list(), strict=True))
-    statistics = max((_last_statistics(raw) for raw, _ in searched), key=len, default=[])
-    if not (label_of_row or statistics):
+            for mark, labels in labels_by_mark(distinct).items():
+                is_label = series.is_in(labels).fill_null(False).to_numpy()
+                marked.append((in_column(mark, index), is_label))
+    if not marked:
         return None
-    in_order = sorted(label_of_row)
-    return Labelled(
-        np.array(in_order, np.intp), [label_of_row[row] for row in in_order], statistics
-    )
-
-
-def _as_series(column: RawColumn) -> pl.Series:
-    if isinstance(column, pl.Series):
-        return column
-    labels = pl.Series(column.labels, dtype=pl.String)
-    return labels.gather(pl.Series(column.codes).replace(-1, None))
+    marks = np.zeros(cells.n, np.intp)
+    for mark, bears_mark in marked:
+        marks |= mark * bears_mark
+    return marks
 
 
 def _distinct_if_repeated(series: pl.Series) -> pl.Series:
@@ -310,30 +298,3 @@ def _lacks_label(series: pl.Series) -> Mask:
         return blank_cells(series)
     is_null_word: Mask = ((series == "NULL") | (series == "NA")).fill_null(False).to_numpy()
     return blank_cells(series) | is_null_word
-
-
-def _blank_patterns(blanks: Mapping[int, Mask]) -> dict[int, str | int]:
-    """For each row that lacks a label, a number with a bit set for each column that lacks one."""
-    if not blanks:
-        return {}
-    patterns = np.sum([np.where(is_blank, 2**index, 0) for index, is_blank in blanks.items()], 0)
-    pattern_of_row: dict[int, str | int] = {}
-    for pattern in filter(None, np.flatnonzero(np.bincount(patterns)).tolist()):
-        # Past MOST_ALIKE rows, a pattern of blanks is ordinary data, so no more are needed.
-        rows = np.flatnonzero(patterns == pattern)[: MOST_ALIKE + 1]
-        pattern_of_row |= dict.fromkeys(rows.tolist(), pattern)
-    return pattern_of_row
-
-
-def _last_statistics(column: RawColumn) -> list[str]:
-    """The statistics that the last labels name, unless those labels recur as categories do."""
-    if isinstance(column, Categories):
-        codes = column.codes[-LONGEST_FOOT:].tolist()
-        last_labels = [column.labels[code] if code >= 0 else None for code in codes]
-    else:
-        last_labels = column.tail(LONGEST_FOOT).to_list()
-    statistics = statistics_named(last_labels)
-    if not statistics:
-        return []
-    names = set(last_labels[-len(statistics) :])
-    return statistics if _as_series(column).is_in(names).sum() < 2 * len(names) else []

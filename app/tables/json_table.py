@@ -12,7 +12,7 @@ from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..limits import require_worker
 from .labels import encoded, relabelled, spell
-from .missing import code_notices, without_declared_labels
+from .missing import code_notices, codes_in, without_declared_labels
 from .reading import Cells, StoredColumn, TextColumn, are_words, bad_cell, read_table
 from .table import (
     LARGEST_EXACT_INTEGER,
@@ -207,7 +207,8 @@ def _table(
         stored[name] = column
     if needs_judging:
         return read_table(Cells(stored, n, locate=row_number, conventions=conventions), specs)
-    return Table(stored, n, locate=row_number, notices=code_notices(stored, n))
+    notices = code_notices(codes_in(stored, n), conventions, may_refuse=False)
+    return Table(stored, n, locate=row_number, notices=notices)
 
 
 def _stored(

@@ -1,22 +1,20 @@
 """Cells that stand for a missing value.
 
 A mark, such as NA, is missing in any file. A declared value is one that the request lists in
-`missing_values`. A code, such as -999, is a number that only may stand for a missing value, so it
-is kept, with a warning if it lies far from the rest.
+`missing_values`. A code, such as -999, is a number that only may stand for a missing value. One
+that lies far from the rest is a doubt in a file, and otherwise gets a warning.
 """
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import Notice, quoted
+from ..errors import Notice, Problem, quoted
 from ..parallel import block_rows, map_parts, spans
 from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell, tidied
 from .table import Categories, Column, ColumnSpec, Conventions, Numbers
@@ -34,11 +32,18 @@ NUMERIC_MISSING_MARK = (
 
 is_numeric_missing_mark = re.compile(NUMERIC_MISSING_MARK).fullmatch
 
-_NEGATIVE_CODES = (-99, -99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999)
-_POSITIVE_CODES = (999, 999.9, 9999, 9999.9, 99999)
-_USUAL_CODES = _NEGATIVE_CODES + _POSITIVE_CODES
+_SURVEY_CODES = "9 -7 -8 -9 77 88 97 98 99 777 888 997 998 999 7777 8888 9997 9998 9999"
+_LONG_CODES = "99.9 99.99 999.9 999.99 9999.9 9999.99 99998 99999 999998 999999 9999999 99999999"
+_WRITTEN_CODES = np.array(f"{_SURVEY_CODES} {_LONG_CODES}".split(), float)
 # A code that was stored in single precision is rounded differently.
-_CODES = frozenset([*map(float, _USUAL_CODES), *np.array(_USUAL_CODES, np.float32).tolist()])
+_CODE_VALUES = np.append(_WRITTEN_CODES, _WRITTEN_CODES.astype(np.float32))
+_CODES = frozenset([*_CODE_VALUES.tolist(), *(-_CODE_VALUES[_CODE_VALUES > 0]).tolist()])
+_CLEAR_RANGE = (-7, 77)  # A whole matrix within this range is not searched column by column.
+_VARIED = 5  # With fewer distinct values, the rest may be the levels of a designed study.
+_SEVERAL_TIMES = 3
+_LONG_CODE = 99  # A shorter code that is not far from the rest is likelier a measurement.
+_SAMPLE_ROWS = 200
+_N_EXTREMES = 16  # So many distinct values at each end hold any codes, and enough of the rest.
 _MOST_NOTICES = 10
 
 
@@ -59,7 +64,7 @@ def without_marks(column: Categories, spec: ColumnSpec, conventions: Conventions
     return without_declared_labels(column, conventions.missing_values)
 
 
-def without_declared_labels(column: Categories, missing_values: Sequence[str]) -> Categories:
+def without_declared_labels(column: Categories, missing_values: Sequence[str] | None) -> Categories:
     if not missing_values:
         return column
     declared = set(map(by_value, missing_values))
@@ -70,7 +75,7 @@ def without_declared_labels(column: Categories, missing_values: Sequence[str]) -
 
 def without_declared_numbers(column: Numbers, conventions: Conventions) -> Numbers:
     declared = []
-    for text in conventions.missing_values:
+    for text in conventions.missing_values or ():
         with_point = text.replace(conventions.mark or ".", ".")
         if column.kind == "date":
             with suppress(ValueError):
@@ -87,85 +92,116 @@ def without_declared_numbers(column: Numbers, conventions: Conventions) -> Numbe
     return column._replace(values=values, complete=is_complete)
 
 
-class Extremes(NamedTuple):
-    """The codes at either end of a column's values, and the range of the others."""
+class Codes(NamedTuple):
+    """The values of a column that may stand for a missing value."""
 
-    low: float = math.inf
-    high: float = -math.inf
-    codes: frozenset[float] = frozenset()
-
-    def joined(self, later: "Extremes") -> "Extremes":
-        """The extremes of two parts of one column."""
-        low, high = min(self.low, later.low), max(self.high, later.high)
-        return Extremes(low, high, self.codes | later.codes)
+    values: list[float]
+    are_likely: bool
+    """Whether the signs are strong enough for a doubt."""
 
 
-def extremes(columns: Mapping[str, Column]) -> dict[str, Extremes]:
-    """The extremes of each numeric column."""
-    return {
-        name: _column_extremes(column)
-        for name, column in columns.items()
-        if isinstance(column, Numbers) and column.kind == "numeric"
-    }
+def extremes(values: Floats) -> Floats:
+    """A few of the values, in order, from which `find_codes` finds what it would find in all.
+
+    They are distinct, except that the least comes twice if it recurs. The extremes of a column are
+    those of its parts' extremes.
+    """
+    ends = [np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)]
+    distinct = np.unique(np.append(values[:_SAMPLE_ROWS], ends))
+    distinct = distinct[~np.isnan(distinct)]
+    # Further values only bring the rest nearer to a code, so most columns need no full sort.
+    if len(distinct) and _outlying(distinct.tolist(), least_recurs=True)[0]:
+        distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) > 2 * _N_EXTREMES:
+        distinct = np.append(distinct[:_N_EXTREMES], distinct[-_N_EXTREMES:])
+    if ends[0] < 0 and ends[0] % 1 == 0 and np.count_nonzero(values == ends[0]) > 1:
+        return np.append(ends[0], distinct)
+    return distinct
 
 
-def _column_extremes(column: Numbers) -> Extremes:
-    values, codes = np.ascontiguousarray(column.values), frozenset[float]()
-    minimum, maximum = (np.minimum, np.maximum) if column.complete else (np.fmin, np.fmax)
-    while len(values):
-        low, high = float(minimum.reduce(values)), float(maximum.reduce(values))
-        if _CODES.isdisjoint((low, high)):
-            return Extremes() if math.isnan(low) else Extremes(low, high, codes)
-        codes |= _CODES.intersection((low, high))
-        values = values[~np.isin(values, list(codes))]
-    return Extremes(codes=codes)
+def _outlying(distinct: list[float], *, least_recurs: bool) -> tuple[list[float], list[float]]:
+    """The codes at either end of some ordered values that stand apart, and the other values."""
+    start, stop = 0, len(distinct)
+    if least_recurs and distinct[0] < 0 and distinct[0] % 1 == 0:
+        start = 1
+    while start < stop and distinct[start] in _CODES:
+        start += 1
+    while start < stop and distinct[stop - 1] in _CODES:
+        stop -= 1
+    while start < stop:  # A code near the rest joins them, which may bring the next one near.
+        low, high = distinct[start], distinct[stop - 1]
+        is_lone_negative = start and distinct[start - 1] <= -_LONG_CODE and low >= 0
+        if start and low - distinct[start - 1] <= high - low and not is_lone_negative:
+            start -= 1
+        elif stop < len(distinct) and distinct[stop] - high <= high - low:
+            stop += 1
+        else:
+            break
+    return distinct[:start] + distinct[stop:], distinct[start:stop]
 
 
-def notices(columns: Mapping[str, Extremes]) -> tuple[Notice, ...]:
-    """A warning for each code that lies over their range from the others, or alone is negative."""
-    warnings = []
-    for name, (low, high, codes) in columns.items():
-        for code in sorted(codes):
-            is_far = max(low - code, code - high) > high - low or code < 0 <= low
-            if is_far and low <= high:
-                message = (
-                    f"Column {quoted(name)} holds {spell(round(code, 2))}, far from its other "
-                    "values. It is used as a number. If it stands for a missing value, list it in "
-                    "`missing_values`."
-                )
-                warnings.append(Notice("possible_missing_code", message))
-    return tuple(warnings[:_MOST_NOTICES])
+def find_codes(extreme_values: Floats) -> Codes:
+    distinct = np.unique(extreme_values).tolist()
+    codes, rest = _outlying(distinct, least_recurs=len(distinct) < len(extreme_values))
+    if not rest:
+        return Codes([], are_likely=False)
+    low, high = rest[0], rest[-1]
+    far = [abs(code) for code in codes if max(low - code, code - high) > high - low]
+    dwarfs_rest = max(far, default=0) >= max(10, _SEVERAL_TIMES * max(-low, high))
+    if far and (len(rest) >= _VARIED or (len(rest) > 1 and dwarfs_rest)):
+        return Codes(codes, are_likely=True)
+    # The weaker signs count only for -99, 999 and longer codes.
+    weak = [code for code in codes if code in _CODES and not -_LONG_CODE < code < _LONG_CODE + 1]
+    return Codes(weak, are_likely=False)
 
 
-def code_notices(columns: Mapping[str, Column], n: int) -> tuple[Notice, ...]:
-    """The warnings about codes in a whole table. Quick tests first clear most of its columns."""
-    if n < 2:
-        return ()
+def codes_in(columns: Mapping[str, Column], n: int) -> dict[str, Codes]:
+    """The codes in a whole table, by column. Quick tests first clear most of its columns."""
     to_search, is_cleared = {}, {}
     for name, column in columns.items():
-        if isinstance(column, Numbers):
+        if n > 1 and isinstance(column, Numbers) and column.kind == "numeric":
             # The columns of a matrix are far quicker to search together.
             matrix = None if column.values.flags.contiguous else column.values.base
             if matrix is not None and id(matrix) not in is_cleared:
                 is_cleared[id(matrix)] = _lies_between_codes(matrix.ravel("K"))
             if not is_cleared.get(id(matrix)):
                 to_search[name] = column
-    is_suspect = map_parts(_may_end_in_code, list(to_search.values()), n * len(to_search))
-    if not any(is_suspect):
-        return ()
-    return notices(extremes(dict(compress(to_search.items(), is_suspect))))
+    found = map_parts(_column_codes, list(to_search.values()), n * len(to_search))
+    return {name: codes for name, codes in zip(to_search, found, strict=True) if codes}
 
 
 def _lies_between_codes(values: Floats) -> bool:
-    low, high = _NEGATIVE_CODES[0], _POSITIVE_CODES[0]
+    low, high = _CLEAR_RANGE
     runs = [values[rows] for rows in spans(len(values), block_rows(1))]
     return all(map_parts(lambda run: low < run.min() <= run.max() < high, runs, len(values)))
 
 
-def _may_end_in_code(column: Numbers) -> bool:
+def _column_codes(column: Numbers) -> Codes | None:
     values = np.ascontiguousarray(column.values)
-    ends = (
-        values.item(values.argmin()),
-        values.item(values.argmax()),
-    )  # `min` is slower on few rows.
-    return not (column.complete and _CODES.isdisjoint(ends))
+    if column.complete:  # `min` is slower than `argmin` on few rows.
+        low, high = values.item(values.argmin()), values.item(values.argmax())
+    else:
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    may_end_in_code = low in _CODES or high in _CODES or (low < 0 and low % 1 == 0)
+    return find_codes(extremes(values)) if may_end_in_code else None
+
+
+def code_notices(
+    columns: Mapping[str, Codes], conventions: Conventions, *, may_refuse: bool
+) -> tuple[Notice, ...]:
+    """A warning for each column with codes. In a file, likely codes are refused as a doubt."""
+    if not columns or conventions.missing_values == ():
+        return ()
+    findings = {}
+    for name, codes in columns.items():
+        if codes.values:
+            shown = " and ".join(spell(round(code, 2)) for code in codes.values)
+            findings[name] = f"Column {quoted(name)} holds {shown}, far from its other values."
+    likely = [name for name in findings if columns[name].are_likely][:_MOST_NOTICES]
+    advice = "List any code for a missing value in `missing_values`"
+    if likely and may_refuse and conventions.origin in ("typed", "text"):
+        detail = " ".join(findings[name] for name in likely)
+        problem = Problem("missing_code", f"{detail} {advice}, or give [] to keep every number.")
+        raise problem.settled_by("missing_values", column=likely[0])
+    messages = list(findings.values())[:_MOST_NOTICES]
+    return tuple(Notice("possible_missing_code", f"{text} {advice}.") for text in messages)

@@ -1,9 +1,9 @@
 """From the columns as a source stores them to a typed table.
 
-    Cells -> evidence on each column -> a rule for it -> Draft -> rows of totals left out -> Table
+    Cells -> evidence on each column -> a rule for it -> Draft -> summaries left out -> Table
 
 `read_table` takes these steps for rows that are all in memory. The command line takes the same
-steps a part at a time, and adds up the evidence and the candidates for totals in between.
+steps a part at a time, and adds up the evidence and the ledgers in between.
 """
 
 import re
@@ -17,10 +17,11 @@ import numpy as np
 from ..arrays import Floats, Integers, Mask
 from ..errors import Notice, Problem, quoted
 from ..limits import require_worker
-from . import kinds, missing, totals
+from . import kinds, missing, summaries
 from .kinds import Doubt, Evidence, Rule, Tally
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
-from .summaries import Labelled, total_labels
+from .marks import STATISTIC, total_labels
+from .summaries import Ledger
 from .table import Categories, Column, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 # pattern finds the marks that are missing among numbers.
 _may_be_value = re.compile(r"(?<![A-Za-z0-9])[0-9]|^[.:#…]|^Err:", re.MULTILINE).search
 _NOUNS = {"numeric": "number", "date": "date"}
-_NO_ROWS = np.zeros(0, np.intp)
 
 INFINITE_NUMBER = "the number is infinite. Correct or empty it."
 
@@ -100,8 +100,8 @@ class Cells(NamedTuple):
     n: int
     locate: Locator
     conventions: Conventions
-    labelled: Labelled | None = None
-    """The rows whose labels suggest totals or other statistics, if there are any."""
+    marks: Integers | None = None
+    """Each row's marks, if any row has a label that suggests a summary."""
     notices: tuple[Notice, ...] = ()
 
     def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
@@ -133,9 +133,28 @@ def read_table(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
                 file = kinds.FileEvidence(evidence[name], cells.conventions, marks)
                 (rule,) = kinds.settle(name, spec, [file])
             draft.add(name, rule)
-    total_rows = _find_totals(draft) if cells.labelled else _NO_ROWS
-    table = draft.table(total_rows, len(total_rows))
-    return table._replace(notices=table.notices + missing.code_notices(table.columns, table.n))
+    # A request that tolerates any column only looks at the file, so it is warned and not refused.
+    is_survey = all(spec.tolerant for spec in specs.values())
+    left_out, notices = _summary_rows(draft, cells, is_survey=is_survey)
+    table = draft.table(left_out, len(left_out))
+    codes = missing.codes_in(table.columns, table.n)
+    notices += missing.code_notices(codes, cells.conventions, may_refuse=not is_survey)
+    return table._replace(notices=table.notices + notices)
+
+
+def _summary_rows(
+    draft: "Draft", cells: Cells, *, is_survey: bool
+) -> tuple[Integers, tuple[Notice, ...]]:
+    """The rows to leave out, and a survey's warning of any in doubt."""
+    has_marks = cells.marks is not None and bool((cells.marks & ~STATISTIC).any())
+    ledger = draft.ledger(only_first_rows=not has_marks)
+    verdict = summaries.Verdict() if ledger is None else summaries.judge(ledger)
+    if not verdict.is_open(cells.conventions.summary_rows):
+        return verdict.left_out(), ()
+    doubt = verdict.doubt(cells.locate)
+    if not is_survey:
+        raise doubt
+    return verdict.proven, (Notice(doubt.code, doubt.detail),)
 
 
 def _has_text(stored: StoredColumn) -> bool:
@@ -167,7 +186,7 @@ def evidence_of(stored: StoredColumn) -> Evidence:
 
 
 class Draft:
-    """A table that still has its rows of totals.
+    """A table that still has its rows of totals and other summaries.
 
     A stray cell, which is not of its column's kind, is refused only once those rows are known,
     since it may be the label of one.
@@ -200,15 +219,19 @@ class Draft:
             column = missing.without_declared_numbers(self._parsed(name, stored, rule), conventions)
         self.columns[name] = column
 
-    def candidates(self) -> totals.Candidates:
-        """The rows that may be totals, with the sums by which to check them."""
+    def ledger(self, *, only_first_rows: bool = False) -> Ledger | None:
+        """The sums by which to judge summaries, or None if there is nothing to judge."""
+        cells = self._cells
         numeric = [
             column.values
             for column in self.columns.values()
             if isinstance(column, Numbers) and column.kind == "numeric"
         ]
-        labelled = self._cells.labelled if numeric else None  # Only numbers can bear a label out.
-        return totals.candidates(labelled, numeric, self._cells.n)
+        if not (numeric and cells.n and cells.conventions.may_have_summaries):
+            return None
+        if only_first_rows:  # One more row shows that the table goes on.
+            return summaries.ledger_of(numeric, None, min(cells.n, summaries.FIRST_ROWS + 1))
+        return summaries.ledger_of(numeric, cells.marks, cells.n)
 
     def table(self, total_rows: Integers, n_totals: int) -> Table:
         """The table without `total_rows`. `n_totals` also counts those of a file's other parts."""
@@ -226,9 +249,6 @@ class Draft:
             notices=cells.notices,
             unreadable=self._unreadable,
         )
-        if cells.labelled:
-            doubts = _possible_totals(table, cells.labelled, total_rows)
-            table = table._replace(notices=table.notices + doubts)
         return _without_totals(table, total_rows, n_totals) if len(total_rows) else table
 
     @contextmanager
@@ -304,36 +324,12 @@ def _respelt(column: Categories, rule: Rule) -> Categories:
     return column
 
 
-def _find_totals(draft: Draft) -> Integers:
-    ledger = totals.Ledger()
-    ledger.add(draft.candidates())
-    ledger.end_file()
-    return ledger.totals()
-
-
-def _possible_totals(table: Table, labelled: Labelled, total_rows: Integers) -> tuple[Notice, ...]:
-    """A warning of a row that is named as a sum, but stays since its numbers do not add up."""
-    rows = np.setdiff1d(labelled.likely_summaries(table.n), total_rows)
-    has_number = np.zeros(len(rows), bool)
-    for column in table.columns.values():
-        if column.kind == "numeric":
-            has_number |= ~column.take(rows).missing()
-    if not has_number.any():
-        return ()
-    message = (
-        f"The label on {table.locate(int(rows[has_number][0]))} says total or the like, but the "
-        "row does not add up in every used column, so it is used as data. If it summarises other "
-        "rows, remove it and any subtotals."
-    )
-    return (Notice("possible_totals_row", message),)
-
-
 def _without_totals(table: Table, total_rows: Integers, n_totals: int) -> Table:
     kept = np.delete(np.arange(table.n), total_rows)
     first = table.locate(int(total_rows[0]))
-    message = f"Left out {n_totals:,} rows of totals, from {first} on."
+    message = f"Left out {n_totals:,} rows of totals or statistics, from {first} on."
     if n_totals == 1:
-        message = f"Left out {first}, a row of totals."
+        message = f"Left out {first}, a row of totals or statistics."
     return table._replace(
         columns={name: column.take(kept) for name, column in table.columns.items()},
         n=len(kept),

@@ -12,6 +12,7 @@ from ..errors import Notice, Problem
 Kind = Literal["numeric", "date", "category"]
 Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy"]
+SummaryRows = Literal["keep", "drop"]
 Selection = slice | Integers
 
 Locator = Callable[[int], str]
@@ -93,16 +94,22 @@ class Conventions(NamedTuple):
     date_order: DateOrder | None = None
     sheet: str | None = None
     encoding: str | None = None
-    missing_values: tuple[str, ...] = ()
+    missing_values: tuple[str, ...] | None = None
+    """An empty list, unlike None, says that no number is a code for a missing value."""
+    summary_rows: SummaryRows | None = None
     spellings: Mapping[str, Sequence[str]] = {}
 
     origin: Literal["json", "memory", "typed", "text"] = "json"
-    """Parquet and Arrow are typed. A workbook counts as text, since people fill it in.
+    """Parquet, Arrow and Stata files are typed. A workbook counts as text, as people fill it in.
     A table in the Python client's memory comes as Arrow, but like JSON it holds only data."""
     marks_shown: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's first rows leave no doubt about."""
     may_group_by_dots: bool = False
     """Whether 1.020 may exceed a thousand though no decimal comma is seen, as with semicolons."""
+
+    @property
+    def may_have_summaries(self) -> bool:
+        return self.origin in ("typed", "text") and self.summary_rows != "keep"
 
     @property
     def mark(self) -> Decimal | None:

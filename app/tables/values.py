@@ -13,9 +13,9 @@ from ..arrays import Floats, Mask
 from ..forks import require_polars
 from . import dates, numerals
 from .labels import PLAIN_NUMBER
+from .marks import total_labels
 from .missing import NUMERIC_MISSING_MARK
 from .numerals import matches
-from .summaries import total_labels
 from .table import Conventions, DateOrder, Decimal
 
 # A flagged number has a limit, an estimate, a footnote or a unit beside it: <1, ~5, 10 b, 12 kg.

@@ -26,7 +26,7 @@ from ...numerics.summary import Method
 from ...tables.files import File
 from ...tables.json_table import MatrixTable, Records, Values, json_source
 from ...tables.labels import spell
-from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source
+from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source, SummaryRows
 from .arrays import Data, LabelsOrName, Matrix, NumbersOrName, Vector
 from .base import ModelString, Names, Request
 
@@ -107,7 +107,11 @@ class FileRequest(Request):
     encoding: Annotated[str, Field(max_length=50)] | None = None
     """For a text file: its encoding, such as `windows-1251`. A `charset` does the same."""
     missing_values: Annotated[list[str | int | float], Field(max_length=1000)] | None = None
-    """Texts or numbers that stand for a missing value, such as -999, in a file or in JSON."""
+    """Texts or numbers that stand for a missing value, such as -999, in a file or in JSON.
+    `[]` says that no number does."""
+    summary_rows: SummaryRows | None = None
+    """For a file: whether rows that look like totals or statistics are data (`keep`) or not
+    (`drop`). By default they are left out if their figures prove it, and refused if in doubt."""
     spellings: dict[str, Annotated[list[str], Field(max_length=100_000)]] | None = None
     """For a text file or workbook: by column, which to keep of labels that are spelt alike.
     `{"sex": ["Male"]}` joins `male` to `Male`. Listing both keeps them apart."""
@@ -115,12 +119,14 @@ class FileRequest(Request):
     def conventions(self) -> Conventions:
         if self.model_fields_set.isdisjoint(_CONVENTION_FIELDS):
             return _NO_CONVENTIONS
+        listed = self.missing_values
         return Conventions(
             decimal=self.decimal,
             date_order=self.date_order,
             sheet=self.sheet,
             encoding=self.encoding,
-            missing_values=tuple(map(spell, self.missing_values or ())),
+            missing_values=None if listed is None else tuple(map(spell, listed)),
+            summary_rows=self.summary_rows,
             spellings=self.spellings or {},
         )
 
