@@ -115,6 +115,7 @@ def _extras(
         extras["rows"] = row_table(model, rows, notices)
     if "anova" in include:
         extras["anova"] = anova(model, options.anova_type)
+        extras["anova_type"] = options.anova_type
     if "diagnostics" in include:
         extras["diagnostics"] = diagnose(model, rows, notices)
     if "effects" in include:

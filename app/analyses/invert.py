@@ -6,9 +6,10 @@ which for a straight line is Fieller's interval. All three are found by a search
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, cast
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats, Integers, Mask
 from ..design.blocks import design_block, response_values
@@ -37,6 +38,8 @@ _LARGEST_DESIGN_ENTRY = 1e140
 """Beyond this, as exp(x) soon is, the squares in the model's own arithmetic would overflow."""
 _FEWEST_READINGS_TO_SHARE = 11
 """For fewer, looking for the points that they have in common costs more than it saves."""
+_REPLICATES = "(replicates)"
+"""The name under which each reading's number of replicates travels with its row."""
 _RANGE_TOLERANCE = 1e-10
 """A reading at the very end of the fitted range may be solved this share of the range beyond it."""
 
@@ -46,8 +49,8 @@ class InvertOptions(Options):
     """The numeric predictor to find."""
     at: dict[str, Value] | None = None
     """The value of each other predictor, and of any column that the weights use."""
-    replicates: PositiveCount = 1
-    """How many readings each one is the mean of."""
+    replicates: PositiveCount | Annotated[list[PositiveCount], Field(fail_fast=True)] = 1
+    """How many readings each one is the mean of: one count for all, or a count for each."""
     interval: Literal["prediction", "confidence"] = "prediction"
     """`prediction` for a noisy reading, and `confidence` for where the mean reaches a limit."""
     alternative: Alternative = "two-sided"
@@ -108,6 +111,7 @@ class _Band:
         varying_columns = terms.drawn_name, *readings.role_columns
         self.is_shared = self.targets is not None and weight_columns.isdisjoint(varying_columns)
         """Whether every reading meets the same band."""
+        self.is_shared &= len(np.unique(options.replicates)) == 1
         self.remarks: dict[str, str] = {}
         """The model's warnings about any point so far, by their codes."""
         self.has_mean = False
@@ -187,7 +191,7 @@ class _Band:
         if self.weights is not None:
             weights = numeric(self.weights, frame, {}, strict=False)
             frame = frame._replace(precision=np.where(weights > 0, weights, np.nan))
-        precision = np.full(frame.n, float(options.replicates)) * model.new_precision(frame)
+        precision = cast(Numbers, frame.columns[_REPLICATES]).values * model.new_precision(frame)
         predicted = model.predict(block, frame._replace(precision=precision))
         self.extrapolated = predicted.is_extrapolated
         self.remarks |= {code: words for (code, words), count in predicted.remarks.items() if count}
@@ -238,7 +242,11 @@ def _check(model: Predictor, readings: Readings, options: InvertOptions) -> None
         raise Problem("bad_option", detail)
     if options.alternative != "two-sided" and options.level <= 0.5:
         raise Problem("bad_option", "A bound on one side needs a `level` above 0.5.")
-    if options.interval == "confidence" and (options.replicates > 1 or readings.weights):
+    if isinstance(options.replicates, list) and len(options.replicates) != len(readings.y):
+        detail = f"`replicates` has {len(options.replicates):,} values, but `y` has"
+        raise Problem("lengths_differ", f"{detail} {len(readings.y):,}.")
+    is_replicated = np.any(np.greater(options.replicates, 1))
+    if options.interval == "confidence" and (is_replicated or readings.weights):
         detail = "`replicates` and `weights` apply only to a prediction interval."
         raise Problem("bad_option", detail)
 
@@ -272,6 +280,8 @@ def _reading_rows(
     rows = rows_with(sheet.read(specs), list(specs))
     if not rows.frame.n:
         raise Problem("no_rows", "`y` holds no reading.")
+    replicates = np.full(n, options.replicates, float)[rows.frame.positions]
+    rows.frame.columns[_REPLICATES] = Numbers(replicates, complete=True)
     return rows, roles.weights
 
 

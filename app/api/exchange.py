@@ -28,7 +28,7 @@ _MOST_FIELDS = 100  # No request has as many, and each unknown one costs an erro
 _MOST_FAULTS_COMPARED, _MOST_FAULTS_SHOWN = 200, 5
 _LONGEST_KEY, _LONGEST_REASON = 60, 200  # A refusal must not echo the data.
 _TYPE_NOUNS = {
-    "bool_type": "true or false",
+    "bool_type": "true, false",
     "dict_type": "an object",
     "float_type": "a number",
     "int_type": "a whole number",
@@ -176,7 +176,8 @@ def _union_reason(faults: list[ErrorDetails], request: type[Request]) -> str:
     nouns = list(dict.fromkeys(_TYPE_NOUNS[fault["type"]] for fault in faults))
     if _TYPE_NOUNS["float_type"] in nouns and _TYPE_NOUNS["int_type"] in nouns:
         nouns.remove(_TYPE_NOUNS["int_type"])
-    return f"it must be {', or '.join(nouns)}."
+    listed = ", ".join(nouns)
+    return f"it must be {' or '.join(listed.rsplit(', ', 1))}."
 
 
 def _reason(fault: ErrorDetails, request: type[Request]) -> str:

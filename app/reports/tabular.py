@@ -32,8 +32,8 @@ def as_arrow(columns: Mapping[str, Any]) -> bytes:
 
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
-    require_polars()
     """The columns under numbers for names, since polars reads a name like ^a.*$ as a pattern."""
+    require_polars()
     return pl.DataFrame(
         [_series(values).alias(str(index)) for index, values in enumerate(columns.values())]
     )
@@ -46,7 +46,9 @@ def _series(values: Any) -> pl.Series:
     if types == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
     integers = (value for value in values if type(value) is int)
-    if types <= {float, int} and all(abs(value) < _EXACT_INTEGERS for value in integers):
+    if types <= {float, int, np.float64} and all(
+        abs(value) < _EXACT_INTEGERS for value in integers
+    ):
         return pl.Series(np.array(values, float), nan_to_null=True)
     return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
 

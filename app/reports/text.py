@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from ..errors import counted
+from ..errors import Notice, counted, listing
 from ..numerics.floating import compute
 from ..tables.labels import spell
 from .typeset import (
     TextColumn,
     aligned,
+    column_table,
     df_text,
     document,
     estimate_columns,
@@ -20,18 +21,23 @@ from .typeset import (
     number,
     p_text,
     percentage,
+    share_text,
     table,
 )
 
 if TYPE_CHECKING:  # The command line starts sooner for not loading analyses that it does not run.
     from ..analyses.anova import AnovaRow
     from ..analyses.compare import Comparison
+    from ..analyses.describe import Description, Input
     from ..analyses.diagnostics import Diagnostics
     from ..analyses.fit import Coefficient, Fit
     from ..analyses.fit_many import ManyFits
     from ..analyses.hypotheses import Tests
+    from ..analyses.invert import InvertOptions
     from ..analyses.means import Means
-    from ..analyses.posterior import PosteriorSummary
+    from ..analyses.posterior import CoefficientPosterior, PosteriorSummary
+    from ..analyses.power import Power, PowerOptions
+    from ..analyses.predict import Prediction
     from ..analyses.ttest import MeanComparison
     from ..design.grid import Held, Value
     from ..models.random_effects import VarianceComponent
@@ -41,6 +47,12 @@ if TYPE_CHECKING:  # The command line starts sooner for not loading analyses tha
 _QUANTILES = ("Min", "1Q", "Median", "3Q", "Max")
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _STARS_LEGEND = "Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_ANOVA_TYPES = {
+    1: "I (each term after those before it)",
+    2: "II (each term after all that do not contain it)",
+    3: "III (each term averaged over the other factors)",
+}
+_MOST_LEVELS_LISTED = 8
 _ADJUSTMENTS = {
     "tukey": "Intervals and adjusted p-values are Tukey's",
     "holm": "Adjusted p-values are Holm's, and intervals Bonferroni's",
@@ -83,7 +95,7 @@ def summary_text(fit: Fit) -> str:
         sections.append(_random_effects(description["random"], summary))
     sections += [_coefficients(fit.coefficients, summary), _goodness_of_fit(summary)]
     if fit.extras.get("anova"):
-        sections.append(_anova(fit.extras["anova"]))
+        sections.append(_anova(fit.extras["anova"], fit.extras["anova_type"]))
     if fit.extras.get("diagnostics"):
         sections.append(_diagnostics(fit.extras["diagnostics"]))
     return document(sections, fit.notices)
@@ -126,19 +138,19 @@ def _stars(p_value: float | None) -> str:
 
 
 def _goodness_of_fit(summary: Summary) -> list[str]:
-    r_squared = four_digits(summary.r_squared)
+    r_squared = share_text(summary.r_squared)
     if summary.method:
-        conditional = four_digits(summary.conditional_r_squared)
+        conditional = share_text(summary.conditional_r_squared)
         lines = [f"Marginal R-squared: {r_squared}, Conditional R-squared: {conditional}"]
     else:
-        sigma, adjusted = four_digits(summary.sigma), four_digits(summary.adj_r_squared)
+        sigma, adjusted = four_digits(summary.sigma), share_text(summary.adj_r_squared)
         baseline = "" if summary.baseline == "mean" else " (about zero)"
         lines = [
             f"Residual standard error: {sigma} on {summary.df_residual} degrees of freedom",
             f"Multiple R-squared{baseline}: {r_squared}, Adjusted R-squared: {adjusted}",
         ]
     if summary.within_r_squared is not None:
-        lines.append(f"Within R-squared: {four_digits(summary.within_r_squared)}")
+        lines.append(f"Within R-squared: {share_text(summary.within_r_squared)}")
     if summary.f_df is not None:
         lines.append(f"F-statistic: {_test(summary.f_statistic, summary.f_df, summary.f_p_value)}")
     return lines
@@ -150,14 +162,15 @@ def _test(statistic: float | None, df: Iterable[float | None], p_value: float | 
     return f"{four_digits(statistic)} on {degrees} DF, p-value: {p_text(p_value)}"
 
 
-def _anova(anova: Sequence[AnovaRow]) -> list[str]:
+def _anova(anova: Sequence[AnovaRow], anova_type: int) -> list[str]:
     rows = [["", "Df", "Sum Sq", "F value", "Den Df", "Pr(>F)"]]
     for row in anova:
         test = [four_digits(row.f_statistic), df_text(row.df_denominator), p_text(row.p_value)]
         if test[-1] == "NA":  # A row without a test, such as the residuals', is left blank.
             test = [""] * len(test)
         rows.append([row.term, str(row.df), number(row.sum_sq), *test])
-    return ["Analysis of variance:", *aligned(zip(*rows, strict=True), n_left=1)]
+    heading = f"Analysis of variance, type {_ANOVA_TYPES[anova_type]}:"
+    return [heading, *aligned(zip(*rows, strict=True), n_left=1)]
 
 
 def _diagnostics(checks: Diagnostics) -> list[str]:
@@ -291,16 +304,7 @@ def comparison_text(result: Comparison) -> str:
 
 
 def posterior_text(result: PosteriorSummary, level: float) -> str:
-    sigma, rows = result.sigma, result.coefficients
-    low, high = interval_headings(level)
-    columns = [
-        TextColumn("Mean", "mean", number),
-        TextColumn("SD", "sd", number),
-        TextColumn(low, "cred_low", number),
-        TextColumn(high, "cred_high", number),
-        TextColumn("P(> 0)", "prob_positive", number),
-    ]
-    lines = table([("", [row.term for row in rows])], rows, columns)
+    sigma = result.sigma
     median = number(sigma.median, 5)
     ends = f"{number(sigma.cred_low, 5)} to {number(sigma.cred_high, 5)}"
     overall = [f"Sigma: median {median}, {percentage(level)} credible interval {ends}"]
@@ -309,8 +313,90 @@ def posterior_text(result: PosteriorSummary, level: float) -> str:
         overall.append(f"{name}: {number(result.log_evidence)}")
     sections = [
         [f"Formula: {result.model.design.terms.text}", f"Prior: {result.prior_kind}"],
-        ["Posterior of the coefficients:", *lines],
+        _posterior_coefficients(result.coefficients, level),
         overall,
         [f"P({row.question}) = {number(row.probability)}" for row in result.probabilities],
     ]
     return document(sections, result.notices)
+
+
+def _posterior_coefficients(rows: Sequence[CoefficientPosterior], level: float) -> list[str]:
+    low, high = interval_headings(level)
+    columns = [
+        TextColumn("Mean", "mean", number),
+        TextColumn("SD", "sd", number),
+        TextColumn(low, "cred_low", number),
+        TextColumn(high, "cred_high", number),
+        TextColumn("P(> 0)", "prob_positive", number),
+    ]
+    return [
+        "Posterior of the coefficients:",
+        *table([("", [row.term for row in rows])], rows, columns),
+    ]
+
+
+def prediction_text(result: Prediction, figures: Mapping[str, Any], level: float) -> str:
+    heading = f"Predictions of {result.response}, with {percentage(level)} intervals:"
+    sections = [
+        [f"Formula: {result.model.design.terms.text}"],
+        [heading, *column_table(result.kept, figures)],
+    ]
+    score = result.score
+    if score is not None:
+        line = f"Score on {counted(score.n, 'row')}: RMSE {four_digits(score.rmse)}"
+        if score.coverage is not None:
+            line += f", share inside the prediction interval {share_text(score.coverage)}"
+        sections.append([line])
+    return document(sections, result.notices)
+
+
+def solutions_text(
+    columns: Mapping[str, Any], options: InvertOptions, notices: Iterable[Notice]
+) -> str:
+    ends = "intervals" if options.alternative == "two-sided" else "bounds on one side"
+    heading = (
+        f"The {options.solve_for} that gives each reading, with {percentage(options.level)} {ends}"
+        f" from the {options.interval} band:"
+    )
+    return document([[heading, *column_table({}, columns)]], notices)
+
+
+def power_text(result: Power, options: PowerOptions) -> str:
+    rows = [vars(term) for term in result.terms]
+    figures = {name: [row[name] for row in rows] for name in rows[0]} if rows else {}
+    labels = {"term": figures.pop("term", [])}
+    heading = (
+        f"Power with {counted(result.n, 'row')}, for tests at {percentage(1 - options.level)}"
+        f" and a target of {percentage(options.target_power)}:"
+    )
+    source = f"Simulated figures: {counted(result.replicates, 'replicate')}, seed {result.seed}"
+    return document([[heading, *column_table(labels, figures)], [source]], result.notices)
+
+
+def description_text(result: Description, level: float) -> str:
+    fields = result.fields
+    header = [f"Formula: {fields['formula']}", f"Kind: {fields['kind']}"]
+    if fields["weights"] is not None:
+        header.append(f"Weights: {fields['weights'].expression or 'a list'}")
+    inputs = [
+        [column.name, column.role, column.kind, _fitted_values(column)]
+        for column in fields["inputs"]
+    ]
+    headings = ["Input", "Role", "Kind", "Fitted values"]
+    sections = [header, aligned(zip(headings, *inputs, strict=True), n_left=len(headings))]
+    if "summary" in fields:
+        summary = fields["summary"]
+        if fields.get("random"):
+            sections.append(_random_effects(fields["random"], summary))
+        sections += [_coefficients(fields["coefficients"], summary), _goodness_of_fit(summary)]
+    elif "coefficients" in fields:
+        sections.append(_posterior_coefficients(fields["coefficients"], level))
+    return document(sections, result.notices)
+
+
+def _fitted_values(column: Input) -> str:
+    if column.levels is not None:
+        return listing(column.levels, _MOST_LEVELS_LISTED)
+    if column.low_date is not None:
+        return f"{column.low_date} to {column.high_date}"
+    return "" if column.low is None else f"{number(column.low)} to {number(column.high)}"

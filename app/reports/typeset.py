@@ -5,14 +5,16 @@ pads into lines. Control characters are escaped, so that a user's text cannot st
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import Notice, printable
 from ..numerics.distributions import Alternative
+from ..tables.labels import spell
 
 _SMALLEST_P_VALUE = 2e-16  # As in R, which shows no p-value below the precision of a float.
+_MOST_SHARE_DIGITS = 12  # Beyond this, a perfect fit would show its rounding.
 
 
 class TextColumn(NamedTuple):
@@ -46,6 +48,25 @@ def table(
         if missing or any(cells):
             written.append([column.heading, *cells])
     return aligned(written, n_left=len(names))
+
+
+def column_table(labels: Mapping[str, Any], figures: Mapping[str, Any]) -> list[str]:
+    """The lines of a table of columns, each a list or an array, under their names in JSON.
+
+    The `labels` come first, and keep all their digits.
+    """
+    written = []
+    for columns, write_float in ((labels, spell), (figures, number)):
+        for name, values in columns.items():
+            cells = values if isinstance(values, list) else values.tolist()
+            written.append([name, *(_cell(value, write_float) for value in cells)])
+    return aligned(written, n_left=len(labels))
+
+
+def _cell(value: Any, write_float: Callable[[float], str]) -> str:
+    if isinstance(value, float) and not math.isnan(value):
+        return write_float(value)
+    return "NA" if value is None or isinstance(value, float) else spell(value)
 
 
 def aligned(columns: Iterable[Sequence[str]], n_left: int) -> list[str]:
@@ -84,6 +105,12 @@ def number(value: float | None, digits: int = 6) -> str:
 
 def four_digits(value: float | None) -> str:
     return number(value, 4)
+
+
+def share_text(share: float | None) -> str:
+    """A share such as R² to four digits, or to as many as show that it is less than 1."""
+    texts = (number(share, digits) for digits in range(4, _MOST_SHARE_DIGITS + 1))
+    return next((text for text in texts if text != "1"), "1")
 
 
 def percentage(share: float) -> str:

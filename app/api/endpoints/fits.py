@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from ...analyses.anova import AnovaRow
 from ...analyses.compare import ComparedModel, Comparison, compare
@@ -14,6 +14,7 @@ from ...analyses.options import NumberPerTerm
 from ...design.reading import Specification, prepare, prepare_with
 from ...design.responses import many_data
 from ...design.variables import read_formula
+from ...errors import Problem
 from ...models.absorbed_effects import AbsorbedFactor
 from ...models.estimators import choose_estimator
 from ...models.random_effects import VarianceComponent
@@ -51,6 +52,7 @@ from ..fields.rows import (
     given_levels,
     split_roles,
 )
+from ..fields.tables import ColumnTable, Entries
 from ..media import TEXT
 
 
@@ -71,7 +73,7 @@ class FitRequest(ReportOptions, EstimationRequest):
     width: Width = DEFAULT_WIDTH
 
 
-class RowMeasures(Answer):
+class RowMeasures(ColumnTable):
     """One entry for each input row, null where the row was dropped."""
 
     fitted: NumberList
@@ -88,7 +90,7 @@ class RowMeasures(Answer):
     """How far the coefficients would move without the row."""
 
 
-class LevelEffects(Answer):
+class LevelEffects(ColumnTable):
     """One term's effects at each level of its group."""
 
     group: str
@@ -104,22 +106,24 @@ class LevelEffects(Answer):
 class FitAnswer(Answer):
     """A fitted model."""
 
-    coefficients: list[Coefficient]
+    coefficients: Entries[Coefficient]
     """One entry for each design column, in order."""
     summary: Summary
     """How well the model fits, and the test of it as a whole."""
-    absorbed: list[AbsorbedFactor] | None = None
+    absorbed: Entries[AbsorbedFactor] | None = None
     """With absorbed effects: each factor after the bar."""
-    random: list[VarianceComponent] | None = None
+    random: Entries[VarianceComponent] | None = None
     """For a mixed model: each random term, in the formula's order."""
-    effects: list[LevelEffects] | None = None
+    effects: Entries[LevelEffects] | None = None
     """If included: the effects of the groups' levels."""
     vcov: NumberRows | None = None
     """If included: the covariance of the coefficients, as rows."""
     rows: RowMeasures | None = None
     """If included: each row's fit and influence."""
-    anova: list[AnovaRow] | None = None
+    anova: Entries[AnovaRow] | None = None
     """If included: the analysis of variance, ending with `Residuals` unless the model is mixed."""
+    anova_type: int | None = None
+    """With `anova`: its type."""
     diagnostics: Diagnostics | None = None
     """If included: checks of the assumptions."""
     warnings: Warnings
@@ -128,7 +132,10 @@ class FitAnswer(Answer):
 
     def __repr__(self) -> str:
         """The summary, as the text answer gives it."""
-        model = decode(self.model)
+        try:
+            model = decode(self.model)
+        except Problem:  # A server may have higher limits than the process that shows its answer.
+            return super().__repr__()
         shown = Fit(model, self.coefficients, self.summary, self.warnings, dict(self))
         return summary_text(shown).rstrip()
 
@@ -161,11 +168,23 @@ def _fit_text(_: Request, result: Fit) -> bytes:
     return summary_text(result).encode()
 
 
-def _fit_table(_: FitRequest, result: Fit) -> dict[str, list[Any]]:
-    columns = {}
-    for name in Coefficient.__dataclass_fields__:
-        columns[name] = [getattr(coefficient, name) for coefficient in result.coefficients]
-    return columns
+def _fit_table(request: FitRequest, result: Fit) -> dict[str, Any]:
+    """The table that `include` asks for, or else the coefficients."""
+    extras, names = result.extras, result.model.design.names
+    match list(dict.fromkeys(request.include or ())):
+        case []:
+            return Entries(result.coefficients).flat_columns()
+        case ["anova"]:
+            return Entries(extras["anova"]).flat_columns()
+        case ["rows"]:
+            return RowMeasures.model_validate(extras["rows"]).flat_columns()
+        case ["effects"]:
+            terms = [LevelEffects(**term._asdict()) for term in extras["effects"]]
+            return Entries(terms).flat_columns()
+        case ["vcov"]:  # The column of names has none itself, since any could be a term's.
+            return {"": list(names), **dict(zip(names, extras["vcov"].T, strict=True))}
+    detail = "CSV and Arrow hold one table, so `include` one of rows, anova, effects and vcov."
+    raise Problem("bad_option", f"{detail} For more, or for diagnostics, ask for JSON.")
 
 
 def _fit_chart(request: FitRequest, result: Fit) -> Chart:
@@ -233,21 +252,15 @@ MERGE = Endpoint(
     examples={"Two shards": {"models": SHARDS}},
 )
 
-_KeyColumns = Annotated[
-    list[str],
-    Field(max_length=20, fail_fast=True),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
-
 
 class FitManyRequest(FitManyOptions, EstimationRequest):
     """A formula with `data` or a file. Its response may be several, as `cbind(a, log(b))`."""
 
-    by: _KeyColumns | None = None
+    by: Annotated[list[str], Field(max_length=20, fail_fast=True)] | None = None
     """The columns whose values name a group. Each group gets a fit of its own."""
 
 
-class FitColumns(Answer):
+class FitColumns(ColumnTable):
     """One entry for each fit. Groups are sorted as levels are. The response varies fastest."""
 
     key: dict[str, TextList]
@@ -266,7 +279,7 @@ class FitColumns(Answer):
     """Share of the variation that the fit explains."""
 
 
-class CoefficientColumns(Answer):
+class CoefficientColumns(ColumnTable):
     """One entry for each fit and design column."""
 
     fit: CountList
@@ -364,7 +377,7 @@ class CompareAnswer(Answer):
 
     n: int
     """The rows that all of them were fitted to."""
-    models: list[ComparedModel]
+    models: Entries[ComparedModel]
     """One entry for each formula, in order."""
     warnings: Warnings
 

@@ -32,6 +32,7 @@ from ..examples import FIT_REQUEST, MODEL, PENGUINS
 from ..fields.arrays import ColumnLists, NumberList, Vector
 from ..fields.base import DEFAULT_WIDTH, Answer, Request, ShownTerms, Warnings, Width
 from ..fields.rows import EstimationRequest, QuestionRequest
+from ..fields.tables import ColumnTable, Entries
 from ..media import TEXT
 
 
@@ -44,9 +45,9 @@ class MeansRequest(MeansOptions, QuestionRequest, EstimationRequest):
 class MeansAnswer(Answer):
     """Means and their differences."""
 
-    means: list[Mean]
+    means: Entries[Mean]
     """The first of `by` changes slowest, and the last of `of` fastest."""
-    comparisons: list[Difference]
+    comparisons: Entries[Difference]
     """Within each `by`, in the order b - a, c - a, c - b."""
     held: dict[str, Held]
     """For each other predictor: the value that it was held at, or the share of each level."""
@@ -117,7 +118,7 @@ class HypothesesRequest(HypothesesOptions, QuestionRequest, EstimationRequest):
 class HypothesesAnswer(Answer):
     """The hypotheses tested singly and together."""
 
-    tests: list[HypothesisTest]
+    tests: Entries[HypothesisTest]
     """A t-test of each hypothesis, in order."""
     joint: JointTest
     """The F test of them all."""
@@ -228,7 +229,7 @@ class PosteriorRequest(PosteriorOptions, QuestionRequest):
     width: Width = DEFAULT_WIDTH
 
 
-class Draws(Answer):
+class Draws(ColumnTable):
     """Independent draws from the joint posterior."""
 
     coefficients: ColumnLists
@@ -240,11 +241,11 @@ class Draws(Answer):
 class PosteriorAnswer(Answer):
     """What to believe, given the prior and the data."""
 
-    coefficients: list[CoefficientPosterior]
+    coefficients: Entries[CoefficientPosterior]
     """One entry for each design column, in order."""
     sigma: SigmaPosterior
     """The posterior of the errors' standard deviation."""
-    probabilities: list[Probability]
+    probabilities: Entries[Probability]
     """One entry for each question, in order."""
     log_evidence: float | None
     """The log marginal likelihood, or else the free energy. Null for the reference prior."""

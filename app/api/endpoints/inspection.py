@@ -17,6 +17,7 @@ from ...models.absorbed_effects import AbsorbedFactor
 from ...models.random_effects import VarianceComponent
 from ...models.strings import decode_predictor
 from ...numerics.summary import Summary
+from ...reports.text import description_text
 from ...tables.files import File
 from ...tables.labels import folded
 from ...tables.survey import ColumnSurvey, Survey, survey
@@ -24,6 +25,8 @@ from ..endpoint import Endpoint
 from ..examples import MODEL, PENGUINS
 from ..fields.base import Answer, ModelString, Names, Request, Warnings
 from ..fields.rows import FileRequest
+from ..fields.tables import Entries
+from ..media import TEXT
 
 _MOST_NAMES_ON_EVENT_LOOP = 2_000
 
@@ -46,17 +49,17 @@ class DescribeAnswer(Answer):
     """What it predicts, or the first of several."""
     responses: list[str]
     """The label of each response. Only a model from `/fit-many` can have several."""
-    inputs: list[Input]
+    inputs: Entries[Input]
     """The columns that `/predict` takes, in the order of the formula."""
     weights: WeightColumns | None
     """Null unless the fit was weighted."""
-    coefficients: list[Coefficient] | list[CoefficientPosterior] | None = None
+    coefficients: Entries[Coefficient] | Entries[CoefficientPosterior] | None = None
     """For a single fit or a posterior: as `/fit` or `/posterior` gave them."""
     summary: Summary | None = None
     """For a single fit: as `/fit` gave it, without the residuals' quantiles."""
-    random: list[VarianceComponent] | None = None
+    random: Entries[VarianceComponent] | None = None
     """For a mixed model: as `/fit` gave them."""
-    absorbed: list[AbsorbedFactor] | None = None
+    absorbed: Entries[AbsorbedFactor] | None = None
     """For a model with absorbed effects: as `/fit` gave them."""
     warnings: Warnings
 
@@ -79,6 +82,7 @@ DESCRIBE = Endpoint(
     request=DescribeRequest,
     compute=_describe,
     answer=_describe_answer,
+    views={TEXT: lambda request, result: description_text(result, request.level).encode()},
     examples={"A fitted model": {"model": MODEL}},
 )
 
@@ -95,7 +99,7 @@ class ColumnsAnswer(Answer):
 
     n: int
     """The number of rows."""
-    columns: list[ColumnSurvey]
+    columns: Entries[ColumnSurvey]
     """One entry for each named column, in order."""
     spellings: dict[str, list[list[str]]]
     """By column, each set of labels that are spelt alike, with the commonest first."""

@@ -9,6 +9,7 @@ from ...errors import Problem, quoted
 from ...models.strings import decode_predictor
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
+from ...reports.text import prediction_text, solutions_text
 from ...tables.json_table import is_column
 from ...tables.survey import plain_values
 from ...tables.table import Numbers
@@ -34,6 +35,8 @@ from ..fields.base import (
     Width,
 )
 from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
+from ..fields.tables import ColumnTable, Tabular
+from ..media import TEXT
 
 
 class _NewRows(FileRequest):
@@ -58,7 +61,7 @@ class PredictRequest(PredictOptions, _NewRows):
     width: Width = DEFAULT_WIDTH
 
 
-class Predictions(Answer):
+class Predictions(ColumnTable):
     """One entry for each input row, in order. A row that cannot be predicted has nulls."""
 
     fit: NumberList
@@ -81,7 +84,7 @@ class Predictions(Answer):
     """If the rows carry the response: it, less `fit`."""
 
 
-class PredictAnswer(Answer):
+class PredictAnswer(Tabular, Answer):
     """Predictions with their intervals."""
 
     predictions: Predictions
@@ -93,6 +96,9 @@ class PredictAnswer(Answer):
     score: Score | None = None
     """If the rows carry the response: how well it was predicted."""
     warnings: Warnings
+
+    def flat_columns(self) -> dict[str, Any]:
+        return _beside(self.kept or {}, self.predictions.flat_columns())
 
 
 def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
@@ -138,12 +144,19 @@ def _prediction_columns(result: Prediction) -> dict[str, Any]:
 
 
 def _predict_table(_: PredictRequest, result: Prediction) -> dict[str, Any]:
-    columns = _prediction_columns(result)
-    for name in result.kept:
-        if name in columns:
+    return _beside(result.kept, _prediction_columns(result))
+
+
+def _beside(kept: dict[str, Any], predictions: dict[str, Any]) -> dict[str, Any]:
+    for name in kept:
+        if name in predictions:
             detail = f"`keep` lists {quoted(name)}, which is a column of the answer too. Rename it."
             raise Problem("duplicate_name", detail)
-    return result.kept | columns
+    return kept | predictions
+
+
+def _predict_text(request: PredictRequest, result: Prediction) -> bytes:
+    return prediction_text(result, _prediction_columns(result), request.level).encode()
 
 
 def _predict_chart(request: PredictRequest, result: Prediction) -> Chart:
@@ -156,7 +169,7 @@ PREDICT = Endpoint(
     request=PredictRequest,
     compute=_predict,
     answer=_predict_answer,
-    views=table_views(_predict_table) | picture_views(_predict_chart),
+    views={TEXT: _predict_text, **table_views(_predict_table), **picture_views(_predict_chart)},
     examples={
         "New rows": {"model": MODEL, "data": NEW_ROWS},
         "Scoring": {"model": MODEL, "data": PENGUINS},
@@ -179,7 +192,7 @@ class InvertRequest(InvertOptions, _ModelReadings):
     """A model, and readings of its response."""
 
 
-class SolutionColumns(Answer):
+class SolutionColumns(ColumnTable):
     """One entry for each reading, in order. A date is in days since 1970, and also as text."""
 
     estimate: NumberList
@@ -231,13 +244,18 @@ def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
     return columns
 
 
+def _invert_text(request: InvertRequest, result: Solutions) -> bytes:
+    columns = {"y": request.y, **_invert_table(request, result)}
+    return solutions_text(columns, request, result.notices).encode()
+
+
 INVERT = Endpoint(
     path="/invert",
     summary="Solve for a predictor",
     request=InvertRequest,
     compute=_invert,
     answer=_invert_answer,
-    views=table_views(_invert_table),
+    views={TEXT: _invert_text, **table_views(_invert_table)},
     examples={
         "Two readings": {
             "model": MODEL,

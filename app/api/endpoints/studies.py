@@ -12,6 +12,7 @@ from ...models.strings import decode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import simulation_chart
 from ...reports.plots.terms import power_chart
+from ...reports.text import power_text
 from ...tables.json_table import Values
 from ...tables.table import Source
 from ..endpoint import Endpoint, picture_views, table_views
@@ -29,6 +30,8 @@ from ..fields.base import (
     Width,
 )
 from ..fields.rows import DesignRequest, split_roles
+from ..fields.tables import ColumnTable, Entries
+from ..media import TEXT
 
 
 class StudyRequest(StudyOptions, DesignRequest):
@@ -66,7 +69,7 @@ class SimulateRequest(SimulateOptions, StudyRequest):
     width: Width = DEFAULT_WIDTH
 
 
-class Dataset(Answer):
+class Dataset(ColumnTable):
     """A body that `/fit` takes as it is, in the form that the rows came in."""
 
     formula: str | None = None
@@ -85,6 +88,12 @@ class Dataset(Answer):
     """Matrix form: whether there is an intercept."""
     weights: NumberList | str | None = None
     """The precision weights, or their column or expression."""
+
+    def flat_columns(self) -> dict[str, Any]:
+        if self.data is not None:
+            return self.data
+        columns = map(list, zip(*self.X or (), strict=True))
+        return {**dict(zip(self.names or (), columns, strict=True)), "y": self.y}
 
 
 class SimulateAnswer(Answer):
@@ -193,7 +202,7 @@ class PowerRequest(PowerOptions, StudyRequest):
 class PowerAnswer(Answer):
     """What a study with these rows can find."""
 
-    terms: list[TermPower]
+    terms: Entries[TermPower]
     """One entry for each design column, in order."""
     n: int
     """The number of rows: as given, or else enough for every effect but the intercept's."""
@@ -231,6 +240,9 @@ POWER = Endpoint(
     request=PowerRequest,
     compute=_power,
     answer=_power_answer,
-    views=picture_views(_power_chart),
+    views={
+        TEXT: lambda request, result: power_text(result, request).encode(),
+        **picture_views(_power_chart),
+    },
     examples={"A slope": STUDY_REQUEST | {"sigma": 5, "target_power": 0.9}},
 )
