@@ -21,7 +21,7 @@ from .diagnostics import diagnose, row_table
 from .estimates import estimate_table
 from .options import Level, Options, Whole
 
-Extra = Literal["vcov", "rows", "anova", "diagnostics", "effects"]
+Extra = Literal["vcov", "rows", "anova", "diagnostics", "effects", "level_means"]
 
 _MOST_STREAMED_RESIDUALS = 500_000
 """Quantiles need every residual at once, and the memory for a file must not grow with its rows."""
@@ -54,7 +54,8 @@ class Coefficient:
 class ReportOptions(Options):
     level: Level = 0.95
     include: Annotated[list[Extra], Field(fail_fast=True)] | None = None
-    """What to add to the answer."""
+    """What to add to the answer. `level_means` adds to a mixed model's string each level's means \
+of the predictors, and which levels meet, so that its predictions have exact errors."""
     anova_type: Annotated[int, Field(ge=1, le=3), Whole] = 2
     """1 tests each term after those before it, 2 after all that do not contain it, \
 and 3 averaged over the levels of the other factors."""
@@ -76,6 +77,8 @@ class Fit(NamedTuple):
 
 
 def fit(data: ModelData, estimator: Estimator, options: ReportOptions) -> Fit:
+    if options.include and "level_means" in options.include:
+        estimator = estimator._replace(keeps_level_means=True)
     model = estimator.fit(data)
     return report(model, options, data.notices + data.rows.omissions.warnings(), data.rows)
 

@@ -1,9 +1,10 @@
 """Many fits as they are reported: a table of the fits, and a long one of their coefficients."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from ..arrays import Floats
 from ..design.responses import ManyData
@@ -24,6 +25,8 @@ class FitManyOptions(Options):
     level: Level = 0.95
     adjust: Adjustment = "none"
     """Adds `adjusted_p_value`, taking each term across all the fits as one family."""
+    include: Annotated[list[Literal["level_means"]], Field(fail_fast=True)] | None = None
+    """As in `/fit`, `level_means` gives a mixed model's predictions exact errors."""
 
 
 class ManyFits(NamedTuple):
@@ -74,7 +77,7 @@ class ManyFits(NamedTuple):
 
 
 def many_fits(data: ManyData, estimator: Estimator, options: FitManyOptions) -> ManyFits:
-    model, refusals = fit_many(data, estimator)
+    model, refusals = fit_many(data, estimator._replace(keeps_level_means=bool(options.include)))
     results = model.results(refusals)
     figures = _coefficient_figures(results, options.level)
     if options.adjust != "none":  # A design column's tests in all the fits are one family.

@@ -19,6 +19,8 @@ class Estimator(NamedTuple):
     """For HAC: how many rows apart two errors may be correlated."""
     method: Method | None = None
     """For a mixed model: which likelihood is maximised. None stands for REML."""
+    keeps_level_means: bool = False
+    """For a mixed model: whether its string may hold each level's means, for exact errors."""
 
     def fit(self, data: ModelData) -> Model:
         terms = data.design.terms
@@ -28,7 +30,7 @@ class Estimator(NamedTuple):
         if terms.random:
             from .mixed_fit import fit_mixed
 
-            return fit_mixed(data, self.method or "reml")
+            return fit_mixed(data, self.method or "reml", keeps_level_means=self.keeps_level_means)
         if terms.absorbed:
             from .absorbed_fit import fit_absorbed
 
@@ -37,8 +39,9 @@ class Estimator(NamedTuple):
 
     def check(self, terms: Terms) -> None:
         """Refuses an option that does not go with this formula."""
-        if self.method is not None and not terms.random:
-            detail = "`method` applies only to a formula with a random term, such as (1 | g)."
+        if (self.method is not None or self.keeps_level_means) and not terms.random:
+            option = "`level_means`" if self.keeps_level_means else "`method`"
+            detail = f"{option} applies only to a formula with a random term, such as (1 | g)."
             raise Problem("bad_option", detail)
         if self.covariance != "classical" and terms.random:
             detail = "A mixed model has no robust `covariance`: its random terms model the"

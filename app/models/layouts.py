@@ -22,6 +22,7 @@ from ..numerics.bayes import posterior as bayes
 from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.cr2 import ClusterDf, adjust, canonical
 from ..numerics.mixed import estimates as mixed
+from ..numerics.mixed.bounds import ShiftBounds
 from ..numerics.rank import without_spare_rows
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
 from ..numerics.summary import Method
@@ -80,7 +81,12 @@ _CONDITIONAL_MODES: Layout = {
     "root": Array("factor_{}_root", ("q", "q")),
     "modes": Array("factor_{}_modes", ("q", "n_levels")),
     "variances": Array("factor_{}_variances", ("q", "q", "n_levels")),
-    "shifts": Array("factor_{}_shifts", ("rank", "q", "n_levels")),
+    "shifts": Array("factor_{}_shifts", ("rank", "q", "n_levels"), optional=True),
+}
+_SHIFT_BOUNDS: Layout = {
+    "reliabilities": Array("factor_{}_reliabilities", ("q", "q", "n_levels")),
+    "common": Array("factor_{}_common_shift", ("rank", "q")),
+    "spread": Array("factor_{}_spread", ("q", "q")),
 }
 _PRIOR: Layout = {
     "kind": Field("prior", bayes.PriorKind),
@@ -314,8 +320,14 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
     contents.write(_FIXED_EFFECTS, population.fixed)
     for index, fitted in enumerate(effects.fitted_groupings):
         contents.write_grouping(f"factor_{index}", fitted.grouping)
-        contents.write(_CONDITIONAL_MODES, fitted.effects, index)
-    for (first, second), shared in effects.cross_covariances.items():
+        modes = fitted.effects
+        if not effects.keeps_level_means:
+            modes = modes._replace(shifts=None)
+            contents.write(_SHIFT_BOUNDS, modes.shift_bounds, index)
+        contents.write(_CONDITIONAL_MODES, modes, index)
+    for (first, second), ranges in effects.correlation_ranges.items():
+        contents.arrays[f"correlations_{first}_{second}"] = ranges
+    for (first, second), shared in effects.shareable_covariances().items():
         contents.arrays[f"shared_{first}_{second}_pairs"] = shared.pairs.astype(float)
         contents.arrays[f"shared_{first}_{second}"] = shared.covariances
 
@@ -339,8 +351,10 @@ def _read_random(contents: Contents, design: Design, ordinary: Solution) -> Rand
         population=population,
         fitted_groupings=groupings,
         cross_covariances=_read_cross_covariances(contents, groupings),
+        correlation_ranges=_read_correlation_ranges(contents, groupings),
         mean_variance=mean_variance,
         is_identified=contents.field("identified", bool),
+        keeps_level_means=all(fitted.effects.shifts is not None for fitted in groupings),
     )
 
 
@@ -352,8 +366,11 @@ def _read_random_groupings(contents: Contents, design: Design, rank: int) -> lis
         expect(grouping.names in unread, "its groups and its formula differ")
         terms = unread.pop(grouping.names)
         q = sum(len(term.names) for term in terms)
-        arrays = contents.read(_CONDITIONAL_MODES, index, q=q, n_levels=grouping.size, rank=rank)
-        effects = mixed.ConditionalModes(**arrays)
+        sizes = {"q": q, "n_levels": grouping.size, "rank": rank}
+        effects = mixed.ConditionalModes(**contents.read(_CONDITIONAL_MODES, index, **sizes))
+        if effects.shifts is None:
+            bounds = ShiftBounds(**contents.read(_SHIFT_BOUNDS, index, **sizes))
+            effects = effects._replace(shift_bounds=bounds)
         expect((effects.variances.diagonal() > 0).all(), "a variance is not positive")
         groupings.append(FittedGrouping(grouping, terms, effects))
     return groupings
@@ -370,6 +387,19 @@ def _read_cross_covariances(
             shape = len(first.effects.root), len(second.effects.root), len(pairs)
             shared[i, j] = mixed.CrossCovariances(pairs, contents.array(name, *shape))
     return shared
+
+
+def _read_correlation_ranges(
+    contents: Contents, groupings: Sequence[FittedGrouping]
+) -> dict[tuple[int, int], Floats]:
+    ranges = {}
+    for (i, first), (j, second) in combinations(enumerate(groupings), 2):
+        name = f"correlations_{i}_{j}"
+        if name in contents.arrays:
+            ranges[i, j] = contents.array(
+                name, 2, len(first.effects.root), len(second.effects.root)
+            )
+    return ranges
 
 
 # Many fits.

@@ -91,7 +91,7 @@ class _Stacked(NamedTuple):
     """Whether any design column is computed, or came as 32-bit floats."""
 
 
-def fit_mixed(data: ModelData, method: Method) -> Model:
+def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = False) -> Model:
     require_worker()
     design, rows = data.design, data.rows
     random_terms = random_designs(design)
@@ -131,8 +131,10 @@ def fit_mixed(data: ModelData, method: Method) -> Model:
         population=inference,
         fitted_groupings=fitted_groupings,
         cross_covariances=optimum.cross_covariances,
+        correlation_ranges=optimum.correlation_ranges,
         mean_variance=(optimum.random_norm / triangle.r.item(0)) ** 2,
         is_identified=optimum.is_identified,
+        keeps_level_means=keeps_level_means,
     )
     return random_effects.model(least_squares.summarise_data(data, inputs), triangle)
 

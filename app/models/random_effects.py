@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Integers, Mask
+from ..arrays import Floats, Integers
 from ..design.blocks import response_values
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
@@ -30,6 +30,14 @@ from ..tables.table import ColumnSpec
 from .model import DataSummary, Model
 from .parts import Effects, EffectsTable, Noise, PredictedMean, Projection, Remark, RowEffects
 from .satterthwaite import SatterthwaiteInference
+
+_LOOSE_BOUND = 2
+"""A bound on an error draws a warning if it may be this many times the exact error."""
+_WIDE_ERROR = Remark(
+    "wide_error",
+    "had a `std_error` that is only an upper bound, and may be twice the exact one or more. For"
+    ' exact errors, fit with `include: ["level_means"]`, which keeps the levels\' means.',
+)
 
 
 @dataclass
@@ -123,6 +131,8 @@ class _RowLoadings(NamedTuple):
     """z'Λ, with zeros for a new level: `(q, n)`."""
     variance: Floats
     """The variance of z'Λu given the coefficients, over σ²: `(n,)`."""
+    sds: Floats
+    """Each loading times the sd of its u, over σ: `(q, n)`."""
 
 
 class _LevelPrediction(NamedTuple):
@@ -132,8 +142,8 @@ class _LevelPrediction(NamedTuple):
     """The sum of z'Λu over the groupings."""
     error: Floats
     """The prediction error of the population's mean plus `effect`, over sigma."""
-    is_exact: Mask
-    """For a row of fitted levels, false if `error` is only an upper bound."""
+    least_error: Floats
+    """A lower bound on that error. Where it differs from `error`, that is only an upper bound."""
     new_variance: Floats
     """The variance of the effects of levels that were not fitted, over σ²."""
     n_new: list[int]
@@ -157,11 +167,15 @@ class RandomEffects(Effects):
     """The fixed effects, which give the mean over all levels."""
     fitted_groupings: Sequence[FittedGrouping]
     cross_covariances: Mapping[tuple[int, int], CrossCovariances]
-    """The covariances of two groupings' effects, by their indices, unless too many to keep."""
+    """The covariances of two groupings' effects, by their indices, where they were kept."""
+    correlation_ranges: Mapping[tuple[int, int], Floats]
+    """The range of their correlations, `(2, q, q)`, which bounds those that were not kept."""
     mean_variance: float
     """What the random effects add to the variance of an average row."""
     is_identified: bool
     """False if other variances would fit exactly as well."""
+    keeps_level_means: bool = False
+    """Whether a string may keep what exact errors need: the shifts, and which levels meet."""
 
     @property
     def sigma(self) -> float:
@@ -219,6 +233,10 @@ class RandomEffects(Effects):
             name = quoted(fitted.grouping.name)
             words = f"had no fitted level of {name}, and got the mean of its population."
             remarks[Remark("new_group", words)] = count
+        if not self.keeps_level_means:
+            remarks[_WIDE_ERROR] = int(
+                (errors > _LOOSE_BOUND * self.sigma * levels.least_error).sum()
+            )
         means = Estimates(values, errors, population.estimates.df)
         return PredictedMean(means, remarks, levels.new_variance)
 
@@ -229,9 +247,10 @@ class RandomEffects(Effects):
 
         That error has two independent parts. One is from the coefficients, less what the modes take
         back when the coefficients move. The other is from the effects, given the coefficients.
+        Where a string lacks what either part needs, `numerics/mixed/bounds.py` bounds it.
         """
         whitened = self.population.whiten(block)
-        effect, variance, new_variance = np.zeros((3, frame.n))
+        effect, new_variance, unknown_shift = np.zeros((3, frame.n))
         n_new, by_grouping = [], []
         for fitted in self.fitted_groupings:
             grouping, effects = fitted.grouping, fitted.effects
@@ -242,40 +261,61 @@ class RandomEffects(Effects):
             n_new.append(int(is_new.sum()))
             loadings = np.where(is_new, 0, loadings)
             effect += (loadings * effects.modes.take(codes, 1)).sum(axis=0)
-            whitened = whitened - np.einsum("can,an->nc", effects.shifts.take(codes, 2), loadings)
-            level_variance = _bilinear(loadings, effects.variances.take(codes, 2), loadings)
-            variance += level_variance
-            by_grouping.append(_RowLoadings(codes, loadings, level_variance))
-        is_exact = np.ones(frame.n, bool)
+            shift, greatest_rest = effects.shifts_at(codes, loadings)
+            whitened = whitened - shift
+            unknown_shift += greatest_rest
+            variances = effects.variances.take(codes, 2)
+            by_grouping.append(
+                _RowLoadings(
+                    codes=codes,
+                    loadings=loadings,
+                    variance=_bilinear(loadings, variances, loadings),
+                    sds=loadings * np.sqrt(variances.diagonal().T),
+                )
+            )
+        # Each of these two has the lower bound in its first row, and the upper in its second.
+        variance = np.zeros((2, frame.n)) + sum(rows.variance for rows in by_grouping)
         for first, second in combinations(range(len(by_grouping)), 2):
-            covariance, is_kept = self._covariance(by_grouping, first, second)
-            variance += 2 * covariance
-            is_exact &= is_kept
+            variance += 2 * self._covariance(by_grouping, first, second)
+        from_coefficients = norms(whitened, 1) + np.array([-unknown_shift, unknown_shift])
+        least_error, error = np.hypot(from_coefficients.clip(0), np.sqrt(variance.clip(0)))
         return _LevelPrediction(
             effect=effect,
-            error=np.hypot(norms(whitened, 1), np.sqrt(variance.clip(0))),
-            is_exact=is_exact,
+            error=error,
+            least_error=least_error,
             new_variance=new_variance,
             n_new=n_new,
         )
 
-    def _covariance(
-        self, by_grouping: Sequence[_RowLoadings], first: int, second: int
-    ) -> tuple[Floats, Mask]:
-        """The covariance of two groupings' z'Λu in each row, and whether the model has kept it.
-
-        Where it has not, the most that the covariance could be stands in.
-        """
+    def _covariance(self, by_grouping: Sequence[_RowLoadings], first: int, second: int) -> Floats:
+        """The least and the most that two groupings' z'Λu could covary in each row: `(2, n)`."""
         left, right = by_grouping[first], by_grouping[second]
-        bound = np.sqrt(left.variance * right.variance)
+        greatest = np.sqrt(left.variance * right.variance)
+        bounds = np.array([-greatest, greatest])
+        if (first, second) in self.correlation_ranges:
+            ranges = self.correlation_ranges[first, second]
+            ends = np.einsum("eab,an,bn->eabn", ranges, left.sds, right.sds)
+            sums = np.array([ends.min(axis=0), ends.max(axis=0)]).sum(axis=(1, 2))
+            bounds = sums.clip(-greatest, greatest)
         kept = self.cross_covariances.get((first, second))
         if kept is None:
-            return bound, np.zeros(len(bound), bool)
+            return bounds
         pairs = left.codes * self.fitted_groupings[second].grouping.size + right.codes
         indices = kept.pairs.searchsorted(pairs).clip(max=len(kept.pairs) - 1)
         is_kept = kept.pairs[indices] == pairs
         exact = _bilinear(left.loadings, kept.covariances.take(indices, 2), right.loadings)
-        return np.where(is_kept, exact, bound), is_kept
+        return np.where(is_kept, exact, bounds)
+
+    def shareable_covariances(self) -> Mapping[tuple[int, int], CrossCovariances]:
+        """Those that a string may keep. With `(1 | a/b)`, the levels' names say which ones meet."""
+        if self.keeps_level_means:
+            return self.cross_covariances
+        names = [set(grouping.names) for grouping in self.groupings]
+        return {
+            (first, second): covariances
+            for (first, second), covariances in self.cross_covariances.items()
+            if names[first] < names[second] or names[second] < names[first]
+        }
 
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
         """Every level is new, and each response has its own effects."""
@@ -365,7 +405,7 @@ class MixedProjection(Projection):
         levels = self.effects.predict_levels(block, frame, given=frame.columns)
         response = response_values(self.design, frame)
         # One coordinate whose square is the leverage stands for all of a row's coordinates.
-        root_leverage = np.where(levels.is_exact, levels.error, np.nan)
+        root_leverage = np.where(levels.least_error == levels.error, levels.error, np.nan)
         rows = np.column_stack([root_leverage, self.residuals(block, frame)])
         return influence(self.solution, rows, response, frame.weighting)
 

@@ -25,7 +25,12 @@ TERMS = [
 def fitted(api, terms, data, seed=0, fixed="x + arm"):
     """The seed chooses the method, and whether there are weights."""
     options = {"method": ("reml", "ml")[seed % 2], "weights": "w" if seed % 3 else None}
-    fit = api.fit(f"y ~ {fixed} + {terms}", data, include=["effects", "vcov", "rows"], **options)
+    fit = api.fit(
+        f"y ~ {fixed} + {terms}",
+        data,
+        include=["effects", "level_means", "vcov", "rows"],
+        **options,
+    )
     return fit, Dense(fit, data, options["weights"], "||" in terms)
 
 
@@ -42,7 +47,9 @@ def assert_as_defined(api, fit, dense):
     assert_allclose(column(table, "df"), dense.satterthwaite(np.eye(len(table))), rtol=2e-3)
     modes, doubt = dense.modes()
     for name, expected in (("estimate", modes), ("std_error", np.sqrt(doubt.diagonal().clip(0)))):
-        reported = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
+        reported = [
+            np.array(list(term[name].values())).T.ravel() for term in fit["effects", "level_means"]
+        ]
         assert_allclose(np.concatenate(reported), expected, atol=1e-6)
     means, errors = dense.predicted(dense.data)
     predicted = api.call("/predict", model=fit["model"], data=dense.data)["predictions"]

@@ -34,7 +34,7 @@ def test_a_new_level_gets_the_population_and_its_variance(api, fit, group):
 
 
 def test_crossed_levels_that_never_met_get_an_error_that_is_large_enough(api):
-    fit = api.fit("y ~ x + (x | g) + (1 | item)", DATA)
+    fit = api.fit("y ~ x + (x | g) + (1 | item)", DATA, include=["level_means"])
     g, item = np.divmod(np.arange(50), 5)  # the last level of g is new
     rows = {"g": g, "item": item, "x": np.ones(50)}
     reported = api.call("/predict", model=fit["model"], data=rows)["predictions"]

@@ -7,6 +7,8 @@ deviance. An F pools the df of independent t-tests, as Fai and Cornelius do.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from ..solution import Solution
 from ..triangle import norms
 from ..wald import Restriction
 from .blocks import product_entries, sandwich
+from .bounds import ShiftBounds, bound_shifts, covariance_block, level_reliabilities
 from .criterion import Criterion
 from .products import Products
 from .search import ZERO, Point, Space, minimise, no_residual
@@ -36,6 +39,8 @@ _NO_LOADING = 1e-4
 """An entry of such an eigenvector that could be rounding alone."""
 _MOST_COVARIANCES = 2**22
 """The covariances between two groupings' effects are kept only if there are no more than this."""
+_MOST_CORRELATIONS = 2**20
+"""The range of their correlations is found only if there are no more pairs of effects than this."""
 
 
 class FixedEffects(NamedTuple):
@@ -66,8 +71,20 @@ class ConditionalModes(NamedTuple):
     """The conditional modes of the spherical effects u: `(q, n_levels)`."""
     variances: Floats
     """The covariance of each level's u given the coefficients, over σ²: `(q, q, n_levels)`."""
-    shifts: Floats
-    """How far the modes fall as each whitened coefficient rises: `(rank, q, n_levels)`."""
+    shifts: Floats | None
+    """How far the modes fall as each whitened coefficient rises: `(rank, q, n_levels)`.
+
+    They reveal each level's means of the predictors, so a string seldom keeps them.
+    """
+    shift_bounds: ShiftBounds | None = None
+    """What a string keeps in their place. Strings that have the shifts lack this."""
+
+    def shifts_at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats | float]:
+        """The known shift of each row, `(n, rank)`, and the greatest norm of the unknown rest."""
+        if self.shifts is not None:
+            return np.einsum("can,an->nc", self.shifts.take(codes, 2), loadings), 0.0
+        assert self.shift_bounds is not None
+        return self.shift_bounds.at(codes, loadings)
 
 
 class CrossCovariances(NamedTuple):
@@ -87,6 +104,8 @@ class Optimum(NamedTuple):
     """The effects of each grouping, in the order of the stages."""
     cross_covariances: dict[tuple[int, int], CrossCovariances]
     """The covariances of each two groupings, unless there are too many to keep."""
+    correlation_ranges: dict[tuple[int, int], Floats]
+    """The least and greatest correlation of two groupings' u at any levels: `(2, q, q)`."""
     random_norm: float
     """The root of the variance that the random effects add to all the weighted rows together."""
     is_identified: bool
@@ -117,13 +136,15 @@ def estimate(products: Products, *, reml: bool) -> Optimum:
         grouping.n_levels * np.square(root).sum()
         for grouping, root in zip(products.groupings, best.roots, strict=True)
     )
+    modes = _conditional_modes(best, response_unit)
     return Optimum(
         deviance=criterion.log_determinant + df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
         fixed=FixedEffects(
             sigma=sigma, df=df, correction=correction, vcov_jacobian=_vcov_jacobian(best)
         ),
-        conditional_modes=_conditional_modes(best, response_unit),
+        conditional_modes=modes,
         cross_covariances=_cross_covariances(criterion, products),
+        correlation_ranges=_correlation_ranges(criterion, products, modes),
         random_norm=sigma * math.sqrt(relative_variance),
         is_identified=not is_confounded.any(),
     )
@@ -233,13 +254,17 @@ def _conditional_modes(point: Point, response_unit: float) -> list[ConditionalMo
         for member, rows in enumerate(stage.grouping_rows):
             grouping = len(by_grouping)
             root = space.products.to_effects[grouping] @ point.roots[grouping]
-            root[:, point.sds[space.grouping_spans[grouping]] == ZERO] = 0
+            varies = point.sds[space.grouping_spans[grouping]] > ZERO
+            root[:, ~varies] = 0
             by_level = regressions[:, rows].reshape(len(regressions), len(root), -1)
+            reliabilities = level_reliabilities(criterion, index, member)
+            reliabilities = reliabilities * np.outer(varies, varies)[:, :, None]
             effects = ConditionalModes(
                 root=root,
                 modes=by_level[-1] * response_unit,
                 variances=stage.level_blocks(variances, member),
                 shifts=by_level[:-1],
+                shift_bounds=bound_shifts(by_level[:-1] * varies[:, None], reliabilities),
             )
             by_grouping.append(effects)
     return by_grouping
@@ -266,6 +291,28 @@ def _cross_covariances(
         pairs = np.ravel_multi_index(codes, shared_rows.shape)
         by_pair[first, second] = CrossCovariances(pairs, entries.reshape(shape))
     return by_pair
+
+
+def _correlation_ranges(
+    criterion: Criterion, products: Products, modes: Sequence[ConditionalModes]
+) -> dict[tuple[int, int], Floats]:
+    positions = [
+        (index, rows) for index, stage in enumerate(products.stages) for rows in stage.grouping_rows
+    ]
+    are_two_intercepts = [grouping.terms for grouping in products.groupings] == [[[0]], [[0]]]
+    ranges = {}
+    for first, second in combinations(range(len(modes)), 2):
+        # These are `(q, n_levels)`.
+        left, right = (np.sqrt(modes[index].variances.diagonal().T) for index in (first, second))
+        if left.size * right.size <= _MOST_CORRELATIONS:
+            block = covariance_block(criterion, *positions[first], *positions[second])
+            correlations = (block / np.outer(left, right)).reshape(*left.shape, *right.shape)
+            ranges[first, second] = np.array([correlations.min((1, 3)), correlations.max((1, 3))])
+        elif are_two_intercepts:
+            # They compete to explain the same rows, so their errors never correlate positively.
+            sign = np.sign(modes[first].root * modes[second].root)
+            ranges[first, second] = np.sort([-sign, 0 * sign], axis=0)
+    return ranges
 
 
 def _inverse_entries(

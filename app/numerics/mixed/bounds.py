@@ -1,0 +1,85 @@
+"""Upper bounds on a known level's error, from numbers that tell nothing of that level's rows.
+
+The exact error needs two things that a model string must not give away. One is each level's shifts,
+which are its means of the design columns in disguise. The other is the covariance of two groupings'
+effects at each pair of levels that share a row, which lists who met whom.
+
+If every level had the same means, a level's shifts would be M R: one matrix M for all the levels,
+times the level's reliability R. So M is fitted to the shifts by least squares, and of what is left
+only the greatest size is kept. Of the covariances, only the range of their correlations is kept.
+The bounds hold for any new row, and are exact in a design whose levels are all alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Integers
+from ..triangle import norms
+from .blocks import as_matrix, dense, times
+from .criterion import Criterion
+
+_RIDGE = 1e-12
+"""The share of its trace that is added to a singular matrix's diagonal, so that it has a root."""
+
+
+class ShiftBounds(NamedTuple):
+    """What stands in for a grouping's shifts, which say how its modes fall as coefficients rise."""
+
+    reliabilities: Floats
+    """How each level's u would rise if the true u rose by 1 at every level: `(q, q, n_levels)`."""
+    common: Floats
+    """M, which takes those reliabilities to the part of the shifts that they share: `(rank, q)`."""
+    spread: Floats
+    """At no level is the rest of the shifts longer than this, along any loadings: `(q, q)`."""
+
+    def at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats]:
+        """The shared shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`."""
+        revealed = np.einsum("abn,bn->na", self.reliabilities.take(codes, 2), loadings)
+        return revealed @ self.common.T, norms(loadings.T @ self.spread, 1)
+
+
+def bound_shifts(shifts: Floats, reliabilities: Floats) -> ShiftBounds:
+    """`shifts` is `(rank, q, n_levels)`. Both arrays have zeros for an effect of no variance."""
+    rank, q, n_levels = shifts.shape
+    predictors = reliabilities.reshape(q, q * n_levels)
+    responses = shifts.reshape(rank, q * n_levels)
+    common = np.asarray(np.linalg.lstsq(predictors.T, responses.T)[0].T)
+    rest = (responses - common @ predictors).reshape(shifts.shape)
+    squares = np.einsum("cal,cbl->lab", rest, rest)
+    # The average level's ellipsoid is enlarged until it holds that of every level.
+    average = squares.mean(axis=0)
+    root = np.linalg.cholesky(average + (_RIDGE * average.trace() or 1) * np.eye(q))
+    inverse = np.linalg.inv(root)
+    relative = np.einsum("ia,lab,jb->lij", inverse, squares, inverse, optimize=q > 1)
+    enlargement = np.linalg.norm(relative, axis=(1, 2)).max()
+    return ShiftBounds(reliabilities, common, root * np.sqrt(enlargement))
+
+
+def level_reliabilities(criterion: Criterion, index: int, member: int) -> Floats:
+    """`ShiftBounds.reliabilities` for one grouping of a stage, with the coefficients held fixed."""
+    stage = criterion.stages[index]
+    grouping, rows = stage.groupings[member], stage.grouping_rows[member]
+    rises = np.zeros((stage.grouping_rows[-1].stop, grouping.q))
+    rises[rows] = np.eye(grouping.q).repeat(grouping.n_levels, axis=0)
+    revealed = times(criterion.reliabilities[index], rises)
+    for later in range(index + 1, criterion.xy):
+        regression = criterion.regressions[index, later]
+        revealed = revealed - regression @ times(criterion.inverses[later], regression.T @ rises)
+    return np.asarray(revealed[rows].T.reshape(grouping.q, grouping.q, -1))
+
+
+def covariance_block(
+    criterion: Criterion, first: int, rows: slice, second: int, columns: slice
+) -> Floats:
+    """The block of (F'F + I)⁻¹ at some rows of one stage, and columns of it or a later one."""
+    regressions = criterion.regressions
+    inverse_columns = as_matrix(criterion.inverses[second])[:, columns]
+    if first == second:
+        block = dense(inverse_columns[rows])
+    else:
+        block = -dense(regressions[first, second][rows] @ inverse_columns)
+    for later in range(second + 1, criterion.xy):
+        solved = times(criterion.inverses[later], regressions[second, later][columns].T)
+        block = block + dense(regressions[first, later][rows] @ solved)
+    return block
