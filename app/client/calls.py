@@ -185,10 +185,14 @@ def _needed_as_arrow(columns: Sequence[Column], needs: Mapping[int, Need], n: in
 
 def _needed_as_json(columns: Sequence[Column], needs: Mapping[int, Need]) -> Fields:
     """The columns of a dict that holds generators, single values or lists of unequal length."""
+    generators = {
+        name: dict(values) for name, values in columns if isinstance(values, Mapping | BaseModel)
+    }
+    # The trial sees no generator, so it does not know of the column that one reads.
+    read_by_generators = [generator.get("per") for generator in generators.values()]
     data = {}
     for index, (name, values) in enumerate(columns):
-        is_generator = isinstance(values, Mapping | BaseModel)
-        if needs.get(index) == "cells" or is_generator:
+        if needs.get(index) == "cells" or name in generators or name in read_by_generators:
             data[name] = values
         elif is_vector(values):  # its length may be all that gives the number of rows
             data.setdefault(name if index in needs else "(unused)", [None] * len(values))

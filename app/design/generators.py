@@ -1,8 +1,8 @@
 """Columns that a request describes instead of listing.
 
-Every generator has `values(n, random)`, which gives a column of n rows. A random one also has
-`population`, which gives n values that follow its distribution more evenly than draws would. The
-classes' docstrings are part of the API's reference.
+Every generator has `values(n, random)`, which gives a value for each of n rows, or with `per` for
+each of n levels. A random one also has `population`, which gives n values that follow its
+distribution more evenly than draws would. The classes' docstrings are part of the API's reference.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ import secrets
 import sys
 from collections.abc import Collection, Mapping
 from decimal import Decimal
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -18,13 +19,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from scipy.special import ndtri
 
 from ..arrays import Floats, Integers
-from ..errors import OutOfRange, Problem, quoted
+from ..errors import OutOfRange, Problem, listing, quoted, unknown_name
 from ..limits import enforce_limit
 from ..tables.days import iso_days
-from ..tables.json_table import Values, is_column
-from ..tables.labels import spell
+from ..tables.json_table import JsonTable, Values, is_column
+from ..tables.labels import as_categories, in_order, spell
 from ..tables.survey import plain_values
-from ..tables.table import Numbers
+from ..tables.table import Categories, Numbers
+from .roles import AS_LABELS
 
 _FLOAT_DIGITS = 15
 _SEED_BITS = 53  # JavaScript holds such an integer exactly
@@ -35,6 +37,11 @@ class _Description(BaseModel):
     model_config = ConfigDict(
         strict=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+class _StudyColumn(_Description):
+    per: str | None = None
+    """Another column of `data`. Each of its levels gets one value, which all its rows share."""
 
 
 class Steps(_Description):
@@ -68,6 +75,10 @@ class Steps(_Description):
         return values
 
 
+class StudySteps(_StudyColumn, Steps):
+    """Evenly spaced numbers: one for each row or, with `per`, for each level in order."""
+
+
 class DateSteps(_Description):
     """Evenly spaced dates."""
 
@@ -98,7 +109,7 @@ class DateSteps(_Description):
         return Steps(start=start, stop=stop - slack, step=self.step)
 
 
-class Normal(_Description):
+class Normal(_StudyColumn):
     """Draws from a normal distribution."""
 
     distribution: Literal["normal"]
@@ -115,7 +126,7 @@ class Normal(_Description):
         return np.asarray(self.mean + self.sd * ndtri(_even_probabilities(n, random)))
 
 
-class Uniform(_Description):
+class Uniform(_StudyColumn):
     """Draws from a uniform distribution."""
 
     distribution: Literal["uniform"]
@@ -138,7 +149,7 @@ class Uniform(_Description):
         return self.low + (self.high - self.low) * _even_probabilities(n, random)
 
 
-class Balanced(_Description):
+class Balanced(_StudyColumn):
     """Categories in fixed shares, shuffled."""
 
     levels: list[str | bool | int | float] = Field(min_length=1, fail_fast=True)
@@ -169,23 +180,28 @@ class Balanced(_Description):
         return np.searchsorted(boundaries, np.arange(n) + 0.5)
 
 
-class Groups(_Description):
+class Groups(_StudyColumn):
     """Labels in runs of equal length, such as the subjects of repeated measures."""
 
     groups: int = Field(ge=1, le=2**53)
     """How many labels: g01, g02 and so on. Their runs differ by at most a row."""
+    crossed: bool = False
+    """Whether the labels take turns from row to row, as the items that every subject sees do."""
 
     def values(self, n: int, random: np.random.Generator) -> Values:
         if self.groups > n:
-            raise Problem("bad_option", f"`groups` is {self.groups:,}, but there are {n:,} rows.")
+            units = "rows" if self.per is None else f"levels of {quoted(self.per)}"
+            raise Problem(
+                "bad_option", f"`groups` is {self.groups:,}, but there are {n:,} {units}."
+            )
         digits = len(str(self.groups))
         labels = [f"g{number:0{digits}}" for number in range(1, self.groups + 1)]
-        codes = np.arange(n) * self.groups // n
+        codes = np.arange(n) % self.groups if self.crossed else np.arange(n) * self.groups // n
         return list(map(labels.__getitem__, codes.tolist()))
 
 
 RandomGenerator = Normal | Uniform | Balanced
-Generator = Steps | Groups | RandomGenerator
+Generator = StudySteps | Groups | RandomGenerator
 
 
 def distinct_labels(levels: list[str | bool | int | float]) -> list[str]:
@@ -210,8 +226,12 @@ def stream(seed: int, name: str) -> np.random.Generator:
 
 
 def implied_rows(data: Mapping[str, Values | Generator]) -> dict[str, int]:
-    """The length of each column of `Steps` or, if there is none, of the first listed column."""
-    steps = {name: column.count() for name, column in data.items() if isinstance(column, Steps)}
+    """The length of each column that steps by row or, if none does, of the first listed column."""
+    steps = {
+        name: column.count()
+        for name, column in data.items()
+        if isinstance(column, StudySteps) and column.per is None
+    }
     if not steps:
         for name, column in data.items():
             if isinstance(column, list | np.ndarray):
@@ -234,13 +254,55 @@ def generate(
         if length != n_rows and name in generators:
             detail = f"{quoted(name)} gives {length} values, but there are {n_rows} rows."
             raise Problem("lengths_differ", detail)
-    columns = {
-        name: _drawn(column, n_rows, stream(seed, name))
-        if isinstance(column, Generator)
-        else column
-        for name, column in data.items()
-    }
-    return columns, n_rows * len(generators)
+    columns = {name: column for name, column in data.items() if not isinstance(column, Generator)}
+    for name in _drawing_order(generators, data.keys()):
+        generator, random = generators[name], stream(seed, name)
+        if generator.per is None:
+            columns[name] = _drawn(generator, n_rows, random)
+        else:
+            levels = _levels_of(generator.per, columns[generator.per], n_rows)
+            columns[name] = _drawn_per_level(name, generator, levels, random)
+    return {name: columns[name] for name in data}, n_rows * len(generators)
+
+
+def _drawing_order(generators: Mapping[str, Generator], names: Collection[str]) -> list[str]:
+    """The generators' names, each after that of the column which its `per` names."""
+    order: TopologicalSorter[str] = TopologicalSorter()
+    for name, generator in generators.items():
+        if generator.per is None:
+            order.add(name)
+        elif generator.per in names:
+            order.add(name, generator.per)
+        else:
+            raise unknown_name("column", generator.per, list(names))
+    try:
+        return [name for name in order.static_order() if name in generators]
+    except CycleError as error:
+        circle = listing(error.args[1][1:])
+        raise Problem("bad_option", f"`per` leads in a circle, through {circle}.") from None
+
+
+def _levels_of(name: str, values: Values, n_rows: int) -> Categories:
+    table = JsonTable({name: values}).read({name: AS_LABELS})
+    if table.n != n_rows:
+        detail = f"{quoted(name)} has {table.n} values, but there are {n_rows} rows."
+        raise Problem("lengths_differ", detail)
+    return in_order(as_categories(table.columns[name]))
+
+
+def _drawn_per_level(
+    name: str, generator: Generator, levels: Categories, random: np.random.Generator
+) -> Values:
+    """A column with one value for each level. A row that has no level gets no value."""
+    n_levels = len(levels.labels)
+    if isinstance(generator, Steps) and generator.count() != n_levels:
+        detail = f"{quoted(name)} gives {generator.count()} values, but its `per` has {n_levels}"
+        raise Problem("lengths_differ", f"{detail} levels.")
+    values = _drawn(generator, n_levels, random)
+    # The code of a missing label is -1, which picks the appended value.
+    if isinstance(values, np.ndarray):
+        return np.append(values, np.nan)[levels.codes]
+    return list(map([*values, None].__getitem__, levels.codes.tolist()))
 
 
 def _drawn(generator: Generator, n: int, random: np.random.Generator) -> Values:

@@ -14,7 +14,16 @@ from pydantic_core import core_schema, to_jsonable_python
 
 from ...analyses.options import LARGEST_COUNT
 from ...arrays import Floats
-from ...design.generators import Balanced, DateSteps, Generator, Groups, Normal, Steps, Uniform
+from ...design.generators import (
+    Balanced,
+    DateSteps,
+    Generator,
+    Groups,
+    Normal,
+    Steps,
+    StudySteps,
+    Uniform,
+)
 from ...tables.json_table import ParsedRecords, Records, Values, is_column
 from ...tables.table import Numbers, is_complete, numbers
 
@@ -29,6 +38,7 @@ _DATE_STEPS = TypeAdapter(dict[str, DateSteps])
 _GROUPS = TypeAdapter(dict[str, Groups])
 _NORMAL = TypeAdapter(dict[str, Normal])
 _STEPS = TypeAdapter(dict[str, Steps])
+_STUDY_STEPS = TypeAdapter(dict[str, StudySteps])
 _UNIFORM = TypeAdapter(dict[str, Uniform])
 
 
@@ -95,7 +105,7 @@ def _generator_adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
         return _UNIFORM if description["distribution"] == "uniform" else _NORMAL
     if "groups" in description:
         return _GROUPS
-    return _BALANCED if "levels" in description else _STEPS
+    return _BALANCED if "levels" in description else _STUDY_STEPS
 
 
 def _data_with_generators(value: Any) -> dict[str, Any] | Records:
