@@ -47,9 +47,7 @@ def assert_as_defined(api, fit, dense):
     assert_allclose(column(table, "df"), dense.satterthwaite(np.eye(len(table))), rtol=2e-3)
     modes, doubt = dense.modes()
     for name, expected in (("estimate", modes), ("std_error", np.sqrt(doubt.diagonal().clip(0)))):
-        reported = [
-            np.array(list(term[name].values())).T.ravel() for term in fit["effects", "level_means"]
-        ]
+        reported = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
         assert_allclose(np.concatenate(reported), expected, atol=1e-6)
     means, errors = dense.predicted(dense.data)
     predicted = api.call("/predict", model=fit["model"], data=dense.data)["predictions"]
