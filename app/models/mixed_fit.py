@@ -91,13 +91,27 @@ class _Stacked(NamedTuple):
     """Whether any design column is computed, or came as 32-bit floats."""
 
 
-def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = False) -> Model:
+class ReducedRows(NamedTuple):
+    """All that is needed of the rows of a mixed model, whatever its variances."""
+
+    products: Products
+    groupings: list[Grouping]
+    """The groupings, in the order of the stages."""
+    terms: list[list[RandomDesign]]
+    """The random terms of each grouping."""
+    triangle: Triangle
+    ordinary: Solution
+    """Ordinary least squares on the fixed terms."""
+    inputs: InputSummary
+
+
+def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]) -> ReducedRows:
+    """The result of the passes over the rows. `levels` is the request's option of that name."""
     require_worker()
-    design, rows = data.design, data.rows
     random_terms = random_designs(design)
     _check_n_variances(random_terms)
     terms = by_group(random_terms)
-    groupings = {group: learn_grouping(group, rows, data.specification.levels) for group in terms}
+    groupings = {group: learn_grouping(group, rows, levels) for group in terms}
     wide = _lay_out(design, groupings, terms)
     stack, inputs, is_rounded = _stack_rows(wide, rows)
     _check_levels(wide.layouts, inputs.n)
@@ -115,13 +129,25 @@ def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = Fals
         raise no_residual()
 
     products = _products(wide, rows, stack, choose_bases(stack, pooled, wide.layouts, solution))
-    optimum = _optimum(products, method, triangle)
-    fitted_groupings = [
-        FittedGrouping(groupings[layout.group], terms[layout.group], modes)
-        for layout, modes in zip(products.groupings, optimum.conditional_modes, strict=True)
-    ]
+    return ReducedRows(
+        products=products,
+        groupings=[groupings[layout.group] for layout in products.groupings],
+        terms=[terms[layout.group] for layout in products.groupings],
+        triangle=triangle,
+        ordinary=solution,
+        inputs=inputs,
+    )
+
+
+def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = False) -> Model:
+    reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
+    triangle, solution = reduced.triangle, reduced.ordinary
+    optimum = _optimum(reduced.products, method, triangle)
+    fitted_groupings = list(
+        map(FittedGrouping, reduced.groupings, reduced.terms, optimum.conditional_modes)
+    )
     inference = SatterthwaiteInference(
-        design=design,
+        design=data.design,
         ordinary=solution,
         fixed=optimum.fixed,
         method=method,
@@ -136,7 +162,7 @@ def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = Fals
         is_identified=optimum.is_identified,
         keeps_level_means=keeps_level_means,
     )
-    return random_effects.model(least_squares.summarise_data(data, inputs), triangle)
+    return random_effects.model(least_squares.summarise_data(data, reduced.inputs), triangle)
 
 
 def _check_n_variances(terms: Sequence[RandomDesign]) -> None:

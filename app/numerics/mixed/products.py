@@ -345,8 +345,8 @@ def cross_rows(
     xy, ones, n_groupings = block @ bases.fixed, np.ones((len(block), 1)), len(groupings)
     z, dummies = [], []
     for basis, level_codes, grouping in zip(bases.random, codes, groupings, strict=True):
-        z.append(_by_level(block @ basis, level_codes, grouping.n_levels))
-        dummies.append(_by_level(ones, level_codes, grouping.n_levels))
+        z.append(by_level(block @ basis, level_codes, grouping.n_levels))
+        dummies.append(by_level(ones, level_codes, grouping.n_levels))
     cross_products, shared_rows = {}, {}
     for first in range(n_groupings):
         transposed = z[first].T.tocsr()
@@ -359,7 +359,7 @@ def cross_rows(
     return GroupingSums(cross_products, shared_rows)
 
 
-def _by_level(values: Floats, codes: Integers, n_levels: int) -> Matrix:
+def by_level(values: Floats, codes: Integers, n_levels: int) -> Matrix:
     """Each row's q values, moved to the columns of its level: sparse, `(n, q * n_levels)`."""
     n, q = values.shape
     columns = codes[:, None] + n_levels * np.arange(q)
