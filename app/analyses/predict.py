@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -17,14 +16,13 @@ from ..design.inversion import OriginalScale, ResponseScale, is_transformed
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, precision_weights, rows_with
 from ..design.variables import numeric
-from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted, unknown_name
+from ..errors import Notice, OutOfRange, counted, listing, quoted
 from ..formula.syntax import column, label
 from ..models.model import Predicted, Predictor
 from ..models.parts import Remark, Remarks
-from ..tables.json_table import JsonTable, Values
-from ..tables.survey import plain_values
-from ..tables.table import ColumnSpec, Numbers, Sheet, Source, Table, is_complete
-from .options import LARGEST_COUNT, Level, Options
+from ..tables.kept import KeptColumn, read_keeping
+from ..tables.table import Source, Table, is_complete
+from .options import Level, Options
 
 NO_INTERVALS = Notice(
     "no_intervals",
@@ -83,7 +81,7 @@ class Prediction(NamedTuple):
     """The mean of the response's own column, if the original scale was asked for."""
     response: str
     """The scale of the figures, such as `log(y)`."""
-    kept: dict[str, Values]
+    kept: dict[str, KeptColumn]
     observed: Floats | None
     """The response on that scale, if the rows carry it."""
     score: Score | None
@@ -144,7 +142,7 @@ def _figures(predicted: Predicted, level: float) -> PredictedFigures:
 
 def _read_rows(
     model: Predictor, source: Source, weights: str | None, options: PredictOptions
-) -> tuple[Table, HeldRows, dict[str, Values], bool]:
+) -> tuple[Table, HeldRows, dict[str, KeptColumn], bool]:
     """The table, its rows that can be predicted, the kept columns, and if it has the response."""
     design, optional, keep = model.design, model.optional_inputs, options.keep or ()
     specs = dict(model.input_specs)
@@ -162,55 +160,13 @@ def _read_rows(
     for name in absent.intersection(optional):
         del specs[name]
 
-    table, kept = _read_table(sheet, with_roles(specs, roles, sheet), keep)
+    table, kept = read_keeping(sheet, with_roles(specs, roles, sheet), keep)
     rows = rows_with(table, needed, optional)
     precision = precision_weights(table, roles.weights, strict=False)
     if precision is not None:
         precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
         rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))
     return table, rows, kept, has_response
-
-
-def _read_table(
-    sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]
-) -> tuple[Table, dict[str, Values]]:
-    """The table, and the columns of `keep` as they were sent."""
-    if not keep:
-        return sheet.read(specs), {}
-    if isinstance(sheet, JsonTable):
-        table = sheet.read(specs)
-        return table, _kept_from_json(sheet, keep, table.n)
-    table = _read_file_keeping(sheet, specs, keep)
-    return table, {name: plain_values(table.columns[name]) for name in keep}
-
-
-def _read_file_keeping(sheet: Sheet, specs: dict[str, ColumnSpec], keep: Sequence[str]) -> Table:
-    """The table with the columns of `keep` too. An id keeps its leading zeros and its digits."""
-    only_kept = dict.fromkeys(set(keep) - specs.keys(), ColumnSpec(tolerant=True, use="bare"))
-    table = sheet.read(specs | only_kept)
-    long_ids = {}
-    for name in only_kept:
-        kept = table.columns[name]
-        if isinstance(kept, Numbers) and (np.abs(kept.values) >= LARGEST_COUNT).any():
-            long_ids[name] = ColumnSpec("category")
-    if long_ids:
-        table = sheet.read(specs | only_kept | long_ids)
-    # A column that is only passed on need not be readable as numbers, so long as no cell is lost.
-    if all(table.columns[name].complete or name not in table.unreadable for name in only_kept):
-        notices = tuple(notice for notice in table.notices if notice.code != "unreadable_column")
-        table = table._replace(notices=notices)
-    return table
-
-
-def _kept_from_json(sheet: JsonTable, names: Sequence[str], n: int) -> dict[str, Values]:
-    kept = sheet.as_sent(names, n)
-    for name in names:
-        if n and name not in sheet.names:
-            raise unknown_name("column", name, sheet.names)
-        if name not in kept:
-            detail = f"To be kept, {quoted(name)} needs a plain value for each of the {n:,} rows."
-            raise Problem("bad_column", detail)
-    return kept
 
 
 def _predict_rows(

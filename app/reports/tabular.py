@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from ..forks import require_polars
+from ..tables.kept import KeptColumn
 from ..tables.labels import PLAIN_NUMBER, spell
 
+_ARROW_ARRAYS = (pa.Array, pa.ChunkedArray)
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _EXACT_INTEGERS = 2**53  # A float would round larger ones, so they are sent as text.
 
@@ -24,10 +27,16 @@ def as_csv(columns: Mapping[str, Any]) -> bytes:
 
 
 def as_arrow(columns: Mapping[str, Any]) -> bytes:
-    frame = _frame(columns)
-    frame.columns = list(columns)
+    require_polars()
+    arrays = {}
+    for name, values in columns.items():
+        if not isinstance(values, _ARROW_ARRAYS):
+            values = _series(values).to_arrow(compat_level=pl.CompatLevel.oldest())
+        arrays[name] = values
+    table = pa.table(arrays)
     buffer = io.BytesIO()
-    frame.write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
+    with pa.ipc.new_stream(buffer, table.schema) as writer:
+        writer.write_table(table)
     return buffer.getvalue()
 
 
@@ -40,6 +49,11 @@ def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def _series(values: Any) -> pl.Series:
+    if isinstance(values, _ARROW_ARRAYS):
+        # Labels must be plain text to be escaped, and times are spelt as they are in JSON.
+        if pa.types.is_dictionary(values.type) or pa.types.is_timestamp(values.type):
+            values = KeptColumn(values).as_json()
+        return pl.Series(values)
     if isinstance(values, np.ndarray):
         return pl.Series(values, nan_to_null=True)
     types = set(map(type, values)) - {type(None)}

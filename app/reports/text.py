@@ -336,10 +336,11 @@ def _posterior_coefficients(rows: Sequence[CoefficientPosterior], level: float) 
 
 
 def prediction_text(result: Prediction, figures: Mapping[str, Any], level: float) -> str:
+    kept = {name: column.as_json() for name, column in result.kept.items()}
     heading = f"Predictions of {result.response}, with {percentage(level)} intervals:"
     sections = [
         [f"Formula: {result.model.design.terms.text}"],
-        [heading, *column_table(result.kept, figures)],
+        [heading, *column_table(kept, figures)],
     ]
     score = result.score
     if score is not None:

@@ -10,10 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import Notice, printable
+from ..limits import require_worker
 from ..numerics.distributions import Alternative
 from ..tables.labels import spell
 
 _SMALLEST_P_VALUE = 2e-16  # As in R, which shows no p-value below the precision of a float.
+_MOST_CELLS_ON_EVENT_LOOP = 5_000
 _MOST_SHARE_DIGITS = 12  # Beyond this, a perfect fit would show its rounding.
 
 
@@ -55,6 +57,8 @@ def column_table(labels: Mapping[str, Any], figures: Mapping[str, Any]) -> list[
 
     The `labels` come first, and keep all their digits.
     """
+    if sum(map(len, (*labels.values(), *figures.values()))) > _MOST_CELLS_ON_EVENT_LOOP:
+        require_worker()
     written = []
     for columns, write_float in ((labels, spell), (figures, number)):
         for name, values in columns.items():

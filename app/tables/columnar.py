@@ -4,6 +4,7 @@ pyarrow reads both. It opens no file that has integers of 128 bits, which polars
 reads those files and hands on the used columns as Arrow.
 """
 
+import json
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import Problem
@@ -38,7 +40,16 @@ Key = TypeVar("Key", int, str)
 
 _ERRORS = (pa.ArrowException, ValueError)
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_PLAIN_TYPE_TESTS = (
+    pa.types.is_boolean,
+    pa.types.is_integer,
+    pa.types.is_float32,
+    pa.types.is_float64,
+    pa.types.is_date,
+    pa.types.is_timestamp,
+)
 _ARROW_FILE_MAGIC = b"ARROW1"  # Without it, the content is an Arrow stream.
+_INTERVAL_TYPE_NAMES = (b"pandas.interval", b"pandas_interval")
 _BUFFER_BYTES = 2**20  # With a buffer, a long row group of a local file is not read whole.
 _is_pandas_index = re.compile(r"__index_level_[0-9]+__").fullmatch
 
@@ -68,6 +79,15 @@ class ParquetSheet(FileSheet):
             for arrays, n in self._batches(names, used):
                 yield _cells(specs, arrays, used, labels, n, first_row, self.conventions)
                 first_row += n
+
+    def as_stored(self, names: Sequence[str]) -> dict[str, Any]:
+        if self.has_int128:
+            return {}
+        stored_names = [self.schema.field(index).name for index in self.header.indices(names)]
+        check_cells(sum(self.group_rows), len(names))
+        with unreadable_as("Parquet", *_ERRORS):
+            ((arrays, _),) = self._batches(stored_names, stored_names)
+            return _plain_arrays(names, [arrays[name] for name in stored_names])
 
     def _batches(self, names: list[str], used: list[str]) -> Iterator[tuple[dict[str, Any], int]]:
         """The named columns of each batch of rows, and its number of rows."""
@@ -117,6 +137,17 @@ class ArrowSheet(FileSheet):
             check_expansion(table.nbytes)
             arrays = dict(zip(indices, _arrays(table), strict=False))  # No indices means all.
             yield _cells(specs, arrays, used, labels, table.num_rows, 0, self.conventions)
+
+    def as_stored(self, names: Sequence[str]) -> dict[str, Any]:
+        if self.has_int128:
+            return {}
+        indices = self.header.indices(names)
+        with unreadable_as("Arrow", *_ERRORS):
+            table = _arrow_reader(self.content, sorted(set(indices))).read_all()
+            check_cells(table.num_rows, len(names))
+            check_expansion(table.nbytes)
+            arrays = dict(zip(sorted(set(indices)), _arrays(table), strict=True))
+            return _plain_arrays(names, [arrays[index] for index in indices])
 
 
 @dataclass
@@ -231,7 +262,7 @@ def _without_interval_type(content: bytes) -> bytes:
         with suppress(NotImplementedError):  # The caller deals with integers of 128 bits.
             _arrow_reader(content)
     except TypeError:
-        return content.replace(b"pandas.interval", b"pandas_interval")
+        return content.replace(*_INTERVAL_TYPE_NAMES)
     return content
 
 
@@ -276,12 +307,44 @@ def _label_indices(schema: Any) -> list[int]:
 
 
 def _arrays(table: Any) -> list[Any]:
-    """The table's columns. A period of pandas becomes bytes, which are refused if used."""
-    # A period is stored as a count of some unit, which must not pass for a number.
-    return [
-        pa.nulls(len(array), pa.binary()) if _is_pandas_period(field) else array
-        for field, array in zip(table.schema, table.columns, strict=True)
-    ]
+    """The table's columns, without the types that only pandas knows."""
+    arrays = []
+    for field, array in zip(table.schema, table.columns, strict=True):
+        metadata = field.metadata or {}
+        is_interval = metadata.get(b"ARROW:extension:name") in _INTERVAL_TYPE_NAMES
+        if _is_pandas_period(field):  # Its count of some unit must not pass for a number.
+            array = pa.nulls(len(array), pa.binary())  # Bytes are refused if they are used.
+        elif is_interval and pa.types.is_dictionary(field.type):
+            with suppress(KeyError, TypeError):  # Other contents are refused if they are used.
+                closed = json.loads(metadata[b"ARROW:extension:metadata"])["closed"]
+                array = _interval_labels(array, closed)
+        arrays.append(array)
+    return arrays
+
+
+def _interval_labels(array: Any, closed: str) -> Any:
+    """The categories of a `pd.cut` column, named by their ends as pandas names them."""
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
+    array = array.combine_chunks()
+    intervals = array.dictionary.to_pylist()
+    labels = [f"{opening}{ends['left']}, {ends['right']}{closing}" for ends in intervals]
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(array.indices, labels, ordered=True)])
+
+
+def _plain_arrays(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Any]:
+    """By name, the arrays whose values every form of an answer can hold."""
+    plain = {}
+    for name, array in zip(names, arrays, strict=True):
+        dtype = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if dtype in _TEXT_TYPES or any(is_type(dtype) for is_type in _PLAIN_TYPE_TESTS):
+            array.validate(full=True)
+            # Python refuses a date that databases call infinity, and an unknown time zone.
+            with suppress(OverflowError, ValueError):
+                if pa.types.is_temporal(dtype):
+                    pc.min_max(array.cast(dtype)).as_py()
+                plain[name] = array
+    return plain
 
 
 def _is_pandas_period(field: Any) -> bool:

@@ -8,7 +8,7 @@ whose labels suggest summaries.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -66,6 +66,10 @@ class FileSheet(ABC):
     @abstractmethod
     def cells(self, specs: Mapping[str, ColumnSpec]) -> Iterator[Cells]:
         """The used columns. They come in one run of rows, except from a local Parquet file."""
+
+    def as_stored(self, names: Sequence[str]) -> dict[str, Any]:
+        """Those of the named columns that the file holds in a plain Arrow type, untouched."""
+        return {}
 
     def read(self, specs: Mapping[str, ColumnSpec]) -> Table:
         (cells,) = self.cells(specs)

@@ -137,7 +137,9 @@ def read_table(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     is_survey = all(spec.tolerant for spec in specs.values())
     left_out, notices = _summary_rows(draft, cells, is_survey=is_survey)
     table = draft.table(left_out, len(left_out))
-    codes = missing.codes_in(table.columns, table.n)
+    # Among other columns, a tolerant one is only passed on, so a code in it does no harm.
+    used = {name: table.columns[name] for name in specs if is_survey or not specs[name].tolerant}
+    codes = missing.codes_in(used, table.n)
     notices += missing.code_notices(codes, cells.conventions, may_refuse=not is_survey)
     return table._replace(notices=table.notices + notices)
 

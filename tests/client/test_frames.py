@@ -150,8 +150,12 @@ def test_indexes_may_differ_where_no_rows_are_matched(local):
 def test_a_feather_file_may_hold_the_intervals_of_cut(client, tmp_path):
     pd.DataFrame(COLUMNS).assign(band=pd.cut(ROWS, 3)).to_feather(tmp_path / "table.feather")
     assert estimates(client.fit("y ~ x", tmp_path / "table.feather")) == least_squares(Y, X)
-    with pytest.raises(Problem, match="'band' holds lists, records, intervals"):
-        client.fit("y ~ band", tmp_path / "table.feather")
+    bands = pd.cut(ROWS, [-1, 2, 5, 10], right=False)
+    pd.DataFrame(COLUMNS).assign(band=bands).to_feather(tmp_path / "table.feather")
+    table = client.fit("y ~ 0 + band", tmp_path / "table.feather").coefficients
+    means = pd.Series(Y).groupby(bands, observed=True).mean()
+    assert [row.term for row in table] == [f"band[{band}]" for band in means.index]
+    assert [row.estimate for row in table] == pytest.approx(list(means))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ from ..fields.arrays import (
     NumberList,
     Vector,
     as_flags,
-    with_integers,
 )
 from ..fields.base import (
     DEFAULT_WIDTH,
@@ -127,7 +126,7 @@ def _predict_answer(_: PredictRequest, result: Prediction) -> PredictAnswer:
         warnings=result.notices,
     )
     if result.kept:
-        answer.kept = with_integers(result.kept)
+        answer.kept = {name: column.as_json() for name, column in result.kept.items()}  # type: ignore[misc]
     if result.score:
         answer.score = result.score
     return answer
@@ -144,7 +143,8 @@ def _prediction_columns(result: Prediction) -> dict[str, Any]:
 
 
 def _predict_table(_: PredictRequest, result: Prediction) -> dict[str, Any]:
-    return _beside(result.kept, _prediction_columns(result))
+    kept = {name: column.as_arrow() for name, column in result.kept.items()}
+    return _beside(kept, _prediction_columns(result))
 
 
 def _beside(kept: dict[str, Any], predictions: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import GetCoreSchemaHandler, GetPydanticSchema, PlainValidator, TypeAdapter
 from pydantic_core import core_schema, to_jsonable_python
 
-from ...analyses.options import LARGEST_COUNT
 from ...arrays import Floats
 from ...design.generators import (
     Balanced,
@@ -25,7 +24,8 @@ from ...design.generators import (
     Uniform,
 )
 from ...tables.json_table import ParsedRecords, Records, Values, is_column
-from ...tables.table import Numbers, is_complete, numbers
+from ...tables.kept import as_integers, with_nulls
+from ...tables.table import Numbers, numbers
 
 Cell = float | str | bool | None
 
@@ -155,31 +155,12 @@ GridData = Annotated[
 
 def as_flags(values: Floats) -> Any:
     """Ones, zeros and NaNs as the true, false and null of a `FlagList`."""
-    return _with_nulls(values > 0, values)
+    return with_nulls(values > 0, values)
 
 
 def with_integers(columns: Mapping[str, Values]) -> Any:
-    """The columns, with each array of whole numbers as integers.
-
-    A long list or a file is read as floats, but an id should not come back as 7.0.
-    """
+    """The columns, with each array of whole numbers as integers."""
     return {name: as_integers(values) for name, values in columns.items()}
-
-
-def as_integers(values: Values) -> Any:
-    """An array of whole numbers and NaNs as integers and nulls. Other values stay as they are."""
-    if isinstance(values, list):
-        return values
-    if ((values > np.floor(values)) | (abs(values) >= LARGEST_COUNT)).any():
-        return values
-    return _with_nulls(np.nan_to_num(values).astype(np.int64), values)
-
-
-def _with_nulls(converted: Any, values: Floats) -> Any:
-    """Booleans and integers have no NaN, so `converted` becomes a list if `values` has one."""
-    if is_complete(values):
-        return converted
-    return np.where(np.isnan(values), np.array(None), converted).tolist()
 
 
 def _as_lists(value: Any) -> Any:
