@@ -73,14 +73,26 @@ class Fit(NamedTuple):
     extras: dict[str, Any]
     """What `include` asked for, by name."""
     rows: Rows | None = None
-    """The fitted rows. None for a model that came from a string or a merge."""
+    """The fitted rows. None for a model that came from a string, a merge or cell means."""
+
+    def require_rows(self) -> HeldRows:
+        if not isinstance(self.rows, HeldRows):
+            detail = (
+                "A picture of a fit shows single observations, which `within_sd` does not give."
+            )
+            raise Problem("needs_rows", f"{detail} Draw the model with /predict or /means.")
+        return self.rows
 
 
 def fit(data: ModelData, estimator: Estimator, options: ReportOptions) -> Fit:
     if options.include and "level_means" in options.include:
         estimator = estimator._replace(keeps_level_means=True)
     model = estimator.fit(data)
-    return report(model, options, data.notices + data.rows.omissions.warnings(), data.rows)
+    notices = data.notices + data.rows.omissions.warnings()
+    if data.roles.within_sd is None:
+        return report(model, options, notices, data.rows)
+    message = "Residual quantiles are null, because cell means do not hold single observations."
+    return report(model, options, [*notices, Notice("needs_rows", message)])
 
 
 def report(

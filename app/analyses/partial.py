@@ -110,8 +110,7 @@ class PartialFit(NamedTuple):
 def partial_fit(
     fit: Fit, predictor: str | None, group: str | None, lines: Sequence[ByTerm]
 ) -> PartialFit:
-    model, design, rows = fit.model, fit.model.design, fit.rows
-    assert isinstance(rows, HeldRows)
+    model, design, rows = fit.model, fit.model.design, fit.require_rows()
     other_coefficients = [design.in_order(line, "lines") for line in lines]
     predictors = _choose_predictors(design, rows.frame, predictor, group)
     coefficients = np.nan_to_num(model.coefficients)

@@ -4,14 +4,15 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from ..arrays import Floats, Mask
-from ..design.blocks import over_blocks
-from ..design.frame import HeldRows, ModelFrame
+from ..design.blocks import has_level, over_blocks
+from ..design.design import Design
+from ..design.frame import HeldRows, ModelFrame, rows_where
 from ..design.inversion import OriginalScale, ResponseScale, is_transformed
 from ..design.reading import open_sheet, with_roles
 from ..design.roles import RoleOptions, precision_weights, rows_with
@@ -37,6 +38,8 @@ class PredictOptions(Options):
     """`original` undoes the response's transform, so that `fit` is the median of its column."""
     keep: Annotated[list[str], Field(max_length=1_000, fail_fast=True)] | None = None
     """Columns of the new rows, such as an id, to return beside the predictions."""
+    unknown_levels: Literal["error", "null"] = "error"
+    """Whether a row with a level that was not fitted is refused, or gives nulls."""
 
 
 @dataclass
@@ -94,8 +97,11 @@ def predict(
     """`weights` is the column or expression of the new rows' weights, if not the model's own."""
     design, is_original = model.design, options.scale == "original"
     table, rows, kept, has_response = _read_rows(model, source, weights, options)
+    notices: list[Notice] = []
+    if options.unknown_levels == "null":
+        rows = _with_known_levels(design, rows, notices)
     results, row_counts = _predict_rows(model, rows, options.level, is_original=is_original)
-    notices = _notices(model, rows, results, row_counts)
+    notices += _notices(model, rows, results, row_counts)
     results = rows.scattered(results)
     figures = PredictedFigures._make(results[:_EXTRAPOLATED])
     response = column(design.terms.drawn_name) if is_original else design.terms.response
@@ -167,6 +173,21 @@ def _read_rows(
         precision = np.where((precision > 0) & (precision < np.inf), precision, np.nan)
         rows = rows._replace(frame=rows.frame._replace(precision=precision[rows.frame.positions]))
     return table, rows, kept, has_response
+
+
+def _with_known_levels(design: Design, rows: HeldRows, notices: list[Notice]) -> HeldRows:
+    """The rows whose levels were all fitted. Adds to `notices` a count of the others."""
+    is_known, factor_names = np.ones(rows.frame.n, bool), []
+    for factor in design.factors:
+        is_level = has_level(factor, design, rows.frame)
+        if not is_level.all():
+            is_known &= is_level
+            factor_names.append(label(factor))
+    if factor_names:
+        count = counted(int((~is_known).sum()), "row")
+        message = f"{count} gave nulls: a level of {listing(factor_names)} was not fitted."
+        notices.append(Notice("unknown_level", message))
+    return rows._replace(frame=rows_where(rows.frame, is_known))
 
 
 def _predict_rows(

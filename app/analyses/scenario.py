@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from ..arrays import Floats
-from ..design.design import Design
+from ..design.design import Design, ReferenceOnly, reference_first
 from ..design.frame import HeldRows
 from ..design.generators import Balanced, Generator, check_generated, chosen_seed, generate
 from ..design.reading import Specification, kinds_of, model_data, plan_reading
@@ -138,7 +138,12 @@ def _with_generated_levels(study: Study) -> Specification:
         for name, column in study.rows.items()
         if isinstance(column, Balanced) and name not in computed_with
     }
-    return specification._replace(levels={**levels, **specification.levels})
+    for name, stated in specification.levels.items():
+        if name in levels and isinstance(stated, ReferenceOnly):
+            levels[name] = reference_first(levels[name], stated[0], name)
+        else:
+            levels[name] = stated
+    return specification._replace(levels=levels)
 
 
 def _draw_predictors(study: Study, n: int | None, seed: int) -> tuple[Source, int]:

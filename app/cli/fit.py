@@ -11,6 +11,7 @@ from typing import Any
 from ..analyses.fit import ReportOptions, fit
 from ..batch.executors import executor_for
 from ..batch.fitting import fit_files
+from ..design.design import Levels
 from ..design.reading import Learning, Specification, model_data
 from ..design.roles import RoleOptions
 from ..design.variables import read_formula
@@ -20,6 +21,8 @@ from ..models.estimators import Estimator, choose_estimator
 from ..reports.text import many_text, summary_text
 from ..tables.table import Conventions
 from .flags import Extra, FitFlags
+
+_LABELS_EXAMPLE = '{"arm": ["a", "b"]}'
 
 
 def report(flags: FitFlags) -> bytes:
@@ -73,13 +76,19 @@ def _report_many(flags: FitFlags, specification: Specification, estimator: Estim
 
 
 def _specification(flags: FitFlags) -> Specification:
-    roles = RoleOptions(flags.weights, flags.frequencies, flags.cluster).checked()
+    roles = RoleOptions(
+        weights=flags.weights,
+        frequencies=flags.frequencies,
+        cluster=flags.cluster,
+        within_sd=flags.within_sd,
+    ).checked()
     drop_missing = flags.missing == "drop"
     if flags.like is None:
-        formula, levels = read_formula(flags.arguments[0]), _labels("levels", flags.levels)
+        formula, levels = read_formula(flags.arguments[0]), _levels(flags)
         return Specification(formula, roles=roles, levels=levels, drop_missing=drop_missing)
-    if flags.levels is not None:
-        raise Problem("bad_form", "`levels` is fixed by the model.")
+    if flags.levels is not None or flags.reference is not None:
+        option = "reference" if flags.levels is None else "levels"
+        raise Problem("bad_form", f"`{option}` is fixed by the model.")
     from ..models.strings import decode
 
     return decode(flags.like).specification(roles, drop_missing)
@@ -111,17 +120,32 @@ def _fit_files(
         return fit_files(paths, conventions, specification, learning, fit_rows, executor)
 
 
-def _labels(option: str, text: str | None) -> dict[str, tuple[str, ...]]:
+def _levels(flags: FitFlags) -> dict[str, Levels]:
+    """What --levels and --reference state of each column's levels."""
+    if flags.reference is None:
+        return _labels("levels", flags.levels)
+    from ..api.fields.rows import ListedLevels, ReferenceLevels, given_levels
+
+    levels = _from_json("levels", flags.levels or "{}", ListedLevels, _LABELS_EXAMPLE)
+    references = _from_json("reference", flags.reference, ReferenceLevels, '{"arm": "control"}')
+    return given_levels(levels, references)
+
+
+def _labels(option: str, text: str | None) -> dict[str, Levels]:
     """The labels of each column, from the JSON text of --levels or --spellings."""
     if text is None:
         return {}
-    from pydantic import TypeAdapter, ValidationError
-
     from ..api.fields.rows import ListedLevels, given_levels
 
+    return given_levels(_from_json(option, text, ListedLevels, _LABELS_EXAMPLE))
+
+
+def _from_json(option: str, text: str, field_type: Any, example: str) -> Any:
+    """The value of a flag that is JSON, checked as the request's field of that type would be."""
+    from pydantic import TypeAdapter, ValidationError
+
     try:
-        return given_levels(TypeAdapter(ListedLevels).validate_json(text))
+        return TypeAdapter(field_type).validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-        detail = f'`{option}` is JSON, as {{"arm": ["a", "b"]}}: {fault}.'
-        raise Problem("bad_option", detail) from None
+        raise Problem("bad_option", f"`{option}` is JSON, as {example}: {fault}.") from None

@@ -46,12 +46,18 @@ class FitFlags:
         str | None, Option(help="The column of precision weights, or an expression.")
     ] = None
     frequencies: Annotated[str | None, Option(help="The column of whole counts.")] = None
+    within_sd: Annotated[
+        str | None, Option(help="If each row is a mean of --frequencies values: their sd's column.")
+    ] = None
     missing: Annotated[
         Literal["drop", "error"], Option(help="What to do about a row with a missing value.")
     ] = "drop"
     levels: Annotated[str | None, Option(help='Levels in order, as JSON: {"arm": ["a", "b"]}.')] = (
         None
     )
+    reference: Annotated[
+        str | None, Option(help='The level that comes first, as JSON: {"arm": "control"}.')
+    ] = None
     include: Annotated[list[Extra] | None, Option(help="What to add. May be repeated.")] = None
     anova_type: Annotated[int, Option(min=1, max=3, help="The type of the ANOVA.")] = 2
     by: Annotated[

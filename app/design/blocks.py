@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats, Integers, Mask
 from ..errors import Problem, listing, quoted
 from ..formula.syntax import Node, label
 from ..limits import count_formula_work, enforce_limit
@@ -125,6 +125,12 @@ def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
         cell = quoted(column.labels[column.codes[row]])
         raise unknown_level(f"{cell}, on {frame.describe_row(row)},", label(factor), levels)
     return codes
+
+
+def has_level(factor: Node, design: Design, frame: ModelFrame) -> Mask:
+    """Whether each row's label is one of the factor's levels."""
+    column, levels = categories(factor, frame, design.learned), design.levels[factor.text]
+    return np.asarray(level_places(column.labels, levels, frame.from_file)[column.codes] >= 0)
 
 
 def unknown_level(subject: str, factor_name: str, levels: Sequence[str]) -> Problem:

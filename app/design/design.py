@@ -21,7 +21,7 @@ from ..formula.expansion import check_name_length
 from ..formula.syntax import FunctionCall, Name, Node, label, unspaced, walk
 from ..formula.terms import Terms
 from ..limits import count_formula_work, enforce_limit
-from ..tables.labels import NumberLabels, case_twins, sorted_levels
+from ..tables.labels import NumberLabels, case_twins, level_places, sorted_levels
 from ..tables.table import ColumnSpec, Kind
 from .frame import HeldRows, ModelFrame, Rows
 from .transforms import Argument, Learned, Learner, learners, transform_of
@@ -53,6 +53,19 @@ _BYTES_PER_CHARACTER = 12
 Levels = tuple[str, ...]
 ByTerm = float | Sequence[float] | Mapping[str, float]
 """A request's number for each coefficient: one for all, a list in design order, or by name."""
+
+
+class ReferenceOnly(Levels):
+    """Stated levels that name only the reference. The rows give the others, and their order."""
+
+
+def reference_first(levels: Sequence[str], reference: str, name: str) -> Levels:
+    """The levels of the factor `name`, with the reference moved to the front."""
+    index = level_places([reference], levels, True).item()
+    if index < 0:
+        detail = f"The `reference` {quoted(reference)} is not one of the levels of {quoted(name)}:"
+        raise Problem("unknown_level", f"{detail} {listing(levels)}.")
+    return (levels[index], *levels[:index], *levels[index + 1 :])
 
 
 class Coding(NamedTuple):
@@ -266,9 +279,14 @@ def learn(
         for factor in (node for node in terms.variables if is_categorical(node, kinds)):
             column = source_column(factor) or ""
             stated = stated_levels.get(factor.text) or stated_levels.get(column)
-            levels[factor.text] = stated or _learn_levels(factor, rows, learned)
-            if not stated:
-                notices += _similar_levels(factor, levels[factor.text])
+            if stated and not isinstance(stated, ReferenceOnly):
+                levels[factor.text] = stated
+                continue
+            present = _learn_levels(factor, rows, learned)
+            notices += _similar_levels(factor, present)
+            if stated:
+                present = reference_first(present, stated[0], label(factor))
+            levels[factor.text] = present
     design = assemble(
         terms, tuple(kinds.items()), tuple(levels.items()), tuple(learned.items()), intercept_column
     )

@@ -18,6 +18,7 @@ from ..limits import enforce_limit
 from ..tables.labels import NumberLabels, as_categories, in_order, level_places, relabelled
 from ..tables.table import Categories, Column, Numbers, row_number
 from .blocks import unknown_level
+from .design import ReferenceOnly, reference_first
 from .frame import NONE_OMITTED, HeldRows, ModelFrame, Rows, Subset
 
 _CODES_WIDTH = 1  # a step that only finds codes makes one number for each row
@@ -155,6 +156,9 @@ class _LabelUse(NamedTuple):
 
 def _learn_column_levels(name: str, rows: Rows, order: Sequence[str] | None) -> ColumnLevels:
     """The labels that have rows: in the stated `order`, or their file's, or else sorted."""
+    if isinstance(order, ReferenceOnly):
+        present = _learn_column_levels(name, rows, None).levels
+        return ColumnLevels(name, reference_first(list(present), order[0], name))
     tables = _merged_by_table(rows.map(partial(_label_use, name), _CODES_WIDTH))
     first, second = next(tables, None), next(tables, None)
     if first is None:

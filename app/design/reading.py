@@ -16,7 +16,7 @@ from ..formula.syntax import Name, names_in
 from ..formula.terms import Formula, Terms, expand, is_several, plain_terms, responses_of
 from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
-from .design import Design, Levels, first_repeat, learn
+from .design import Design, Levels, ReferenceOnly, first_repeat, learn
 from .frame import Rows
 from .roles import AS_LABELS, AS_NUMBERS, RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
@@ -135,6 +135,7 @@ def plan_reading(
         names = formula.names + formula.terms.response_names if with_response else formula.names
         specs = dict.fromkeys(names, AS_NUMBERS)
         sheet, roles = open_sheet(source, options, (), by=by)
+    roles = roles.for_terms([formula.terms])
     specs = with_roles(specs, roles, sheet)
     return ReadingPlan(sheet=sheet, terms=[formula.terms], roles=roles, specs=specs)
 
@@ -163,6 +164,7 @@ def plan_formulas(
     sheet, roles = open_sheet(source, options, needed, [PI, *simulated, *levels], by=by)
 
     expanded = [expand(formula, _dot_columns(formula, sheet, roles)) for formula in formulas]
+    roles = roles.for_terms(expanded)
     used = [name for terms in expanded for name in terms.column_names[len(simulated) :]]
     present = [name for name in used if name != PI or PI in sheet.names]
     specs = with_roles(_column_specs(present, expanded, levels, sheet), roles, sheet)
@@ -260,7 +262,8 @@ def _check_stated_levels(
         if name not in valid_names:
             raise unknown_name("column", name, sheet.names)
         if name in used_as_numbers and name not in factors:
-            detail = f"`levels` lists {quoted(name)}, but the formula uses it as a number."
+            option = "reference" if isinstance(levels[name], ReferenceOnly) else "levels"
+            detail = f"`{option}` lists {quoted(name)}, but the formula uses it as a number."
             raise Problem("bad_option", f"{detail} Write factor() around it, or leave it out.")
 
 

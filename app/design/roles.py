@@ -1,6 +1,6 @@
 """The columns that weigh and group the rows, and the choice of the rows that can be used."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from ..arrays import Floats, Mask
 from ..errors import Problem, quoted, unknown_name
 from ..formula.syntax import Misplaced, Name, Node, column, label, names_in, parse
-from ..formula.terms import Combination, combinations
-from ..tables.table import ColumnSpec, Numbers, Table
+from ..formula.terms import Combination, Terms, combinations
+from ..tables.table import ColumnSpec, Numbers, Table, is_complete
 from .frame import HeldRows, ModelFrame, Omissions
 from .transforms import learners, transform_of
 from .variables import PI, check_variable, numeric
@@ -17,6 +17,7 @@ from .variables import PI, check_variable, numeric
 _MAX_OBSERVATIONS = 2.0**53  # a float counts exactly up to here
 _WEIGHT_RULE = "A weight is zero or more"
 _FREQUENCY_RULE = "A frequency is a whole count"
+_SD_RULE = "A `within_sd` is zero or more"
 
 AS_NUMBERS, AS_LABELS = ColumnSpec("numeric"), ColumnSpec("category")
 
@@ -30,6 +31,26 @@ class Roles(NamedTuple):
     clusters: tuple[Combination, ...] = ()
     by: tuple[str, ...] | None = None
     """For many fits, the columns that name the groups. Each fit drops its own incomplete rows."""
+    within_sd: str | None = None
+    """If each row is the mean of `frequencies` observations, the column of their sample sd."""
+    cell_mean: str | None = None
+    """With `within_sd`, the column of those means, which is the response."""
+
+    def for_terms(self, formulas: Sequence[Terms]) -> Self:
+        """The roles with their `cell_mean`. Refuses formulas that need the single observations."""
+        if self.within_sd is None:
+            return self
+        response = formulas[0].response
+        if not isinstance(response, Name):
+            detail = (
+                f"`within_sd` needs one bare column as the response, not {quoted(response.text)}."
+            )
+            raise Problem("bad_option", f"{detail} Transform the values before they are averaged.")
+        inputs = [name for terms in formulas for name in terms.predictor_names + terms.group_names]
+        if response.name in (*inputs, *self.specs):
+            detail = f"With `within_sd`, {quoted(response.name)} holds the means of the response,"
+            raise Problem("bad_option", f"{detail} so it can have no other use.")
+        return self._replace(cell_mean=response.name)
 
     @property
     def specs(self) -> dict[str, ColumnSpec]:
@@ -40,6 +61,8 @@ class Roles(NamedTuple):
             specs |= dict.fromkeys(names_in(self.weights), AS_NUMBERS)
         if self.frequencies is not None:
             specs[self.frequencies] = AS_NUMBERS
+        if self.within_sd is not None:
+            specs[self.within_sd] = AS_NUMBERS
         return specs
 
 
@@ -49,12 +72,16 @@ class RoleOptions(NamedTuple):
     weights: str | None = None
     frequencies: str | None = None
     cluster: str | None = None
+    within_sd: str | None = None
 
     def checked(self) -> Self:
         """Refuses empty text, as an unset shell variable gives, which would pass for no option."""
         if "" in self:
             role = self._fields[self.index("")]
             raise Problem("bad_option", f"`{role}` must name a column, but is empty.")
+        if self.within_sd is not None and self.frequencies is None:
+            detail = "`within_sd` needs `frequencies`: how many observations each row is a mean of."
+            raise Problem("bad_option", detail)
         return self
 
     def column_names(self) -> tuple[list[str], list[str]]:
@@ -63,7 +90,7 @@ class RoleOptions(NamedTuple):
         for text in self:
             if text is None:
                 continue
-            expression = None if text == self.frequencies else _expression(text)
+            expression = None if text in (self.frequencies, self.within_sd) else _expression(text)
             if expression is None:
                 needed.append(text)
             else:
@@ -86,7 +113,12 @@ class RoleOptions(NamedTuple):
         if weights is not None:
             _check_weights(weights)
         clusters = () if cluster is None else _clusters(cluster)
-        return Roles(weights=weights, frequencies=self.frequencies, clusters=clusters)
+        return Roles(
+            weights=weights,
+            frequencies=self.frequencies,
+            clusters=clusters,
+            within_sd=self.within_sd,
+        )
 
 
 def listed_column(role: str) -> str:
@@ -105,8 +137,54 @@ def remembered_weights(text: str, roles: Roles) -> str | None:
 def complete_rows(table: Table, roles: Roles, drop: bool = True) -> HeldRows:
     """The rows that have a weight above zero and no missing value.
 
-    Unless `drop` is true, a missing value on a row that has weight is refused.
+    Unless `drop` is true, a missing value on a row that has weight is refused. With `within_sd`,
+    they come back as rows that stand for the observations.
     """
+    if roles.within_sd is None:
+        return _complete_rows(table, roles, drop=drop)
+    assert roles.frequencies is not None
+    assert roles.cell_mean is not None
+    sd = _within_sd(table, roles.within_sd, _frequencies(table, roles.frequencies))
+    table = table._replace(columns=table.columns | {roles.within_sd: sd})
+    rows = _complete_rows(table, roles, drop=drop)
+    return rows._replace(frame=_split_cells(rows.frame, roles.cell_mean, roles.within_sd))
+
+
+def _within_sd(table: Table, name: str, counts: Floats) -> Numbers:
+    """The cells' sds. A single observation has none, which must not count as a missing value."""
+    sd = _numbers_in(table, name, _SD_RULE)
+    _check_rule(_SD_RULE, sd < 0, name, sd, table)
+    sd = np.where(counts == 1, 0, sd)
+    return Numbers(sd, complete=is_complete(sd))
+
+
+def _split_cells(cells: ModelFrame, mean_name: str, sd_name: str) -> ModelFrame:
+    """Two rows for each cell, one above its mean and one below, which share out its count.
+
+    They have the cell's count, mean and sum of squares. No estimate or covariance depends on
+    anything else of the responses of rows that are otherwise alike, so every estimator gives the
+    fit of the observations. The two rows' own residuals belong to no observation.
+    """
+    counts = cells.frequencies
+    assert counts is not None
+    if not isinstance(cells.columns[mean_name], Numbers):
+        detail = f"With `within_sd`, {quoted(mean_name)} holds means, so it must be numbers."
+        raise Problem("bad_column", detail)
+    is_split = counts > 1
+    cell_of_row = np.repeat(np.arange(cells.n), np.where(is_split, 2, 1))
+    is_upper = np.diff(cell_of_row, prepend=-1) == 0  # the second row of a cell
+    rows, count = cells.take(cell_of_row), counts[cell_of_row]
+    frequencies = np.where(is_upper, np.floor(count / 2), np.ceil(count / 2))
+    distances = rows.array(sd_name) * np.sqrt((1 - 1 / count) * (count / frequencies - 1))
+    # Many fits keep their incomplete rows until later, and those have no distance.
+    deviations = np.nan_to_num(np.where(is_upper, distances, -distances))
+    means = rows.columns[mean_name]
+    assert isinstance(means, Numbers)
+    responses = means._replace(values=means.values + deviations)
+    return rows._replace(columns=rows.columns | {mean_name: responses}, frequencies=frequencies)
+
+
+def _complete_rows(table: Table, roles: Roles, *, drop: bool) -> HeldRows:
     frame = ModelFrame(
         columns=table.columns,
         positions=range(table.n),

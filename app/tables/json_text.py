@@ -42,7 +42,7 @@ NO_RUNS: Runs = {}
 
 _PLACEHOLDER = secrets.token_hex()  # No sender can guess it, so no text of theirs is taken for it.
 
-_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "cluster"))
+_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "within_sd", "cluster"))
 _SHORTEST_LIST_BYTES = 256  # A shorter list is not worth cutting out.
 _NULL_STAND_IN = 1e308
 _next_comma = re.compile(rb",").search

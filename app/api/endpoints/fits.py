@@ -47,8 +47,10 @@ from ..fields.rows import (
     Lags,
     ListedLevels,
     Missing,
+    ReferenceLevels,
     TableData,
     Weights,
+    WithinSd,
     given_levels,
     split_roles,
 )
@@ -364,9 +366,11 @@ class CompareRequest(FileRequest):
     """The models, usually from the smallest to the largest."""
     data: TableData = None
     levels: ListedLevels = None
+    reference: ReferenceLevels = None
     weights: Weights = None
     missing: Missing = "drop"
     frequencies: Frequencies = None
+    within_sd: WithinSd = None
     covariance: ChosenCovariance = None
     cluster: Cluster = None
     lags: Lags = None
@@ -388,10 +392,14 @@ def _compare(request: CompareRequest, file: bytes | None) -> Comparison:
     Models are nested when one's columns lie in the span of the other's, however written.
     """
     roles, role_columns = split_roles(
-        weights=request.weights, frequencies=request.frequencies, cluster=request.cluster
+        weights=request.weights,
+        frequencies=request.frequencies,
+        cluster=request.cluster,
+        within_sd=request.within_sd,
     )
     source = request.table_source(file, request.data, role_columns)
-    levels, drop_missing = given_levels(request.levels), request.missing == "drop"
+    levels = given_levels(request.levels, request.reference)
+    drop_missing = request.missing == "drop"
     specifications = [
         Specification(read_formula(formula), roles=roles, levels=levels, drop_missing=drop_missing)
         for formula in request.formulas

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from ...analyses.options import Count
 from ...analyses.subject import Subject
-from ...design.design import Design, Levels
+from ...design.design import Design, Levels, ReferenceOnly, reference_first
 from ...design.generators import distinct_labels
 from ...design.reading import MatrixDesign, Specification, matrix_design, matrix_names, prepare
 from ...design.roles import RoleOptions, listed_column
@@ -57,6 +57,13 @@ Frequencies = Annotated[
         description="Whole counts, as a column's name or a list. The same as repeating the rows."
     ),
 ]
+WithinSd = Annotated[
+    NumbersOrName | None,
+    Field(
+        description="With `frequencies`: each row is the mean of that many observations, and this"
+        " is their sample sd, as a column's name or a list. The fit is that of the observations."
+    ),
+]
 Cluster = Annotated[
     LabelsOrName | None,
     Field(
@@ -88,6 +95,13 @@ ListedLevels = Annotated[
     Field(
         description="Fixes the levels of categorical columns, and their order."
         " The first is the reference."
+    ),
+]
+ReferenceLevels = Annotated[
+    dict[str, str | bool | int | float] | None,
+    Field(
+        description="By column, the level that comes first. The others keep their order, and a"
+        " column of numbers becomes categorical."
     ),
 ]
 
@@ -185,6 +199,7 @@ class DesignRequest(FileRequest):
     intercept: bool = True
     """Whether to add an intercept to `X`."""
     levels: ListedLevels = None
+    reference: ReferenceLevels = None
     weights: Weights = None
 
     def specification(
@@ -193,10 +208,13 @@ class DesignRequest(FileRequest):
         """What to read from the rows: the design of `like`, or else the request's own."""
         formula: Formula | MatrixDesign
         if like is not None:
-            self.refuse_fields(("formula", "levels", "names", "intercept"), "is fixed by the model")
+            fixed = ("formula", "levels", "reference", "names", "intercept")
+            self.refuse_fields(fixed, "is fixed by the model")
             return like.specification(roles, drop_missing)
         if self.X is not None:
-            self.refuse_fields(("formula", "levels"), "goes with `data` or a file, not with `X`")
+            self.refuse_fields(
+                ("formula", "levels", "reference"), "goes with `data` or a file, not with `X`"
+            )
             formula = matrix_design(self.X.values, self.names, self.intercept)
         elif self.formula is not None:
             self.refuse_fields(
@@ -206,7 +224,7 @@ class DesignRequest(FileRequest):
         else:
             detail = "Send a `formula` with `data` or a file, or send the matrix `X`."
             raise Problem("bad_form", detail)
-        levels = given_levels(self.levels)
+        levels = given_levels(self.levels, self.reference)
         return Specification(formula, roles=roles, levels=levels, drop_missing=drop_missing)
 
     def source(
@@ -231,6 +249,7 @@ class FittingRequest(DesignRequest):
     """A model whose frozen design to reuse in place of `formula`, so that the two can be merged."""
     missing: Missing = "drop"
     frequencies: Frequencies = None
+    within_sd: WithinSd = None
     covariance: ChosenCovariance = None
     cluster: Cluster = None
     lags: Lags = None
@@ -247,7 +266,10 @@ class FittingRequest(DesignRequest):
             detail = "`X` and `y` go together. With a table, the formula names the response."
             raise Problem("bad_form", detail)
         roles, role_columns = split_roles(
-            weights=self.weights, frequencies=self.frequencies, cluster=self.cluster
+            weights=self.weights,
+            frequencies=self.frequencies,
+            cluster=self.cluster,
+            within_sd=self.within_sd,
         )
         like = None if self.like is None else decode(self.like)
         specification = self.specification(like, roles, drop_missing=self.missing == "drop")
@@ -295,8 +317,15 @@ class QuestionRequest(FittingRequest):
 _FITTING_FIELDS = tuple(FittingRequest.model_fields)
 
 
-def given_levels(levels: ListedLevels) -> dict[str, Levels]:
-    return {name: tuple(map(str, labels)) for name, labels in (levels or {}).items()}
+def given_levels(levels: ListedLevels, references: ReferenceLevels = None) -> dict[str, Levels]:
+    """What `levels` and `reference` state of each column's levels."""
+    stated = {name: tuple(map(str, labels)) for name, labels in (levels or {}).items()}
+    for name, reference in (references or {}).items():
+        if name in stated:
+            stated[name] = reference_first(stated[name], spell(reference), name)
+        else:
+            stated[name] = ReferenceOnly([spell(reference)])
+    return stated
 
 
 def split_roles(**roles: Values | str | None) -> tuple[RoleOptions, dict[str, Values]]:

@@ -9,7 +9,6 @@ from scipy.special import ndtri
 from ...analyses.diagnostics import row_measures
 from ...analyses.fit import Fit
 from ...arrays import Floats
-from ...design.frame import HeldRows
 from ...errors import Problem, counted
 from ...numerics.diagnostics import MEASURES
 from ...numerics.triangle import Weighting
@@ -135,13 +134,8 @@ def leverage_chart(fit: Fit) -> Chart:
     return chart
 
 
-def _fitted_rows(fit: Fit) -> HeldRows:
-    assert isinstance(fit.rows, HeldRows)
-    return fit.rows
-
-
 def _residuals(fit: Fit) -> Residuals:
-    rows = _fitted_rows(fit)
+    rows = fit.require_rows()
     measures = dict(zip(MEASURES, row_measures(fit.model, rows), strict=True))
     frequencies = rows.frame.frequencies
     return Residuals(
@@ -191,7 +185,7 @@ def _most_influential(fit: Fit, residuals: Residuals) -> dict[int, str]:
     count = min(_NAMED_ROWS, len(distances))
     worst = np.argpartition(-distances, count - 1)[:count].tolist()
     worst.sort(key=lambda row: -distances[row])
-    return {row: _fitted_rows(fit).frame.describe_row(row) for row in worst if distances[row]}
+    return {row: fit.require_rows().frame.describe_row(row) for row in worst if distances[row]}
 
 
 def _residual_title(fit: Fit) -> str:
@@ -199,5 +193,5 @@ def _residual_title(fit: Fit) -> str:
 
 
 def _left_out_notes(fit: Fit, n_shown: int) -> list[str]:
-    n_left_out = _fitted_rows(fit).frame.n - n_shown
+    n_left_out = fit.require_rows().frame.n - n_shown
     return [f"Not shown: {counted(n_left_out, 'row')} of leverage 1."] if n_left_out else []
