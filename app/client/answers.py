@@ -7,7 +7,7 @@ import orjson
 import pyarrow as pa
 
 from ..api.fields.base import Answer
-from ..api.fields.tables import CallerColumn, ColumnTable, mark_tables
+from ..api.fields.tables import CallerColumn, ColumnTable, SquareMatrix, mark_tables
 from .frames import arrow_array_as_held, is_pandas
 
 A = TypeVar("A", bound=Answer)
@@ -29,6 +29,9 @@ def read_answer(answer_type: type[A], body: bytes, rows: CallerRows) -> A:
     answer = answer_type.model_validate(orjson.loads(body))
     mark_tables(answer)
     fields = vars(answer)
+    if fields.get("vcov") is not None:
+        fields["vcov"] = SquareMatrix(fields["vcov"])
+        fields["vcov"].names = [coefficient.term for coefficient in fields["coefficients"]]
     if rows.pandas_index is not None:
         for name in _ROW_TABLES:
             _attach_index(fields.get(name), rows.pandas_index)
@@ -57,9 +60,18 @@ def _attach_index(table: Any, index: Any) -> None:
             _attach_index(values, index)
 
 
+class _KeptValues(CallerColumn):
+    """A kept column as Python's values, which Arrow and pandas take in their own types."""
+
+    arrow_array: Any
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        return self.arrow_array if type is None else self.arrow_array.cast(type)
+
+
 def _kept_column(values: Any, index: Any) -> CallerColumn:
     array = arrow_array_as_held(values)
-    column = CallerColumn(array.to_pylist())
+    column = _KeptValues(array.to_pylist())
     column.arrow_array, column.pandas_index = array, index
     if is_pandas(values, "Series"):
         column.pandas_array = values.array.copy()

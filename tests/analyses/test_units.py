@@ -25,18 +25,26 @@ def solutions(api, model, y, **options):
     return np.array([found["solutions"][name] for name in ENDS], float), codes(found)
 
 
-@pytest.mark.parametrize("replicates", [1, 4])
+@pytest.mark.parametrize("replicates", [1, 4, [1, 2, 3, 9] * 4])
 def test_a_line_has_the_textbook_interval(api, replicates):
-    line, y = stats.linregress(CONC, ASSAY["signal"]), np.array([-40, 9, 30, 1e4])
+    line, y = stats.linregress(CONC, ASSAY["signal"]), np.array([-40, 9, 30, 1e4] * 4)
     squares = 21 * CONC.var()
     reach = stats.t.isf(0.025, 19) * line.stderr * np.sqrt(squares) / line.slope
     x, g = (y - line.intercept) / line.slope - CONC.mean(), reach**2 / squares
-    half = reach * np.sqrt(x**2 / squares + (1 - g) * (1 / replicates + 1 / 21))
+    half = reach * np.sqrt(x**2 / squares + (1 - g) * (1 / np.array(replicates) + 1 / 21))
     wanted = CONC.mean() + np.array([x, (x - half) / (1 - g), (x + half) / (1 - g)])
     model = api.fit("signal ~ conc", ASSAY)["model"]
     found, warned = solutions(api, model, y, replicates=replicates)
     assert_allclose(found, wanted, rtol=1e-11)
     assert warned == ["extrapolation"]
+
+
+def test_replicates_stay_with_their_readings(api):
+    model = api.fit("signal ~ conc", ASSAY)["model"]
+    together, _ = solutions(api, model, [None, 9, 30], replicates=[1, 2, 5])
+    assert_allclose(together[:, 2:], solutions(api, model, [30], replicates=5)[0])
+    detail = api.refused("/invert", model=model, y=[9], solve_for="conc", replicates=[1, 2])
+    assert "`replicates` has 2 values, but `y` has 1" in detail
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
 """Of a table in memory, only the used columns leave the caller."""
 
+import os
+import subprocess
+import sys
+
 import httpx
 import numpy as np
 import orjson
@@ -104,3 +108,30 @@ def test_a_mistaken_request_sends_no_cells(spied):
     with pytest.raises(Problem, match="`data`: there is no such field"):
         client.describe(fit, data=COLUMNS)
     assert PATIENT.encode() not in bodies[-1]
+
+
+LOW_LIMITS = """
+import sys
+import numpy as np, leastwise
+
+sizes = []
+hooks = {"request": [lambda request: sizes.append(len(request.read()))]}
+client = leastwise.Client(sys.argv[1], event_hooks=hooks)
+random = np.random.default_rng(0)
+data = {f"v{index}": random.normal(size=200) for index in range(150)}
+data |= {"g": ["a", "b", "c", "d"] * 50, "note": ["x" * 10_000] * 200}
+fit = client.fit("I(-(v0 + 1)) ~ . - note - g | g", data)
+print(len(fit.coefficients), len(client.predict(fit, data).predictions.fit), max(sizes) < 10**6)
+assert "v149" in fit.coefficients and repr(fit)
+"""
+
+
+@pytest.mark.parametrize(
+    "limit", ["COLUMNS", "LEVELS", "FORMULA_LENGTH", "FORMULA_DEPTH", "FORMULA_WORK", "BODY_BYTES"]
+)
+def test_the_clients_own_limits_refuse_nothing_that_the_server_takes(server, limit):
+    variables = os.environ | {f"LEASTWISE_MAX_{limit}": "1"}
+    command = [sys.executable, "-c", LOW_LIMITS, server]
+    ended = subprocess.run(command, capture_output=True, text=True, env=variables)
+    assert ended.stdout == "149 200 True\n", ended.stderr
+    assert ended.returncode == 0, ended.stderr

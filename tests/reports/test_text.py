@@ -43,3 +43,51 @@ def test_posterior(api):
     assert numbers == figures(result["coefficients"][2], "mean sd cred_low cred_high prob_positive")
     _, numbers = shown(api, "/posterior", "P(x > 2) =", **request)
     assert numbers == figures(result["probabilities"][0], "probability")
+
+
+def table_in(api, path, n_rows, **request):
+    """The answer as JSON, and by heading the cells of the first table in its text."""
+    lines = api.send_json(path, "text/plain", **request).text.splitlines()
+    start = next(index for index, line in enumerate(lines) if line.endswith(":")) + 1
+    rows = [line.split() for line in lines[start : start + n_rows + 1]]
+    return api.call(path, **request), {name: cells for name, *cells in zip(*rows, strict=True)}
+
+
+def test_predictions_and_solutions(api):
+    model = api.fit("y ~ x", DATA)["model"]
+    rows = {"x": [0.5, None], "id": [123456789, 2]}
+    result, cells = table_in(api, "/predict", 2, model=model, data=rows, keep="id")
+    assert (cells["id"], cells["fit"][1]) == (["123456789", "2"], "NA")
+    assert float(cells["pred_low"][0]) == pytest.approx(result["predictions"]["pred_low"][0], 1e-5)
+    result, cells = table_in(api, "/invert", 1, model=model, y=[-1], solve_for="x")
+    assert float(cells["conf_low"][0]) == pytest.approx(result["solutions"]["conf_low"][0], 1e-5)
+
+
+def test_power(api):
+    request = {"formula": "y ~ x", "data": DATA, "coefficients": [0, 0.3], "sigma": 1, "seed": 1}
+    result, cells = table_in(api, "/power", 2, **request)
+    for name in ("power", "rejection_rate", "n_for_power"):
+        assert float(cells[name][1]) == pytest.approx(result["terms"][1][name], 1e-5)
+
+
+@pytest.mark.parametrize("path", ["/fit", "/fit-many"])
+def test_a_description_lists_the_inputs(api, path):
+    data = {"y": [1, 2, 4, 3, 7], "x": [1, 2, 3, 4, 9], "g": [*"ababa"]}
+    model = api.call(path, formula="y ~ x + g", data=data)["model"]
+    words = " ".join(api.send_json("/describe", "text/plain", model=model).text.split())
+    assert "x predictor numeric 1 to 9 g predictor category 'a', 'b'" in words
+    assert ("Coefficients:" in words) == (path == "/fit")
+
+
+@pytest.mark.parametrize(("anova_type", "numeral"), [(1, "I"), (2, "II"), (3, "III")])
+def test_an_anova_names_its_type(api, anova_type, numeral):
+    request = {"formula": "y ~ x * g", "data": DATA, "include": "anova", "anova_type": anova_type}
+    assert f"variance, type {numeral} (" in api.send_json("/fit", "text/plain", **request).text
+
+
+@pytest.mark.parametrize(("error", "printed"), [(0.005477, "0.99998"), (0, "1")])
+def test_only_a_perfect_fit_has_an_r_squared_of_1(api, error, printed):
+    # The errors are orthogonal to x, so R² is 5 / (5 + 4 * error²), which is 0.999976.
+    data = {"x": [1, 2, 3, 4], "y": [1 + error, 2 - error, 3 - error, 4 + error]}
+    text = api.send_json("/fit", "text/plain", formula="y ~ x", data=data).text
+    assert f"Multiple R-squared: {printed}," in text

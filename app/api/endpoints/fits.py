@@ -138,7 +138,7 @@ class FitAnswer(Answer):
             model = decode(self.model)
         except Problem:  # A server may have higher limits than the process that shows its answer.
             return super().__repr__()
-        shown = Fit(model, self.coefficients, self.summary, self.warnings, dict(self))
+        shown = Fit(model, list(self.coefficients), self.summary, self.warnings, dict(self))
         return summary_text(shown).rstrip()
 
 

@@ -1,10 +1,11 @@
 """The bases of every request and answer, and the fields that several of them have."""
 
 import reprlib
+from dataclasses import is_dataclass, replace
 from textwrap import indent
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, field_serializer
 
 from ...analyses.options import Options, Whole
 from ...errors import Notice
@@ -26,6 +27,15 @@ _ABRIDGED.maxstring = 100
 _ABRIDGED.maxother = 100_000  # A nested answer has already abridged its own fields.
 
 
+def with_plain_lists(value: Any) -> Any:
+    """A field's value with a list in place of each of the client's `Entries`, at any depth."""
+    if hasattr(value, "as_list"):
+        return list(map(with_plain_lists, value.as_list()))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: with_plain_lists(v) for name, v in vars(value).items()})
+    return value
+
+
 class Request(Options):
     """All that a caller sends: rows or a model, a question's options, and how to draw a picture."""
 
@@ -35,10 +45,15 @@ class Answer(BaseModel):
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
+    @field_serializer("*", mode="wrap")
+    def _dump(self, value: Any, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # An annotation of the result would replace each field's type in the OpenAPI document.
+        return dump(with_plain_lists(value))
+
     def __repr__(self) -> str:
         """One field to a line, with long lists and model strings cut short for a prompt."""
         lines = [
-            f"\n{name}={_ABRIDGED.repr(value)},"
+            f"\n{name}={_ABRIDGED.repr(with_plain_lists(value))},"
             for name, value in vars(self).items()
             if name in self.model_fields_set
         ]

@@ -5,15 +5,15 @@ calls `mark_tables` on each answer, which finds them by their types, so an endpo
 for it. pyarrow loads at first use, and pandas only in `to_pandas`.
 """
 
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterator, KeysView, Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass
-from typing import Any, SupportsIndex, TypeVar, get_args, get_type_hints, overload
+from typing import Any, Generic, SupportsIndex, TypeVar, get_args, get_type_hints, overload
 
 from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema
 
 from ...errors import listing, quoted
-from .base import Answer
+from .base import Answer, with_plain_lists
 
 Entry = TypeVar("Entry")
 
@@ -26,8 +26,6 @@ class CallerColumn(list[Any]):
 
     pandas_index: Any = None
     """The index of the caller's rows, if they came from pandas."""
-    arrow_array: Any = None
-    """For a kept column: its values in their own Arrow type."""
     pandas_array: Any = None
     """For a kept column from pandas: its values in their own dtype."""
 
@@ -55,44 +53,61 @@ class Tabular:
         return _arrow_table(self.flat_columns()).__arrow_c_stream__(requested_schema)
 
 
-class Entries(Tabular, list[Entry]):
-    """A list of entries, which are also found by name: `fit.coefficients["x"]`.
+class Entries(Tabular, Generic[Entry]):
+    """Entries in order, which are also found by name: `fit.coefficients["x"]`.
 
-    An entry's name is the first of its fields that holds text.
+    An entry's name is the first of its fields that holds text. This is no subclass of list or of
+    Sequence, since pyarrow and polars would then pass over its Arrow stream.
     """
 
-    field_names: tuple[str, ...] = ()
-    """The columns to give if there is no entry."""
+    def __init__(self, entries: list[Entry], field_names: Sequence[str] = ()) -> None:
+        """`field_names` are the columns to give if there is no entry."""
+        self._entries, self._field_names = entries, field_names
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         """To pydantic it is a plain list, so that a server does no more work for it."""
         return handler.generate_schema(list[get_args(source)])  # type: ignore[misc]
 
+    def as_list(self) -> list[Entry]:
+        return list(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def __eq__(self, entries: object) -> bool:
+        return self._entries == entries
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+    def __contains__(self, item: object) -> bool:
+        return item in (map(_name_of, self) if isinstance(item, str) else self._entries)
+
     @overload
-    def __getitem__(self, key: SupportsIndex | str, /) -> Entry: ...
+    def __getitem__(self, key: SupportsIndex | str) -> Entry: ...
     @overload
-    def __getitem__(self, key: slice, /) -> "Entries[Entry]": ...
-    def __getitem__(self, key: SupportsIndex | str | slice, /) -> "Entry | Entries[Entry]":
+    def __getitem__(self, key: slice) -> "Entries[Entry]": ...
+    def __getitem__(self, key: SupportsIndex | str | slice) -> "Entry | Entries[Entry]":
         if isinstance(key, slice):
-            return Entries(super().__getitem__(key))
+            return Entries(self._entries[key], self._field_names)
         if not isinstance(key, str):
-            return super().__getitem__(key)
+            return self._entries[key]
         names = list(map(_name_of, self))
         if key not in names:
             raise KeyError(f"No entry is named {quoted(key)}. The names are: {listing(names)}.")
         if names.count(key) > 1:
             raise KeyError(f"Several entries are named {quoted(key)}. Pick one by its position.")
-        return super().__getitem__(names.index(key))
-
-    def __contains__(self, item: object) -> bool:
-        return item in map(_name_of, self) if isinstance(item, str) else super().__contains__(item)
+        return self._entries[names.index(key)]
 
     def flat_columns(self) -> dict[str, Any]:
         rows: list[dict[str, Any]] = []
         for entry in self:
             rows += entry if isinstance(entry, ColumnTable) else [_flattened(_fields_of(entry))]
-        names = dict.fromkeys(() if rows else self.field_names)
+        names = dict.fromkeys(() if rows else self._field_names)
         for row in rows:
             names |= dict.fromkeys(row)
         return {name: [row.get(name) for row in rows] for name in names}
@@ -103,6 +118,19 @@ class Columns(Tabular, dict[str, Any]):
 
     def flat_columns(self) -> dict[str, Any]:
         return self
+
+
+class SquareMatrix(Tabular, list[list[float | None]]):
+    """The rows of a matrix that has a row and a column for each of `names`."""
+
+    names: Sequence[str] = ()
+
+    def flat_columns(self) -> dict[str, Any]:
+        return dict(zip(self.names, zip(*self, strict=True), strict=True))
+
+    def to_pandas(self) -> Any:
+        """The matrix as a pandas DataFrame, with the names as its index too."""
+        return super().to_pandas().set_axis(self.names)
 
 
 class ColumnTable(Tabular, Answer):
@@ -134,6 +162,8 @@ class ColumnTable(Tabular, Answer):
 def mark_tables(record: Any) -> None:
     """Turns the lists of entries and dicts of columns in a record into tables, at any depth."""
     for name, value in vars(record).items():
+        if name == "warnings":  # They are read and joined as a list, and make no table.
+            continue
         if _is_record(value):
             mark_tables(value)
         elif isinstance(value, dict) and value and all(type(v) is list for v in value.values()):
@@ -146,7 +176,7 @@ def mark_tables(record: Any) -> None:
             vars(record)[name] = _empty_list(type(record), name)
 
 
-def _empty_list(record_type: type, name: str) -> list[Any]:
+def _empty_list(record_type: type, name: str) -> Entries[Any] | list[Any]:
     """A field's empty list, which is a table without rows if the field holds entries."""
     if issubclass(record_type, BaseModel):
         annotations = [record_type.model_fields[name].annotation]
@@ -155,9 +185,7 @@ def _empty_list(record_type: type, name: str) -> list[Any]:
     while annotations:
         annotation = annotations.pop()
         if is_dataclass(annotation):
-            entries = Entries[Any]()
-            entries.field_names = tuple(field.name for field in fields(annotation))
-            return entries
+            return Entries([], [field.name for field in fields(annotation)])
         annotations += get_args(annotation)
     return []
 
@@ -167,7 +195,9 @@ def _is_record(value: object) -> bool:
 
 
 def _fields_of(record: Any) -> dict[str, Any]:
-    return record.model_dump() if isinstance(record, BaseModel) else asdict(record)
+    return (
+        record.model_dump() if isinstance(record, BaseModel) else asdict(with_plain_lists(record))
+    )
 
 
 def _name_of(entry: Any) -> str:
@@ -189,9 +219,6 @@ def _arrow_table(columns: Mapping[str, Any]) -> Any:
 
     arrays = {}
     for name, values in columns.items():
-        if isinstance(values, CallerColumn) and values.arrow_array is not None:
-            arrays[name] = values.arrow_array
-            continue
         try:
             array = pa.array(values)
         except (pa.ArrowException, OverflowError):  # The values share no type.
