@@ -89,7 +89,9 @@ def describe(model: Predictor, level: float) -> Description:
         return Description(fields | {"coefficients": posterior.coefficients}, posterior.notices)
     fit = report(single, ReportOptions(level=level), [])
     fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
-    return Description(fields | single.description(), fit.notices)
+    # A string keeps the exact df of its own report, whatever it must do for other questions.
+    notices = [notice for notice in fit.notices if notice.code != "approximate_df"]
+    return Description(fields | single.description(), notices)
 
 
 def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:

@@ -11,7 +11,7 @@ from ..design.blocks import over_blocks
 from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..design.inputs import InputSummary
-from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
+from ..errors import Notice, OutOfRange, Problem, listing, quoted
 from ..formula.syntax import label
 from ..numerics import diagnostics
 from ..numerics.covariance import Covariance, covariance_matrix, standard_errors
@@ -19,11 +19,17 @@ from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, coordinates, estimable, residuals
 from ..numerics.summary import Summary, summarise
 from ..numerics.triangle import Triangle, norms
-from ..numerics.wald import f_test, nested_restrictions
+from ..numerics.wald import AMPLE_DF, f_test, nested_restrictions
 from .parts import PredictedMean, Remark, Remarks, SamplingInference, TrueParameters
 
 FEW_CLUSTERS = 20
 """With fewer clusters than this, CR1's standard errors tend to be too small."""
+
+APPROXIMATE_DF = Notice(
+    "approximate_df",
+    "A model string keeps no cluster, so these degrees of freedom may be too low, and the answer"
+    " too cautious. For exact ones, send the rows in place of `model` to /test or /means.",
+)
 
 _MOST_DF_WORK_PER_ROW = 50_000
 """The multiply-adds that a predicted row may take for CR2's exact df. Past it, a bound is used."""
@@ -162,6 +168,8 @@ class LeastSquaresInference(SamplingInference):
         if covariance.kind == "CR1" and n_clusters < FEW_CLUSTERS:
             message = f"With only {n_clusters} clusters, standard errors tend to be too small."
             notices.append(Notice("few_clusters", message))
+        if covariance.cluster_df is not None and covariance.cluster_df.least_inexact_df < AMPLE_DF:
+            notices.append(APPROXIMATE_DF)
         if has_null_error and covariance.root is not None:
             notices.append(_why_null(covariance))
         return notices
@@ -176,8 +184,7 @@ def _why_null(covariance: Covariance) -> Notice:
         )
         return Notice("singular_covariance", message)
     if covariance.cluster_df is None:
-        rows = counted(len(covariance.leverage_one), "row")
-        cause = f"The fit passes through {rows} of leverage 1"
+        cause = "The fit passes through a row of leverage 1"
     else:
         cause = "Part of the fit rests on one cluster alone"
     message = f"{cause}, so no residual shows its variance. What rests on that is null."

@@ -16,13 +16,13 @@ from ..design.design import Design
 from ..design.inputs import InputSummary
 from ..design.random_terms import random_designs
 from ..limits import enforce_limit, require_worker
-from ..numerics.batch_covariance import WIDEST_CR2, quartic_size
+from ..numerics.batch_covariance import WIDEST_CR2
 from ..numerics.batch_solution import FitBatch
 from ..numerics.bayes import posterior as bayes
-from ..numerics.covariance import Covariance, CovarianceType
-from ..numerics.cr2 import ClusterDf, adjust, canonical
+from ..numerics.covariance import Covariance
 from ..numerics.mixed import estimates as mixed
 from ..numerics.mixed.bounds import ShiftBounds
+from ..numerics.quartic import quartic_size
 from ..numerics.rank import without_spare_rows
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
 from ..numerics.summary import Method
@@ -37,6 +37,7 @@ from .parts import Noise
 from .posterior import PosteriorInference, with_prior
 from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
+from .stored_covariance import read_covariance, write_covariance
 from .stored_design import response_fields, restore_responses
 
 _INPUTS: Layout = {
@@ -55,13 +56,6 @@ _TRIANGLE: Layout = {
 _REFINEMENT: Layout = {
     "basis": Array("refined_basis", ("width", "n_coordinates")),
     "r": Array("refined_factor", ("n_coordinates", "n_coordinates_and_columns")),
-}
-_COVARIANCE: Layout = {
-    "kind": Field("covariance", CovarianceType),
-    "df": Number("df", is_count=True),
-    "root": Array("robust", ("rank", "rank"), optional=True, upper=True),
-    "overlap_root": Array("excess", ("rank", "rank"), optional=True, upper=True),
-    "leverage_one": Array("unknown", (None, "rank"), optional=True),
 }
 _ABSORBED: Layout = {
     "total_norm": Number("total_length"),
@@ -103,8 +97,6 @@ _BATCH: Layout = {
 
 _MOST_DRIFT = 1e-6
 """How far another machine's arithmetic may move a coefficient, as a share of its scale."""
-_MOST_CLUSTER_BYTES = 2**21
-"""If CR2's matrices for the clusters are larger than this, the string keeps only its bounds."""
 
 
 def write_model(contents: Contents, model: Predictor) -> None:
@@ -139,10 +131,10 @@ def _write_fit(contents: Contents, model: Model) -> None:
     inference, effects = model.inference, model.effects
     if isinstance(inference, LeastSquaresInference):
         _write_solution(contents, model.triangle, inference.solution)
-        _write_covariance(contents, inference.covariance)
+        write_covariance(contents, inference.covariance)
     elif isinstance(inference, PosteriorInference):
         _write_solution(contents, model.triangle, inference.solution)
-        _write_covariance(contents, Covariance("classical", inference.solution.residual_df))
+        write_covariance(contents, Covariance("classical", inference.solution.residual_df))
         _write_prior(contents, inference.posterior.prior)
     if isinstance(effects, AbsorbedEffects):
         _write_absorbed(contents, effects)
@@ -161,7 +153,7 @@ def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
         return _read_absorbed(contents, design, solution).model(data, triangle)
     if kind == "mixed":
         return _read_random(contents, design, solution).model(data, triangle)
-    inference = LeastSquaresInference(design, solution, _read_covariance(contents, solution))
+    inference = LeastSquaresInference(design, solution, read_covariance(contents, solution))
     model = Model(
         design=design, data=data, triangle=triangle, inference=inference, noise=Noise.of(solution)
     )
@@ -222,43 +214,6 @@ def _check_coefficients(solution: Solution, stored: Floats) -> None:
     expect(agree, "its coefficients do not follow from its triangle")
 
 
-def _write_covariance(contents: Contents, covariance: Covariance) -> None:
-    cluster_df = covariance.cluster_df
-    if cluster_df is None:
-        contents.write(_COVARIANCE, covariance)
-        return
-    # A short cluster's matrix is its very rows. The canonical one has only their cross-products.
-    if covariance.leverage_one is not None:
-        covariance = covariance._replace(leverage_one=canonical(covariance.leverage_one[None])[0])
-    contents.write(_COVARIANCE, covariance)
-    contents.arrays["cluster_bounds"] = cluster_df.bounds
-    n_bytes = sum(batch.rows.nbytes for batch in cluster_df.batches)
-    if n_bytes <= _MOST_CLUSTER_BYTES and not cluster_df.is_condensed:
-        for index, batch in enumerate(cluster_df.batches):
-            contents.arrays[f"clusters_{index}"] = canonical(batch.rows)
-
-
-def _read_covariance(contents: Contents, solution: Solution) -> Covariance:
-    rank = solution.rank
-    covariance = Covariance(**contents.read(_COVARIANCE, rank=rank))
-    is_clustered = covariance.kind in ("cluster", "CR1")
-    expect(is_clustered or covariance.df == solution.residual_df, "its df are wrong")
-    expect(covariance.kind != "classical" or covariance.root is None, "it has two covariances")
-    if "cluster_bounds" not in contents.arrays:
-        return covariance
-    n_clusters = covariance.df + 1
-    names = [name for name in contents.arrays if name.startswith("clusters_")]
-    batches = [contents.array(name, None, None, None) for name in names]
-    for batch in batches:
-        _, n_rows, width = batch.shape
-        is_sound = batch.size and max(rank, n_rows) <= width == batches[0].shape[2]
-        expect(is_sound, "its clusters do not suit it")
-    expect(not batches or sum(map(len, batches)) == n_clusters, "its clusters do not suit it")
-    bounds = contents.array("cluster_bounds", 2, rank, rank)
-    cluster_df = ClusterDf(n_clusters, bounds, [adjust(batch)[0] for batch in batches])
-    return covariance._replace(cluster_df=cluster_df)
-
-
 # A posterior is kept as its fit and its prior, and is computed again when it is opened.
 
 
@@ -300,7 +255,7 @@ def _read_absorbed(contents: Contents, design: Design, solution: Solution) -> Ab
         arrays = contents.read(_ABSORBED_FACTOR, index, n_levels=grouping.size)
         factors.append(FactorEffects(grouping=grouping, **arrays))
     effects = AbsorbedEffects(
-        slopes=LeastSquaresInference(design, solution, _read_covariance(contents, solution)),
+        slopes=LeastSquaresInference(design, solution, read_covariance(contents, solution)),
         factors=factors,
         **contents.read(_ABSORBED, width=design.width),
     )

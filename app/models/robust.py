@@ -19,6 +19,7 @@ from ..numerics.covariance import BlockScores, Covariance, CovarianceType
 from ..numerics.cr2 import ClusterRows, adjusted_scores
 from ..numerics.stack import LevelSums
 from ..numerics.triangle import scaled_rows
+from ..numerics.wald import table_directions
 from .parts import Projection
 
 
@@ -148,6 +149,9 @@ def _cr2(
         return over_blocks(design, chosen, step, width=design.width + unnested.width)
 
     width = solution.rank + unnested.width
-    return sandwich.bias_reduced(
-        *adjusted_scores(read_share, solution.n, clusters.size, solution.rank, width)
+    scores, leverage_one, cluster_df = adjusted_scores(
+        read_share, solution.n, clusters.size, solution.rank, width
     )
+    covariance = sandwich.bias_reduced(scores, leverage_one, cluster_df)
+    cluster_df = cluster_df.with_table(*table_directions(solution, covariance))
+    return covariance._replace(cluster_df=cluster_df)

@@ -6,9 +6,7 @@ is one fit's rows in one of the data's clusters, so each belongs to a single fit
 
 Each estimator makes rows of scores and reduces them to a stack with a level for each fit. The
 cross-product of a fit's scores is its covariance.
-
-Under CR2, 1 / eta for a t-test is a polynomial of the fourth degree in the test's unit direction.
-A batch keeps the coefficients of that quartic, which take far less room than the clusters.
+Under CR2, a batch keeps each fit's quartic for the df, as `quartic.py` explains.
 """
 
 import math
@@ -16,13 +14,14 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from ..arrays import Floats, Integers, Mask
 from .batch_solution import BatchSolution
 from .covariance import CovarianceType, leverage_adjusted, moving_sums
 from .cr2 import ClusterRows, adjust, batch_product, over_clusters
-from .stack import Stack, padded_batches, present_levels, reduce_levels, summing_matrix
+from .quartic import joint_variance, moments_of_pairs, quartic_of, summed_outer_products
+from .quartic import quartic_size as quartic_size
+from .stack import Stack, padded_batches, present_levels, reduce_levels
 from .triangle import Weighting
 
 WIDEST_CR2 = 10
@@ -107,10 +106,10 @@ def adjusted_cluster_scores(
     doubtful = [fit_of_cluster[suspects[leverage > _HIGH_CLUSTER_LEVERAGE]]]
 
     present, level_of_cluster = present_levels(fit_of_cluster)
-    quartics, collect_terms = np.empty((quartic_size(p), len(present))), _term_collector(p)
+    quartics = np.empty((quartic_size(p), len(present)))
     for levels, clusters in padded_batches(level_of_cluster, len(present), p**3):
         moments = _fourth_moments(squares[clusters], spills[clusters])
-        quartics[:, levels] = collect_terms @ moments.reshape(len(levels), -1).T
+        quartics[:, levels] = quartic_of(moments)
         indices = present[levels]
         doubtful.append(indices[_lacks_overall_df(moments, fits.aliased[:, indices])])
     return BatchScores(stack_by_fit(scores.T, fit_of_cluster), np.concatenate(doubtful), quartics)
@@ -133,42 +132,16 @@ def contrast_df(
     return np.where(errors > 0, np.maximum(1 / inverse_df, 1), np.nan)
 
 
-def quartic_size(p: int) -> int:
-    """The number of terms in a homogeneous polynomial of the fourth degree in p variables."""
-    return math.comb(p + 3, 4)
-
-
 def _fourth_moments(squares: Floats, spills: Floats) -> Floats:
-    """For each fit, the sum of N[i, j] N[k, l] over all pairs of its clusters g and h.
-
-    N is Q'Q where g is h, and otherwise g's Q'A times h's A'Q. The arguments hold Q'Q and Q'A, as
-    `(n_fits, n_clusters, p, p)`, and the result is `(n_fits, p, p, p, p)`.
-    """
-    n_fits, n_clusters, p, _ = squares.shape
-    shape = (n_fits, p, p, p, p)
-
-    def summed_outer_products(matrices: Floats) -> Floats:
-        flat = matrices.reshape(n_fits, n_clusters, -1)
-        return np.asarray(flat.mT @ flat).reshape(shape)
-
-    # The sum over all pairs of spills separates into a sum over g times a sum over h.
-    one_side = summed_outer_products(spills).swapaxes(2, 3).reshape(n_fits, p**2, p**2)
-    all_pairs = (one_side @ one_side.mT).reshape(shape).swapaxes(2, 3)
+    """Each fit's moments, from its clusters' Q'Q and Q'A, `(n_fits, n_clusters, p, p)`."""
+    pool = summed_outer_products(spills)
     self_pairs = summed_outer_products(spills @ spills.mT)
-    return np.asarray(summed_outer_products(squares) + all_pairs - self_pairs)
+    return summed_outer_products(squares) + moments_of_pairs(pool, pool) - self_pairs
 
 
 def _lacks_overall_df(moments: Floats, aliased: Mask) -> Mask:
     """Whether each fit's overall F may have no denominator df, of which a single fit would warn."""
     # That test takes each kept coordinate after the intercept's, and has eta - q + 1 df.
-    q, slopes = (~aliased[1:]).sum(axis=0), moments[:, 1:, 1:, 1:, 1:]
-    variance = np.einsum("gstts->g", slopes) + np.einsum("gsstt->g", slopes)
+    q = (~aliased[1:]).sum(axis=0)
+    variance = joint_variance(moments[:, 1:, 1:, 1:, 1:], np.eye(len(aliased) - 1))
     return np.asarray(q * (q + 1) < (q - 1 + _LEAST_DF) * variance)
-
-
-def _term_collector(p: int) -> csc_array:
-    """The matrix, `(n_terms, p**4)`, that adds the moments of the same four coordinates."""
-    shape = (p, p, p, p)
-    sorted_indices = np.sort(np.indices(shape).reshape(4, -1), axis=0)
-    terms, term_of_moment = present_levels(np.ravel_multi_index(tuple(sorted_indices), shape))
-    return summing_matrix(term_of_moment, np.ones(len(term_of_moment)), len(terms))

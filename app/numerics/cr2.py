@@ -29,7 +29,9 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..parallel import ordered_map, spans
+from . import quartic
 from .floating import EPSILON, TINY
+from .quartic import moments_of_pairs, summed_outer_products
 from .rank import LEVERAGE_ONE
 from .stack import padded_batches, present_levels
 
@@ -49,6 +51,10 @@ _RUN_CLUSTERS = 256
 """So many clusters are worth a matrix product of their own."""
 _EXACT_WORK = 1e10
 """The most multiply-adds for exact df. Past it, the clusters' scores are taken as independent."""
+_MOST_MOMENT_WORK = 5e10
+"""The same for the moments, whose large matrix products run several times as fast."""
+_SAME_TEST = 1 - 1e-14
+"""Two tests are the same if the mean squared cosine between their directions is above this."""
 
 # These bound the memory, in numbers.
 _HELD_CELLS = 2**23
@@ -59,6 +65,8 @@ _ROUND_CELLS = 2**25
 """The most that is held of rows with absorbed columns. More are read in several rounds."""
 _CHUNK_CELLS = 2**21
 """The spills of the tests that are handled together."""
+_POOL_CELLS = 2**23
+"""The summed outer products of the spills, for the moments."""
 
 
 class ClusterRows(NamedTuple):
@@ -79,16 +87,30 @@ class ClusterBatch(NamedTuple):
     """A."""
 
 
+class TableDf(NamedTuple):
+    """The exact eta of the tests that the report of a fit shows."""
+
+    coefficient_directions: Floats
+    """`(p, rank)`: each coefficient's unit direction, or zeros for an aliased column."""
+    overall_directions: Floats
+    """`(q, rank)`: those of the overall F."""
+    etas: Floats
+    """`(p + 1,)`: for each coefficient, and last for the overall F."""
+
+
 class ClusterDf(NamedTuple):
-    """What is needed to find eta for any test."""
+    """What is needed to find eta for any test. Each test uses the best of what is there."""
 
     n_clusters: int
     bounds: Floats
     """`(2, rank, rank)`: the sums of CC and of tr(C) C, where C = A'A. They bound eta below."""
     batches: Sequence[ClusterBatch] = ()
-    """What the exact df need. A model string leaves them out when they are large."""
-    is_condensed: bool = False
-    """Whether the batches have lost rows, so that A can no longer be found again from Q."""
+    """The clusters themselves, which make any test exact. A model string leaves them out."""
+    moments: Floats | None = None
+    """`(rank, rank, rank, rank)`: these can replace the batches, but not in a string."""
+    quartic: Floats | None = None
+    """`(n_terms,)`: for a narrow design, what makes any t-test exact."""
+    table: TableDf | None = None
 
     @property
     def row_work(self) -> int:
@@ -97,23 +119,72 @@ class ClusterDf(NamedTuple):
         cells = sum(batch.rows.size for batch in self.batches)
         return 2 * cells + self.n_clusters * n_coordinates * min(self.n_clusters, n_coordinates)
 
+    @property
+    def least_inexact_df(self) -> float:
+        """A lower bound on the df of any t-test whose df may err low. Infinite if there is none."""
+        if self.batches or self.quartic is not None:
+            return math.inf
+        return float(1 / np.linalg.eigvalsh(self.bounds[0])[-1])
+
     def approximate(self) -> "ClusterDf":
-        """A copy that gives only the lower bound on the df, which is quick."""
+        """A copy without the clusters, which is quick."""
         return self._replace(batches=())
+
+    def with_table(self, coefficient_directions: Floats, overall_directions: Floats) -> "ClusterDf":
+        """A copy that remembers the exact eta of these tests."""
+        kept = np.flatnonzero(coefficient_directions.any(axis=1))
+        etas = np.ones(len(coefficient_directions) + 1)
+        etas[kept] = self.of_each(coefficient_directions[kept])
+        if len(overall_directions):
+            etas[-1] = self.of_all(overall_directions)
+        return self._replace(table=TableDf(coefficient_directions, overall_directions, etas))
 
     def of_each(self, directions: Floats) -> Floats:
         """The df of a t-test along each of some unit directions, `(n_tests, rank)`."""
-        return np.maximum(self._eta(directions[:, None]), 1)
+        etas = np.full(len(directions), np.nan)
+        if self.table is not None:
+            squared_cosines = np.square(directions @ self.table.coefficient_directions.T)
+            tests, coefficients = np.nonzero(squared_cosines > _SAME_TEST)
+            etas[tests] = self.table.etas[coefficients]
+        is_new = np.isnan(etas)
+        if is_new.any():
+            etas[is_new] = self._t_test_etas(directions[is_new])
+        return etas.clip(min=1)
 
     def of_all(self, directions: Floats) -> float:
         """Eta for the joint test along some orthonormal directions, `(q, rank)`."""
-        return float(self._eta(directions[None])[0])
+        q = len(directions)
+        if self.table is not None and self._is_overall_test(directions):
+            return self.table.etas.item(-1)
+        if q == 1:
+            return self.of_each(directions).item()
+        if self.moments is not None:
+            variance = quartic.joint_variance(self.moments, directions.T @ directions).item()
+        elif self.batches:
+            variance = self._variances(directions[None]).item()
+        else:
+            variance = self._variance_bounds(directions[None]).item()
+            if self.quartic is not None:
+                variance = min(variance, quartic.joint_variance_bound(self.quartic, directions))
+        return q * (q + 1) / variance
 
-    def _eta(self, tests: Floats) -> Floats:
-        """Eta for each of some tests, `(n_tests, q, rank)`."""
-        q = tests.shape[1]
-        variances = self._variances(tests) if self.batches else self._variance_bounds(tests)
-        return np.asarray(q * (q + 1) / variances)
+    def is_exact_for_joint_test(self, directions: Floats) -> bool:
+        return bool(self.batches) or self.moments is not None or self._is_overall_test(directions)
+
+    def _is_overall_test(self, directions: Floats) -> bool:
+        if self.table is None or len(directions) != len(self.table.overall_directions):
+            return False
+        squared_cosines = np.square(directions @ self.table.overall_directions.T)
+        return bool(squared_cosines.sum() > _SAME_TEST * len(directions))
+
+    def _t_test_etas(self, directions: Floats) -> Floats:
+        if self.batches:
+            return 2 / self._variances(directions[:, None])
+        if self.quartic is None:
+            return 2 / self._variance_bounds(directions[:, None])
+        chunks = spans(len(directions), _CHUNK_CELLS // directions.shape[1] ** 2)
+        inverses = [quartic.inverse_df(self.quartic, directions[chunk]) for chunk in chunks]
+        return 1 / np.hstack(inverses)
 
     def _variance_bounds(self, tests: Floats) -> Floats:
         """Upper bounds on the sum of m(L C L'), which is the variance if scores are independent."""
@@ -177,12 +248,9 @@ def adjusted_scores(
             batch_cells += batch.rows.size
             if is_condensed and batch_cells > _ROUND_CELLS:
                 batches.clear()  # among so many clusters, the bounds give df that are as good
-    df = ClusterDf(
-        n_clusters=n_clusters,
-        bounds=np.sum(bounds, axis=0),
-        batches=batches,
-        is_condensed=is_condensed,
-    )
+    df = ClusterDf(n_clusters, np.sum(bounds, axis=0), batches)
+    if batches and rank <= quartic.WIDEST_QUARTIC:
+        df = _with_quartic(df, rank)
     return np.vstack(scores), np.vstack(leverage_one), df
 
 
@@ -227,20 +295,6 @@ def over_clusters(held: ClusterRows, step: Callable[[Integers, Floats], T]) -> I
 
     batches = padded_batches(cluster_of_row, len(codes), held.rows.shape[1])
     return ordered_map(on_batch, list(batches))
-
-
-def canonical(rows: Floats) -> Floats:
-    """Rows with the same cross-product in each cluster, which reveal nothing else of the data.
-
-    A plain QR would not do. After a dependent column, such as one that is constant in the cluster,
-    it can leave a row as it was. So the rotation is that of a QR of arbitrary mixtures of columns.
-    """
-    _, length, n_coordinates = rows.shape
-    new_length = min(length, n_coordinates)
-    mixtures = rows @ np.random.default_rng(0).normal(size=(n_coordinates, new_length))
-    rotated = np.asarray(np.linalg.qr(np.dstack([mixtures, rows]), mode="r"))[:, :new_length]
-    signs = np.copysign(1, rotated.diagonal(axis1=1, axis2=2))
-    return np.asarray(rotated[:, :, new_length:] * signs[:, :, None])
 
 
 def batch_product(left: Floats, right: Floats) -> Floats:
@@ -306,6 +360,68 @@ def _condensed(batch: ClusterBatch, rank: int) -> ClusterBatch:
     """Only the `rank` combinations of each cluster's rows that bear on the coefficients' df."""
     combinations = np.linalg.qr(batch.rows[:, :, :rank]).Q.mT
     return ClusterBatch(combinations @ batch.rows, combinations @ batch.adjusted)
+
+
+# The moments of a narrow design, which `quartic.py` explains.
+
+
+def _with_quartic(df: ClusterDf, rank: int) -> ClusterDf:
+    """A copy with the quartic, and with the moments in place of the batches if they are exact."""
+    n_clusters, n_coordinates = df.n_clusters, df.batches[0].rows.shape[2]
+    pool_cells = (rank * n_coordinates) ** 2
+    pooled_work = (n_clusters + rank**2) * pool_cells if pool_cells <= _POOL_CELLS else math.inf
+    paired_work = (n_clusters * rank) ** 2 * (n_coordinates + rank**2)
+    if min(pooled_work, paired_work) > _MOST_MOMENT_WORK:
+        return df._replace(quartic=quartic.quartic_of(_moments_if_independent(df.batches, rank)))
+    moments = _exact_moments(df.batches, rank, are_few=paired_work < pooled_work)
+    return df._replace(batches=(), moments=moments, quartic=quartic.quartic_of(moments))
+
+
+def _exact_moments(batches: Sequence[ClusterBatch], rank: int, *, are_few: bool) -> Floats:
+    """The pairs of clusters are summed as in `_exact_variance`."""
+
+    def on_batch(batch: ClusterBatch) -> tuple[Floats, Floats, Floats | float]:
+        """The batch's share of the moments so far, its spills to keep apart, and its pool."""
+        leading = batch.rows[:, :, :rank]
+        share = summed_outer_products(batch_product(leading.mT, leading))
+        spills = batch_product(leading.mT, batch.adjusted)
+        if are_few:
+            return share, spills, 0.0
+        is_apart = _has_high_leverage(batch.adjusted)
+        pooled = spills[~is_apart] if is_apart.any() else spills
+        share -= summed_outer_products(batch_product(pooled, pooled.mT))
+        return share, spills[is_apart], summed_outer_products(pooled)
+
+    moments, pool, apart_by_batch = np.zeros((rank,) * 4), np.zeros(()), []
+    for share, batch_apart, batch_pool in ordered_map(on_batch, batches):
+        moments += share
+        pool = pool + batch_pool
+        apart_by_batch.append(batch_apart)
+    apart = np.concatenate(apart_by_batch)
+    one_order = np.zeros_like(moments)
+    for cluster in range(1, len(apart)):
+        one_order += summed_outer_products(apart[:cluster] @ apart[cluster].T)
+    if not are_few:
+        moments += moments_of_pairs(pool, pool)
+        one_order += moments_of_pairs(summed_outer_products(apart), pool)
+    # In the other order, a pair's N is transposed.
+    return moments + one_order + one_order.transpose(1, 0, 3, 2)
+
+
+def _moments_if_independent(batches: Sequence[ClusterBatch], rank: int) -> Floats:
+    """The moments that go with `_variance_if_independent`."""
+
+    def on_batch(batch: ClusterBatch) -> Floats:
+        leading = batch.adjusted[:, :, :rank]
+        return summed_outer_products(batch_product(leading.mT, leading))
+
+    return np.asarray(sum(ordered_map(on_batch, batches)))
+
+
+def _has_high_leverage(adjusted: Floats) -> Mask:
+    # A leverage of h adds h / (1 - h) to the trace of C.
+    traces = np.einsum("gij,gij->g", adjusted, adjusted)
+    return np.asarray(traces > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE))
 
 
 # The degrees of freedom. From here on, `tests` is `(n_tests, q, n_coordinates)`.
@@ -401,12 +517,10 @@ def _cluster_terms(run: Sequence[ClusterBatch], tests: Floats) -> _ClusterTerms:
         n_clusters, length, _ = rows.shape
         projected = _project(rows, tests)
         spills = batch_product(projected.reshape(n_clusters, -1, length), adjusted)
-        # A leverage of h adds h / (1 - h) to the trace of C.
-        traces = np.einsum("gij,gij->g", adjusted, adjusted)
         batch_terms = _ClusterTerms(
             diagonal=_m_of_product(projected, projected),
             spills=spills.reshape(n_clusters, *tests.shape),
-            has_high_leverage=traces > _HIGH_LEVERAGE / (1 - _HIGH_LEVERAGE),
+            has_high_leverage=_has_high_leverage(adjusted),
         )
         terms.append(batch_terms)
     if len(terms) == 1:

@@ -75,6 +75,8 @@ class FTest(NamedTuple):
     df_denominator: float
     sum_sq: float
     """How much the hypothesis would add to the residual sum of squares."""
+    has_approximate_df: bool = False
+    """Whether `df_denominator` may be too low by enough to matter."""
 
     @property
     def p_value(self) -> float:

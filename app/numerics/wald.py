@@ -22,7 +22,10 @@ from .distributions import FTest
 from .floating import TINY, precise_product
 from .rank import independent_rows
 from .solution import Solution, coordinates, violations
-from .triangle import qr_triangle
+from .triangle import norms, qr_triangle
+
+AMPLE_DF = 100
+"""With so many df, any more would narrow a 95% interval by about 1% at most."""
 
 _MOST_OVERLAP = 1 - 1e-10
 """A two-way covariance is not positive if what it subtracts is more than this share of it."""
@@ -86,6 +89,16 @@ def overall_restriction(solution: Solution, response_centre: float) -> Restricti
     return Restriction(identity(solution.rank), response + response_centre * constant)
 
 
+def table_directions(solution: Solution, covariance: Covariance) -> tuple[Floats, Floats]:
+    """The directions of the tests in a fit's report under CR2, as `cr2.TableDf` holds them."""
+    whitened = solution.loadings[solution.coefficient_columns, :-1]
+    sizes = norms(whitened, axis=1)
+    overall = overall_restriction(solution, response_centre=0).directions
+    if len(overall) > covariance.df or rests_on_leverage_one(covariance, overall).any():
+        overall = overall[:0]  # that F is null, so it needs no df
+    return whitened / np.where(sizes > 0, sizes, 1)[:, None], overall
+
+
 def f_test(solution: Solution, covariance: Covariance, restriction: Restriction) -> FTest:
     """The test of a hypothesis. Its statistic is NaN if D V D' is singular or is not known."""
     directions, gaps = restriction
@@ -102,7 +115,14 @@ def f_test(solution: Solution, covariance: Covariance, restriction: Restriction)
     has_df = q < covariance.cluster_df.n_clusters and not math.isnan(statistic)
     wishart_df = covariance.cluster_df.of_all(directions) if has_df else math.nan
     denominator_df = wishart_df - q + 1 if wishart_df > q - 1 else math.nan
-    return FTest(statistic * denominator_df / wishart_df, q, denominator_df, sum_of_squares)
+    may_err_low = has_df and q > 1 and not covariance.cluster_df.is_exact_for_joint_test(directions)
+    return FTest(
+        statistic=statistic * denominator_df / wishart_df,
+        df=q,
+        df_denominator=denominator_df,
+        sum_sq=sum_of_squares,
+        has_approximate_df=may_err_low and not denominator_df >= AMPLE_DF,
+    )
 
 
 def _chi_squared(solution: Solution, covariance: Covariance, restriction: Restriction) -> float:

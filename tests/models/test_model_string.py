@@ -108,9 +108,9 @@ def test_it_shows_no_more_of_the_rows_than_their_cross_products(api, size, formu
     one, other = found
     assert_allclose(abs(one["factor"]), abs(other["factor"]), atol=1e-6)
     for name in one:
-        if name.startswith(("clusters_", "unknown")):
+        if name.startswith(("cluster", "unknown")):
             assert_allclose(one[name], other[name], atol=1e-6, err_msg=name)
-    assert ("clusters_0" in one) == ("cluster" in options)
+    assert ("cluster_quartic" in one) == ("cluster" in options)
 
 
 def test_two_columns_that_are_all_but_constant_survive_the_string(api):

@@ -76,9 +76,37 @@ def test_clusters_of_one_row_give_hc2(api):
     hc2 = api.fit("y ~ x + z", data, covariance="HC2")
     assert_allclose(*(column(fit["coefficients"], "std_error") for fit in (cr2, hc2)), 1e-10)
     assert len(cr2["model"]) < 2_000
-    # Without the clusters' matrices in the string, the df err low, but not by much.
-    (test,) = api.call("/test", model=cr2["model"], hypotheses=["x = 0"])["tests"]
-    assert 0.5 < test["df"] / cr2["coefficients"][1]["df"] <= 1
+
+
+@pytest.mark.parametrize("width", [2, 24])
+def test_the_size_of_a_string_does_not_depend_on_the_clusters(api, width):
+    sizes = set()
+    for n_clusters in (40, 150, 3_000):
+        X, y, clusters = clustered_rows([3] * n_clusters, width)
+        sizes.add(len(api.fit(X=X, y=y, cluster=clusters)["model"]))
+    assert len(sizes) == 1
+
+
+@pytest.mark.parametrize("width", [3, 19, 22])
+@pytest.mark.parametrize("seed", range(3))
+def test_df_from_a_string_are_never_above_the_exact(api, width, seed):
+    random = np.random.default_rng(seed)
+    X, y, clusters = clustered_rows(random.geometric(0.2, 15 + 3 * width), width, seed)
+    rows = np.c_[np.ones(len(y)), X], y, clusters
+    fit = api.fit(X=X, y=y, cluster=clusters)
+    described = api.call("/describe", model=fit["model"])
+    assert_allclose(*(column(answer["coefficients"], "df") for answer in (fit, described)))
+    assert described["summary"]["f_df"] == pytest.approx(fit["summary"]["f_df"])
+    assert codes(described) == codes(fit)
+
+    answer = api.call("/test", model=fit["model"], hypotheses=["x1 = 0", "x2 = 2 * x3"])
+    contrasts = np.zeros((2, width + 1))
+    contrasts[0, 1], contrasts[1, 2:4] = 1, [1, -2]
+    exact = [dense_cr2(*rows, contrast[None])[1] for contrast in contrasts]
+    coefficient, difference = column(answer["tests"], "df") / exact
+    assert coefficient == pytest.approx(1)
+    assert difference == pytest.approx(1) if width < 20 else 0 < difference < 1
+    assert 0 < answer["joint"]["f_df"][1] < dense_cr2(*rows, contrasts)[1] - 1
 
 
 def test_a_cluster_is_the_same_whether_its_rows_are_repeated_or_counted(api, monkeypatch):
@@ -171,6 +199,7 @@ def test_the_df_that_save_work_err_low_by_little(api, monkeypatch):
     X, y, clusters = clustered_rows([1, 2, 6] * 120, 2)
     exact = api.fit(X=X, y=y, cluster=clusters)
     monkeypatch.setattr("leastwise.numerics.cr2._EXACT_WORK", 0)
+    monkeypatch.setattr("leastwise.numerics.cr2._MOST_MOMENT_WORK", 0)
     quick = api.fit(X=X, y=y, cluster=clusters)
     dfs = [
         [*column(fit["coefficients"], "df"), fit["summary"]["f_df"][1]] for fit in (quick, exact)
