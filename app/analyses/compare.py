@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from ..design.frame import HeldRows
+from ..design.grouping import learn_grouping
 from ..design.reading import Specification, kinds_of, model_data, plan_formulas
 from ..design.roles import complete_rows
 from ..errors import Notice, Problem, quoted
 from ..formula.terms import Formula
-from ..models.comparison import NestedTest, fit_comparable, is_nested, log_evidence, nested_test
+from ..models.comparison import (
+    NestedTest,
+    adds_effects,
+    fit_comparable,
+    is_nested,
+    log_evidence,
+    nested_test,
+)
+from ..models.cross_validation import cv_rmse
 from ..models.estimators import Estimator
 from ..models.model import Model
 from ..tables.table import Source
@@ -32,6 +41,9 @@ class ComparedModel:
     """Akaike's criterion. Lower is better."""
     bic: float | None
     """Schwarz's criterion. Lower is better."""
+    cv_rmse: float | None
+    """The root mean square error of predicting each row from the others, or with `cluster` from
+    the other clusters. Lower is better."""
     df: int | None
     """How many more parameters it has than the model before it. Null for the first."""
     f_statistic: float | None
@@ -65,13 +77,19 @@ def compare(
     table = plan.sheet.read(plan.specs)
     rows = complete_rows(table, plan.roles, shared.drop_missing)
 
+    clusters = learn_grouping(plan.roles.clusters[0], rows) if plan.roles.clusters else None
+    is_robust = estimator.covariance not in (None, "classical")
+
     models: list[Model] = []
+    cv_rmses = []
     notices = rows.omissions.warnings()
     for specification, terms in zip(specifications, plan.terms, strict=True):
         data = model_data(specification, plan._replace(terms=[terms]), kinds_of(table), rows)
         model = fit_comparable(data, estimator)
         models.append(model)
-        for notice in data.notices + model.fitting_warnings() + model.warnings():
+        model_notices = data.notices + model.fitting_warnings() + model.warnings()
+        cv_rmses.append(cv_rmse(model, rows, clusters, model_notices))
+        for notice in model_notices:
             notices.append(Notice(notice.code, f"Model {len(models)}: {notice.message}"))
 
     log_evidences = [log_evidence(model, models[0]) for model in models]
@@ -80,7 +98,7 @@ def compare(
         summary, n_added, test = model.summary(), None, NestedTest()
         if index:
             n_added = model.n_parameters - models[index - 1].n_parameters
-            test = _test_against_previous(models, index, rows, notices)
+            test = _test_against_previous(models, index, rows, notices, is_robust=is_robust)
         row = ComparedModel(
             formula=formulas[index].text,
             df_residual=summary.df_residual,
@@ -88,6 +106,7 @@ def compare(
             adj_r_squared=summary.adj_r_squared,
             aic=summary.aic,
             bic=summary.bic,
+            cv_rmse=cv_rmses[index],
             df=n_added,
             f_statistic=test.f_statistic,
             df_denominator=test.df_denominator,
@@ -98,7 +117,7 @@ def compare(
         )
         compared.append(row)
     if any(map(math.isnan, log_evidences)):
-        needs = "an intercept, the same offset, no random term and no perfect fit"
+        needs = "an intercept, the same offset, no random or absorbed effects and no perfect fit"
         notices.append(Notice("no_bayes_factor", f"A Bayes factor needs models with {needs}."))
     return Comparison(models[0].data.inputs.n, compared, notices)
 
@@ -113,9 +132,12 @@ def _require_one_response(formulas: Sequence[Formula]) -> None:
 
 
 def _test_against_previous(
-    models: Sequence[Model], index: int, rows: HeldRows, notices: list[Notice]
+    models: Sequence[Model], index: int, rows: HeldRows, notices: list[Notice], *, is_robust: bool
 ) -> NestedTest:
-    """Either model may be the larger. Adds to `notices` the reason for a test that is null."""
+    """Either model may be the larger. Adds to `notices` the reason for a test that is null.
+
+    `is_robust` says whether the request itself chose a robust covariance.
+    """
     small, large = models[index - 1], models[index]
     if large.n_parameters <= small.n_parameters:
         small, large = large, small
@@ -128,7 +150,13 @@ def _test_against_previous(
         message = f"{names} span the same columns, so there is nothing to test."
         notices.append(Notice("same_model", message))
         return NestedTest()
-    test = nested_test(small, large, models, rows)
+    of_effects = adds_effects(small, large, rows)
+    if of_effects and is_robust:
+        message = f"{names} differ in absorbed effects, which have no robust test. For the"
+        advice = "classical F, leave out `covariance` and `cluster`."
+        notices.append(Notice("no_robust_test", f"{message} {advice}"))
+        return NestedTest()
+    test = nested_test(small, large, models, rows, of_effects=of_effects)
     if test.f_statistic is not None and math.isnan(test.f_statistic):
         reasons, already_given = large.warnings(has_null_error=True), large.warnings()
         notices += [notice for notice in reasons if notice not in already_given]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,26 @@ from scipy.special import chdtrc
 from ..arrays import Floats
 from ..design.blocks import design_block, over_blocks
 from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.grouping import Grouping
 from ..design.random_terms import contains_variances
-from ..design.reading import ModelData
+from ..design.reading import ModelData, Specification
+from ..design.responses import with_response
+from ..design.roles import Roles
+from ..formula.syntax import column, is_offset
 from ..numerics.bayes.posterior import log_bayes_factor
 from ..numerics.distributions import FTest
 from ..numerics.solution import solve
-from ..numerics.triangle import Triangle, merge, reduce_rows, scaled_rows
+from ..numerics.triangle import Triangle, merge, norms, reduce_rows, scaled_rows
 from ..numerics.wald import Restriction, f_test
-from .estimators import Estimator, refuse_absorbed_effects
+from ..tables.table import Numbers
+from .estimators import Estimator
 from .inference import LeastSquaresInference
 from .model import Model
+
+_PROBE = "(probe)"
+"""The name of the made-up response by which `_fits_exactly` tries a model."""
+_PROBE_TOLERANCE = 1e-6
+"""A probe is a sum of vectors whose norms are near 1, so a residual below this is rounding."""
 
 
 class NestedTest(NamedTuple):
@@ -33,9 +44,7 @@ class NestedTest(NamedTuple):
 
 def fit_comparable(data: ModelData, estimator: Estimator) -> Model:
     """A mixed model is fitted by ML, since REML's likelihoods compare only for one design."""
-    terms = data.design.terms
-    refuse_absorbed_effects(terms, "/compare", "test the slopes together with /test")
-    return estimator._replace(method="ml" if terms.random else None).fit(data)
+    return estimator._replace(method="ml" if data.design.terms.random else None).fit(data)
 
 
 def log_evidence(model: Model, first: Model) -> float:
@@ -50,11 +59,25 @@ def is_nested(small: Model, large: Model, rows: HeldRows) -> bool:
     return _spans(large, small, rows) and contains_variances(large.design, small.design, rows)
 
 
-def nested_test(small: Model, large: Model, models: Sequence[Model], rows: Rows) -> NestedTest:
-    """The test of `small` within `large`. `models` are all that are being compared."""
+def adds_effects(small: Model, large: Model, rows: HeldRows) -> bool:
+    """Whether `large` absorbs effects that `small` has neither absorbed nor as columns."""
+    added = _absorbed_only_in(large, small)
+    if not added:
+        return False
+    probe = _random_effects(added, rows.frame, np.random.default_rng(0))
+    return not _fits_exactly(small, probe, rows)
+
+
+def nested_test(
+    small: Model, large: Model, models: Sequence[Model], rows: HeldRows, *, of_effects: bool
+) -> NestedTest:
+    """The test of `small` within `large`. `models` are all that are being compared.
+
+    Absorbed effects have no robust covariance, so a test `of_effects` is the classical F.
+    """
     if not isinstance(large.inference, LeastSquaresInference):
         return _likelihood_ratio_test(small, large)
-    if large.inference.covariance.root is None:
+    if of_effects or large.inference.covariance.root is None:
         test = _classical_f_test(small, large, _largest_containing(large, models, rows))
     else:
         restriction = _restriction_to(small, large, rows)
@@ -71,7 +94,7 @@ def _likelihood_ratio_test(small: Model, large: Model) -> NestedTest:
     return NestedTest(p_value=float(chdtrc(df, statistic)), chi_squared=statistic)
 
 
-def _largest_containing(model: Model, models: Sequence[Model], rows: Rows) -> Model:
+def _largest_containing(model: Model, models: Sequence[Model], rows: HeldRows) -> Model:
     """The largest least-squares model that contains this one, which may be itself."""
     candidates = [other for other in models if not other.n_variances]
     candidates.sort(key=lambda other: -other.n_parameters)
@@ -95,32 +118,111 @@ def _restriction_to(small: Model, large: Model, rows: Rows) -> Restriction:
     small_projection, large_projection = small.projection, large.projection
     assert small_projection is not None
     assert large_projection is not None
+    small_effects = _absorbed_only_in(small, large)  # the large model has columns for these
 
     def step(block: Floats, frame: ModelFrame) -> Floats:
         weights = frame.weighting.weights()
         small_rows = small_projection.whiten(design_block(small.design, frame), frame)
         large_rows = large_projection.whiten(block, frame)[:, :-1]
-        return np.asarray(scaled_rows(large_rows, weights).T @ scaled_rows(small_rows, weights))
+        weighted = scaled_rows(scaled_rows(large_rows, weights), weights)
+        by_level = [_level_sums(weighted, grouping, frame) for grouping in small_effects]
+        return np.hstack([*by_level, weighted.T @ small_rows])
 
-    # (large rank, small rank + 1): the small model's columns and residuals, in the large one.
+    # The small model's dummies, columns and residuals, with a row for each column of the large.
     products = sum(over_blocks(large.design, rows, step), np.zeros(()))
-    n_added = large.solution.rank - small.solution.rank
-    orthogonal, _ = np.linalg.qr(products[:, :-1], mode="complete")
-    directions = orthogonal.T[-n_added:]
+    spanned = np.linalg.qr(products[:, :-1].T, mode="r")
+    n_added = large.n_parameters - large.n_variances - small.n_parameters + small.n_variances
+    directions = np.linalg.svd(spanned).Vh[-n_added:]
     return Restriction(directions, directions @ products[:, -1])
 
 
-def _spans(large: Model, small: Model, rows: Rows) -> bool:
-    """Whether the small model's columns, and any change of offset, add nothing to the large one."""
-    if small.solution.spans_constant and not large.solution.spans_constant:
+def _level_sums(columns: Floats, grouping: Grouping, frame: ModelFrame) -> Floats:
+    """`(k, n_levels)`: the sums of k columns at each level."""
+    codes = grouping.codes(frame)
+    return np.array([np.bincount(codes, values, grouping.size) for values in columns.T])
+
+
+def _spans(large: Model, small: Model, rows: HeldRows) -> bool:
+    """Whether the small model's columns, effects and offset add nothing to the large one."""
+    if _spans_constant(small) and not _spans_constant(large):
         return False
     large_names = set(large.design.names)
     small_columns = enumerate(small.design.names, small.design.coefficient_columns.start)
     added = [column for column, name in small_columns if column and name not in large_names]
-    if not added and _have_same_offsets(large, small):
+    if not added and not _absorbed_only_in(small, large) and _have_same_offsets(large, small):
         return True
+    if small.design.terms.absorbed or large.design.terms.absorbed:
+        return _fits_exactly(large, _random_mean(small, large, rows), rows)
     joint = _joint_triangle(large, small, added, rows)
     return solve(joint, large.solution.spans_constant).rank <= large.solution.rank
+
+
+def _spans_constant(model: Model) -> bool:
+    return model.solution.spans_constant or bool(model.design.terms.absorbed)
+
+
+def _absorbed_only_in(first: Model, second: Model) -> list[Grouping]:
+    """The groupings that the first model absorbs, and the second does not."""
+    if not first.design.terms.absorbed:
+        return []
+    shared = [set(names) for names in second.design.terms.absorbed]
+    return [grouping for grouping in first.groupings if set(grouping.names) not in shared]
+
+
+def _random_mean(small: Model, large: Model, rows: HeldRows) -> Floats:
+    """`(n,)`: a mean that the small model allows, drawn at random, less the large model's offset.
+
+    If some such mean lay outside the large model's span, then almost every one would.
+    """
+    projection, random = small.projection, np.random.default_rng(0)
+    assert projection is not None
+    coefficients = random.standard_normal(small.solution.rank)
+
+    def step(block: Floats, frame: ModelFrame) -> Floats:
+        offset_difference = design_block(large.design, frame)[:, -1] - block[:, -1]
+        return np.array([projection.whiten(block, frame)[:, :-1] @ coefficients, offset_difference])
+
+    mean, offset = np.hstack(list(over_blocks(small.design, rows, step)))
+    mean += _random_effects(_absorbed_only_in(small, large), rows.frame, random)
+    if not _have_same_offsets(small, large):
+        mean += _with_unit_norm(offset, rows.frame)
+    return np.asarray(mean)
+
+
+def _random_effects(
+    groupings: Sequence[Grouping], frame: ModelFrame, random: np.random.Generator
+) -> Floats:
+    """`(n,)`: for each row, the sum of a random number for each of its levels."""
+    effects = np.zeros(frame.n)
+    for grouping in groupings:
+        effects += random.standard_normal(grouping.size)[grouping.codes(frame)]
+    return _with_unit_norm(effects, frame)
+
+
+def _with_unit_norm(values: Floats, frame: ModelFrame) -> Floats:
+    norm = norms(scaled_rows(values, frame.weighting.weights())[:, None]).item()
+    return np.asarray(values / (norm or 1))
+
+
+def _fits_exactly(model: Model, probe: Floats, rows: HeldRows) -> bool:
+    """Whether the model's columns and absorbed effects leave no residual of this response."""
+    # An offset becomes a variable that no term uses, so that it is not taken from the probe.
+    terms = model.design.terms
+    variables = tuple(node.children[0] if is_offset(node) else node for node in terms.variables)
+    terms = replace(terms, variables=variables, random=())
+    design = with_response(
+        replace(model.design, terms=terms), column(_PROBE), {_PROBE: "numeric"}, {}
+    )
+    columns = rows.frame.columns | {_PROBE: Numbers(probe, complete=True)}
+    data = ModelData(
+        design=design,
+        rows=rows._replace(frame=rows.frame._replace(columns=columns)),
+        roles=Roles(),
+        specification=Specification(design),
+        kinds=design.kinds,
+        notices=[],
+    )
+    return Estimator("classical").fit(data).solution.residual_norm < _PROBE_TOLERANCE
 
 
 def _have_same_offsets(first: Model, second: Model) -> bool:

@@ -194,18 +194,18 @@ class DummyBasis:
         self.width = self._combinations.shape[1]
         # Only these are kept, so that the complement's decompositions can be freed.
         self._order, self._spans, self._tables = full.order, full.spans, full.tables
-        self._largest_weights = full.largest_weights
+        self.largest, self.largest_weights = full.largest, full.largest_weights
 
     @cached_property
     def _means(self) -> Floats | None:
         """`(n_levels, width)`: the means in the largest factor, or None if they are too many."""
-        n_levels = len(self._largest_weights)
+        n_levels = len(self.largest_weights)
         if n_levels * self.width > _MOST_CACHED_CELLS:
             return None
         totals = np.zeros((n_levels, self.width))
         for span, table in zip(self._spans, self._tables, strict=True):
             totals += table @ self._combinations[span]
-        return totals / self._largest_weights[:, None]
+        return totals / self.largest_weights[:, None]
 
     def rows(self, codes: Sequence[Integers]) -> Floats:
         """The unweighted columns, `(n_rows, width)`, on rows with these codes of each factor."""
@@ -216,7 +216,7 @@ class DummyBasis:
             combinations = self._combinations[span]
             rows += combinations[factor_codes]
             if means is None:
-                rows -= table[largest] @ combinations / self._largest_weights[largest, None]
+                rows -= table[largest] @ combinations / self.largest_weights[largest, None]
         return rows
 
     def leverage(self, codes: Sequence[Integers]) -> Floats:
@@ -224,7 +224,7 @@ class DummyBasis:
 
         The largest factor must have been the only one given.
         """
-        leverage: Floats = 1 / self._largest_weights[codes[self._order[0]]]
+        leverage: Floats = 1 / self.largest_weights[codes[self.largest]]
         for span in spans(len(leverage), block_rows(self.width + 1)):
             rows = self.rows([factor_codes[span] for factor_codes in codes])
             leverage[span] += np.einsum("ij,ij->i", rows, rows)

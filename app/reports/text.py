@@ -288,6 +288,7 @@ def comparison_text(result: Comparison) -> str:
         TextColumn("RSS", "rss", number),
         TextColumn("AIC", "aic", number),
         TextColumn("BIC", "bic", number),
+        TextColumn("CV RMSE", "cv_rmse", number),
         TextColumn("log BF", "log_bayes_factor", four_digits),
         TextColumn("Df", "df", df_text),
         TextColumn("F value", "f_statistic", four_digits),

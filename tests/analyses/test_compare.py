@@ -82,3 +82,58 @@ def test_a_robust_comparison_is_the_wald_test_however_the_models_are_written(api
     assert [row["f_statistic"], abs(row["df"]), row["df_denominator"], row["p_value"]] == (
         pytest.approx([joint["f_statistic"], *joint["f_df"], joint["p_value"]])
     )
+
+
+PANEL = study(90) | {"region": [site % 3 for site in study(90)["site"]]}
+
+
+@pytest.mark.parametrize(
+    ("absorbed", "written"),
+    [
+        (["y ~ x", "y ~ x | site"], ["y ~ x", "y ~ x + factor(site)"]),
+        (["y ~ 0 + x", "y ~ x + z | g"], ["y ~ 0 + x", "y ~ x + z + g"]),
+        (
+            ["y ~ x | g", "y ~ x | g + h", "y ~ x | g:h"],
+            ["y ~ x + g", "y ~ x + g + h", "y ~ x + g * h"],
+        ),
+        (["y ~ x | site", "y ~ x | region"], ["y ~ x + factor(site)", "y ~ x + factor(region)"]),
+        (["y ~ x + h", "y ~ poly(x, 2) | g:h"], ["y ~ x + h", "y ~ poly(x, 2) + g * h"]),
+        (["y ~ offset(z) | g", "y ~ z | g"], ["y ~ offset(z) + g", "y ~ z + g"]),
+        (["y ~ offset(z) | g", "y ~ x | g"], ["y ~ offset(z) + g", "y ~ x + g"]),
+        (["y ~ x | g", "y ~ x | site"], ["y ~ x + g", "y ~ x + factor(site)"]),
+        (["y ~ x | g", "y ~ x + g"], ["y ~ x + g", "y ~ x + g"]),
+        (["y ~ x | g", "y ~ x + g + (1 | site)"], ["y ~ x + g", "y ~ x + g + (1 | site)"]),
+    ],
+)
+def test_absorbed_effects_are_tested_as_their_dummies(api, absorbed, written):
+    found, expected = (
+        api.call("/compare", formulas=formulas, data=PANEL, weights="w")
+        for formulas in (absorbed, written)
+    )
+    for name in ("df", "rss", "aic", "f_statistic", "df_denominator", "p_value"):
+        assert_allclose(column(found["models"], name), column(expected["models"], name), 1e-7)
+    assert set(codes(found)) - {"no_bayes_factor"} == set(codes(expected)) - {"no_bayes_factor"}
+
+
+@pytest.mark.parametrize(
+    "formulas",
+    [
+        ["y ~ x | site", "y ~ x + z | site"],
+        ["y ~ x + factor(site)", "y ~ x + z | site"],
+        ["y ~ x | site", "y ~ x + z + factor(site)"],
+        ["y ~ 1 | site + g", "y ~ z + g | site"],
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"covariance": "HC3"}, {"cluster": "site"}])
+def test_a_slope_beside_absorbed_effects_is_tested_as_its_fit_tests_it(api, formulas, options):
+    table = api.fit(formulas[1], PANEL, weights="w", **options)["coefficients"]
+    slope = next(row for row in table if row["term"] == "z")
+    test = api.call("/compare", formulas=formulas, data=PANEL, weights="w", **options)["models"][1]
+    assert test["f_statistic"] == pytest.approx(slope["statistic"] ** 2)
+    assert test["p_value"] == pytest.approx(slope["p_value"])
+
+
+def test_added_effects_have_no_robust_test(api):
+    result = api.call("/compare", formulas=["y ~ x", "y ~ x | g"], data=PANEL, cluster="site")
+    assert (result["models"][1]["df"], result["models"][1]["p_value"]) == (2, None)
+    assert "no_robust_test" in codes(result)

@@ -329,7 +329,6 @@ def test_the_text_names_the_factors(api):
 def test_what_is_not_built_names_another_way(api, configure):
     data, formula = panel(7), "y ~ x | firm"
     model = api.fit(formula, data)["model"]
-    assert "/test" in api.refused("/compare", formulas=[formula, "y ~ x + z | firm"], data=data)
     assert "predictors" in api.refused("/simulate", model=model, data=data)
     assert "predictors" in api.refused(
         "/power", formula=formula, data=data, coefficients=[1], sigma=1

@@ -33,7 +33,7 @@ def test_t_test(api):
 
 def test_comparison(api):
     result, numbers = shown(api, "/compare", "2", formulas=["y ~ x", "y ~ x + g"], data=DATA)
-    names = "df_residual rss aic bic log_bayes_factor df f_statistic df_denominator p_value"
+    names = "df_residual rss aic bic cv_rmse log_bayes_factor df f_statistic df_denominator p_value"
     assert numbers == figures(result["models"][1], names)
 
 
