@@ -25,6 +25,7 @@ from ..design.rounding import inherits_rounding
 from ..errors import Problem, quoted
 from ..formula.terms import Combination
 from ..limits import enforce_limit, require_worker
+from ..numerics.mixed.between import mundlak_tests
 from ..numerics.mixed.estimates import Optimum, estimate
 from ..numerics.mixed.products import (
     Bases,
@@ -160,6 +161,10 @@ def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = Fals
         correlation_ranges=optimum.correlation_ranges,
         mean_variance=(optimum.random_norm / triangle.r.item(0)) ** 2,
         is_identified=optimum.is_identified,
+        mean_error_variance=_effects_df(optimum) / triangle.r.item(0) ** 2,
+        mundlak_tests=[
+            mundlak_tests(optimum.point, index, solution) for index in range(len(fitted_groupings))
+        ],
         keeps_level_means=keeps_level_means,
     )
     return random_effects.model(least_squares.summarise_data(data, reduced.inputs), triangle)
@@ -266,6 +271,11 @@ def _optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
             raise
         detail = "Some rows so outweigh the rest that 64 bits cannot fit these random terms."
         raise Problem("out_of_range", f"{detail} Bring the `weights` closer together.") from None
+
+
+def _effects_df(optimum: Optimum) -> float:
+    """The sum of the leverages that the random effects give the rows, at known coefficients."""
+    return sum(float((1 - modes.variances.diagonal()).sum()) for modes in optimum.conditional_modes)
 
 
 def _log_likelihood(

@@ -58,7 +58,7 @@ class Predicted(NamedTuple):
     observation: Estimates
     """One new observation of each row, whose error takes in the noise."""
     noise_sd: Floats
-    """The sd of such an observation about its mean: (n,), or one number for all."""
+    """The sd that takes `mean` to a transformed response's own scale: (n,), or one for all."""
     remarks: Remarks
     is_extrapolated: Floats | None = None
     """1 or 0 for each row of many fits, which have their own ranges. None for a single fit."""
@@ -303,15 +303,18 @@ class Model(Predictor):
         return self._with_noise(self.effects.predict_population(block, frame), frame)
 
     def _with_noise(self, mean: PredictedMean, frame: ModelFrame) -> Predicted:
-        relative_sd = np.sqrt(1 / self.new_precision(frame) + mean.new_level_variance)
-        observation = self.noise.add_to(mean.estimates, relative_sd)
+        relative_variance = 1 / self.new_precision(frame) + mean.new_level_variance
+        observation = self.noise.add_to(mean.estimates, np.sqrt(relative_variance))
+        if mean.observation_df is not None:
+            observation.df = mean.observation_df
         remarks = mean.remarks
         if isinstance(self.inference, LeastSquaresInference):
             remarks = {**remarks, **self.inference.remarks_on_noise(observation)}
         return Predicted(
             mean=mean.estimates,
             observation=observation,
-            noise_sd=self.noise.sigma * relative_sd,
+            noise_sd=self.noise.sigma
+            * np.sqrt(np.maximum(relative_variance + mean.effect_variance, 0)),
             remarks=remarks,
         )
 

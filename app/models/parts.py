@@ -51,6 +51,13 @@ class PredictedMean(NamedTuple):
     remarks: Remarks
     new_level_variance: Floats | float = 0.0
     """The variance, over σ², of the random effects of each row's levels that were not fitted."""
+    effect_variance: Floats | float = 0.0
+    """What the error of fitted effects adds to the variance of an observation, over σ².
+
+    It is negative for absorbed effects, which already carry some of their rows' noise.
+    """
+    observation_df: Floats | None = None
+    """The df of each row's prediction interval, if they are not those of its mean."""
 
 
 class TrueParameters(NamedTuple):

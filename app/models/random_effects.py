@@ -22,6 +22,7 @@ from ..errors import Notice, listing, quoted
 from ..formula.terms import Combination
 from ..numerics.diagnostics import influence
 from ..numerics.distributions import Estimates
+from ..numerics.mixed.between import MundlakTests
 from ..numerics.mixed.estimates import ConditionalModes, CrossCovariances
 from ..numerics.mixed.products import runs
 from ..numerics.summary import Summary
@@ -146,6 +147,10 @@ class _LevelPrediction(NamedTuple):
     """A lower bound on that error. Where it differs from `error`, that is only an upper bound."""
     new_variance: Floats
     """The variance of the effects of levels that were not fitted, over σ²."""
+    new_jacobian: Floats
+    """The derivatives of that, as in `FixedEffects`: `(k, n)`."""
+    effect_variance: Floats
+    """The variance of `effect`'s error given the coefficients, over σ²."""
     n_new: list[int]
     """For each grouping, the number of rows whose level was not fitted."""
 
@@ -174,6 +179,10 @@ class RandomEffects(Effects):
     """What the random effects add to the variance of an average row."""
     is_identified: bool
     """False if other variances would fit exactly as well."""
+    mean_error_variance: float | None = None
+    """`effect_variance` for the average fitted row. Strings of format 2 lack it."""
+    mundlak_tests: Sequence[MundlakTests] = ()
+    """For each grouping, whether slopes differ within and between levels. A string has none."""
     keeps_level_means: bool = False
     """Whether a string may keep what exact errors need: the shifts, and which levels meet."""
 
@@ -238,7 +247,30 @@ class RandomEffects(Effects):
                 (errors > _LOOSE_BOUND * self.sigma * levels.least_error).sum()
             )
         means = Estimates(values, errors, population.estimates.df)
-        return PredictedMean(means, remarks, levels.new_variance)
+        return PredictedMean(
+            estimates=means,
+            remarks=remarks,
+            new_level_variance=levels.new_variance,
+            effect_variance=levels.effect_variance,
+            observation_df=self._observation_df(levels, means.df, frame),
+        )
+
+    def _observation_df(
+        self, levels: _LevelPrediction, mean_df: Floats | float, frame: ModelFrame
+    ) -> Floats | None:
+        """Satterthwaite's df for the variance of a new observation about its prediction.
+
+        That variance has a part from the mean, and one from the noise and any new levels. The
+        errors of the two estimates are added as if they always had the same sign.
+        """
+        fixed = self.population.fixed
+        if fixed.sigma_jacobian is None:
+            return None
+        scatter = levels.new_variance + (1 if frame.precision is None else 1 / frame.precision)
+        derivatives = fixed.sigma_jacobian[:, None] + levels.new_jacobian / scatter
+        relative_error = np.sqrt(2 / fixed.df + np.square(derivatives).sum(axis=0))
+        share = scatter / (scatter + levels.error**2)
+        return np.asarray(2 / (share * relative_error + (1 - share) * np.sqrt(2 / mean_df)) ** 2)
 
     def predict_levels(
         self, block: Floats, frame: ModelFrame, given: Collection[str]
@@ -251,13 +283,19 @@ class RandomEffects(Effects):
         """
         whitened = self.population.whiten(block)
         effect, new_variance, unknown_shift = np.zeros((3, frame.n))
+        new_jacobian = np.zeros((len(self.population.fixed.vcov_jacobian), frame.n))
         n_new, by_grouping = [], []
         for fitted in self.fitted_groupings:
             grouping, effects = fitted.grouping, fitted.effects
             is_given = all(name in given for name in grouping.names)
             codes = grouping.codes(frame) if is_given else np.full(frame.n, -1)
             loadings, is_new = fitted.loadings(frame).T, codes < 0
-            new_variance += np.where(is_new, np.square(loadings).sum(axis=0), 0)
+            new_loadings = np.where(is_new, loadings, 0)
+            new_variance += np.square(new_loadings).sum(axis=0)
+            if effects.jacobian is not None and is_new.any():
+                new_jacobian += np.einsum(
+                    "an,kab,bn->kn", new_loadings, effects.jacobian, new_loadings
+                )
             n_new.append(int(is_new.sum()))
             loadings = np.where(is_new, 0, loadings)
             effect += (loadings * effects.modes.take(codes, 1)).sum(axis=0)
@@ -279,11 +317,16 @@ class RandomEffects(Effects):
             variance += 2 * self._covariance(by_grouping, first, second)
         from_coefficients = norms(whitened, 1) + np.array([-unknown_shift, unknown_shift])
         least_error, error = np.hypot(from_coefficients.clip(0), np.sqrt(variance.clip(0)))
+        effect_variance = np.zeros(frame.n)
+        if self.mean_error_variance is not None:  # The average stands in between the bounds.
+            effect_variance = np.clip(self.mean_error_variance, *variance)
         return _LevelPrediction(
             effect=effect,
             error=error,
             least_error=least_error,
             new_variance=new_variance,
+            new_jacobian=new_jacobian,
+            effect_variance=effect_variance,
             n_new=n_new,
         )
 
@@ -362,7 +405,9 @@ class RandomEffects(Effects):
         if singular:
             message = (
                 f"The best fit of {listing(singular)} is on the boundary: an effect, or a"
-                " combination of effects, has a variance of 0. The tests are valid."
+                " combination of effects, has an estimated variance of 0. The true one may be"
+                " larger, so what compares its levels has no more df than they can give. To allow"
+                " for every variance that suits the rows, send them to /posterior."
             )
             notices.append(Notice("singular_fit", message))
         if not self.is_identified:

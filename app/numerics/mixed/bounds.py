@@ -18,6 +18,7 @@ from ...arrays import Floats, Integers
 from ..triangle import norms
 from .blocks import as_matrix, dense, times
 from .criterion import Criterion
+from .products import Products
 
 _RIDGE = 1e-12
 """The share of its trace that is added to a singular matrix's diagonal, so that it has a root."""
@@ -35,8 +36,8 @@ class ShiftBounds(NamedTuple):
 
     def at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats]:
         """The shared shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`."""
-        revealed = np.einsum("abn,bn->na", self.reliabilities.take(codes, 2), loadings)
-        return revealed @ self.common.T, norms(loadings.T @ self.spread, 1)
+        reliable = np.einsum("abn,bn->na", self.reliabilities.take(codes, 2), loadings)
+        return reliable @ self.common.T, norms(loadings.T @ self.spread, 1)
 
 
 def bound_shifts(shifts: Floats, reliabilities: Floats) -> ShiftBounds:
@@ -62,11 +63,22 @@ def level_reliabilities(criterion: Criterion, index: int, member: int) -> Floats
     grouping, rows = stage.groupings[member], stage.grouping_rows[member]
     rises = np.zeros((stage.grouping_rows[-1].stop, grouping.q))
     rises[rows] = np.eye(grouping.q).repeat(grouping.n_levels, axis=0)
-    revealed = times(criterion.reliabilities[index], rises)
+    return np.asarray(revealed(criterion, index, rises)[rows].T.reshape(grouping.q, grouping.q, -1))
+
+
+def revealed(criterion: Criterion, index: int, rises: Floats) -> Floats:
+    """F'V⁻¹F times each column of `rises`, all on the rows of one stage."""
+    product = times(criterion.reliabilities[index], rises)
     for later in range(index + 1, criterion.xy):
         regression = criterion.regressions[index, later]
-        revealed = revealed - regression @ times(criterion.inverses[later], regression.T @ rises)
-    return np.asarray(revealed[rows].T.reshape(grouping.q, grouping.q, -1))
+        product = product - regression @ times(criterion.inverses[later], regression.T @ rises)
+    return np.asarray(product)
+
+
+def stage_rows(products: Products) -> list[tuple[int, slice]]:
+    """For each grouping, the index of its stage and its rows there."""
+    stages = enumerate(products.stages)
+    return [(index, rows) for index, stage in stages for rows in stage.grouping_rows]
 
 
 def covariance_block(

@@ -19,8 +19,9 @@ from ..distributions import FTest
 from ..solution import Solution
 from ..triangle import norms
 from ..wald import Restriction
+from .between import LevelDf, level_df
 from .blocks import product_entries, sandwich
-from .bounds import ShiftBounds, bound_shifts, covariance_block, level_reliabilities
+from .bounds import ShiftBounds, bound_shifts, covariance_block, level_reliabilities, stage_rows
 from .criterion import Criterion
 from .products import Products
 from .search import ZERO, Point, Space, minimise, no_residual
@@ -60,6 +61,10 @@ class FixedEffects(NamedTuple):
     In whitened coordinates that covariance is the identity. The variances are transformed to k
     parameters whose estimates are uncorrelated, each with a standard error of 1.
     """
+    sigma_jacobian: Floats | None = None
+    """The derivatives of log σ² by the same parameters: `(k,)`. Strings of format 2 lack them."""
+    level_dfs: Sequence[LevelDf] = ()
+    """A limit on the df for each grouping whose fit is singular."""
 
 
 class ConditionalModes(NamedTuple):
@@ -78,6 +83,8 @@ class ConditionalModes(NamedTuple):
     """
     shift_bounds: ShiftBounds | None = None
     """What a string keeps in their place. Strings that have the shifts lack this."""
+    jacobian: Floats | None = None
+    """The derivatives of u's covariance over σ², as in `FixedEffects`: `(k, q, q)`."""
 
     def shifts_at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats | float]:
         """The known shift of each row, `(n, rank)`, and the greatest norm of the unknown rest."""
@@ -110,6 +117,8 @@ class Optimum(NamedTuple):
     """The root of the variance that the random effects add to all the weighted rows together."""
     is_identified: bool
     """False if other variances would fit exactly as well."""
+    point: Point
+    """Where the search ended."""
 
 
 def estimate(products: Products, *, reml: bool) -> Optimum:
@@ -136,17 +145,25 @@ def estimate(products: Products, *, reml: bool) -> Optimum:
         grouping.n_levels * np.square(root).sum()
         for grouping, root in zip(products.groupings, best.roots, strict=True)
     )
-    modes = _conditional_modes(best, response_unit)
+    std_errors = _std_errors(best)
+    modes = _conditional_modes(best, response_unit, std_errors)
+    singular = [index for index, effects in enumerate(modes) if not effects.root.any(axis=0).all()]
     return Optimum(
         deviance=criterion.log_determinant + df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
         fixed=FixedEffects(
-            sigma=sigma, df=df, correction=correction, vcov_jacobian=_vcov_jacobian(best)
+            sigma=sigma,
+            df=df,
+            correction=correction,
+            vcov_jacobian=_vcov_jacobian(criterion, std_errors),
+            sigma_jacobian=-std_errors @ criterion.derivatives.quadratics / criterion.rss,
+            level_dfs=[level_df(products, index) for index in singular],
         ),
         conditional_modes=modes,
         cross_covariances=_cross_covariances(criterion, products),
         correlation_ranges=_correlation_ranges(criterion, products, modes),
         random_norm=sigma * math.sqrt(relative_variance),
         is_identified=not is_confounded.any(),
+        point=best,
     )
 
 
@@ -169,7 +186,13 @@ def satterthwaite(fixed: FixedEffects, whitened: Floats) -> Floats:
     variance_of_log_v = np.full(len(whitened), 2 / fixed.df)
     for derivative in fixed.vcov_jacobian:
         variance_of_log_v += np.square(np.einsum("ij,ij->i", directions @ derivative, directions))
-    return np.asarray(2 / variance_of_log_v)
+    df = 2 / variance_of_log_v
+    if fixed.level_dfs:
+        ordinary = np.asarray(np.linalg.solve(fixed.correction[:-1, :-1].T, directions.T).T)
+        ordinary /= np.where(row_norms > 0, norms(ordinary, 1)[:, None], 1)
+        for levels in fixed.level_dfs:
+            df = np.minimum(df, levels.limit(ordinary))
+    return np.asarray(df)
 
 
 def f_test(fixed: FixedEffects, ordinary: Restriction, rows: Floats | None = None) -> FTest:
@@ -230,20 +253,29 @@ def _confounded(point: Point) -> Mask:
     return np.asarray((np.abs(null_space) > _NO_LOADING).any(axis=1))
 
 
-def _vcov_jacobian(point: Point) -> Floats:
-    """`FixedEffects.vcov_jacobian`. The parameters' covariance is twice the inverse Hessian."""
-    criterion, quadratic = point.criterion, point.quadratic
+def _std_errors(point: Point) -> Floats:
+    """A root, `(k, n_parameters)`, of the parameters' covariance: twice the inverse Hessian."""
+    quadratic = point.quadratic
+    is_curved = quadratic.curvatures > _NO_CURVATURE
+    steps = quadratic.directions[:, is_curved] * np.sqrt(2 / quadratic.curvatures[is_curved])
+    return np.asarray(steps.T / point.sds[point.space.rows])
+
+
+def _vcov_jacobian(criterion: Criterion, std_errors: Floats) -> Floats:
     derivatives, vcov_root = criterion.derivatives, criterion.whitening[:-1, :-1]
     by_parameter = np.linalg.inv(vcov_root) @ derivatives.precision_falls @ vcov_root
     # The profiled σ² moves with each parameter too.
     by_parameter -= derivatives.quadratics[:, None, None] / criterion.rss * np.eye(len(vcov_root))
-    is_curved = quadratic.curvatures > _NO_CURVATURE
-    std_errors = quadratic.directions[:, is_curved] * np.sqrt(2 / quadratic.curvatures[is_curved])
-    return np.tensordot(std_errors.T / point.sds[point.space.rows], by_parameter, 1)
+    return np.tensordot(std_errors, by_parameter, 1)
 
 
-def _conditional_modes(point: Point, response_unit: float) -> list[ConditionalModes]:
+def _conditional_modes(
+    point: Point, response_unit: float, std_errors: Floats
+) -> list[ConditionalModes]:
     criterion, space = point.criterion, point.space
+    jacobian = np.zeros((len(std_errors), space.size, space.size))
+    jacobian[:, space.rows, space.columns] = std_errors * (point.sds[space.rows] > ZERO)
+    jacobian = jacobian + jacobian.mT
     by_grouping: list[ConditionalModes] = []
     for index, stage in enumerate(criterion.stages):
         variances = criterion.inverses[index]
@@ -254,7 +286,8 @@ def _conditional_modes(point: Point, response_unit: float) -> list[ConditionalMo
         for member, rows in enumerate(stage.grouping_rows):
             grouping = len(by_grouping)
             root = space.products.to_effects[grouping] @ point.roots[grouping]
-            varies = point.sds[space.grouping_spans[grouping]] > ZERO
+            span = space.grouping_spans[grouping]
+            varies = point.sds[span] > ZERO
             root[:, ~varies] = 0
             by_level = regressions[:, rows].reshape(len(regressions), len(root), -1)
             reliabilities = level_reliabilities(criterion, index, member)
@@ -265,6 +298,7 @@ def _conditional_modes(point: Point, response_unit: float) -> list[ConditionalMo
                 variances=stage.level_blocks(variances, member),
                 shifts=by_level[:-1],
                 shift_bounds=bound_shifts(by_level[:-1] * varies[:, None], reliabilities),
+                jacobian=jacobian[:, span, span],
             )
             by_grouping.append(effects)
     return by_grouping
@@ -296,9 +330,7 @@ def _cross_covariances(
 def _correlation_ranges(
     criterion: Criterion, products: Products, modes: Sequence[ConditionalModes]
 ) -> dict[tuple[int, int], Floats]:
-    positions = [
-        (index, rows) for index, stage in enumerate(products.stages) for rows in stage.grouping_rows
-    ]
+    positions = stage_rows(products)
     are_two_intercepts = [grouping.terms for grouping in products.groupings] == [[[0]], [[0]]]
     ranges = {}
     for first, second in combinations(range(len(modes)), 2):
