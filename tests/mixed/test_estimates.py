@@ -44,7 +44,11 @@ def assert_as_defined(api, fit, dense):
     assert_allclose(summary["sigma"] ** 2, rss / (n - dense.reml * len(table)))
     assert_allclose(column(table, "estimate"), coefficients)
     assert_allclose(fit["vcov"], dense.sigma**2 * covariance, atol=1e-10)
-    assert_allclose(column(table, "df"), dense.satterthwaite(np.eye(len(table))), rtol=2e-3)
+    ratios = column(table, "df") / dense.satterthwaite(np.eye(len(table)))
+    if "singular_fit" in codes(fit):
+        assert (ratios < 1.002).all()
+    else:
+        assert_allclose(ratios, 1, rtol=2e-3)
     modes, doubt = dense.modes()
     for name, expected in (("estimate", modes), ("std_error", np.sqrt(doubt.diagonal().clip(0)))):
         reported = [np.array(list(term[name].values())).T.ravel() for term in fit["effects"]]
@@ -183,8 +187,10 @@ def test_a_variance_of_zero_is_an_answer_and_leaves_least_squares(api):
     fit, plain = api.fit("y ~ z + (1 | g)", data), api.fit("y ~ z", data)
     assert (fit["random"][0]["sd"], codes(fit)) == ([0], ["singular_fit"])
     assert "(1 | g)" in fit["warnings"][0]["message"]
-    for name in ("estimate", "std_error", "df"):
+    assert "/posterior" in fit["warnings"][0]["message"]
+    for name in ("estimate", "std_error"):
         assert_allclose(column(fit["coefficients"], name), column(plain["coefficients"], name))
+    assert_allclose(column(fit["coefficients"], "df"), [9 - 1, 70 - 2])
 
 
 def test_a_correlation_of_one_is_an_answer(api):

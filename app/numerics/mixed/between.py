@@ -39,10 +39,11 @@ class LevelDf(NamedTuple):
     def limit(self, directions: Floats) -> Floats:
         """The most df for each unit contrast, `(n, rank)`, in the ordinary fit's coordinates.
 
-        One that is at least half between levels gets `df`. The limit fades as that share falls.
+        One that is mostly between levels gets `df`. Any other gets Satterthwaite's df, as if only
+        its share between levels were uncertain.
         """
         shares = np.einsum("ij,ij->i", directions @ self.between, directions)
-        return np.asarray(self.df / (2 * shares).clip(_NO_SHARE, 1) ** 2)
+        return np.where(shares > 1 / 2, self.df, self.df / shares.clip(_NO_SHARE) ** 2)
 
 
 class MundlakTests(NamedTuple):
