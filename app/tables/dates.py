@@ -79,8 +79,11 @@ def is_date(labels: pl.Series, *, only_iso: bool) -> Mask:
 
 
 def with_first_days(labels: pl.Series) -> pl.Series:
-    """The labels with each month, such as 2023-01 or Jan 2023, written as its first day."""
+    """The labels with each month (2023-01, Jan 2023) or quarter (2023Q1) as its first day."""
     in_digits = pl.first().str.replace("^([0-9]{4})[-/M]([0-9]{2})$", "${1}-${2}-01")
+    for quarter, month in enumerate(("01", "04", "07", "10"), 1):
+        forms = f"(?i)^(?:([0-9]{{4}})[- :]?Q{quarter}|Q{quarter}[- /]([0-9]{{4}}))$"
+        in_digits = in_digits.str.replace(forms, f"${{1}}${{2}}-{month}-01")
     return evaluate(labels, in_digits.str.replace(rf"(?i)^{_MONTH}\.?[- ][0-9]{{4}}$", "1 $0"))
 
 

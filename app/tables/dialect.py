@@ -208,7 +208,7 @@ def _try_split(
         lines = [with_tabs(line.encode(), aligning_spaces).decode() for line in lines]
     rows = _rows_by_line(lines, separator)
     header = find_header(rows, needed, may_have_row_names=may_have_row_names)
-    if header is None or (separator == " " and "  " in lines[header.row].strip()):
+    if header is None or (separator == " " and _has_padding(lines[header.row :], header)):
         return None
     is_space = separator == " " or aligning_spaces > 0
     gives_columns = len(header.names) > 1 and header.share_of_equal_width > 0
@@ -228,6 +228,13 @@ def _try_split(
         share_of_equal_width=header.share_of_equal_width,
     )
     return _Split(separator, aligning_spaces, lines=lines, header=header, score=score)
+
+
+def _has_padding(lines: Sequence[str], header: Header) -> bool:
+    """Whether the header or a row below it has more spaces than it takes to part its cells."""
+    unquoted = (re.sub('"[^"]*"', "text", line).rstrip() for line in lines[1:])
+    padded = filter(_may_be_aligned, unquoted)
+    return "  " in lines[0].strip() or any(line.count(" ") >= len(header.names) for line in padded)
 
 
 def _rows_by_line(lines: Sequence[str], separator: str) -> list[Row]:

@@ -13,7 +13,7 @@ from .table import Conventions
 if TYPE_CHECKING:
     from .frames import FileSheet
 
-_ZIP_MAGIC = b"PK\x03\x04"
+_WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Only .xls is not a zip archive.
 # These include the byte that follows the name, so that a column named PAR1 is still text.
 _PARQUET_MAGIC = b"PAR1\x15"
 _ARROW_MAGICS = (b"ARROW1\0", b"\xff\xff\xff\xff")
@@ -22,16 +22,15 @@ _STATA_MAGICS = (
     b"<stata_dta>",
     *(bytes([version, order, 1, 0]) for version in range(104, 116) for order in (1, 2)),
 )
-_SPSS_MAGICS = (b"$FL2", b"$FL3")
-_SAS_MAGICS = (bytes(12) + b"\xc2\xea\x81\x60", b"HEADER RECORD***")
-
-_REFUSALS: dict[bytes | tuple[bytes, ...], str] = {
-    b"\xd0\xcf\x11\xe0": "This is an .xls or password-protected workbook. Save it as xlsx or CSV.",
+_PROGRAMS: dict[bytes | tuple[bytes, ...], str] = {
+    _STATA_MAGICS: "Stata",
+    (b"$FL2", b"$FL3"): "SPSS",
+    bytes(12) + b"\xc2\xea\x81\x60": "SAS",
+    b"HEADER RECORD***": "SAS transport",
+}
+_REFUSALS = {
     b"\x1f\x8b": "The file is gzipped. Unpack it, or send it with Content-Encoding: gzip.",
     b"%PDF-": "This is a PDF. Save its table as xlsx or CSV.",
-    _STATA_MAGICS: "This is a Stata file. Save it as CSV or xlsx, with export delimited.",
-    _SPSS_MAGICS: "This is an SPSS file. Save it as CSV or xlsx, with File > Export.",
-    _SAS_MAGICS: "This is a SAS file. Save it as CSV or xlsx, with PROC EXPORT.",
 }
 
 
@@ -46,12 +45,12 @@ class File(NamedTuple):
         if not content.startswith(_ARROW_MAGICS):  # Arrow may hold a table in the client's memory.
             require_polars()
         # Each reader loads a large library, which is left until a file needs it.
-        if content.startswith(_ZIP_MAGIC):
+        if content.startswith(_WORKBOOK_MAGICS):
             from .workbooks import WorkbookSheet
 
             return WorkbookSheet(content, conventions, needed, optional)
         if conventions.sheet is not None:
-            raise Problem("bad_option", "`sheet` applies only to an xlsx workbook.")
+            raise Problem("bad_option", "`sheet` applies only to a workbook.")
         if is_parquet(content):
             from .columnar import open_parquet
 
@@ -60,6 +59,11 @@ class File(NamedTuple):
             from .columnar import open_arrow
 
             return open_arrow(content, conventions, needed, optional)
+        for magics, program in _PROGRAMS.items():
+            if content.startswith(magics):
+                from .statistical import StatisticalSheet
+
+                return StatisticalSheet(content, program, conventions, needed, optional)
         for magic, detail in _REFUSALS.items():
             if content.startswith(magic):
                 raise Problem("unreadable_file", detail, 400)
@@ -74,4 +78,5 @@ def is_parquet(start: bytes) -> bool:
 
 def is_delimited(start: bytes) -> bool:
     """Whether a file that starts with these bytes is of no other known format."""
-    return not any(map(start.startswith, (_ZIP_MAGIC, _PARQUET_MAGIC, _ARROW_MAGICS, *_REFUSALS)))
+    magics = (_WORKBOOK_MAGICS, _PARQUET_MAGIC, _ARROW_MAGICS, *_PROGRAMS, *_REFUSALS)
+    return not any(map(start.startswith, magics))

@@ -54,6 +54,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def _folded_label(label: str) -> str:
+    """What the spellings of a label have in common. A stray full stop is a slip, as case is."""
+    return folded(label).removesuffix(".")
+
+
 def tidied(cell: str) -> str:
     """The cell without its padding and invisible characters."""
     if not cell.isascii():
@@ -158,8 +163,9 @@ def _numeric_key(label: str) -> tuple[float, str]:
 
 
 def case_twins(levels: Iterable[str]) -> list[str] | None:
-    """The first two levels that differ only in case, padding or the storage of accents."""
-    return next((alike[:2] for alike in group_by(levels, folded).values() if len(alike) > 1), None)
+    """The first two levels that differ only in case, padding, a last stop or stored accents."""
+    groups = group_by(levels, _folded_label).values()
+    return next((alike[:2] for alike in groups if len(alike) > 1), None)
 
 
 def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) -> Integers:
@@ -170,7 +176,7 @@ def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) 
     """
     exact = {level: index for index, level in enumerate(levels)}
     indices = [exact.get(label, -1) for label in labels]
-    for normalize in (by_value, folded) if from_file else (by_value,):
+    for normalize in (by_value, _folded_label) if from_file else (by_value,):
         if -1 not in indices:
             break
         groups = group_by(levels, normalize)
@@ -242,7 +248,7 @@ def _chosen_spellings(
 
     def normalize(label: str) -> str:
         # Among words, 1e3 is more likely an id than a number.
-        text = folded(label)
+        text = _folded_label(label)
         return by_value(text) if are_numbers or "e" not in text else text
 
     label_groups, level_groups = group_by(labels, normalize), group_by(levels, normalize)

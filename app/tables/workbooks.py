@@ -1,4 +1,4 @@
-"""Excel workbooks. calamine reads a sheet whole, as rows of Python values."""
+"""Excel and OpenDocument workbooks. calamine reads a sheet whole, as rows of Python values."""
 
 import io
 import zlib
@@ -8,7 +8,13 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from ..errors import Problem, listing, unknown_name
 from .frames import (
@@ -41,7 +47,7 @@ class WorkbookSheet(FileSheet):
         optional: Sequence[str],
     ) -> None:
         self.conventions = conventions._replace(origin="text")
-        with unreadable_as("an xlsx workbook", *_ERRORS):
+        with unreadable_as("a workbook", *_ERRORS, advice="If it has a password, remove that."):
             _check_archive(content)
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
             self.sheet_names = book.sheet_names
@@ -92,11 +98,9 @@ class WorkbookSheet(FileSheet):
 
 
 def _check_archive(content: bytes) -> None:
-    with ZipFile(io.BytesIO(content)) as archive:
-        check_expansion(sum(member.file_size for member in archive.infolist()))
-        if {"mimetype", "xl/workbook.bin"}.intersection(archive.namelist()):
-            detail = "This is an OpenDocument or binary workbook. Save it as xlsx or CSV."
-            raise Problem("unreadable_file", detail, 400)
+    if content.startswith(b"PK"):
+        with ZipFile(io.BytesIO(content)) as archive:
+            check_expansion(sum(member.file_size for member in archive.infolist()))
 
 
 def _sheet_name(book: CalamineWorkbook, requested: str | None) -> str:
@@ -125,9 +129,13 @@ def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Ran
         raise Problem("over_limit", detail) from None
     last_row, last_column = sheet.end or (0, 0)
     check_cells(last_row + 1, last_column + 1)
+    try:
+        ranges = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # The library has none for OpenDocument.
+        ranges = []
     merged = [
         ((top, left), (bottom, min(right, last_column)))
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ()
+        for (top, left), (bottom, right) in ranges
         if left <= last_column
     ]
     return sheet.to_python(skip_empty_area=False), merged
