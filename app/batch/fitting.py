@@ -256,7 +256,7 @@ class Scan:
             self._evidence_by_file.append({name: Evidence({}, {}) for name in specs})
         self._conventions_by_file = [Conventions()] * len(files)
         self._file_ledger: Ledger | None = None
-        self._ledger: Ledger | None = None  # of the finished files, less their proven summaries
+        self._ledger: Ledger | None = None  # of the finished files
         self._verdicts: list[Verdict] = []  # on each finished file alone
         self._first_rows = [0]  # of each part so far, and of the next
 
@@ -277,10 +277,8 @@ class Scan:
             rows_before += summary.n
         self._first_rows.append(rows_before)
         if part is self._files[file_index][-1] and self._file_ledger is not None:
-            ledger, self._file_ledger = self._file_ledger, None
-            verdict = judge(ledger)
-            self._verdicts.append(verdict)
-            self._ledger = _joined(self._ledger, ledger.take(~np.isin(ledger.rows, verdict.proven)))
+            self._verdicts.append(judge(self._file_ledger))
+            self._ledger, self._file_ledger = _joined(self._ledger, self._file_ledger), None
 
     def total_rows(self) -> Integers:
         """The summaries to leave out, which may cover one file or all. A doubt is refused."""

@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import polars as pl
 
-TOTAL = 0b01
+N_COLUMNS = 8
+"""Each mark has so many bits, which tell the columns of labels apart. Any more share them."""
+_LOWEST_BITS = 0x01_01_01_01_01
+
+TOTAL = 0xFF
 """The mark of a label that plainly names a total, and is seldom an ordinary category."""
-LOOSE_TOTAL = 0b10
+LOOSE_TOTAL = 0xFF << 8
 """The mark of a label, such as All, that is as often an ordinary category."""
-# Each of the other marks has eight bits, which tell the columns of labels apart.
-MEAN, STATISTIC, BLANK = 0xFF << 8, 0xFF << 16, 0xFF << 24
+MEAN, STATISTIC, BLANK = 0xFF << 16, 0xFF << 24, 0xFF << 32
+NAMED = TOTAL | LOOSE_TOTAL | MEAN
 
 # These are the words of spreadsheets and statistical offices. An ending may close a longer word,
 # as in Subtotal and Zwischensumme.
@@ -69,11 +73,14 @@ _STATISTIC = f"(?i)^ *{_any_of(_STATISTICS).replace('_', '[-_. ]*')}[.: ]*$"
 names_statistic = re.compile(_STATISTIC).match
 
 
-def in_column(mark: int, index: int) -> int:
-    """The bit of a mark that stands for the column of labels with this index."""
-    if mark in (TOTAL, LOOSE_TOTAL):
-        return mark
-    return mark & (0x01010100 << index % 8)
+def in_column(marks: int, index: int) -> int:
+    """The bits of these marks that stand for the column of labels with this index."""
+    return marks & (_LOWEST_BITS << index % N_COLUMNS)
+
+
+def statistics_with(marks: int) -> int:
+    """The marks of statistics in the columns that have any of these. Elsewhere N may mean no."""
+    return sum(in_column(STATISTIC, index) for index in range(N_COLUMNS) if in_column(marks, index))
 
 
 def labels_by_mark(labels: "Sequence[str] | pl.Series") -> dict[int, list[str]]:

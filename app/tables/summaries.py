@@ -16,11 +16,21 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..errors import Problem
-from .marks import BLANK, LOOSE_TOTAL, MEAN, STATISTIC, TOTAL, in_column
-from .table import Locator, SummaryRows
+from .marks import (
+    BLANK,
+    LOOSE_TOTAL,
+    MEAN,
+    N_COLUMNS,
+    NAMED,
+    STATISTIC,
+    TOTAL,
+    in_column,
+    statistics_with,
+)
+from .table import LARGEST_EXACT_INTEGER, Locator, SummaryRows
 
 FIRST_ROWS = 2_000
-"""How many rows a ledger keeps singly, to show a column's digits and to find a pivot table."""
+"""How many rows a ledger keeps singly, so as to find a pivot table among them."""
 NO_ROWS = np.zeros(0, np.intp)
 
 _MOST_ALIKE = 10_000  # A mark that more rows bear is a category, unless it plainly names a total.
@@ -34,7 +44,7 @@ _MOST_LAYERS = 15  # A cube of four groupings has so many layers of totals.
 _MOST_PIVOT_LAYERS = 3
 _MOST_ROUNDING = 0.02  # Rounding explains no more than this share of a total.
 _SINGLE_PRECISION = 1e-7
-_ROWS_FOR_DIGITS = 100
+_ROWS_FOR_DIGITS = 200
 
 
 class Ledger(NamedTuple):
@@ -137,19 +147,14 @@ class Verdict(NamedTuple):
         return Problem("summary_rows", f"{detail}. {advice}").settled_by("summary_rows")
 
 
-@np.errstate(all="ignore")
-def judge(ledger: Ledger) -> Verdict:
-    proven, doubtful = NO_ROWS, NO_ROWS
-    while ledger.marks.any():  # Once some summaries are out, others may add up.
-        is_summary, is_proven = _summaries(ledger)
-        if not is_proven:
-            doubtful = ledger.rows[is_summary]
-            ledger = ledger.take(~is_summary)
-            break
-        proven = np.union1d(proven, ledger.rows[is_summary])
-        ledger = ledger.take(~is_summary)
-    headings, is_partial = _pivot_headings(ledger)
-    return Verdict(proven, np.union1d(doubtful, headings), is_partial)
+class _Figures(NamedTuple):
+    """What the ordinary figures of each column are like, as the first rows show."""
+
+    unit: Floats
+    """The place of their last digit, as 0.1 for 4.5 and 100 for 200 and 500."""
+    spread: Floats
+    one_sidedness: Floats
+    """The share of their sum that does not cancel. Sums of both signs meet by chance."""
 
 
 class _Agreement(NamedTuple):
@@ -161,111 +166,143 @@ class _Agreement(NamedTuple):
     """The odds of the best column alone, since a ratio or a year never adds up."""
 
 
-def _summaries(ledger: Ledger) -> tuple[Mask, bool]:
+@np.errstate(all="ignore")
+def judge(ledger: Ledger) -> Verdict:
+    proven, doubtful = NO_ROWS, NO_ROWS
+    is_proven = True
+    while is_proven and (ledger.marks & ~STATISTIC).any():  # Once some are out, others may add up.
+        is_summary, is_proven = _summaries(ledger, _ordinary_figures(ledger))
+        if is_proven:
+            proven = np.union1d(proven, ledger.rows[is_summary])
+        else:
+            doubtful = ledger.rows[is_summary]
+        ledger = ledger.take(~is_summary)
+    headings, is_partial = _pivot_headings(ledger)
+    return Verdict(
+        proven, np.union1d(doubtful, headings) if len(headings) else doubtful, is_partial
+    )
+
+
+def _ordinary_figures(ledger: Ledger) -> _Figures:
+    is_unnamed = ledger.marks[:_ROWS_FOR_DIGITS] & ~BLANK == 0
+    first = ledger.take(np.flatnonzero(is_unnamed | (is_unnamed.sum() < 2)))
+    filled = np.where(first.counts == 1, first.sums, np.nan)
+    values = np.nan_to_num(filled)
+    unit = np.where(values == 0, 1, _units(values)).min(axis=0)
+    integers = values.clip(-LARGEST_EXACT_INTEGER, LARGEST_EXACT_INTEGER).astype(np.int64)
+    return _Figures(
+        unit=np.where(unit == 1, np.gcd.reduce(integers).clip(min=1), unit),
+        spread=np.nan_to_num(np.fmax.reduce(filled) - np.fmin.reduce(filled)),
+        one_sidedness=np.nan_to_num(abs(values.sum(axis=0)) / abs(values).sum(axis=0), nan=1),
+    )
+
+
+def _summaries(ledger: Ledger, ordinary: _Figures) -> tuple[Mask, bool]:
     """The entries that are proven to be summaries, and True, or else those in doubt, and False."""
     is_plain = ledger.bearing(TOTAL)
     best, best_rank = np.zeros_like(is_plain), (0.0, 0, 0)
-    suspects = best
+    partly_agreeing = best
     for is_total, is_mean, is_beside in _choices(ledger):
         is_chosen = is_total | is_mean | is_beside
-        totals = _as_totals(ledger, is_total, ~is_chosen) if is_total.any() else _Agreement(1)
-        means = _Agreement(1)
+        totals = means = _Agreement(1)
+        if is_total.any():
+            totals = _as_totals(ledger, is_total, ~is_chosen, ordinary)
         if is_mean.any() and totals.odds:
-            means = _as_means(ledger, is_mean, ~is_chosen)
+            means = _as_means(ledger, is_mean, ~is_chosen, ordinary)
         odds = totals.odds * means.odds
-        if is_total.any() and is_plain[is_total].all():
+        if odds and is_total.any() and is_plain[is_total].all():
             odds *= _PLAIN_LABEL_ODDS
         # A row of zeros changes no sum, so a tie goes to the fewest totals.
         rank = (odds, -is_total.sum(), is_beside.sum())
-        is_named = (ledger.marks[is_chosen] & (TOTAL | LOOSE_TOTAL | MEAN)).any()
+        is_named = (ledger.marks[is_chosen] & NAMED).any()
         if odds >= (1 if is_named else _TWO_DIGITS) and rank > best_rank:
             best, best_rank = is_chosen, rank
         is_likely = max(totals.column_odds, means.column_odds) >= _DOUBT_ODDS
-        if is_likely and is_chosen.sum() > suspects.sum():
-            suspects = is_chosen
+        if is_likely and is_chosen.sum() > partly_agreeing.sum():
+            partly_agreeing = is_chosen
     if best_rank[0] >= _PROOF_ODDS:
         return best, True
-    if best.any() or suspects.any():
-        return max(best, suspects, key=np.count_nonzero) | is_plain, False
-    return _unproven(ledger), False
+    is_suspect = best | partly_agreeing
+    if not is_suspect.any():
+        is_suspect = _without_agreement(ledger, ordinary)
+    is_suspect |= is_plain
+    return is_suspect | _statistics_beside(ledger, is_suspect)[-1], False
 
 
 def _choices(ledger: Ledger) -> Iterator[tuple[Mask, Mask, Mask]]:
     """Each way to take marked rows for totals, for means, and for the statistics beside those."""
     present = int(np.bitwise_or.reduce(ledger.marks))
-    blanks = [in_column(BLANK, index) for index in range(8)]
+    blanks = [in_column(BLANK, index) for index in range(N_COLUMNS)]
     options = [(0, mark) for mark in (TOTAL, LOOSE_TOTAL, MEAN, *blanks) if present & mark]
     has_figure = ledger.counts.any(axis=1)
     for choice in map(sum, product(*options)):
         is_chosen = (ledger.marks & choice != 0) & has_figure
         if is_chosen.any():
-            for is_beside in _statistics_beside(ledger, is_chosen, choice):
-                is_mean = is_chosen & (ledger.marks & choice & MEAN != 0) & ~is_beside
-                yield is_chosen & ~is_mean & ~is_beside, is_mean, is_beside
+            is_mean = is_chosen & (ledger.marks & choice & MEAN != 0)
+            for is_beside in _statistics_beside(ledger, is_chosen):
+                yield is_chosen & ~is_mean & ~is_beside, is_mean & ~is_beside, is_beside
 
 
-def _statistics_beside(ledger: Ledger, is_chosen: Mask, choice: int) -> list[Mask]:
+def _statistics_beside(ledger: Ledger, is_chosen: Mask) -> list[Mask]:
     """The runs of rows such as SD next to the chosen rows: none, those below, above, and both."""
-    is_statistic = (ledger.marks & STATISTIC != 0) & (ledger.marks & choice & MEAN == 0)
-    none = np.zeros_like(is_statistic)
-    if not (is_statistic.any() and choice & ~BLANK):
-        return [none]
+    names = int(np.bitwise_or.reduce(ledger.marks[is_chosen])) & NAMED
+    is_statistic = ledger.marks & statistics_with(names) != 0
+    if not is_statistic.any():
+        return [is_statistic]
     # Each statistic looks for the nearest entry that is none. Past either end, that is not chosen.
     others = np.flatnonzero(~is_statistic)
     is_anchor = np.append(is_chosen[others], False)
-    following = others.searchsorted(np.arange(len(none)))
+    following = others.searchsorted(np.arange(len(is_chosen)))
     below, above = is_statistic & is_anchor[following - 1], is_statistic & is_anchor[following]
-    return [none, *(runs for runs in (below, above, below | above) if runs.any())]
+    return [below & False, *(runs for runs in (below, above, below | above) if runs.any())]
 
 
-def _unproven(ledger: Ledger) -> Mask:
+def _without_agreement(ledger: Ledger, ordinary: _Figures) -> Mask:
     """The rows that agree in no choice of marks, and are still too like summaries to be data."""
-    is_suspect = ledger.bearing(TOTAL)
-    for index in range(8):
-        is_mean = ledger.bearing(in_column(MEAN, index))
-        if is_mean.any() and ledger.bearing(in_column(STATISTIC, index)).any():
-            is_suspect |= is_mean
-    is_marked = ledger.bearing(~STATISTIC)
-    if is_marked.any():
-        if _as_means(ledger, is_marked, ~is_marked).odds >= _PROOF_ODDS:
-            return is_marked  # A pivot table of means names them Total or All.
-        # One row may be the sum of all the others, though ordinary rows have its mark too.
-        figures = ledger.sums[is_marked]
-        for others in (ledger.sums.sum(axis=0) - figures, ledger.sums[~is_marked].sum(axis=0)):
-            odds = _odds(figures, abs(figures - others), _finest_units(ledger.sums))
-            is_sum = (odds * _one_sidedness(ledger.sums) >= _DOUBT_ODDS).any(axis=1)
-            is_suspect[is_marked] |= is_sum
-    return is_suspect | _statistics_beside(ledger, is_suspect, MEAN)[-1]
+    is_marked = ledger.bearing(NAMED | BLANK)
+    if (
+        not is_marked.any()
+        or _as_means(ledger, is_marked, ~is_marked, ordinary).odds >= _PROOF_ODDS
+    ):
+        return is_marked  # A pivot table of means names them Total or All.
+    means = int(np.bitwise_or.reduce(ledger.marks)) & MEAN
+    is_suspect = ledger.bearing(statistics_with(means))
+    if is_suspect.any():
+        is_suspect |= ledger.bearing(MEAN)
+    # One row may be the sum of all the others, though ordinary rows have its mark too.
+    figures = ledger.sums[is_marked]
+    for others in (ledger.sums.sum(axis=0) - figures, ~is_marked @ ledger.sums):
+        odds = _odds(figures * ordinary.one_sidedness, abs(figures - others), ordinary.unit)
+        is_suspect[is_marked] |= (odds >= _DOUBT_ODDS).any(axis=1)
+    return is_suspect
 
 
-def _as_totals(ledger: Ledger, is_total: Mask, is_data: Mask) -> _Agreement:
+def _as_totals(ledger: Ledger, is_total: Mask, is_data: Mask, ordinary: _Figures) -> _Agreement:
     """Whether the totals add up to a whole multiple of the data, in each column that they fill."""
     total, n_totals = is_total @ ledger.sums, is_total @ ledger.counts
     data, n_rows = is_data @ ledger.sums, is_data @ ledger.counts
     layers = np.nan_to_num(total / data).round().clip(1, n_totals.clip(1, _MOST_LAYERS))
     misses = abs(total - layers * data)
-    is_near = misses <= _MOST_ROUNDING * abs(total) + _SINGLE_PRECISION * abs(ledger.sums[0])
+    is_near = misses <= _MOST_ROUNDING * abs(total) + _SINGLE_PRECISION * ordinary.spread
     is_telling = is_near & (total != 0) & (layers * n_rows >= _ROWS_PER_TOTAL * n_totals)
     if not is_telling.any():
         return _Agreement(0)
-    figures, rows = ledger.sums[is_total], ledger.sums[:FIRST_ROWS][is_data[:FIRST_ROWS]]
-    unit = _finest_units(rows)
+    figures = ledger.sums[is_total]
     # Roundings are independent, so their squares add. A whole unit is over three sd of one.
-    slack = np.sqrt((_units(figures) ** 2).sum(axis=0) + n_rows * (layers * unit) ** 2)
+    slack = np.sqrt((_units(figures) ** 2).sum(axis=0) + n_rows * (layers * ordinary.unit) ** 2)
     agrees = (is_near & (misses <= slack + _SINGLE_PRECISION * abs(total))) | (n_totals == 0)
-    sizes = np.minimum(abs(figures).max(axis=0), abs(data)) * _one_sidedness(rows)
-    odds = np.where(agrees & is_telling, _odds(sizes, misses, unit), 1)
-    return _Agreement(odds.prod() if agrees.all() else 0, odds.max())
+    sizes = np.minimum(abs(figures).max(axis=0), abs(data)) * ordinary.one_sidedness
+    odds = np.where(agrees & is_telling, _odds(sizes, misses, ordinary.unit), 1)
+    return _Agreement(
+        odds.prod() if agrees.all() and (agrees & is_telling).any() else 0, odds.max()
+    )
 
 
-def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask) -> _Agreement:
+def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Figures) -> _Agreement:
     """Whether each mean is that of the run of data above it, or of all the data."""
-    rows = ledger.take(np.flatnonzero(is_data[:FIRST_ROWS]))
-    if len(rows.rows) < 2:
-        return _Agreement(0)
-    run_of_entry = np.cumsum(is_data & ~np.append(False, is_data[:-1]))
-    starts = np.flatnonzero(np.diff(run_of_entry, prepend=-1))
-    run_of_mean = run_of_entry[is_mean] - run_of_entry[0]
+    starts_run = is_data & ~np.append(False, is_data[:-1])
+    starts_run[0] = True
+    run_of_mean, starts = starts_run.cumsum()[is_mean] - 1, np.flatnonzero(starts_run)
     sums = np.add.reduceat(ledger.sums * is_data[:, None], starts)
     counts = np.add.reduceat(ledger.counts * is_data[:, None], starts)
     figures, is_empty = ledger.sums[is_mean], ledger.counts[is_mean] == 0
@@ -273,19 +310,26 @@ def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask) -> _Agreement:
     misses = np.fmin(run_misses, abs(figures - sums.sum(axis=0) / counts.sum(axis=0)))
     is_copy = (misses == run_misses) & (counts[run_of_mean] < 2)
 
-    # Ordinary rows lie near their mean, so its size is measured by their range.
-    values = np.where(rows.counts == 1, rows.sums, np.nan)
-    spread = np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values))
-    unit, figure_units = _finest_units(rows.sums), _units(figures)
-    rounding_of_rows = np.minimum(unit / 2, _MOST_ROUNDING * spread)
-    agrees = misses <= figure_units / 2 + rounding_of_rows + _SINGLE_PRECISION * abs(figures)
+    units = np.where(figures == 0, ordinary.unit, _units(figures))
+    rounding_of_rows = np.minimum(ordinary.unit / 2, _MOST_ROUNDING * ordinary.spread)
+    agrees = misses <= units / 2 + rounding_of_rows + _SINGLE_PRECISION * abs(figures)
     is_telling = agrees & ~is_empty & ~is_copy
-    odds = _odds(spread, misses, np.minimum(unit, np.where(figures == 0, unit, figure_units)))
-    odds = np.where((figures != 0) & (figure_units < unit / 2), odds * _FINER_DIGITS_ODDS, odds)
-    odds = np.where(is_telling, odds, 1)
+    # Ordinary rows lie near their mean, so its size is measured by their spread.
+    odds = _odds(ordinary.spread, misses, np.minimum(units, ordinary.unit))
+    odds[(units < ordinary.unit / 2) & (misses <= units)] *= _FINER_DIGITS_ODDS
+    odds[~is_telling] = 1
     # A level such as Average may have one score throughout, so rows do not multiply their odds.
     all_agree = (agrees | is_empty).all() and is_telling.any()
     return _Agreement(odds.prod(axis=1).max() if all_agree else 0, np.median(odds, axis=0).max())
+
+
+class _Group(NamedTuple):
+    """The rows below a heading of a pivot table, whose sum it is."""
+
+    next_heading: int
+    """How many rows further down the next heading is. That is 1 if groups are nested."""
+    column_odds: Floats
+    """The heading's odds in each column, or 0 where it does not agree."""
 
 
 def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
@@ -293,51 +337,49 @@ def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
     values = ledger.sums[:FIRST_ROWS]
     if len(values) < 3 or not (abs(values[0]) > abs(values[1:3])).all(axis=0).any():
         return NO_ROWS, False
-    headings: list[int] = []
-    start, columns, odds = 0, np.ones(values.shape[1], bool), 1.0
-    while start < len(values) - 1:
-        heading, below = values[start], values[start + 1 :]
-        sums, lengths = below.cumsum(axis=0), np.arange(1, len(below) + 1)[:, None]
-        layers = (sums / heading).round().clip(1, _MOST_PIVOT_LAYERS)  # Groups may be nested.
-        misses = abs(sums - layers * heading)
-        is_near = (misses <= _MOST_ROUNDING * abs(heading)) | (sums == heading)
-        is_near &= lengths >= (2 * layers - 1 if headings else 2 * layers)
-        if not is_near.any():
-            break
-        if not headings:
-            unit = _finest_units(values)
-        agrees = (is_near & (misses <= unit * np.sqrt(lengths + 1))) | (sums == 0) & (heading == 0)
-        sizes = heading * abs(sums) / abs(below).cumsum(axis=0)
-        column_odds = np.where(agrees, _odds(sizes, misses, unit), 1)
-        group_odds = column_odds.prod(axis=1)
-        if headings:
-            group_odds *= agrees[:, columns].all(axis=1)
-        last = len(group_odds) - 1 - int(group_odds[::-1].argmax())
-        if not headings:  # A ratio never adds up, so the first group shows which columns do.
-            columns, best_column_odds = agrees[last], column_odds[last].max()
-            if not columns.all() and best_column_odds < _DOUBT_ODDS:
-                break
-        if not group_odds[last]:
-            break
-        headings.append(start)
-        odds *= group_odds[last] if last else 1
-        is_nested = layers[last, column_odds[last].argmax()] > 1
-        start += 1 if is_nested else last + 2
-    is_whole = start >= len(ledger.rows)
-    if odds < (_DOUBT_ODDS if is_whole else _PROOF_ODDS) or not (
-        is_whole or columns.all() or len(headings) > 1
-    ):
+    group = _group_below(ledger, 0, np.zeros(values.shape[1], bool))
+    if group is None:
         return NO_ROWS, False
-    return ledger.rows[headings], len(headings) > 1 and not is_whole
+    columns = group.column_odds > 0  # A ratio never adds up, so the first group shows which do.
+    if not columns.all() and group.column_odds.max() < _DOUBT_ODDS:
+        return NO_ROWS, False
+    headings, start, odds = [], 0, 1.0
+    while group is not None:
+        headings.append(start)
+        start, odds = start + group.next_heading, odds * group.column_odds[columns].prod()
+        group = _group_below(ledger, start, columns) if start < len(values) - 1 else None
+    is_whole, are_several = start == len(ledger.rows), len(headings) > 1
+    is_likely = odds >= (_DOUBT_ODDS if is_whole else _PROOF_ODDS)
+    if is_likely and (is_whole or are_several or columns.all()):
+        return ledger.rows[headings], are_several and not is_whole
+    return NO_ROWS, False
+
+
+def _group_below(ledger: Ledger, start: int, columns: Mask) -> _Group | None:
+    """The run of rows that best adds up to the row at `start`, in `columns` at least."""
+    heading, below = ledger.sums[start], ledger.sums[start + 1 : FIRST_ROWS]
+    sums, lengths = below.cumsum(axis=0), np.arange(1, len(below) + 1)[:, None]
+    layers = np.where(heading == 0, 1, (sums / heading).round().clip(1, _MOST_PIVOT_LAYERS))
+    misses = abs(sums - layers * heading)
+    # Only a later group may be a single row, which is then no evidence.
+    shortest = layers if start else 2 * layers
+    agrees = (misses <= _MOST_ROUNDING * abs(heading)) & (lengths >= shortest)
+    if not agrees.any():
+        return None
+    unit = _ordinary_figures(ledger).unit
+    agrees &= misses <= unit * np.sqrt(lengths + 1)
+    sizes = heading * abs(sums) / abs(below).cumsum(axis=0)
+    odds = np.where(agrees & (lengths > layers), _odds(sizes, misses, unit), 1)
+    ends = np.flatnonzero(agrees[:, columns].all(axis=1) & agrees.any(axis=1))[::-1]
+    if not len(ends):
+        return None
+    end = int(ends[odds[ends].prod(axis=1).argmax()])  # A tie takes in any rows of zeros.
+    is_nested = layers[end, (odds[end] * agrees[end]).argmax()] > 1
+    return _Group(1 if is_nested else end + 2, np.where(agrees[end], odds[end], 0))
 
 
 def _odds(sizes: Floats, misses: Floats, units: Floats) -> Floats:
     return np.asarray(np.fmax(abs(sizes) / np.maximum(units, 2 * misses), 1))
-
-
-def _one_sidedness(values: Floats) -> Floats:
-    """The share of each column's sum that does not cancel. Sums of both signs meet by chance."""
-    return np.asarray(np.nan_to_num(abs(values.sum(axis=0)) / abs(values).sum(axis=0)))
 
 
 def _units(figures: Floats) -> Floats:
@@ -347,11 +389,3 @@ def _units(figures: Floats) -> Floats:
         is_round = abs(figures.round(decimals) - figures) <= _SINGLE_PRECISION * abs(figures)
         units[is_round] = 10.0**-decimals
     return np.where(figures == 0, 0, units)
-
-
-def _finest_units(values: Floats) -> Floats:
-    """The place of the last digit that each column uses at its top, as 100 in 200 and 500."""
-    first = values[:_ROWS_FOR_DIGITS]
-    units = np.where(first == 0, np.inf, _units(first)).min(axis=0, initial=1)
-    steps = np.gcd.reduce(first.clip(-(2**53), 2**53).astype(np.int64), axis=0)
-    return np.asarray(np.where(units == 1, np.maximum(steps, 1), units))

@@ -121,7 +121,11 @@ def _sheet_name(book: CalamineWorkbook, requested: str | None) -> str:
 def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Range]]:
     """A sheet's rows from its first cell on, and its merged cells within their columns."""
     try:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            ranges = sheet.merged_cell_ranges
+        except MergedCellsNotSupported:  # The library gives none for OpenDocument.
+            sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
     except CalamineError as error:
         if "Cell limit" not in str(error):
             raise
@@ -129,10 +133,6 @@ def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Ran
         raise Problem("over_limit", detail) from None
     last_row, last_column = sheet.end or (0, 0)
     check_cells(last_row + 1, last_column + 1)
-    try:
-        ranges = sheet.merged_cell_ranges
-    except MergedCellsNotSupported:  # The library has none for OpenDocument.
-        ranges = []
     merged = [
         ((top, left), (bottom, min(right, last_column)))
         for (top, left), (bottom, right) in ranges

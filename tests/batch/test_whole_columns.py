@@ -1,8 +1,9 @@
 """The command line reads files as /fit would read them joined."""
 
 import random
-from itertools import pairwise
+from itertools import pairwise, product
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -40,38 +41,47 @@ def test_conventions_belong_to_a_file_and_the_currency_to_the_column(tmp_path):
 
 
 def test_each_file_may_have_its_statistics(tmp_path):
-    texts = "id,y\na,1\nb,2\nc,6\nMin,1\nMax,6\n", "id,y\nd,3\ne,8\nN,2\nSum,11\n"
+    texts = "id,y\na,1.25\nb,2\nc,6\nMean,3.083\nMax,6\n", "id,y\nd,3\ne,7.75\nN,2\nSum,10.75\n"
     result = fitted("y ~ 1", *saved(tmp_path, *texts))
     assert (result["summary"]["n"], result["coefficients"][0]["estimate"]) == (5, pytest.approx(4))
 
 
 def test_each_file_may_have_its_units_and_its_total(tmp_path):
-    paths = saved(tmp_path, *["id,y\n,kg\na,1\nb,2\nc,6\nTotal,9\n"] * 2, "id,y\nd,3\ne,-999\n")
-    result = fitted("y ~ 1", *paths, "--missing-values=-999")
+    texts = ["id,y\n,kg\na,1\nb,2\nc,6\nTotal,9\n"] * 2
+    paths = saved(tmp_path, *texts, "id,y\nd,3\ne,-999\n")
+    assert f"line 6 of {paths[0]}" in refused("y ~ 1", *paths)
+    arguments = ["y ~ 1", *paths, "--summary-rows=drop"]
+    assert "-999" in refused(*arguments)
+    result = fitted(*arguments, "--missing-values=-999")
     assert (result["summary"]["n"], result["coefficients"][0]["estimate"]) == (7, pytest.approx(3))
-    assert "possible_missing_code" in codes(fitted("y ~ 1", *paths))
+    result = fitted("y ~ 1", *paths, "--summary-rows=keep", "--missing-values=[]")
+    assert result["summary"]["n"] == 10
 
 
-@pytest.mark.parametrize("cuts", [(1, 2), (3, 4), (4, 6), (5, 7), (8, 9)])
-def test_a_subtotal_may_cover_rows_of_other_files(tmp_path, cuts):
-    lines = [
-        "a,100",
-        "b,31",
-        "c,22",
-        "d,17",
-        "Subtotal,70",
-        "e,50",
-        "Sum,27",
-        "f,9",
-        "g,8",
-        "h,10",
-        "i,41",
-    ]
-    spans = pairwise([0, *cuts, None])
-    paths = saved(tmp_path, *("\n".join(["id,y", *lines[start:stop]]) for start, stop in spans))
-    result = fitted("y ~ 1", *paths)
-    assert result["coefficients"][0]["estimate"] == pytest.approx(288 / 9)
+@pytest.mark.parametrize("n_files", [1, 3])
+@pytest.mark.parametrize("layout", ["shuffled cube", "means"])
+def test_summaries_may_cover_rows_of_other_parts_and_files(tmp_path, layout, n_files):
+    rows = pd.DataFrame(product("abcdefghijklmno", repeat=3), columns=["u", "v", "w"])
+    rows["y"] = np.random.default_rng(0).normal(50, 9, len(rows)).round(2)
+    groups = rows.groupby("u", as_index=False).y
+    if layout == "means":
+        summaries = [groups.mean().assign(v="Mean"), groups.std().assign(v="SD")]
+        table = pd.concat([rows, *summaries]).sort_values("u", kind="stable")
+    else:
+        table = pd.concat([rows, groups.sum(), rows.groupby("v", as_index=False).y.sum()])
+        table = table.sample(frac=1, random_state=0)
+    cuts = pairwise(
+        np.linspace(0, len(table), n_files + 1, dtype=int) + ([0, 7, 9, 0] if n_files > 1 else 0)
+    )
+    texts = [table[start:stop].round(3).to_csv(index=False) for start, stop in cuts]
+    result = fitted("y ~ 1", *saved(tmp_path, *texts))
+    assert result["coefficients"][0]["estimate"] == pytest.approx(rows.y.mean(), rel=1e-12)
     assert codes(result) == ["totals_row"]
+
+
+def test_a_code_may_recur_only_across_parts(tmp_path):
+    lines = ["-200", *(f"{k % 23}.5" for k in range(2000)), "-200"]
+    assert "holds -200" in refused("y ~ 1", *saved(tmp_path, "\n".join(["y", *lines])))
 
 
 @pytest.mark.parametrize("encoding", ["shift_jis", "utf-16-be", "utf-32"])

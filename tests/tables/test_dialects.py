@@ -187,8 +187,9 @@ def test_a_row_of_totals_is_left_out_with_a_warning(api, total):
     assert codes(result) == ["totals_row"]
 
 
-def test_a_firm_named_total_is_kept(api):
-    assert read_back(api, "firm,x\nBP,1\nEni,2\nShell,4\nTotal,3\n") == [1, 2, 4, 3]
+def test_a_firm_named_total_can_be_kept(api):
+    content = "firm,x\nBP,1\nEni,2\nShell,4\nTotal,3\n"
+    assert read_back(api, content, summary_rows="keep") == [1, 2, 4, 3]
 
 
 def test_a_row_with_only_unused_cells_keeps_its_prediction(api):
@@ -204,7 +205,7 @@ def test_a_row_with_only_unused_cells_keeps_its_prediction(api):
         (b"x,y\n", 422, "no rows"),
         ("x,y\n1,2\n".encode("utf-16-le"), 400, "byte-order mark"),
         (b"x,y\n\x81\x8d,2\n", 400, "UTF-8"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1", 400, ".xls"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", 400, "password"),
         (b"\x1f\x8b\x08\x00", 400, "gzip"),
         (b"a,b\n1,2\n", 422, "'a', 'b'"),
     ],

@@ -157,6 +157,7 @@ def test_missing_values_apply_to_every_form(api):
         ([18, 40, 90, 33, 61, 999], True),
         ([2e4, 9e4, 5e4, 3e4, -99, None], True),
         ([1, 2, 3, 4, -999, -9999], True),
+        ([1, 2, 3, 4, 5, 99], True),
         ([199, 499, 799, 599, 899, 999], False),
         ([-60, -20, 0, 35, 80, -99], False),
         ([1, 2, 3, 4, 5, 1000], False),
@@ -164,6 +165,63 @@ def test_missing_values_apply_to_every_form(api):
 )
 def test_a_usual_code_far_from_the_rest_gets_a_warning(api, x, is_suspect):
     assert ("possible_missing_code" in codes(api.fit("y ~ x", {"x": x, "y": Y}))) == is_suspect
+
+
+SCALE = [1, 2, 3, 4, 5] * 60
+
+
+@pytest.mark.parametrize(
+    ("rest", "marks"),
+    [
+        (SCALE, [99]),
+        (SCALE, [-98, -99]),
+        (SCALE, [-9, 97, 98, 99]),
+        ([*SCALE, 9], [999.9]),
+        (sorted(SCALE * 4), [-9]),
+        ([0, 1] * 5, [99]),
+        ([18, 40, 98, 33, 61, 99], [-9999]),
+        ([-1.3, 24.9, 14, 19.2, 38.8, None], [-200, -200]),
+    ],
+)
+def test_a_likely_code_in_a_file_is_a_doubt(api, rest, marks):
+    table = pd.DataFrame({"y": [*rest, *marks]}, dtype=float)
+    for content in (table.to_csv(), as_parquet(table.astype("float32"))):
+        response = api.send_file("/fit", content, formula="y ~ 1")
+        assert all(str(mark) in refusal(response) for mark in marks)
+        assert response.json()["errors"][0]["pointer"] == "/missing_values"
+        for listed, values in ((marks, table.y[: len(rest)]), ("[]", table.y)):
+            result = answer(api.send_file("/fit", content, formula="y ~ 1", missing_values=listed))
+            assert result["coefficients"][0]["estimate"] == pytest.approx(values.mean())
+            assert "possible_missing_code" not in codes(result)
+        assert codes(answer(api.send_file("/columns", content))) == ["possible_missing_code"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[-1, 1] * 3, [-1, 0, 1] * 3, [92, 95, 99], [0, 1, 10, 100, 1000], [1, 2, 3, 4, 5, -200]],
+)
+def test_levels_and_outliers_are_no_codes(api, values):
+    result = answer(api.send_file("/fit", pd.DataFrame({"y": values}).to_csv(), formula="y ~ 1"))
+    assert (result["summary"]["n"], codes(result)) == (len(values), [])
+
+
+def test_a_stray_full_stop_is_a_second_spelling(api):
+    content = "arm,y\ncontrol,1\ncontrol.,3\ndrug,6\ndrug,8\n"
+    assert "'control.'" in refusal(api.send_file("/fit", content, formula="y ~ arm"))
+    result = fit(api, content, "y ~ arm", spellings='{"arm": ["control"]}')
+    assert column(result["coefficients"], "estimate") == pytest.approx([2, 5])
+
+
+@pytest.mark.parametrize("form", ["{0}Q{1}", "{0}-Q{1}", "{0} q{1}", "Q{1} {0}"])
+def test_a_quarter_is_its_first_day_inside_a_function(api, form):
+    content = "x,y\n" + "".join(f"{form.format(1970, k)},{k}\n" for k in (1, 2, 3, 4))
+    assert read_back(api, content) == [0, 90, 181, 273]
+    assert answer(api.send_file("/columns", content))["columns"][0]["kind"] == "category"
+
+
+@pytest.mark.parametrize("rows", [" 1   2.5\n10  12.5\n", "1  2.5\n10 12.5\n", "1 2.5\n10  12.5"])
+def test_aligned_columns_may_have_a_header_with_single_spaces(api, rows):
+    assert read_back(api, f"x y\n{rows}", "y") == [2.5, 12.5]
 
 
 def test_an_encoding_is_declared_in_any_of_three_places(api):
@@ -260,18 +318,16 @@ def test_32_bit_floats_carry_their_rounding(api, formula):
 @pytest.mark.parametrize(
     ("content", "program"),
     [
-        (written(lambda file: TABLE.to_stata(file, version=114)), "Stata"),
-        (written(lambda file: TABLE.to_stata(file, version=118)), "Stata"),
+        (written(lambda file: TABLE.to_stata(file, version=118))[:-200], "Stata"),
         (b"$FL2@(#) IBM SPSS STATISTICS\0", "SPSS"),
         (bytes(12) + bytes.fromhex("c2ea8160b31411cf"), "SAS"),
         (b"HEADER RECORD*******LIBRARY HEADER RECORD!!!!!!!", "SAS"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
-def test_a_statistics_package_s_file_is_named(api, content, program):
+def test_a_damaged_file_of_a_statistics_package_is_named(api, content, program):
     detail = refusal(api.send_file("/columns", content), 400)
     assert program in detail
-    assert "CSV" in detail
 
 
 @pytest.mark.parametrize("note", ["(3 rows)", "Source: lab book 2024", "\nMeasured by Ann Lee"])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import leastwise
 from tests.service import answer, codes, column, refusal
 from tests.tables.saved import as_arrow, as_parquet, as_xlsx
 
@@ -27,6 +28,10 @@ def total(span, *labels, of=np.sum, decimals=1):
 
 def mean(span, *labels):
     return total(span, *labels, of=np.mean, decimals=2)
+
+
+def ending(*labels):
+    return [[*labels, X[-1], Y[-1]]]
 
 
 def below(span, *labels):
@@ -68,20 +73,12 @@ LAYOUTS = {
     + rows(slice(5, 9))
     + mean(slice(5, 9), "South Average")
     + rows(slice(9, 12)),
-    "one group's subtotal": rows(NORTH) + below(SOUTH, "South Total") + total(ALL, "Grand Total"),
-    "one group's heading": rows(slice(2)) + total(slice(2, 5), "Sum") + rows(slice(2, 12)),
     "a pivot in outline form": total(NORTH, "North")
     + [[None, *row[1:]] for row in rows(NORTH)]
     + total(SOUTH, "South")
     + [[None, *row[1:]] for row in rows(SOUTH)]
     + total(ALL, "Grand Total"),
-    "a total that is a mean": rows(ALL) + mean(ALL, "Total"),
     "blank subtotals": below(NORTH, "North") + below(SOUTH, "South") + total(ALL, "TOTAL:"),
-    "a rollup of means": rows(NORTH)
-    + mean(NORTH, "North")
-    + rows(SOUTH)
-    + mean(SOUTH, "South")
-    + mean(ALL, None),
     "a rollup from SQL": below(NORTH, "North", "NULL")
     + below(SOUTH, "South", "NULL")
     + total(ALL, "NULL", "NULL"),
@@ -93,11 +90,37 @@ LAYOUTS = {
     + total(ALL, "Std. Dev.", of=statistics.stdev, decimals=3)
     + mean(ALL, "Average"),
     "a total and a deviation": below(ALL, "Total") + total(ALL, "SD", of=np.std, decimals=2),
-    "one statistic": rows(ALL) + total(ALL, None, "Maximum", of=max),
-    "a blank mean": rows(ALL) + mean(ALL, None),
     "rounded": rows(ALL) + total(ALL, "Yhteensä", decimals=0),
-    "a sum beside a mean": [*rows(ALL), ["Итого", None, 6.5, Y.sum()]],
     "Japanese": below(NORTH, "北 小計") + below(SOUTH, "南 小計") + total(ALL, "合計"),
+    "each group's statistics": rows(NORTH)
+    + mean(NORTH, "North", "Mittelwert")
+    + total(NORTH, "North", "Stabw.", of=np.std, decimals=2)
+    + rows(SOUTH)
+    + mean(SOUTH, "South", "Mittelwert")
+    + total(SOUTH, "South", "Stabw.", of=np.std, decimals=2),
+    "a town named as a state": rows(slice(11))
+    + ending("South", "SD")
+    + mean(ALL, None, "Mean")
+    + total(ALL, None, "SD", of=np.std, decimals=2),
+    "a missing label and a total": [[None, *rows(ALL)[0][1:]], *below(ALL, "Total", "-")[1:]],
+}
+HEADINGS = total(NORTH, "North", "t") + rows(NORTH) + total(SOUTH, "South", "t") + rows(SOUTH)
+DOUBTS = {
+    "one group's subtotal": rows(NORTH) + below(SOUTH, "South Total") + total(ALL, "Grand Total"),
+    "one group's heading": rows(slice(2)) + total(slice(2, 5), "Sum") + rows(slice(2, 12)),
+    "a total that is a mean": rows(ALL) + mean(ALL, "Total"),
+    "margins that are means": rows(ALL) + mean(ALL, "All"),
+    "a rollup of means": rows(NORTH)
+    + mean(NORTH, "North")
+    + rows(SOUTH)
+    + mean(SOUTH, "South")
+    + mean(ALL, None),
+    "a sum beside a mean": [*rows(ALL), ["Итого", None, 6.5, Y.sum()]],
+    "a blank beside a ratio": [*rows(ALL), [None, None, 2.01, Y.sum()]],
+    "wrong statistics": [*rows(ALL), ["Mean", None, 7, 3.3], ["SD", None, 1, 2.2]],
+    "a compact pivot table": HEADINGS,
+    "a compact pivot table with its total": HEADINGS + total(ALL, "Grand Total"),
+    "a nested pivot table": total(ALL, "Denmark", "t") + HEADINGS,
 }
 
 
@@ -114,28 +137,33 @@ def test_totals_are_left_out(api, layout, saver):
     assert codes(result) == ["totals_row"]
 
 
-@pytest.mark.parametrize("n", [9, 2_000])
+@pytest.mark.parametrize("saver", ["csv", "German", "xlsx"])
+@pytest.mark.parametrize("layout", DOUBTS)
+def test_a_doubt_is_settled_by_summary_rows(api, layout, saver):
+    table, content = frame(DOUBTS[layout]), SAVERS[saver](DOUBTS[layout])
+    response = api.send_file("/fit", content, formula="y ~ x")
+    first = next(k for k, row in enumerate(DOUBTS[layout], 2) if row not in rows(ALL))
+    assert f" {first} may be" in refusal(response)
+    assert response.json()["errors"][0]["pointer"] == "/summary_rows"
+    for option, x, y in (("drop", X, Y), ("keep", table.x, table.y)):
+        assert_fit(
+            answer(api.send_file("/fit", content, formula="y ~ x", summary_rows=option)), x, y
+        )
+    assert "summary_rows" in codes(answer(api.send_file("/columns", content)))
+
+
+@pytest.mark.parametrize("n", [9, 3_000])
 def test_the_statistics_of_pandas_below_their_table_are_left_out(api, n):
     table = pd.DataFrame(np.random.default_rng(n).normal(50, 9, (n, 2)), columns=["x", "y"])
     content = pd.concat([table, table.describe()]).to_csv()
     assert_fit(answer(api.send_file("/fit", content, formula="y ~ x")), table.x, table.y)
 
 
-@pytest.mark.parametrize(
-    ("last", "n", "code"),
-    [("Count,700", 700, "totals_row"), ("SD,2.0", 701, "possible_totals_row")],
-)
-def test_one_statistic_below_a_long_table_is_never_passed_over(api, last, n, code):
-    content = "id,y\n" + "".join(f"r{k},{k % 7}\n" for k in range(700)) + last
-    result = answer(api.send_file("/fit", content, formula="y ~ 1"))
-    assert (result["summary"]["n"], codes(result)) == (n, [code])
-
-
 @pytest.mark.parametrize("levels", [2, 3])
 def test_a_rollup_is_left_out_by_its_one_used_column(api, levels):
     keys = list("abc"[:levels])
     table = pd.DataFrame(itertools.product("uvw", repeat=levels), columns=keys)
-    table["y"] = np.random.default_rng(levels).integers(1, 50, len(table))
+    table["y"] = np.random.default_rng(levels).integers(1, 50_000, len(table))
     totals = [table.groupby(keys[:k], as_index=False).y.sum() for k in range(1, levels)]
     rollup = pd.concat([table, *totals, pd.DataFrame({"y": [table.y.sum()]})]).sort_values(keys)
     result = answer(api.send_file("/fit", rollup.to_csv(index=False), formula="y ~ 1"))
@@ -143,34 +171,17 @@ def test_a_rollup_is_left_out_by_its_one_used_column(api, levels):
     assert result["coefficients"][0]["estimate"] == pytest.approx(table.y.mean())
 
 
-@pytest.mark.parametrize(
-    ("lines", "warnings"),
-    [
-        ("a,3 b,5 c,1 d,5 e,4 ,4", []),
-        ("a,4 b,2 c,3 d,4 All,3", []),
-        ("a,1 b,1 c,3 Average,5 d,5 e,2", []),
-        ("Ann,3 Bo,5 Cy,1 Max,5", []),
-        ("Ann,3.5 Bo,5.5 Cy,1.5 Max,4.5", []),
-        ("Min,1.5 Max,5.5 Min,1.5 Max,5.5 Min,1.5 Max,5.5", []),
-        ("a,3.5 b,5.5 c,1.5 Min,1.5 Max,7.5", ["possible_totals_row"]),
-    ],
-)
-def test_a_chance_match_drops_no_row(api, lines, warnings):
-    result = answer(api.send_file("/fit", "\n".join(["g,y", *lines.split()]), formula="y ~ 1"))
-    assert (result["summary"]["n"], codes(result)) == (len(lines.split()), warnings)
-
-
 @pytest.mark.parametrize("label", ["Q3", "N", "SE", "Max"])
 def test_a_row_above_the_total_may_be_named_like_a_statistic(api, label):
-    content = f"g,y\na,3.5\nb,1.5\nc,2.5\n{label},9.5\nTotal,17"
+    content = f"g,y\na,3.51\nb,1.5\nc,2.5\n{label},9.5\nTotal,17.01"
     result = answer(api.send_file("/fit", content, formula="y ~ 1"))
     assert (result["summary"]["n"], codes(result)) == (4, ["totals_row"])
 
 
-def test_a_firm_named_total_counts_toward_the_total(api):
-    body = below(ALL, "Grand Total")
-    body[3][0], body[7][1] = "Total", "All Saints"
-    assert_fit(answer(api.send_file("/fit", SAVERS["csv"](body), formula="y ~ x")), X, Y)
+def test_a_total_is_data_if_no_number_is_used(api):
+    model = api.fit("y ~ g", {"g": ["a", "a", "Total"], "y": [1, 2, 6]})["model"]
+    result = answer(api.send_file("/predict", "g\na\nTotal\n", model=model))
+    assert result["predictions"]["fit"] == pytest.approx([1.5, 6])
 
 
 @pytest.mark.parametrize("n", [30, 3000])
@@ -179,18 +190,8 @@ def test_a_total_may_be_named_in_a_column_of_numbers(api, n):
     content = f'x,y\n{body}Total,"${sum(k % 7 + 0.5 for k in range(n)):,.2f}"\n'
     result = answer(api.send_file("/fit", content, formula="y ~ x"))
     assert_fit(result, np.arange(n), np.arange(n) % 7 + 0.5)
-    assert "'Total' is not" in refusal(
-        api.send_file("/fit", content + "Total,1\n", formula="y ~ x")
-    )
-
-
-def test_subtotals_of_a_few_rows_far_apart(api):
-    y = np.random.default_rng(1).normal(50, 9, 4000).round(2)
-    lines = [f"shop,{value}" for value in y]
-    for stop, length in ((3900, 500), (1200, 4)):
-        lines.insert(stop, f"Subtotal,{y[stop - length : stop].sum():.2f}")
-    result = answer(api.send_file("/fit", "\n".join(["name,y", *lines]), formula="y ~ 1"))
-    assert result["coefficients"][0]["estimate"] == pytest.approx(y.mean(), rel=1e-12)
+    kept = api.send_file("/fit", content, formula="y ~ x", summary_rows="keep")
+    assert "'Total' is not" in refusal(kept)
 
 
 def test_hundreds_of_subtotals(api):
@@ -209,10 +210,8 @@ def test_hundreds_of_subtotals(api):
 @pytest.mark.parametrize(
     "body",
     [
-        [*rows(ALL), ["Total", "t", X.sum(), 3.3]],
         rows(ALL) + total(ALL, "West", "t12"),
         rows(NORTH) + total(NORTH, "Totally new", "Summerville") + rows(SOUTH),
-        [["East", None, 5, 1], *below(ALL, "East")[1:], *rows(slice(0, 1))],
     ],
 )
 def test_one_sign_alone_drops_no_row(api, body):
@@ -220,40 +219,39 @@ def test_one_sign_alone_drops_no_row(api, body):
     assert_fit(result, frame(body).x, frame(body).y)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        [*rows(ALL), ["Total", None, X.sum(), round(Y.sum() / X.sum(), 2)]],
-        total(NORTH, "North", "t")
-        + rows(NORTH)
-        + total(SOUTH, "South", "t")
-        + rows(SOUTH)
-        + total(ALL, "Grand Total"),
-    ],
-)
-def test_a_total_that_does_not_add_up_is_data_with_a_warning(api, body):
-    result = answer(api.send_file("/fit", SAVERS["csv"](body), formula="y ~ x"))
-    assert_fit(result, frame(body).x, frame(body).y)
-    assert codes(result) == ["possible_totals_row"]
-    assert f"line {len(body) + 1} " in result["warnings"][0]["message"]
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
+def ordinary_table(random):
+    """A few rows whose labels sound like summaries, with figures of any length."""
+    levels = [
         ["Poor", "Average", "Good"],
         ["All", "Men", "Women"],
+        ["Control", "N", "P", "All"],
+        ["Min", "Average", "Max"],
+        ["SD", "SE", "TX", "Overall"],
         ["Media", "Retail", ""],
-        ["a", "b", "c", ""],
-    ],
-)
-def test_ordinary_categories_are_never_taken_for_totals(api, labels):
-    for seed in range(25):
-        random = np.random.default_rng(seed)
-        n = random.choice([20, 60, 400])
-        data = {"g": random.permutation(np.resize(labels, n)), "y": random.integers(1, 6, n)}
-        result = answer(api.send_file("/fit", pd.DataFrame(data).to_csv(), formula="y ~ 1"))
-        assert (result["summary"]["n"], result["warnings"]) == (n, []), seed
+        ["a", "", "", ""],
+    ][random.integers(7)]
+    n, n_columns = random.choice([4, 6, 9, 12, 30]), random.integers(1, 4)
+    labels = [np.resize(levels, n), random.choice(levels, n)][random.integers(2)]
+    mean, sd = [(3, 1), (0, 1), (100, 1), (50, 20), (2020, 2)][random.integers(5)]
+    values = random.normal(mean, sd, (n, n_columns)).round(random.integers(3))
+    lines = [",".join(map(str, [label, *row])) for label, row in zip(labels, values, strict=True)]
+    return "\n".join([",".join("gabc"[: n_columns + 1]), *lines]).encode(), n
+
+
+def test_thousands_of_ordinary_tables_never_lose_a_row():
+    random, client, n_doubts = np.random.default_rng(0), leastwise.Client(), 0
+    for _ in range(2_000):
+        content, n = ordinary_table(random)
+        survey = client.columns(content)
+        assert survey.n == n, content
+        is_in_doubt = any(warning.code == "summary_rows" for warning in survey.warnings)
+        n_doubts += is_in_doubt and b"Max" not in content and b"Min" not in content
+    assert n_doubts < 60
+
+
+def test_a_table_in_memory_has_no_summary_rows():
+    table = frame(below(ALL, "Total"))
+    assert leastwise.Client().fit("y ~ x", table).summary.n == len(table)
 
 
 @pytest.mark.parametrize("saver", ["csv", "xlsx"])
@@ -290,6 +288,7 @@ def test_other_words_among_numbers_are_refused(api, words):
         "Q2,4.6,6.1 Q3,6.8,6.1 Q4,4.1,5.7 Q1,4.1,5.7",
         "u,1,1 v,0,1 u,1,0 v,0,0 u,0,1 ,1,1 v,1,0 u,0,1",
         "u,3,5 v,4,4 u,2,1 v,1,3 u,2,2 ,3,3",
+        "a,5,5 b,2,3 c,3,2 d,1,1 e,4,2",
     ],
 )
 def test_an_ordinary_row_that_agrees_by_chance_is_kept(api, lines):

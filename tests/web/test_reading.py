@@ -3,6 +3,7 @@
 import io
 
 import openpyxl
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -126,3 +127,38 @@ def test_a_workbook_lists_its_sheets(page):
         expect_estimate(page, "x", slope)  # the repeated name is not used, so it does no harm
     load(page, csv(x=[1, 2], y=[1, 2]))
     expect(page.locator("[name=sheet]")).to_be_hidden()
+
+
+def test_a_doubt_about_summary_rows_stands_beside_its_control(page):
+    load(page, csv(name=["a", "b", "c", "Total"], x=[1, 2, 3, 6], y=[2, 5, 6, 4]))
+    for choice, slope in (("drop", "2.000"), ("keep", "0.2143")):
+        page.locator("[name=summary_rows]").evaluate(
+            "control => control.closest('details').open = true"
+        )
+        page.locator("[name=summary_rows]").select_option("")
+        fit(page, "y ~ x")
+        expect(beside(page, "[name=summary_rows]")).to_contain_text("line 5")
+        page.locator("[name=summary_rows]").select_option(choice)
+        press(page, "Fit")
+        expect_estimate(page, "x", slope)
+
+
+def test_a_doubt_about_a_code_stands_beside_its_control(page):
+    load(page, csv(x=[1, 2, 3, 4, 5, 99], y=[2, 4, 6, 8, 11, 5]))
+    fit(page, "y ~ x")
+    expect(beside(page, "[name=missing_values]")).to_contain_text("holds 99")
+    press(page, "Keep every number")
+    press(page, "Fit")
+    expect_estimate(page, "x", "\N{MINUS SIGN}0.009623")
+    page.locator("[name=missing_values]").fill("99")
+    press(page, "Fit")
+    expect_estimate(page, "x", "2.200")
+
+
+def test_a_stata_file_is_read(page, tmp_path):
+    pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 5, 5, 9]}).to_stata(
+        tmp_path / "a.dta", write_index=False
+    )
+    page.locator("#file").set_input_files(tmp_path / "a.dta")
+    fit(page, "y ~ x")
+    expect_estimate(page, "x", "2.100")

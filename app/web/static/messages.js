@@ -3,7 +3,7 @@
 import { button, byId, element, fill, hasChanged } from "./dom.js";
 import { percent } from "./numbers.js";
 
-const READING_OPTION = /`(decimal|date_order|sheet|encoding|missing_values)`/;
+const READING_OPTION = /`(decimal|date_order|sheet|encoding|missing_values|summary_rows)`/;
 
 const readingControl = (name) => byId("reading").elements.namedItem(name);
 

@@ -37,8 +37,12 @@ function blame(problem) {
   return blameReading(problem) ?? (problem?.status === 422 ? formula : null);
 }
 
-/** Digits may be a code or an amount, and it is the formula that says which. */
+/** A far number may be real. Digits may be a code or an amount, and the formula says which. */
 function remedies(problem) {
+  if (problem.code === "missing_code" && !state.reading.missing_values) {
+    const keep = () => update({ reading: { ...state.reading, missing_values: "[]" } });
+    return [button("Keep every number", keep)];
+  }
   const column = problem.columnFor("formula");
   if (!column) return [];
   const wrapIn = (name) => () => {

@@ -46,7 +46,9 @@ function table() {
   const file = source?.file ?? simulation.answer;
   // A comma between digits is a decimal mark, and any other parts two values.
   const marks = reading.missing_values?.split(/;|,(?!\d)|(?<!\d),/).map((mark) => mark.trim());
-  const fileOptions = filled({ ...reading, missing_values: marks?.filter(Boolean) });
+  // An empty list goes as text, since it says that no number is a code and must not be left out.
+  const listed = reading.missing_values?.trim() === "[]" ? "[]" : marks?.filter(Boolean);
+  const fileOptions = filled({ ...reading, missing_values: listed });
   const survey = ask(
     "survey",
     file && { path: "columns", fields: filled({ ...fileOptions, categories }), file },
