@@ -118,13 +118,17 @@ def draw_effects(
     count: int,
     random: np.random.Generator,
 ) -> Floats | float:
-    """What newly drawn effects add to `count` responses: `(count, n)`, or 0 without any term."""
+    """What newly drawn effects add to `count` responses: `(count, n)`, or 0 without any term.
+
+    Each root is `(k, k)`, or `(count, k, k)` if every response has its own.
+    """
     total: Floats | float = 0.0
     for term, root in zip(terms, roots, strict=True):
         grouping = learn_grouping(term.group, rows)
         codes = grouping.codes(rows.frame)
-        for column in (term.columns(rows.frame) @ root).T:
-            total += random.standard_normal((count, grouping.size))[:, codes] * column
+        columns = term.columns(rows.frame).T
+        for loadings in np.moveaxis(root, -1, 0):
+            total += random.standard_normal((count, grouping.size))[:, codes] * (loadings @ columns)
     return total
 
 

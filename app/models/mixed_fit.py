@@ -143,7 +143,7 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
 def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = False) -> Model:
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
-    optimum = _optimum(reduced.products, method, triangle)
+    optimum = find_optimum(reduced.products, method, triangle)
     fitted_groupings = list(
         map(FittedGrouping, reduced.groupings, reduced.terms, optimum.conditional_modes)
     )
@@ -258,7 +258,7 @@ def _cross_block(bases: Bases, wide: _WideBlocks, block: Floats, frame: ModelFra
     return cross_rows(wide.widened(block, frame), codes, weights, wide.layouts, bases)
 
 
-def _optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
+def find_optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
     """The best fit. If it fails beside very uneven weights, the refusal names those as the cause.
 
     A very heavy row's rounding hides the other rows, which would look like some other fault.

@@ -50,7 +50,10 @@ class PredictedMean(NamedTuple):
     estimates: Estimates
     remarks: Remarks
     new_level_variance: Floats | float = 0.0
-    """The variance, over σ², of the random effects of each row's levels that were not fitted."""
+    """The variance, over σ², of the random effects of each row's levels that were not fitted.
+
+    It is (n,), or in a posterior (n_components, n).
+    """
     effect_variance: Floats | float = 0.0
     """What the error of fitted effects adds to the variance of an observation, over σ².
 
@@ -71,6 +74,8 @@ class TrueParameters(NamedTuple):
     """(n_responses, n) if the responses differ in their parameters or effects, or else (n,)."""
     each_sigma: Floats | float
     """(n_responses, 1) if the responses differ in their sigma."""
+    components: Integers | None = None
+    """(n_responses,): in a mixed model's posterior, the component that each was drawn from."""
 
 
 class EffectsTable(NamedTuple):
@@ -117,7 +122,11 @@ class Noise:
 
     def add_to(self, means: Estimates, relative_sd: Floats) -> Estimates:
         """A new observation at each of the means. `relative_sd` is its noise's sd over σ."""
-        return means.plus_noise(self.sigma * relative_sd)
+        return means.plus_noise(self.sd(relative_sd))
+
+    def sd(self, relative_sd: Floats) -> Floats:
+        """The sd of that noise."""
+        return self.sigma * relative_sd
 
     def warnings(self) -> list[Notice]:
         """Why the fit has no estimate of its own noise, if it has none."""
@@ -252,6 +261,12 @@ class Effects(ABC):
     @abstractmethod
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
         """(count, n): what the effects add to each of `count` simulated responses."""
+
+    def add_draws(
+        self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator
+    ) -> TrueParameters:
+        """The parameters of `count` simulated responses, with the effects added to their means."""
+        return truth._replace(each_mean=truth.each_mean + self.draw(rows, count, random))
 
     @abstractmethod
     def of_first_grouping(self, frame: ModelFrame) -> RowEffects:

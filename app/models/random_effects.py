@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats, Integers, Mask
 from ..design.blocks import response_values
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
@@ -29,7 +29,16 @@ from ..numerics.summary import Summary
 from ..numerics.triangle import Triangle, norms
 from ..tables.table import ColumnSpec
 from .model import DataSummary, Model
-from .parts import Effects, EffectsTable, Noise, PredictedMean, Projection, Remark, RowEffects
+from .parts import (
+    Effects,
+    EffectsTable,
+    Noise,
+    PredictedMean,
+    Projection,
+    Remark,
+    Remarks,
+    RowEffects,
+)
 from .satterthwaite import SatterthwaiteInference
 
 _LOOSE_BOUND = 2
@@ -153,6 +162,7 @@ class _LevelPrediction(NamedTuple):
     """The variance of `effect`'s error given the coefficients, over σ²."""
     n_new: list[int]
     """For each grouping, the number of rows whose level was not fitted."""
+    by_grouping: list[_RowLoadings]
 
 
 def by_group(terms: Sequence[RandomDesign]) -> dict[Combination, list[RandomDesign]]:
@@ -237,40 +247,20 @@ class RandomEffects(Effects):
         levels = self.predict_levels(block, frame, given)
         values = population.estimates.value + levels.effect
         errors = np.where(np.isnan(values), np.nan, self.sigma * levels.error)
-        remarks = dict(population.remarks)
+        means = Estimates(values, errors, population.estimates.df)
+        remarks = {**population.remarks, **self._remarks(levels, ~np.isnan(values))}
+        return PredictedMean(means, remarks, levels.new_variance)
+
+    def _remarks(self, levels: _LevelPrediction, has_value: Mask) -> Remarks:
+        remarks = {}
         for fitted, count in zip(self.fitted_groupings, levels.n_new, strict=True):
             name = quoted(fitted.grouping.name)
             words = f"had no fitted level of {name}, and got the mean of its population."
             remarks[Remark("new_group", words)] = count
         if not self.keeps_level_means:
-            remarks[_WIDE_ERROR] = int(
-                (errors > _LOOSE_BOUND * self.sigma * levels.least_error).sum()
-            )
-        means = Estimates(values, errors, population.estimates.df)
-        return PredictedMean(
-            estimates=means,
-            remarks=remarks,
-            new_level_variance=levels.new_variance,
-            effect_variance=levels.effect_variance,
-            observation_df=self._observation_df(levels, means.df, frame),
-        )
-
-    def _observation_df(
-        self, levels: _LevelPrediction, mean_df: Floats | float, frame: ModelFrame
-    ) -> Floats | None:
-        """Satterthwaite's df for the variance of a new observation about its prediction.
-
-        That variance has a part from the mean, and one from the noise and any new levels. The
-        errors of the two estimates are added as if they always had the same sign.
-        """
-        fixed = self.population.fixed
-        if fixed.sigma_jacobian is None:
-            return None
-        scatter = levels.new_variance + (1 if frame.precision is None else 1 / frame.precision)
-        derivatives = fixed.sigma_jacobian[:, None] + levels.new_jacobian / scatter
-        relative_error = np.sqrt(2 / fixed.df + np.square(derivatives).sum(axis=0))
-        share = scatter / (scatter + levels.error**2)
-        return np.asarray(2 / (share * relative_error + (1 - share) * np.sqrt(2 / mean_df)) ** 2)
+            is_loose = levels.error > _LOOSE_BOUND * levels.least_error
+            remarks[_WIDE_ERROR] = int((is_loose & has_value).sum())
+        return remarks
 
     def predict_levels(
         self, block: Floats, frame: ModelFrame, given: Collection[str]
@@ -328,6 +318,7 @@ class RandomEffects(Effects):
             new_jacobian=new_jacobian,
             effect_variance=effect_variance,
             n_new=n_new,
+            by_grouping=by_grouping,
         )
 
     def _covariance(self, by_grouping: Sequence[_RowLoadings], first: int, second: int) -> Floats:

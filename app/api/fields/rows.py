@@ -13,7 +13,14 @@ from ...analyses.options import Count
 from ...analyses.subject import Subject
 from ...design.design import Design, Levels, ReferenceOnly, reference_first
 from ...design.generators import distinct_labels
-from ...design.reading import MatrixDesign, Specification, matrix_design, matrix_names, prepare
+from ...design.reading import (
+    MatrixDesign,
+    ModelData,
+    Specification,
+    matrix_design,
+    matrix_names,
+    prepare,
+)
 from ...design.roles import RoleOptions, listed_column
 from ...design.variables import read_formula
 from ...errors import Problem
@@ -298,13 +305,16 @@ class QuestionRequest(FittingRequest):
     model: ModelString | None = None
     """The `model` string of an earlier answer. Without it, send what `/fit` takes to make one."""
 
+    def fitted(self, data: ModelData, estimator: Estimator) -> Subject:
+        return Subject.fitted_to(data, estimator)
+
     def subject(self, file: bytes | None) -> Subject:
         if self.model is None:
             if self.formula is None and self.X is None and self.like is None:
                 detail = "Send a `model`, or else a `formula` with `data` or a file."
                 raise Problem("bad_form", detail)
             source, specification, estimator = self.estimation(file)
-            return Subject.fitted_to(prepare(source, specification), estimator)
+            return self.fitted(prepare(source, specification), estimator)
         if file is not None:
             raise Problem("bad_form", "Send a `model` or a file to fit one to, not both.")
         reason = "is for fitting rows. Send a `model` or the rows, not both"

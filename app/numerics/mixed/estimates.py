@@ -40,7 +40,7 @@ _NO_LOADING = 1e-4
 """An entry of such an eigenvector that could be rounding alone."""
 _MOST_COVARIANCES = 2**22
 """The covariances between two groupings' effects are kept only if there are no more than this."""
-_MOST_CORRELATIONS = 2**20
+MOST_CORRELATIONS = 2**20
 """The range of their correlations is found only if there are no more pairs of effects than this."""
 
 
@@ -159,7 +159,7 @@ def estimate(products: Products, *, reml: bool) -> Optimum:
             level_dfs=[level_df(products, index) for index in singular],
         ),
         conditional_modes=modes,
-        cross_covariances=_cross_covariances(criterion, products),
+        cross_covariances=cross_covariances(criterion, products),
         correlation_ranges=_correlation_ranges(criterion, products, modes),
         random_norm=sigma * math.sqrt(relative_variance),
         is_identified=not is_confounded.any(),
@@ -269,6 +269,14 @@ def _vcov_jacobian(criterion: Criterion, std_errors: Floats) -> Floats:
     return np.tensordot(std_errors, by_parameter, 1)
 
 
+def level_variances(criterion: Criterion, index: int) -> Floats:
+    """The blocks of the covariance of one stage's u, given the coefficients and over σ²."""
+    variances = criterion.inverses[index]
+    for later in range(index + 1, criterion.xy):
+        variances = variances + criterion.derivatives.added_variances[index, later]
+    return variances
+
+
 def _conditional_modes(
     point: Point, response_unit: float, std_errors: Floats
 ) -> list[ConditionalModes]:
@@ -278,9 +286,7 @@ def _conditional_modes(
     jacobian = jacobian + jacobian.mT
     by_grouping: list[ConditionalModes] = []
     for index, stage in enumerate(criterion.stages):
-        variances = criterion.inverses[index]
-        for later in range(index + 1, criterion.xy):
-            variances = variances + criterion.derivatives.added_variances[index, later]
+        variances = level_variances(criterion, index)
         # The effects that each whitened design column would have as a response, and last y - Xβ.
         regressions = criterion.whitening.T @ criterion.regressions[index, criterion.xy].T
         for member, rows in enumerate(stage.grouping_rows):
@@ -304,9 +310,10 @@ def _conditional_modes(
     return by_grouping
 
 
-def _cross_covariances(
+def cross_covariances(
     criterion: Criterion, products: Products
 ) -> dict[tuple[int, int], CrossCovariances]:
+    """The covariances of each two groupings' u, unless there are too many to keep."""
     # These have each grouping's stage, and the row there of each effect at its first level.
     stage_of, first_rows = [], []
     for index, stage in enumerate(products.stages):
@@ -336,7 +343,7 @@ def _correlation_ranges(
     for first, second in combinations(range(len(modes)), 2):
         # These are `(q, n_levels)`.
         left, right = (np.sqrt(modes[index].variances.diagonal().T) for index in (first, second))
-        if left.size * right.size <= _MOST_CORRELATIONS:
+        if left.size * right.size <= MOST_CORRELATIONS:
             block = covariance_block(criterion, *positions[first], *positions[second])
             correlations = (block / np.outer(left, right)).reshape(*left.shape, *right.shape)
             ranges[first, second] = np.array([correlations.min((1, 3)), correlations.max((1, 3))])
