@@ -21,6 +21,7 @@ from ..numerics.batch_solution import FitBatch
 from ..numerics.bayes import posterior as bayes
 from ..numerics.covariance import Covariance
 from ..numerics.mixed import estimates as mixed
+from ..numerics.mixed.between import LevelDf
 from ..numerics.mixed.bounds import ShiftBounds
 from ..numerics.quartic import quartic_size
 from ..numerics.rank import without_spare_rows
@@ -70,12 +71,18 @@ _ABSORBED_FACTOR: Layout = {
 _FIXED_EFFECTS: Layout = {
     "correction": Array("correction", ("n_coordinates", "n_coordinates")),
     "vcov_jacobian": Array("wobbles", (None, "rank", "rank")),
+    "sigma_jacobian": Array("sigma_jacobian", ("k",), optional=True),
+}
+_LEVEL_DF: Layout = {
+    "between": Array("between_{}", ("rank", "rank")),
+    "df": Number("between_{}_df", is_count=True),
 }
 _CONDITIONAL_MODES: Layout = {
     "root": Array("factor_{}_root", ("q", "q")),
     "modes": Array("factor_{}_modes", ("q", "n_levels")),
     "variances": Array("factor_{}_variances", ("q", "q", "n_levels")),
     "shifts": Array("factor_{}_shifts", ("rank", "q", "n_levels"), optional=True),
+    "jacobian": Array("factor_{}_jacobian", ("k", "q", "q"), optional=True),
 }
 _SHIFT_BOUNDS: Layout = {
     "reliabilities": Array("factor_{}_reliabilities", ("q", "q", "n_levels")),
@@ -273,6 +280,9 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
     figures = [effects.sigma, population.log_likelihood, effects.mean_variance]
     contents.arrays["figures"] = np.array(figures)
     contents.write(_FIXED_EFFECTS, population.fixed)
+    for index, levels in enumerate(population.fixed.level_dfs):
+        contents.write(_LEVEL_DF, levels, index)
+    contents.arrays["error_variance"] = np.array([effects.mean_error_variance], float)
     for index, fitted in enumerate(effects.fitted_groupings):
         contents.write_grouping(f"factor_{index}", fitted.grouping)
         modes = fitted.effects
@@ -291,29 +301,38 @@ def _read_random(contents: Contents, design: Design, ordinary: Solution) -> Rand
     rank, method = ordinary.rank, contents.field("method", Method)
     sigma, log_likelihood, mean_variance = contents.array("figures", 3).tolist()
     expect(sigma > 0 and mean_variance >= 0 and ordinary.residual_df, "a variance is not positive")
+    k = len(contents.array("wobbles", None, rank, rank))
+    level_dfs: list[LevelDf] = []
+    while f"between_{len(level_dfs)}" in contents.arrays:
+        level_dfs.append(LevelDf(**contents.read(_LEVEL_DF, len(level_dfs), rank=rank)))
+    error_variance = None
+    if "error_variance" in contents.arrays:
+        error_variance = contents.array("error_variance", 1).item()
     fixed = mixed.FixedEffects(
+        level_dfs=level_dfs,
         sigma=sigma,
         df=ordinary.residual_df if method == "reml" else ordinary.n,
-        **contents.read(_FIXED_EFFECTS, rank=rank, n_coordinates=rank + 1),
+        **contents.read(_FIXED_EFFECTS, k=k, rank=rank, n_coordinates=rank + 1),
     )
     expect((fixed.correction[-1] == np.eye(rank + 1)[-1]).all(), "its residual is not one")
     population = SatterthwaiteInference(
         design=design, ordinary=ordinary, fixed=fixed, method=method, log_likelihood=log_likelihood
     )
     expect(np.isfinite(population.solution.loadings).all(), "a number is not finite")
-    groupings = _read_random_groupings(contents, design, rank)
+    groupings = _read_random_groupings(contents, design, rank, k)
     return RandomEffects(
         population=population,
         fitted_groupings=groupings,
         cross_covariances=_read_cross_covariances(contents, groupings),
         correlation_ranges=_read_correlation_ranges(contents, groupings),
         mean_variance=mean_variance,
+        mean_error_variance=error_variance,
         is_identified=contents.field("identified", bool),
         keeps_level_means=all(fitted.effects.shifts is not None for fitted in groupings),
     )
 
 
-def _read_random_groupings(contents: Contents, design: Design, rank: int) -> list[FittedGrouping]:
+def _read_random_groupings(contents: Contents, design: Design, rank: int, k: int) -> list[FittedGrouping]:
     unread = by_group(random_designs(design))
     groupings = []
     for index in range(len(unread)):
@@ -321,7 +340,7 @@ def _read_random_groupings(contents: Contents, design: Design, rank: int) -> lis
         expect(grouping.names in unread, "its groups and its formula differ")
         terms = unread.pop(grouping.names)
         q = sum(len(term.names) for term in terms)
-        sizes = {"q": q, "n_levels": grouping.size, "rank": rank}
+        sizes = {"q": q, "n_levels": grouping.size, "rank": rank, "k": k}
         effects = mixed.ConditionalModes(**contents.read(_CONDITIONAL_MODES, index, **sizes))
         if effects.shifts is None:
             bounds = ShiftBounds(**contents.read(_SHIFT_BOUNDS, index, **sizes))
