@@ -62,6 +62,8 @@ class FactorEffects(NamedTuple):
     """These sum to zero only for levels that fitted rows connect. None if all are connected."""
     implied: Floats | None
     """What a level adds to the combination of columns in `AbsorbedEffects.relation`."""
+    error_variances: Floats | None = None
+    """About the variance of each effect's error, over σ². Only a transformed response needs it."""
 
 
 @dataclass(eq=False)
@@ -130,7 +132,9 @@ class AbsorbedEffects(Effects):
             self.slopes.not_estimable: int(is_aliased.sum()),
         }
         no_errors = np.full(len(means), np.nan)
-        return PredictedMean(Estimates(means, no_errors, self.slopes.covariance.df), remarks)
+        variance = _sum_over_factors([factor.error_variances for factor in self.factors], codes)
+        estimates = Estimates(means, no_errors, self.slopes.covariance.df)
+        return PredictedMean(estimates, remarks, effect_variance=-variance)
 
     def sum_of_effects(self, codes: list[Integers]) -> Floats:
         """(n,): the sum of each row's effects, given its code in each factor."""

@@ -67,6 +67,7 @@ _ABSORBED_FACTOR: Layout = {
     "effects": Array("effects_{}", ("n_levels",)),
     "links": Array("links_{}", ("n_levels",), optional=True),
     "implied": Array("implied_{}", ("n_levels",), optional=True),
+    "error_variances": Array("error_variances_{}", ("n_levels",), optional=True),
 }
 _FIXED_EFFECTS: Layout = {
     "correction": Array("correction", ("n_coordinates", "n_coordinates")),

@@ -95,6 +95,18 @@ class Dense:
         return df * np.log(2 * np.pi * variance) + rss / variance - logs
 
     def satterthwaite(self, contrasts):
+        return self._df(lambda theta: np.diag(contrasts @ self.solved(theta)[1] @ contrasts.T))
+
+    def new_observation_df(self, row):
+        """For a new level of one term, whose random columns are the fixed ones."""
+
+        def variance(theta):
+            effects = self.effects_covariance(theta)[: len(row), : len(row)]
+            return np.array([1 + row @ (effects + self.solved(theta)[1]) @ row])
+
+        return self._df(variance).item()
+
+    def _df(self, relative_variances):
         at = np.append(self.theta, self.sigma)
         steps = 1e-3 * np.eye(len(at))
 
@@ -104,7 +116,7 @@ class Dense:
             )
 
         def variances(point):
-            return point[-1] ** 2 * np.diag(contrasts @ self.solved(point[:-1])[1] @ contrasts.T)
+            return point[-1] ** 2 * relative_variances(point[:-1])
 
         hessian = slopes(lambda p: slopes(lambda q: self.deviance(q[:-1], q[-1]), p), at)
         gradients = slopes(variances, at)

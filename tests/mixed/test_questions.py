@@ -27,9 +27,12 @@ def test_a_new_level_gets_the_population_and_its_variance(api, fit, group):
     mean = api.call("/test", model=fit["model"], hypotheses=["`(Intercept)` + x = 0"])["tests"][0]
     sd, correlation = fit["random"][0]["sd"], fit["random"][0]["correlation"]
     variance = np.dot(sd, correlation) @ sd + fit["summary"]["sigma"] ** 2 + mean["std_error"] ** 2
-    high = mean["estimate"] + stats.t.isf(0.025, mean["df"]) * np.sqrt(variance)
-    figures = [reported["predictions"][name] for name in ("fit", "conf_high", "pred_high")]
-    assert_allclose(np.transpose(figures), [[mean["estimate"], mean["conf_high"], high]] * 2)
+    figures = [reported["predictions"][name] for name in ("fit", "conf_high")]
+    assert_allclose(np.transpose(figures), [[mean["estimate"], mean["conf_high"]]] * 2)
+    # The interval's df are those of its own variance, or a little fewer.
+    df = Dense(fit, DATA).new_observation_df(np.ones(2))
+    quantiles = (np.array(reported["predictions"]["pred_high"]) - mean["estimate"]) / variance**0.5
+    assert stats.t.isf(0.025, df) < min(quantiles) <= max(quantiles) < stats.t.isf(0.025, 0.9 * df)
     assert codes(reported) == ["new_group"]
 
 
