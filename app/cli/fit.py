@@ -42,7 +42,7 @@ def _report_one(flags: FitFlags, specification: Specification, estimator: Estima
         raise Problem("bad_option", "`adjust` is for many fits: with `by` or cbind().")
     include = flags.include or []
     for extra in include:
-        if extra in (Extra.VCOV, Extra.EFFECTS) and not flags.as_json:
+        if extra in (Extra.VCOV, Extra.EFFECTS, Extra.LEVEL_MEANS) and not flags.as_json:
             raise Problem("bad_option", f"--include {extra} is printed only with --json.")
     options = ReportOptions(
         level=flags.level, include=[extra.value for extra in include], anova_type=flags.anova_type
@@ -61,10 +61,12 @@ def _report_many(flags: FitFlags, specification: Specification, estimator: Estim
     from ..analyses.fit_many import FitManyOptions, many_fits
     from ..design.responses import many_data
 
-    if flags.include:
-        raise Problem("bad_option", "`include` is for one fit, without `by` or cbind().")
+    if set(flags.include or ()) - {Extra.LEVEL_MEANS}:
+        raise Problem("bad_option", "With `by` or cbind(), `include` takes only level_means.")
     specification = specification._replace(by=tuple(flags.by or ()))
-    options = FitManyOptions(level=flags.level, adjust=flags.adjust)
+    options = FitManyOptions(
+        level=flags.level, adjust=flags.adjust, include=["level_means"] if flags.include else None
+    )
     fit_rows = partial(many_fits, estimator=estimator, options=options)
     result = _fit_files(flags, specification, many_data, fit_rows)
     if not flags.as_json:

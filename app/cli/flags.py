@@ -20,6 +20,7 @@ class Extra(StrEnum):
     ANOVA = "anova"
     DIAGNOSTICS = "diagnostics"
     EFFECTS = "effects"
+    LEVEL_MEANS = "level_means"
 
 
 @dataclass

@@ -333,7 +333,9 @@ def _read_random(contents: Contents, design: Design, ordinary: Solution) -> Rand
     )
 
 
-def _read_random_groupings(contents: Contents, design: Design, rank: int, k: int) -> list[FittedGrouping]:
+def _read_random_groupings(
+    contents: Contents, design: Design, rank: int, k: int
+) -> list[FittedGrouping]:
     unread = by_group(random_designs(design))
     groupings = []
     for index in range(len(unread)):

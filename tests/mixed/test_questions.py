@@ -22,7 +22,9 @@ def fit(api):
 
 
 @pytest.mark.parametrize("group", [{}, {"g": ["new", None]}])
-def test_a_new_level_gets_the_population_and_its_variance(api, fit, group):
+def test_a_new_level_gets_the_population_and_its_variance(api, group):
+    data = study(2, sd=(2, 1, 0))
+    fit = api.fit(SLOPES, data)
     reported = api.call("/predict", model=fit["model"], data={"x": [1, 1]} | group)
     mean = api.call("/test", model=fit["model"], hypotheses=["`(Intercept)` + x = 0"])["tests"][0]
     sd, correlation = fit["random"][0]["sd"], fit["random"][0]["correlation"]
@@ -30,7 +32,7 @@ def test_a_new_level_gets_the_population_and_its_variance(api, fit, group):
     figures = [reported["predictions"][name] for name in ("fit", "conf_high")]
     assert_allclose(np.transpose(figures), [[mean["estimate"], mean["conf_high"]]] * 2)
     # The interval's df are those of its own variance, or a little fewer.
-    df = Dense(fit, DATA).new_observation_df(np.ones(2))
+    df = Dense(fit, data).new_observation_df(np.ones(2))
     quantiles = (np.array(reported["predictions"]["pred_high"]) - mean["estimate"]) / variance**0.5
     assert stats.t.isf(0.025, df) < min(quantiles) <= max(quantiles) < stats.t.isf(0.025, 0.9 * df)
     assert codes(reported) == ["new_group"]
