@@ -33,7 +33,7 @@ from .predict import NO_INTERVALS
 
 _N_CURVES = 3
 """The curves are the mean, the band's lower edge and its upper edge."""
-_MEAN, _LOWER_EDGE = 0, 1
+_MEAN, _LOWER_EDGE, _UPPER_EDGE = 0, 1, 2
 _LARGEST_DESIGN_ENTRY = 1e140
 """Beyond this, as exp(x) soon is, the squares in the model's own arithmetic would overflow."""
 _FEWEST_READINGS_TO_SHARE = 11
@@ -42,6 +42,10 @@ _REPLICATES = "(replicates)"
 """The name under which each reading's number of replicates travels with its row."""
 _RANGE_TOLERANCE = 1e-10
 """A reading at the very end of the fitted range may be solved this share of the range beyond it."""
+_ONLY_BOUNDED = (
+    "met the band but not the curve in that direction, so there is a bound and no estimate."
+    " The slope is too uncertain to say which way the curve goes."
+)
 
 
 class InvertOptions(Options):
@@ -297,7 +301,11 @@ def _solve(band: _Band, points: Floats, low: float, high: float) -> tuple[Solved
         readings = np.arange(n)[batch]
         roots = crossings(band, readings, points)
         roots = roots._replace(case=roots.case - readings[0])
-        figures[:, batch], has_several[batch] = _from_roots(roots, len(readings), low, high)
+        solved, has_several[batch] = _from_roots(roots, len(readings), low, high)
+        if band.options.alternative != "two-sided":
+            _bound_open_bands(band, readings, roots, solved, low, high)
+        figures[:, batch] = solved
+    figures[:, has_several] = np.nan
     return SolvedFigures._make(figures), has_several
 
 
@@ -324,6 +332,29 @@ def _from_roots(roots: Roots, n: int, low: float, high: float) -> tuple[SolvedFi
     return figures, has_several
 
 
+def _bound_open_bands(
+    band: _Band, readings: Integers, roots: Roots, figures: SolvedFigures, low: float, high: float
+) -> None:
+    """Fills in the one-sided bounds that no edge beside the estimate gives.
+
+    A slope that could be zero may have either sign by chance, as in a stable product. The bound is
+    then where the band first meets the reading, going up from the start of the fitted range, or
+    for `less` down from its end. An estimate that lies the other way means nothing, and is null.
+    """
+    is_upward = band.options.alternative == "greater"
+    bounds, start, sign = (figures.conf_low, low, 1) if is_upward else (figures.conf_high, high, -1)
+    if not np.isnan(bounds).any():
+        return
+    is_ahead = (roots.curve != _MEAN) & (sign * roots.x >= sign * start)
+    first_edges = np.full(len(readings), np.nan)
+    np.fmin.at(first_edges, roots.case[is_ahead], sign * roots.x[is_ahead])
+    at_start = band(np.full((len(readings), 1), start), readings)[..., 0]
+    starts_outside = (at_start[_LOWER_EDGE] > 0) | (at_start[_UPPER_EDGE] < 0)
+    is_filled = np.isnan(bounds) & starts_outside & ~np.isnan(first_edges)
+    bounds[is_filled] = sign * first_edges[is_filled]
+    figures.estimate[is_filled] = figures.extrapolated[is_filled] = np.nan
+
+
 def _count_null_ends(band: _Band, figures: SolvedFigures) -> tuple[int, int]:
     """Of the readings that lack an end: how many never leave the band, and how many have none."""
     lacks_end = np.zeros(len(figures.estimate), bool)
@@ -344,7 +375,9 @@ def _notices(
 ) -> list[Notice]:
     model, options = band.model, band.options
     n_unbounded, n_without_band = _count_null_ends(band, figures)
-    n_unsolved = (np.isnan(figures.estimate) & ~has_several).sum()
+    has_bound = ~np.isnan(np.fmax(figures.conf_low, figures.conf_high))
+    n_only_bounded = (np.isnan(figures.estimate) & has_bound).sum()
+    n_unsolved = (np.isnan(figures.estimate) & ~has_several & ~has_bound).sum()
     if band.remarks and not band.has_mean:  # The model's own warnings give the reason.
         n_unsolved = 0
     searched = f"from {points[0]:.3g} to {points[-1]:.3g}"
@@ -355,6 +388,7 @@ def _notices(
         ("extrapolation", np.nansum(figures.extrapolated), f"met the curve only outside {fitted}."),
         ("several_solutions", has_several.sum(), f"met the curve more than once in {fitted}."),
         ("no_solution", n_unsolved, f"never met the curve, which was searched {searched}."),
+        ("bound_only", n_only_bounded, _ONLY_BOUNDED),
         ("unbounded", n_unbounded, "stayed inside the band on one side, so that end is null."),
     ]
     notices = [

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.optimize import brentq
 
 from leastwise.numerics.root_search import crossings
 from tests.samples import rows_of, study
@@ -323,3 +325,23 @@ def test_a_band_that_comes_and_goes_with_rounding_is_not_searched_for_ever():
     found = crossings(curves, np.zeros(1, int), np.linspace(0, 1, 100))
     assert_allclose(found.x, [0.123])
     assert sum(sizes) < 10_000
+
+
+@pytest.mark.parametrize(("alternative", "sign"), [("greater", 1), ("less", -1)])
+@pytest.mark.parametrize("drift", [0, -0.02])
+def test_a_stable_product_has_a_shelf_life_whatever_its_slope(api, alternative, sign, drift):
+    month = np.array([0, 3, 6, 9, 12, 18])
+    potency = np.array([99.6, 100.9, 99.1, 100.6, 99.5, 100.3]) + drift * month
+    peer = smf.ols("potency ~ month", {"month": month, "potency": potency}).fit()
+
+    def margin(at):
+        return peer.get_prediction({"month": [at]}).conf_int(alpha=0.1)[0, 0] - 95
+
+    model = api.fit("potency ~ month", {"month": sign * month, "potency": potency})["model"]
+    options = {"solve_for": "month", "interval": "confidence", "alternative": alternative}
+    result = api.call("/invert", model=model, y=[95, 100], **options)
+    bounds = result["solutions"]["conf_low" if sign > 0 else "conf_high"]
+    # The second reading is inside the band from the start, so nothing bounds it.
+    assert bounds == [pytest.approx(sign * brentq(margin, 0, 1000)), None]
+    assert (result["solutions"]["estimate"][0] is None) == (drift == 0)
+    assert ("bound_only" in codes(result)) == (drift == 0)
