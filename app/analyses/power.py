@@ -1,69 +1,97 @@
-"""How likely a study is to find each effect, and how many rows it needs.
+"""How likely a study is to find each effect, and how many rows or groups it needs.
 
-For given rows the power is exact, from the noncentral t. For other numbers of rows it comes from
-the information in one row. Where predictors are drawn at random, that is taken from a population
-of very many rows, and not from the few that happened to be drawn.
+For given rows the power comes from the noncentral t. For other numbers of rows it comes from the
+information in one row, and with random terms from that in groups like those in hand.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats
 from ..design.blocks import over_blocks
 from ..design.design import INTERCEPT
 from ..design.frame import ModelFrame
-from ..design.generators import Balanced, RandomGenerator, check_generated, implied_rows, stream
-from ..errors import Notice, OutOfRange, Problem, listing, quoted
+from ..design.generators import (
+    check_generated,
+    chosen_seed,
+    implied_rows,
+)
+from ..design.random_terms import StatedVariance
+from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
 from ..formula.terms import Formula
-from ..limits import require_worker
-from ..models.estimators import refuse_random_terms
+from ..limits import enforce_limit, require_worker
+from ..models.estimators import refuse_absorbed_effects
 from ..models.inference import aliasing_warnings
 from ..models.least_squares import reduce, too_few_rows
+from ..models.mixed_study import MixedStudy
 from ..models.model import Model
-from ..numerics.sample_size import PowerCurves, chance_in_design, exact_power, sample_estimates
+from ..numerics.distributions import Alternative
+from ..numerics.mixed.planning import GroupCurves
+from ..numerics.sample_size import (
+    PlannedTest,
+    PowerCurves,
+    Refits,
+    RowCurves,
+    chance_in_design,
+    linear_refits,
+    tally,
+)
 from ..numerics.solution import Solution, solve, whiten
 from ..numerics.triangle import norms
 from ..settings import settings
-from ..tables.json_table import JsonTable, Values
-from ..tables.labels import as_categories
 from .estimates import Column, records
 from .options import Level, PositiveCount
+from .population import fixed_strata, population_of
 from .scenario import Scenario, Study, StudyOptions, set_up
 
 _USUAL_REPLICATES = 2_000
+_USUAL_MIXED_WORK = 2e10
+"""Unless told how many, a mixed model's refits stop at this work, which takes a second or two."""
+_FEWEST_REPLICATES = 50
+"""Rows whose number was not given are drawn only if the limits leave room for this many refits."""
+_PASSES = 4
+"""At most how many passes are made over a study's rows."""
+_MOST_CEILINGS = 8
+"""A warning gives the power of no more terms than this."""
 _TRIAL_ROWS = 1_000
 """The size of the first study, from which the size that is needed is worked out."""
-_MOST_CHOSEN_ROWS = 100_000
-_POPULATION_ROWS = 2**16
-_MOST_POPULATION_CELLS = 2**23
-"""A wide design gets a population of fewer rows, so that it takes at most 64 MB."""
-_FEWEST_ROWS_PER_MOMENT = 20
-"""A population needs this many rows for each design column, and in each stratum."""
 
 
 class PowerOptions(StudyOptions):
     replicates: PositiveCount | None = None
-    """How many responses to draw and refit: 2,000, or as many as the limit allows."""
+    """How many responses to draw and refit: 2,000, or fewer for many rows or random terms."""
     level: Level = 0.95
+    alternative: Alternative = "two-sided"
+    """For each t-test: whether the coefficient differs from zero, is less, or is greater."""
     target_power: float = Field(0.8, gt=0, lt=1)
-    """The power for which `n_for_power` is found."""
+    """The power for which `n_for_power` and `detectable_effect` are found."""
+
+    @property
+    def test(self) -> PlannedTest:
+        return PlannedTest(self.level, self.alternative)
 
 
 @dataclass
 class TermPower:
-    """The power of one coefficient's two-sided t-test, and how its estimate varies."""
+    """The power of one coefficient's t-test, and how its estimate varies."""
 
     term: str
     """The design column's name."""
     std_error: float | None
     """The true standard error of its estimate."""
+    df: float | None
+    """Those of its test. With random terms, Satterthwaite's at the true variances."""
     power: float | None
-    """The exact probability that the test rejects zero."""
+    """The probability that the test rejects zero, from the noncentral t."""
+    detectable_effect: float | None
+    """The size of coefficient that these rows find with `target_power`."""
     rejection_rate: float | None
     """Share of the replicates in which it did."""
     coverage: float | None
@@ -74,11 +102,17 @@ class TermPower:
     """Standard deviation of the estimate over the replicates."""
     n_for_power: int | None
     """The fewest rows that reach `target_power`, drawn afresh or spread as these are."""
+    groups_for_power: int | None
+    """With random terms: how many levels of the first one's grouping those rows make up."""
 
 
 class Power(NamedTuple):
     terms: list[TermPower]
     curves: PowerCurves
+    grouping: str | None
+    """The grouping whose levels the curves count, or None if they count rows."""
+    size: int
+    """How many of those levels or rows the study has."""
     n: int
     replicates: int
     seed: int
@@ -86,7 +120,7 @@ class Power(NamedTuple):
 
 
 class _SamplingDistribution(NamedTuple):
-    """How the estimates of the kept coefficients vary between responses drawn for the same rows."""
+    """How noise alone makes the kept coefficients' estimates vary, for the same rows."""
 
     solution: Solution
     whitened: Floats
@@ -110,96 +144,242 @@ class _SamplingDistribution(NamedTuple):
         return filled[columns]
 
 
+class _Truth(NamedTuple):
+    coefficients: Floats
+    sigma: float
+    variances: list[StatedVariance]
+    """One for each random term."""
+
+
+class _Findings(NamedTuple):
+    """What is known of a study. The arrays have an entry for each design column."""
+
+    n: int
+    curves: PowerCurves
+    std_errors: Floats
+    df: Floats
+    power: Floats
+    simulated: dict[str, Column]
+    """The figures from the refits, by their names in `TermPower`."""
+    replicates: int
+    notices: list[Notice]
+    grouping: str | None = None
+
+
 def find_power(study: Study, options: PowerOptions) -> Power:
     require_worker()
     formula = study.specification.formula
     terms = formula if isinstance(formula, Formula) else formula.terms
-    refuse_random_terms(terms, "/power", "Draw such studies with /simulate, and fit each")
-    if options.n is None and isinstance(study.rows, Mapping) and not implied_rows(study.rows):
-        options = options.model_copy(update={"n": _rows_needed(study, options)})
-    scenario = set_up(study, options)
-    replicates = _replicates(scenario, options)
-    sampling = _sampling_distribution(scenario)
-    curves, curve_notices = _power_curves(study, scenario, sampling)
-    table = _term_powers(scenario, options, sampling, curves, replicates)
+    seed = chosen_seed(options.seed)
+    options = options.model_copy(update={"seed": seed})
+    if terms.random:
+        scenario = set_up(study, options)
+        findings = _with_random_terms(scenario, options)
+    elif options.n is None and isinstance(study.rows, Mapping) and not implied_rows(study.rows):
+        scenario = set_up(study, options.model_copy(update={"n": _TRIAL_ROWS}))
+        findings = _with_enough_rows(study, scenario, options)
+    else:
+        scenario = set_up(study, options)
+        sampling = _sampling_distribution(scenario)
+        row_curves, curve_notices = _row_curves(study, scenario, sampling, options.test)
+        findings = _with_rows_in_hand(scenario, sampling, options, row_curves, curve_notices)
 
-    notices = scenario.notices + sampling.notices + curve_notices
-    no_effect = [row.term for row in table if row.n_for_power is None and (row.std_error or 0) > 0]
-    if no_effect:
-        message = f"No number of rows reaches the target without an effect: {listing(no_effect)}."
-        notices.append(Notice("no_effect", message))
-    if replicates == 1:
+    curves, names = findings.curves, scenario.design.names
+    size = curves.copies.n_levels if isinstance(curves, GroupCurves) else findings.n
+    needed = curves.sizes_for(options.target_power)
+    notices = findings.notices + _out_of_reach(findings, names, needed)
+    if study.model is not None:
+        notices += study.model.warnings_as_truth()
+    if findings.replicates == 1:
         notices.append(Notice("one_replicate", "One replicate gives no `sd_estimate`."))
     return Power(
-        terms=table,
+        terms=_term_powers(names, findings, options, needed, size),
         curves=curves,
-        n=scenario.rows.frame.n,
-        replicates=replicates,
-        seed=scenario.seed,
+        grouping=findings.grouping,
+        size=size,
+        n=findings.n,
+        replicates=findings.replicates,
+        seed=seed,
         notices=notices,
     )
 
 
-def _rows_needed(study: Study, options: PowerOptions) -> int:
-    """Enough rows for every effect but the intercept's, up to `_MOST_CHOSEN_ROWS`."""
-    trial = set_up(study, options.model_copy(update={"n": _TRIAL_ROWS, "seed": 0}))
+def _term_powers(
+    names: Sequence[str], findings: _Findings, options: PowerOptions, needed: Floats, size: int
+) -> list[TermPower]:
+    """`needed` has the size that each term needs, in the units in which the study has `size`."""
+    sizes = [None if math.isnan(count) else int(count) for count in needed]
+    df = np.where(np.isnan(findings.std_errors), np.nan, findings.df)
+    detectable = options.test.detectable_effects(df, options.target_power)
+    columns: dict[str, Column] = {
+        "term": names,
+        "std_error": findings.std_errors,
+        "df": df,
+        "power": findings.power,
+        "detectable_effect": detectable * findings.std_errors,
+        "n_for_power": [count and math.ceil(Fraction(count * findings.n, size)) for count in sizes],
+        "groups_for_power": sizes if findings.grouping else None,
+    }
+    return records(TermPower, columns | findings.simulated)
+
+
+def _out_of_reach(findings: _Findings, names: Sequence[str], needed: Floats) -> list[Notice]:
+    """Why no size of study reaches the target for some terms."""
+    curves, notices = findings.curves, []
+    is_unreached = np.isnan(needed) & ~np.isnan(curves.coefficients)
+    if isinstance(curves, GroupCurves) and curves.copies.shared:
+        capped = np.flatnonzero(is_unreached & curves.has_effect).tolist()
+        if capped:
+            ceilings = curves.at(np.array([curves.copies.most_levels], float))
+            figures = [f"{quoted(names[index])} nears {ceilings[index]:.3f}" for index in capped]
+            message = (
+                f"With ever more levels of {quoted(findings.grouping or '')}, the power of"
+                f" {', '.join(figures[:_MOST_CEILINGS])}. To reach the target, add levels of"
+                f" {listing(curves.copies.shared)}."
+            )
+            notices.append(Notice("power_ceiling", message))
+        is_unreached &= ~curves.has_effect
+    if is_unreached.any():
+        terms = listing(list(compress(names, is_unreached)))
+        direction = "" if curves.test.alternative == "two-sided" else " towards the `alternative`"
+        message = f"No number of rows reaches the target without an effect{direction}: {terms}."
+        notices.append(Notice("no_effect", message))
+    return notices
+
+
+def _with_random_terms(scenario: Scenario, options: PowerOptions) -> _Findings:
+    sampling, truth, test = _sampling_distribution(scenario), _truth(scenario), options.test
+    study = MixedStudy(scenario.design, scenario.rows, truth.variances, truth.sigma)
+    affordable = math.ceil(_USUAL_MIXED_WORK / study.work_per_refit)
+    replicates = _replicates(scenario, options, usual=min(affordable, _USUAL_REPLICATES))
+    work = replicates * study.work_per_refit
+    enforce_limit("max_work", work, "Multiply-adds to refit", advice="Send fewer `replicates`.")
+
+    copies = study.copies()
+    kept_indices = sampling.for_every_column(np.arange(len(sampling.truth), dtype=float), fill=0)
+    curves = GroupCurves(
+        test=test,
+        coefficients=sampling.for_every_column(sampling.expected),
+        too_small=1,
+        copies=copies,
+        indices=kept_indices.astype(np.intp),
+    )
+    refits = study.refits(test, replicates, scenario.seed)
+    std_errors, df = copies.precision(copies.n_levels)
+    n_refits, simulated = _simulated_figures(sampling, refits, test, std_errors)
+    notices = scenario.notices + sampling.notices
+    if n_refits < replicates:
+        message = (
+            f"The effects left no residual in {counted(replicates - n_refits, 'replicate')}, which"
+            " /fit would refuse. The simulated figures are of the others."
+        )
+        notices.append(Notice("failed_refits", message))
+    return _Findings(
+        n=scenario.rows.frame.n,
+        curves=curves,
+        std_errors=sampling.for_every_column(std_errors),
+        df=sampling.for_every_column(df),
+        power=sampling.for_every_column(test.power(sampling.expected / std_errors, df)),
+        simulated=simulated,
+        replicates=n_refits,
+        notices=notices,
+        grouping=study.grouping_name,
+    )
+
+
+def _with_enough_rows(study: Study, trial: Scenario, options: PowerOptions) -> _Findings:
+    """The findings with enough rows for every effect but the intercept's, however many that is."""
     for text, transform in trial.design.learned.items():
         if transform.scales_with_count and study.model is None:
             detail = f"The coefficients of {quoted(text)} are on a scale that depends on the rows."
             raise Problem("bad_option", f"{detail} Send `n`, or write `raw = TRUE` in it.")
-    curves, _ = _power_curves(study, trial, _sampling_distribution(trial))
-    needed = curves.rows_for(options.target_power, options.level)
+    sampling = _sampling_distribution(trial)
+    curves, notices = _row_curves(study, trial, sampling, options.test)
+    needed = curves.sizes_for(options.target_power)
     if len(needed) > 1 and trial.design.names[0] == INTERCEPT:
         needed = needed[1:]
-    return _TRIAL_ROWS if np.isnan(needed).all() else int(min(np.nanmax(needed), _MOST_CHOSEN_ROWS))
+    n = _TRIAL_ROWS if np.isnan(needed).all() else int(np.nanmax(needed))
+    if _can_simulate(trial, n, options.replicates or _FEWEST_REPLICATES):
+        scenario = set_up(study, options.model_copy(update={"n": n}))
+        sampling = _sampling_distribution(scenario)
+        return _with_rows_in_hand(scenario, sampling, options, curves, notices)
+
+    sizes = np.array([float(n)])
+    std_errors, df = curves.precision_at(sizes)
+    message = f"Refits of {counted(n, 'row')} would pass a limit, so no figure is simulated."
+    return _Findings(
+        n=n,
+        curves=curves,
+        std_errors=std_errors,
+        df=df,
+        power=curves.at(sizes),
+        simulated=dict.fromkeys(["rejection_rate", "coverage", "mean_estimate", "sd_estimate"]),
+        replicates=0,
+        notices=[*trial.notices, *sampling.notices, *notices, Notice("not_simulated", message)],
+    )
 
 
-def _replicates(scenario: Scenario, options: PowerOptions) -> int:
+def _can_simulate(trial: Scenario, n: int, replicates: int) -> bool:
+    """Whether the limits allow these refits of a study like the trial, but of n rows."""
+    limits, design = settings(), trial.design
+    return (
+        n * (trial.n_generated / _TRIAL_ROWS + replicates) <= limits.max_generated_values
+        and n * design.width <= limits.max_cells
+        and _PASSES * n * design.width**2 <= limits.max_work
+        and _PASSES * n * design.work_per_row <= limits.max_formula_work
+    )
+
+
+def _with_rows_in_hand(
+    scenario: Scenario,
+    sampling: _SamplingDistribution,
+    options: PowerOptions,
+    curves: RowCurves,
+    curve_notices: list[Notice],
+) -> _Findings:
+    test, std_errors = options.test, sampling.std_errors
+    replicates = _replicates(scenario, options, usual=_USUAL_REPLICATES)
+    refits = linear_refits(sampling.whitened, sampling.root, test, replicates, scenario.seed)
+    _, simulated = _simulated_figures(sampling, refits, test, std_errors)
+    df = np.array([float(sampling.solution.residual_df)])
+    return _Findings(
+        n=scenario.rows.frame.n,
+        curves=curves,
+        std_errors=sampling.for_every_column(std_errors),
+        df=df,
+        power=sampling.for_every_column(test.power(sampling.expected / std_errors, df)),
+        simulated=simulated,
+        replicates=replicates,
+        notices=scenario.notices + sampling.notices + curve_notices,
+    )
+
+
+def _replicates(scenario: Scenario, options: PowerOptions, usual: int) -> int:
     """How many responses to draw. Refuses more than the limit on drawn values allows."""
     n = scenario.rows.frame.n
     affordable = (settings().max_generated_values - scenario.n_generated) // n
-    replicates = options.replicates or max(min(_USUAL_REPLICATES, affordable), 1)
+    replicates = options.replicates or max(min(usual, affordable), 1)
     check_generated(scenario.n_generated + replicates * n)
     return replicates
 
 
-def _term_powers(
-    scenario: Scenario,
-    options: PowerOptions,
-    sampling: _SamplingDistribution,
-    curves: PowerCurves,
-    replicates: int,
-) -> list[TermPower]:
-    effects = sampling.expected / sampling.std_errors
-    refits = sample_estimates(
-        whitened=sampling.whitened,
-        loadings=sampling.root,
-        expected=sampling.expected,
-        truth=sampling.truth,
-        replicates=replicates,
-        level=options.level,
-        seed=scenario.seed,
-    )
-    figures = {
-        "std_error": sampling.std_errors,
-        "power": exact_power(effects, sampling.solution.residual_df, options.level),
-        "rejection_rate": refits.rejection_rate,
-        "coverage": refits.coverage,
-        "mean_estimate": refits.mean,
-        "sd_estimate": refits.sd,
+def _simulated_figures(
+    sampling: _SamplingDistribution, refits: Iterable[Refits], test: PlannedTest, std_errors: Floats
+) -> tuple[int, dict[str, Column]]:
+    """The number of refits, and `_Findings.simulated`."""
+    counts = tally(refits, test, sampling.expected, sampling.truth, std_errors)
+    return counts.n_refits, {
+        "rejection_rate": sampling.for_every_column(counts.rejection_rate),
+        "coverage": sampling.for_every_column(counts.coverage),
+        "mean_estimate": sampling.for_every_column(counts.mean),
+        "sd_estimate": sampling.for_every_column(counts.sd),
     }
-    needed = curves.rows_for(options.target_power, options.level)
-    columns: dict[str, Column] = {
-        "term": scenario.design.names,
-        "n_for_power": [None if math.isnan(rows) else int(rows) for rows in needed],
-        **{name: sampling.for_every_column(values) for name, values in figures.items()},
-    }
-    return records(TermPower, columns)
 
 
 def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:
     design, rows = scenario.design, scenario.rows
-    coefficients, sigma = _true_parameters(scenario)
+    refuse_absorbed_effects(design.terms, "/power", "as random terms such as (1 | firm)")
+    parameters = _truth(scenario)
     triangle, inputs = reduce(design, rows, with_response=False)
     if triangle.n < len(design.names):
         raise too_few_rows(design, triangle.n, rows.omissions.n_dropped)
@@ -213,11 +393,11 @@ def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:
 
     kept = list(solution.kept)
     truth = np.zeros(design.width)
-    truth[solution.coefficient_columns] = coefficients
+    truth[solution.coefficient_columns] = parameters.coefficients
     sampling = _SamplingDistribution(
         solution=solution,
         whitened=np.vstack(list(over_blocks(design, rows, step, with_response=False))),
-        root=solution.loadings[kept, :-1] * sigma,
+        root=solution.loadings[kept, :-1] * parameters.sigma,
         truth=truth[kept],
         expected=truth[kept] + _bias(solution, truth, scenario.options.error_mean),
         notices=aliasing_warnings(design, solution, inputs),
@@ -227,17 +407,20 @@ def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:
     return sampling
 
 
-def _true_parameters(scenario: Scenario) -> tuple[Floats, float]:
-    """The coefficients and sigma."""
+def _truth(scenario: Scenario) -> _Truth:
+    """The parameters as the request states them, or as its model has them."""
     truth, sigma = scenario.truth, scenario.options.sigma
+    stated: Sequence[Any] = scenario.options.random or ()
     if isinstance(truth, Model):
-        noise = truth.require_ordinary("/power").noise
-        truth = np.nan_to_num(truth.coefficients)
-        if sigma is None and not noise.is_perfect:
-            sigma = noise.sigma
+        model = truth.require_truth("/power")
+        truth, stated = np.nan_to_num(model.coefficients), model.description().get("random", ())
+        if sigma is None and not model.noise.is_perfect:
+            sigma = model.noise.sigma
     if not sigma:
         raise Problem("bad_option", "Power needs noise: `sigma` must be above zero.")
-    return truth, sigma
+    if stated and not scenario.design.terms.random:
+        raise Problem("bad_option", "`random` needs a random term in the formula, such as (1 | g).")
+    return _Truth(truth, sigma, [StatedVariance(term.sd, term.correlation) for term in stated])
 
 
 def _bias(solution: Solution, truth: Floats, error_mean: float) -> Floats:
@@ -258,86 +441,28 @@ def _bias(solution: Solution, truth: Floats, error_mean: float) -> Floats:
     return np.asarray(bias)
 
 
-def _power_curves(
-    study: Study, scenario: Scenario, sampling: _SamplingDistribution
-) -> tuple[PowerCurves, list[Notice]]:
+def _row_curves(
+    study: Study, scenario: Scenario, sampling: _SamplingDistribution, test: PlannedTest
+) -> tuple[RowCurves, list[Notice]]:
     """How power grows with the rows: of a population if there is one, or else of those in hand."""
     lost = variability = np.zeros(sampling.solution.rank)
     notices = []
     try:
-        population = _population(study, scenario)
+        population = population_of(study, scenario)
         if population is not None:
             sampling = _sampling_distribution(population)
             directions = sampling.root / sampling.std_errors[:, None]
-            strata = _strata(study, population, scenario.table.n)
+            strata = fixed_strata(study, population, scenario.table.n)
             lost, variability = chance_in_design(sampling.whitened, directions, strata)
     except Problem:
         cause = "The formula does not suit all that the generators may draw"
         notices.append(Notice("rows_in_hand", f"{cause}, so `n_for_power` rests on these rows."))
-    effects = sampling.expected / sampling.std_errors / math.sqrt(len(sampling.whitened))
-    curves = PowerCurves(
-        effects=sampling.for_every_column(effects),
-        rank=sampling.solution.rank,
+    curves = RowCurves(
+        test=test,
+        coefficients=sampling.for_every_column(sampling.expected),
+        too_small=sampling.solution.rank,
+        unit_errors=sampling.for_every_column(sampling.std_errors * len(sampling.whitened) ** 0.5),
         lost=sampling.for_every_column(lost, fill=0),
         variability=sampling.for_every_column(variability, fill=0),
     )
     return curves, notices
-
-
-def _random_columns(study: Study, scenario: Scenario) -> dict[str, RandomGenerator]:
-    """The generators of the used columns that are drawn at random."""
-    if not isinstance(study.rows, Mapping):
-        return {}
-    used = {name: study.rows[name] for name in scenario.table.columns}
-    return {name: column for name, column in used.items() if isinstance(column, RandomGenerator)}
-
-
-def _population(study: Study, scenario: Scenario) -> Scenario | None:
-    """The study with very many rows: its random columns drawn afresh, and the rest repeated.
-
-    Returns None if no column is random, or if the design is too wide for enough rows.
-    """
-    random, sheet = _random_columns(study, scenario), scenario.sheet
-    n, width = scenario.table.n, scenario.design.width
-    repeats = math.ceil(min(_POPULATION_ROWS, _MOST_POPULATION_CELLS // width) / n)
-    if not random or repeats * n < _FEWEST_ROWS_PER_MOMENT * width:
-        return None
-    assert isinstance(sheet, JsonTable)  # Generators come only in JSON.
-    columns: dict[str, Values] = {}
-    for name in scenario.table.columns:
-        if name in random:
-            columns[name] = random[name].population(repeats * n, stream(0, name))
-        else:
-            columns[name] = _tiled(sheet.values(name), repeats)
-    specification = study.specification._replace(levels=scenario.design.stated_levels)
-    population = set_up(
-        study._replace(rows=columns, specification=specification),
-        scenario.options.model_copy(update={"n": None}),
-    )
-    # A transform keeps the scale that the study's own number of rows gives it.
-    learned = {
-        text: replace(transform, count=scenario.design.learned[text].count)
-        for text, transform in population.design.learned.items()
-    }
-    return population._replace(design=replace(population.design, learned=learned))
-
-
-def _strata(study: Study, population: Scenario, n_study_rows: int) -> list[Integers]:
-    """The codes in the population of each factor whose shares do not vary by chance.
-
-    These are the balanced factors, and the study's own rows if they fix some of the columns.
-    """
-    random, frame = _random_columns(study, population), population.rows.frame
-    strata = [
-        as_categories(frame.columns[name]).codes
-        for name, column in random.items()
-        if isinstance(column, Balanced)
-    ]
-    has_fixed_columns = len(random) < len(population.table.columns)
-    if has_fixed_columns and population.table.n >= _FEWEST_ROWS_PER_MOMENT * n_study_rows:
-        strata.append(np.asarray(frame.positions) % n_study_rows)
-    return strata
-
-
-def _tiled(values: Values, times: int) -> Values:
-    return np.tile(values, times) if isinstance(values, np.ndarray) else values * times

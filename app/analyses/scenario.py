@@ -26,6 +26,15 @@ from .options import NumberPerTerm, Options, PositiveCount, Seed
 Columns = Mapping[str, Values | Generator]
 
 
+class RandomVariance(Options):
+    """How the effects of one random term vary."""
+
+    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
+    """The standard deviation of each effect, the intercept's first."""
+    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
+    """Their correlation matrix. They are uncorrelated unless it is given."""
+
+
 class StudyOptions(Options):
     n: PositiveCount | None = None
     """The number of rows for generators to draw. /power finds it, unless given."""
@@ -33,6 +42,8 @@ class StudyOptions(Options):
     """The true coefficients: a list in design order, intercept first, or an object by term name."""
     sigma: Annotated[float, Field(ge=0)] | None = None
     """The standard deviation of the errors. With a fitted `model`, it replaces the model's."""
+    random: list[RandomVariance] | None = Field(None, fail_fast=True)
+    """With `coefficients`: one entry for each random term of the formula, in order."""
     error_mean: float = 0
     """The mean of the errors."""
     seed: Seed = None

@@ -1,9 +1,8 @@
 """Responses drawn from a model, or from stated coefficients."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from ..arrays import Floats
 from ..design.blocks import mean_of, over_blocks
@@ -15,22 +14,11 @@ from ..models.model import Model
 from ..models.parts import TrueParameters
 from ..tables.json_table import JsonTable, Values
 from ..tables.survey import plain_values
-from .options import Count, Options
+from .options import Count
 from .scenario import Scenario, Study, StudyOptions, set_up
 
 
-class RandomVariance(Options):
-    """How the effects of one random term vary."""
-
-    sd: list[Annotated[float, Field(ge=0)]] = Field(fail_fast=True)
-    """The standard deviation of each effect, the intercept's first."""
-    correlation: list[list[float | None]] | None = Field(None, fail_fast=True)
-    """Their correlation matrix. They are uncorrelated unless it is given."""
-
-
 class SimulateOptions(StudyOptions):
-    random: list[RandomVariance] | None = Field(None, fail_fast=True)
-    """With `coefficients`: one entry for each random term of the formula, in order."""
     replicates: Count = 0
     """How many more response vectors to draw for the same rows."""
 

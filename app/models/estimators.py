@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..design.reading import ModelData, Specification
 from ..errors import Problem
-from ..formula.terms import Formula, Terms
+from ..formula.terms import Terms
 from ..numerics.covariance import CovarianceType
 from ..numerics.summary import Method
 from .least_squares import fit_least_squares
@@ -77,8 +77,3 @@ def refuse_absorbed_effects(terms: Terms, purpose: str, instead: str) -> None:
     if terms.absorbed:
         detail = f"{purpose} takes no absorbed effects. Write the factors as predictors,"
         raise Problem("absorbed_model", f"{detail} or {instead}.")
-
-
-def refuse_random_terms(terms: Formula | Terms, purpose: str, instead: str) -> None:
-    if terms.random:
-        raise Problem("mixed_model", f"{purpose} takes no random terms. {instead}.")

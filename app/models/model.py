@@ -378,6 +378,19 @@ class Model(Predictor):
         notices = self.aliasing_warnings()
         return notices if self.effects is None else notices + self.effects.warnings()
 
+    def warnings_as_truth(self) -> list[Notice]:
+        """What a study that takes its parameters from this model does not take with them."""
+        inference = self.inference
+        if not isinstance(inference, LeastSquaresInference):
+            return []
+        if inference.covariance.kind == "classical":
+            return []
+        message = (
+            "The model's covariance is robust, but this study's errors are independent, with one"
+            " sigma. If its rows will come in groups, plan with a random term such as (1 | g)."
+        )
+        return [Notice("independent_errors", message)]
+
     # Refusals for a part that it lacks.
 
     @property
@@ -386,6 +399,13 @@ class Model(Predictor):
             detail = "This model is a posterior, which has no tests."
             raise Problem("posterior_model", f"{detail} Ask /posterior with `questions`.")
         return self.inference
+
+    def require_truth(self, purpose: str) -> Self:
+        """Itself, if it has one value for each parameter that a study needs."""
+        if self.kind not in ("linear", "mixed"):
+            detail = f"{purpose} takes a linear or mixed model from /fit or /merge,"
+            raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
+        return self
 
     def require_ordinary(self, purpose: str) -> Self:
         """Itself, if it is ordinary least squares with the classical covariance."""

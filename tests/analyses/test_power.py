@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 from tests.samples import SIX, study
 from tests.service import codes, column
@@ -43,6 +43,71 @@ def test_power_exists_for_any_effect(api, slope):
     )["terms"][1]
     assert term["power"] == pytest.approx(term["rejection_rate"], abs=0.01)
     assert term["n_for_power"] >= 3
+
+
+@pytest.mark.parametrize("df", [1, 2, 30, 3000])
+@pytest.mark.parametrize("level", [0.3, 0.95, 1 - 1e-9])
+@pytest.mark.parametrize("alternative", ["two-sided", "greater"])
+def test_power_is_right_at_extreme_df_levels_and_effects(api, df, level, alternative):
+    tail = (1 - level) / (2 if alternative == "two-sided" else 1)
+    critical = stats.t.isf(tail, df)
+    # The effects, in standard errors. Each has a row of its own, and `df` rows have none.
+    shifts = np.array([0, 1e-200, 1e-9, -1, 3, -12, 40, 99, 101, -1e4, 1e12, critical])
+    design = np.eye(len(shifts) + df, len(shifts))
+    study = {"X": design, "intercept": False, "sigma": 1, "level": level, "replicates": 2}
+    terms = api.call("/power", **study, coefficients=shifts, alternative=alternative)["terms"]
+
+    def above(shift):
+        """The chance that Z + shift > critical S, by the midpoint rule in the quantiles of S."""
+        return special.ndtr(shift - critical * s).mean()
+
+    def power(shift):
+        return above(shift) + (above(-shift) if alternative == "two-sided" else 0)
+
+    s = np.sqrt(stats.chi2.ppf((np.arange(20_000) + 0.5) / 20_000, df) / df)
+    assert_allclose(column(terms, "power"), list(map(power, shifts)), atol=1e-4)
+    assert_allclose(column(terms, "power")[:2], 1 - level, rtol=1e-6)
+    assert power(terms[0]["detectable_effect"]) == pytest.approx(0.8, abs=1e-4)
+    assert terms[0]["df"] == df
+
+
+ARMS = {"formula": "y ~ arm", "data": {"arm": {"levels": ["a", "b"]}}, "sigma": 1, "seed": 1}
+
+
+def test_a_one_sided_test_finds_effects_only_on_its_side(api):
+    study = ARMS | {"coefficients": [1, -0.5], "n": 40, "replicates": 20_000}
+    result = api.call("/power", **study, alternative="less")
+    (intercept, effect), peer = result["terms"], sm.stats.TTestIndPower()
+    one_sided = {"alpha": 0.05, "alternative": "larger"}
+    assert effect["power"] == pytest.approx(peer.power(0.5, 20, **one_sided))
+    assert effect["n_for_power"] == np.ceil(2 * peer.solve_power(0.5, power=0.8, **one_sided))
+    assert peer.power(effect["detectable_effect"], 20, **one_sided) == pytest.approx(0.8)
+    simulated = [effect["rejection_rate"], effect["coverage"], intercept["rejection_rate"]]
+    assert_allclose(simulated, [effect["power"], 0.95, 0], atol=0.01)
+    assert (intercept["n_for_power"], codes(result)) == (None, ["no_effect"])
+
+
+@pytest.mark.parametrize(
+    ("effect", "replicates", "is_simulated"),
+    [(0.015, 3, True), (0.015, 2000, False), (1e-3, None, False), (1e-6, None, False)],
+)
+def test_without_n_the_study_has_the_rows_that_it_needs(api, effect, replicates, is_simulated):
+    result = api.call("/power", **ARMS, coefficients=[1, effect], replicates=replicates)
+    term, n = result["terms"][1], result["n"]
+    assert n == term["n_for_power"] == pytest.approx(4 * (2.801582 / effect) ** 2, rel=1e-4)
+    figures = [term[name] for name in ("power", "std_error", "df", "detectable_effect")]
+    assert_allclose(figures, [0.8, 2 / n**0.5, n - 2, effect], rtol=1e-4)
+    assert (term["coverage"] is not None) == is_simulated
+    assert codes(result) == ([] if is_simulated else ["not_simulated"])
+
+
+def test_a_robust_model_gives_its_coefficients_and_sigma(api):
+    classical, robust = (
+        api.call("/power", model=api.fit("y ~ x", DATA, **fit)["model"], data=DATA, seed=1)
+        for fit in ({}, {"covariance": "HC3"})
+    )
+    assert robust["terms"] == classical["terms"]
+    assert (codes(classical), codes(robust)) == ([], ["independent_errors"])
 
 
 def test_the_error_mean_biases_only_the_intercept(api):

@@ -196,9 +196,6 @@ def test_only_crossed_levels_count_towards_the_limit(api, configure):
 def test_the_endpoints_of_plain_models_refuse_it(api, fit):
     assert "mixed" in api.refused("/posterior", model=fit["model"])
     assert "mixed" in api.refused("/merge", models=[fit["model"]] * 2)
-    assert "random terms" in api.refused("/power", model=fit["model"], data=DATA)
-    assert "random terms" in api.refused("/power", data=DATA, **TRUTH)
-    assert "random terms" in api.refused("/power", model=fit["model"], n=50)
 
 
 def test_a_damaged_string_is_never_a_server_error(api):

@@ -47,7 +47,7 @@ class StudyRequest(StudyOptions, DesignRequest):
         if model is None and (self.coefficients is None or self.sigma is None):
             raise Problem("bad_form", "Send `coefficients` and `sigma`, or a `model`.")
         if model is not None:
-            self.refuse_fields(("coefficients",), "is fixed by the model")
+            self.refuse_fields(("coefficients", "random"), "is fixed by the model")
         roles, role_columns = split_roles(weights=self.weights)
         specification = self.specification(model, roles)
         rows: Source | Columns
@@ -120,8 +120,6 @@ def _simulate(request: SimulateRequest, file: bytes | None) -> Simulation:
     drawn afresh for each replicate, as are the effects of any random terms.
     The answer's `dataset` goes into `/fit` unchanged.
     """
-    if request.model is not None:
-        request.refuse_fields(("random",), "is fixed by the model")
     return simulate(request.study(file), request)
 
 
@@ -207,13 +205,13 @@ class PowerAnswer(Answer):
     n: int
     """The number of rows: as given, or else enough for every effect but the intercept's."""
     replicates: int
-    """How many responses were drawn and refitted."""
+    """How many responses were drawn and refitted. It is 0 if the rows are too many to draw."""
     seed: UsedSeed
     warnings: Warnings
 
 
 def _power(request: PowerRequest, file: bytes | None) -> Power:
-    """Gives each coefficient's exact power, and the number of rows that reaches a target.
+    """Gives each coefficient's power, and the number of rows or groups that reaches a target.
 
     It also draws many responses and refits them, which shows how the estimates vary.
     """
@@ -231,7 +229,7 @@ def _power_answer(_: PowerRequest, result: Power) -> PowerAnswer:
 
 
 def _power_chart(request: PowerRequest, result: Power) -> Chart:
-    return power_chart(result, request.terms, request.level, request.target_power)
+    return power_chart(result, request.terms, request.target_power)
 
 
 POWER = Endpoint(
@@ -244,5 +242,19 @@ POWER = Endpoint(
         TEXT: lambda request, result: power_text(result, request).encode(),
         **picture_views(_power_chart),
     },
-    examples={"A slope": STUDY_REQUEST | {"sigma": 5, "target_power": 0.9}},
+    examples={
+        "A slope": STUDY_REQUEST | {"sigma": 5, "target_power": 0.9},
+        "A treatment given to whole schools": {
+            "formula": "y ~ arm + (1 | school)",
+            "data": {
+                "school": {"groups": 12},
+                "arm": {"levels": ["control", "new"], "per": "school"},
+            },
+            "n": 120,
+            "coefficients": [0, 0.5],
+            "random": [{"sd": [0.5]}],
+            "sigma": 1,
+            "replicates": 200,
+        },
+    },
 )

@@ -149,31 +149,39 @@ def _draw_density(chart: Chart, density: Density) -> None:
     axes.plot(x, heights, color=BLUE)
 
 
-def power_chart(power: Power, terms: Sequence[str] | None, level: float, target: float) -> Chart:
-    """Each term's power against the number of rows, up to well past the number that it needs."""
-    names = [term.term for term in power.terms]
-    estimable = [index for index in _slopes(names) if not math.isnan(power.curves.effects[index])]
+def power_chart(power: Power, terms: Sequence[str] | None, target: float) -> Chart:
+    """Each term's power against the rows or groups, up to well past the number that it needs."""
+    names, coefficients = [term.term for term in power.terms], power.curves.coefficients
+    estimable = [index for index in _slopes(names) if not math.isnan(coefficients[index])]
     indices = _chosen_terms(names, terms, estimable or [0], len(COLOURS))
-    needed = [power.terms[index].n_for_power for index in indices]
-    sizes = [power.n, *filter(None, needed)]
-    n = np.unique(np.geomspace(power.curves.rank + 1, 1.6 * max(sizes), _POWER_STEPS).round())
-    curves = power.curves.select(indices).at(n[:, None], level).T
+    if power.grouping is None:
+        unit, title, likeness = "row", "rows", "rows spread as these are"
+        needed = [power.terms[index].n_for_power for index in indices]
+    else:
+        unit, title, likeness = "level", f"levels of {power.grouping}", "levels like these"
+        needed = [power.terms[index].groups_for_power for index in indices]
+    sizes = [power.size, *filter(None, needed)]
+    n = np.unique(np.geomspace(power.curves.too_small + 1, 1.6 * max(sizes), _POWER_STEPS).round())
+    curves = power.curves.select(indices).at(n[:, None]).T
 
-    x = AxisRange("Rows", 0, n[-1])
+    label = title[0].upper() + title[1:]
+    x = AxisRange(label, 0, n[-1])
     if n[-1] > _WIDEST_LINEAR_RATIO * min(sizes):
-        x = AxisRange("Rows (log scale)", n[0], n[-1], kind="log")
-    note = f"Two-sided t-tests at {percent(1 - level)}, with rows spread as these are."
-    chart = Chart("Power against the number of rows", note, *_selection_notes(indices, names))
+        x = AxisRange(f"{label} (log scale)", n[0], n[-1], kind="log")
+    test = power.curves.test
+    sides = "Two-sided" if test.alternative == "two-sided" else "One-sided"
+    note = f"{sides} t-tests at {percent(1 - test.level)}, with {likeness}."
+    chart = Chart(f"Power against the number of {title}", note, *_selection_notes(indices, names))
     axes = chart.panel(x, AxisRange("Power", 0, 1.02))
     axes.axhline(target, **chart.key(f"Target, {percent(target)}", GUIDE))
     dotted = GUIDE | {"dashes": (1, 2)}
-    axes.axvline(power.n, **chart.key(f"This study, {counted(power.n, 'row')}", dotted))
+    axes.axvline(power.size, **chart.key(f"This study, {counted(power.size, unit)}", dotted))
     for group, (index, curve, n_needed) in enumerate(zip(indices, curves, needed, strict=True)):
         dot = dots(COLOURS[group], group=group)
         axes.plot(n, curve, color=COLOURS[group])
         if n_needed:
-            axes.plot(float(n_needed), np.interp(n_needed, n, curve), **dot)
-        text = f"{names[index]}: {counted(n_needed, 'row') if n_needed else 'never'}"
+            axes.plot(float(n_needed), np.interp(n_needed, n, np.nan_to_num(curve)), **dot)
+        text = f"{names[index]}: {counted(n_needed, unit) if n_needed else 'never'}"
         chart.group_keys.append((text, dot | {"linestyle": "solid"}))
     return chart
 
