@@ -5,7 +5,7 @@ effects out and reduces what is left to a triangle, and it is repeated if the ef
 correcting. `numerics/absorption.py` has the method.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Floats, Integers
 from ..design.blocks import over_blocks, width_for_levels
-from ..design.frame import ModelFrame, Rows
+from ..design.frame import ModelFrame
 from ..design.grouping import Grouping, learn_grouping
 from ..design.inputs import InputSummary
 from ..design.reading import ModelData
@@ -37,10 +37,11 @@ from .absorbed_effects import (
     SweptProjection,
     too_many_dummies,
 )
+from .clustered import AbsorbedFactors, panel_covariance
 from .inference import LeastSquaresInference
 from .least_squares import Reduction, combine, reduce_block, summarise_data
 from .model import Model
-from .robust import UnnestedEffects, estimate_covariance
+from .robust import estimate_covariance
 
 _MOST_INLINE_LEVELS = 100
 """With more levels outside the largest factor, the fit is too slow for the event loop."""
@@ -60,7 +61,10 @@ class _FirstPass(NamedTuple):
     schur: Schur
 
 
-def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) -> Model:
+def fit_absorbed(
+    data: ModelData, covariance_type: CovarianceType, lags: int, *, clusters_a_panel: bool
+) -> Model:
+    """If it `clusters_a_panel`, `covariance_type` is used only when no factor has many levels."""
     design, listed_levels = data.design, data.specification.levels
     enforce_limit("max_columns", len(design.terms.absorbed) ** 2, "Pairs of absorbed factors")
     groupings = [learn_grouping(names, data.rows, listed_levels) for names in design.terms.absorbed]
@@ -68,7 +72,7 @@ def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) ->
     n_dummies = sum(sizes) - max(sizes)
     if n_dummies > MOST_DUMMIES and covariance_type in ("HC2", "HC3"):
         raise too_many_dummies(covariance_type)
-    if n_dummies > _MOST_INLINE_LEVELS or covariance_type == "cluster":
+    if n_dummies > _MOST_INLINE_LEVELS:
         require_worker()
 
     first_pass = _first_pass(data, groupings)
@@ -94,8 +98,10 @@ def fit_absorbed(data: ModelData, covariance_type: CovarianceType, lags: int) ->
         effects=effects,
         basis=DummyBasis(schur, [schur.largest]) if n_dummies <= MOST_DUMMIES else None,
     )
-    find_unnested = partial(_unnested, groupings, solution, schur, data.rows)
-    covariance = estimate_covariance(projection, data, covariance_type, lags, find_unnested)
+    absorbed = AbsorbedFactors(groupings, schur, has_precision=data.roles.weights is not None)
+    covariance = panel_covariance(projection, data.rows, absorbed) if clusters_a_panel else None
+    if covariance is None:
+        covariance = estimate_covariance(projection, data, covariance_type, lags, absorbed)
     effects = replace(effects, slopes=LeastSquaresInference(design, solution, covariance))
     return effects.model(summarise_data(data, first_pass.inputs), triangle, projection)
 
@@ -231,56 +237,3 @@ def _factor_effects(
         )
         for factor, grouping in enumerate(sweep.groupings)
     ]
-
-
-def _unnested(
-    groupings: list[Grouping],
-    solution: Solution,
-    schur: Schur,
-    rows: Rows,
-    ways: Sequence[Grouping],
-) -> UnnestedEffects:
-    """The effects that count in a covariance clustered in these ways. Nested ones do not."""
-    nested, crossed = [], []
-    for factor in schur.order:
-        # A third way is only the combination of the first two.
-        if any(_is_nested(groupings[factor], way, rows) for way in ways[:2]):
-            nested.append(factor)
-        else:
-            crossed.append(factor)
-    # CR1 counts the parameters of the model without the nested factors, which keeps its constant.
-    rank = min(schur.of(crossed).rank if crossed else 1, solution.absorbed_rank)
-    if sum(groupings[factor].size for factor in crossed) > MOST_DUMMIES:
-        return UnnestedEffects(rank=rank, allow_cr2=False)
-    # A basis needs some factor to be given. If none is nested, the largest is, and then its own
-    # dummies count too, scaled to a norm of 1.
-    largest = schur.largest
-    basis = DummyBasis(schur, given=nested or [largest])
-    largest_dummies = np.zeros((0, 0)) if nested else np.diag(schur.largest_weights**-0.5)
-
-    def columns(frame: ModelFrame) -> list[Floats]:
-        codes = [grouping.codes(frame) for grouping in groupings]
-        if nested:
-            return [basis.rows(codes)]
-        return [basis.rows(codes), largest_dummies[codes[largest]]]
-
-    return UnnestedEffects(rank=rank, columns=columns, width=basis.width + len(largest_dummies))
-
-
-def _is_nested(factor: Grouping, clusters: Grouping, rows: Rows) -> bool:
-    """Whether each level of the factor lies within one cluster."""
-    if factor.size < clusters.size:
-        return False
-    if set(clusters.names) <= set(factor.names):
-        return True
-
-    def step(frame: ModelFrame) -> tuple[Integers, Integers]:
-        return factor.codes(frame), clusters.codes(frame)
-
-    cluster_of_level = np.full(factor.size, -1)
-    for level_codes, cluster_codes in rows.map(step, width=2):
-        is_new = cluster_of_level[level_codes] < 0
-        cluster_of_level[level_codes[is_new]] = cluster_codes[is_new]
-        if (cluster_of_level[level_codes] != cluster_codes).any():
-            return False
-    return True

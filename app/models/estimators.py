@@ -21,6 +21,8 @@ class Estimator(NamedTuple):
     """For a mixed model: which likelihood is maximised. None stands for REML."""
     keeps_level_means: bool = False
     """For a mixed model: whether its string may hold each level's means, for exact errors."""
+    clusters_a_panel: bool = False
+    """Whether no covariance was asked for, so that an absorbed factor may serve as the clusters."""
 
     def fit(self, data: ModelData) -> Model:
         terms = data.design.terms
@@ -34,7 +36,9 @@ class Estimator(NamedTuple):
         if terms.absorbed:
             from .absorbed_fit import fit_absorbed
 
-            return fit_absorbed(data, self.covariance, self.lags)
+            return fit_absorbed(
+                data, self.covariance, self.lags, clusters_a_panel=self.clusters_a_panel
+            )
         return fit_least_squares(data, self.covariance, self.lags)
 
     def check(self, terms: Terms) -> None:
@@ -69,7 +73,8 @@ def choose_estimator(
     elif kind == "HAC" and specification.roles.frequencies is not None:
         detail = "HAC needs rows in time order, which `frequencies` do not have. Repeat the rows."
     else:
-        return Estimator(kind, lags or 0, method)
+        is_default = covariance is None and not has_cluster
+        return Estimator(kind, lags or 0, method, clusters_a_panel=is_default)
     raise Problem("bad_option", detail)
 
 

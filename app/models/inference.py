@@ -14,7 +14,7 @@ from ..design.inputs import InputSummary
 from ..errors import Notice, OutOfRange, Problem, listing, quoted
 from ..formula.syntax import label
 from ..numerics import diagnostics
-from ..numerics.covariance import Covariance, covariance_matrix, standard_errors
+from ..numerics.covariance import Covariance, covariance_matrix, standard_errors, widest
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, coordinates, estimable, residuals
 from ..numerics.summary import Summary, summarise
@@ -73,20 +73,39 @@ class LeastSquaresInference(SamplingInference):
         whitened = transformed[:, :-1]
         # The last coordinate is the contrast's residual. Subtracting it from 0 avoids a -0.0.
         values = 0.0 - transformed[:, -1]
-        errors = standard_errors(solution, covariance, whitened)
+        df: Floats | float
+        if covariance.rivals:
+            errors, df = self._widest(whitened, covariance.candidates)
+        else:
+            errors, df = self._errors_and_df(whitened, covariance)
         if solution.aliased:
             if np.isnan(values).any():
                 raise OutOfRange("The estimates")
             is_undetermined = ~estimable(solution, contrasts)
             values[is_undetermined] = errors[is_undetermined] = np.nan
-        df: Floats | float = covariance.df
-        if covariance.cluster_df is not None:
-            df = np.full(len(values), np.nan)
-            has_error = errors > 0
-            if has_error.any():
-                directions = whitened[has_error] / norms(whitened[has_error], 1)[:, None]
-                df[has_error] = covariance.cluster_df.of_each(directions)
+            if isinstance(df, np.ndarray):
+                df[is_undetermined] = np.nan
         return Estimates(values, errors, df, is_testable=not solution.is_perfect)
+
+    def _errors_and_df(
+        self, whitened: Floats, covariance: Covariance
+    ) -> tuple[Floats, Floats | float]:
+        errors = standard_errors(self.solution, covariance, whitened)
+        if covariance.cluster_df is None:
+            return errors, covariance.df
+        df, has_error = np.full(len(errors), np.nan), errors > 0
+        if has_error.any():
+            directions = whitened[has_error] / norms(whitened[has_error], 1)[:, None]
+            df[has_error] = covariance.cluster_df.of_each(directions)
+        return errors, df
+
+    def _widest(self, whitened: Floats, candidates: Sequence[Covariance]) -> tuple[Floats, Floats]:
+        """Each contrast's error and df under the candidate that gives it the widest interval."""
+        errors, df = np.empty((2, len(candidates), len(whitened)))
+        for index, candidate in enumerate(candidates):
+            errors[index], df[index] = self._errors_and_df(whitened, candidate)
+        chosen = widest(candidates, errors, df), np.arange(len(whitened))
+        return errors[chosen], df[chosen]
 
     def nested_tests(self, contrasts: Floats, groups: Sequence[slice]) -> list[FTest]:
         restrictions = nested_restrictions(self.solution, contrasts, groups)
@@ -98,7 +117,12 @@ class LeastSquaresInference(SamplingInference):
     def covariance_matrix(self) -> Floats:
         whitened = self.solution.loadings[self.solution.coefficient_columns, :-1]
         matrix = covariance_matrix(self.solution, self.covariance, whitened)
-        lacks_error = np.isnan(self.estimate(self.design.contrasts()).std_error)
+        errors = self.estimate(self.design.contrasts()).std_error
+        if self.covariance.rivals:
+            # The correlations are the first candidate's, and the variances are the table's.
+            scale = errors / np.sqrt(matrix.diagonal())
+            matrix *= np.outer(scale, scale)
+        lacks_error = np.isnan(errors)
         matrix[lacks_error] = matrix[:, lacks_error] = np.nan
         return matrix
 
@@ -168,27 +192,37 @@ class LeastSquaresInference(SamplingInference):
         if covariance.kind == "CR1" and n_clusters < FEW_CLUSTERS:
             message = f"With only {n_clusters} clusters, standard errors tend to be too small."
             notices.append(Notice("few_clusters", message))
-        if covariance.cluster_df is not None and covariance.cluster_df.least_inexact_df < AMPLE_DF:
+        if any(map(_has_approximate_df, covariance.candidates)):
             notices.append(APPROXIMATE_DF)
         if has_null_error and covariance.root is not None:
             notices.append(_why_null(covariance))
         return notices
 
 
+def _has_approximate_df(covariance: Covariance) -> bool:
+    """Whether some t-test's df may err low, by enough to matter."""
+    return covariance.cluster_df is not None and covariance.cluster_df.least_inexact_df < AMPLE_DF
+
+
 def _why_null(covariance: Covariance) -> Notice:
     """Why a robust standard error or F is null."""
-    if covariance.leverage_one is None:
+    lone = [candidate for candidate in covariance.candidates if candidate.leverage_one is not None]
+    advice = ""
+    if covariance.rivals:
+        advice = " The rows are clustered in two ways. If one will do, name it in `cluster`."
+    if not lone:
         message = (
             f"The {covariance.kind} covariance is singular, or nearly: the residuals say too little"
             " of some combination of the coefficients. What needs it is null."
         )
-        return Notice("singular_covariance", message)
-    if covariance.cluster_df is None:
+        return Notice("singular_covariance", message + advice)
+    code, cause = "leverage_one", "Part of the fit rests on one cluster alone"
+    if covariance.kind not in ("cluster", "CR1"):
         cause = "The fit passes through a row of leverage 1"
-    else:
-        cause = "Part of the fit rests on one cluster alone"
+    elif lone[0].has_rough_leverage and lone[0].kind == "cluster":
+        code, cause = "few_clusters", "Part of the fit rests on one cluster, or nearly"
     message = f"{cause}, so no residual shows its variance. What rests on that is null."
-    return Notice("leverage_one", message)
+    return Notice(code, message + advice)
 
 
 def aliasing_warnings(design: Design, solution: Solution, inputs: InputSummary) -> list[Notice]:

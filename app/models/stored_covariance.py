@@ -1,5 +1,7 @@
 """What a model string keeps of a covariance: sums over all the rows or clusters, and no more."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from ..arrays import Floats
@@ -10,8 +12,11 @@ from ..numerics.solution import Solution
 from ..numerics.wald import table_directions
 from .codec import Array, Contents, Field, Layout, Number, expect
 
+T = TypeVar("T")
+
 _COVARIANCE: Layout = {
     "kind": Field("covariance", CovarianceType),
+    "cluster": Field("cluster", str | None),
     "df": Number("df", is_count=True),
     "root": Array("robust", ("rank", "rank"), optional=True, upper=True),
     "overlap_root": Array("excess", ("rank", "rank"), optional=True, upper=True),
@@ -21,9 +26,39 @@ _CLUSTER_DF: Layout = {
     "bounds": Array("cluster_bounds", (2, "rank", "rank")),
     "quartic": Array("cluster_quartic", ("n_quartic_terms",), optional=True),
 }
+_MOST_RIVALS = 2
 
 
 def write_covariance(contents: Contents, covariance: Covariance) -> None:
+    """A rival has the same fields and arrays, whose names begin with `rival_0_` and so on."""
+    _write_candidate(contents, covariance)
+    for index, rival in enumerate(covariance.rivals):
+        written, prefix = Contents({}, {}), f"rival_{index}_"
+        _write_candidate(written, rival)
+        contents.fields |= {prefix + name: value for name, value in written.fields.items()}
+        contents.arrays |= {prefix + name: array for name, array in written.arrays.items()}
+
+
+def read_covariance(contents: Contents, solution: Solution) -> Covariance:
+    covariance = _read_candidate(contents, solution)
+    for index in range(_MOST_RIVALS):
+        prefix = f"rival_{index}_"
+        if f"{prefix}robust" in contents.arrays:
+            written = Contents(_under(prefix, contents.fields), _under(prefix, contents.arrays))
+            rivals = (*covariance.rivals, _read_candidate(written, solution))
+            covariance = covariance._replace(rivals=rivals)
+    return covariance
+
+
+def _under(prefix: str, entries: dict[str, T]) -> dict[str, T]:
+    """The entries whose names have this prefix, by the rest of their names."""
+    names = [name for name in entries if name.startswith(prefix)]
+    return {name.removeprefix(prefix): entries[name] for name in names}
+
+
+def _write_candidate(contents: Contents, covariance: Covariance) -> None:
+    if covariance.has_rough_leverage:
+        contents.fields["rough_leverage"] = True
     if covariance.leverage_one is not None:
         covariance = covariance._replace(leverage_one=_symmetric_root(covariance.leverage_one))
     contents.write(_COVARIANCE, covariance)
@@ -34,8 +69,11 @@ def write_covariance(contents: Contents, covariance: Covariance) -> None:
             contents.arrays["table_df"] = cluster_df.table.etas
 
 
-def read_covariance(contents: Contents, solution: Solution) -> Covariance:
-    covariance = Covariance(**contents.read(_COVARIANCE, rank=solution.rank))
+def _read_candidate(contents: Contents, solution: Solution) -> Covariance:
+    covariance = Covariance(
+        has_rough_leverage="rough_leverage" in contents.fields,
+        **contents.read(_COVARIANCE, rank=solution.rank),
+    )
     is_clustered = covariance.kind in ("cluster", "CR1")
     expect(is_clustered or covariance.df == solution.residual_df, "its df are wrong")
     expect(covariance.kind != "classical" or covariance.root is None, "it has two covariances")

@@ -16,8 +16,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Integers, Mask
 from .cr2 import ClusterDf
+from .distributions import critical_value
 from .rank import LEVERAGE_ONE
 from .solution import Solution
 from .triangle import Weighting, join_rows, joint_triangle, norms, qr_triangle, scaled_rows
@@ -29,6 +30,10 @@ _LEAST_ERROR = 1e-11
 """A robust standard error below this share of the classical one is only rounding."""
 _LEAST_COSINE = 1e-8
 """Two directions whose cosine is smaller are taken to be orthogonal."""
+_LEAST_ROUGH_COSINE = 0.2
+"""The same for a direction that is only roughly known. It holds 4% of a contrast's variance."""
+_RIVALS_LEVEL = 0.95
+"""Rivals are judged by their intervals at this level, so that no error depends on `level`."""
 
 _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 """A residual is divided by this power of 1 less its leverage."""
@@ -50,6 +55,20 @@ class Covariance(NamedTuple):
     overlap_root: Floats | None = None
     """`(rank, rank)`: for two-way clusters, a root of what S'S counts twice. It is subtracted."""
     cluster_df: ClusterDf | None = None
+    has_rough_leverage: bool = False
+    """Whether `leverage_one` holds only roughly known directions, whose leverage is near 1."""
+    cluster: str | None = None
+    """The name of the clusters, as `firm` or `firm + year`."""
+    rivals: tuple["Covariance", ...] = ()
+    """Other covariances. Of these and this, each contrast takes that of the widest interval."""
+
+    @property
+    def candidates(self) -> tuple["Covariance", ...]:
+        return (self, *self.rivals)
+
+    @property
+    def is_two_way(self) -> bool:
+        return self.overlap_root is not None
 
 
 class BlockScores(NamedTuple):
@@ -90,7 +109,27 @@ def rests_on_leverage_one(covariance: Covariance, whitened: Floats) -> Mask:
     if covariance.leverage_one is None:
         return np.zeros(len(whitened), bool)
     dependence = norms(whitened @ covariance.leverage_one.T, axis=1)
-    return np.asarray(dependence > _LEAST_COSINE * norms(whitened, axis=1))
+    least_cosine = _LEAST_ROUGH_COSINE if covariance.has_rough_leverage else _LEAST_COSINE
+    return np.asarray(dependence > least_cosine * norms(whitened, axis=1))
+
+
+def widest(candidates: Sequence[Covariance], errors: Floats, df: Floats) -> Integers:
+    """For each of k contrasts, the index of the candidate whose interval is the widest.
+
+    `errors` and `df` are `(n_candidates, k)`.
+    """
+    margins = errors * np.array([critical_value(row, _RIVALS_LEVEL) for row in df])
+    return most_cautious(candidates, margins)
+
+
+def most_cautious(candidates: Sequence[Covariance], caution: Floats) -> Integers:
+    """For each column of `caution`, `(n_candidates, k)`, the index of its greatest entry.
+
+    A NaN is the greatest, since nothing then limits the error. But a two-way variance is NaN when
+    it is negative, so that one is passed over.
+    """
+    is_two_way = np.array([[candidate.is_two_way] for candidate in candidates])
+    return np.asarray(np.where(is_two_way & np.isnan(caution), -np.inf, caution).argmax(axis=0))
 
 
 def rounding_floor(solution: Solution) -> float:
@@ -137,14 +176,13 @@ def heteroskedastic(
     )
 
 
-def clustered(solution: Solution, totals: Sequence[Floats]) -> Covariance:
+def clustered(totals: Sequence[Floats], n: int, n_clusters: int, n_parameters: int) -> Covariance:
     """CR1: Liang and Zeger's estimator, with the small-sample correction of Stata and vcovCL.
 
     Each of `totals`, `(rank, n_clusters)`, has the sums of the scores for one way to cluster. There
     is one way, or else there are two and then their combination (Cameron, Gelbach and Miller).
     """
-    n_clusters = min(total.shape[1] for total in totals)
-    scale = math.sqrt(n_clusters / (n_clusters - 1) * (solution.n - 1) / solution.residual_df)
+    scale = math.sqrt(n_clusters / (n_clusters - 1) * (n - 1) / max(n - n_parameters, 1))
     return Covariance(
         kind="CR1",
         df=n_clusters - 1,
@@ -153,16 +191,17 @@ def clustered(solution: Solution, totals: Sequence[Floats]) -> Covariance:
     )
 
 
-def bias_reduced(scores: Floats, leverage_one: Floats, cluster_df: ClusterDf) -> Covariance:
-    """CR2: Bell and McCaffrey's estimator, from the results of `cr2.adjusted_scores`."""
-    leverage_one = _nonzero_directions(leverage_one)
-    return Covariance(
-        kind="cluster",
-        df=cluster_df.n_clusters - 1,
-        root=qr_triangle(scores),
-        leverage_one=leverage_one if len(leverage_one) else None,
-        cluster_df=cluster_df,
-    )
+def bias_reduced(scores: Floats) -> Covariance:
+    """CR2: Bell and McCaffrey's estimator, from the scores of `cr2.adjusted_scores`."""
+    return Covariance(kind="cluster", df=len(scores) - 1, root=qr_triangle(scores))
+
+
+def with_leverage_one(covariance: Covariance, directions: Floats, *, is_exact: bool) -> Covariance:
+    """A copy that gives no error to what rests on any of these directions, `(k, rank)`."""
+    directions = _nonzero_directions(directions)
+    if not len(directions):
+        return covariance
+    return covariance._replace(leverage_one=directions, has_rough_leverage=not is_exact)
 
 
 def autocorrelated(solution: Solution, lags: int, blocks: Iterable[Floats]) -> Covariance:

@@ -216,6 +216,7 @@ def adjusted_scores(
     n_clusters: int,
     rank: int,
     n_coordinates: int,
+    counts_as_one: float,
 ) -> tuple[Floats, Floats, ClusterDf]:
     """The scores, `(n_clusters, rank)`, any directions of leverage 1, `(k, rank)`, and the df.
 
@@ -230,7 +231,7 @@ def adjusted_scores(
     batches, scores, leverage_one, bounds = [], [], [], []
 
     def step(_codes: Integers, rows: Floats) -> tuple[ClusterBatch, Floats, Floats, Floats]:
-        batch, directions = adjust(rows[:, :, :-1].copy("K"))
+        batch, directions = adjust(rows[:, :, :-1].copy("K"), counts_as_one)
         batch_scores = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted[:, :, :rank])
         batch_bounds = _bounds(batch.adjusted, rank)
         if is_condensed:
@@ -254,7 +255,20 @@ def adjusted_scores(
     return np.vstack(scores), np.vstack(leverage_one), df
 
 
-def adjust(rows: Floats) -> tuple[ClusterBatch, Floats]:
+def lone_directions(
+    blocks: Iterable[ClusterRows], n: int, rank: int, n_coordinates: int, counts_as_one: float
+) -> Floats:
+    """`(k, rank)`: the directions in which any of these clusters has a leverage of 1."""
+
+    def step(_codes: Integers, rows: Floats) -> Floats:
+        _, directions = adjust(rows[:, :, :-1], counts_as_one)
+        return directions[:, :rank]
+
+    held = _gather(blocks, min(n, _HELD_CELLS // n_coordinates), n_coordinates)
+    return np.vstack(list(over_clusters(held, step)))
+
+
+def adjust(rows: Floats, counts_as_one: float = LEVERAGE_ONE) -> tuple[ClusterBatch, Floats]:
     """Q and A for some clusters' Q, and any directions in which one of them has a leverage of 1."""
     hat = batch_product(rows, rows.mT)
     leverage_bounds = np.sqrt(np.einsum("gij,gij->g", hat, hat))  # no eigenvalue is larger
@@ -271,7 +285,7 @@ def adjust(rows: Floats) -> tuple[ClusterBatch, Floats]:
 
     # For high leverage the eigenvalues give it. One of 1 is dropped, as by a pseudo-inverse.
     leverages, vectors = np.linalg.eigh(hat[is_high])
-    is_one = leverages > LEVERAGE_ONE
+    is_one = leverages > counts_as_one
     gains = 1 / np.sqrt(np.where(is_one, np.inf, 1 - leverages)) - 1
     stretch[is_high] = (vectors * gains[:, None]) @ vectors.mT
 

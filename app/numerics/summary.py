@@ -67,6 +67,8 @@ class Summary:
     """For a mixed model: the share that the fixed and random effects explain together."""
     within_r_squared: float | None = None
     """With absorbed effects: the share of what they leave that the slopes explain."""
+    cluster: str | None = None
+    """The clusters of a clustered covariance, whether they were asked for or are the default."""
 
 
 def summarise(
@@ -81,7 +83,10 @@ def summarise(
     n, df = solution.n, solution.residual_df
     overall = overall_restriction(solution, triangle.centre.item(-1))
     model_df = solution.rank - 1 if solution.spans_constant else solution.rank
-    test = f_test(solution, covariance, overall)
+    # A panel's F is that of its first factor. Two ways to cluster have no first.
+    is_two_way = any(rival.is_two_way for rival in covariance.rivals)
+    is_panel = covariance.rivals and not is_two_way
+    test = f_test(solution, covariance._replace(rivals=()) if is_panel else covariance, overall)
 
     # Norms stand in for sums of squares, which could overflow.
     explained_norm = math.hypot(*overall.gaps.tolist())
@@ -114,7 +119,8 @@ def summarise(
         aic=2 * n_parameters - 2 * log_likelihood,
         bic=math.log(n) * n_parameters - 2 * log_likelihood,
         residual_quantiles=quantiles,
-        covariance=covariance.kind,
+        covariance="cluster" if covariance.rivals else covariance.kind,
+        cluster=covariance.cluster,
         level=level,
     )
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from ..arrays import Floats, identity
-from .covariance import Covariance, rests_on_leverage_one, rounding_floor
+from .covariance import Covariance, most_cautious, rests_on_leverage_one, rounding_floor, widest
 from .distributions import FTest
 from .floating import TINY, precise_product
 from .rank import independent_rows
@@ -100,7 +100,22 @@ def table_directions(solution: Solution, covariance: Covariance) -> tuple[Floats
 
 
 def f_test(solution: Solution, covariance: Covariance, restriction: Restriction) -> FTest:
-    """The test of a hypothesis. Its statistic is NaN if D V D' is singular or is not known."""
+    """The test of a hypothesis. Its statistic is NaN if D V D' is singular or is not known.
+
+    Among rivals, one restriction is tested as its t-test is, and more get the largest p-value.
+    """
+    if not covariance.rivals:
+        return _f_test(solution, covariance, restriction)
+    candidates = covariance.candidates
+    tests = [_f_test(solution, candidate, restriction) for candidate in candidates]
+    if len(restriction.gaps) == 1 and restriction.gaps.item():
+        relative_errors = np.array([[test.statistic] for test in tests]) ** -0.5
+        df = np.array([[test.df_denominator] for test in tests], float)
+        return tests[widest(candidates, relative_errors, df).item()]
+    return tests[most_cautious(candidates, np.array([[test.p_value] for test in tests])).item()]
+
+
+def _f_test(solution: Solution, covariance: Covariance, restriction: Restriction) -> FTest:
     directions, gaps = restriction
     q = len(gaps)
     is_testable = q > 0 and not solution.is_perfect
