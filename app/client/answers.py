@@ -71,7 +71,10 @@ class _KeptValues(CallerColumn):
 
 def _kept_column(values: Any, index: Any) -> CallerColumn:
     array = arrow_array_as_held(values)
-    column = _KeptValues(array.to_pylist())
+    # numpy makes Python's dates several times as fast as Arrow does.
+    is_quick = array.type in (pa.date32(), pa.timestamp("us"))
+    cells = array.to_numpy(zero_copy_only=False).tolist() if is_quick else array.to_pylist()
+    column = _KeptValues(cells)
     column.arrow_array, column.pandas_index = array, index
     if is_pandas(values, "Series"):
         column.pandas_array = values.array.copy()

@@ -145,11 +145,15 @@ def _column_needs(
     """
     if path == "/columns":  # It also lists the columns that it cannot read.
         return dict.fromkeys(range(len(names)), "cells")
+    if isinstance(service, InProcess):
+        return _trial_in_process(path, options, names)
     try:
         return _trial_in_process(path, options, names)
     except Problem as problem:
-        if problem.code not in _LIMIT_CODES or isinstance(service, InProcess):
+        if problem.code not in _LIMIT_CODES:
             raise
+    except SystemExit:  # A LEASTWISE_* variable is wrong here, which is no matter to a server.
+        pass
     return _trial(service, path, options, names)
 
 

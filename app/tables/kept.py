@@ -1,7 +1,6 @@
 """Columns that pass through a request unused, and come back with the type that they came in."""
 
 from collections.abc import Sequence
-from datetime import date, datetime, time
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +14,8 @@ from .table import LARGEST_EXACT_INTEGER, Column, ColumnSpec, Numbers, Sheet, Ta
 if TYPE_CHECKING:
     from .frames import FileSheet
 
+_TIME_UNITS: tuple[Any, ...] = ("D", "s", "ms", "us", "ns")
+
 
 class KeptColumn(NamedTuple):
     """A column of JSON values or, from a Parquet or Arrow file, an Arrow array as it was stored."""
@@ -26,13 +27,7 @@ class KeptColumn(NamedTuple):
     def as_json(self) -> Values:
         if isinstance(self.values, list | np.ndarray):
             return cast(Values, as_integers(self.values))
-        cells = self.values.to_pylist()
-        if not any(isinstance(cell, date) for cell in cells):
-            return cast(Values, cells)
-        texts = [None if cell is None else cell.isoformat() for cell in cells]
-        if all(map(_is_whole_day, filter(None, cells))):  # pandas stores its days as midnights.
-            return [text and text.partition("T")[0] for text in texts]
-        return texts
+        return _json_values(self.values)
 
     def as_arrow(self) -> Any:
         """An Arrow array, or a list if the values share no type."""
@@ -76,8 +71,21 @@ def _kept(column: Column) -> KeptColumn:
     return KeptColumn(plain_values(column), is_date=column.kind == "date")
 
 
-def _is_whole_day(moment: date) -> bool:
-    return not isinstance(moment, datetime) or moment.timetz() == time()
+def _json_values(array: Any) -> list[Any]:
+    """An Arrow array as JSON's values, with dates and times as ISO text."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(array.type) and pa.types.is_temporal(array.type.value_type):
+        array = array.cast(array.type.value_type)
+    if not pa.types.is_temporal(array.type):
+        return list(array.to_pylist())
+    if getattr(array.type, "tz", None):
+        return [moment and moment.isoformat() for moment in array.to_pylist()]
+    times = array.to_numpy()
+    present = times[~np.isnat(times)]
+    # The coarsest unit that loses nothing is used, since pandas stores its days as midnights.
+    unit = next(unit for unit in _TIME_UNITS if (present.astype(f"M8[{unit}]") == present).all())
+    return [None if text == "NaT" else text for text in np.datetime_as_string(times, unit).tolist()]
 
 
 def as_integers(values: Values) -> Any:

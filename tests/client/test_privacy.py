@@ -110,6 +110,12 @@ def test_a_mistaken_request_sends_no_cells(spied):
     assert PATIENT.encode() not in bodies[-1]
 
 
+def test_a_wrong_setting_here_does_not_stop_a_request_to_a_server(server):
+    script = "import leastwise, sys; leastwise.Client(sys.argv[1]).fit('y ~ 1', {'y': [1, 2]})"
+    variables = os.environ | {"LEASTWISE_MAX_COLUMNS": "0"}
+    subprocess.run([sys.executable, "-c", script, server], env=variables, check=True)
+
+
 LOW_LIMITS = """
 import sys
 import numpy as np, leastwise

@@ -182,6 +182,12 @@ def test_kept_columns_of_text_and_json_keep_their_types(local, api, line):
     assert [row.split(",")[0] for row in csv.splitlines()] == ["id", "7", ""]
 
 
+def test_a_kept_time_loses_no_digit(local, line):
+    times = ["2024-01-01T00:00:00.000000001", None]
+    file = pd.DataFrame({"x": [0, 1], "t": pd.to_datetime(times)}).to_parquet()
+    assert local.predict(line, file, keep="t").kept["t"] == times
+
+
 def test_a_kept_column_is_never_emptied_in_silence(local, line):
     endless = pa.table({"x": [0, 1], "until": pa.array([1, 2**31 - 1], pa.date32())})
     with pytest.raises(Problem, match="'until', row 2: the date is infinite"):
