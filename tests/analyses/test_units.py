@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import statsmodels.formula.api as smf
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import brentq
@@ -332,10 +332,10 @@ def test_a_band_that_comes_and_goes_with_rounding_is_not_searched_for_ever():
 def test_a_stable_product_has_a_shelf_life_whatever_its_slope(api, alternative, sign, drift):
     month = np.array([0, 3, 6, 9, 12, 18])
     potency = np.array([99.6, 100.9, 99.1, 100.6, 99.5, 100.3]) + drift * month
-    peer = smf.ols("potency ~ month", {"month": month, "potency": potency}).fit()
+    peer = sm.OLS(potency, sm.add_constant(month)).fit()
 
     def margin(at):
-        return peer.get_prediction({"month": [at]}).conf_int(alpha=0.1)[0, 0] - 95
+        return peer.get_prediction([1, at]).conf_int(alpha=0.1)[0, 0] - 95
 
     model = api.fit("potency ~ month", {"month": sign * month, "potency": potency})["model"]
     options = {"solve_for": "month", "interval": "confidence", "alternative": alternative}
