@@ -4,6 +4,7 @@ Whatever only some fits need is imported where it is used, so that the others st
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..design.design import Levels
 from ..design.reading import Learning, Specification, model_data
 from ..design.roles import RoleOptions
 from ..design.variables import read_formula
-from ..errors import Problem
+from ..errors import Problem, quoted
 from ..formula.terms import is_several
 from ..models.estimators import Estimator, choose_estimator
 from ..reports.text import many_text, summary_text
@@ -27,6 +28,10 @@ _LABELS_EXAMPLE = '{"arm": ["a", "b"]}'
 
 def report(flags: FitFlags) -> bytes:
     """The text or JSON that the command prints."""
+    if flags.like is not None:
+        flags = replace(flags, like=_text_of(flags.like))
+    else:
+        flags = replace(flags, arguments=[_text_of(flags.arguments[0]), *flags.arguments[1:]])
     specification = _specification(flags)
     estimator = choose_estimator(specification, flags.covariance, flags.lags, flags.method)
     if not 0 < flags.level < 1:
@@ -35,6 +40,18 @@ def report(flags: FitFlags) -> bytes:
     if flags.by or has_cbind:
         return _report_many(flags, specification, estimator)
     return _report_one(flags, specification, estimator)
+
+
+def _text_of(argument: str) -> str:
+    """The argument, or for `@name` the text of that file. Linux limits an argument to 128 KiB."""
+    if not argument.startswith("@"):
+        return argument
+    try:
+        return Path(argument[1:]).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        raise Problem(
+            "bad_option", f"{quoted(argument)} cannot be read as text: {error}."
+        ) from None
 
 
 def _report_one(flags: FitFlags, specification: Specification, estimator: Estimator) -> bytes:

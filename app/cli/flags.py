@@ -29,7 +29,8 @@ class FitFlags:
         list[str],
         Argument(
             metavar="FORMULA FILE",
-            help="A formula, then files such as CSV, Excel or Parquet. With --like, files alone.",
+            help="A formula, or @file to read it from a file. Then files such as CSV, Excel or"
+            " Parquet. With --like, those alone.",
         ),
     ]
     level: Annotated[float, Option(help="The level of intervals and tests.")] = 0.95
@@ -68,7 +69,9 @@ class FitFlags:
         Literal["none", "holm", "bonferroni", "fdr"],
         Option(help="For many fits: how to adjust each term's p-values."),
     ] = "none"
-    like: Annotated[str | None, Option(help="A model string whose frozen design to reuse.")] = None
+    like: Annotated[
+        str | None, Option(help="A model string whose frozen design to reuse, or @file.")
+    ] = None
     decimal: Annotated[
         Literal[".", ","] | None, Option(help="The decimal mark, where a file leaves a doubt.")
     ] = None

@@ -61,6 +61,9 @@ INDEX: /\[[^\]]*\]/
 %ignore /\s+/
 """
 
+_RESPONSE_LIST = re.compile(r"\s*cbind\s*\([^~]*~")
+_RESPONSE_LIST_DISCOUNT = 100
+"""So many characters of a `cbind()` count as one. By default, 100,000 genes' ids then fit."""
 _WORK_PER_CHARACTER = 2_000
 _UNSPACED_OPERATORS = frozenset("/^:")  # R prints these with no space on either side
 _BACKTICK_HINT = "Put a name that holds spaces or symbols in backticks, as `body mass`."
@@ -232,7 +235,7 @@ class Misplaced(Exception):
 
 def parse(text: str) -> Node:
     """The syntax tree of a formula or expression. Raises `Misplaced` for any other text."""
-    enforce_limit("max_formula_length", len(text), "Characters in a formula or hypothesis")
+    _check_length(text)
     count_formula_work(_WORK_PER_CHARACTER * len(text))
     try:
         return cast(Node, _parser().parse(text))
@@ -247,6 +250,17 @@ def parse(text: str) -> Node:
         hint = "A term is missing before it." if "NAME" in error.expected else _JOINING_HINT
         reason = f"{quoted(error.token)} was not expected. {hint}"
         raise Misplaced(_start(error.token), reason) from None
+
+
+def _check_length(text: str) -> None:
+    """A list of responses counts for little, since it is not multiplied out as terms are."""
+    length, what = len(text), "Characters in a formula or hypothesis"
+    response_list = _RESPONSE_LIST.match(text)
+    if response_list:
+        listed = response_list.end()
+        length = length - listed + listed // _RESPONSE_LIST_DISCOUNT
+        what = f"Characters in a formula, counting one in {_RESPONSE_LIST_DISCOUNT} of cbind()"
+    enforce_limit("max_formula_length", length, what)
 
 
 @cache
