@@ -3,7 +3,7 @@
 from typing import Any
 
 from .endpoint import Endpoint
-from .endpoints import fits, inference, inspection, predictions, studies
+from .endpoints import fits, inference, inspection, papers, predictions, studies
 
 _IN_ORDER: tuple[Endpoint[Any, Any], ...] = (
     fits.FIT,
@@ -17,6 +17,7 @@ _IN_ORDER: tuple[Endpoint[Any, Any], ...] = (
     fits.COMPARE,
     studies.POWER,
     inference.POSTERIOR,
+    papers.TABULATE,
     fits.MERGE,
     inspection.DESCRIBE,
     inspection.COLUMNS,

@@ -12,13 +12,13 @@ from pydantic import Field
 from .. import __version__
 from ..errors import Notice, Problem
 from .fields.base import Answer, Warnings
-from .media import PROBLEM, SVG
+from .media import HTML, LATEX, PROBLEM, SVG
 
 MESSAGES_HEADER = "leastwise-warning-messages"
 
 _LONGEST_MESSAGES_BYTES = 2_500  # nginx takes 4 KiB of headers unless it is told otherwise.
 _LONGEST_PROBLEM_BYTES = 4_000
-_SVG_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_MARKUP_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _STATUS_HEADERS = {
     401: {"www-authenticate": "Bearer"},
     408: {"connection": "close"},
@@ -90,7 +90,8 @@ def _serializable(value: Any) -> Any:
 
 def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply:
     """An answer in a form other than JSON, with its warnings in headers."""
-    content_type = f"{media_type}; charset=utf-8" if media_type.startswith("text/") else media_type
+    is_text = media_type.startswith("text/") or media_type == LATEX
+    content_type = f"{media_type}; charset=utf-8" if is_text else media_type
     headers = {"content-type": content_type, "x-content-type-options": "nosniff"}
     messages: dict[str, str] = {}
     for notice in notices:
@@ -101,8 +102,8 @@ def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply
         while len(json.dumps(messages)) > _LONGEST_MESSAGES_BYTES:
             del messages[max(messages, key=lambda code: len(messages[code]))]
         headers[MESSAGES_HEADER] = json.dumps(messages)
-    if media_type == SVG:
-        headers["content-security-policy"] = _SVG_POLICY
+    if media_type in (SVG, HTML):
+        headers["content-security-policy"] = _MARKUP_POLICY
     return Reply(body, headers)
 
 

@@ -39,6 +39,7 @@ from ..api.endpoints.inspection import (
     FormulaAnswer,
     FormulaRequest,
 )
+from ..api.endpoints.papers import TabulateAnswer, TabulateRequest
 from ..api.endpoints.predictions import InvertAnswer, InvertRequest, PredictAnswer, PredictRequest
 from ..api.endpoints.studies import PowerAnswer, PowerRequest, SimulateAnswer, SimulateRequest
 from ..api.fields.base import Answer
@@ -132,7 +133,8 @@ class Client:
     Other keywords, such as `timeout` and `verify`, go to `httpx.Client`.
 
     `text`, `csv`, `table`, `svg` and `png` have the same methods, and answer in those forms:
-    `client.png.fit("y ~ x", frame, plot="qq")`. A refusal raises `leastwise.Problem`.
+    `client.png.fit("y ~ x", frame, plot="qq")`. So do `markdown`, `html` and `latex`, for
+    `tabulate`. A refusal raises `leastwise.Problem`.
     """
 
     def __init__(
@@ -149,6 +151,9 @@ class Client:
         self._service = service
         self.text = View(service, media.TEXT, _read_text)
         self.csv = View(service, media.CSV, _read_text)
+        self.markdown = View(service, media.MARKDOWN, _read_text)
+        self.html = View(service, media.HTML, _read_text)
+        self.latex = View(service, media.LATEX, _read_text)
         self.table = View(service, media.ARROW_STREAM, read_table)
         self.svg = View(service, media.SVG, lambda body, _: Svg(body))
         self.png = View(service, media.PNG, lambda body, _: Png(body))
@@ -212,6 +217,10 @@ class Client:
     @takes(PosteriorRequest)
     def posterior(self, /, model: Model | None = None, **options: Any) -> PosteriorAnswer:
         return self._post("/posterior", PosteriorAnswer, options, model=model)
+
+    @takes(TabulateRequest)
+    def tabulate(self, /, models: Iterable[Model], **options: Any) -> TabulateAnswer:
+        return self._post("/tabulate", TabulateAnswer, options, models=models)
 
     @takes(MergeRequest)
     def merge(self, /, models: Iterable[Model], **options: Any) -> FitAnswer:

@@ -1,7 +1,7 @@
 """Columns as CSV and as an Arrow stream."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,21 @@ _EXACT_INTEGERS = 2**53  # A float would round larger ones, so they are sent as 
 
 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
-    frame = _frame(columns).with_columns(_as_text(pl.col(pl.String)))
-    names = pl.select(_as_text(pl.lit(pl.Series(list(columns), dtype=pl.String)))).to_series()
     buffer = io.BytesIO()
-    pl.DataFrame([names.to_list()], orient="row").write_csv(buffer, include_header=False)
-    frame.write_csv(buffer, include_header=False)
+    buffer.write(lines_as_csv([list(columns)]))
+    _write_csv(_frame(columns), buffer)
     return buffer.getvalue()
+
+
+def lines_as_csv(lines: Sequence[Sequence[str]]) -> bytes:
+    require_polars()
+    buffer = io.BytesIO()
+    _write_csv(pl.DataFrame(lines, orient="row"), buffer)
+    return buffer.getvalue()
+
+
+def _write_csv(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
+    frame.with_columns(_as_text(pl.col(pl.String))).write_csv(buffer, include_header=False)
 
 
 def as_arrow(columns: Mapping[str, Any]) -> bytes:
