@@ -78,7 +78,7 @@ def test_each_estimate_stands_over_its_standard_error(api, panel, models):
 
 
 def test_stars_count_the_thresholds_that_a_p_value_is_under(api, panel, models):
-    p_value = smf.ols("y ~ x", pd.DataFrame(panel)).fit().pvalues["x"]
+    p_value = float(smf.ols("y ~ x", pd.DataFrame(panel)).fit().pvalues["x"])
     assert 0.001 < p_value < 0.01
     usual = api.call("/tabulate", models=models[:1], terms="x")["table"]
     assert usual["body"][0][1].count("*") == 2
