@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from ..design.frame import HeldRows
 from ..design.grouping import learn_grouping
-from ..design.reading import Specification, kinds_of, model_data, plan_formulas
+from ..design.reading import ModelData, Specification, kinds_of, model_data, plan_formulas
 from ..design.roles import complete_rows
 from ..errors import Notice, Problem, quoted
 from ..formula.terms import Formula
@@ -18,6 +18,7 @@ from ..models.comparison import (
     is_nested,
     log_evidence,
     nested_test,
+    with_satterthwaite,
 )
 from ..models.cross_validation import cv_rmse
 from ..models.estimators import Estimator
@@ -47,13 +48,13 @@ class ComparedModel:
     df: int | None
     """How many more parameters it has than the model before it. Null for the first."""
     f_statistic: float | None
-    """F against the model before it. Null unless they are nested."""
+    """F against the model before it. Null unless they are nested, with the same random terms."""
     df_denominator: float | None
     """The denominator degrees of freedom of F, which may be fractional."""
     p_value: float | None
-    """The p-value of F, or of `chi_squared`."""
+    """The p-value of F, or of `chi_squared` if there is no F."""
     chi_squared: float | None
-    """In place of F if either model is mixed: twice the rise in the log likelihood."""
+    """If either model is mixed: twice the rise in the log likelihood."""
     log_likelihood: float | None
     """At its maximum. A mixed model is fitted by ML here, so that its fixed terms compare."""
     log_bayes_factor: float | None
@@ -81,12 +82,13 @@ def compare(
     is_robust = estimator.covariance not in (None, "classical")
 
     models: list[Model] = []
-    cv_rmses = []
+    datasets, cv_rmses = [], []
     notices = rows.omissions.warnings()
     for specification, terms in zip(specifications, plan.terms, strict=True):
         data = model_data(specification, plan._replace(terms=[terms]), kinds_of(table), rows)
         model = fit_comparable(data, estimator)
         models.append(model)
+        datasets.append(data)
         model_notices = data.notices + model.fitting_warnings() + model.warnings()
         cv_rmses.append(cv_rmse(model, rows, clusters, model_notices))
         for notice in model_notices:
@@ -98,7 +100,9 @@ def compare(
         summary, n_added, test = model.summary(), None, NestedTest()
         if index:
             n_added = model.n_parameters - models[index - 1].n_parameters
-            test = _test_against_previous(models, index, rows, notices, is_robust=is_robust)
+            test = _test_against_previous(
+                models, datasets, index, rows, notices, is_robust=is_robust
+            )
         row = ComparedModel(
             formula=formulas[index].text,
             df_residual=summary.df_residual,
@@ -132,7 +136,13 @@ def _require_one_response(formulas: Sequence[Formula]) -> None:
 
 
 def _test_against_previous(
-    models: Sequence[Model], index: int, rows: HeldRows, notices: list[Notice], *, is_robust: bool
+    models: Sequence[Model],
+    datasets: Sequence[ModelData],
+    index: int,
+    rows: HeldRows,
+    notices: list[Notice],
+    *,
+    is_robust: bool,
 ) -> NestedTest:
     """Either model may be the larger. Adds to `notices` the reason for a test that is null.
 
@@ -157,6 +167,7 @@ def _test_against_previous(
         notices.append(Notice("no_robust_test", f"{message} {advice}"))
         return NestedTest()
     test = nested_test(small, large, models, rows, of_effects=of_effects)
+    test = with_satterthwaite(test, small, large, datasets[models.index(large)])
     if test.f_statistic is not None and math.isnan(test.f_statistic):
         reasons, already_given = large.warnings(has_null_error=True), large.warnings()
         notices += [notice for notice in reasons if notice not in already_given]

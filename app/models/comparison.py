@@ -26,6 +26,8 @@ from ..tables.table import Numbers
 from .estimators import Estimator
 from .inference import LeastSquaresInference
 from .model import Model
+from .parts import Projection
+from .satterthwaite import SatterthwaiteInference
 
 _PROBE = "(probe)"
 """The name of the made-up response by which `_fits_exactly` tries a model."""
@@ -84,6 +86,44 @@ def nested_test(
         test = f_test(large.solution, large.inference.covariance, restriction)
     return NestedTest(
         f_statistic=test.statistic, df_denominator=test.df_denominator, p_value=test.p_value
+    )
+
+
+def with_satterthwaite(
+    test: NestedTest, small: Model, large: Model, large_data: ModelData
+) -> NestedTest:
+    """The test by F instead, if these are mixed models that differ only in their fixed terms.
+
+    With few levels, the likelihood ratio's p-value is too small. The F is from a fit by REML.
+    """
+    rows = large_data.rows
+    assert isinstance(rows, HeldRows)
+    n_added = large.solution.rank - small.solution.rank
+    if not (small.n_variances and n_added and contains_variances(small.design, large.design, rows)):
+        return test
+    inference = Estimator(method="reml").fit(large_data).inference
+    assert isinstance(inference, SatterthwaiteInference)
+    is_added = np.isin(large.design.names, small.design.names, invert=True)
+    only_adds_columns = is_added.sum() == n_added and set(small.design.names) < set(
+        large.design.names
+    )
+    if only_adds_columns and _have_same_offsets(small, large) and not large.aliased_names:
+        # The df depend on how the hypothesis is written, and this is how /test would get it.
+        f = inference.joint_test(large.design.contrasts()[is_added])
+    else:
+        f = inference.test(_restriction_to(_as_ordinary(small), _as_ordinary(large), rows))
+    return test._replace(
+        f_statistic=f.statistic, df_denominator=f.df_denominator, p_value=f.p_value
+    )
+
+
+def _as_ordinary(mixed: Model) -> Model:
+    """The ordinary least-squares fit of a mixed model's fixed terms."""
+    assert isinstance(mixed.inference, SatterthwaiteInference)
+    design, solution = mixed.design, mixed.inference.ordinary
+    inference = LeastSquaresInference.classical(design, solution)
+    return replace(
+        mixed, inference=inference, effects=None, projection=Projection(design, solution)
     )
 
 

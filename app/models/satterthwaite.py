@@ -20,7 +20,7 @@ from ..numerics.mixed.estimates import FixedEffects, corrected, f_test, satterth
 from ..numerics.solution import Solution, coordinates
 from ..numerics.summary import Method, Summary
 from ..numerics.triangle import Triangle
-from ..numerics.wald import nested_restrictions, overall_restriction
+from ..numerics.wald import Restriction, nested_restrictions, overall_restriction
 from .inference import LeastSquaresInference
 from .parts import PredictedMean, SamplingInference, TrueParameters
 
@@ -90,6 +90,10 @@ class SatterthwaiteInference(SamplingInference):
             tests.append(f_test(self.fixed, restriction, rows if all_are_estimable else None))
         return tests
 
+    def test(self, restriction: Restriction) -> FTest:
+        """The test of a restriction whose gaps are the ordinary fit less the hypothesis."""
+        return f_test(self.fixed, restriction._replace(gaps=-restriction.gaps))
+
     def covariance_matrix(self) -> Floats:
         return self._given_variances.covariance_matrix()
 
@@ -100,9 +104,7 @@ class SatterthwaiteInference(SamplingInference):
         self, triangle: Triangle, n_dropped: int, quantiles: list[float] | None, level: float
     ) -> Summary:
         ordinary = LeastSquaresInference.classical(self.design, self.ordinary)
-        overall = overall_restriction(self.ordinary, triangle.centre.item(-1))
-        # `f_test` takes each gap as the hypothesis less the fit, and these are the other way round.
-        test = f_test(self.fixed, overall._replace(gaps=-overall.gaps))
+        test = self.test(overall_restriction(self.ordinary, triangle.centre.item(-1)))
         return replace(
             ordinary.summary(triangle, n_dropped, quantiles, level),
             sigma=self.fixed.sigma,
