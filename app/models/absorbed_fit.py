@@ -17,6 +17,7 @@ from ..design.blocks import over_blocks, width_for_levels
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping, learn_grouping
 from ..design.inputs import InputSummary
+from ..design.inversion import is_transformed
 from ..design.reading import ModelData
 from ..errors import Problem
 from ..limits import enforce_limit, require_worker
@@ -59,6 +60,7 @@ class _FirstPass(NamedTuple):
     sums: ColumnSums
     inputs: InputSummary
     schur: Schur
+    level_weights: list[Floats]
 
 
 def fit_absorbed(
@@ -84,9 +86,12 @@ def fit_absorbed(
     root_total_weight = abs(unswept.r[0, 0])
     column_tolerances = _RELATION_TOLERANCE * centred_norms + ESTIMABLE_MARGIN * rounding
     relation = _relation(solution, column_tolerances / root_total_weight)
+    factors = _factor_effects(sweep, schur, unswept.centre, solution, relation)
+    if is_transformed(design):
+        factors = _with_error_variances(factors, first_pass.level_weights, solution.absorbed_rank)
     effects = AbsorbedEffects(
         slopes=LeastSquaresInference.classical(design, solution),
-        factors=_factor_effects(sweep, schur, unswept.centre, solution, relation),
+        factors=factors,
         column_means=unswept.centre,
         total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
         relation=relation,
@@ -148,6 +153,7 @@ def _first_pass(data: ModelData, groupings: list[Grouping]) -> _FirstPass:
         sums=ColumnSums(level_sums.totals, reduction.triangle),
         inputs=reduction.inputs,
         schur=Schur(crossing, crossing.by_size(), unweighted),
+        level_weights=crossing.level_weights,
     )
 
 
@@ -211,6 +217,17 @@ def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
     # Arbitrary multiples keep the departures from two relations from cancelling.
     multiples = np.random.default_rng(0).uniform(0.5, 1, len(aliased))
     return np.asarray(relations @ (multiples / allowed))
+
+
+def _with_error_variances(
+    factors: list[FactorEffects], level_weights: list[Floats], rank: int
+) -> list[FactorEffects]:
+    """Each effect is taken as the mean of its rows, and scaled so that the leverages sum to `rank`."""
+    share = rank / sum(map(len, level_weights))
+    return [
+        factor._replace(error_variances=share / weights)
+        for factor, weights in zip(factors, level_weights, strict=True)
+    ]
 
 
 def _factor_effects(
