@@ -222,7 +222,7 @@ def _relation(solution: Solution, tolerances: Floats) -> Floats | None:
 def _with_error_variances(
     factors: list[FactorEffects], level_weights: list[Floats], rank: int
 ) -> list[FactorEffects]:
-    """Each effect is taken as the mean of its rows, and scaled so that the leverages sum to `rank`."""
+    """Each effect is taken as the mean of its rows, scaled so that the leverages sum to `rank`."""
     share = rank / sum(map(len, level_weights))
     return [
         factor._replace(error_variances=share / weights)

@@ -104,9 +104,8 @@ def with_satterthwaite(
     inference = Estimator(method="reml").fit(large_data).inference
     assert isinstance(inference, SatterthwaiteInference)
     is_added = np.isin(large.design.names, small.design.names, invert=True)
-    only_adds_columns = is_added.sum() == n_added and set(small.design.names) < set(
-        large.design.names
-    )
+    keeps_columns = set(small.design.names) < set(large.design.names)
+    only_adds_columns = keeps_columns and is_added.sum() == n_added
     if only_adds_columns and _have_same_offsets(small, large) and not large.aliased_names:
         # The df depend on how the hypothesis is written, and this is how /test would get it.
         f = inference.joint_test(large.design.contrasts()[is_added])

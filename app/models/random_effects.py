@@ -249,7 +249,29 @@ class RandomEffects(Effects):
         errors = np.where(np.isnan(values), np.nan, self.sigma * levels.error)
         means = Estimates(values, errors, population.estimates.df)
         remarks = {**population.remarks, **self._remarks(levels, ~np.isnan(values))}
-        return PredictedMean(means, remarks, levels.new_variance)
+        return PredictedMean(
+            estimates=means,
+            remarks=remarks,
+            new_level_variance=levels.new_variance,
+            effect_variance=levels.effect_variance,
+            observation_df=self._observation_df(block, frame, levels, means.df),
+        )
+
+    def _observation_df(
+        self, block: Floats, frame: ModelFrame, levels: _LevelPrediction, mean_df: Floats | float
+    ) -> Floats | None:
+        """A new level's variance rests on the number of levels, however well the mean is known."""
+        fixed, is_new = self.population.fixed, levels.new_variance > 0
+        if fixed.sigma_jacobian is None or not is_new.any():
+            return None
+        whitened = self.population.whiten(block)
+        scatter = levels.new_variance + (1 if frame.precision is None else 1 / frame.precision)
+        jacobian = levels.new_jacobian + np.outer(fixed.sigma_jacobian, scatter)
+        for row, derivative in zip(jacobian, fixed.vcov_jacobian, strict=True):
+            row += np.einsum("ij,ij->i", whitened @ derivative, whitened)
+        jacobian /= scatter + levels.error**2
+        df = 2 / (2 / fixed.df + np.square(jacobian).sum(axis=0))
+        return np.where(is_new, df, mean_df)
 
     def _remarks(self, levels: _LevelPrediction, has_value: Mask) -> Remarks:
         remarks = {}

@@ -160,7 +160,7 @@ def test_a_split_plot_is_tested_in_its_strata(api, anova_type):
 
 
 def test_a_joint_test_has_fai_and_cornelius_df(api):
-    fit, dense = fitted(api, "(x | g)", study(1))
+    fit, dense = fitted(api, "(x | g)", study(2, sd=(2, 1, 0)))
     joint = api.call("/test", model=fit["model"], hypotheses=["x = 1", "arm[b] = arm[c]"])["joint"]
     _, covariance, coefficients, _ = dense.solved(dense.theta)
     rows = np.array([[0, 1, 0, 0], [0, 0, 1, -1]])

@@ -45,8 +45,8 @@ def test_fixed_terms_are_compared_by_the_larger_fits_f(api, small, large, hypoth
     joint = api.call("/test", model=fit["model"], hypotheses=hypotheses)["joint"]
     for order in (formulas, formulas[::-1]):
         compared = api.call("/compare", formulas=order, data=DATA, weights="w")["models"]
-        for name in ("f_statistic", "df_denominator", "p_value"):
-            assert_allclose(compared[1][name], joint[name], 1e-6)
+        test = [compared[1][name] for name in ("f_statistic", "df_denominator", "p_value")]
+        assert_allclose(test, [joint["f_statistic"], joint["f_df"][1], joint["p_value"]], 1e-6)
         assert_allclose(compared[1]["chi_squared"], 2 * np.ptp(column(compared, "log_likelihood")))
 
 
