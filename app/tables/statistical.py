@@ -21,9 +21,10 @@ from .frames import (
     unreadable_as,
 )
 from .header import ColumnNames
-from .labels import encoded_numbers, relabelled, spell
+from .labels import as_categories, relabelled, spell
+from .missing import without_declared_numbers
 from .reading import Cells
-from .table import ColumnSpec, Conventions, row_number
+from .table import ColumnSpec, Conventions, Numbers, row_number
 
 _READERS: dict[str, Any] = {
     "Stata": pyreadstat.read_dta,
@@ -64,10 +65,11 @@ class StatisticalSheet(FileSheet):
         n = len(lists[names[0]])
         check_cells(n, len(used))
         series = {name: _series(lists.pop(name), types[name]) for name in names}
+        labels = metadata.variable_value_labels
         yield to_cells(
             specs,
             used=[
-                _with_labels(series[name], metadata.variable_value_labels.get(name, {}), spec)
+                _with_labels(series[name], labels.get(name, {}), spec, self.conventions)
                 for name, spec in zip(used, specs.values(), strict=True)
             ],
             label_columns=[series[name] for name in texts[:MOST_LABEL_COLUMNS]],
@@ -89,7 +91,9 @@ def _series(values: list[Any], stored_type: str) -> pl.Series:
     return series.cast(pl.Float32) if is_single else series
 
 
-def _with_labels(series: pl.Series, labels: Mapping[Any, str], spec: ColumnSpec) -> RawColumn:
+def _with_labels(
+    series: pl.Series, labels: Mapping[Any, str], spec: ColumnSpec, conventions: Conventions
+) -> RawColumn:
     """The column as categories in the order of their codes, if each value has a label.
 
     It keeps its codes where the request needs numbers, or lists the codes as its levels.
@@ -99,10 +103,10 @@ def _with_labels(series: pl.Series, labels: Mapping[Any, str], spec: ColumnSpec)
     )
     if not labels or needs_numbers or not series.dtype.is_numeric():
         return series
-    codes = series.drop_nulls().unique().sort().to_list()
-    lists_codes = spec.levels and set(spec.levels).issuperset(map(spell, codes))
-    if lists_codes or not all(code in labels for code in codes):
+    numbers = Numbers(series.cast(pl.Float64).to_numpy(), complete=not series.has_nulls())
+    column = as_categories(without_declared_numbers(numbers, conventions))
+    label_of_code = {spell(code): label for code, label in labels.items()}
+    lists_codes = set(spec.levels).issuperset(column.labels)
+    if lists_codes or not all(code in label_of_code for code in column.labels):
         return series
-    column = encoded_numbers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-    column = relabelled(column, [labels[code] for code in codes])
-    return column._replace(complete=not series.has_nulls(), ordered=True)
+    return relabelled(column, map(label_of_code.get, column.labels))._replace(ordered=True)

@@ -36,9 +36,10 @@ NO_ROWS = np.zeros(0, np.intp)
 _MOST_ALIKE = 10_000  # A mark that more rows bear is a category, unless it plainly names a total.
 _MOST_ENTRIES = 2_000_000  # This bounds the command line's memory.
 _PROOF_ODDS, _DOUBT_ODDS = 10_000, 1_000
-_TWO_DIGITS = 10  # Single digits beside a blank label add up too often to ask about.
+_TWO_DIGITS = 10  # Single digits add up too often to ask about, unless a label names a total.
 _PLAIN_LABEL_ODDS = 20  # The word Total is itself evidence.
 _FINER_DIGITS_ODDS = 100  # So is a mean with more decimals than any of its rows.
+_MINORITY_ODDS = 10  # Toward a doubt, so is a minority of rows that outweighs the rest.
 _ROWS_PER_TOTAL = 1.5  # Totals that cover fewer on average are as large as ordinary rows.
 _MOST_LAYERS = 15  # A cube of four groupings has so many layers of totals.
 _MOST_PIVOT_LAYERS = 3
@@ -201,7 +202,7 @@ def _summaries(ledger: Ledger, ordinary: _Figures) -> tuple[Mask, bool]:
     """The entries that are proven to be summaries, and True, or else those in doubt, and False."""
     is_plain = ledger.bearing(TOTAL)
     best, best_rank = np.zeros_like(is_plain), (0.0, 0, 0)
-    partly_agreeing = best
+    is_suspect = np.zeros_like(is_plain)
     for is_total, is_mean, is_beside in _choices(ledger):
         is_chosen = is_total | is_mean | is_beside
         totals = means = _Agreement(1)
@@ -214,18 +215,18 @@ def _summaries(ledger: Ledger, ordinary: _Figures) -> tuple[Mask, bool]:
             odds *= _PLAIN_LABEL_ODDS
         # A row of zeros changes no sum, so a tie goes to the fewest totals.
         rank = (odds, -is_total.sum(), is_beside.sum())
-        is_named = (ledger.marks[is_chosen] & NAMED).any()
-        if odds >= (1 if is_named else _TWO_DIGITS) and rank > best_rank:
+        if rank > best_rank:
             best, best_rank = is_chosen, rank
-        is_likely = max(totals.column_odds, means.column_odds) >= _DOUBT_ODDS
-        if is_likely and is_chosen.sum() > partly_agreeing.sum():
-            partly_agreeing = is_chosen
+        agrees = odds >= (1 if (ledger.marks[is_chosen] & NAMED).any() else _TWO_DIGITS)
+        partly_agrees = max(totals.column_odds, means.column_odds) >= _DOUBT_ODDS
+        if (agrees or partly_agrees) and is_chosen.sum() > is_suspect.sum():
+            is_suspect = is_chosen
     if best_rank[0] >= _PROOF_ODDS:
         return best, True
-    is_suspect = best | partly_agreeing
     if not is_suspect.any():
         is_suspect = _without_agreement(ledger, ordinary)
     is_suspect |= is_plain
+    is_suspect[1:] |= is_suspect[:-1] & ledger.bearing(MEAN)[1:]
     return is_suspect | _statistics_beside(ledger, is_suspect)[-1], False
 
 
@@ -271,9 +272,10 @@ def _without_agreement(ledger: Ledger, ordinary: _Figures) -> Mask:
         is_suspect |= ledger.bearing(MEAN)
     # One row may be the sum of all the others, though ordinary rows have its mark too.
     figures = ledger.sums[is_marked]
+    has_rows_to_sum = ~is_marked @ ledger.counts >= 2
     for others in (ledger.sums.sum(axis=0) - figures, ~is_marked @ ledger.sums):
         odds = _odds(figures * ordinary.one_sidedness, abs(figures - others), ordinary.unit)
-        is_suspect[is_marked] |= (odds >= _DOUBT_ODDS).any(axis=1)
+        is_suspect[is_marked] |= ((odds >= _DOUBT_ODDS) & has_rows_to_sum).any(axis=1)
     return is_suspect
 
 
@@ -292,10 +294,10 @@ def _as_totals(ledger: Ledger, is_total: Mask, is_data: Mask, ordinary: _Figures
     slack = np.sqrt((_units(figures) ** 2).sum(axis=0) + n_rows * (layers * ordinary.unit) ** 2)
     agrees = (is_near & (misses <= slack + _SINGLE_PRECISION * abs(total))) | (n_totals == 0)
     sizes = np.minimum(abs(figures).max(axis=0), abs(data)) * ordinary.one_sidedness
-    odds = np.where(agrees & is_telling, _odds(sizes, misses, ordinary.unit), 1)
-    return _Agreement(
-        odds.prod() if agrees.all() and (agrees & is_telling).any() else 0, odds.max()
-    )
+    is_telling &= agrees
+    odds = np.where(is_telling, _odds(sizes, misses, ordinary.unit), 1)
+    column_odds = np.where(n_totals <= n_rows, odds * _MINORITY_ODDS, odds).max()
+    return _Agreement(odds.prod() if agrees.all() and is_telling.any() else 0, column_odds)
 
 
 def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Figures) -> _Agreement:
@@ -341,7 +343,7 @@ def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
     if group is None:
         return NO_ROWS, False
     columns = group.column_odds > 0  # A ratio never adds up, so the first group shows which do.
-    if not columns.all() and group.column_odds.max() < _DOUBT_ODDS:
+    if not columns.all() and group.column_odds.max() < _TWO_DIGITS:
         return NO_ROWS, False
     headings, start, odds = [], 0, 1.0
     while group is not None:
