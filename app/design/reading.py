@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _AS_ANY_KIND = ColumnSpec()
 _AS_BARE_PREDICTOR = ColumnSpec(use="bare")
+_AS_RESPONSE = ColumnSpec(use="response")
 _AS_OPERAND = ColumnSpec(use="value")
 
 
@@ -226,7 +227,7 @@ def _column_specs(
     responses = {name for terms in expanded for name in terms.response_names}
     is_plain = all(terms.is_plain and isinstance(terms.response, Name) for terms in expanded)
     if is_plain and not levels:
-        return {name: _AS_ANY_KIND if name in responses else _AS_BARE_PREDICTOR for name in names}
+        return {name: _AS_RESPONSE if name in responses else _AS_BARE_PREDICTOR for name in names}
     not_only_labels = set(responses)  # the columns with a use besides factor() and `levels`
     operands = set[str]()  # the columns in I() or a function, which must be numbers or dates
     compared = set[str]()  # the columns that are tested for equality with text
@@ -247,7 +248,9 @@ def _column_specs(
             return AS_LABELS
         if name in operands:
             return _AS_OPERAND
-        return _AS_ANY_KIND if name in responses or name in compared else _AS_BARE_PREDICTOR
+        if name in compared:
+            return _AS_ANY_KIND
+        return _AS_RESPONSE if name in responses else _AS_BARE_PREDICTOR
 
     return {name: spec(name)._replace(levels=levels.get(name, ())) for name in names}
 

@@ -77,8 +77,9 @@ class ColumnSpec(NamedTuple):
     levels: tuple[str, ...] = ()
     tolerant: bool = False
     """Whether a file's column that cannot be read comes back as text, and is not refused."""
-    use: Literal["bare", "value"] | None = None
-    """A predictor is "bare" if it stands alone, and a "value" within `I()` or a function."""
+    use: Literal["bare", "value", "response"] | None = None
+    """A predictor is "bare" if it stands alone, and a "value" within `I()` or a function.
+    A "response" stands alone on the left."""
 
 
 IN_MEMORY_MARK = b"leastwise.in_memory"
