@@ -67,7 +67,7 @@ def test_a_workbook_as_people_lay_it_out(api):
     result = answer(api.send_file("/fit", as_xlsx(rows), formula="y ~ ."))
     assert_is_the_fit(result)
     assert [warning["message"] for warning in result["warnings"]] == [
-        "Left out row 13, a row of totals."
+        "Left out row 13, a row of totals or statistics."
     ]
 
 
