@@ -34,7 +34,7 @@ from leastwise.api.media import FILE_TYPES
 from leastwise.settings import usable_cores
 from tests.service import LEASTWISE
 
-CSV, _, XLSX, PARQUET, _, ARROW, *_ = FILE_TYPES
+CSV, _, XLSX, *_, PARQUET, _, ARROW, _ = FILE_TYPES
 SIZES = (1_000, 100_000)
 FORMULA = data.formula(10)
 NORMAL_PRIOR = {"kind": "normal", "mean": 0, "sd": 10, "log_sigma_mean": 0, "log_sigma_sd": 1}

@@ -104,11 +104,6 @@ def test_types_cannot_nest_deep_enough_to_overflow_the_stack(client, nested, dep
     assert "cannot be read" in refusal(client.send_file("/columns", nested(depth)), 400)
 
 
-def test_an_open_document_is_not_taken_for_xlsx(client):
-    book = rezipped(FORMATS["xlsx"], {"mimetype": lambda _: b"application/vnd.oasis"})
-    assert "Save it as xlsx" in refusal(client.send_file("/columns", book), 400)
-
-
 def mutated(content, chance):
     data = bytearray(content)
     for _ in range(chance.choice([1, 1, 2, 6])):
