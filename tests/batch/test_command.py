@@ -153,7 +153,10 @@ def test_totals_and_notes_at_the_end(tmp_path):
     path.write_text("x,y\n" + "1,2\n2,4\n" * 700 + "Total,4200\n\nIn euros\n")
     result = fitted("y ~ 1", path)
     assert result["coefficients"][0]["estimate"] == pytest.approx(3)
-    assert result["warnings"][0]["message"] == f"{path}: Left out line 1402, a row of totals or statistics."
+    assert (
+        result["warnings"][0]["message"]
+        == f"{path}: Left out line 1402, a row of totals or statistics."
+    )
 
 
 def test_an_error_names_the_file_and_the_place(files, tmp_path):
