@@ -1,21 +1,23 @@
 """The marginal densities of a posterior's parameters, and of their priors, on grids for drawing."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from ..arrays import Floats
+from ..models.posterior import variance_rows
+from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
-from ..numerics.bayes.posterior import Posterior, Prior
+from ..numerics.bayes.posterior import Prior
 from .posterior import PosteriorSummary
 
 _STEPS = 121
 _LEAST_LEVEL = 0.95  # A grid reaches beyond this interval, even if a narrower one is reported.
-_STIRLING_SHAPE = 1e6  # Above this, a gamma's constant cancels, and Stirling's formula is as good.
+_MOST_VARIANCES = 12  # More panels than this would be too small to read.
 
 
 class Density(NamedTuple):
@@ -31,7 +33,7 @@ class Density(NamedTuple):
 
 
 def densities(summary: PosteriorSummary, indices: list[int], level: float) -> list[Density]:
-    """The densities of the coefficients at these indices, and then that of sigma."""
+    """The densities of the coefficients at these indices, of sigma, and of any variances."""
     inference, level = summary.inference, max(level, _LEAST_LEVEL)
     posterior, prior = inference.posterior, inference.posterior.prior
     is_proper = prior.kind != "reference"
@@ -60,50 +62,47 @@ def densities(summary: PosteriorSummary, indices: list[int], level: float) -> li
     sigma = Density(
         name="σ",
         x=x,
-        posterior=_sigma_posterior(posterior, x),
+        posterior=posterior.sigma_density(x),
         cred_low=summary.sigma.cred_low,
         cred_high=summary.sigma.cred_high,
-        prior=partial(_sigma_prior, prior) if is_proper else None,
+        prior=prior.sigma_density if is_proper else None,
     )
-    return [*results, sigma]
+    return [*results, sigma, *islice(_variance_densities(summary, level), _MOST_VARIANCES)]
 
 
 def _coefficient_prior(prior: Prior, index: int, x: Floats) -> Floats:
     """A normal density, or under the conjugate prior a t density, since sigma is unknown too."""
     scale, df = prior.width[[index], None], math.inf
     if prior.kind == "conjugate":
-        shape, rate = prior.noise
-        scale, df = scale * math.sqrt(rate / shape), 2 * shape
+        scale, df = scale * math.sqrt(prior.rate / prior.shape), 2 * prior.shape
     return Marginals(prior.mean[[index], None], scale, np.ones(1), df).pdf(x[:, None])[:, 0]
 
 
-def _sigma_prior(prior: Prior, sigma: Floats) -> Floats:
-    if prior.kind == "conjugate":
-        shape, rate = prior.noise
-        return _root_inverse_gamma(sigma, shape, math.sqrt(rate / shape))
-    return _log_normal(sigma, *prior.noise)
-
-
-def _sigma_posterior(posterior: Posterior, sigma: Floats) -> Floats:
-    ascent, quadrature = posterior.ascent, posterior.quadrature
-    if ascent is not None:
-        return _log_normal(sigma, ascent.mean, math.sqrt(ascent.variance))
-    if quadrature is None:
-        return _root_inverse_gamma(sigma, posterior.df / 2, posterior.sigmas.item())
-    log_sigma = np.log(sigma)
-    is_inside = (quadrature.nodes[0] < log_sigma) & (log_sigma < quadrature.nodes[-1])
-    return np.asarray(np.where(is_inside, quadrature.pdf(log_sigma), 0).clip(0) / sigma)
-
-
-def _log_normal(sigma: Floats, mean: float, sd: float) -> Floats:
-    z = (np.log(sigma) - mean) / sd
-    return np.asarray(np.exp(-(z**2) / 2) / (math.sqrt(2 * math.pi) * sd * sigma))
-
-
-def _root_inverse_gamma(sigma: Floats, shape: float, centre: float) -> Floats:
-    """The density of sigma, if sigma² is inverse gamma with a rate of `shape` times `centre`²."""
-    log_ratio = 2 * np.log(centre / sigma)
-    constant = shape * math.log(shape) - shape - gammaln(shape)
-    if shape > _STIRLING_SHAPE:
-        constant = math.log(shape / (2 * math.pi)) / 2
-    return np.asarray(2 * np.exp(constant + shape * (log_ratio - np.expm1(log_ratio))) / sigma)
+def _variance_densities(summary: PosteriorSummary, level: float) -> Iterator[Density]:
+    """The density of each sd and correlation, from those of their logs and inverse tanh."""
+    posterior = summary.inference.posterior
+    if not isinstance(posterior, MixedPosterior):
+        return
+    for term, rows in zip(summary.random, variance_rows(summary.model), strict=True):
+        for name, sd, row in zip(term.terms, term.sd, rows.sds, strict=True):
+            low, _, high = np.exp(posterior.interval(row, level))
+            x = np.linspace(max(low - (high - low) / 3, low / 2), high + (high - low) / 3, _STEPS)
+            yield Density(
+                name=f"sd: {name} | {term.group}",
+                x=x,
+                posterior=posterior.density(row, np.log(x)) / x,
+                cred_low=sd.cred_low,
+                cred_high=sd.cred_high,
+                prior=None,
+            )
+        for correlation, row in zip(term.correlation, rows.correlations.values(), strict=True):
+            low, _, high = posterior.interval(row, level)
+            angles = np.linspace(low - (high - low) / 4, high + (high - low) / 4, _STEPS)
+            yield Density(
+                name=f"cor: {', '.join(correlation.terms)} | {term.group}",
+                x=np.tanh(angles),
+                posterior=posterior.density(row, angles) * np.cosh(angles) ** 2,
+                cred_low=correlation.cred_low,
+                cred_high=correlation.cred_high,
+                prior=None,
+            )

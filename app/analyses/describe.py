@@ -86,7 +86,10 @@ def describe(model: Predictor, level: float) -> Description:
         return Description(fields, [])
     if single.is_bayesian:
         posterior = summarise_posterior(single, (), level)
-        return Description(fields | {"coefficients": posterior.coefficients}, posterior.notices)
+        fields["coefficients"] = posterior.coefficients
+        if posterior.random:
+            fields["random"] = posterior.random
+        return Description(fields, posterior.notices)
     fit = report(single, ReportOptions(level=level), [])
     fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
     # A string keeps the exact df of its own report, whatever it must do for other questions.

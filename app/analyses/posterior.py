@@ -11,11 +11,15 @@ from pydantic import BeforeValidator, Field
 from ..arrays import Floats
 from ..design.design import Design
 from ..design.generators import check_generated, chosen_seed
+from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange
 from ..formula.linear import LinearReader
 from ..limits import enforce_limit
+from ..models.estimators import Estimator
+from ..models.mixed_posterior import fit_posterior
 from ..models.model import Model
-from ..models.posterior import PosteriorInference, posterior_of, with_prior
+from ..models.posterior import PosteriorInference, posterior_of, variance_rows, with_prior
+from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.posterior import PosteriorMethod, Prior
 from .estimates import Column, records
 from .options import Count, Level, NumberPerTerm, Options, Seed
@@ -48,7 +52,7 @@ class ConjugatePrior(Options):
 
     def for_design(self, design: Design, method: PosteriorMethod) -> Prior:
         mean, scale = design.in_order(self.mean, "mean"), design.in_order(self.scale, "scale")
-        return Prior(self.kind, method, mean=mean, width=scale, noise=(self.shape, self.rate))
+        return Prior(self.kind, method, mean=mean, width=scale, shape=self.shape, rate=self.rate)
 
 
 class NormalPrior(Options):
@@ -68,7 +72,14 @@ class NormalPrior(Options):
     def for_design(self, design: Design, method: PosteriorMethod) -> Prior:
         mean, sd = design.in_order(self.mean, "mean"), design.in_order(self.sd, "sd")
         log_sigma = math.nan if self.log_sigma_mean is None else self.log_sigma_mean
-        return Prior(self.kind, method, mean=mean, width=sd, noise=(log_sigma, self.log_sigma_sd))
+        return Prior(
+            self.kind,
+            method,
+            mean=mean,
+            width=sd,
+            log_sigma_mean=log_sigma,
+            log_sigma_sd=self.log_sigma_sd,
+        )
 
 
 def _reference_by_default(prior: Any) -> Any:
@@ -83,13 +94,15 @@ class PosteriorOptions(Options):
     ] = Field(default_factory=lambda: ReferencePrior(kind="reference"))
     """The prior: the reference prior unless given."""
     method: PosteriorMethod = "exact"
-    """The closed form or quadrature, or (for the normal prior) a Gaussian approximation."""
+    """The exact posterior, or a Gaussian approximation for the normal prior or a mixed model."""
     questions: list[str] = Field(default_factory=list, max_length=2_000, fail_fast=True)
     """Linear inequalities over term names, such as `x > 0`, `0.15 < x < 0.25` or `a - b > 1`."""
     level: Level = 0.95
     draws: Count = 0
     """How many draws of the parameters to give."""
     seed: Seed = None
+    include: Annotated[list[Literal["level_means"]], Field(fail_fast=True)] | None = None
+    """As in `/fit`, `level_means` gives a mixed model's predictions exact errors."""
 
 
 @dataclass
@@ -111,8 +124,8 @@ class CoefficientPosterior:
 
 
 @dataclass
-class SigmaPosterior:
-    """The posterior of the noise's standard deviation."""
+class SdPosterior:
+    """The posterior of a standard deviation."""
 
     median: float
     """Its median."""
@@ -120,6 +133,34 @@ class SigmaPosterior:
     """The lower end of the credible interval, which has equal tails."""
     cred_high: float
     """The upper end of the credible interval."""
+
+
+@dataclass
+class CorrelationPosterior:
+    """The posterior of the correlation of two random effects."""
+
+    terms: list[str]
+    """The names of the two effects."""
+    median: float
+    """Its median."""
+    cred_low: float
+    """The lower end of the credible interval, which has equal tails."""
+    cred_high: float
+    """The upper end of the credible interval."""
+
+
+@dataclass
+class VariancePosterior:
+    """The posterior of how one random term's effects vary between the levels of its group."""
+
+    group: str
+    """The grouping column, or the combination of columns."""
+    terms: list[str]
+    """The names of the effects."""
+    sd: list[SdPosterior]
+    """The standard deviation of each."""
+    correlation: list[CorrelationPosterior]
+    """Each pair of effects, row by row below the diagonal. Empty if they are uncorrelated."""
 
 
 @dataclass
@@ -136,7 +177,8 @@ class PosteriorSummary(NamedTuple):
     model: Model
     inference: PosteriorInference
     coefficients: list[CoefficientPosterior]
-    sigma: SigmaPosterior
+    sigma: SdPosterior
+    random: list[VariancePosterior]
     probabilities: list[Probability]
     prior_kind: str
     log_evidence: float
@@ -152,19 +194,35 @@ class ParameterDraws(NamedTuple):
     seed: int
 
 
-def find_posterior(subject: Subject, options: PosteriorOptions) -> PosteriorSummary:
-    fit = subject.model
-    prior = options.prior.for_design(fit.design, options.method)
-    summary = summarise_posterior(with_prior(fit, prior), options.questions, options.level)
+def posterior_from_rows(
+    data: ModelData, estimator: Estimator, options: PosteriorOptions
+) -> Subject:
+    estimator = estimator._replace(keeps_level_means=bool(options.include))
+    prior = options.prior.for_design(data.design, options.method)
+    notices = data.notices + data.rows.omissions.warnings()
+    if data.design.terms.random:
+        estimator.check(data.design.terms)
+        _read_questions(data.design, options.questions)  # A faulty one is refused before the work.
+        model = fit_posterior(data, prior, options.level, keeps_level_means=bool(options.include))
+        return Subject(model, data, notices)
+    fit = Subject.fitted_to(data, estimator)
     # A proper prior determines the coefficients that the rows do not.
-    aliasing = fit.aliasing_warnings()
-    notices = [notice for notice in subject.notices if notice not in aliasing]
-    return summary._replace(notices=notices + summary.notices)
+    aliasing = fit.model.aliasing_warnings()
+    notices = [notice for notice in fit.notices if notice not in aliasing]
+    return Subject(with_prior(fit.model, prior), data, notices)
+
+
+def find_posterior(subject: Subject, options: PosteriorOptions) -> PosteriorSummary:
+    """A subject that has rows must come from `posterior_from_rows`, and so has its prior."""
+    model = subject.model
+    if subject.data is None:
+        model = with_prior(model, options.prior.for_design(model.design, options.method))
+    summary = summarise_posterior(model, options.questions, options.level)
+    return summary._replace(notices=[*subject.notices, *summary.notices])
 
 
 def summarise_posterior(model: Model, questions: Sequence[str], level: float) -> PosteriorSummary:
     """The summary of a model that already has its prior."""
-    enforce_limit("max_columns", len(questions), "Questions")
     inference = posterior_of(model)
     marginals = inference.estimate(model.design.contrasts()).marginals
     cred_low, cred_high = marginals.interval(level)
@@ -185,11 +243,12 @@ def summarise_posterior(model: Model, questions: Sequence[str], level: float) ->
         model=model,
         inference=inference,
         coefficients=records(CoefficientPosterior, columns),
-        sigma=SigmaPosterior(median=sigma_median, cred_low=sigma_low, cred_high=sigma_high),
+        sigma=SdPosterior(median=sigma_median, cred_low=sigma_low, cred_high=sigma_high),
+        random=_variances(model, level),
         probabilities=list(map(Probability, questions, probabilities)),
         prior_kind=inference.posterior.prior.kind,
         log_evidence=inference.posterior.log_evidence,
-        is_variational=inference.posterior.ascent is not None,
+        is_variational=inference.posterior.prior.method != "exact",
         notices=inference.updating_warnings(),
     )
 
@@ -204,10 +263,33 @@ def draw_parameters(inference: PosteriorInference, options: PosteriorOptions) ->
     return ParameterDraws(dict(zip(names, coefficients, strict=True)), sigmas, seed)
 
 
-def _probabilities(inference: PosteriorInference, questions: Sequence[str]) -> list[float]:
+def _variances(model: Model, level: float) -> list[VariancePosterior]:
+    posterior = posterior_of(model).posterior
+    if not isinstance(posterior, MixedPosterior):
+        return []
+    terms = []
+    for rows in variance_rows(model):
+        term = VariancePosterior(group=rows.group, terms=list(rows.names), sd=[], correlation=[])
+        for row in rows.sds:
+            low, median, high = np.exp(posterior.interval(row, level)).tolist()
+            term.sd.append(SdPosterior(median=median, cred_low=low, cred_high=high))
+        for pair, row in rows.correlations.items():
+            low, median, high = np.tanh(posterior.interval(row, level)).tolist()
+            term.correlation.append(
+                CorrelationPosterior(terms=list(pair), median=median, cred_low=low, cred_high=high)
+            )
+        terms.append(term)
+    return terms
+
+
+def _read_questions(design: Design, questions: Sequence[str]) -> list[tuple[Floats, float, float]]:
     """Each question asks whether a contrast lies between two limits, which may be infinite."""
+    enforce_limit("max_columns", len(questions), "Questions")
+    return list(map(LinearReader(design.names, design.is_reference).inequality, questions))
+
+
+def _probabilities(inference: PosteriorInference, questions: Sequence[str]) -> list[float]:
     design = inference.design
-    reader = LinearReader(design.names, design.is_reference)
-    weights, lows, highs = zip(*map(reader.inequality, questions), strict=True)
+    weights, lows, highs = zip(*_read_questions(design, questions), strict=True)
     marginals = inference.estimate(design.contrasts(np.array(weights))).marginals
     return list(map(float, marginals.between(np.array(lows), np.array(highs))))

@@ -18,7 +18,6 @@ from ..design.random_terms import random_designs
 from ..limits import enforce_limit, require_worker
 from ..numerics.batch_covariance import WIDEST_CR2
 from ..numerics.batch_solution import FitBatch
-from ..numerics.bayes import posterior as bayes
 from ..numerics.covariance import Covariance
 from ..numerics.mixed import estimates as mixed
 from ..numerics.mixed.between import LevelDf
@@ -33,6 +32,7 @@ from .absorbed_effects import AbsorbedEffects, FactorEffects
 from .codec import Array, Contents, Field, Layout, Number, expect, refusing_damage
 from .grouped import MOST_INLINE_FITS, Grouped
 from .inference import LeastSquaresInference
+from .mixed_posterior import PosteriorEffects
 from .model import DataSummary, Model, Predictor
 from .parts import Noise
 from .posterior import PosteriorInference, with_prior
@@ -40,6 +40,7 @@ from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
 from .stored_covariance import read_covariance, write_covariance
 from .stored_design import response_fields, restore_responses
+from .stored_posterior import read_mixture, read_prior, write_mixture, write_prior
 
 _INPUTS: Layout = {
     "ranges": Array("ranges", (2, "n_ranged")),
@@ -90,10 +91,6 @@ _SHIFT_BOUNDS: Layout = {
     "common": Array("factor_{}_common_shift", ("rank", "q")),
     "spread": Array("factor_{}_spread", ("q", "q")),
 }
-_PRIOR: Layout = {
-    "kind": Field("prior", bayes.PriorKind),
-    "method": Field("method", bayes.PosteriorMethod),
-}
 _BATCH: Layout = {
     "r": Array("factors", ("width", "width", "n_fits"), upper=True),
     "bases": Array("bases", ("p_and_y", "p_and_y", "n_fits"), optional=True, upper=True),
@@ -143,29 +140,35 @@ def _write_fit(contents: Contents, model: Model) -> None:
     elif isinstance(inference, PosteriorInference):
         _write_solution(contents, model.triangle, inference.solution)
         write_covariance(contents, Covariance("classical", inference.solution.residual_df))
-        _write_prior(contents, inference.posterior.prior)
+        write_prior(contents, inference.posterior.prior, model.design)
     if isinstance(effects, AbsorbedEffects):
         _write_absorbed(contents, effects)
     elif isinstance(effects, RandomEffects):
         _write_solution(contents, model.triangle, effects.population.ordinary)
         _write_random(contents, effects)
+    if isinstance(effects, PosteriorEffects):
+        write_mixture(contents, effects)
 
 
 def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
     kind = contents.field("kind", str)
     expect(kind in ("linear", "posterior", "absorbed", "mixed"), "no release has its kind")
     expect((kind == "absorbed") == bool(design.terms.absorbed), "its kind and formula differ")
-    expect((kind == "mixed") == bool(design.terms.random), "its kind and formula differ")
+    if kind != "posterior":
+        expect((kind == "mixed") == bool(design.terms.random), "its kind and formula differ")
     triangle, solution = _read_solution(contents, design, data.inputs.n)
     if kind == "absorbed":
         return _read_absorbed(contents, design, solution).model(data, triangle)
-    if kind == "mixed":
-        return _read_random(contents, design, solution).model(data, triangle)
+    if design.terms.random:
+        effects = _read_random(contents, design, solution)
+        if kind == "posterior":
+            effects = read_mixture(contents, effects, triangle)
+        return effects.model(data, triangle)
     inference = LeastSquaresInference(design, solution, read_covariance(contents, solution))
     model = Model(
         design=design, data=data, triangle=triangle, inference=inference, noise=Noise.of(solution)
     )
-    return with_prior(model, _read_prior(contents, design)) if kind == "posterior" else model
+    return with_prior(model, read_prior(contents, design)) if kind == "posterior" else model
 
 
 # Least squares.
@@ -220,26 +223,6 @@ def _check_coefficients(solution: Solution, stored: Floats) -> None:
     allowed = sensitivity * response_drift + _MOST_DRIFT * abs(stored)
     agree = (abs(solution.coefficients - stored) <= allowed).all() and np.isfinite(allowed).all()
     expect(agree, "its coefficients do not follow from its triangle")
-
-
-# A posterior is kept as its fit and its prior, and is computed again when it is opened.
-
-
-def _write_prior(contents: Contents, prior: bayes.Prior) -> None:
-    contents.write(_PRIOR, prior)
-    if prior.kind != "reference":
-        contents.arrays["prior"] = np.array([prior.mean, prior.width])
-        contents.arrays["prior_noise"] = np.array(prior.noise)
-
-
-def _read_prior(contents: Contents, design: Design) -> bayes.Prior:
-    prior = bayes.Prior(**contents.read(_PRIOR))
-    if prior.kind == "reference":
-        return prior
-    mean, width = contents.array("prior", 2, len(design.names))
-    return prior._replace(
-        mean=mean, width=width, noise=tuple(contents.array("prior_noise", 2).tolist())
-    )
 
 
 # Absorbed effects.

@@ -310,11 +310,11 @@ class Model(Predictor):
         remarks = mean.remarks
         if isinstance(self.inference, LeastSquaresInference):
             remarks = {**remarks, **self.inference.remarks_on_noise(observation)}
+        variance_about_fit = np.maximum(relative_variance + mean.effect_variance, 0)
         return Predicted(
             mean=mean.estimates,
             observation=observation,
-            noise_sd=self.noise.sigma
-            * np.sqrt(np.maximum(relative_variance + mean.effect_variance, 0)),
+            noise_sd=self.noise.sd(np.sqrt(variance_about_fit)),
             remarks=remarks,
         )
 
@@ -325,7 +325,7 @@ class Model(Predictor):
         truth = self.inference.draw(rows, count, random, sigma)
         if self.effects is None:
             return truth
-        return truth._replace(each_mean=truth.each_mean + self.effects.draw(rows, count, random))
+        return self.effects.add_draws(truth, rows, count, random)
 
     def made_estimable(self, block: Floats) -> Floats:
         """A copy of the block in which each aliased column is what the kept columns imply."""

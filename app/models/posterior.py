@@ -1,12 +1,17 @@
-"""The Bayesian posterior of a linear model, as its inference and its noise.
+"""The Bayesian posterior of a linear or mixed model, as its inference and its noise.
 
 The posterior of any contrast is a mixture, with one component for each value of sigma at which
-`numerics/bayes` evaluates it. Under the reference and conjugate priors it is a single t.
+`numerics/bayes` evaluates it. Under the reference and conjugate priors it is a single t. In a
+mixed model a component has variances too, and `mixed_posterior.py` has the effects.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +21,16 @@ from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..design.generators import check_generated
 from ..design.inputs import InputSummary
+from ..design.random_terms import random_designs
 from ..errors import Notice, Problem, listing
 from ..limits import require_worker
 from ..numerics.bayes import posterior as bayes
+from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
 from ..numerics.bayes.posterior import Posterior, Prior, along_axes
 from ..numerics.distributions import Alternative, Estimates
 from ..numerics.solution import Solution
+from ..numerics.triangle import Triangle
 from .model import Model
 from .parts import Inference, Noise, PredictedMean, TrueParameters
 
@@ -62,10 +70,18 @@ class PosteriorNoise(Noise):
 
     sigmas: Floats
     """(n_components,): the scale of the noise in each component of the mixture."""
+    shares: Floats
+    """(n_components,): each component's share in the posterior mean of σ²."""
+
+    def sd(self, relative_sd: Floats) -> Floats:
+        # With random effects in it, it has a row for each component.
+        if np.ndim(relative_sd) == 2:
+            relative_sd = np.sqrt(self.shares @ relative_sd**2)
+        return super().sd(relative_sd)
 
     def add_to(self, means: Estimates, relative_sd: Floats) -> Estimates:
         assert isinstance(means, PosteriorEstimates)
-        noise_scales = np.reshape(relative_sd, (-1, 1)) * self.sigmas
+        noise_scales = np.atleast_2d(relative_sd).T * self.sigmas
         scales = np.hypot(means.marginals.scales, noise_scales)
         return PosteriorEstimates(means.marginals._replace(scales=scales))
 
@@ -74,7 +90,7 @@ class PosteriorNoise(Noise):
 class PosteriorInference(Inference):
     design: Design
     solution: Solution
-    posterior: Posterior
+    posterior: Posterior | MixedPosterior
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -87,14 +103,14 @@ class PosteriorInference(Inference):
     def estimate(self, contrasts: Floats) -> PosteriorEstimates:
         if len(contrasts) * self.n_components > _MOST_INLINE_COMPONENTS:
             require_worker()
-        return PosteriorEstimates(bayes.marginals(self.solution, self.posterior, contrasts))
+        return PosteriorEstimates(self.posterior.marginals(self.solution, contrasts))
 
     def predict(self, block: Floats) -> PredictedMean:
         return PredictedMean(self.estimate(block), {})
 
     def sigma_quantiles(self, level: float) -> list[float]:
         """The lower end of sigma's credible interval, its median, and the upper end."""
-        return list(bayes.sigma_quantiles(self.posterior, level).tolist())
+        return list(self.posterior.sigma_quantiles(level).tolist())
 
     def draw(
         self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
@@ -104,9 +120,9 @@ class PosteriorInference(Inference):
             reason = "is fixed by the model"
             raise Problem("bad_form", f"`sigma` {reason}.", fields=[("/sigma", reason)])
         check_generated(count * self.design.width)
-        draws, sigmas = bayes.draw(self.posterior, count, random)
+        draws = self.posterior.draw(count, random)
         posterior_mean = self.posterior.weights @ self.posterior.means
-        points = np.vstack([posterior_mean, draws])
+        points = np.vstack([posterior_mean, draws.positions])
 
         def step(block: Floats, frame: ModelFrame) -> Floats:
             return self._values_at(points, block).T
@@ -118,13 +134,14 @@ class PosteriorInference(Inference):
             coefficients=self.coefficients,
             sigma=median_sigma,
             each_mean=means[1:],
-            each_sigma=sigmas[:, None],
+            each_sigma=draws.sigmas[:, None],
+            components=draws.components,
         )
 
     def draw_parameters(self, count: int, random: np.random.Generator) -> tuple[Floats, Floats]:
         """Draws of the coefficients, (p, count), and of sigma, (count,)."""
-        draws, sigmas = bayes.draw(self.posterior, count, random)
-        return self._values_at(draws, self.design.contrasts()), sigmas
+        draws = self.posterior.draw(count, random)
+        return self._values_at(draws.positions, self.design.contrasts()), draws.sigmas
 
     def _values_at(self, points: Floats, contrasts: Floats) -> Floats:
         """(k, n_points): each contrast's value at points along the posterior's independent axes."""
@@ -151,9 +168,13 @@ class PosteriorInference(Inference):
             notices.append(
                 Notice("perfect_fit", f"{cause}, so only the prior keeps sigma above 0.")
             )
-        ascent = self.posterior.ascent
-        if ascent is not None and not ascent.converged:
+        if not self.posterior.converged:
             message = "The ascent did not converge. Use the exact method."
+            if self.posterior.prior.method == "exact":
+                message = (
+                    "The integral over the variances did not settle, so the intervals may be less"
+                    " accurate than usual. Use fewer random effects, || for |, or a lower `level`."
+                )
             notices.append(Notice("not_converged", message))
         return notices
 
@@ -165,8 +186,14 @@ class PosteriorInference(Inference):
             weights=posterior.weights,
             df=posterior.df,
         )
-        sigma = centred_noise.sd().item()
-        return PosteriorNoise(sigma=sigma, df=posterior.df, rss=math.nan, sigmas=posterior.sigmas)
+        variances = posterior.weights * posterior.sigmas**2
+        return PosteriorNoise(
+            sigma=centred_noise.sd().item(),
+            df=posterior.df,
+            rss=math.nan,
+            sigmas=posterior.sigmas,
+            shares=variances / variances.sum(),
+        )
 
 
 def posterior_of(model: Model) -> PosteriorInference:
@@ -175,52 +202,89 @@ def posterior_of(model: Model) -> PosteriorInference:
     return model.inference
 
 
+class VarianceRows(NamedTuple):
+    """Which rows of `MixedPosterior.quantiles` describe one random term."""
+
+    group: str
+    names: tuple[str, ...]
+    sds: list[int]
+    correlations: dict[tuple[str, str], int]
+    """For each pair of the term's effects, row by row below the diagonal."""
+
+
+def variance_rows(model: Model) -> list[VarianceRows]:
+    """One entry for each random term, in the formula's order."""
+    terms, by_position, next_row = random_designs(model.design), {}, itertools.count(1)
+    for grouping in model.groupings:
+        for position, term in enumerate(terms):
+            if term.group != grouping.names:
+                continue
+            rows = by_position[position] = VarianceRows(grouping.name, term.names, [], {})
+            for index, name in enumerate(term.names):
+                for earlier in term.names[:index] if term.is_correlated else ():
+                    rows.correlations[earlier, name] = next(next_row)
+                rows.sds.append(next(next_row))
+    return [by_position[position] for position in range(len(terms))]
+
+
 def with_prior(fit: Model, prior: Prior) -> Model:
     """Combines a fit with a prior, or says why the two give no posterior."""
+    if fit.design.terms.random:
+        detail = "The posterior of a mixed model needs its rows. In place of `model`, send the"
+        raise Problem("mixed_model", f"{detail} `formula` with `data` or a file.")
     fit.require_ordinary("/posterior")
-    log_sigma_mean, log_sigma_sd = prior.noise
-    if math.isnan(log_sigma_mean):
-        prior = prior._replace(noise=(_log_response_sd(fit), log_sigma_sd))
-    _check_prior(prior)
-    _check_proper(fit, prior)
-    try:
+    prior = checked_prior(prior, fit.design, fit.triangle, fit.solution)
+    with refusing_far_prior():
         posterior = bayes.update(fit.triangle, fit.solution, prior)
-    except ArithmeticError:
-        detail = "The prior lies too far from the scale of the data to compute with in 64 bits."
-        raise Problem("bad_prior", detail) from None
     inference = PosteriorInference(fit.design, fit.solution, posterior)
     return replace(fit, inference=inference, noise=inference.noise(), projection=None)
 
 
-def _log_response_sd(fit: Model) -> float:
+def checked_prior(prior: Prior, design: Design, triangle: Triangle, solution: Solution) -> Prior:
+    """The prior with its default filled in, unless it is malformed or gives no posterior."""
+    if math.isnan(prior.log_sigma_mean):
+        prior = prior._replace(log_sigma_mean=_log_response_sd(triangle, solution))
+    _check_prior(prior, design)
+    _check_proper(prior, design, solution)
+    return prior
+
+
+@contextmanager
+def refusing_far_prior() -> Iterator[None]:
+    try:
+        yield
+    except (ArithmeticError, np.linalg.LinAlgError):
+        detail = "The prior lies too far from the scale of the data to compute with in 64 bits."
+        raise Problem("bad_prior", detail) from None
+
+
+def _log_response_sd(triangle: Triangle, solution: Solution) -> float:
     """The log of the response's standard deviation, which suits a vague prior in any units."""
-    solution = fit.solution
     centred_norm = solution.centred_norms.item(-1)
     if centred_norm <= solution.rounding.item(-1):  # a constant response has only its size
-        return math.log(abs(fit.triangle.centre.item(-1)) or 1)
+        return math.log(abs(triangle.centre.item(-1)) or 1)
     return math.log(centred_norm / math.sqrt(solution.n))
 
 
-def _check_prior(prior: Prior) -> None:
-    _, log_sigma_sd = prior.noise
+def _check_prior(prior: Prior, design: Design) -> None:
     width = "`scale`" if prior.kind == "conjugate" else "`sd`"
-    if prior.method != "exact" and prior.kind != "normal":
+    if prior.method != "exact" and prior.kind != "normal" and not design.terms.random:
         detail = f"{prior.method} is for the normal prior. The {prior.kind} one has a closed form."
     elif not ((prior.width >= 1 / _WIDEST_PRIOR) & (prior.width <= _WIDEST_PRIOR)).all():
         detail = f"Each {width} of the prior must be positive, from 1e-100 to 1e100."
-    elif prior.kind == "conjugate" and min(prior.noise) <= 0:
+    elif prior.kind == "conjugate" and min(prior.shape, prior.rate) <= 0:
         detail = "The prior's `shape` and `rate` must be positive."
-    elif prior.kind == "normal" and not _NARROWEST_LOG_SIGMA <= log_sigma_sd <= _WIDEST_PRIOR:
+    elif prior.kind == "normal" and not _NARROWEST_LOG_SIGMA <= prior.log_sigma_sd <= _WIDEST_PRIOR:
         detail = "The prior's `log_sigma_sd` must be positive, from 1e-9 to 1e100."
     else:
         return
     raise Problem("bad_prior", detail)
 
 
-def _check_proper(fit: Model, prior: Prior) -> None:
-    solution = fit.solution
+def _check_proper(prior: Prior, design: Design, solution: Solution) -> None:
     if prior.kind == "reference" and solution.aliased:
-        cause = f"the data say nothing of {listing(fit.aliased_names)}"
+        names = [design.names[index] for index in solution.aliased_coefficients]
+        cause = f"the data say nothing of {listing(names)}"
     elif prior.kind == "reference" and not solution.residual_df:
         cause = "there are no more rows than coefficients"
     elif prior.kind == "reference" and solution.is_perfect:

@@ -35,7 +35,13 @@ if TYPE_CHECKING:  # The command line starts sooner for not loading analyses tha
     from ..analyses.hypotheses import Tests
     from ..analyses.invert import InvertOptions
     from ..analyses.means import Means
-    from ..analyses.posterior import CoefficientPosterior, PosteriorSummary
+    from ..analyses.posterior import (
+        CoefficientPosterior,
+        CorrelationPosterior,
+        PosteriorSummary,
+        SdPosterior,
+        VariancePosterior,
+    )
     from ..analyses.power import Power, PowerOptions
     from ..analyses.predict import Prediction
     from ..analyses.ttest import MeanComparison
@@ -316,6 +322,7 @@ def posterior_text(result: PosteriorSummary, level: float) -> str:
     sections = [
         [f"Formula: {result.model.design.terms.text}", f"Prior: {result.prior_kind}"],
         _posterior_coefficients(result.coefficients, level),
+        _posterior_variances(result.random, level),
         overall,
         [f"P({row.question}) = {number(row.probability)}" for row in result.probabilities],
     ]
@@ -335,6 +342,20 @@ def _posterior_coefficients(rows: Sequence[CoefficientPosterior], level: float) 
         "Posterior of the coefficients:",
         *table([("", [row.term for row in rows])], rows, columns),
     ]
+
+
+def _posterior_variances(terms: Sequence[VariancePosterior], level: float) -> list[str]:
+    if not terms:
+        return []
+    rows = [["Groups", "Parameter", "Median", *interval_headings(level)]]
+    for term in terms:
+        names = [f"sd({name})" for name in term.terms]
+        names += [f"cor({', '.join(pair.terms)})" for pair in term.correlation]
+        intervals: list[SdPosterior | CorrelationPosterior] = [*term.sd, *term.correlation]
+        for name, row in zip(names, intervals, strict=True):
+            figures = map(four_digits, (row.median, row.cred_low, row.cred_high))
+            rows.append([term.group if name == names[0] else "", name, *figures])
+    return ["Posterior of the random effects:", *aligned(zip(*rows, strict=True), n_left=2)]
 
 
 def prediction_text(result: Prediction, figures: Mapping[str, Any], level: float) -> str:
@@ -394,6 +415,7 @@ def description_text(result: Description, level: float) -> str:
         sections += [_coefficients(fields["coefficients"], summary), _goodness_of_fit(summary)]
     elif "coefficients" in fields:
         sections.append(_posterior_coefficients(fields["coefficients"], level))
+        sections.append(_posterior_variances(fields.get("random", ()), level))
     return document(sections, result.notices)
 
 

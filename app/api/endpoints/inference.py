@@ -16,12 +16,17 @@ from ...analyses.posterior import (
     PosteriorOptions,
     PosteriorSummary,
     Probability,
-    SigmaPosterior,
+    SdPosterior,
+    VariancePosterior,
     draw_parameters,
     find_posterior,
+    posterior_from_rows,
 )
+from ...analyses.subject import Subject
 from ...analyses.ttest import MeanComparison, Method, TTestOptions, compare_means
 from ...design.grid import Held
+from ...design.reading import ModelData
+from ...models.estimators import Estimator
 from ...models.strings import encode
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import means_chart
@@ -228,6 +233,9 @@ class PosteriorRequest(PosteriorOptions, QuestionRequest):
     terms: ShownTerms = None
     width: Width = DEFAULT_WIDTH
 
+    def fitted(self, data: ModelData, estimator: Estimator) -> Subject:
+        return posterior_from_rows(data, estimator, self)
+
 
 class Draws(ColumnTable):
     """Independent draws from the joint posterior."""
@@ -243,8 +251,10 @@ class PosteriorAnswer(Answer):
 
     coefficients: Entries[CoefficientPosterior]
     """One entry for each design column, in order."""
-    sigma: SigmaPosterior
+    sigma: SdPosterior
     """The posterior of the errors' standard deviation."""
+    random: Entries[VariancePosterior] | None = None
+    """For a mixed model: one entry for each random term, in the formula's order."""
     probabilities: Entries[Probability]
     """One entry for each question, in order."""
     log_evidence: float | None
@@ -259,20 +269,21 @@ class PosteriorAnswer(Answer):
     """With `draws`: the seed that gives them again."""
     warnings: Warnings
     model: str
-    """The posterior, as a string that `/predict` and `/simulate` take."""
+    """The posterior, as a string that `/predict`, `/means` and `/simulate` take."""
 
 
 def _posterior(request: PosteriorRequest, file: bytes | None) -> PosteriorSummary:
     """Gives the Bayesian posterior of a fitted model, and the probability of any linear claim.
 
-    From a model string, its cost does not depend on the number of rows.
+    From a model string, its cost does not depend on the number of rows. A formula with random
+    terms needs the rows, and gives intervals for its variances too.
     """
     return find_posterior(request.subject(file), request)
 
 
 def _posterior_answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
     ascent = result.inference.posterior.ascent
-    optional_fields: dict[str, Any] = {}
+    optional_fields: dict[str, Any] = {"random": result.random} if result.random else {}
     if ascent is not None:
         optional_fields["iterations"] = ascent.iterations
         optional_fields["converged"] = ascent.converged
@@ -307,6 +318,15 @@ POSTERIOR = Endpoint(
     },
     examples={
         "The reference prior": FIT_REQUEST | {"questions": ["flipper > 40"]},
+        "Repeated measures": {
+            "formula": "score ~ week + (week | subject)",
+            "data": {
+                "subject": [name for name in "abcd" for _ in range(4)],
+                "week": [0, 1, 2, 3] * 4,
+                "score": [11, 14, 14, 18, 20, 20, 23, 22, 8, 12, 13, 17, 15, 14, 18, 19],
+            },
+            "questions": ["week > 1"],
+        },
         "A normal prior": {
             "model": MODEL,
             "prior": {

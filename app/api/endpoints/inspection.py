@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ...analyses.describe import Description, Input, ResponseColumn, WeightColumns, describe
 from ...analyses.fit import Coefficient
 from ...analyses.options import Level
-from ...analyses.posterior import CoefficientPosterior
+from ...analyses.posterior import CoefficientPosterior, VariancePosterior
 from ...design.variables import read_formula
 from ...errors import Notice, Problem
 from ...formula.editing import Edits, edited, predictor_names, respelt
@@ -57,8 +57,8 @@ class DescribeAnswer(Answer):
     """For a single fit or a posterior: as `/fit` or `/posterior` gave them."""
     summary: Summary | None = None
     """For a single fit: as `/fit` gave it, without the residuals' quantiles."""
-    random: Entries[VarianceComponent] | None = None
-    """For a mixed model: as `/fit` gave them."""
+    random: Entries[VarianceComponent] | Entries[VariancePosterior] | None = None
+    """For a mixed model: as `/fit` or `/posterior` gave them."""
     absorbed: Entries[AbsorbedFactor] | None = None
     """For a model with absorbed effects: as `/fit` gave them."""
     warnings: Warnings

@@ -25,7 +25,7 @@ import numpy as np
 from scipy.linalg import qr, svd
 from scipy.special import gammainccinv, gammaincinv, gammaln, ndtri
 
-from ...arrays import Floats
+from ...arrays import Floats, Integers
 from ..distributions import find_quantile
 from ..solution import Solution, coordinates, departures
 from ..triangle import Triangle, norms
@@ -44,6 +44,8 @@ _MOST_NEWTON_STEPS = 200
 _SHORTEST_NEWTON_STEP = 1e-13
 _LARGEST_LOG = 600.0
 """The exponential of this, or of its negative, is well within the range of float64."""
+_STIRLING_SHAPE = 1e6
+"""Above this, a gamma's constant cancels, and Stirling's formula is as good."""
 _WELL_CONDITIONED = 1e-5
 """A plain SVD keeps enough digits if its least singular value is this share of its greatest."""
 _TINY_SIGMA = 1e-9
@@ -74,11 +76,28 @@ class Prior(NamedTuple):
     """The coefficients' means, m: `(p,)`."""
     width: Floats = np.empty(0)
     """The coefficients' standard deviations, W: `(p,)`. If conjugate, in units of sigma."""
-    noise: tuple[float, float] = (0, 0)
-    """The shape and rate of sigma² if conjugate, or else the mean and sd of log sigma.
+    shape: float = 1.0
+    rate: float = 1.0
+    """Under the conjugate prior, sigma² is an inverse gamma of this shape and rate."""
+    log_sigma_mean: float = 0.0
+    log_sigma_sd: float = 1.0
+    """Under the normal prior, these describe log sigma. A mean of NaN is for the data to set."""
 
-    A mean of NaN is left for the data's own scale to set.
-    """
+    def sigma_density(self, sigma: Floats) -> Floats:
+        """The density of a proper prior."""
+        if self.kind == "conjugate":
+            return _root_inverse_gamma(sigma, self.shape, math.sqrt(self.rate / self.shape))
+        return _log_normal(sigma, self.log_sigma_mean, self.log_sigma_sd)
+
+
+class AxisDraws(NamedTuple):
+    """Independent draws from a posterior."""
+
+    positions: Floats
+    """Where β lies along the axes: `(count, p)`."""
+    sigmas: Floats
+    components: Integers | None = None
+    """In a mixed model, the component of the mixture that each came from."""
 
 
 class Ascent(NamedTuple):
@@ -125,6 +144,88 @@ class Posterior(NamedTuple):
     def weights(self) -> Floats:
         """The probability of each component: `(k,)`."""
         return _ONE if self.quadrature is None else self.quadrature.weights
+
+    @property
+    def converged(self) -> bool:
+        return self.ascent is None or self.ascent.converged
+
+    def marginals(self, solution: Solution, contrasts: Floats) -> Marginals:
+        """The posterior of each contrast."""
+        values, slopes = along_axes(solution, self.axes, contrasts)
+        locations = values[:, None] + slopes @ self.means.T
+        axes = self.axes
+        if axes is not None:
+            # A tight prior leaves a spread that the rounding of the least-squares estimate would
+            # swamp. Such a contrast is measured from the prior's mean instead.
+            multipliers = contrasts[:, solution.coefficient_columns]
+            prior_sds = norms(multipliers * self.prior.width, 1)
+            sigma = 1 if self.prior.kind == "conjugate" else float(self.sigmas.min())
+            is_tight = prior_sds < _TIGHT_PRIOR * norms(slopes, 1) * sigma
+            if is_tight.any():
+                slopes[is_tight] = multipliers[is_tight] @ axes.loadings
+                prior_values = multipliers[is_tight] @ axes.prior_mean - contrasts[is_tight, -1]
+                moves = slopes[is_tight, : solution.rank] @ self._moves_from_prior(axes).T
+                locations[is_tight] = prior_values[:, None] + moves
+        variances = slopes**2 @ self.variances.T
+        return Marginals(
+            locations=locations, scales=np.sqrt(variances), weights=self.weights, df=self.df
+        )
+
+    def _moves_from_prior(self, axes: Axes) -> Floats:
+        """How far the data move each component's mean from the prior's, by axis: `(k, rank)`."""
+        ascent = self.ascent
+        sigmas = self.sigmas if ascent is None else np.array([ascent.effective_sigma])
+        return -axes.offsets * self.variances[:, : len(axes.offsets)] / sigmas[:, None] ** 2
+
+    def sigma_quantiles(self, level: float) -> Floats:
+        """The lower end of sigma's credible interval, its median, and the upper end."""
+        tail, ascent, quadrature = (1 - level) / 2, self.ascent, self.quadrature
+        if ascent is not None:
+            margin = -math.sqrt(ascent.variance) * float(ndtri(tail))
+            return np.array([math.exp(ascent.mean + side * margin) for side in (-1, 0, 1)])
+        if quadrature is None:
+            shape = self.df / 2
+            gammas = np.array([*gammainccinv(shape, [tail, 0.5]), gammaincinv(shape, tail)])
+            return np.asarray(self.sigmas * np.sqrt(shape / gammas))
+        targets, nodes, weights = (
+            np.array([tail, 0.5, 1 - tail]),
+            quadrature.nodes,
+            quadrature.weights,
+        )
+        start = np.interp(targets, np.cumsum(weights) - weights / 2, nodes)
+        low, high = nodes[:1], nodes[-1:]
+        return np.exp(find_quantile(quadrature.cdf, quadrature.pdf, targets, low, high, start))
+
+    def draw(self, count: int, random: np.random.Generator) -> AxisDraws:
+        axes, ascent, quadrature = self.axes, self.ascent, self.quadrature
+        normal = random.standard_normal((count, self.means.shape[1]))
+        if axes is not None:
+            # Axes of equal width may point anywhere in their plane. This makes the square root of
+            # the covariance the symmetric one, which is the same however they point.
+            normal = normal @ axes.basis
+        if axes is None or quadrature is None:
+            stretch = np.sqrt(self.df / random.chisquare(self.df, count))
+            normal *= np.sqrt(self.variances) * stretch[:, None]
+            return AxisDraws(self.means + normal, self.sigmas * stretch)
+        if ascent is not None:
+            sigmas = np.exp(random.normal(ascent.mean, math.sqrt(ascent.variance), count))
+            return AxisDraws(self.means[0] + normal * np.sqrt(self.variances[0]), sigmas)
+        sigmas = np.exp(quadrature.draw(count, random))
+        means, variances = given_sigma(axes, sigmas)
+        rank = means.shape[1]
+        normal[:, :rank] *= np.sqrt(variances)
+        normal[:, :rank] += means
+        return AxisDraws(normal, sigmas)
+
+    def sigma_density(self, sigma: Floats) -> Floats:
+        ascent, quadrature = self.ascent, self.quadrature
+        if ascent is not None:
+            return _log_normal(sigma, ascent.mean, math.sqrt(ascent.variance))
+        if quadrature is None:
+            return _root_inverse_gamma(sigma, self.df / 2, self.sigmas.item())
+        log_sigma = np.log(sigma)
+        is_inside = (quadrature.nodes[0] < log_sigma) & (log_sigma < quadrature.nodes[-1])
+        return np.asarray(np.where(is_inside, quadrature.pdf(log_sigma), 0).clip(0) / sigma)
 
 
 def find_axes(solution: Solution, response_centre: float, mean: Floats, width: Floats) -> Axes:
@@ -219,16 +320,20 @@ def update(triangle: Triangle, solution: Solution, prior: Prior) -> Posterior:
     # Along the axes that the data do not see, the prior stands.
     unseen = np.zeros((len(posterior.sigmas), len(prior.mean) - solution.rank))
     prior_variance = posterior.sigmas[:, None] ** 2 if prior.kind == "conjugate" else 1
-    constant = (triangle.log_precision - solution.n * math.log(2 * math.pi)) / 2
     return posterior._replace(
         means=np.hstack([means, unseen]),
         variances=np.hstack([variances, unseen + prior_variance]),
-        log_evidence=float(posterior.log_evidence + constant),
+        log_evidence=float(posterior.log_evidence + log_constant(triangle)),
     )
 
 
+def log_constant(triangle: Triangle) -> float:
+    """The part of the log evidence that every prior shares."""
+    return (triangle.log_precision - triangle.n * math.log(2 * math.pi)) / 2
+
+
 def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
-    prior_shape, prior_rate = prior.noise
+    prior_shape, prior_rate = prior.shape, prior.rate
     means, unit_variances = given_sigma(axes, _ONE)
     misfit = (solution.rss + float(axes.offsets @ means[0])) / 2
     shape, rate = prior_shape + solution.n / 2, prior_rate + misfit
@@ -246,7 +351,7 @@ def _conjugate(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
 
 
 def _by_quadrature(solution: Solution, prior: Prior, axes: Axes) -> Posterior:
-    prior_mean, prior_sd = prior.noise
+    prior_mean, prior_sd = prior.log_sigma_mean, prior.log_sigma_sd
     prior_variances, squared_offsets, rss = axes.prior_sds**2, axes.offsets**2, solution.rss
     log_prior_constant = math.log(2 * math.pi * prior_sd**2)
 
@@ -301,7 +406,7 @@ def _ascend(solution: Solution, prior: Prior, axes: Axes, log_sigma: float) -> A
 
     The free energy therefore never falls. The expectations are exact, so it is a true bound.
     """
-    n, (prior_mean, prior_sd) = solution.n, prior.noise
+    n, prior_mean, prior_sd = solution.n, prior.log_sigma_mean, prior.log_sigma_sd
     iterations, converged = 0, False
     while not converged and iterations < _MOST_ITERATIONS:
         (means,), (variances,) = given_sigma(axes, np.exp([log_sigma]))
@@ -349,77 +454,18 @@ def _best_log_sigma(
     return (log_rss - log_k) / 2 + variance, variance
 
 
-def marginals(
-    solution: Solution, posterior: Posterior, contrasts: Floats, precision: Floats | None = None
-) -> Marginals:
-    """The posterior of each contrast or, given their `precision`, of new responses at them."""
-    values, slopes = along_axes(solution, posterior.axes, contrasts)
-    locations = values[:, None] + slopes @ posterior.means.T
-    axes = posterior.axes
-    if axes is not None:
-        # A tight prior leaves a spread that the rounding of the least-squares estimate would swamp.
-        # Such a contrast is measured from the prior's mean instead.
-        multipliers = contrasts[:, solution.coefficient_columns]
-        prior_sds = norms(multipliers * posterior.prior.width, 1)
-        sigma = 1 if posterior.prior.kind == "conjugate" else float(posterior.sigmas.min())
-        is_tight = prior_sds < _TIGHT_PRIOR * norms(slopes, 1) * sigma
-        if is_tight.any():
-            slopes[is_tight] = multipliers[is_tight] @ axes.loadings
-            prior_values = multipliers[is_tight] @ axes.prior_mean - contrasts[is_tight, -1]
-            moves = slopes[is_tight, : solution.rank] @ _moves_from_prior(posterior, axes).T
-            locations[is_tight] = prior_values[:, None] + moves
-    variances = slopes**2 @ posterior.variances.T
-    if precision is not None:
-        variances += posterior.sigmas**2 / precision[:, None]
-    return Marginals(
-        locations=locations, scales=np.sqrt(variances), weights=posterior.weights, df=posterior.df
-    )
+def _log_normal(sigma: Floats, mean: float, sd: float) -> Floats:
+    z = (np.log(sigma) - mean) / sd
+    return np.asarray(np.exp(-(z**2) / 2) / (math.sqrt(2 * math.pi) * sd * sigma))
 
 
-def _moves_from_prior(posterior: Posterior, axes: Axes) -> Floats:
-    """How far the data move each component's mean from the prior's, by axis: `(k, rank)`."""
-    ascent = posterior.ascent
-    sigmas = posterior.sigmas if ascent is None else np.array([ascent.effective_sigma])
-    return -axes.offsets * posterior.variances[:, : len(axes.offsets)] / sigmas[:, None] ** 2
-
-
-def sigma_quantiles(posterior: Posterior, level: float) -> Floats:
-    """The lower end of sigma's credible interval, its median, and the upper end."""
-    tail, ascent, quadrature = (1 - level) / 2, posterior.ascent, posterior.quadrature
-    if ascent is not None:
-        margin = -math.sqrt(ascent.variance) * float(ndtri(tail))
-        return np.array([math.exp(ascent.mean + side * margin) for side in (-1, 0, 1)])
-    if quadrature is None:
-        shape = posterior.df / 2
-        gammas = np.array([*gammainccinv(shape, [tail, 0.5]), gammaincinv(shape, tail)])
-        return np.asarray(posterior.sigmas * np.sqrt(shape / gammas))
-    targets, nodes, weights = np.array([tail, 0.5, 1 - tail]), quadrature.nodes, quadrature.weights
-    start = np.interp(targets, np.cumsum(weights) - weights / 2, nodes)
-    low, high = nodes[:1], nodes[-1:]
-    return np.exp(find_quantile(quadrature.cdf, quadrature.pdf, targets, low, high, start))
-
-
-def draw(posterior: Posterior, count: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Independent draws of the position along the axes, `(count, p)`, and of sigma, `(count,)`."""
-    axes, ascent, quadrature = posterior.axes, posterior.ascent, posterior.quadrature
-    normal = random.standard_normal((count, posterior.means.shape[1]))
-    if axes is not None:
-        # Axes of equal width may point anywhere in their plane. This makes the square root of the
-        # covariance the symmetric one, which is the same however they point.
-        normal = normal @ axes.basis
-    if axes is None or quadrature is None:
-        stretch = np.sqrt(posterior.df / random.chisquare(posterior.df, count))
-        normal *= np.sqrt(posterior.variances) * stretch[:, None]
-        return posterior.means + normal, posterior.sigmas * stretch
-    if ascent is not None:
-        sigmas = np.exp(random.normal(ascent.mean, math.sqrt(ascent.variance), count))
-        return posterior.means[0] + normal * np.sqrt(posterior.variances[0]), sigmas
-    sigmas = np.exp(quadrature.draw(count, random))
-    means, variances = given_sigma(axes, sigmas)
-    rank = means.shape[1]
-    normal[:, :rank] *= np.sqrt(variances)
-    normal[:, :rank] += means
-    return normal, sigmas
+def _root_inverse_gamma(sigma: Floats, shape: float, centre: float) -> Floats:
+    """The density of sigma, if sigma² is inverse gamma with a rate of `shape` times `centre`²."""
+    log_ratio = 2 * np.log(centre / sigma)
+    constant = shape * math.log(shape) - shape - gammaln(shape)
+    if shape > _STIRLING_SHAPE:
+        constant = math.log(shape / (2 * math.pi)) / 2
+    return np.asarray(2 * np.exp(constant + shape * (log_ratio - np.expm1(log_ratio))) / sigma)
 
 
 def log_bayes_factor(solution: Solution) -> float:

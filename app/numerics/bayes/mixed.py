@@ -1,0 +1,403 @@
+"""The posterior of a mixed model, as a mixture of normals over its variances and sigma.
+
+Both methods first climb to the best Gaussian for the points of `joint.py`. Variational Laplace
+stops there. The exact method samples about it, with more points each time, until its replicates
+agree on every interval. With many levels the Gaussian is already that close, and needs no sample.
+
+Thousands of points would make a model too large to pass on. So it keeps the quantiles of sigma, of
+each sd and of each correlation, and a few dozen points that stand for the rest. Those are chosen to
+keep the distributions of some probes: the coefficients, mixtures of them, and new observations.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ...arrays import Floats, Integers
+from ..solution import Solution
+from . import cubature
+from .cubature import N_REPLICATES, Gaussian, GaussianAscent, weighted_quantiles
+from .joint import JointDensity
+from .mixtures import Marginals
+from .posterior import Axes, AxisDraws, Prior, along_axes
+
+SCORES = np.linspace(-4, 4, 33)
+"""The normal scores at which quantiles are kept."""
+
+# The errors that are allowed. Those of an interval's ends are shares of its width.
+_PROBE_ERROR, _SIGMA_ERROR, _VARIANCE_ERROR = 0.01, 0.02, 0.04
+_PROBABILITY_ERROR, _EVIDENCE_ERROR = 0.005, 0.02
+_MARGIN = 2
+"""A sample has settled if each allowed error is this many standard errors of its replicates' mean.
+
+The whole lattice is more even than its replicates are, so the true margin is wider.
+"""
+_LEAST_LEVEL = 0.95
+_ROUGH_ASCENT, _CLOSE_ASCENT = 0.05, 1e-5
+"""The free energy that may be left unclimbed, for a proposal and for an answer."""
+_GAUSSIAN_MISFIT = 0.04
+"""A skew that leaves this misfit moves the ends of a 95% interval by 1.2% of its width."""
+_MANY_LEVELS = 1_000
+"""With this many levels in each grouping, the posterior should be that close to Gaussian."""
+_TYPICAL_STEPS = 6
+_NEGLIGIBLE_MODE = 12
+"""A mode whose free energy is this far below the best has no mass to speak of."""
+_PILOT_POINTS, _FIRST_POINTS, _MOST_POINTS = 512, 2_048, 2**17
+_GAUSSIAN_POINTS = 4_096
+_AMPLE_WORK = 2e9
+"""Variational Laplace takes more points than it must, while a step is within this much work."""
+_MOST_COEFFICIENT_PROBES, _MOST_MIXED_PROBES = 12, 4
+_MOST_CANDIDATES = 1_024
+_PROBE_GRID = np.array([-1.0, 1, -0.3, 0.3, -1.6, 1.6])
+"""Where a probe's distribution is matched, in half-widths of its interval. The ends come first."""
+_LEAST_TAIL = 1e-4
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+"""Its multiples have fractions that are evenly spread, and unrelated to the lattice."""
+
+
+class Components(NamedTuple):
+    """The `k` points of a mixture, given each of which the axes are jointly normal."""
+
+    weights: Floats
+    sigmas: Floats
+    means: Floats
+    """The mean along each axis: `(k, p)`."""
+    roots: Floats
+    """The root of the axes' covariance: `(k, p, p)`."""
+
+
+class MixedPosterior(NamedTuple):
+    prior: Prior
+    axes: Axes | None
+    components: Components
+    quantiles: Floats
+    """At each of `SCORES`, as `(1 + n_parameters, n_scores)`. The first row is of log sigma.
+
+    The rest are for the user's columns, and lie as the parameters do: the log of each sd, and the
+    inverse tanh of each correlation.
+    """
+    converged: bool
+    log_evidence: float = math.nan
+    ascent: GaussianAscent | None = None
+    """For Variational Laplace, unless the posterior came from a string."""
+
+    @property
+    def df(self) -> float:
+        return math.inf
+
+    @property
+    def weights(self) -> Floats:
+        return self.components.weights
+
+    @property
+    def sigmas(self) -> Floats:
+        return self.components.sigmas
+
+    @property
+    def means(self) -> Floats:
+        return self.components.means
+
+    def marginals(self, solution: Solution, contrasts: Floats) -> Marginals:
+        values, slopes = along_axes(solution, self.axes, contrasts)
+        scales = [np.linalg.norm(slopes @ root, axis=1) for root in self.components.roots]
+        locations = values[:, None] + slopes @ self.means.T
+        return Marginals(locations, np.column_stack(scales), self.weights, math.inf)
+
+    def interval(self, row: int, level: float) -> Floats:
+        """The lower end, the median and the upper end, on the scale of a row of `quantiles`."""
+        score = -ndtri((1 - level) / 2)
+        return np.asarray(np.interp([-score, 0, score], SCORES, self.quantiles[row]))
+
+    def density(self, row: int, points: Floats) -> Floats:
+        """The density on the same scale. Wide differences smooth over the sample's unevenness."""
+        quantiles = self.quantiles[row]
+        slopes = (quantiles[4:] - quantiles[:-4]) / (SCORES[4] - SCORES[0])
+        scores = np.interp(points, quantiles, SCORES)
+        heights = np.exp(-(scores**2) / 2) / math.sqrt(2 * math.pi)
+        return np.asarray(heights / np.interp(scores, SCORES[2:-2], slopes))
+
+    def sigma_quantiles(self, level: float) -> Floats:
+        return np.exp(self.interval(0, level))
+
+    def sigma_density(self, sigmas: Floats) -> Floats:
+        return self.density(0, np.log(sigmas)) / sigmas
+
+    def draw(self, count: int, random: np.random.Generator) -> AxisDraws:
+        """One uniform number gives both sigma and the component, since those rise with sigma."""
+        uniform = random.random(count)
+        chosen = np.cumsum(self.weights)[:-1].searchsorted(uniform)
+        positions = random.standard_normal((count, self.means.shape[1]))
+        for index, (mean, root) in enumerate(zip(self.means, self.components.roots, strict=True)):
+            positions[chosen == index] = mean + positions[chosen == index] @ root.T
+        sigmas = np.exp(np.interp(ndtri(uniform), SCORES, self.quantiles[0]))
+        return AxisDraws(positions, sigmas, chosen)
+
+
+class _Sample(NamedTuple):
+    """Weighted points, `(k, d)`, and what is known of the probes at each."""
+
+    points: Floats
+    weights: Floats
+    log_integral: float
+    locations: Floats
+    """The mean of each probe given each point: `(n_probes, k)`."""
+    scales: Floats
+    """Its sd: `(n_probes, k)`."""
+
+
+def least_work(joint: JointDensity) -> float:
+    """About how many operations the prior's method takes, if the posterior gives no trouble."""
+    n_points = _TYPICAL_STEPS * cubature.fewest_ascent_points(len(joint.variances.shapes) + 1)
+    fewest_levels = min(grouping.n_levels for grouping in joint.products.groupings)
+    if joint.prior.method == "exact" and fewest_levels < _MANY_LEVELS:
+        n_points += _PILOT_POINTS + _FIRST_POINTS
+    return n_points * joint.work
+
+
+def update(
+    joint: JointDensity,
+    solution: Solution,
+    starts: Sequence[Gaussian],
+    level: float,
+    most_work: float,
+) -> tuple[MixedPosterior, Floats]:
+    """The posterior, and the points of its components. The evidence lacks its constant.
+
+    The exact method tries to settle the intervals of this level, within `most_work` operations.
+    """
+    level, probes = max(level, _LEAST_LEVEL), _coefficient_probes(solution, joint.axes)
+    modes = _modes(joint, starts)
+    ascent, is_exact = modes[0], joint.prior.method == "exact"
+    if is_exact and (len(modes) > 1 or not ascent.converged or ascent.misfit > _GAUSSIAN_MISFIT):
+        sample, converged = _settled_sample(joint, probes, modes, level, most_work)
+        points, weights, log_evidence = sample.points, sample.weights, sample.log_integral
+    else:
+        ascent, sample = _gaussian_sample(joint, probes, ascent, is_ample=not is_exact)
+        points = ascent.gaussian.at(cubature.normal_points(_GAUSSIAN_POINTS, len(starts[0].mean)))
+        weights, converged = np.ones(len(points)), ascent.converged
+        log_evidence = sample.log_integral if is_exact else ascent.free_energy
+    chosen, chosen_weights = _representatives(sample, level)
+    posterior = MixedPosterior(
+        prior=joint.prior,
+        axes=joint.axes,
+        components=_components(joint, sample.points[chosen], chosen_weights),
+        quantiles=weighted_quantiles(_reported(joint, points), weights, ndtr(SCORES)),
+        converged=converged,
+        log_evidence=math.nan if joint.axes is None else log_evidence,
+        ascent=None if is_exact else ascent,
+    )
+    return posterior, sample.points[chosen]
+
+
+def _modes(joint: JointDensity, starts: Sequence[Gaussian]) -> list[GaussianAscent]:
+    """The distinct ends of the ascents that have any mass, with the best first."""
+    n_points = cubature.fewest_ascent_points(len(starts[0].mean))
+    ends = [cubature.ascend(joint.log_density, start, n_points, _ROUGH_ASCENT) for start in starts]
+    best, *others = sorted(ends, key=lambda end: -end.free_energy)
+    modes = [best]
+    for end in others:
+        distances = [mode.gaussian.squared_distances(end.gaussian.mean[None]) for mode in modes]
+        if np.min(distances) > 1 and end.free_energy > best.free_energy - _NEGLIGIBLE_MODE:
+            modes.append(end)
+    return modes
+
+
+def _gaussian_sample(
+    joint: JointDensity, probes: Floats, rough: GaussianAscent, *, is_ample: bool
+) -> tuple[GaussianAscent, _Sample]:
+    """The end of a closer ascent, and its points, which have equal weights."""
+    d = len(rough.gaussian.mean)
+    count = cubature.fewest_ascent_points(d)
+    while is_ample and count < _GAUSSIAN_POINTS and count * joint.work < _AMPLE_WORK:
+        count *= 2
+    ascent = cubature.ascend(joint.log_density, rough.gaussian, count, _CLOSE_ASCENT)
+    standard = cubature.normal_points(count, d)
+    log_gaussian = -(np.square(standard).sum(axis=1) + d * math.log(2 * math.pi)) / 2
+    log_gaussian -= ascent.gaussian.log_volume
+    sample = _sample_at(joint, probes, ascent.gaussian.at(standard), log_gaussian)
+    ascent = ascent._replace(iterations=rough.iterations + ascent.iterations)
+    return ascent, sample._replace(weights=np.full(count, 1 / count))
+
+
+def _settled_sample(
+    joint: JointDensity,
+    probes: Floats,
+    modes: Sequence[GaussianAscent],
+    level: float,
+    most_work: float,
+) -> tuple[_Sample, bool]:
+    """The last of ever larger samples, each fitted to the one before, and whether it settled."""
+    masses = np.exp([mode.free_energy - modes[0].free_energy for mode in modes])
+    proposal = cubature.proposal_for([mode.gaussian for mode in modes], masses)
+    points, log_proposal = cubature.sample(proposal, _PILOT_POINTS)
+    weights, _ = _normalised(joint.log_density(points) - log_proposal)
+    count = _FIRST_POINTS
+    while True:
+        proposal = cubature.refitted(proposal, points, weights)
+        sample = _sample_at(joint, probes, *cubature.sample(proposal, count))
+        excess = _MARGIN * float(np.max(list(_relative_errors(joint, sample, level))))
+        if excess <= 1:
+            return sample, True
+        most_work -= count * joint.work
+        growth = 2 if excess**2 < 2 else 4
+        if count == _MOST_POINTS or growth * count * joint.work > most_work:
+            return sample, False
+        points, weights, count = sample.points, sample.weights, min(growth * count, _MOST_POINTS)
+
+
+def _normalised(log_ratios: Floats) -> tuple[Floats, float]:
+    """Importance weights that add up to 1, and the log of the integral that they estimate."""
+    peak = log_ratios.max()
+    ratios = np.exp(log_ratios - peak) + np.finfo(float).tiny
+    return ratios / ratios.sum(), float(peak + np.log(ratios.mean()))
+
+
+def _coefficient_probes(solution: Solution, axes: Axes | None) -> Floats:
+    """Some coefficients' slopes along the axes that the data see, each of norm 1: `(n, rank)`.
+
+    The intercept is that of the average row, so that the predictors' origins do not matter.
+    """
+    contrasts = np.eye(len(solution.centre))
+    contrasts[0, 1:-1] = solution.centre[1:-1]
+    count = min(solution.rank, _MOST_COEFFICIENT_PROBES)
+    chosen = np.array(solution.kept)[np.linspace(0, solution.rank - 1, count).astype(int)]
+    slopes = along_axes(solution, axes, contrasts[chosen])[1][:, : solution.rank]
+    slopes = slopes / np.abs(slopes).max(axis=1, keepdims=True)
+    slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
+    return np.asarray(_with_mixtures(count) @ slopes)
+
+
+def _with_mixtures(count: int) -> Floats:
+    """Rows that take each of `count` things alone, and then some arbitrary combinations of them."""
+    mixtures = ndtri(cubature.lattice(min(2 * (count - 1), _MOST_MIXED_PROBES), count))
+    return np.vstack([np.eye(count), mixtures])
+
+
+def _sample_at(
+    joint: JointDensity, probes: Floats, points: Floats, log_proposal: Floats
+) -> _Sample:
+    log_densities = np.empty(len(points))
+    locations, scales = np.empty((2, len(probes), len(points)))
+    for chunk in joint.chunks(len(points)):
+        given = joint.at(points[chunk])
+        log_densities[chunk], locations[:, chunk] = given.log_densities, probes @ given.means.T
+        scales[:, chunk] = _spreads(probes, given.roots)
+    # The other probes are the noise, alone and with the effects of a new level of each grouping.
+    relative_sds = [np.ones((1, len(points)))]
+    for roots in joint.variances.roots(points[:, :-1], joint.variances.to_bases):
+        relative_sds.append(np.hypot(1, _spreads(_with_mixtures(roots.shape[1]), roots)))
+    noise_scales = np.vstack(relative_sds) * np.exp(points[:, -1])
+    weights, log_integral = _normalised(log_densities - log_proposal)
+    return _Sample(
+        points=points,
+        weights=weights,
+        log_integral=log_integral,
+        locations=np.vstack([locations, np.zeros_like(noise_scales)]),
+        scales=np.vstack([scales, noise_scales]),
+    )
+
+
+def _spreads(combinations: Floats, roots: Floats) -> Floats:
+    """The sd, `(n, k)`, of each of n combinations under each of k roots of a covariance."""
+    loadings = np.tensordot(combinations, roots, (1, 1))
+    return np.asarray(np.sqrt(np.einsum("nka,nka->nk", loadings, loadings)))
+
+
+def _reported(joint: JointDensity, points: Floats) -> Floats:
+    """The quantities of `MixedPosterior.quantiles` at each point: `(1 + n_parameters, k)`."""
+    variances, log_sigmas = joint.variances, points[:, -1]
+    rows, all_roots = [log_sigmas], variances.roots(points[:, :-1], variances.to_effects)
+    for roots, positions in zip(all_roots, variances.positions, strict=True):
+        sds = np.sqrt(np.einsum("kab,kab->ka", roots, roots))
+        units = roots / sds[:, :, None]
+        for row, column in positions:
+            if row == column:
+                rows.append(np.log(sds[:, row]) + log_sigmas)
+            else:
+                # This form of the inverse tanh keeps its digits when the correlation is near 1.
+                sums, gaps = units[:, row] + units[:, column], units[:, row] - units[:, column]
+                squares = [np.einsum("ka,ka->k", vector, vector) for vector in (sums, gaps)]
+                logs = np.log(np.maximum(squares, np.finfo(float).tiny))
+                rows.append((logs[0] - logs[1]) / 2)
+    return np.array(rows)
+
+
+def _standard_grid(sample: _Sample, level: float) -> Iterator[tuple[Floats, Floats]]:
+    """For each probe, `_PROBE_GRID` as z-scores, `(n_grid, k)`, and its half-width as one."""
+    # One draw at each point gives the ends roughly, which is all that a grid needs.
+    normal = ndtri((np.arange(len(sample.weights)) * _GOLDEN_RATIO + 0.5) % 1)
+    tails = np.array([1 - level, 1 + level]) / 2
+    ends = weighted_quantiles(sample.locations + sample.scales * normal, sample.weights, tails)
+    for (low, high), locations, scales in zip(ends, sample.locations, sample.scales, strict=True):
+        grid = (low + high + (high - low) * _PROBE_GRID) / 2
+        yield (grid[:, None] - locations) / scales, (high - low) / 2 / scales
+
+
+def _relative_errors(joint: JointDensity, sample: _Sample, level: float) -> Iterator[float]:
+    """Standard errors from the replicates, each as a share of the error that is allowed."""
+    by_replicate = sample.weights.reshape(N_REPLICATES, -1)
+    totals = by_replicate.sum(axis=1)
+
+    def std_error(estimates: Floats) -> Floats:
+        return np.asarray(estimates.std(axis=0, ddof=1) / math.sqrt(N_REPLICATES))
+
+    yield float(std_error(totals * N_REPLICATES)) / _EVIDENCE_ERROR
+    for scores, half_widths in _standard_grid(sample, level):
+        cdfs = ndtr(scores[:4]).reshape(4, N_REPLICATES, -1)
+        errors = std_error(np.einsum("grk,rk->rg", cdfs, by_replicate) / totals[:, None])
+        yield float(errors.max()) / _PROBABILITY_ERROR
+        # An end is out by the error in its probability, over the density there.
+        densities = np.exp(-(scores[:2] ** 2) / 2) * half_widths @ sample.weights
+        yield float((errors[:2] / densities).max()) * math.sqrt(math.pi / 2) / _PROBE_ERROR
+
+    reported = np.split(_reported(joint, sample.points), N_REPLICATES, axis=1)
+    probabilities = np.array([1 - level, 1, 1 + level]) / 2
+    pairs = zip(reported, by_replicate, strict=True)
+    ends = np.array([weighted_quantiles(*pair, probabilities) for pair in pairs])
+    is_sd = np.append(True, joint.variances.is_ratio)[:, None]
+    ends = np.where(is_sd, np.exp(ends - ends.max(axis=(0, 2), keepdims=True)), np.tanh(ends))
+    widths = np.maximum(np.ptp(ends.mean(axis=0), axis=1), np.finfo(float).eps ** 0.5)
+    errors = std_error(ends).max(axis=1) / widths
+    yield errors[0] / _SIGMA_ERROR
+    yield errors[1:].max() / _VARIANCE_ERROR
+
+
+def _representatives(sample: _Sample, level: float) -> tuple[Integers, Floats]:
+    """The indices and weights of the points that stand for the sample, in order of sigma."""
+    weights, candidates = sample.weights, np.arange(len(sample.weights))
+    if len(weights) > _MOST_CANDIDATES:
+        # Drawing by the root of the weight keeps points in the tails among the candidates.
+        reach = np.cumsum(np.sqrt(weights))
+        steps = (np.arange(_MOST_CANDIDATES) + 0.5) / _MOST_CANDIDATES
+        candidates = np.unique(reach.searchsorted(steps * reach[-1]))
+    features = []
+    for scores, _ in _standard_grid(sample, level):
+        cdfs = ndtr(scores)
+        means = (cdfs @ weights)[:, None]
+        features.append((cdfs[:, candidates] - means) / np.sqrt(means * (1 - means) + _LEAST_TAIL))
+    # The probes' first two moments are kept too.
+    centred = sample.locations - (sample.locations @ weights)[:, None]
+    squares = centred**2 + sample.scales**2
+    variances = (squares @ weights)[:, None]
+    features += [
+        centred[:, candidates] / np.sqrt(variances),
+        squares[:, candidates] / variances - 1,
+    ]
+    shares = weights[candidates] if len(candidates) == len(weights) else weights[candidates] ** 0.5
+    chosen, chosen_weights = cubature.representatives(np.vstack(features), shares / shares.sum())
+    order = np.argsort(sample.points[candidates[chosen], -1])
+    return candidates[chosen[order]], chosen_weights[order]
+
+
+def _components(joint: JointDensity, points: Floats, weights: Floats) -> Components:
+    given, sigmas, rank = joint.at(points), np.exp(points[:, -1]), joint.rank
+    p = rank if joint.axes is None else len(joint.prior.mean)
+    means, roots = np.zeros((len(points), p)), np.tile(np.eye(p), (len(points), 1, 1))
+    # Along the axes that the data do not see, the prior stands.
+    if joint.prior.kind == "conjugate":
+        roots *= sigmas[:, None, None]
+    means[:, :rank], roots[:, :rank, :rank] = given.means, given.roots
+    return Components(weights=weights, sigmas=sigmas, means=means, roots=roots)
