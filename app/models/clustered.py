@@ -39,13 +39,15 @@ from .parts import Projection
 
 _LEAST_PANEL_LEVELS = 10
 """An absorbed factor with fewer levels is taken for a control, and not for a panel's units."""
-_MOST_UNASKED_ROWS, _MOST_UNASKED_WORK = 100_000, 1e10
+_MOST_UNASKED_ROWS, _MOST_UNASKED_WORK = 100_000, 2e9
 """Past so many rows or multiply-adds, the exact CR2 is used only if it is all that was asked."""
+_MOST_NEEDLESS_WORK = 1e8
+"""The same limit where the clusters are so many that CR2 hardly differs from CR1."""
 _MOST_INLINE_DUMMIES = 32
 """With more columns for crossed effects, the work is too slow for the event loop."""
 _LOW_TRACE = 0.03
 """If no cluster's leverages add up to more than this, every contrast rests on over 30 clusters."""
-_SUSPECT_TRACE = 0.25
+_SUSPECT_LEVERAGE = 0.25
 """A cluster whose slopes give it less leverage than this is not searched for a leverage of 1."""
 _ROUGH_LEVERAGE_ONE = 0.9
 """A leverage that is found by way of the cells counts as 1 above this."""
@@ -75,6 +77,9 @@ class _Leverage(NamedTuple):
     @property
     def counts_as_one(self) -> float:
         return LEVERAGE_ONE if self.is_exact else _ROUGH_LEVERAGE_ONE
+
+
+_SLOPES_ALONE = _Leverage(lambda whitened, frame: whitened)
 
 
 class _ClusterSums(NamedTuple):
@@ -188,11 +193,12 @@ class _Clustering:
     def cr2(self, *, must_be_quick: bool) -> Covariance:
         """CR2, or a shortcut if the exact one is out of reach."""
         solution = self.projection.solution
-        is_in_reach = self._n_dummies <= MOST_DUMMIES
+        is_in_reach = is_cheap = self._n_dummies <= MOST_DUMMIES
         if must_be_quick and self.absorbed is not None:
             is_in_reach = self._are_dummies_quick and solution.n <= _MOST_UNASKED_ROWS
+            is_cheap = is_in_reach and self._dummy_work <= _MOST_NEEDLESS_WORK
         may_be_many = solution.rank <= _LOW_TRACE * self.clusters.size
-        if not is_in_reach and may_be_many and self.sums.traces.max() <= _LOW_TRACE:
+        if not is_cheap and may_be_many and self.sums.traces.max() <= _LOW_TRACE:
             return _cr1([self])
         leverage = self._leverage(self.rows, exactly=is_in_reach)
 
@@ -218,18 +224,25 @@ class _Clustering:
 
     def lone_directions(self) -> Floats:
         """`(k, rank)`: the directions in which a cluster has a leverage of 1."""
-        solution, is_suspect = self.projection.solution, self.sums.traces > _SUSPECT_TRACE
+        solution, is_suspect = self.projection.solution, self.sums.traces > _SUSPECT_LEVERAGE
         if not is_suspect.any() or self._has_regular_scores():
             return np.empty((0, solution.rank))
         rows = self._rows_of(is_suspect)
+
+        def directions_above(least: float, leverage: _Leverage) -> Floats:
+            return cr2.lone_directions(
+                self._cluster_rows(rows, leverage),
+                n=solution.n,
+                rank=solution.rank,
+                n_coordinates=solution.rank + leverage.n_added_columns,
+                counts_as_one=least,
+            )
+
+        # Many slopes add up to a high trace though none has a high leverage, which is quick to see.
+        if self.crossed and not len(directions_above(_SUSPECT_LEVERAGE, _SLOPES_ALONE)):
+            return np.empty((0, solution.rank))
         leverage = self._leverage(rows, exactly=self.has_exact_directions)
-        return cr2.lone_directions(
-            self._cluster_rows(rows, leverage),
-            n=solution.n,
-            rank=solution.rank,
-            n_coordinates=solution.rank + leverage.n_added_columns,
-            counts_as_one=leverage.counts_as_one,
-        )
+        return directions_above(leverage.counts_as_one, leverage)
 
     @property
     def has_exact_directions(self) -> bool:
@@ -250,9 +263,12 @@ class _Clustering:
         return sum(self.absorbed.groupings[factor].size for factor in self.crossed)
 
     @property
+    def _dummy_work(self) -> int:
+        return self.projection.solution.n * self._n_dummies**2
+
+    @property
     def _are_dummies_quick(self) -> bool:
-        work = self.projection.solution.n * self._n_dummies**2
-        return self._n_dummies <= MOST_DUMMIES and work <= _MOST_UNASKED_WORK
+        return self._n_dummies <= MOST_DUMMIES and self._dummy_work <= _MOST_UNASKED_WORK
 
     def _rows_of(self, is_chosen: Mask) -> Rows:
         """The rows of some of the clusters."""
@@ -273,7 +289,7 @@ class _Clustering:
     def _leverage(self, rows: Rows, *, exactly: bool) -> _Leverage:
         """The crossed effects' leverage, for the rows of some whole clusters."""
         if self.absorbed is None or not self.crossed:
-            return _Leverage(lambda whitened, frame: whitened)
+            return _SLOPES_ALONE
         if self._n_dummies > _MOST_INLINE_DUMMIES:
             require_worker()
         if exactly:
@@ -304,9 +320,14 @@ class _Clustering:
             shares = (1 if weights is None else weights) / level_weights[factor.codes(frame)]
             return sandwich.leverage_adjusted("HC2", np.ones(frame.n), shares)[:, None] - 1
 
+        def stretch_each_row(whitened: Floats, frame: ModelFrame) -> Floats:
+            return gains(frame.weighting.weights(), frame) * whitened
+
         if min(solution.n, self.clusters.size * factor.size) > _MOST_CELLS:
-            return lambda whitened, frame: gains(frame.weighting.weights(), frame) * whitened
+            return stretch_each_row
         cells = _combination(self.clusters, factor, rows)
+        if cells.size == solution.n:
+            return stretch_each_row
 
         def step(block: Floats, frame: ModelFrame) -> LevelSums.Part:
             columns = projection.whiten(block, frame).T
