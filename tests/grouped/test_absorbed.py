@@ -26,10 +26,8 @@ GROUPS = (
     "firm + shift:year",
 )
 COVARIANCES = (
-    {},
-    *({"covariance": kind} for kind in ("HC0", "HC1", "HC2", "HC3")),
+    *({"covariance": kind} for kind in ("classical", "HC0", "HC1", "HC2", "HC3")),
     *({"cluster": name} for name in ("firm", "region", "site")),
-    {"cluster": "site", "covariance": "CR1"},
 )
 
 
@@ -61,15 +59,16 @@ def assert_same_slopes(absorbed, dummies):
 )
 def test_an_absorbed_fit_equals_the_fit_with_dummies(api, seed, groups, covariance, weights):
     options = covariance | weights | {"include": ["rows"]}
-    absorbed, dummies, _ = both(api, "x + log(z) + offset(z) + arm", groups, panel(seed), **options)
+    slopes = "x + log(z) + offset(z) + arm"
+    absorbed, dummies, data = both(api, slopes, groups, panel(seed), **options)
     assert_same_slopes(absorbed, dummies)
     for name, values in absorbed["rows"].items():
         assert_close(values, dummies["rows"][name], 1e-6)
     assert_close(*(fit["summary"]["residual_quantiles"] for fit in (absorbed, dummies)))
     hypotheses = ["x = 1", "arm[b] = arm[c]"]
-    tests = (
-        api.call("/test", model=fit["model"], hypotheses=hypotheses) for fit in (absorbed, dummies)
-    )
+    from_rows = {"data": data, "hypotheses": hypotheses} | covariance | weights
+    formulas = (api.call("/describe", model=fit["model"])["formula"] for fit in (absorbed, dummies))
+    tests = (api.call("/test", formula=formula, **from_rows) for formula in formulas)
     assert_close(*([one["joint"]["f_statistic"], *one["joint"]["f_df"]] for one in tests))
 
 
@@ -99,7 +98,8 @@ def test_the_summary_and_the_effects_are_those_of_statsmodels(api):
     full, bare = (
         smf.ols(f"y ~ 0 + shift + C(site){more}", frame).fit() for more in (" + x + z", "")
     )
-    fit = api.fit("y ~ x + z | shift + site", frame.to_dict("list"), include=["effects", "anova"])
+    options = {"covariance": "classical", "include": ["effects", "anova"]}
+    fit = api.fit("y ~ x + z | shift + site", frame.to_dict("list"), **options)
     summary, (shifts, sites) = fit["summary"], fit["effects"]
     assert fit["absorbed"] == [{"group": "shift", "n_levels": 2}, {"group": "site", "n_levels": 12}]
     assert_close(summary["within_r_squared"], 1 - full.ssr / bare.ssr)
@@ -114,7 +114,9 @@ def test_the_summary_and_the_effects_are_those_of_statsmodels(api):
 @pytest.mark.parametrize("second", ["site", "year"])
 def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, cluster, second):
     """Firms and years fall into two unconnected sets, which counts only if neither is nested."""
-    frame = pd.DataFrame(panel(3)).drop(columns="v").dropna()
+    everyone = pd.DataFrame(panel(3)).drop(columns="v").dropna()
+    frame = everyone[everyone.duplicated("firm", keep=False)]  # singletons count for nothing
+    assert len(frame) < len(everyone)
     groups = {"groups": pd.factorize(frame[cluster])[0], "use_correction": False}
     dummies = pd.get_dummies(frame[["firm", second]].astype(str), dtype=float).to_numpy()
     x, y = (one - dummies @ np.linalg.lstsq(dummies, one)[0] for one in (frame.x, frame.y))
@@ -122,7 +124,7 @@ def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, 
     n, size = len(frame), frame[cluster].nunique()
     counted = np.linalg.matrix_rank(dummies) if cluster == "shift" else frame[second].nunique()
     options = {"cluster": cluster, "covariance": "CR1"}
-    fit = api.fit(f"y ~ x | firm + {second}", frame.to_dict("list"), **options)
+    fit = api.fit(f"y ~ x | firm + {second}", everyone.to_dict("list"), **options)
     error = plain.bse["x"] * np.sqrt(size / (size - 1) * (n - 1) / (n - 1 - counted))
     assert_close(fit["coefficients"][0]["std_error"], error)
 
@@ -138,6 +140,7 @@ def test_cr1_counts_the_parameters_of_the_model_without_the_nested_effects(api, 
 )
 def test_cr1_leaves_out_what_is_nested_in_either_way(api, groups, cluster, counted):
     frame = pd.DataFrame(panel(4, n=600, firms=60)).drop(columns="v").dropna().query("w > 0")
+    frame = frame[frame.duplicated("firm", keep=False)]
     options = {"cluster": cluster, "covariance": "CR1", "weights": "w"}
     absorbed, dummies, _ = both(api, "x", groups, frame.to_dict("list"), **options)
     df = len(frame) - 1 - np.linalg.matrix_rank(smf.ols(f"y ~ {counted}", frame).exog)
@@ -154,9 +157,10 @@ def test_cr2_is_the_same_when_the_clusters_are_read_a_few_at_a_time(api, monkeyp
     for name in FIGURES:
         found = [getattr(row, name) for row in fit.coefficients]
         assert_close(found, column(dummies["coefficients"][-2:], name))
-    # The string holds only the bound on the df.
-    (test,) = api.call("/test", model=fit.model, hypotheses=["x = 0"])["tests"]
-    assert 1 <= test["df"] < fit.coefficients[0].df - 1e-6
+    (test,) = api.call("/test", model=fit.model, hypotheses=["x = z"])["tests"]
+    rows = {"formula": "y ~ dummy0 + dummy1 + x + z", "data": data} | options
+    (exact,) = api.call("/test", **rows, hypotheses=["x = z"])["tests"]
+    assert_close(test["df"], exact["df"])
 
 
 def test_hac_is_that_of_the_dummies(api):
@@ -170,7 +174,7 @@ def test_a_predictor_that_the_effects_explain_is_aliased(api):
         for region, year in zip(data["region"], data["year"], strict=True)
     ]
     data["twin"] = [z + 0.3 * age for z, age in zip(data["z"], data["age"], strict=True)]
-    absorbed, dummies, _ = both(api, "size + x + z + twin", "firm + year", data)
+    absorbed, dummies, _ = both(api, "size + x + z + twin", "firm + year", data, covariance="HC1")
     assert_same_slopes(absorbed, dummies)
     assert np.isnan(column(absorbed["coefficients"], "estimate")).tolist() == [1, 0, 0, 1]
     assert "aliased" in codes(absorbed)
@@ -267,7 +271,7 @@ def test_age_period_and_cohort_among_many_levels(api, shape):
     assert [fit is None for fit in found["predictions"]["fit"]] == [False, True]
 
 
-def test_beyond_500_levels_leverage_is_refused_and_cr2_is_cr1(api):
+def test_beyond_500_levels_leverage_is_refused(api):
     random = np.random.default_rng(2)
     data = {
         name: random.permutation(4_000) % size for name, size in (("a", 600), ("b", 501), ("c", 30))
@@ -279,8 +283,6 @@ def test_beyond_500_levels_leverage_is_refused_and_cr2_is_cr1(api):
     }
     for options in ({"covariance": "HC3"}, {"include": ["rows"]}):
         assert "500 levels" in api.refused("/fit", formula="y ~ x | a + b", data=data, **options)
-    assert api.fit("y ~ x | a + b", data, cluster="c")["summary"]["covariance"] == "CR1"
-    assert api.fit("y ~ x | a + c", data, cluster="a")["summary"]["covariance"] == "cluster"
     lone = api.fit("y ~ x + one | a + b", data, covariance="HC1")
     assert lone["coefficients"][1]["std_error"] is None
     assert "leverage_one" in codes(lone)

@@ -154,7 +154,7 @@ def test_two_ways_add_up_less_their_combination(api):
         for groups in (frame["site"], frame["year"], frame["site"] * 100 + frame["year"])
     )
     expected = (site + year - both) * 12 / 11 * 299 / 297
-    result = api.fit("y ~ x + z", data, cluster="site + year", include=["vcov"])
+    result = api.fit("y ~ x + z", data, cluster="site + year", covariance="CR1", include=["vcov"])
     assert_allclose(result["vcov"], expected)
     assert_allclose(column(result["coefficients"], "std_error") ** 2, expected.diagonal())
     slopes, summary = peer.params[1:], result["summary"]
@@ -170,29 +170,30 @@ def test_two_ways_add_up_less_their_combination(api):
     assert combined == pytest.approx(listed)
 
 
-def test_a_negative_two_way_variance_is_null(api):
+def test_a_negative_two_way_variance_is_null_only_under_cr1(api):
     data = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [1.1, -1, -1, 1]}
-    result = api.fit("y ~ 1", data, cluster="a + b")
+    result = api.fit("y ~ 1", data, cluster="a + b", covariance="CR1")
     assert result["coefficients"][0]["std_error"] is None
     assert "singular_covariance" in codes(result)
+    (mean,) = api.fit("y ~ 1", data, cluster="a + b")["coefficients"]
+    assert mean["std_error"] == pytest.approx(stats.sem([0.05, 0]))
 
 
-@pytest.mark.parametrize(
-    ("sizes", "treated"),
-    [([3, 4, 5, 6, 8, 10, 15, 25, 50, 120], None), ([10] * 20, 3)],
-    ids=["10 uneven clusters", "3 of 20 treated"],
-)
-def test_cr2_covers_where_cr1_does_not(api, sizes, treated):
-    random, clusters = np.random.default_rng(7), np.repeat(np.arange(len(sizes)), sizes)
-    misses = {"cluster": 0, "CR1": 0}
-    for _ in range(600):
-        x = random.normal(size=len(sizes)) if treated is None else np.arange(len(sizes)) < treated
-        y = random.normal(size=len(sizes))[clusters] + random.normal(size=len(clusters))
-        for covariance in misses:
-            fit = api.fit(X=x[clusters] * 1.0, y=y, cluster=clusters, covariance=covariance)
-            misses[covariance] += fit["coefficients"][1]["significant"] / 600
-    assert 0.01 < misses["cluster"] < 0.08
-    assert misses["CR1"] > 0.12
+def test_two_ways_get_the_widest_of_three_intervals(api):
+    random, (a, b) = np.random.default_rng(5), np.divmod(np.arange(15 * 12), 12)
+    X = random.normal(size=(len(a), 8))
+    noise = random.normal(size=15)[a] * X[:, 0] + random.normal(size=12)[b] * X[:, 1]
+    data = {f"x{index}": x.tolist() for index, x in enumerate(X.T)} | {"a": a, "b": b}
+    data["y"] = noise + (random.normal(size=15)[a] + random.normal(size=12)[b]) * X[:, 2]
+    formula = "y ~ . - a - b"
+    fit = api.fit(formula, data, cluster="a + b", include=["vcov"])
+    three = [{"cluster": "a"}, {"cluster": "b"}, {"cluster": "a + b", "covariance": "CR1"}]
+    highs = [column(api.fit(formula, data, **one)["coefficients"], "conf_high") for one in three]
+    assert set(np.nanargmax(highs, axis=0)) == {0, 1, 2}
+    for answer in (fit, api.call("/describe", model=fit["model"])):
+        assert_allclose(column(answer["coefficients"], "conf_high"), np.nanmax(highs, axis=0))
+    assert_allclose(np.diag(fit["vcov"]), column(fit["coefficients"], "std_error") ** 2)
+    assert fit["summary"]["cluster"] == "a + b"
 
 
 def test_the_df_that_save_work_err_low_by_little(api, monkeypatch):
