@@ -1,8 +1,9 @@
 """Comparisons among means, in families whose p-values and intervals allow for one another.
 
-The means come in runs of equal length, one run for each combination of `by`. The comparisons
-within a run are a family, and are in the order b - a, c - a, c - b. As in emmeans, a comparison
-that cannot be estimated still counts in its family.
+The means come in runs of equal length, one run for each fit and combination of `by`. Means are
+compared within a run, in the order b - a, c - a, c - b. For Tukey's method each run is a family.
+For the others, all the comparisons of an answer are one. As in emmeans, a comparison that cannot
+be estimated still counts, but a run that has no estimate at all does not.
 """
 
 import math
@@ -11,11 +12,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats, Integers, Mask
 from ..errors import Problem
 from ..limits import require_worker
 from ..numerics.distributions import Adjustment, Estimates, adjusted, ratio_interval
 from ..numerics.tukey import tukey_quantile, tukey_tail
+from .subject import check_entries
 
 Compare = Literal["pairs", "reference", "none"]
 FamilyAdjustment = Literal["tukey", Adjustment]
@@ -25,7 +27,7 @@ _MOST_COMPARISONS_ON_EVENT_LOOP = 200
 
 
 class RelativeChanges(NamedTuple):
-    """Each difference over its earlier mean, and the ends of that ratio's interval."""
+    """Each difference over the size of its earlier mean, and the ends of that ratio's interval."""
 
     relative: Floats
     relative_low: Floats
@@ -33,14 +35,14 @@ class RelativeChanges(NamedTuple):
 
 
 class Families(NamedTuple):
-    """All the comparisons of an answer, family after family. Each is one mean less another."""
+    """All the comparisons of an answer, run after run. Each is one mean less another."""
 
     later: Integers
     """For each comparison, the index of the mean that is subtracted from."""
     earlier: Integers
     """For each comparison, the index of the mean that is subtracted."""
-    means_per_family: int
-    comparisons_per_family: int
+    means_per_run: int
+    comparisons_per_run: int
     adjustment: FamilyAdjustment
 
     def differences(self, values: Floats) -> Floats:
@@ -50,20 +52,25 @@ class Families(NamedTuple):
         differences -= columns.take(self.earlier, axis=-1)
         return differences.T
 
-    def adjusted_p_values(self, statistics: Floats, p_values: Floats, df: Floats | float) -> Floats:
+    def adjusted_p_values(self, differences: Estimates, tests: tuple[Floats, Floats]) -> Floats:
+        statistics, p_values = tests
         if self.adjustment == "tukey":
-            return tukey_tail(statistics, self.means_per_family, df).clip(min=p_values)
-        by_family = np.nan_to_num(p_values, nan=1).reshape(-1, self.comparisons_per_family)
-        adjusted_p_values = np.hstack([adjusted(family, self.adjustment) for family in by_family])
-        return np.where(np.isnan(p_values), np.nan, adjusted_p_values)
+            return tukey_tail(statistics, self.means_per_run, differences.df).clip(min=p_values)
+        family = np.where(self._counts(differences), np.nan_to_num(p_values, nan=1), np.nan)
+        return np.where(np.isnan(p_values), np.nan, adjusted(family, self.adjustment))
+
+    def _counts(self, differences: Estimates) -> Mask:
+        """Whether each comparison counts in the one family of the whole answer."""
+        has_value = ~np.isnan(differences.value).reshape(-1, self.comparisons_per_run)
+        return np.repeat(has_value.any(axis=1), self.comparisons_per_run)
 
     def intervals(self, differences: Estimates, level: float) -> tuple[Floats, Floats]:
         """Simultaneous intervals within each family: Tukey's, or else Bonferroni's."""
         if self.adjustment == "none":
             return differences.interval(level)
         if self.adjustment != "tukey":
-            return differences.interval(1 - (1 - level) / self.comparisons_per_family)
-        quantile = tukey_quantile(1 - level, self.means_per_family, differences.df)
+            return differences.interval(1 - (1 - level) / max(self._counts(differences).sum(), 1))
+        quantile = tukey_quantile(1 - level, self.means_per_run, differences.df)
         if isinstance(quantile, np.ndarray):
             margin = quantile * differences.std_error
             return differences.value - margin, differences.value + margin
@@ -82,30 +89,38 @@ class Families(NamedTuple):
         covariance = (self.differences(means.std_error**2) - errors**2) / 2
         ratios = differences.value / np.where(earlier.value == 0, np.nan, earlier.value)
         ratio_low, ratio_high = ratio_interval(differences, earlier, covariance, quantile)
-        return RelativeChanges(ratios, ratio_low, ratio_high)
+        # Dividing by the size of a negative mean turns the ratio over, so that a rise is positive.
+        is_negative = earlier.value < 0
+        return RelativeChanges(
+            relative=np.where(is_negative, 0.0 - ratios, ratios),
+            relative_low=np.where(is_negative, 0.0 - ratio_high, ratio_low),
+            relative_high=np.where(is_negative, 0.0 - ratio_low, ratio_high),
+        )
 
 
 def families_of(
-    n_means: int, means_per_family: int, compare: Compare, adjustment: FamilyAdjustment
+    n_means: int, means_per_run: int, n_fits: int, compare: Compare, adjustment: FamilyAdjustment
 ) -> Families:
-    # A mean among the first `n_baselines` of a family is subtracted from every mean after it.
-    n_baselines = {"pairs": means_per_family, "reference": 1, "none": 0}[compare]
-    per_family = math.comb(means_per_family, 2) - math.comb(means_per_family - n_baselines, 2)
-    n_comparisons = n_means // means_per_family * per_family
+    """`n_means` counts the means of one fit."""
+    # A mean among the first `n_baselines` of a run is subtracted from every mean after it.
+    n_baselines = {"pairs": means_per_run, "reference": 1, "none": 0}[compare]
+    per_run = math.comb(means_per_run, 2) - math.comb(means_per_run - n_baselines, 2)
+    n_comparisons = n_means // means_per_run * per_run
     if n_comparisons > _MOST_COMPARISONS:
         raise Problem(
             "over_limit",
             f"Comparisons: {n_comparisons:,}, and the limit is {_MOST_COMPARISONS:,}."
             " Set `compare` to reference or none.",
         )
-    if n_comparisons > _MOST_COMPARISONS_ON_EVENT_LOOP:
+    check_entries(n_fits * (n_means + n_comparisons))
+    if n_fits * n_comparisons > _MOST_COMPARISONS_ON_EVENT_LOOP:
         require_worker()
-    earlier, later = np.nonzero(np.arange(n_baselines)[:, None] < np.arange(means_per_family))
-    family_starts = np.arange(0, n_means, means_per_family)[:, None]
+    earlier, later = np.nonzero(np.arange(n_baselines)[:, None] < np.arange(means_per_run))
+    run_starts = np.arange(0, n_fits * n_means, means_per_run)[:, None]
     return Families(
-        later=(family_starts + later).ravel(),
-        earlier=(family_starts + earlier).ravel(),
-        means_per_family=means_per_family,
-        comparisons_per_family=per_family,
-        adjustment=adjustment if per_family > 1 else "none",
+        later=(run_starts + later).ravel(),
+        earlier=(run_starts + earlier).ravel(),
+        means_per_run=means_per_run,
+        comparisons_per_run=per_run,
+        adjustment="none" if adjustment == "tukey" and per_run <= 1 else adjustment,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from ..arrays import Floats
-from ..errors import Notice, OutOfRange, Problem, listing, quoted
+from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
 from ..formula.linear import LinearReader
 from ..limits import enforce_limit
 from ..models.model import Model
@@ -17,7 +17,7 @@ from ..numerics.distributions import Adjustment, Alternative, adjusted
 from ..numerics.rank import independent_rows
 from .estimates import estimate_table
 from .options import Level, Options
-from .subject import Subject
+from .subject import Subject, check_entries, fit_columns
 
 _REDUNDANCY_TOLERANCE = 1e-13
 """A hypothesis follows from earlier ones if they reproduce it to about its rounding."""
@@ -41,8 +41,8 @@ class HypothesisTest:
     """As it was written."""
     value: float
     """The right side."""
-    estimate: float
-    """The left side at the fitted coefficients."""
+    estimate: float | None
+    """The left side at the fitted coefficients. Null only where one of many fits has none."""
     std_error: float | None
     """Its standard error under the model's covariance."""
     statistic: float | None
@@ -52,11 +52,15 @@ class HypothesisTest:
     p_value: float | None
     """Under the chosen alternative."""
     adjusted_p_value: float | None
-    """The same, adjusted as `adjust` says for being one of these hypotheses."""
+    """The same, adjusted as `adjust` says for being one of all these tests."""
     conf_low: float | None
     """The lower end of the left side's confidence interval. Null if it is open."""
     conf_high: float | None
     """The upper end of that interval. Null if it is open."""
+    key: dict[str, str] | None = None
+    """For many fits: the fit's group, by column."""
+    response: str | None = None
+    """For many fits: what the fit explains."""
 
 
 @dataclass
@@ -75,44 +79,59 @@ class JointTest:
 
 class Tests(NamedTuple):
     tests: list[HypothesisTest]
-    joint: JointTest
+    joint: JointTest | None
+    """None for many fits."""
     notices: list[Notice]
 
 
 def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
-    model = subject.model
-    design, hypotheses = model.design, options.hypotheses
+    model, hypotheses = subject.predictor, options.hypotheses
+    design, single_fit, n_tests = model.design, model.single_fit, model.n_fits * len(hypotheses)
     enforce_limit("max_columns", len(hypotheses), "Hypotheses")
+    check_entries(n_tests)
+    enforce_limit("max_cells", n_tests * model.row_width, "Tests times design columns")
     reader = LinearReader(design.names, design.is_reference)
     weights, right_sides = zip(*map(reader.equation, hypotheses), strict=True)
-    contrasts = design.contrasts(np.array(weights))
+    contrasts = np.tile(design.contrasts(np.array(weights)), (model.n_fits, 1))
     left_sides = model.estimate(contrasts)
-    _require_estimable(model, left_sides.value, hypotheses)
 
     # The model subtracts the right sides itself, which keeps the last digits of a large estimate.
-    contrasts[:, -1] = right_sides
-    f_test = model.joint_test(_independent(contrasts, hypotheses))
+    contrasts[:, -1] = right_sides * model.n_fits
+    joint, notices = None, list(subject.notices)
+    if single_fit is not None:
+        _require_estimable(single_fit, left_sides.value, hypotheses)
+        joint = _joint_test(single_fit, contrasts, hypotheses)
     departures = model.estimate(contrasts)
     table = estimate_table(left_sides, options.level, options.alternative, tested=departures)
-    rss = model.noise.rss + f_test.sum_sq
-    is_finite = np.isfinite([rss, *table.estimate]).all()
-    if not is_finite or np.isinf([f_test.statistic, *table.std_error]).any():
+    n_null = int(np.isnan(table.estimate).sum())
+    if np.isinf([table.estimate, table.std_error]).any() or (n_null and single_fit is not None):
         raise OutOfRange("The hypotheses' numbers")
+    if n_null:
+        message = f"No answer for {counted(n_null, 'test')}: {model.why_not_estimable}."
+        notices.append(Notice("not_estimable", message))
 
     tests = table.records(
         HypothesisTest,
-        hypothesis=hypotheses,
-        value=right_sides,
+        hypothesis=hypotheses * model.n_fits,
+        value=right_sides * model.n_fits,
         adjusted_p_value=adjusted(table.p_value, options.adjust),
+        **fit_columns(model, len(hypotheses)),
     )
-    joint = JointTest(
+    has_null_f = joint is not None and math.isnan(joint.f_statistic or 0)
+    return Tests(tests, joint, notices + model.warnings(left_sides.lacks_error() or has_null_f))
+
+
+def _joint_test(model: Model, contrasts: Floats, hypotheses: Sequence[str]) -> JointTest:
+    f_test = model.joint_test(_independent(contrasts, hypotheses))
+    rss = model.noise.rss + f_test.sum_sq
+    if not math.isfinite(rss) or math.isinf(f_test.statistic):
+        raise OutOfRange("The hypotheses' numbers")
+    return JointTest(
         f_statistic=f_test.statistic,
         f_df=[f_test.df, f_test.df_denominator],
         p_value=f_test.p_value,
         rss=rss,
     )
-    has_null_error = left_sides.lacks_error() or math.isnan(f_test.statistic)
-    return Tests(tests, joint, [*subject.notices, *model.warnings(has_null_error)])
 
 
 def _require_estimable(model: Model, estimates: Floats, hypotheses: Sequence[str]) -> None:

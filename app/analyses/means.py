@@ -1,45 +1,50 @@
 """A model's mean, or its slope, at chosen values of the predictors, and the differences.
 
-These are the estimated marginal means of emmeans. The chosen values make a grid, each cell of the
-grid is one contrast, and each comparison is the difference of two cells' contrasts.
+The chosen values make a grid, each cell of the grid is one contrast, and each comparison is the
+difference of two cells' contrasts. If the model holds many fits, everything comes fit by fit.
 """
 
 import math
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
+from ..design.averages import average_contrasts
+from ..design.design import Design
 from ..design.generators import DateSteps, Steps
-from ..design.grid import Average, ReferenceGrid, Value, check_continuous, make_grid
+from ..design.grid import Average, GridQuestion, ReferenceGrid, Value, check_continuous, make_grid
 from ..design.inversion import OriginalScale, ResponseScale, is_transformed, log_base
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
-from ..formula.syntax import is_call, label, unwrapped
+from ..formula.syntax import Chain, Node, Number, is_call, label, unwrapped
 from ..limits import enforce_limit
-from ..models.model import Model
+from ..models.model import Predictor
 from ..numerics.distributions import Estimates
 from .estimates import EstimateTable, estimate_table
 from .families import Compare, Families, FamilyAdjustment, RelativeChanges, families_of
 from .nests import contrasts_within_nests
 from .options import Level, Options
-from .subject import Subject
+from .subject import Subject, fit_columns
 
 _Predictors = Annotated[list[str], Field(max_length=20, fail_fast=True)]
 _Values = Annotated[list[Value], Field(min_length=1, fail_fast=True)]
+
+Estimand = Literal["means", "medians", "slopes"]
 
 
 class MeansOptions(Options):
     of: _Predictors | None = None
     """The predictors whose values are compared: columns, or factors such as `month(day)`."""
     by: _Predictors | None = None
-    """The predictors within whose values that is done."""
+    """The predictors within whose values that is done. A category selects rows, a number is set."""
     at: dict[str, Value | _Values | Steps | DateSteps] | None = None
     """A list or steps for a predictor in `of` or `by`, and one value for any other."""
     average: Average = "observed"
-    """Whether other categories count by their share of the fitted rows, or all alike."""
+    """`observed` averages over the fitted rows. `equal` holds the other numbers at their means, \
+and counts the other categories' levels alike."""
     slope: str | None = None
     """A numeric predictor: gives the slope along it in place of the mean."""
     compare: Compare = "pairs"
@@ -47,7 +52,7 @@ class MeansOptions(Options):
     adjust: FamilyAdjustment | None = None
     """How to allow for several comparisons: tukey for pairs and holm otherwise, unless given."""
     relative: bool = False
-    """Whether to add each difference as a share of the earlier mean."""
+    """Whether to add each difference as a share of the size of the earlier mean."""
     scale: ResponseScale = "model"
     """`original` undoes the response's transform, so that the means are medians of its column."""
     level: Level = 0.95
@@ -86,6 +91,10 @@ class Mean:
     """For a slope: the t statistic that it is zero."""
     p_value: float | None = None
     """For a slope: the two-sided p-value."""
+    key: dict[str, str] | None = None
+    """For many fits: the fit's group, by column."""
+    response: str | None = None
+    """For many fits: what the fit explains."""
 
 
 @dataclass
@@ -107,36 +116,43 @@ class Difference:
     p_value: float | None
     """The two-sided p-value of this comparison alone."""
     adjusted_p_value: float | None
-    """The same, allowing for the other comparisons within its `by`."""
+    """The same, allowing for the answer's other comparisons, or for tukey those within its `by`."""
     conf_low: float | None
     """The lower end of an interval that holds together with theirs."""
     conf_high: float | None
     """The upper end of that interval."""
     relative: float | None = None
-    """If asked for: the later mean over the earlier, less 1."""
+    """If asked for: the difference over the size of the earlier mean."""
     relative_low: float | None = None
     """The lower end of its interval. Null if the earlier mean could be zero."""
     relative_high: float | None = None
     """The upper end of that interval."""
+    key: dict[str, str] | None = None
+    """For many fits: the fit's group, by column."""
+    response: str | None = None
+    """For many fits: what the fit explains."""
 
 
 class Means(NamedTuple):
-    model: Model
+    model: Predictor
     question: MeansOptions
     grid: ReferenceGrid
-    response: str
-    """The scale of the estimates, such as `log(y)`."""
+    estimand: Estimand
+    response: str | None
+    """The scale of the estimates, such as `log(y)`. None if there are several responses."""
+    relative_of: str | None
+    """What the relative changes compare, if they were asked for."""
     means: list[Mean]
     comparisons: list[Difference]
     notices: list[Notice]
 
 
 class _Cells(NamedTuple):
-    """The cells of the grid, with the mean or the slope in each."""
+    """The cells of the grid in each fit, with their means or slopes."""
 
     at: list[dict[str, Value]]
     contrasts: Floats
-    """`(n_cells, width)`."""
+    """`(n_fits * n_cells, width)`, with NaN for a segment that has no rows."""
     estimates: Estimates
     """On the model's scale."""
     table: EstimateTable
@@ -146,63 +162,92 @@ class _Cells(NamedTuple):
 
 
 def marginal_means(subject: Subject, question: MeansOptions) -> Means:
-    model = subject.model
-    design = model.design
-    is_original = question.scale == "original" and is_transformed(design)
+    model, designs = subject.predictor, subject.predictor.response_designs
+    is_original = question.scale == "original" and any(map(is_transformed, designs))
     _check(model, question, is_original=is_original)
-    at = {name: _as_list(values) for name, values in (question.at or {}).items()}
-    chosen = question.by_names + question.of_names
-    grid = make_grid(design, model.data.inputs, chosen, at, question.average)
-    families = _families(grid, question)
-
-    cells, notices = _estimate_cells(model, question, grid, at)
+    grid, families, cells, notices = _estimate_cells(subject, question)
     if is_original:
-        cells = _on_original_scale(grid, cells)
+        cells = _on_original_scale(model, grid, cells)
     notices += _mean_notices(model, grid, cells)
-    table = _checked(cells.table)
+    columns = fit_columns(model, len(cells.at) // model.n_fits)
     if question.slope is None:  # That a mean is zero is seldom a hypothesis of any interest.
-        means = table.records(Mean, at=cells.at, statistic=None, p_value=None)
-    else:
-        means = table.records(Mean, at=cells.at)
+        columns |= {"statistic": None, "p_value": None}
+    means = _checked(cells.table).records(Mean, at=cells.at, **columns)
 
     comparisons, has_null_error = [], cells.estimates.lacks_error()
-    if families.comparisons_per_family:
-        differences = model.estimate(families.differences(cells.contrasts))
-        notices += _difference_notices(model, differences)
+    if families.comparisons_per_run:
+        contrasts = families.differences(cells.contrasts)
+        differences = _estimate(model, contrasts)
+        notices += _not_estimable(model, differences, contrasts, "difference")
+        notices += _fixed_by_formula(differences)
         comparisons = _comparisons(model, question, families, cells, differences, notices)
         has_null_error |= differences.lacks_error()
     if model.is_bayesian:
         message = "A posterior has intervals, but no p-values, and may have no df."
         notices.append(Notice("no_p_values", message))
+    estimand: Estimand = "medians" if is_original else "means"
+    terms = model.design.terms
+    response = terms.drawn_name if is_original else label(terms.response)
     return Means(
         model=model,
         question=question,
         grid=grid,
-        response=design.terms.drawn_name if is_original else label(design.terms.response),
+        estimand=estimand if question.slope is None else "slopes",
+        response=response if len(designs) == 1 else None,
+        relative_of=_relative_of(model, question) if question.relative else None,
         means=means,
         comparisons=comparisons,
         notices=[*subject.notices, *notices, *model.warnings(has_null_error)],
     )
 
 
-def _check(model: Model, question: MeansOptions, *, is_original: bool) -> None:
+def _check(model: Predictor, question: MeansOptions, *, is_original: bool) -> None:
     """Refuses options that do not go together, or do not suit the model."""
-    design, names = model.design, question.by_names + question.of_names
+    names = question.by_names + question.of_names
     if not question.of or question.compare == "none":
         unused = ("relative",) if question.adjust == "none" else ("relative", "adjust")
         question.refuse_fields(unused, "needs comparisons: `of`, with pairs or a reference")
     if question.slope is not None:
-        check_continuous(design, question.slope, "slope")
+        check_continuous(model.design, question.slope, "slope")
     if len(set(names)) < len(names):
         raise Problem("bad_option", "A predictor is listed twice in `of` and `by`.")
     if is_original and question.slope is not None:
         detail = "A slope is on the model's scale. Leave out `scale`, or compare two values."
         raise Problem("bad_option", detail)
-    if is_original and question.relative:
-        is_log1p = is_call(unwrapped(design.terms.response), "log1p")
-        if is_log1p or not log_base(design, of_column=True):
-            detail = "On the original scale, `relative` needs the log of a column as the response."
-            raise Problem("bad_option", detail)
+    if question.relative:
+        for design in model.response_designs:
+            _check_relative(design, is_original=is_original)
+
+
+def _check_relative(design: Design, *, is_original: bool) -> None:
+    response = design.terms.response
+    if _is_shifted_log(unwrapped(response)):
+        raise Problem(
+            "bad_option",
+            f"A relative change of {quoted(label(response))} would change with the units, as that"
+            " of any log1p does. Use the column itself as the response, or its plain log.",
+        )
+    if is_original and is_transformed(design) and not log_base(design, of_column=True):
+        detail = "On the original scale, `relative` needs the log of a column as the response."
+        raise Problem("bad_option", detail)
+
+
+def _is_shifted_log(response: Node) -> bool:
+    """Whether the response is log1p(y), or is written out as log(y + 1) is."""
+    if not is_call(response, "log", "log2", "log10"):
+        return is_call(response, "log1p")
+    argument = unwrapped(response.children[0])
+    is_sum = isinstance(argument, Chain) and set(argument.operators) == {"+"}
+    return is_sum and any(isinstance(operand, Number) for operand in argument.children)
+
+
+def _relative_of(model: Predictor, question: MeansOptions) -> str:
+    if question.slope is not None:
+        return "slopes"
+    is_log = [log_base(design) is not None for design in model.response_designs]
+    if all(is_log):
+        return "geometric means"
+    return "means, or geometric means where the response is a log" if any(is_log) else "means"
 
 
 def _as_list(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
@@ -212,69 +257,102 @@ def _as_list(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
     return values if isinstance(values, list) else [values]
 
 
-def _families(grid: ReferenceGrid, question: MeansOptions) -> Families:
+def _families(model: Predictor, grid: ReferenceGrid, question: MeansOptions) -> Families:
     """The comparisons to make. Refuses them if they and the means are too much work."""
-    sizes = {name: len(axis.values) for name, axis in grid.axes.items()}
-    n_means = math.prod(sizes.values())
-    means_per_family = math.prod(sizes[name] for name in question.of_names)
-    families = families_of(n_means, means_per_family, question.compare, question.adjustment)
-    n_contrasts, width = n_means + len(families.later), grid.design.width
-    enforce_limit("max_cells", n_contrasts * width, "Means and differences times design columns")
+    n_means = math.prod(grid.shape)
+    means_per_run = math.prod(grid.shape[len(question.by_names) :])
+    families = families_of(
+        n_means, means_per_run, model.n_fits, question.compare, question.adjustment
+    )
+    n_contrasts, width = model.n_fits * n_means + len(families.later), grid.design.width
+    n_values = n_contrasts * (width if model.n_fits == 1 else model.row_width)
+    enforce_limit("max_cells", n_values, "Means and differences times design columns")
     enforce_limit("max_work", n_contrasts * width**2, "Multiply-adds")
     return families
 
 
 def _estimate_cells(
-    model: Model, question: MeansOptions, grid: ReferenceGrid, at: dict[str, list[Value]]
-) -> tuple[_Cells, list[Notice]]:
-    """The cells on the model's scale, and a warning for each nested factor."""
+    subject: Subject, question: MeansOptions
+) -> tuple[ReferenceGrid, Families, _Cells, list[Notice]]:
+    """The grid, its comparisons, its cells on the model's scale, and a warning for each nest."""
+    model, sums = subject.predictor, subject.predictor.row_sums()
+    grid_question = GridQuestion(
+        by=question.by_names,
+        of=question.of_names,
+        at={name: _as_list(values) for name, values in (question.at or {}).items()},
+        average=question.average,
+        slope=question.slope,
+    )
+    grid = make_grid(sums, grid_question)
+    families = _families(model, grid, question)
 
     def contrasts_of(grid: ReferenceGrid) -> Floats:
-        return grid.contrasts() if question.slope is None else grid.slopes(question.slope)
+        if question.average == "equal":
+            return grid.equal_contrasts(question.slope)
+        rows = None if subject.data is None else subject.data.rows
+        return average_contrasts(grid, sums, rows, question.slope)
 
     contrasts = contrasts_of(grid)
-    estimates = model.estimate(contrasts)
+    estimates = _estimate(model, contrasts)
     notices: list[Notice] = []
-    if np.isnan(estimates.value).any():
-        nested = contrasts_within_nests(model, grid, at, question.average, contrasts_of)
+    if model.single_fit is not None and (np.isnan(estimates.value) & ~_lacks_rows(contrasts)).any():
+        nested = contrasts_within_nests(model.single_fit, sums, grid_question, grid, contrasts_of)
         if nested is not None:
             contrasts, notices = nested
-            estimates = model.estimate(contrasts)
-    if question.slope is None and not model.has_intervals:
-        # Without an error for the overall level, only slopes and differences can be reported.
+            estimates = _estimate(model, contrasts)
+    if question.slope is None and not model.has_overall_level:
         estimates = replace(estimates, value=estimates.value * np.nan)
     combinations = product(*[axis.values for axis in grid.axes.values()])
     cells = _Cells(
-        at=[dict(zip(grid.axes, values, strict=True)) for values in combinations],
+        at=[dict(zip(grid.axes, values, strict=True)) for values in combinations] * model.n_fits,
         contrasts=contrasts,
         estimates=estimates,
         table=estimate_table(estimates, question.level),
         derivatives=None,
     )
-    return cells, notices
+    return grid, families, cells, notices
 
 
-def _on_original_scale(grid: ReferenceGrid, cells: _Cells) -> _Cells:
+def _lacks_rows(contrasts: Floats) -> Mask:
+    return np.isnan(contrasts[:, 0])
+
+
+def _estimate(model: Predictor, contrasts: Floats) -> Estimates:
+    """The estimates, with NaN for a contrast that had no rows to average."""
+    lacks_rows = _lacks_rows(contrasts)
+    if not lacks_rows.any():
+        return model.estimate(contrasts)
+    estimates = model.estimate(np.where(lacks_rows[:, None], 1, contrasts))
+    estimates.value[lacks_rows] = estimates.std_error[lacks_rows] = np.nan
+    return estimates
+
+
+def _on_original_scale(model: Predictor, grid: ReferenceGrid, cells: _Cells) -> _Cells:
     """The cells with the response's transform undone. The errors are by the delta method."""
-    frame, table = grid.cells(), cells.table
-    for name in grid.design.response_inputs[1:]:
-        if name not in frame.columns:
-            raise Problem(
-                "bad_option",
-                f"The response also uses {quoted(name)}, which is not held at one value."
-                " Leave out `scale`, or use /predict.",
-            )
-    scale = OriginalScale(grid.design, frame)
-    medians = scale.median(table.estimate)
-    derivatives = scale.rate(medians)
-    low, high = scale.interval(medians, table.conf_low, table.conf_high)
+    frame, table, n_responses = grid.cells(), _checked(cells.table), len(model.response_designs)
+    medians, derivatives, low, high = np.empty((4, frame.n))
+    by_response = np.arange(frame.n).reshape(-1, n_responses, math.prod(grid.shape))
+    for response in range(n_responses):
+        design, rows = model.design_by_fit(response), by_response[:, response].ravel()
+        for name in design.response_inputs[1:]:
+            if name not in frame.columns:
+                raise Problem(
+                    "bad_option",
+                    f"The response also uses {quoted(name)}, which is not held at one value."
+                    " Leave out `scale`, or use /predict.",
+                )
+        scale = OriginalScale(design, frame.take(rows))
+        medians[rows] = scale.median(table.estimate[rows])
+        derivatives[rows] = scale.rate(medians[rows])
+        ends = table.conf_low[rows], table.conf_high[rows]
+        low[rows], high[rows] = scale.interval(medians[rows], *ends)
     std_error = table.std_error * np.abs(derivatives)
     table = table._replace(estimate=medians, std_error=std_error, conf_low=low, conf_high=high)
     return cells._replace(table=table, derivatives=derivatives)
 
 
 def _comparisons(
-    model: Model,
+    model: Predictor,
     question: MeansOptions,
     families: Families,
     cells: _Cells,
@@ -285,7 +363,7 @@ def _comparisons(
     reported = differences
     if cells.derivatives is not None:  # On the original scale, errors are by the delta method.
         gradients = np.nan_to_num(cells.derivatives)[:, None] * cells.contrasts
-        linearised = model.estimate(families.differences(gradients))
+        linearised = _estimate(model, families.differences(gradients))
         values = families.differences(cells.table.estimate)
         errors = np.where(np.isnan(values), np.nan, linearised.std_error)
         reported = Estimates(values, errors, linearised.df)
@@ -300,23 +378,23 @@ def _comparisons(
         conf_low=low,
         conf_high=high,
     )
-    table = _checked(table)
     if question.relative:
         changes = _relative_changes(model, question, families, cells, differences, notices)
         relative_columns = changes._asdict()
     else:
         relative_columns = dict.fromkeys(RelativeChanges._fields)
-    return table.records(
+    return _checked(table).records(
         Difference,
         at=[cells.at[index] for index in families.later.tolist()],
         versus=[cells.at[index] for index in families.earlier.tolist()],
-        adjusted_p_value=families.adjusted_p_values(statistic, p_value, differences.df),
+        adjusted_p_value=families.adjusted_p_values(differences, (statistic, p_value)),
         **relative_columns,
+        **fit_columns(model, len(families.later) // model.n_fits),
     )
 
 
 def _relative_changes(
-    model: Model,
+    model: Predictor,
     question: MeansOptions,
     families: Families,
     cells: _Cells,
@@ -324,35 +402,48 @@ def _relative_changes(
     notices: list[Notice],
 ) -> RelativeChanges:
     """Adds to `notices` the reason for a change that has no bounds."""
-    log_of_base = log_base(model.design)
-    if log_of_base and question.slope is None:  # A difference of logs is the log of a ratio.
-        low, high = families.intervals(differences, question.level)
-        return RelativeChanges(*np.expm1(log_of_base * np.array([differences.value, low, high])))
-    changes = families.relative_changes(cells.estimates, differences, question.level)
+    by_response = [log_base(design) or 0.0 for design in model.response_designs]
+    log_of_base = np.resize(np.array(by_response), model.n_fits).repeat(
+        len(families.later) // model.n_fits
+    )
+    is_log = (log_of_base > 0) & (question.slope is None)
+    changes = np.array(families.relative_changes(cells.estimates, differences, question.level))
+    if is_log.any():  # A difference of logs is the log of a ratio.
+        logs = np.array([differences.value, *families.intervals(differences, question.level)])
+        changes[:, is_log] = np.expm1(log_of_base * logs)[:, is_log]
+    changes[:, np.isnan(differences.value)] = np.nan
+    result = RelativeChanges(*changes)
     has_errors = ~np.isnan(families.differences(cells.estimates.std_error) + differences.std_error)
-    n_unbounded = int((np.isnan(changes.relative_low) & has_errors).sum())
+    n_unbounded = int((np.isnan(result.relative_low) & has_errors).sum())
     if n_unbounded:
         message = (
             f"In {counted(n_unbounded, 'comparison')} the earlier mean could be zero,"
             " so the relative change has no bounds."
         )
         notices.append(Notice("unbounded", message))
-    return changes
+    return result
 
 
 def _checked(table: EstimateTable) -> EstimateTable:
-    """The table with no df where it has no estimate. Refuses figures that have overflowed."""
+    """The table with no df or interval where it has no estimate. Refuses an overflow."""
     if np.isinf([table.estimate, table.std_error]).any():
         raise OutOfRange("The means and their differences")
-    return table._replace(df=np.where(np.isnan(table.estimate), np.nan, table.df))
+    is_null = np.isnan(table.estimate)
+    if not is_null.any():
+        return table
+    return table._replace(
+        df=np.where(is_null, np.nan, table.df),
+        conf_low=np.where(is_null, np.nan, table.conf_low),
+        conf_high=np.where(is_null, np.nan, table.conf_high),
+    )
 
 
-def _mean_notices(model: Model, grid: ReferenceGrid, cells: _Cells) -> list[Notice]:
+def _mean_notices(model: Predictor, grid: ReferenceGrid, cells: _Cells) -> list[Notice]:
     notices = []
     if grid.outside:
         message = f"`at` goes outside the fitted range of {listing(grid.outside)}."
         notices.append(Notice("extrapolation", message))
-    notices += _not_estimable(model, cells.estimates, "mean")
+    notices += _not_estimable(model, cells.estimates, cells.contrasts, "mean")
     lacks_end = np.isnan(cells.table.conf_low) | np.isnan(cells.table.conf_high)
     if (lacks_end & ~np.isnan(cells.estimates.std_error)).any():
         message = "Some values on the model's scale match no finite value of the response's column."
@@ -360,24 +451,27 @@ def _mean_notices(model: Model, grid: ReferenceGrid, cells: _Cells) -> list[Noti
     return notices
 
 
-def _difference_notices(model: Model, differences: Estimates) -> list[Notice]:
-    notices = _not_estimable(model, differences, "difference")
-    n_fixed = int((differences.std_error == 0).sum())
-    if n_fixed and differences.is_testable:
-        message = (
-            f"The formula itself fixes {counted(n_fixed, 'difference')}, so there is no test."
-            " An interaction would free them."
-        )
-        notices.append(Notice("fixed_by_formula", message))
-    return notices
-
-
-def _not_estimable(model: Model, estimates: Estimates, noun: str) -> list[Notice]:
-    n_null = int(np.isnan(estimates.value).sum())
-    if not n_null:
+def _fixed_by_formula(differences: Estimates) -> list[Notice]:
+    n_fixed = int(((differences.std_error == 0) & differences.is_testable).sum())
+    if not n_fixed:
         return []
-    reasons = [] if model.has_intervals else ["absorbed effects leave only slopes and differences"]
-    if model.aliased_names:
-        reasons.append(f"the rows do not determine {listing(model.aliased_names)}")
-    message = f"The fit cannot estimate {counted(n_null, noun)}: {', and '.join(reasons)}."
-    return [Notice("not_estimable", message)]
+    message = (
+        f"The formula itself fixes {counted(n_fixed, 'difference')}, so there is no test."
+        " An interaction would free them."
+    )
+    return [Notice("fixed_by_formula", message)]
+
+
+def _not_estimable(
+    model: Predictor, estimates: Estimates, contrasts: Floats, noun: str
+) -> list[Notice]:
+    is_null, lacks_rows = np.isnan(estimates.value), _lacks_rows(contrasts)
+    if not is_null.any():
+        return []
+    reasons = []
+    if model.single_fit is not None and lacks_rows.any():
+        reasons.append("some combinations of `by` have no rows")
+    if not reasons or (is_null & ~lacks_rows).any():
+        reasons.append(model.why_not_estimable)
+    message = f"The fit cannot estimate {counted(int(is_null.sum()), noun)}:"
+    return [Notice("not_estimable", f"{message} {', and '.join(reasons)}.")]

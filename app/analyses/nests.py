@@ -6,13 +6,15 @@ Here an array over such combinations has an axis for each factor, and an entry f
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
+from itertools import combinations
 
 import numpy as np
 
 from ..arrays import Floats, Mask
 from ..design.design import Design
-from ..design.grid import Average, ReferenceGrid, Value, make_grid
+from ..design.grid import Average, GridQuestion, ReferenceGrid, make_grid
+from ..design.sums import RowSums
 from ..design.variables import source_column
 from ..errors import Notice, listing, quoted
 from ..limits import enforce_limit
@@ -25,44 +27,71 @@ _MOST_CONTRAST_ENTRIES = 2e7
 
 def contrasts_within_nests(
     model: Model,
+    sums: RowSums,
+    question: GridQuestion,
     grid: ReferenceGrid,
-    at: Mapping[str, Sequence[Value]],
-    average: Average,
     contrasts_of: Callable[[ReferenceGrid], Floats],
 ) -> tuple[Floats, list[Notice]] | None:
     """A contrast for each cell of the grid, and a warning that names each nest.
 
     Returns None if the grid averages over no factor that takes part in a nest.
     """
-    design, inputs = model.design, model.data.inputs
+    design = model.design
     factors = _factors_in_aliased_terms(model)
-    shares = {}
-    for name in factors:
-        held = grid.held.get(name)
-        if isinstance(held, dict):
-            shares[name] = np.array(list(held.values()))
+    averaged = [name for name in factors if name in grid.averaged]
     shape = [len(design.column_levels[name]) for name in factors]
     other_sizes = [len(axis.values) for name, axis in grid.axes.items() if name not in factors]
     n_entries = math.prod(other_sizes) * math.prod(shape) * design.width
-    if not shares or n_entries > _MOST_CONTRAST_ENTRIES:
+    if not averaged or n_entries > _MOST_CONTRAST_ENTRIES:
         return None
     enforce_limit("max_work", n_entries * design.width, "Multiply-adds")
 
-    first_values = {name: values[:1] for name, values in at.items() if name not in factors}
-    combinations = make_grid(design, inputs, [], first_values, average, factors).contrasts()
-    has_rows = ~np.isnan(model.estimate(combinations).value).reshape(shape)
-    weights, notices = _nested_weights(design, factors, shares, has_rows, average)
-    if not notices:
+    first_values = {name: values[:1] for name, values in question.at.items() if name not in factors}
+    every_level = make_grid(sums, GridQuestion((), (), first_values, "equal", None), factors)
+    has_rows = ~np.isnan(model.estimate(every_level.equal_contrasts(None)).value).reshape(shape)
+    if question.average == "observed":
+        # The rows themselves give the right shares of any factor that no set one constrains.
+        changed = [name for name in factors if name not in averaged and name not in grid.selectors]
+        averaged = _linked_by_nesting(factors, has_rows, changed, averaged)
+        kept_axes = [axis for axis, name in enumerate(factors) if name in averaged + changed]
+        factors = [factors[axis] for axis in kept_axes]
+        has_rows = _any_over_others(has_rows, *kept_axes).reshape([shape[i] for i in kept_axes])
+    shares = {name: _shares(sums, name, question.average) for name in averaged}
+    weights, notices = _nested_weights(design, factors, shares, has_rows, question.average)
+    if not averaged or not notices:
         return None
 
     # Each cell of the grid is spelt out at every combination of the averaged factors' levels.
-    full_grid = make_grid(design, inputs, list(grid.axes), at, average, list(shares))
+    full_grid = make_grid(sums, question, averaged)
     codes = tuple(as_categories(full_grid.cells().columns[name]).codes for name in factors)
     weights = weights[codes].reshape(grid.cells().n, -1)
     weights[~weights.any(axis=1)] = 1  # The mean of a cask in another cask's batch stays null.
     weights /= weights.sum(axis=1, keepdims=True)
     contrasts = contrasts_of(full_grid).reshape(*weights.shape, -1)
     return np.einsum("ij,ijk->ik", weights, contrasts), notices
+
+
+def _linked_by_nesting(
+    factors: list[str], has_rows: Mask, changed: Collection[str], averaged: list[str]
+) -> list[str]:
+    """The averaged factors that are nested in a `changed` one, or that hold one."""
+    linked = set()
+    for outer, inner in combinations(range(len(factors)), 2):
+        pair = {factors[outer], factors[inner]}
+        if not pair.isdisjoint(changed) and _rows_nest(has_rows, inner, outer):
+            linked |= pair
+    return [name for name in averaged if name in linked]
+
+
+def _shares(sums: RowSums, name: str, average: Average) -> Floats:
+    """The weight of each of a column's levels, up to a common factor. It is NaN if unknown."""
+    design = sums.design
+    factor = next(factor for factor in design.factors if source_column(factor) == name)
+    n_levels = len(design.levels[factor.text])
+    if average == "equal":
+        return np.sign(sums.inputs.level_counts(design).get(factor.text, np.ones(n_levels)))
+    shares = sums.shares(factor)
+    return np.full(n_levels, np.nan) if shares is None else shares
 
 
 def _factors_in_aliased_terms(model: Model) -> list[str]:

@@ -9,6 +9,7 @@ from ..arrays import Floats, Mask
 from .blocks import level_codes
 from .design import Design
 from .frame import ModelFrame
+from .variables import numeric
 
 
 class InputSummary(NamedTuple):
@@ -21,6 +22,11 @@ class InputSummary(NamedTuple):
     """`(k,)`, or None in a model string of format 1."""
     counts: Floats | None
     """The observations at each level, for each factor in turn. None in format 1."""
+    weighted: Floats | None = None
+    """The mean weight, and then the weighted mean of each ranged input and of each offset.
+
+    It is None if there are no precisions and no offsets, and in formats 1 and 2.
+    """
 
     def level_counts(self, design: Design) -> dict[str, Floats]:
         """The `counts` of each factor, by the factor's text."""
@@ -51,7 +57,20 @@ def summarise_inputs(design: Design, block: Floats, frame: ModelFrame) -> InputS
         ranges=np.array((np.minimum.reduce(values, axis=1), np.maximum.reduce(values, axis=1))),
         means=values.dot(shares),
         counts=np.concatenate(counts, dtype=float) if counts else np.empty(0),
+        weighted=_weighted_means(design, values, shares, frame),
     )
+
+
+def _weighted_means(
+    design: Design, values: Floats, shares: Floats, frame: ModelFrame
+) -> Floats | None:
+    if frame.precision is None and not design.terms.offsets:
+        return None
+    weights = shares if frame.precision is None else shares * frame.precision
+    mean_weight = weights.sum()
+    shares = weights / mean_weight
+    offsets = [numeric(offset, frame, design.learned) @ shares for offset in design.terms.offsets]
+    return np.array([mean_weight, *values.dot(shares), *offsets])
 
 
 def merge_inputs(summaries: Sequence[InputSummary]) -> InputSummary:
@@ -65,7 +84,12 @@ def merge_inputs(summaries: Sequence[InputSummary]) -> InputSummary:
         return InputSummary(n=n, ranges=widest, means=None, counts=None)
     means = np.divide(sizes, n) @ np.array([summary.means for summary in summaries])
     counts = np.array([summary.counts for summary in summaries]).sum(axis=0)
-    return InputSummary(n=n, ranges=widest, means=means, counts=counts)
+    weighted = None
+    if all(summary.weighted is not None for summary in summaries):
+        each = np.array([summary.weighted for summary in summaries])
+        weights = np.divide(sizes, n) * each[:, 0]
+        weighted = np.append(weights.sum(), weights / weights.sum() @ each[:, 1:])
+    return InputSummary(n=n, ranges=widest, means=means, counts=counts, weighted=weighted)
 
 
 def input_values(design: Design, block: Floats, frame: ModelFrame) -> Floats:

@@ -140,7 +140,7 @@ def _undo(response: Node, name: str, values: Floats, frame: ModelFrame, learned:
             case Chain() if not is_condition(node):
                 values = _undo_sum_or_product(node, unknown, values, frame, learned)
             case _:
-                arguments = transform_of(node, learned).invert(values)
+                arguments = transform_of(node, learned).for_rows(frame).invert(values)
                 if arguments is None:
                     raise _no_inverse(response)
                 values = arguments

@@ -102,7 +102,7 @@ def _trace(variable: Node, frame: ModelFrame, learned: Learned) -> _Traced:
         case FunctionCall():
             values, errors = _trace(node.children[0], frame, learned)
             argument = _Traced(np.broadcast_to(values, frame.n), errors)
-            return _propagate(transform_of(node, learned).apply, argument)
+            return _propagate(transform_of(node, learned).for_rows(frame).apply, argument)
         case Chain() if not is_condition(node):
             result = _trace(node.children[0], frame, learned)
             for operator, operand in node.operations():

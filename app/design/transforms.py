@@ -22,6 +22,7 @@ from ..numerics.splines import natural_spline, thinned
 from ..numerics.summary import even_quantiles
 from ..tables.days import whole_periods
 from ..tables.table import Numbers
+from .frame import ModelFrame
 
 COMPLEX_STEP = 2.0**-300
 
@@ -62,6 +63,10 @@ class Transform:
     def width(self) -> int:
         """How many design columns the transform makes."""
         return 1
+
+    def for_rows(self, frame: ModelFrame) -> "Transform":
+        """The transform of these rows. Only many fits have one that differs from row to row."""
+        return self
 
     def apply(self, values: Floats) -> Floats:
         """The function of `(n,)` values: `(n,)`, or `(width, n)` if it makes several columns."""

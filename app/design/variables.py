@@ -257,7 +257,7 @@ def _evaluate(variable: Node, frame: ModelFrame, learned: Learned, *, strict: bo
             raise Problem("bad_formula", detail)
         case FunctionCall():
             argument = numeric(node.children[0], frame, learned, strict=strict)
-            values = transform_of(node, learned).apply(argument)
+            values = transform_of(node, learned).for_rows(frame).apply(argument)
         case _:
             raise Problem("bad_formula", f"{quoted(node.text)} is not a number.")
     if strict:

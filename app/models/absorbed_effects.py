@@ -14,6 +14,7 @@ from ..arrays import Floats, Integers, Mask
 from ..design.design import INTERCEPT
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
+from ..design.sums import ColumnMoments
 from ..errors import Notice, Problem
 from ..numerics import absorption
 from ..numerics.absorption import DummyBasis
@@ -75,6 +76,11 @@ class AbsorbedEffects(Effects):
     factors: list[FactorEffects]
     column_means: Floats
     """(width,): the mean of each column of a block before the sweep, with 0 for the constant."""
+    column_root: Floats | None
+    """(width - 1, width - 1): a triangular root of the design columns' covariance before the sweep.
+
+    The constant has a row and a column of zeros. It is None in a string of format 2.
+    """
     total_norm: float
     """The norm of the response about its mean. It is 0 if that is only rounding."""
     relation: Floats | None
@@ -102,6 +108,12 @@ class AbsorbedEffects(Effects):
 
     def mean_effect(self, coefficients: Floats) -> float:
         return float(self.column_means[-1] - self.column_means[1:-1] @ coefficients)
+
+    def column_moments(self, triangle: Triangle) -> ColumnMoments:
+        means = np.append(1, self.column_means[1:-1])
+        return ColumnMoments(
+            means[None], None if self.column_root is None else self.column_root[None, 1:]
+        )
 
     def add_average(self, estimates: Estimates, contrasts: Floats) -> Estimates:
         """The mean effect has no standard error, so a contrast that uses it has none."""

@@ -24,7 +24,7 @@ from ..limits import enforce_limit, require_worker
 from ..numerics import absorption
 from ..numerics.absorption import ColumnEffects, ColumnSums, DummyBasis
 from ..numerics.covariance import CovarianceType
-from ..numerics.rank import column_rounding
+from ..numerics.rank import column_rounding, without_spare_rows
 from ..numerics.refinement import Rebased, loses_digits, rebase, refine
 from ..numerics.schur import Crossing, Schur
 from ..numerics.solution import ESTIMABLE_MARGIN, Solution, checked, solve, with_refinement
@@ -93,6 +93,7 @@ def fit_absorbed(
         slopes=LeastSquaresInference.classical(design, solution),
         factors=factors,
         column_means=unswept.centre,
+        column_root=_column_root(unswept, rounding),
         total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
         relation=relation,
     )
@@ -199,6 +200,14 @@ def _sum_swept(
         triangle = block_triangle if triangle is None else merge([triangle, block_triangle])
     assert triangle is not None
     return ColumnSums(level_sums.totals, triangle)
+
+
+def _column_root(unswept: Triangle, rounding: Floats) -> Floats:
+    """A root of the design columns' covariance, which shows no row of the data."""
+    r = without_spare_rows(unswept, range(1, len(unswept.r) - 1), rounding)
+    root = r[:-1, :-1] / r[0, 0]
+    root[0] = 0
+    return np.asarray(root)
 
 
 def _relation(solution: Solution, tolerances: Floats) -> Floats | None:

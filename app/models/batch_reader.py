@@ -14,6 +14,7 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..design.blocks import count_pass, design_block, response_values, width_for_levels
+from ..design.centring import centred_by_group, group_codes
 from ..design.design import Design
 from ..design.frame import ModelFrame, Rows, has_values, rows_where
 from ..design.grouping import Grouping
@@ -42,10 +43,30 @@ class BatchReader(NamedTuple):
     """Turns frames into blocks for each response, and tells which fit each row belongs to."""
 
     designs: Sequence[Design]
-    """One for each response. They have the same predictors."""
+    """One for each response."""
     grouping: Grouping | None
     keys: Sequence[str]
     """The columns that name a row's group and cluster."""
+    shares_predictors: bool
+    """False if center() or scale() learned other constants for some response."""
+
+    @classmethod
+    def of(
+        cls,
+        designs: Sequence[Design],
+        centring: Floats | None,
+        grouping: Grouping | None,
+        keys: Sequence[str],
+    ) -> "BatchReader":
+        return cls(
+            designs=[
+                centred_by_group(design, centring, grouping, response)
+                for response, design in enumerate(designs)
+            ],
+            grouping=grouping,
+            keys=keys,
+            shares_predictors=centring is None or centring.shape[-1] == 1,
+        )
 
     @property
     def n_groups(self) -> int:
@@ -63,18 +84,14 @@ class BatchReader(NamedTuple):
 
     def fit_numbers(self, frame: ModelFrame, response: int) -> Integers:
         """The number of each row's fit, for the response with this index."""
-        groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
+        groups = group_codes(self.grouping, frame)
         return groups if len(self.designs) == 1 else groups * len(self.designs) + response
 
     def by_response(self, frame: ModelFrame) -> Iterator[ResponseRows]:
-        """Each response's rows in turn. The design columns are computed only once."""
-        make_block = partial(design_block, self.designs[0], with_response=False)
-        predictors = _nan_outside_domain(make_block, frame, self.designs[0].width)
-        has_safe_predictors = _are_safe(predictors)
-        weights = frame.weighting.weights()
-        if weights is not None:
-            has_safe_predictors &= (weights > SAFE_SIZES[0]) & (weights < SAFE_SIZES[1])
+        """Each response's rows in turn. Shared design columns are computed only once."""
         for design in self.designs:
+            if design is self.designs[0] or not self.shares_predictors:
+                predictors, has_safe_predictors = _predictors(design, frame)
             names = (*design.kinds, *self.keys)
             used = frame._replace(columns={name: frame.columns[name] for name in names})
             has_response = has_values(design.response_inputs, used)
@@ -175,7 +192,7 @@ def _reduce_frame(
         if unsafe.n:
             numbers = reader.fit_numbers(unsafe, response)
             unsafe_rows.append(_UnsafeRows(numbers, unsafe.frequencies))
-        if safe.n == frame.n and n_responses > 1:
+        if safe.n == frame.n and n_responses > 1 and reader.shares_predictors:
             predictors = block.T[:-1]
             waiting[response] = block[:, -1].copy()
         elif safe.n:
@@ -233,6 +250,17 @@ def _ranges(inputs: Floats, group_of_row: Integers, n_groups: int) -> Floats:
 def _empty_ranges(n_inputs: int, n_groups: int) -> Floats:
     """Ranges from infinity down to minus infinity, which any value replaces."""
     return np.multiply.outer([np.inf, -np.inf], np.ones((n_inputs, n_groups)))
+
+
+def _predictors(design: Design, frame: ModelFrame) -> tuple[Floats, Mask]:
+    """The frame's block without the response, and whether each row and its weight are safe."""
+    make_block = partial(design_block, design, with_response=False)
+    block = _nan_outside_domain(make_block, frame, design.width)
+    is_safe = _are_safe(block)
+    weights = frame.weighting.weights()
+    if weights is not None:
+        is_safe &= (weights > SAFE_SIZES[0]) & (weights < SAFE_SIZES[1])
+    return block, is_safe
 
 
 def _response_column(design: Design, frame: ModelFrame) -> Floats:

@@ -6,20 +6,25 @@ ordinary `Model`, or else was refused.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product, starmap
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
+from ..design.centring import centred, centred_by_group, centred_by_row, group_codes
 from ..design.design import Design
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping
 from ..design.inputs import InputSummary, input_values
-from ..errors import Notice, Problem, listing, unknown_name
+from ..design.sums import ColumnMoments
+from ..errors import Notice, OutOfRange, Problem, listing, unknown_name
 from ..formula.syntax import label
+from ..limits import require_worker
 from ..numerics.batch_covariance import contrast_df
 from ..numerics.batch_solution import BatchSolution, FitBatch, solve_each
 from ..numerics.distributions import Estimates
@@ -27,7 +32,7 @@ from ..numerics.floating import compute
 from ..parallel import map_parts
 from ..tables.table import ColumnSpec
 from .inference import FEW_CLUSTERS
-from .model import DataSummary, Model, Predicted, Predictor, random_group_inputs
+from .model import DataSummary, FitLabel, Model, Predicted, Predictor, random_group_inputs
 from .parts import Remark
 
 OK = "ok"
@@ -67,7 +72,12 @@ class Grouped(Predictor):
     """Its `design` is that of the response that it predicts, which `for_response` chooses."""
 
     designs: Sequence[Design]
-    """One for each response."""
+    """One for each response, with what center() and scale() learned from all the rows."""
+    centring: Floats | None
+    """What those learned from each fit's rows, as `design/centring.py` lays it out.
+
+    It is None if the formula has neither, and in a string of format 2.
+    """
     grouping: Grouping | None
     """None if all the rows are one group."""
     key_specs: Mapping[str, ColumnSpec]
@@ -79,6 +89,13 @@ class Grouped(Predictor):
     batch: FitBatch
     singles: Mapping[int, Model]
     """The fits that were made alone, by number."""
+    response_index: int = 0
+
+    def __post_init__(self) -> None:
+        response = self.response_index
+        self.design = centred_by_group(
+            self.designs[response], self.centring, self.grouping, response
+        )
 
     @property
     def kind(self) -> str:
@@ -102,9 +119,9 @@ class Grouped(Predictor):
                 return self
             detail = f"The model has several responses: {listing(self.responses)}."
             raise Problem("response_needed", f"{detail} Choose one with `response`.")
-        for design in self.designs:
+        for index, design in enumerate(self.designs):
             if design.has_response(response):
-                return replace(self, design=design)
+                return replace(self, response_index=index)
         raise unknown_name("response", response, self.responses)
 
     @property
@@ -138,7 +155,7 @@ class Grouped(Predictor):
         return [Notice("some_fits_degenerate", message)] if has_null_error else []
 
     def design_of(self, fit_number: int) -> Design:
-        return self.designs[fit_number % len(self.designs)]
+        return design_of_fit(self.designs, self.centring, fit_number)
 
     def data_of(self, fit_number: int) -> DataSummary:
         n, ranges = int(self.counts[fit_number]), self.ranges[..., fit_number]
@@ -153,13 +170,94 @@ class Grouped(Predictor):
         """The index of each fit in the batch, or -1."""
         return self.batch.indices(len(self.counts))
 
+    # Questions to every fit.
+
+    @property
+    def n_fits(self) -> int:
+        return len(self.counts)
+
+    @property
+    def response_designs(self) -> Sequence[Design]:
+        return self.designs
+
+    def fit_labels(self) -> list[FitLabel]:
+        keys: list[dict[str, str]] = [{}]
+        if self.grouping is not None:
+            columns = self.grouping.keys()
+            rows = zip(*columns.values(), strict=True)
+            keys = [dict(zip(columns, levels, strict=True)) for levels in rows]
+        return list(starmap(FitLabel, product(keys, self.responses)))
+
+    def design_by_fit(self, response: int) -> Design:
+        if self.centring is None:
+            return self.designs[response]
+        constants = self.centring.reshape(*self.centring.shape[:2], -1)
+        fits_per_choice = self.n_fits // constants.shape[-1]
+
+        def choose(frame: ModelFrame) -> Integers:
+            return np.asarray(np.floor_divide(frame.positions, fits_per_choice))
+
+        return centred_by_row(self.designs[response], constants, choose)
+
+    def column_moments(self) -> ColumnMoments:
+        n_columns, batch = self.design.width - 1, self.batch
+        means = np.full((self.n_fits, n_columns), np.nan)
+        roots = np.full((self.n_fits, n_columns - 1, n_columns), np.nan)
+        moments = ColumnMoments.of_triangles(batch.r.transpose(2, 0, 1), batch.centres.T)
+        means[batch.fit_numbers], roots[batch.fit_numbers] = moments
+        has_roots = True
+        for number, single in self._each_single():
+            single_means, single_roots = single.column_moments()
+            means[number] = single_means[0]
+            if single_roots is None:
+                has_roots = False
+            else:
+                roots[number] = single_roots[0]
+        return ColumnMoments(means, roots if has_roots else None)
+
+    def estimate(self, contrasts: Floats) -> Estimates:
+        """A fit that was refused, or that cannot answer, gives NaN."""
+        rows_by_fit = np.arange(len(contrasts)).reshape(self.n_fits, -1)
+        estimates = _null_estimates(len(contrasts))
+        is_testable = np.zeros(len(contrasts), bool)
+
+        fits, rows = self.solved_batch, rows_by_fit[self.batch.fit_numbers].ravel()
+        if len(rows):
+            indices = np.arange(len(self.batch.fit_numbers)).repeat(rows_by_fit.shape[1])
+            _fill(estimates, rows, self._estimate_batch(contrasts[rows], indices))
+            is_testable[rows] = fits.residual_norm[indices] > 0
+        for number, single in self._each_single():
+            rows = rows_by_fit[number]
+            with suppress(OutOfRange):
+                single_estimates = compute(single.estimate, contrasts[rows])
+                _fill(estimates, rows, single_estimates)
+                is_testable[rows] = single_estimates.is_testable
+        df = np.where(np.isnan(estimates.value), np.nan, estimates.df)
+        return Estimates(estimates.value, estimates.std_error, df, is_testable)
+
+    @property
+    def why_not_estimable(self) -> str:
+        return "some fits were refused, or lack the rows that are needed"
+
+    def _each_single(self) -> Iterable[tuple[int, Model]]:
+        if len(self.singles) > MOST_INLINE_FITS:
+            require_worker()
+        return self.singles.items()
+
+    def _estimate_batch(self, contrasts: Floats, indices: Integers) -> Estimates:
+        """Each contrast, or new row, by the fit at its index in the batch."""
+        fits = self.solved_batch
+        whitened = fits.whiten(contrasts, indices)
+        errors, is_estimable = fits.standard_errors(whitened[:-1], indices)
+        values = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
+        return Estimates(values, errors, contrast_df(fits, whitened[:-1], indices, errors))
+
     # Predictions.
 
     def predict(self, block: Floats, frame: ModelFrame) -> Predicted:
         """Sends each new row to the fit of its group."""
-        groups = np.zeros(frame.n, np.intp) if self.grouping is None else self.grouping.codes(frame)
-        response = self.designs.index(self.design)
-        fit_numbers = np.where(groups < 0, -1, groups * len(self.designs) + response)
+        groups = group_codes(self.grouping, frame)
+        fit_numbers = np.where(groups < 0, -1, groups * len(self.designs) + self.response_index)
 
         mean, observation = _null_estimates(frame.n), _null_estimates(frame.n)
         noise_sd = np.full(frame.n, np.nan)
@@ -202,14 +300,10 @@ class Grouped(Predictor):
 
     def _predict_batch(self, block: Floats, frame: ModelFrame, indices: Integers) -> Predicted:
         """Each row by the fit at its index in the batch."""
-        fits = self.solved_batch
-        whitened = fits.whiten(block, indices)
-        errors, is_estimable = fits.standard_errors(whitened[:-1], indices)
-        values = np.where(is_estimable, 0.0 - whitened[-1], np.nan)
-        mean = Estimates(values, errors, contrast_df(fits, whitened[:-1], indices, errors))
-        noise_sd = fits.sigma[indices] / np.sqrt(self.new_precision(frame))
+        mean = self._estimate_batch(block, indices)
+        noise_sd = self.solved_batch.sigma[indices] / np.sqrt(self.new_precision(frame))
         observation = mean.plus_noise(noise_sd)
-        remarks = {_NOT_ESTIMABLE: int(np.isnan(values).sum())}
+        remarks = {_NOT_ESTIMABLE: int(np.isnan(mean.value).sum())}
         if self.batch.covariance_roots is not None:
             remarks[_ONE_SIGMA] = int((observation.std_error > 0).sum())
         return Predicted(mean=mean, observation=observation, noise_sd=noise_sd, remarks=remarks)
@@ -269,6 +363,13 @@ class Grouped(Predictor):
             results.df[numbers, column] = np.where(is_aliased, np.nan, df)
 
         map_parts(fill_column, range(fits.n_columns), loadings.size)
+
+
+def design_of_fit(designs: Sequence[Design], centring: Floats | None, fit_number: int) -> Design:
+    group, response = divmod(fit_number, len(designs))
+    if centring is None:
+        return designs[response]
+    return centred(designs[response], centring[:, :, group, response % centring.shape[-1]])
 
 
 def _fill_single_results(results: GroupedResults, number: int, model: Model) -> None:

@@ -5,13 +5,15 @@ batch only if it is sure to be what `/fit` would give. Each of the others is a s
 by the code of `/fit`. `batch_reader.py` says how the fits are numbered.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from ..arrays import Floats, Mask
+from ..design.centring import learn_centring
+from ..design.design import Design
 from ..design.frame import Rows, has_values, subset
 from ..design.grouping import learn_grouping, rows_of_groups
 from ..design.inputs import InputSummary
@@ -33,7 +35,7 @@ from ..tables.table import ColumnSpec
 from .batch_passes import NEED_COMPLETE_GROUPS, refined, with_robust
 from .batch_reader import BatchReader, FirstPass, first_pass
 from .estimators import Estimator
-from .grouped import MOST_INLINE_FITS, Grouped
+from .grouped import MOST_INLINE_FITS, Grouped, design_of_fit
 from .least_squares import summarise_data
 from .model import Model
 
@@ -54,10 +56,12 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     estimator.check(design.terms)
     by = specification.by or ()
     grouping = learn_grouping(by, data.keyed, specification.levels) if by else None
-    reader = BatchReader(data.designs, grouping, [*by, *chain(*common.roles.clusters)])
-    n_fits = reader.n_fits
+    n_fits = len(data.designs) * (1 if grouping is None else grouping.size)
     enforce_limit("max_fits", n_fits, "Fits (groups times responses)")
     enforce_limit("max_generated_values", n_fits * design.width**2, "Fits times columns squared")
+    centring = learn_centring(data.designs, grouping, common.rows)
+    keys = [*by, *chain(*common.roles.clusters)]
+    reader = BatchReader.of(data.designs, centring, grouping, keys)
 
     reduced = first_pass(reader, common.rows)
     counts, ranges = reduced.counts, reduced.ranges
@@ -67,7 +71,8 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     refusals = dict(zip(np.flatnonzero(is_short).tolist(), short_codes, strict=True))
     is_single = ~is_short
     is_single[batch.fit_numbers] = False
-    singles, single_refusals = _fit_singles(reader, common, estimator, is_single, counts)
+    design_of = partial(design_of_fit, data.designs, centring)
+    singles, single_refusals = _fit_singles(reader, design_of, common, estimator, is_single, counts)
 
     # A single's own ranges include its unsafe rows.
     for fit_number, single in singles.items():
@@ -80,6 +85,7 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
         design=design,
         data=summarise_data(common, inputs),
         designs=data.designs,
+        centring=centring,
         grouping=grouping,
         key_specs={name: ColumnSpec(common.kinds[name]) for name in by},
         counts=counts,
@@ -137,7 +143,12 @@ def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
 
 
 def _fit_singles(
-    reader: BatchReader, common: ModelData, estimator: Estimator, is_single: Mask, counts: Floats
+    reader: BatchReader,
+    design_of: Callable[[int], Design],
+    common: ModelData,
+    estimator: Estimator,
+    is_single: Mask,
+    counts: Floats,
 ) -> tuple[dict[int, Model], dict[int, str]]:
     """By their numbers: the fits that are made alone, and the codes of those that are refused."""
     if is_single.sum() > MOST_INLINE_FITS:
@@ -151,7 +162,8 @@ def _fit_singles(
     singles, refusals = {}, {}
     for group, rows in zip(groups.tolist(), rows_by_group, strict=True):
         for response in np.flatnonzero(by_group_and_response[group]).tolist():
-            design, fit_number = reader.designs[response], group * n_responses + response
+            fit_number = group * n_responses + response
+            design = design_of(fit_number)
             complete_rows = subset(rows, partial(has_values, design.response_inputs))
             data = common._replace(design=design, rows=complete_rows)
             try:

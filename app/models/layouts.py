@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
+from ..design.centring import N_CONSTANTS, centring_calls
 from ..design.design import Design
 from ..design.inputs import InputSummary
 from ..design.random_terms import random_designs
@@ -46,6 +47,7 @@ _INPUTS: Layout = {
     "ranges": Array("ranges", (2, "n_ranged")),
     "means": Array("means", ("n_ranged",), optional=True),
     "counts": Array("level_counts", ("n_levels",), optional=True),
+    "weighted": Array("weighted_means", ("n_weighted",), optional=True),
 }
 _WEIGHTS: Layout = {"weighted": Field("weighted", bool), "weights": Field("weights", str | None)}
 _TRIANGLE: Layout = {
@@ -62,6 +64,7 @@ _REFINEMENT: Layout = {
 _ABSORBED: Layout = {
     "total_norm": Number("total_length"),
     "column_means": Array("column_means", ("width",)),
+    "column_root": Array("column_root", ("p_and_1", "p_and_1"), optional=True, upper=True),
     "relation": Array("relation", ("width",), optional=True),
 }
 _ABSORBED_FACTOR: Layout = {
@@ -120,7 +123,9 @@ def read_model(contents: Contents, design: Design) -> Predictor:
     """Raises `ValueError` if the contents do not agree with each other or with the design."""
     n, n_dropped = contents.counts("rows", 2).tolist()
     n_ranged, n_levels = len(design.ranged_inputs), sum(map(len, design.levels.values()))
-    inputs = InputSummary(n=n, **contents.read(_INPUTS, n_ranged=n_ranged, n_levels=n_levels))
+    n_weighted = 1 + n_ranged + len(design.terms.offsets)
+    sizes = {"n_ranged": n_ranged, "n_levels": n_levels, "n_weighted": n_weighted}
+    inputs = InputSummary(n=n, **contents.read(_INPUTS, **sizes))
     expect(n, "it has no rows")
     expect((inputs.ranges[0] <= inputs.ranges[1]).all(), "a range ends before it starts")
     expect((inputs.means is None) == (inputs.counts is None), "it has too few numbers")
@@ -248,7 +253,7 @@ def _read_absorbed(contents: Contents, design: Design, solution: Solution) -> Ab
     effects = AbsorbedEffects(
         slopes=LeastSquaresInference(design, solution, read_covariance(contents, solution)),
         factors=factors,
-        **contents.read(_ABSORBED, width=design.width),
+        **contents.read(_ABSORBED, width=design.width, p_and_1=design.width - 1),
     )
     expect(effects.total_norm >= 0, "a norm is negative")
     expect(bool(solution.aliased) == (effects.relation is not None), "it has too few numbers")
@@ -371,6 +376,8 @@ def _write_grouped(contents: Contents, fits: Grouped) -> None:
     contents.fields["key_kinds"] = [spec.kind for spec in fits.key_specs.values()]
     if fits.grouping is not None:
         contents.write_grouping("by", fits.grouping)
+    if fits.centring is not None:
+        contents.arrays["centring"] = fits.centring
     batch = fits.batch
     contents.arrays |= {"counts": fits.counts, "fit_ranges": fits.ranges}
     contents.arrays["centres"] = batch.centres[1:]  # the constant's is always 0
@@ -391,10 +398,12 @@ def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grou
     counts = contents.counts("counts", n_fits).astype(float)
     keys = () if grouping is None else grouping.names
     key_kinds = contents.field("key_kinds", list[Kind])
+    designs = [design, *restore_responses(design, responses)]
     fits = Grouped(
         design=design,
         data=data,
-        designs=[design, *restore_responses(design, responses)],
+        designs=designs,
+        centring=_read_centring(contents, designs, n_fits // len(designs)),
         grouping=grouping,
         key_specs={key: ColumnSpec(kind) for key, kind in zip(keys, key_kinds, strict=True)},
         counts=counts,
@@ -406,6 +415,16 @@ def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grou
         fits = replace(fits, singles=_StoredSingles(contents, fits))
     expect(np.isfinite(fits.solved_batch.loadings).all(), "a triangle is singular")
     return fits
+
+
+def _read_centring(contents: Contents, designs: Sequence[Design], n_groups: int) -> Floats | None:
+    if "centring" not in contents.arrays:
+        return None
+    n_calls = max(len(centring_calls(design)) for design in designs)
+    centring = contents.array("centring", n_calls, N_CONSTANTS, n_groups, None)
+    expect(centring.shape[-1] in (1, len(designs)), "its centres and responses differ")
+    expect((centring[:, -1] > 0).all(), "a deviation is not positive")
+    return centring
 
 
 def _read_batch(contents: Contents, design: Design, counts: Floats) -> FitBatch:

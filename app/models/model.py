@@ -20,7 +20,8 @@ from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
 from ..design.reading import Specification
 from ..design.roles import RoleOptions
-from ..errors import Notice, OutOfRange, Problem, unknown_name
+from ..design.sums import ColumnMoments, RowSums
+from ..errors import Notice, OutOfRange, Problem, listing, unknown_name
 from ..formula.syntax import label
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, coordinates, departures
@@ -64,9 +65,16 @@ class Predicted(NamedTuple):
     """1 or 0 for each row of many fits, which have their own ranges. None for a single fit."""
 
 
+class FitLabel(NamedTuple):
+    """Which of many fits an entry of an answer belongs to."""
+
+    key: dict[str, str]
+    response: str
+
+
 @dataclass(eq=False)
 class Predictor(ABC):
-    """What predicts new rows: one `Model`, or the many in a `Grouped`."""
+    """What predicts new rows and estimates contrasts: one `Model`, or the many in a `Grouped`."""
 
     design: Design
     data: DataSummary
@@ -128,6 +136,48 @@ class Predictor(ABC):
     def warnings(self, has_null_error: bool = False) -> list[Notice]:
         """What goes with every answer and, if one of its errors or tests is null, the reason."""
 
+    @abstractmethod
+    def estimate(self, contrasts: Floats) -> Estimates:
+        """The estimates of `(n_fits * k, width)` contrasts, of which each fit in turn takes k."""
+
+    @property
+    @abstractmethod
+    def why_not_estimable(self) -> str:
+        """The reason that a warning gives for an estimate of NaN."""
+
+    @abstractmethod
+    def column_moments(self) -> ColumnMoments:
+        """The moments of the design columns over each fit's rows."""
+
+    @property
+    def n_fits(self) -> int:
+        return 1
+
+    def fit_labels(self) -> list[FitLabel] | None:
+        """One for each fit. None for a single fit."""
+        return None
+
+    @property
+    def response_designs(self) -> Sequence[Design]:
+        return [self.design]
+
+    def design_by_fit(self, response: int) -> Design:
+        """The design of the response with this index, for rows whose position is their fit's."""
+        return self.design
+
+    def row_sums(self) -> RowSums:
+        return RowSums(
+            design=self.design_by_fit(0),
+            moments=self.column_moments(),
+            inputs=self.data.inputs,
+            is_weighted=self.data.weighted,
+        )
+
+    @property
+    def has_overall_level(self) -> bool:
+        """False if absorbed effects take the intercept's place, so that a mean has no error."""
+        return not self.design.terms.absorbed
+
     def new_precision(self, frame: ModelFrame) -> Floats | float:
         """The precision of new rows. In a weighted model, no default would have a meaning."""
         if frame.precision is None:
@@ -137,7 +187,9 @@ class Predictor(ABC):
     def require_single_fit(self) -> "Model":
         model = self.single_fit
         if model is None:
-            detail = "This model holds many fits, and only /predict, /invert and /describe take it."
+            detail = (
+                "This model of many fits serves /predict, /invert, /means, /test and /describe."
+            )
             raise Problem("many_model", f"{detail} For anything else, /fit the rows of one group.")
         return model
 
@@ -243,6 +295,15 @@ class Model(Predictor):
         estimates = self.inference.estimate(contrasts)
         return estimates if self.effects is None else self.effects.add_average(estimates, contrasts)
 
+    @property
+    def why_not_estimable(self) -> str:
+        reasons = []
+        if not self.has_overall_level:
+            reasons.append("absorbed effects leave only slopes and differences")
+        if self.aliased_names:
+            reasons.append(f"the rows do not determine {listing(self.aliased_names)}")
+        return ", and ".join(reasons)
+
     def estimate_coefficients(self) -> Estimates:
         """The estimate of each coefficient. One that depends on which column was aliased is NaN."""
         estimates = self.estimate(self.design.contrasts())
@@ -337,6 +398,11 @@ class Model(Predictor):
         return block
 
     # The fitted rows.
+
+    def column_moments(self) -> ColumnMoments:
+        if self.effects is None:
+            return ColumnMoments.of_triangle(self.triangle)
+        return self.effects.column_moments(self.triangle)
 
     def residuals(self, block: Floats, frame: ModelFrame) -> Floats:
         """(n,): the unweighted residuals of fitted rows. Overwrites `block`."""

@@ -23,6 +23,7 @@ from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
+from ..design.sums import ColumnMoments
 from ..errors import Notice
 from ..numerics import diagnostics
 from ..numerics.distributions import Estimates, FTest
@@ -261,6 +262,10 @@ class Effects(ABC):
     @abstractmethod
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
         """(count, n): what the effects add to each of `count` simulated responses."""
+
+    def column_moments(self, triangle: Triangle) -> ColumnMoments:
+        """The moments of the fitted rows' design columns, given the model's triangle."""
+        return ColumnMoments.of_triangle(triangle)
 
     def add_draws(
         self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator

@@ -35,7 +35,8 @@ class _Opened(NamedTuple):
 
 
 def encode(model: Predictor) -> str:
-    contents = Contents({"design": orjson.Fragment(design_json(model.design))}, {})
+    design = design_json(model.response_designs[0])
+    contents = Contents({"design": orjson.Fragment(design)}, {})
     write_model(contents, model)
     header = pybase64.urlsafe_b64encode(orjson.dumps(contents.header()), padded=False)
     numbers = pybase64.urlsafe_b64encode(contents.numbers().data, padded=False)

@@ -127,8 +127,9 @@ class BatchSolution(NamedTuple):
         if self.batch.bases is not None and self.refined_transform is not None:
             rebased = precise_products(block.T[first:], self.batch.bases, fit_of_row)
             return _row_products(rebased, self.refined_transform, fit_of_row)
-        shifted = block.T[first:] - self.centre[first:].take(fit_of_row, axis=1)
-        return _row_products(shifted, self.transform[first:], fit_of_row)
+        shifts = self.centre[first:].take(fit_of_row, axis=1)
+        shifts *= block[:, 0]  # in a contrast, the constant need not be 1
+        return _row_products(block.T[first:] - shifts, self.transform[first:], fit_of_row)
 
     def standard_errors(
         self, whitened: Floats, fit_of_row: Integers | slice

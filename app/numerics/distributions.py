@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy.special import fdtrc, stdtr, stdtrit
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
 
 Alternative = Literal["two-sided", "less", "greater"]
 Adjustment = Literal["none", "holm", "bonferroni", "fdr"]
@@ -31,7 +31,7 @@ class Estimates:
     std_error: Floats
     df: Floats | float
     """The df of each quantity, or one number for them all."""
-    is_testable: bool = True
+    is_testable: bool | Mask = True
     """False for a perfect fit, whose standard errors are only rounding."""
 
     def interval(
@@ -49,7 +49,7 @@ class Estimates:
 
     def test(self, alternative: Alternative = "two-sided") -> tuple[Floats, Floats]:
         """The t statistics for a true value of zero, and their p-values."""
-        statistic = self.value / (self.std_error if self.is_testable else np.nan)
+        statistic = self.value / np.where(self.is_testable, self.std_error, np.nan)
         if alternative == "two-sided":
             return statistic, 2 * stdtr(self.df, -np.abs(statistic))
         return statistic, stdtr(self.df, statistic if alternative == "less" else -statistic)

@@ -207,15 +207,16 @@ def many_text(fits: ManyFits) -> str:
 
 def means_text(result: Means) -> str:
     question, rows = result.question, result.means
-    heading = f"Means of {result.response}:"
-    if question.slope:
-        heading = f"Slopes of {result.response} along {question.slope}:"
-    names = [(name, _values_of(name, rows)) for name in result.grid.axes]
+    along = f" along {question.slope}" if question.slope else ""
+    heading = f"{result.estimand.capitalize()} of {result.response or 'each response'}{along}:"
+    names = _fit_names(rows) + [(name, _values_of(name, rows)) for name in result.grid.axes]
     lines = table(names, rows, _t_test_columns(question.level))
     sections = [[f"Formula: {result.model.design.terms.text}"], [heading, *lines]]
-    if result.grid.held:
-        held = [f"  {name}: {_held(value)}" for name, value in result.grid.held.items()]
-        sections.append(["Held, or averaged with these shares:", *held])
+    others = dict.fromkeys(result.grid.averaged, "as in the rows")
+    others |= {name: _held(value) for name, value in result.grid.held.items()}
+    if others:
+        lines = [f"  {name}: {value}" for name, value in others.items()]
+        sections.append(["Held, or averaged over:", *lines])
     if result.comparisons:
         sections += _differences(result)
     return document(sections, result.notices)
@@ -228,11 +229,15 @@ def _differences(result: Means) -> list[list[str]]:
     def name_of(at: Mapping[str, Value]) -> str:
         return ", ".join(_value(at[name]) for name in question.of_names)
 
-    names = [(name, _values_of(name, rows)) for name in question.by_names]
+    names = _fit_names(rows) + [(name, _values_of(name, rows)) for name in question.by_names]
     pairs = [f"{name_of(row.at)} - {name_of(row.versus)}" for row in rows]
     names.append((", ".join(question.of_names), pairs))
     columns = _t_test_columns(question.level, is_adjusted=question.adjustment != "none")
-    scope = f", within each {', '.join(question.by_names)}" if question.by_names else ""
+    runs = [heading for heading, _ in names[:-1]]
+    scope = ""
+    if runs and question.adjustment != "none":
+        extent = "within each" if question.adjustment == "tukey" else "across every"
+        scope = f", {extent} {', '.join(runs)}"
     adjustment = f"{_ADJUSTMENTS[question.adjustment]}{scope}."
     sections = [["Differences:", *table(names, rows, columns), adjustment]]
     if question.relative:
@@ -242,8 +247,17 @@ def _differences(result: Means) -> list[list[str]]:
             TextColumn(low, "relative_low", percentage),
             TextColumn(high, "relative_high", percentage),
         ]
-        sections.append(["Relative to the earlier one:", *table(names, rows, columns)])
+        heading = f"Changes in {result.relative_of}, relative to the earlier:"
+        sections.append([heading, *table(names, rows, columns)])
     return sections
+
+
+def _fit_names(rows: Sequence[Any]) -> list[tuple[str, list[str]]]:
+    """The columns that say which of many fits each row is from."""
+    if rows[0].key is None:
+        return []
+    keys = [(name, [row.key[name] for row in rows]) for name in rows[0].key]
+    return [*keys, ("response", [row.response for row in rows])]
 
 
 def _values_of(predictor: str, rows: Sequence[Any]) -> list[str]:
@@ -273,9 +287,12 @@ def tests_text(result: Tests, alternative: Alternative, level: float, is_adjuste
     relation, joint = _RELATIONS[alternative], result.joint
     heading = f"Each against the alternative that its left side {relation} its right:"
     columns = _t_test_columns(level, alternative, is_adjusted=is_adjusted)
-    lines = table([("", [test.hypothesis for test in result.tests])], result.tests, columns)
-    together = f"All together: F = {_test(joint.f_statistic, joint.f_df, joint.p_value)}"
-    return document([[heading, *lines], [together]], result.notices)
+    names = [*_fit_names(result.tests), ("", [test.hypothesis for test in result.tests])]
+    sections = [[heading, *table(names, result.tests, columns)]]
+    if joint is not None:
+        test = _test(joint.f_statistic, joint.f_df, joint.p_value)
+        sections.append([f"All together: F = {test}"])
+    return document(sections, result.notices)
 
 
 def ttest_text(result: MeanComparison, mu: float, alternative: Alternative, level: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from tests.samples import rows_of, study
 from tests.service import ROOT, codes, column
@@ -71,18 +72,18 @@ def test_other_predictors_are_averaged_or_held(api, average, covariance):
     fit = api.fit("y ~ g * h + log(z) + h:x", DATA, covariance=covariance, include=["vcov"])
     found = api.call("/means", model=fit["model"], of=["g"], at={"x": 2}, average=average)
     v = (H == "v").mean() if average == "observed" else 0.5
+    log_z = np.log(Z).mean() if average == "observed" else np.log(Z.mean())
     rows = np.array(
-        [
-            [1, b, c, v, np.log(Z.mean()), b * v, c * v, 2 - 2 * v, 2 * v]
-            for b, c in np.eye(3)[:, 1:]
-        ]
+        [[1, b, c, v, log_z, b * v, c * v, 2 - 2 * v, 2 * v] for b, c in np.eye(3)[:, 1:]]
     )
     for name, weights in (("means", rows), ("comparisons", rows[[1, 2, 2]] - rows[[0, 0, 1]])):
         errors = np.sqrt(np.diag(weights @ fit["vcov"] @ weights.T))
         wanted = weights @ column(fit["coefficients"], "estimate"), errors
         assert_allclose(table(found[name], FIGURES[:2]), wanted)
     shares = pytest.approx({"u": 1 - v, "v": v})
-    assert found["held"] == {"h": shares, "z": pytest.approx(Z.mean()), "x": 2}
+    held_z = {} if average == "observed" else {"z": pytest.approx(Z.mean())}
+    assert found["held"] == {"h": shares, "x": 2} | held_z
+    assert found["averaged"] == (["h", "z"] if average == "observed" else ["h"])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_other_predictors_are_averaged_or_held(api, average, covariance):
 @pytest.mark.parametrize("slope", [None, "x"])
 def test_means_do_not_depend_on_the_coding(api, formula, levels, slope):
     wanted = means(api, "y ~ g * h * x", of=["g"], slope=slope)
-    found = means(api, formula, fit={"levels": levels}, of=["g"], slope=slope)
+    found = api.call("/means", formula=formula, data=DATA, levels=levels, of=["g"], slope=slope)
     for name in ("means", "comparisons"):
         assert_allclose(table(found[name]), table(wanted[name]), rtol=1e-9)
 
@@ -127,23 +128,17 @@ def test_a_slope_is_the_derivative_of_the_predictions(api, term):
 
 
 @pytest.mark.parametrize("adjust", ["holm", "bonferroni", "fdr", "none"])
-def test_each_by_is_a_family(api, adjust):
-    found = means(api, "y ~ g * h + x", of=["g"], by=["h"], compare="reference", adjust=adjust)
+def test_all_the_comparisons_are_one_family(api, adjust):
+    found = means(api, "y ~ g * h + x + z", of=["g"], by=["h"], compare="reference", adjust=adjust)
     assert [row["at"] for row in found["means"]] == [{"h": h, "g": g} for h in "uv" for g in "abc"]
     rows = found["comparisons"]
-    for family in (rows[:2], rows[2:]):
-        (small, large), got = np.sort(table(family, ("p_value", "adjusted_p_value")))
-        wanted = {
-            "holm": [2 * small, max(2 * small, large)],
-            "bonferroni": [2 * small, 2 * large],
-            "fdr": [min(2 * small, large), large],
-            "none": [small, large],
-        }
-        assert_allclose(got, np.minimum(wanted[adjust], 1))
+    wanted = column(rows, "p_value")
+    if adjust != "none":
+        wanted = multipletests(wanted, method=adjust.replace("fdr", "fdr_bh"))[1]
+    assert_allclose(column(rows, "adjusted_p_value"), wanted)
     estimate, error, _, high = table(rows)
-    assert_allclose(
-        (high - estimate) / error, stats.t.isf(0.025 if adjust == "none" else 0.0125, 46)
-    )
+    tail = 0.025 if adjust == "none" else 0.025 / 4
+    assert_allclose((high - estimate) / error, stats.t.isf(tail, 45))
 
 
 def test_the_ends_of_a_lift_are_just_rejected(api):
@@ -161,7 +156,8 @@ def test_a_log_response_compares_geometric_means(api, log):
     u, v = (stats.gmean(Z[level == H]) for level in "uv")
     logs = stats.ttest_ind(np.log(Z[H == "v"]), np.log(Z[H == "u"]))
     (row,) = found["comparisons"]
-    assert found["response"] == "z"
+    assert (found["estimand"], found["response"]) == ("medians", "z")
+    assert found["relative_of"] == "geometric means"
     assert_allclose(column(found["means"], "estimate"), [u, v])
     assert_allclose(
         [row["estimate"], row["relative"], row["p_value"]], [v - u, v / u - 1, logs.pvalue]
@@ -172,6 +168,23 @@ def test_a_log_response_compares_geometric_means(api, log):
     errors = np.array([u, v]) * np.log(v / u) / logs.statistic
     sizes = np.array([(level == H).sum() for level in "uv"])
     assert row["std_error"] == pytest.approx(np.sqrt(errors**2 @ (1 / sizes) / (1 / sizes).sum()))
+
+
+def test_a_lift_is_over_the_size_of_the_earlier_mean(api):
+    above, below = (
+        means(api, f"I({sign}(y + 9)) ~ h", of=["h"], relative=True)["comparisons"][0]
+        for sign in "+-"
+    )
+    u, v = (Y[level == H].mean() + 9 for level in "uv")
+    assert below["relative"] == pytest.approx((u - v) / u)
+    ends = [below["relative_low"], below["relative_high"]]
+    assert_allclose(ends, [-above["relative_high"], -above["relative_low"]])
+
+
+@pytest.mark.parametrize("response", ["log1p(z)", "log(z + 1)", "log10(0.5 + z)"])
+def test_a_lift_that_would_change_with_the_units_is_refused(api, response):
+    question = {"formula": f"{response} ~ h", "data": DATA, "of": "h", "relative": True}
+    assert "units" in api.refused("/means", **question)
 
 
 def test_intervals_hold_together_and_a_lift_is_covered(api):
@@ -254,7 +267,8 @@ def test_months_are_compared_or_averaged_like_any_category(api):
 
 def test_absorbed_effects_give_the_differences_of_their_dummies(api):
     found, wanted = (
-        means(api, f"y ~ g * x {end}", of=["g"]) for end in ("| site", "+ factor(site)")
+        means(api, f"y ~ g * x {end}", fit={"covariance": "classical"}, of=["g"])
+        for end in ("| site", "+ factor(site)")
     )
     assert_allclose(table(found["comparisons"]), table(wanted["comparisons"]))
     assert np.isnan(table(found["means"])).all()
@@ -280,9 +294,9 @@ def test_the_reference_posterior_gives_the_classical_intervals(api):
     assert codes(found) == ["no_p_values"]
 
 
-def test_a_format_1_model_needs_the_other_predictors(api):
+def test_a_format_1_model_has_no_means_to_hold_its_predictors_at(api):
     model = json.loads((ROOT / "tests/data/models.json").read_text())[0]["model"]
-    assert "`at`" in api.refused("/means", model=model, of=["g"])
+    assert "`at`" in api.refused("/means", model=model, of=["g"], average="equal")
     at = {"x": 0.5, "when": "2024-01-10"}
     found = api.call("/means", model=model, of=["g"], at=at)["means"]
     wanted = api.call("/predict", model=model, data=at | {"g": list("abc")})["predictions"]

@@ -258,7 +258,6 @@ def test_each_of_many_fits_is_inverted_as_it_would_be_alone(api):
     )
     assert_allclose(found, solutions(api, alone, [2, 30], solve_for="x", at={"w": 1})[0])
     assert warned == ["extrapolation"]
-    assert api.send_json("/means", model=many, of=["h"]).json()["code"] == "many_model"
 
 
 def test_a_solution_beside_a_pole_is_found(api):

@@ -220,13 +220,13 @@ def test_wide_fits_and_mixed_models_by_group(api):
     assert_equals_the_loop(api, ["y", "v"], "x + (1 | firm)", ["shift"], data)
 
 
-def test_transforms_and_levels_are_learned_from_all_the_rows(api):
+def test_groups_follow_their_levels_and_are_centred_on_their_own_rows(api):
     frame = pd.DataFrame(panel(3)).drop(columns=["v", "firm"]).dropna()
     data, levels = frame.to_dict("list"), {"shift": ["night", "unused", "day"]}
     many = api.call("/fit-many", formula="y ~ center(x)", data=data, by=["shift"], levels=levels)
     assert many["fits"]["key"] == {"shift": ["night", "day"]}
     night = frame[frame["shift"] == "night"]
-    expected = np.polyfit(night.x - frame.x.mean(), night.y, 1)[::-1]
+    expected = np.polyfit(night.x - night.x.mean(), night.y, 1)[::-1]
     assert_close(many["coefficients"]["estimate"][:2], expected)
 
 
@@ -300,7 +300,7 @@ def test_refusals_name_the_way(api, configure):
     assert "`response`" in api.refused("/predict", model=model, data=data)
     assert "'z'" in api.refused("/predict", model=model, data=data, response="z")
     assert "/fit-many" in api.refused("/fit", formula="cbind(y, v) ~ x", data=data)
-    assert "/predict" in api.refused("/test", model=model, hypotheses=["x = 0"])
+    assert "/predict" in api.refused("/posterior", model=model)
     assert "/predict" in api.refused("/simulate", model=model, data=data)
     assert "predictor too" in api.refused("/fit-many", formula="cbind(y, x) ~ x", data=data)
     assert "twice" in api.refused("/fit-many", formula="cbind(y, y) ~ x", data=data)

@@ -27,6 +27,12 @@ class Picture:
         places = [(use.get("x"), use.get("y")) for use in self.axes.findall(".//{*}use")]
         return self._in_units(np.array(places, float))
 
+    def heights(self):
+        """Those of the dots, where the x axis has names and so no scale."""
+        return self._scale(1)(
+            np.array([use.get("y") for use in self.axes.findall(".//{*}use")], float)
+        )
+
     def last(self, style):
         """The corners of the last path drawn in this style."""
         return self._in_units(_paths(self.axes, style)[-1])

@@ -96,6 +96,18 @@ def test_means_are_drawn_where_they_are(api):
     assert np.array(draw(api, "/means", **question).dots()) == near(wanted)
 
 
+def test_an_event_study_draws_its_differences_in_order(api):
+    unit, period = np.divmod(np.arange(60), 5)
+    data = {"y": Y, "unit": unit, "period": period - 2, "treated": unit % 2}
+    question = {"of": "period", "slope": "treated", "compare": "reference"}
+    formula, reference = "y ~ treated * period | unit", {"period": -1}
+    picture = draw(api, "/means", formula=formula, data=data, reference=reference, **question)
+    untreated, treated = Y.reshape(6, 2, 5).mean(axis=0)
+    gaps = treated - untreated
+    assert [tick.text for tick in picture.ticks("x")] == ["-2", "-1", "0", "1", "2"]
+    assert picture.heights() == near(gaps - gaps[1])
+
+
 def test_each_level_has_a_colour(api):
     picture = draw(api, formula="y ~ x * arm", data=ROWS, levels={"arm": ["c", "a", "b"]})
     assert re.findall(r"arm = (.)", picture.words) == ["c", "a", "b"]

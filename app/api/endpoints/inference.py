@@ -10,7 +10,7 @@ from ...analyses.hypotheses import (
     Tests,
     check_hypotheses,
 )
-from ...analyses.means import Difference, Mean, Means, MeansOptions, marginal_means
+from ...analyses.means import Difference, Estimand, Mean, Means, MeansOptions, marginal_means
 from ...analyses.posterior import (
     CoefficientPosterior,
     PosteriorOptions,
@@ -51,13 +51,19 @@ class MeansAnswer(Answer):
     """Means and their differences."""
 
     means: Entries[Mean]
-    """The first of `by` changes slowest, and the last of `of` fastest."""
+    """Fit by fit. The first of `by` changes slowest, and the last of `of` fastest."""
     comparisons: Entries[Difference]
     """Within each `by`, in the order b - a, c - a, c - b."""
     held: dict[str, Held]
-    """For each other predictor: the value that it was held at, or the share of each level."""
-    response: str
-    """The scale of the estimates, such as `log(y)`."""
+    """The other predictors that have one value, or one share of each level, in every mean."""
+    averaged: list[str]
+    """The predictors that were averaged over."""
+    estimand: Estimand
+    """What the entries of `means` are. On the original scale they are medians."""
+    response: str | None
+    """The scale of the estimates, such as `log(y)`. Null if there are several responses."""
+    relative_of: str | None
+    """With `relative`: what is compared, such as `geometric means` for a log response."""
     adjust: FamilyAdjustment
     """The adjustment that was made."""
     warnings: Warnings
@@ -66,7 +72,7 @@ class MeansAnswer(Answer):
 def _means(request: MeansRequest, file: bytes | None) -> Means:
     """Gives the model's mean at chosen values of the predictors, and the differences between them.
 
-    The other numbers are held at their means, and the other categories are averaged over.
+    A mean is the average prediction for the fitted rows, with the chosen values set in all of them.
     """
     return marginal_means(request.subject(file), request)
 
@@ -76,7 +82,10 @@ def _means_answer(request: MeansRequest, result: Means) -> MeansAnswer:
         means=result.means,
         comparisons=result.comparisons,
         held=result.grid.held,
+        averaged=result.grid.averaged,
+        estimand=result.estimand,
         response=result.response,
+        relative_of=result.relative_of,
         adjust=request.adjustment,
         warnings=result.notices,
     )
@@ -85,11 +94,13 @@ def _means_answer(request: MeansRequest, result: Means) -> MeansAnswer:
 def _means_table(request: MeansRequest, result: Means) -> dict[str, list[Any]]:
     """The means and then the comparisons. A predictor `x` gets the columns `at.x`, `versus.x`."""
     rows = [vars(row) for row in (*result.means, *result.comparisons)]
-    predictors = {"at": list(result.grid.axes), "versus": request.of_names}
+    keys = list(result.means[0].key or ())
+    predictors = {"key": keys, "at": list(result.grid.axes), "versus": request.of_names}
     columns: dict[str, list[Any]] = {
         "row": ["mean"] * len(result.means) + ["comparison"] * len(result.comparisons)
     }
-    for field in rows[-1]:  # A comparison has every field that a mean has.
+    # A comparison has every field that a mean has.
+    for field in dict.fromkeys(["key", "response", *rows[-1]]):
         if field in predictors:
             for name in predictors[field]:
                 columns[f"{field}.{name}"] = [row.get(field, {}).get(name) for row in rows]
@@ -124,9 +135,9 @@ class HypothesesAnswer(Answer):
     """The hypotheses tested singly and together."""
 
     tests: Entries[HypothesisTest]
-    """A t-test of each hypothesis, in order."""
-    joint: JointTest
-    """The F test of them all."""
+    """A t-test of each hypothesis, in order, and fit by fit."""
+    joint: JointTest | None
+    """The F test of them all. Null for many fits."""
     warnings: Warnings
 
 

@@ -27,7 +27,7 @@ from ...errors import Problem
 from ...formula.terms import Formula
 from ...models.estimators import Estimator, choose_estimator
 from ...models.model import Model
-from ...models.strings import decode
+from ...models.strings import decode, decode_predictor
 from ...numerics.covariance import CovarianceType
 from ...numerics.summary import Method
 from ...tables.files import File
@@ -321,7 +321,7 @@ class QuestionRequest(FittingRequest):
         self.refuse_fields(_FITTING_FIELDS, reason)
         if self.variance_method is not None:
             self.refuse_fields(("method",), reason)
-        return Subject(decode(self.model))
+        return Subject(decode_predictor(self.model))
 
 
 _FITTING_FIELDS = tuple(FittingRequest.model_fields)

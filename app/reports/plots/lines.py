@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...analyses.fit import Fit
-from ...analyses.means import Means
+from ...analyses.means import Difference, Mean, Means
 from ...analyses.partial import (
     MOST_GROUPS,
     LevelMeans,
@@ -27,7 +27,7 @@ from ...design.design import ByTerm, Design
 from ...errors import Problem, counted, listing
 from ...formula.syntax import label
 from ...numerics.summary import Summary
-from ...tables.labels import spell
+from ...tables.labels import sorted_levels, spell
 from ...tables.table import Numbers
 from .chart import (
     BLACK,
@@ -351,18 +351,27 @@ def _rows_with_intervals(
 
 
 def means_chart(result: Means) -> PredictorChart:
-    """Means or slopes with their intervals, joined as in an interaction plot."""
+    """Means or slopes with their intervals, joined as in an interaction plot.
+
+    If they are all null, their differences from a reference are drawn, as in an event study.
+    """
     question, design = result.question, result.model.design
-    estimates = np.array([row.estimate for row in result.means], float)
-    ends = np.array([(row.conf_low, row.conf_high) for row in result.means], float).T
+    if result.response is None or result.model.single_fit is None:
+        raise Problem("no_picture", "A picture shows the means of one fit. Ask for text or CSV.")
+    figures, predictors = _figures(result.means), _predictors_of_means(result)
+    noun = result.estimand.capitalize().removesuffix("s")
+    title = f"{result.response} per {question.slope}" if question.slope else result.response
+    shows_differences = question.compare == "reference" and np.isnan(figures[0]).all()
+    if shows_differences and result.comparisons:
+        figures = _with_references(_figures(result.comparisons), len(result.means))
+        predictors = predictors._replace(x=_with_reference_in_order(predictors.x))
+        reference = ", ".join(spell(result.means[0].at[name]) for name in question.of_names)
+        noun, title = "Difference", f"{title}, less that at {reference}"
+    estimates, ends = figures[0], figures[1:]
     if np.isnan(estimates).all():
         raise _nothing_to_draw("The fit estimates none of these means")
-    predictors = _predictors_of_means(result)
-    y = AxisRange.around(result.response, np.vstack([estimates, ends]))
-    if question.slope:
-        noun, y = "Slope", y._replace(title=f"{result.response} per {question.slope}")
-    else:
-        noun, y = "Mean", y.for_response(design)
+    y, is_about_zero = AxisRange.around(title, figures), question.slope or shows_differences
+    y = y if is_about_zero else y.for_response(design)
     chart = PredictorChart(f"{noun}s: {design.terms.text}", predictors, y)
 
     x = predictors.x.values
@@ -371,7 +380,7 @@ def means_chart(result: Means) -> PredictorChart:
     positions = Positions(x[order], predictors.groups[order], is_curve)
     mean_name, _ = _interval_names(question.level, is_bayesian=result.model.is_bayesian)
     chart.intervals(mean_name, positions, ends[:, order])
-    if question.slope:
+    if is_about_zero:
         chart.axes.axhline(0, **GUIDE)
     for group, x, heights in chart.by_group(positions, estimates[order]):
         colour = darker(COLOURS[group])
@@ -381,7 +390,7 @@ def means_chart(result: Means) -> PredictorChart:
     if not chart.n_groups:
         chart.key(noun, dots(darker(BLUE)))
 
-    averaged = [name for name, value in result.grid.held.items() if isinstance(value, dict)]
+    averaged = result.grid.averaged
     fixed = [name for name in result.grid.held if name not in averaged]
     if averaged:
         chart.notes.append(f"Averaged over {listing(averaged, 4)}.")
@@ -389,9 +398,33 @@ def means_chart(result: Means) -> PredictorChart:
         chart.notes.append(f"With {listing(fixed, 4)} held.")
     if np.isnan(estimates).any():
         chart.notes.append("What the fit cannot estimate is left out.")
-    if result.comparisons:
-        chart.notes.append("Means may differ though their intervals overlap.")
+    if shows_differences and question.adjustment != "none":
+        chart.notes.append("The intervals hold together.")
+    elif result.comparisons and not shows_differences:
+        chart.notes.append(f"{noun}s may differ though their intervals overlap.")
     return chart
+
+
+def _figures(rows: Sequence[Mean | Difference]) -> Floats:
+    """`(3, n_rows)`: the estimates, and the two ends of their intervals."""
+    return np.array([(row.estimate, row.conf_low, row.conf_high) for row in rows], float).T
+
+
+def _with_references(differences: Floats, n_means: int) -> Floats:
+    """The differences' figures, with a zero for the reference that starts each run of means."""
+    by_run = differences.reshape(3, n_means - differences.shape[1], -1)
+    references = np.full((*by_run.shape[:2], 1), np.nan)
+    references[0, ~np.isnan(by_run[0]).all(axis=1)] = 0
+    return np.concatenate([references, by_run], axis=2).reshape(3, -1)
+
+
+def _with_reference_in_order(x: ShownInput) -> ShownInput:
+    """A reference is the first level. If the others are sorted, it goes back among them."""
+    if not x.levels or tuple(x.levels[1:]) != sorted_levels(x.levels[1:]):
+        return x
+    levels = sorted_levels(x.levels)
+    positions = np.array([levels.index(level) for level in x.levels], float)
+    return x._replace(values=positions[x.values.astype(np.intp)], levels=levels)
 
 
 def _predictors_of_means(result: Means) -> Predictors:
