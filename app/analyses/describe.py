@@ -9,7 +9,7 @@ from ..design.variables import PI
 from ..errors import Notice
 from ..formula.syntax import label
 from ..models.model import Predictor
-from ..tables.survey import plain_values
+from ..tables.json_table import as_json_values
 from ..tables.table import ColumnSpec, Kind, Numbers
 from .fit import ReportOptions, report
 from .posterior import summarise_posterior
@@ -117,7 +117,7 @@ def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:
         described.mean = None if fitted.means is None else fitted.means.item(index)
         if spec.kind == "date":
             dates = Numbers(ends, complete=True, kind="date")
-            described.low_date, described.high_date = plain_values(dates)
+            described.low_date, described.high_date = as_json_values(dates)
     return described
 
 

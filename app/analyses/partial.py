@@ -17,7 +17,7 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.variables import is_factor_call
 from ..errors import Problem, quoted, unknown_name
 from ..formula.syntax import names_in
-from ..tables.labels import as_categories, in_order, level_places, sorted_levels
+from ..tables.labels import as_categories, in_order, level_indices, sorted_levels
 from ..tables.table import Column, Numbers
 from .fit import Fit
 from .predict import Prediction
@@ -249,7 +249,7 @@ def _factor(design: Design, frame: ModelFrame, name: str) -> ShownInput:
     """An input as a factor, with only the levels that these rows have."""
     column = as_categories(frame.columns[name])
     levels = design.column_levels.get(name) or sorted_levels(column.labels)
-    codes = level_places(column.labels, levels, frame.from_file)[column.codes]
+    codes = level_indices(column.labels, levels, frame.from_file)[column.codes]
     is_present = np.bincount(codes) > 0
     new_codes = np.cumsum(is_present, dtype=float) - 1
     return ShownInput(name, new_codes[codes], [levels[code] for code in np.flatnonzero(is_present)])

@@ -12,8 +12,7 @@ from ..design.random_terms import StatedVariance, draw_effects, random_designs, 
 from ..errors import Notice, OutOfRange
 from ..models.model import Model
 from ..models.parts import TrueParameters
-from ..tables.json_table import JsonTable, Values
-from ..tables.survey import plain_values
+from ..tables.json_table import JsonTable, Values, as_json_values
 from .options import Count
 from .scenario import Scenario, Study, StudyOptions, set_up
 
@@ -77,7 +76,7 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
         # A column that the model does not use, such as an id, stays with its rows.
         columns = sheet.as_sent(dict.fromkeys([*sheet.names, *table.columns]), table.n)
     else:
-        columns = {name: plain_values(column) for name, column in table.columns.items()}
+        columns = {name: as_json_values(column) for name, column in table.columns.items()}
     return columns | {scenario.design.terms.drawn_name: simulation.responses[0]}
 
 

@@ -1,7 +1,7 @@
 """Fits local files as if they were one table, which is read again for each pass of the engine.
 
 The files are cut into parts. No part can decide alone how it should be read, since the cell that
-shows a column's kind or decimal mark may be anywhere. So each part gives a small summary, a `Scan`
+shows a column's kind or decimal mark may be anywhere. So each part gives its `Findings`, a `Scan`
 adds these up, and the result is a `Schema`, which reads the files as /fit would read them joined.
 
 A scan costs passes of its own. So the fit starts on a schema guessed from the first part, and its
@@ -23,8 +23,9 @@ from ..errors import Notice, Problem, printable
 from ..numerics.floating import compute
 from ..tables import kinds, missing
 from ..tables.kinds import Doubt, Evidence, FileEvidence, Rule
+from ..tables.ledger import Ledger
 from ..tables.reading import Cells, Draft, bad_cell, evidence_of
-from ..tables.summaries import NO_ROWS, Ledger, Verdict, judge
+from ..tables.summaries import NO_ROWS, Verdict, judge
 from ..tables.table import ColumnSpec, Conventions, Kind, Numbers
 from .executors import Executor
 from .parts import LocalFile, Part, in_file, naming
@@ -79,8 +80,8 @@ class Task(NamedTuple):
 
     part: Part
     rules: Rules
-    total_rows: Integers = NO_ROWS
-    """The indices of the part's rows of totals."""
+    left_out: Integers = NO_ROWS
+    """The indices of the part's summary rows."""
 
     def drafts(self, specs: Specs) -> Iterator[tuple[Cells, Draft]]:
         """Each batch of the part's rows, both as it is stored and as the rules read it.
@@ -100,8 +101,8 @@ class Schema(NamedTuple):
     specs: Specs
     rules_by_file: list[Rules]
     tasks: list[Task]
-    n_totals: int
-    """The number of rows of totals in all the files."""
+    n_left_out: int
+    """The number of summary rows in all the files."""
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -109,8 +110,8 @@ class Schema(NamedTuple):
         return {name: rule.kind for name, rule in self.rules_by_file[0].items()}
 
 
-class BatchSummary(NamedTuple):
-    """What a batch of rows shows of its columns' kinds, and of rows that may be totals."""
+class Findings(NamedTuple):
+    """What a batch of rows shows of its columns' kinds, and of rows that may be summaries."""
 
     n: int
     conventions: Conventions
@@ -125,8 +126,9 @@ class BatchOutcome(NamedTuple):
     """The step's result for each block."""
     omissions: Omissions
     extremes: dict[str, Floats]
+    """Each numeric column's least and greatest values, among which are any sentinels."""
     conventions: Conventions
-    summary: BatchSummary | None
+    findings: Findings | None
     """Only while the schema is a guess."""
 
 
@@ -134,23 +136,23 @@ class PartReader(NamedTuple):
     """Turns a part into rows and applies a step to them, in whichever process runs the task."""
 
     specs: Specs
-    n_totals: int
+    n_left_out: int
     roles: Roles
     drop_missing: bool
-    summarizes: bool
+    is_guess: bool
 
     def apply(
         self, step: Callable[[ModelFrame], T], width: float, task: Task
     ) -> list[BatchOutcome]:
         outcomes = []
-        total_rows = task.total_rows  # counted from the first row of the current batch
+        left_out = task.left_out  # counted from the first row of the current batch
         with task.part.reading():
             for cells, draft in task.drafts(self.specs):
-                is_in_batch = (total_rows >= 0) & (total_rows < cells.n)
-                table = draft.table(total_rows[is_in_batch], self.n_totals)
-                total_rows = total_rows - cells.n
+                is_in_batch = (left_out >= 0) & (left_out < cells.n)
+                table = draft.table(left_out[is_in_batch], self.n_left_out)
+                left_out = left_out - cells.n
                 rows = complete_rows(table, self.roles, self.drop_missing)
-                summary = _summary(cells, _evidence(cells), draft) if self.summarizes else None
+                findings = _findings(cells, _evidence(cells), draft) if self.is_guess else None
                 outcome = BatchOutcome(
                     results=list(rows.map(step, width)),
                     omissions=rows.omissions,
@@ -160,7 +162,7 @@ class PartReader(NamedTuple):
                         if isinstance(column, Numbers) and column.kind == "numeric"
                     },
                     conventions=cells.conventions,
-                    summary=summary,
+                    findings=findings,
                 )
                 outcomes.append(outcome)
         return outcomes
@@ -189,16 +191,16 @@ class FileRows:
         schema = self._schema
         reader = PartReader(
             specs=schema.specs,
-            n_totals=schema.n_totals,
+            n_left_out=schema.n_left_out,
             roles=self._roles,
             drop_missing=self._drop_missing,
-            summarizes=self.scan is not None,
+            is_guess=self.scan is not None,
         )
         job = partial(compute, partial(reader.apply, step, width))
         tally = OmissionTally(schema.specs)
         for task, outcomes in zip(schema.tasks, self._executor(job, schema.tasks), strict=True):
             if self.scan is not None:
-                self.scan.add_part(outcome.summary for outcome in outcomes)
+                self.scan.add_part(outcome.findings for outcome in outcomes)
             for outcome in outcomes:
                 tally.add(task.part.path, outcome)
                 yield from outcome.results
@@ -231,18 +233,18 @@ class OmissionTally:
             self._notices.setdefault(key, Notice(notice.code, in_file(path, notice.message)))
 
     def omissions(self) -> Omissions:
-        codes = {name: missing.find_codes(values) for name, values in self._extremes.items()}
-        code_notices = missing.code_notices(codes, self._conventions, may_refuse=True)
+        found = {name: missing.find_sentinels(values) for name, values in self._extremes.items()}
+        sentinel_notices = missing.sentinel_notices(found, self._conventions, may_refuse=True)
         return Omissions(
             n_dropped=self._n_dropped,
             columns=tuple(name for name in self._extremes if name in self._incomplete_columns),
-            notices=(*self._notices.values(), *code_notices),
+            notices=(*self._notices.values(), *sentinel_notices),
             n_weightless=self._n_weightless,
         )
 
 
 class Scan:
-    """The sum of the summaries of the parts so far, from which a schema is settled.
+    """The sum of the findings of the parts so far, from which a schema is settled.
 
     It counts rows from the start of the first file, across all the files.
     """
@@ -255,32 +257,32 @@ class Scan:
             self._parts += [(file_index, part) for part in parts]
             self._evidence_by_file.append({name: Evidence({}, {}) for name in specs})
         self._conventions_by_file = [Conventions()] * len(files)
-        self._file_ledger: Ledger | None = None
+        self._file_ledger: Ledger | None = None  # of the current file
         self._ledger: Ledger | None = None  # of the finished files
         self._verdicts: list[Verdict] = []  # on each finished file alone
         self._first_rows = [0]  # of each part so far, and of the next
 
-    def add_part(self, summaries: Iterable[BatchSummary]) -> None:
-        """Takes in the summaries of the next part's batches."""
+    def add_part(self, batches: Iterable[Findings]) -> None:
+        """Takes in the findings of the next part's batches."""
         file_index, part = self._parts[len(self._first_rows) - 1]
         rows_before = self._first_rows[-1]
-        for summary in summaries:
-            self._conventions_by_file[file_index] = summary.conventions
-            for name, evidence in summary.evidence.items():
+        for batch in batches:
+            self._conventions_by_file[file_index] = batch.conventions
+            for name, evidence in batch.evidence.items():
                 so_far = self._evidence_by_file[file_index][name]
                 if self._specs[name].kind is None and len(so_far.labels) > _MOST_LABELS:
                     evidence = evidence._replace(labels={})
                 so_far.add(evidence, rows_before)
-            if summary.ledger is not None:
-                ledger = summary.ledger._replace(rows=summary.ledger.rows + rows_before)
+            if batch.ledger is not None:
+                ledger = batch.ledger._replace(rows=batch.ledger.rows + rows_before)
                 self._file_ledger = _joined(self._file_ledger, ledger)
-            rows_before += summary.n
+            rows_before += batch.n
         self._first_rows.append(rows_before)
         if part is self._files[file_index][-1] and self._file_ledger is not None:
             self._verdicts.append(judge(self._file_ledger))
             self._ledger, self._file_ledger = _joined(self._ledger, self._file_ledger), None
 
-    def total_rows(self) -> Integers:
+    def left_out(self) -> Integers:
         """The summaries to leave out, which may cover one file or all. A doubt is refused."""
         if self._ledger is None:
             return NO_ROWS
@@ -297,16 +299,16 @@ class Scan:
 
     def rules_by_file(self) -> list[Rules]:
         """How to read each file. A column that could be read in two ways is refused."""
-        marks_by_file = []
+        decimal_marks = []
         for conventions, columns in zip(
             self._conventions_by_file, self._evidence_by_file, strict=True
         ):
             signs = [evidence.signs for evidence in columns.values()]
-            marks_by_file.append(kinds.marks_shown(conventions, signs))
+            decimal_marks.append(kinds.sure_decimal_marks(conventions, signs))
         rules_by_file: list[Rules] = [{} for _ in self._files]
         for name, spec in self._specs.items():
             evidence = (columns[name] for columns in self._evidence_by_file)
-            files = list(map(FileEvidence, evidence, self._conventions_by_file, marks_by_file))
+            files = list(map(FileEvidence, evidence, self._conventions_by_file, decimal_marks))
             try:
                 for rules, rule in zip(rules_by_file, kinds.settle(name, spec, files), strict=True):
                     rules[name] = rule
@@ -315,18 +317,18 @@ class Scan:
         return rules_by_file
 
     def schema(self, rules_by_file: list[Rules]) -> Schema:
-        """The schema with these rules, and with the rows of totals that this scan has found."""
-        total_rows = self.total_rows()
+        """The schema with these rules, and with the summary rows that this scan has found."""
+        left_out = self.left_out()
         # A guess has seen only the first part, so the others count as empty.
         n_unseen = len(self._parts) + 1 - len(self._first_rows)
         first_rows = self._first_rows + [self._first_rows[-1]] * n_unseen
-        bounds = total_rows.searchsorted(first_rows)
+        bounds = left_out.searchsorted(first_rows)
         tasks = []
         for index, (file_index, part) in enumerate(self._parts):
-            totals_in_part = total_rows[bounds[index] : bounds[index + 1]] - first_rows[index]
-            tasks.append(Task(part, rules_by_file[file_index], totals_in_part))
+            in_part = left_out[bounds[index] : bounds[index + 1]] - first_rows[index]
+            tasks.append(Task(part, rules_by_file[file_index], in_part))
         return Schema(
-            specs=self._specs, rules_by_file=rules_by_file, tasks=tasks, n_totals=len(total_rows)
+            specs=self._specs, rules_by_file=rules_by_file, tasks=tasks, n_left_out=len(left_out)
         )
 
     def bears_out(self, guess: Schema) -> bool:
@@ -335,7 +337,7 @@ class Scan:
         return (
             rules_by_file == guess.rules_by_file
             and not self.categories_with_values(rules_by_file)
-            and not len(self.total_rows())
+            and not len(self.left_out())
         )
 
     def categories_with_values(self, rules_by_file: list[Rules]) -> list[str]:
@@ -378,11 +380,11 @@ def _guessed_schema(files: Files, specs: Specs) -> Schema:
     scan, first_part = Scan(files, specs), files[0][0]
     with first_part.reading(), np.errstate(all="ignore"):
         cells = next(first_part.cells(specs))
-        scan.add_part([_summary(cells, _evidence(cells), draft=None)])
+        scan.add_part([_findings(cells, _evidence(cells), draft=None)])
     rules_by_file = scan.rules_by_file()
     for rules, parts in zip(rules_by_file[1:], files[1:], strict=True):
         with parts[0].reading():
-            mark = parts[0].sheet().conventions.mark or "."
+            mark = parts[0].sheet().conventions.decimal_mark or "."
         for name, rule in rules.items():
             if rule.kind == "numeric":
                 rules[name] = rule._replace(decimal=mark)
@@ -390,12 +392,12 @@ def _guessed_schema(files: Files, specs: Specs) -> Schema:
 
 
 def _scanned_schema(files: Files, specs: Specs, executor: Executor) -> Schema:
-    """How to read the files. One pass settles the rules, and a second finds the rows of totals."""
+    """How to read the files. One pass settles the rules, and a second finds the summary rows."""
 
     def scan_all(tasks: Sequence[Task]) -> Scan:
         scan = Scan(files, specs)
-        for summaries in executor(partial(_summaries, specs), tasks):
-            scan.add_part(summaries)
+        for batches in executor(partial(_scan_part, specs), tasks):
+            scan.add_part(batches)
         return scan
 
     tasks_without_rules = []
@@ -410,17 +412,17 @@ def _scanned_schema(files: Files, specs: Specs, executor: Executor) -> Schema:
     return scan_all(scan.schema(rules_by_file).tasks).schema(rules_by_file)
 
 
-def _summaries(specs: Specs, task: Task) -> list[BatchSummary]:
-    """A part's evidence of kinds or, once it has rules, its rows that may be totals."""
+def _scan_part(specs: Specs, task: Task) -> list[Findings]:
+    """A part's evidence of kinds or, once it has rules, its rows that may be summaries."""
     with task.part.reading(), np.errstate(all="ignore"):
         if task.rules:
-            return [_summary(cells, {}, draft) for cells, draft in task.drafts(specs)]
-        return [_summary(cells, _evidence(cells), draft=None) for cells in task.part.cells(specs)]
+            return [_findings(cells, {}, draft) for cells, draft in task.drafts(specs)]
+        return [_findings(cells, _evidence(cells), draft=None) for cells in task.part.cells(specs)]
 
 
-def _summary(cells: Cells, evidence: dict[str, Evidence], draft: Draft | None) -> BatchSummary:
+def _findings(cells: Cells, evidence: dict[str, Evidence], draft: Draft | None) -> Findings:
     ledger = None if draft is None else draft.ledger()
-    return BatchSummary(n=cells.n, conventions=cells.conventions, evidence=evidence, ledger=ledger)
+    return Findings(n=cells.n, conventions=cells.conventions, evidence=evidence, ledger=ledger)
 
 
 def _evidence(cells: Cells) -> dict[str, Evidence]:

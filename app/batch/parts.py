@@ -19,8 +19,8 @@ from ..parallel import count_byte
 from ..tables.delimited import DelimitedSheet, open_delimited
 from ..tables.dialect import SEPARATORS, as_utf8, codec_name, end_of_rows
 from ..tables.files import File, is_delimited, is_parquet
-from ..tables.frames import FileSheet
 from ..tables.reading import Cells
+from ..tables.sheets import FileSheet
 from ..tables.table import ColumnSpec, Conventions
 
 # Parts of this size outweigh the cost of opening them, and still keep memory low.

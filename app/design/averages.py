@@ -19,7 +19,7 @@ import numpy as np
 from ..arrays import Floats, Integers
 from ..errors import Problem, listing
 from ..formula.syntax import Name, Node, is_offset, label, names_in
-from ..tables.labels import level_places
+from ..tables.labels import level_indices
 from ..tables.table import Numbers
 from .blocks import count_pass, design_block
 from .design import Coding, Design
@@ -139,7 +139,7 @@ def _segment_totals(
         indicators.append(Coding(variable, sums.design.levels[variable.text]))
     totals = sums.average([*indicators, *codings])
     for axis, (selector, coding) in enumerate(zip(selectors, indicators, strict=True), 1):
-        totals = totals.take(level_places(selector.labels, coding.levels or (), False), axis)
+        totals = totals.take(level_indices(selector.labels, coding.levels or (), False), axis)
     return totals.reshape(sums.n_fits, -1, *(coding.n_columns for coding in codings))
 
 
@@ -189,7 +189,7 @@ def _segment_of_rows(grid: ReferenceGrid, frame: ModelFrame) -> Integers:
     segments = np.zeros(frame.n, np.intp)
     for variable, labels in grid.selectors.values():
         column = categories(variable, frame, grid.design.learned)
-        indices = level_places(column.labels, labels, frame.from_file)[column.codes]
+        indices = level_indices(column.labels, labels, frame.from_file)[column.codes]
         segments = np.where((segments < 0) | (indices < 0), -1, segments * len(labels) + indices)
     return segments
 

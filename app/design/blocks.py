@@ -11,7 +11,7 @@ from ..formula.syntax import Node, label
 from ..limits import count_formula_work, enforce_limit
 from ..parallel import block_rows
 from ..settings import settings
-from ..tables.labels import level_places
+from ..tables.labels import level_indices
 from .design import Coding, Design
 from .frame import HeldRows, ModelFrame, Rows
 from .variables import categories, numeric
@@ -119,7 +119,7 @@ def response_values(design: Design, frame: ModelFrame) -> Floats:
 def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
     """Each row's index into the factor's levels. A label that is not a level is refused."""
     column, levels = categories(factor, frame, design.learned), design.levels[factor.text]
-    codes = level_places(column.labels, levels, frame.from_file)[column.codes]
+    codes = level_indices(column.labels, levels, frame.from_file)[column.codes]
     row = int(codes.argmin())
     if codes[row] < 0:
         cell = quoted(column.labels[column.codes[row]])
@@ -130,7 +130,7 @@ def level_codes(factor: Node, design: Design, frame: ModelFrame) -> Integers:
 def has_level(factor: Node, design: Design, frame: ModelFrame) -> Mask:
     """Whether each row's label is one of the factor's levels."""
     column, levels = categories(factor, frame, design.learned), design.levels[factor.text]
-    return np.asarray(level_places(column.labels, levels, frame.from_file)[column.codes] >= 0)
+    return np.asarray(level_indices(column.labels, levels, frame.from_file)[column.codes] >= 0)
 
 
 def unknown_level(subject: str, factor_name: str, levels: Sequence[str]) -> Problem:

@@ -21,7 +21,7 @@ from ..formula.expansion import check_name_length
 from ..formula.syntax import FunctionCall, Name, Node, label, unspaced, walk
 from ..formula.terms import Terms
 from ..limits import count_formula_work, enforce_limit
-from ..tables.labels import NumberLabels, case_twins, level_places, sorted_levels
+from ..tables.labels import NumberLabels, level_indices, similar_pair, sorted_levels
 from ..tables.table import ColumnSpec, Kind
 from .frame import HeldRows, ModelFrame, Rows
 from .transforms import Argument, Learned, Learner, learners, transform_of
@@ -61,7 +61,7 @@ class ReferenceOnly(Levels):
 
 def reference_first(levels: Sequence[str], reference: str, name: str) -> Levels:
     """The levels of the factor `name`, with the reference moved to the front."""
-    index = level_places([reference], levels, True).item()
+    index = level_indices([reference], levels, True).item()
     if index < 0:
         detail = f"The `reference` {quoted(reference)} is not one of the levels of {quoted(name)}:"
         raise Problem("unknown_level", f"{detail} {listing(levels)}.")
@@ -348,7 +348,7 @@ def _block_labels(
 
 def _similar_levels(factor: Node, levels: Levels) -> list[Notice]:
     """A warning of levels that differ only in case. The reader of a text file refuses those."""
-    twins = case_twins(levels)
+    twins = similar_pair(levels)
     if not twins:
         return []
     detail = f"{quoted(label(factor))} has the levels {quoted(twins[0])} and {quoted(twins[1])}."

@@ -22,9 +22,8 @@ from ..arrays import Floats, Integers
 from ..errors import OutOfRange, Problem, listing, quoted, unknown_name
 from ..limits import enforce_limit
 from ..tables.days import iso_days
-from ..tables.json_table import JsonTable, Values, is_column
+from ..tables.json_table import JsonTable, Values, as_json_values, is_column
 from ..tables.labels import as_categories, in_order, spell
-from ..tables.survey import plain_values
 from ..tables.table import Categories, Numbers
 from .roles import AS_LABELS
 
@@ -98,7 +97,7 @@ class DateSteps(_Description):
         return self._in_days().count()
 
     def values(self, n: int) -> Values:
-        return plain_values(Numbers(self._in_days().values(n), complete=True, kind="date"))
+        return as_json_values(Numbers(self._in_days().values(n), complete=True, kind="date"))
 
     def _in_days(self) -> Steps:
         start, stop = iso_days(self.start), iso_days(self.stop)

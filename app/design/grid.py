@@ -22,9 +22,8 @@ from ..arrays import Floats, Integers
 from ..errors import Problem, quoted, unknown_name
 from ..formula.syntax import Node, column, is_condition, names_in, unwrapped, walk
 from ..limits import enforce_limit
-from ..tables.json_table import JsonTable
-from ..tables.labels import by_value, encoded, is_plain_number, level_places, spell
-from ..tables.survey import plain_values
+from ..tables.json_table import JsonTable, as_json_values
+from ..tables.labels import encoded, is_plain_number, level_indices, spell, standard_spelling
 from ..tables.table import Categories, Column, Numbers
 from .blocks import design_block, unknown_level
 from .design import Design
@@ -274,7 +273,7 @@ def _level_axis(
     """The axis of these values of a factor, or else of all its levels."""
     levels = design.levels[factor.text]
     labels = levels if values is None else list(map(spell, values))
-    codes = level_places(labels, levels, False)
+    codes = level_indices(labels, levels, False)
     if codes.min() < 0:
         raise unknown_level(quoted(labels[codes.argmin()]), name, levels)
     labels = [levels[code] for code in codes.tolist()]
@@ -289,12 +288,12 @@ def _level_axis(
 
 def _is_json_number(label: str) -> bool:
     """Whether a number in JSON would say all that the label does. That is not so for 007."""
-    is_standard = bool(is_plain_number(label)) and by_value(label) == label
+    is_standard = bool(is_plain_number(label)) and standard_spelling(label) == label
     return is_standard and abs(float(label)) < _LARGEST_EXACT_INTEGER
 
 
 def _numeric_axis(numbers: Column) -> Axis:
-    return Axis(np.asarray(plain_values(numbers)).tolist(), numbers)
+    return Axis(np.asarray(as_json_values(numbers)).tolist(), numbers)
 
 
 def _is_outside(sums: RowSums, name: str, axis: Axis) -> bool:

@@ -15,7 +15,7 @@ from ..arrays import Floats, Integers, Mask
 from ..errors import quoted
 from ..formula.terms import Combination
 from ..limits import enforce_limit
-from ..tables.labels import NumberLabels, as_categories, in_order, level_places, relabelled
+from ..tables.labels import NumberLabels, as_categories, in_order, level_indices, relabelled
 from ..tables.table import Categories, Column, Numbers, row_number
 from .blocks import unknown_level
 from .design import ReferenceOnly, reference_first
@@ -56,7 +56,7 @@ class ColumnLevels:
         indexes = np.fromiter(exact_matches, np.intp, len(labels))
         unmatched = np.flatnonzero(indexes < 0)
         if len(unmatched):  # they may be other spellings of a level, as 1.0 is of 1
-            indexes[unmatched] = level_places(labels_at(labels, unmatched), self.levels, from_file)
+            indexes[unmatched] = level_indices(labels_at(labels, unmatched), self.levels, from_file)
         return indexes
 
     @cached_property
@@ -171,7 +171,7 @@ def _learn_column_levels(name: str, rows: Rows, order: Sequence[str] | None) -> 
             order = order or first.labels
     _check_level_count(name, len(levels))
     if order:
-        indexes = level_places(levels, order, False)
+        indexes = level_indices(levels, order, False)
         if indexes.min() < 0:
             raise unknown_level(quoted(levels[int(indexes.argmin())]), name, order)
         levels = labels_at(order, np.unique(indexes))

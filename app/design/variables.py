@@ -29,7 +29,7 @@ from ..formula.syntax import (
 from ..formula.terms import Formula, is_several, responses_of, split_formula
 from ..limits import count_formula_work
 from ..tables.days import iso_days
-from ..tables.labels import BOOLEANS, as_categories, level_places
+from ..tables.labels import BOOLEANS, as_categories, level_indices
 from ..tables.table import Categories, Kind, Numbers
 from .frame import ModelFrame
 from .transforms import AsFactor, DatePart, Learned, transform_of
@@ -272,7 +272,7 @@ def _column_values(name: str, frame: ModelFrame) -> Floats:
         return np.array(math.pi)  # the only name that need not be a column
     if isinstance(column, Numbers):
         return column.values
-    values = level_places(column.labels, BOOLEANS, True)[column.codes]
+    values = level_indices(column.labels, BOOLEANS, True)[column.codes]
     if (values < 0).any():
         row = int(values.argmin())
         cell = quoted(column.labels[column.codes[row]])
@@ -297,7 +297,7 @@ def _text_comparison(node: Chain, frame: ModelFrame) -> Floats:
         detail = f"In {quoted(node.text)}: text compares with a column of categories, by == or !=."
         raise Problem("bad_formula", f'{detail} A column of dates compares with "2024-06-01".')
     count_formula_work(_WORK_PER_LABEL * len(column.labels))
-    is_equal = level_places(column.labels, [text.value], frame.from_file)[column.codes] == 0
+    is_equal = level_indices(column.labels, [text.value], frame.from_file)[column.codes] == 0
     return np.asarray(is_equal if operator == "==" else ~is_equal, float)
 
 

@@ -21,7 +21,10 @@ import pyarrow.parquet as pq
 
 from ..errors import Problem
 from ..forks import require_polars
-from .frames import (
+from .header import ColumnNames
+from .labels import relabelled, spell
+from .reading import Cells
+from .sheets import (
     MOST_LABEL_COLUMNS,
     FileSheet,
     RawColumn,
@@ -30,9 +33,6 @@ from .frames import (
     to_cells,
     unreadable_as,
 )
-from .header import ColumnNames
-from .labels import relabelled, spell
-from .reading import Cells
 from .table import IN_MEMORY_MARK, NAMES_ONLY, Categories, ColumnSpec, Conventions, row_number
 
 Key = TypeVar("Key", int, str)

@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Floats
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECONDS_PER_DAY = 86_400_000
+MILLISECONDS_PER_DAY = 86_400_000
 
 
 def iso_days(text: str) -> float | None:
@@ -25,6 +25,6 @@ def iso_days(text: str) -> float | None:
 def whole_periods(days: Floats, unit: str) -> Floats:
     """How many whole years, months, days or hours (numpy's Y, M, D, h) have passed since 1970."""
     # As a fraction of a day, 13:00 may be stored as a little less, so it is rounded first.
-    moments = np.rint(days * _MILLISECONDS_PER_DAY).astype("datetime64[ms]")
+    moments = np.rint(days * MILLISECONDS_PER_DAY).astype("datetime64[ms]")
     periods = moments.astype(f"datetime64[{unit}]").astype(np.int64)
     return np.where(np.isnat(moments), np.nan, periods)

@@ -30,7 +30,13 @@ from .dialect import (
     with_regular_quotes,
     with_tabs,
 )
-from .frames import (
+from .header import BODY_ROWS, SAMPLE_ROWS, ColumnNames, Row, count_notes, starts_as_note
+from .kinds import FIRST_ROWS
+from .labels import PLAIN_NUMBER, starts_as_number
+from .marks import names_statistic, total_labels
+from .missing import MISSING_MARKS
+from .reading import Cells
+from .sheets import (
     MISSING_MARK_LIST,
     MOST_LABEL_COLUMNS,
     MOST_UNIT_ROWS,
@@ -41,12 +47,6 @@ from .frames import (
     to_cells,
     unreadable_as,
 )
-from .header import BODY_ROWS, SAMPLE_ROWS, ColumnNames, Row, count_notes, starts_as_note
-from .kinds import FIRST_ROWS
-from .labels import PLAIN_NUMBER, starts_as_number
-from .marks import names_statistic, total_labels
-from .missing import MISSING_MARKS
-from .reading import Cells
 from .table import ColumnSpec, Conventions
 
 _CHUNK_BYTES = 2**18  # A chunk of this size stays in cache while it is searched.
@@ -67,6 +67,7 @@ class _NumberColumn(NamedTuple):
 
     dtype: type[pl.DataType]
     missing_mark: str
+    """polars takes one such text for each column. Any other sends the column the slower way."""
 
 
 @dataclass(kw_only=True)
@@ -89,11 +90,13 @@ class DelimitedSheet(FileSheet):
         check_cells(body.n_lines, len(used))
 
         labels = self._label_indices(last_rows)
-        last = [len(dialect.header) - 1] if dialect.aligning_spaces else []
-        indices = list(dict.fromkeys(used + labels + last))
+        last = len(dialect.header) - 1
+        indices = list(dict.fromkeys(used + labels + ([last] if dialect.aligning_spaces else [])))
         specs_by_index = dict(zip(used, specs.values(), strict=True))
         as_numbers = self._number_columns(body, specs_by_index, last_rows)
-        frame, body = _parse(body, indices, as_numbers, decimal_comma=self.conventions.mark == ",")
+        frame, body = _parse(
+            body, indices, as_numbers, decimal_comma=self.conventions.decimal_mark == ","
+        )
         notices = body.swallowed_rows() if frame.height < body.n_lines else ()
         filled_rows = _filled_rows(frame, body)
         if filled_rows is not None:
@@ -105,8 +108,8 @@ class DelimitedSheet(FileSheet):
             return body.locate(row if filled_rows is None else filled_rows[row])
 
         # An empty cell leaves no trace between aligned columns, but its row then ends early.
-        if last and columns[last[0]].has_nulls():
-            short_row = locate(columns[last[0]].is_null().arg_true()[0])
+        if dialect.aligning_spaces and columns[last].has_nulls():
+            short_row = locate(columns[last].is_null().arg_true()[0])
             detail = f"The columns are aligned with spaces, but {short_row} has too few."
             raise Problem("ragged_row", f"{detail} Write NA for a missing value.")
         labels = [
@@ -145,16 +148,15 @@ class DelimitedSheet(FileSheet):
 
         This is only a guess at the quickest way. A column with a cell that does not fit is text.
         """
-        decimal_mark = self.conventions.mark
+        decimal_mark = self.conventions.decimal_mark
         has_no_grouping_dots = decimal_mark == "." or not body.holds(b".")
-        # Looking out for NA slows the parse by more than this search takes.
-        usual_mark = "NA" if body.holds(b"N") else ""
         # The sample is of the file's start, whose rows of units say nothing of a later part.
         first_row = MOST_UNIT_ROWS if self.lines_before else 0
         rows = [*self.dialect.sample[first_row:FIRST_ROWS], *last_rows]
+        cells_by_index = dict(enumerate(zip_longest(*rows, fillvalue="")))
         columns = {}
         for index, spec in specs.items():
-            cells = {row[index] for row in rows if index < len(row)} - {""}
+            cells = set(cells_by_index.get(index, ())) - {""}
             marks = cells & MISSING_MARKS
             joined = "\n" + "\n".join(cells - marks)
             if decimal_mark == ",":
@@ -167,7 +169,7 @@ class DelimitedSheet(FileSheet):
                 continue
             if are_integers and (as_labels or spec.use == "bare") and body.may_have_leading_zeros:
                 continue
-            missing_mark = min(marks, default=usual_mark)
+            missing_mark = min(marks, default="NA")
             if has_no_grouping_dots and not as_labels:
                 columns[index] = _NumberColumn(pl.Float64, missing_mark)
             elif are_integers:
@@ -189,7 +191,7 @@ def open_delimited(
     names_euros = dialect.separator != "," and "€" in "".join(dialect.header)
     conventions = conventions._replace(
         origin="text",
-        marks_shown=numerals.marks_shown(dialect.sample),
+        sure_decimal_marks=numerals.sure_decimal_marks(dialect.sample),
         may_group_by_dots=dialect.separator == ";" or names_euros,
     )
     return DelimitedSheet(content=content, dialect=dialect, header=header, conventions=conventions)
@@ -378,7 +380,7 @@ def _read_csv(
     """The columns, each named by its index, and then any cell beyond the header's last."""
     fields = [*map(str, range(len(body.dialect.header))), *_SPARE_FIELDS]
     numeric = {str(index): column for index, column in as_numbers.items()}
-    marks = {name: column.missing_mark for name, column in numeric.items() if column.missing_mark}
+    marks = {name: column.missing_mark for name, column in numeric.items()}
     extra_line = b"\n" if body.content.startswith(_ZLIB_STARTS) else b""
     scan = pl.scan_csv(
         extra_line + body.content,

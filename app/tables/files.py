@@ -11,7 +11,7 @@ from ..forks import require_polars
 from .table import Conventions
 
 if TYPE_CHECKING:
-    from .frames import FileSheet
+    from .sheets import FileSheet
 
 _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Only .xls is not a zip archive.
 # These include the byte that follows the name, so that a column named PAR1 is still text.

@@ -11,12 +11,14 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Problem, counted, quoted, unknown_name
 from ..limits import require_worker
-from .labels import encoded, relabelled, spell
-from .missing import code_notices, codes_in, without_declared_labels
+from .days import MILLISECONDS_PER_DAY
+from .labels import BOOLEANS, encoded, relabelled, spell
+from .missing import sentinel_notices, sentinels_in, without_declared_labels
 from .reading import Cells, StoredColumn, TextColumn, are_words, bad_cell, read_table
 from .table import (
     LARGEST_EXACT_INTEGER,
     Categories,
+    Column,
     ColumnSpec,
     Conventions,
     Numbers,
@@ -165,6 +167,20 @@ class MatrixTable:
         return _table({**columns, **self._lists}, len(rows), specs, self._conventions)
 
 
+def as_json_values(column: Column) -> Values:
+    """The JSON values that would be read as the same column."""
+    if isinstance(column, Categories):
+        labels: list[str | bool | None] = [*column.labels, None]  # The code -1 picks the None.
+        if all(label.lower() in BOOLEANS for label in column.labels):
+            labels = [*(label.lower() == "true" for label in column.labels), None]
+        return list(map(labels.__getitem__, column.codes.tolist()))
+    if column.kind == "numeric":
+        return column.values
+    times = np.round(column.values * MILLISECONDS_PER_DAY).astype("datetime64[ms]")
+    texts = np.datetime_as_string(times, "ms" if (column.values % 1 > 0).any() else "D")
+    return [None if text == "NaT" else text.removesuffix(".000") for text in texts.tolist()]
+
+
 def is_column(value: object) -> bool:
     return value.ndim == 1 if isinstance(value, np.ndarray) else isinstance(value, list)
 
@@ -207,7 +223,7 @@ def _table(
         stored[name] = column
     if needs_judging:
         return read_table(Cells(stored, n, locate=row_number, conventions=conventions), specs)
-    notices = code_notices(codes_in(stored, n), conventions, may_refuse=False)
+    notices = sentinel_notices(sentinels_in(stored, n), conventions, may_refuse=False)
     return Table(stored, n, locate=row_number, notices=notices)
 
 
@@ -250,7 +266,7 @@ def _encoded_if_text(values: list[Any]) -> Categories | None:
     if len(values) > _MOST_TEXTS_WITHOUT_WORKER:
         require_worker()
     if len(values) > _MOST_TEXTS_WITHOUT_POLARS:
-        from .frames import encoded_series  # It loads polars, which a small request does without.
+        from .sheets import encoded_series  # It loads polars, which a small request does without.
 
         return encoded_series(values) if set(map(type, values)) <= {str, type(None)} else None
     # Checking the types of only the distinct cells saves a pass. A list or an object has no hash.

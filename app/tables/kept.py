@@ -7,12 +7,11 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import Problem, quoted, unknown_name
-from .json_table import JsonTable, Values
-from .survey import plain_values
+from .json_table import JsonTable, Values, as_json_values
 from .table import LARGEST_EXACT_INTEGER, Column, ColumnSpec, Numbers, Sheet, Table, is_complete
 
 if TYPE_CHECKING:
-    from .frames import FileSheet
+    from .sheets import FileSheet
 
 _TIME_UNITS: tuple[Any, ...] = ("D", "s", "ms", "us", "ns")
 
@@ -27,7 +26,7 @@ class KeptColumn(NamedTuple):
     def as_json(self) -> Values:
         if isinstance(self.values, list | np.ndarray):
             return cast(Values, as_integers(self.values))
-        return _json_values(self.values)
+        return _arrow_as_json(self.values)
 
     def as_arrow(self) -> Any:
         """An Arrow array, or a list if the values share no type."""
@@ -68,10 +67,10 @@ def read_keeping(
 
 
 def _kept(column: Column) -> KeptColumn:
-    return KeptColumn(plain_values(column), is_date=column.kind == "date")
+    return KeptColumn(as_json_values(column), is_date=column.kind == "date")
 
 
-def _json_values(array: Any) -> list[Any]:
+def _arrow_as_json(array: Any) -> list[Any]:
     """An Arrow array as JSON's values, with dates and times as ISO text."""
     import pyarrow as pa
 

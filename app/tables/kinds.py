@@ -81,7 +81,7 @@ class FileEvidence(NamedTuple):
 
     evidence: Evidence
     conventions: Conventions
-    marks_shown: frozenset[Decimal]
+    sure_decimal_marks: frozenset[Decimal]
 
 
 class Rule(NamedTuple):
@@ -103,10 +103,10 @@ class Doubt(Exception):
         self.reason = f"{quoted(tally.first_text)} {reason}"
 
 
-def marks_shown(conventions: Conventions, columns: Sequence[Signs]) -> frozenset[Decimal]:
+def sure_decimal_marks(conventions: Conventions, columns: Sequence[Signs]) -> frozenset[Decimal]:
     """The decimal marks that a file is sure to use, in its first rows or in these columns."""
     numeric = [signs for signs in columns if kind_of(ColumnSpec(), signs) == "numeric"]
-    return conventions.marks_shown.union(*map(_sure_marks, numeric))
+    return conventions.sure_decimal_marks.union(*map(_sure_marks, numeric))
 
 
 def settle(name: str, spec: ColumnSpec, files: Sequence[FileEvidence]) -> list[Rule]:
@@ -194,22 +194,24 @@ def _sure_marks(signs: Signs) -> list[Decimal]:
 
 
 def _has_decimal_commas(file: FileEvidence) -> bool:
-    return "," in file.marks_shown or "decimal ," in file.evidence.signs
+    return "," in file.sure_decimal_marks or "decimal ," in file.evidence.signs
 
 
 def _decimal_mark(file: FileEvidence) -> Decimal:
     """The mark of the whole file if it is known, or else of the column, or of the other columns."""
     signs, conventions = file.evidence.signs, file.conventions
-    if conventions.mark:
-        return conventions.mark
+    if conventions.decimal_mark:
+        return conventions.decimal_mark
     sure_marks = _sure_marks(signs)
     if sure_marks:
         return max(sure_marks, key=lambda mark: _count(signs, f"decimal {mark}"))
-    if len(file.marks_shown) == 1:
-        return next(iter(file.marks_shown))
+    if len(file.sure_decimal_marks) == 1:
+        return next(iter(file.sure_decimal_marks))
     other_currencies = _with_prefix(signs, "currency ").keys() - _CURRENCIES_WITH_POINTS
     ambiguous = signs.get("ambiguous ,")
-    if not ambiguous and (file.marks_shown or conventions.may_group_by_dots or other_currencies):
+    if not ambiguous and (
+        file.sure_decimal_marks or conventions.may_group_by_dots or other_currencies
+    ):
         ambiguous = signs.get("ambiguous .")
     if ambiguous:
         reason = "may hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','."

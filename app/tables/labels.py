@@ -42,8 +42,8 @@ def spell(value: str | float | bool) -> str:
     return str(int(value)) if is_integer else repr(value)
 
 
-def by_value(label: str) -> str:
-    """The one spelling of a label's number, or the label itself if it is no number."""
+def standard_spelling(label: str) -> str:
+    """One spelling for each number, as 1.5 for 1.50 and 7 for 007. Any other label is unchanged."""
     if _is_integer(label):  # It may be an id, so it keeps every digit.
         return str(int(label))
     return spell(float(label)) if is_plain_number(label) else label
@@ -162,13 +162,13 @@ def _numeric_key(label: str) -> tuple[float, str]:
     return int(label) if _is_integer(label) else float(label), label
 
 
-def case_twins(levels: Iterable[str]) -> list[str] | None:
+def similar_pair(levels: Iterable[str]) -> list[str] | None:
     """The first two levels that differ only in case, padding, a last stop or stored accents."""
     groups = group_by(levels, _folded_label).values()
     return next((alike[:2] for alike in groups if len(alike) > 1), None)
 
 
-def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) -> Integers:
+def level_indices(labels: Sequence[str], levels: Sequence[str], from_file: bool) -> Integers:
     """The index of each label among the levels, or -1.
 
     A number matches however it is spelt, and in a file a word matches whatever its case, provided
@@ -176,7 +176,7 @@ def level_places(labels: Sequence[str], levels: Sequence[str], from_file: bool) 
     """
     exact = {level: index for index, level in enumerate(levels)}
     indices = [exact.get(label, -1) for label in labels]
-    for normalize in (by_value, _folded_label) if from_file else (by_value,):
+    for normalize in (standard_spelling, _folded_label) if from_file else (standard_spelling,):
         if -1 not in indices:
             break
         groups = group_by(levels, normalize)
@@ -249,7 +249,7 @@ def _chosen_spellings(
     def normalize(label: str) -> str:
         # Among words, 1e3 is more likely an id than a number.
         text = _folded_label(label)
-        return by_value(text) if are_numbers or "e" not in text else text
+        return standard_spelling(text) if are_numbers or "e" not in text else text
 
     label_groups, level_groups = group_by(labels, normalize), group_by(levels, normalize)
     listed = set(levels)

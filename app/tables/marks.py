@@ -1,7 +1,7 @@
 """The labels that mark a row as a total, a mean or another statistic, in many languages.
 
-A row's marks are the bits of an integer. They only raise the question, which `summaries.py` answers
-from the row's figures.
+A row's marks are the bits of an integer: a byte for each kind of mark, and in it a bit for each
+column of labels. They only raise the question, which `summaries.py` answers from the row's figures.
 """
 
 import re
@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import polars as pl
 
-N_COLUMNS = 8
-"""Each mark has so many bits, which tell the columns of labels apart. Any more share them."""
-_LOWEST_BITS = 0x01_01_01_01_01
+N_LABEL_COLUMNS = 8
+"""Any further columns share the bits of these."""
+_FIRST_COLUMN = 0x01_01_01_01_01
 
 TOTAL = 0xFF
 """The mark of a label that plainly names a total, and is seldom an ordinary category."""
 LOOSE_TOTAL = 0xFF << 8
 """The mark of a label, such as All, that is as often an ordinary category."""
 MEAN, STATISTIC, BLANK = 0xFF << 16, 0xFF << 24, 0xFF << 32
-NAMED = TOTAL | LOOSE_TOTAL | MEAN
+TOTAL_OR_MEAN = TOTAL | LOOSE_TOTAL | MEAN
 
 # These are the words of spreadsheets and statistical offices. An ending may close a longer word,
 # as in Subtotal and Zwischensumme.
@@ -75,12 +75,13 @@ names_statistic = re.compile(_STATISTIC).match
 
 def in_column(marks: int, index: int) -> int:
     """The bits of these marks that stand for the column of labels with this index."""
-    return marks & (_LOWEST_BITS << index % N_COLUMNS)
+    return marks & (_FIRST_COLUMN << index % N_LABEL_COLUMNS)
 
 
 def statistics_with(marks: int) -> int:
     """The marks of statistics in the columns that have any of these. Elsewhere N may mean no."""
-    return sum(in_column(STATISTIC, index) for index in range(N_COLUMNS) if in_column(marks, index))
+    indices = [index for index in range(N_LABEL_COLUMNS) if in_column(marks, index)]
+    return sum(in_column(STATISTIC, index) for index in indices)
 
 
 def labels_by_mark(labels: "Sequence[str] | pl.Series") -> dict[int, list[str]]:

@@ -1,8 +1,8 @@
 """Cells that stand for a missing value.
 
-A mark, such as NA, is missing in any file. A declared value is one that the request lists in
-`missing_values`. A code, such as -999, is a number that only may stand for a missing value. One
-that lies far from the rest is a doubt in a file, and otherwise gets a warning.
+A missing mark, such as NA, is missing in any file. A declared value is one that the request lists
+in `missing_values`. A sentinel, such as -999, is a number that only may stand for a missing value.
+One that lies far from the rest is a doubt in a file, and otherwise gets a warning.
 """
 
 import re
@@ -16,7 +16,7 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import Notice, Problem, quoted
 from ..parallel import block_rows, map_parts, spans
-from .labels import NumberLabels, by_value, is_plain_number, relabelled, spell, tidied
+from .labels import NumberLabels, is_plain_number, relabelled, spell, standard_spelling, tidied
 from .table import Categories, Column, ColumnSpec, Conventions, Numbers
 
 MISSING_MARKS = frozenset(
@@ -32,18 +32,20 @@ NUMERIC_MISSING_MARK = (
 
 is_numeric_missing_mark = re.compile(NUMERIC_MISSING_MARK).fullmatch
 
-_SURVEY_CODES = "9 -7 -8 -9 77 88 97 98 99 777 888 997 998 999 7777 8888 9997 9998 9999"
-_LONG_CODES = "99.9 99.99 999.9 999.99 9999.9 9999.99 99998 99999 999998 999999 9999999 99999999"
-_WRITTEN_CODES = np.array(f"{_SURVEY_CODES} {_LONG_CODES}".split(), float)
-# A code that was stored in single precision is rounded differently.
-_CODE_VALUES = np.append(_WRITTEN_CODES, _WRITTEN_CODES.astype(np.float32))
-_CODES = frozenset([*_CODE_VALUES.tolist(), *(-_CODE_VALUES[_CODE_VALUES > 0]).tolist()])
+_SHORT_SENTINELS = "9 -7 -8 -9 77 88 97 98 99 777 888 997 998 999 7777 8888 9997 9998 9999"
+_LONG_SENTINELS = (
+    "99.9 99.99 999.9 999.99 9999.9 9999.99 99998 99999 999998 999999 9999999 99999999"
+)
+_AS_WRITTEN = np.array(f"{_SHORT_SENTINELS} {_LONG_SENTINELS}".split(), float)
+# A sentinel that was stored in single precision is rounded differently.
+_AS_STORED = np.append(_AS_WRITTEN, _AS_WRITTEN.astype(np.float32))
+_SENTINELS = frozenset([*_AS_STORED.tolist(), *(-_AS_STORED[_AS_STORED > 0]).tolist()])
 _CLEAR_RANGE = (-7, 77)  # A whole matrix within this range is not searched column by column.
-_VARIED = 5  # With fewer distinct values, the rest may be the levels of a designed study.
-_SEVERAL_TIMES = 3
-_LONG_CODE = 99  # A shorter code that is not far from the rest is likelier a measurement.
+_FEWEST_VARIED = 5  # With fewer distinct values, the rest may be the levels of a designed study.
+_SEVERAL_TIMES = 3  # Beside so few values, a sentinel has two digits and is this much larger.
+_TWO_NINES = 99  # A shorter sentinel that is not far from the rest is likelier a measurement.
 _SAMPLE_ROWS = 200
-_N_EXTREMES = 16  # So many distinct values at each end hold any codes, and enough of the rest.
+_N_EXTREMES = 16  # So many distinct values at each end hold any sentinels, and enough of the rest.
 _MOST_NOTICES = 10
 
 
@@ -51,7 +53,9 @@ def is_missing_mark(cell: str) -> bool:
     return cell in MISSING_MARKS or not cell.strip("*")
 
 
-def without_marks(column: Categories, spec: ColumnSpec, conventions: Conventions) -> Categories:
+def without_missing_marks(
+    column: Categories, spec: ColumnSpec, conventions: Conventions
+) -> Categories:
     """A file's text, tidied, with declared values missing, and marks too unless they are levels."""
     labels = list(column.labels)
     joined = "\n".join(labels)
@@ -67,8 +71,8 @@ def without_marks(column: Categories, spec: ColumnSpec, conventions: Conventions
 def without_declared_labels(column: Categories, missing_values: Sequence[str] | None) -> Categories:
     if not missing_values:
         return column
-    declared = set(map(by_value, missing_values))
-    labels = (None if by_value(label) in declared else label for label in column.labels)
+    declared = set(map(standard_spelling, missing_values))
+    labels = (None if standard_spelling(label) in declared else label for label in column.labels)
     has_stored_order = column.ordered and not isinstance(column.labels, NumberLabels)
     return relabelled(column, labels)._replace(ordered=has_stored_order)
 
@@ -76,7 +80,7 @@ def without_declared_labels(column: Categories, missing_values: Sequence[str] | 
 def without_declared_numbers(column: Numbers, conventions: Conventions) -> Numbers:
     declared = []
     for text in conventions.missing_values or ():
-        with_point = text.replace(conventions.mark or ".", ".")
+        with_point = text.replace(conventions.decimal_mark or ".", ".")
         if column.kind == "date":
             with suppress(ValueError):
                 declared.append(float((date.fromisoformat(text) - date(1970, 1, 1)).days))
@@ -92,7 +96,7 @@ def without_declared_numbers(column: Numbers, conventions: Conventions) -> Numbe
     return column._replace(values=values, complete=is_complete)
 
 
-class Codes(NamedTuple):
+class Sentinels(NamedTuple):
     """The values of a column that may stand for a missing value."""
 
     values: list[float]
@@ -101,7 +105,7 @@ class Codes(NamedTuple):
 
 
 def extremes(values: Floats) -> Floats:
-    """A few of the values, in order, from which `find_codes` finds what it would find in all.
+    """A few of the values, in order, from which `find_sentinels` finds what it would find in all.
 
     They are distinct, except that the least comes twice if it recurs. The extremes of a column are
     those of its parts' extremes.
@@ -109,7 +113,7 @@ def extremes(values: Floats) -> Floats:
     ends = [np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)]
     distinct = np.unique(np.append(values[:_SAMPLE_ROWS], ends))
     distinct = distinct[~np.isnan(distinct)]
-    # Further values only bring the rest nearer to a code, so most columns need no full sort.
+    # Further values only bring the rest nearer to a sentinel, so most columns need no full sort.
     if len(distinct) and _outlying(distinct.tolist(), least_recurs=True)[0]:
         distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) > 2 * _N_EXTREMES:
@@ -120,17 +124,17 @@ def extremes(values: Floats) -> Floats:
 
 
 def _outlying(distinct: list[float], *, least_recurs: bool) -> tuple[list[float], list[float]]:
-    """The codes at either end of some ordered values that stand apart, and the other values."""
-    start, stop = 0, len(distinct)
+    """The sentinels at either end of some ordered values that stand apart, and the other values."""
+    start, stop = 0, len(distinct)  # The other values are `distinct[start:stop]`.
     if least_recurs and distinct[0] < 0 and distinct[0] % 1 == 0:
         start = 1
-    while start < stop and distinct[start] in _CODES:
+    while start < stop and distinct[start] in _SENTINELS:
         start += 1
-    while start < stop and distinct[stop - 1] in _CODES:
+    while start < stop and distinct[stop - 1] in _SENTINELS:
         stop -= 1
-    while start < stop:  # A code near the rest joins them, which may bring the next one near.
+    while start < stop:  # A sentinel near the rest joins them, which may bring the next one near.
         low, high = distinct[start], distinct[stop - 1]
-        is_lone_negative = start and distinct[start - 1] <= -_LONG_CODE and low >= 0
+        is_lone_negative = start and distinct[start - 1] <= -_TWO_NINES and low >= 0
         if start and low - distinct[start - 1] <= high - low and not is_lone_negative:
             start -= 1
         elif stop < len(distinct) and distinct[stop] - high <= high - low:
@@ -140,62 +144,60 @@ def _outlying(distinct: list[float], *, least_recurs: bool) -> tuple[list[float]
     return distinct[:start] + distinct[stop:], distinct[start:stop]
 
 
-def find_codes(extreme_values: Floats) -> Codes:
+def find_sentinels(extreme_values: Floats) -> Sentinels:
     distinct = np.unique(extreme_values).tolist()
-    codes, rest = _outlying(distinct, least_recurs=len(distinct) < len(extreme_values))
+    sentinels, rest = _outlying(distinct, least_recurs=len(distinct) < len(extreme_values))
     if not rest:
-        return Codes([], are_likely=False)
+        return Sentinels([], are_likely=False)
     low, high = rest[0], rest[-1]
-    far = [abs(code) for code in codes if max(low - code, code - high) > high - low]
+    far = [abs(value) for value in sentinels if max(low - value, value - high) > high - low]
     dwarfs_rest = max(far, default=0) >= max(10, _SEVERAL_TIMES * max(-low, high))
-    if far and (len(rest) >= _VARIED or (len(rest) > 1 and dwarfs_rest)):
-        return Codes(codes, are_likely=True)
-    # The weaker signs count only for -99, 999 and longer codes.
-    weak = [code for code in codes if code in _CODES and not -_LONG_CODE < code < _LONG_CODE + 1]
-    return Codes(weak, are_likely=False)
+    if far and (len(rest) >= _FEWEST_VARIED or (len(rest) > 1 and dwarfs_rest)):
+        return Sentinels(sentinels, are_likely=True)
+    # The weaker signs count only for -99, 999 and longer sentinels.
+    long = [value for value in sentinels if value <= -_TWO_NINES or value >= _TWO_NINES + 1]
+    weak = [value for value in long if value in _SENTINELS]
+    return Sentinels(weak, are_likely=False)
 
 
-def codes_in(columns: Mapping[str, Column], n: int) -> dict[str, Codes]:
-    """The codes in a whole table, by column. Quick tests first clear most of its columns."""
+def sentinels_in(columns: Mapping[str, Column], n: int) -> dict[str, Sentinels]:
+    """The sentinels in a whole table, by column. Quick tests first clear most of its columns."""
     to_search, is_cleared = {}, {}
     for name, column in columns.items():
         if n > 1 and isinstance(column, Numbers) and column.kind == "numeric":
             # The columns of a matrix are far quicker to search together.
             matrix = None if column.values.flags.contiguous else column.values.base
             if matrix is not None and id(matrix) not in is_cleared:
-                is_cleared[id(matrix)] = _lies_between_codes(matrix.ravel("K"))
+                is_cleared[id(matrix)] = _lies_between_sentinels(matrix.ravel("K"))
             if not is_cleared.get(id(matrix)):
                 to_search[name] = column
-    found = map_parts(_column_codes, list(to_search.values()), n * len(to_search))
-    return {name: codes for name, codes in zip(to_search, found, strict=True) if codes}
+    found = map_parts(_column_sentinels, list(to_search.values()), n * len(to_search))
+    return {name: sentinels for name, sentinels in zip(to_search, found, strict=True) if sentinels}
 
 
-def _lies_between_codes(values: Floats) -> bool:
+def _lies_between_sentinels(values: Floats) -> bool:
     low, high = _CLEAR_RANGE
     runs = [values[rows] for rows in spans(len(values), block_rows(1))]
     return all(map_parts(lambda run: low < run.min() <= run.max() < high, runs, len(values)))
 
 
-def _column_codes(column: Numbers) -> Codes | None:
+def _column_sentinels(column: Numbers) -> Sentinels | None:
     values = np.ascontiguousarray(column.values)
-    if column.complete:  # `min` is slower than `argmin` on few rows.
-        low, high = values.item(values.argmin()), values.item(values.argmax())
-    else:
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    may_end_in_code = low in _CODES or high in _CODES or (low < 0 and low % 1 == 0)
-    return find_codes(extremes(values)) if may_end_in_code else None
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    may_have_sentinel = low in _SENTINELS or high in _SENTINELS or (low < 0 and low % 1 == 0)
+    return find_sentinels(extremes(values)) if may_have_sentinel else None
 
 
-def code_notices(
-    columns: Mapping[str, Codes], conventions: Conventions, *, may_refuse: bool
+def sentinel_notices(
+    columns: Mapping[str, Sentinels], conventions: Conventions, *, may_refuse: bool
 ) -> tuple[Notice, ...]:
-    """A warning for each column with codes. In a file, likely codes are refused as a doubt."""
+    """A warning for each column with sentinels. In a file, likely ones are a doubt."""
     if not columns or conventions.missing_values == ():
         return ()
     findings = {}
-    for name, codes in columns.items():
-        if codes.values:
-            shown = " and ".join(spell(round(code, 2)) for code in codes.values)
+    for name, sentinels in columns.items():
+        if sentinels.values:
+            shown = " and ".join(spell(round(sentinel, 2)) for sentinel in sentinels.values)
             findings[name] = f"Column {quoted(name)} holds {shown}, far from its other values."
     likely = [name for name in findings if columns[name].are_likely][:_MOST_NOTICES]
     advice = "List any code for a missing value in `missing_values`"

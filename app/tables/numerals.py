@@ -91,7 +91,7 @@ def plain_spellings(labels: Sequence[str], mark: Decimal) -> dict[str, str]:
     return {old: new for old, new in spellings.items() if old != new}
 
 
-def marks_shown(rows: Sequence[Row]) -> frozenset[Decimal]:
+def sure_decimal_marks(rows: Sequence[Row]) -> frozenset[Decimal]:
     """The decimal marks that the columns of numbers in these rows are sure to use."""
     if not any("," in "".join(row) for row in rows):
         return frozenset(["."] if _shows_point(rows) else [])

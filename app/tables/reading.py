@@ -20,12 +20,12 @@ from ..limits import require_worker
 from . import kinds, missing, summaries
 from .kinds import Doubt, Evidence, Rule, Tally
 from .labels import BOOLEANS, NumberLabels, as_categories, encoded, relabelled
+from .ledger import SINGLE_ROWS, Ledger, ledger_of
 from .marks import STATISTIC, total_labels
-from .summaries import Ledger
 from .table import Categories, Column, ColumnSpec, Conventions, Locator, Numbers, Table, numbers
 
 if TYPE_CHECKING:
-    from .values import LabelParser
+    from .label_parser import LabelParser
 
 # Every number and date has a digit that does not follow a letter, unlike "b2". The rest of the
 # pattern finds the marks that are missing among numbers.
@@ -52,7 +52,7 @@ class TextColumn:
     @cached_property
     def parser(self) -> "LabelParser":
         require_worker()
-        from .values import LabelParser  # It loads polars, which plain JSON never needs.
+        from .label_parser import LabelParser  # It loads polars, which plain JSON never needs.
 
         months_are_dates = self._spec.use == "value" or self._spec.kind == "date"
         return LabelParser(self.cells.labels, self._conventions, months_are_dates=months_are_dates)
@@ -101,7 +101,7 @@ class Cells(NamedTuple):
     locate: Locator
     conventions: Conventions
     marks: Integers | None = None
-    """Each row's marks, if any row has a label that suggests a summary."""
+    """Each row's marks (`marks.py`), unless no row has any."""
     notices: tuple[Notice, ...] = ()
 
     def refusal(self, name: str, row: int, reason: str, option: str | None = None) -> Problem:
@@ -124,37 +124,38 @@ def read_table(cells: Cells, specs: Mapping[str, ColumnSpec]) -> Table:
     evidence = {
         name: evidence_of(stored) for name, stored in cells.columns.items() if _has_text(stored)
     }
-    marks = kinds.marks_shown(cells.conventions, [column.signs for column in evidence.values()])
+    signs = [column.signs for column in evidence.values()]
+    decimal_marks = kinds.sure_decimal_marks(cells.conventions, signs)
     draft = Draft(cells, specs)
     for name, spec in specs.items():
         with draft.refusing(name):
             rule = None
             if name in evidence:
-                file = kinds.FileEvidence(evidence[name], cells.conventions, marks)
+                file = kinds.FileEvidence(evidence[name], cells.conventions, decimal_marks)
                 (rule,) = kinds.settle(name, spec, [file])
             draft.add(name, rule)
     # A request that tolerates any column only looks at the file, so it is warned and not refused.
-    is_survey = all(spec.tolerant for spec in specs.values())
-    left_out, notices = _summary_rows(draft, cells, is_survey=is_survey)
+    is_preview = all(spec.tolerant for spec in specs.values())
+    left_out, notices = _summary_rows(draft, cells, is_preview=is_preview)
     table = draft.table(left_out, len(left_out))
-    # Among other columns, a tolerant one is only passed on, so a code in it does no harm.
-    used = {name: table.columns[name] for name in specs if is_survey or not specs[name].tolerant}
-    codes = missing.codes_in(used, table.n)
-    notices += missing.code_notices(codes, cells.conventions, may_refuse=not is_survey)
+    # Among other columns, a tolerant one is only passed on, so a sentinel in it does no harm.
+    used = {name: table.columns[name] for name in specs if is_preview or not specs[name].tolerant}
+    sentinels = missing.sentinels_in(used, table.n)
+    notices += missing.sentinel_notices(sentinels, cells.conventions, may_refuse=not is_preview)
     return table._replace(notices=table.notices + notices)
 
 
 def _summary_rows(
-    draft: "Draft", cells: Cells, *, is_survey: bool
+    draft: "Draft", cells: Cells, *, is_preview: bool
 ) -> tuple[Integers, tuple[Notice, ...]]:
-    """The rows to leave out, and a survey's warning of any in doubt."""
+    """The rows to leave out, and a preview's warning of any in doubt."""
     has_marks = cells.marks is not None and bool((cells.marks & ~STATISTIC).any())
     ledger = draft.ledger(only_first_rows=not has_marks)
     verdict = summaries.Verdict() if ledger is None else summaries.judge(ledger)
     if not verdict.is_open(cells.conventions.summary_rows):
         return verdict.left_out(), ()
     doubt = verdict.doubt(cells.locate)
-    if not is_survey:
+    if not is_preview:
         raise doubt
     return verdict.proven, (Notice(doubt.code, doubt.detail),)
 
@@ -232,13 +233,13 @@ class Draft:
         if not (numeric and cells.n and cells.conventions.may_have_summaries):
             return None
         if only_first_rows:  # One more row shows that the table goes on.
-            return summaries.ledger_of(numeric, None, min(cells.n, summaries.FIRST_ROWS + 1))
-        return summaries.ledger_of(numeric, cells.marks, cells.n)
+            return ledger_of(numeric, None, min(cells.n, SINGLE_ROWS + 1))
+        return ledger_of(numeric, cells.marks, cells.n)
 
-    def table(self, total_rows: Integers, n_totals: int) -> Table:
-        """The table without `total_rows`. `n_totals` also counts those of a file's other parts."""
+    def table(self, left_out: Integers, n_left_out: int) -> Table:
+        """The table without `left_out`. `n_left_out` also counts those of a file's other parts."""
         for name, (is_stray, refusal) in self._strays.items():
-            is_stray[total_rows] = False
+            is_stray[left_out] = False
             if is_stray.any():
                 with self.refusing(name):
                     raise refusal(int(is_stray.argmax()))
@@ -251,7 +252,7 @@ class Draft:
             notices=cells.notices,
             unreadable=self._unreadable,
         )
-        return _without_totals(table, total_rows, n_totals) if len(total_rows) else table
+        return _without_summaries(table, left_out, n_left_out) if len(left_out) else table
 
     @contextmanager
     def refusing(self, name: str) -> Iterator[None]:
@@ -326,11 +327,11 @@ def _respelt(column: Categories, rule: Rule) -> Categories:
     return column
 
 
-def _without_totals(table: Table, total_rows: Integers, n_totals: int) -> Table:
-    kept = np.delete(np.arange(table.n), total_rows)
-    first = table.locate(int(total_rows[0]))
-    message = f"Left out {n_totals:,} rows of totals or statistics, from {first} on."
-    if n_totals == 1:
+def _without_summaries(table: Table, left_out: Integers, n_left_out: int) -> Table:
+    kept = np.delete(np.arange(table.n), left_out)
+    first = table.locate(int(left_out[0]))
+    message = f"Left out {n_left_out:,} rows of totals or statistics, from {first} on."
+    if n_left_out == 1:
         message = f"Left out {first}, a row of totals or statistics."
     return table._replace(
         columns={name: column.take(kept) for name, column in table.columns.items()},

@@ -11,7 +11,11 @@ import polars as pl
 import pyreadstat
 
 from ..settings import settings
-from .frames import (
+from .header import ColumnNames
+from .labels import as_categories, relabelled, spell
+from .missing import without_declared_numbers
+from .reading import Cells
+from .sheets import (
     MOST_LABEL_COLUMNS,
     FileSheet,
     RawColumn,
@@ -20,10 +24,6 @@ from .frames import (
     to_cells,
     unreadable_as,
 )
-from .header import ColumnNames
-from .labels import as_categories, relabelled, spell
-from .missing import without_declared_numbers
-from .reading import Cells
 from .table import ColumnSpec, Conventions, Numbers, row_number
 
 _READERS: dict[str, Any] = {

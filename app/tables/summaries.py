@@ -8,7 +8,7 @@ agrees, so 45 has odds of 45, and 90.5 beside a true 90.4 has about 450. Columns
 Any mark may also be on ordinary rows, as a blank label often is, so each choice of marks is tried.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -16,110 +16,33 @@ import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..errors import Problem
+from .ledger import SINGLE_ROWS, Ledger
 from .marks import (
     BLANK,
     LOOSE_TOTAL,
     MEAN,
-    N_COLUMNS,
-    NAMED,
+    N_LABEL_COLUMNS,
     STATISTIC,
     TOTAL,
+    TOTAL_OR_MEAN,
     in_column,
     statistics_with,
 )
 from .table import LARGEST_EXACT_INTEGER, Locator, SummaryRows
 
-FIRST_ROWS = 2_000
-"""How many rows a ledger keeps singly, so as to find a pivot table among them."""
 NO_ROWS = np.zeros(0, np.intp)
 
-_MOST_ALIKE = 10_000  # A mark that more rows bear is a category, unless it plainly names a total.
-_MOST_ENTRIES = 2_000_000  # This bounds the command line's memory.
 _PROOF_ODDS, _DOUBT_ODDS = 10_000, 1_000
 _TWO_DIGITS = 10  # Single digits add up too often to ask about, unless a label names a total.
 _PLAIN_LABEL_ODDS = 20  # The word Total is itself evidence.
 _FINER_DIGITS_ODDS = 100  # So is a mean with more decimals than any of its rows.
 _MINORITY_ODDS = 10  # Toward a doubt, so is a minority of rows that outweighs the rest.
 _ROWS_PER_TOTAL = 1.5  # Totals that cover fewer on average are as large as ordinary rows.
-_MOST_LAYERS = 15  # A cube of four groupings has so many layers of totals.
-_MOST_PIVOT_LAYERS = 3
+_MOST_MULTIPLE = 15  # The totals of a cube of four groupings count each row so many times.
+_MOST_NESTING = 3  # So many levels of headings are sought in a pivot table.
 _MOST_ROUNDING = 0.02  # Rounding explains no more than this share of a total.
 _SINGLE_PRECISION = 1e-7
-_ROWS_FOR_DIGITS = 200
-
-
-class Ledger(NamedTuple):
-    """Rows in order, in which each run of unmarked rows past the first ones is a single entry.
-
-    The ledgers of a file's parts join into that of the file, so no row is read twice.
-    """
-
-    rows: Integers
-    """The index of each entry's first row."""
-    marks: Integers
-    sums: Floats
-    """`(n_entries, n_columns)`, for the used numeric columns."""
-    counts: Floats
-    """How many values each sum has."""
-    common: int = 0
-    """The marks that were taken off, since too many rows bear them."""
-
-    def take(self, entries: Mask | Integers) -> "Ledger":
-        return self._replace(
-            rows=self.rows[entries],
-            marks=self.marks[entries],
-            sums=self.sums[entries],
-            counts=self.counts[entries],
-        )
-
-    def joined(self, later: "Ledger") -> "Ledger":
-        rows = np.append(self.rows, later.rows)
-        if len(rows) > _MOST_ENTRIES:
-            detail = "Too many rows are named as totals to check. Set `summary_rows` to keep."
-            raise Problem("over_limit", detail)
-        marks = np.append(self.marks, later.marks)
-        starts, marks, common = _entries(marks, self.common | later.common)
-        return Ledger(
-            rows=rows[starts],
-            marks=marks,
-            sums=np.add.reduceat(np.vstack([self.sums, later.sums]), starts),
-            counts=np.add.reduceat(np.vstack([self.counts, later.counts]), starts),
-            common=common,
-        )
-
-    def bearing(self, marks: int) -> Mask:
-        """Which entries are rows with any of these marks, and with a figure to judge them by."""
-        return np.asarray((self.marks & marks != 0) & self.counts.any(axis=1))
-
-
-def ledger_of(columns: Sequence[Floats], marks: Integers | None, n: int) -> Ledger:
-    """The ledger of the first `n` rows of some numeric columns."""
-    starts, common = np.arange(min(n, FIRST_ROWS + 1)), 0
-    if marks is None:
-        marks = np.zeros_like(starts)
-    else:
-        starts, marks, common = _entries(marks, common)
-    sums, counts = np.empty((2, len(columns), len(starts)))
-    for index, column in enumerate(columns):
-        sums[index], counts[index] = np.add.reduceat(column[:n], starts), np.diff(starts, append=n)
-        if np.isnan(sums[index]).any():
-            is_filled = ~np.isnan(column[:n])
-            sums[index] = np.add.reduceat(np.where(is_filled, column[:n], 0), starts)
-            counts[index] = np.add.reduceat(is_filled, starts)
-    return Ledger(rows=starts, marks=marks, sums=sums.T, counts=counts.T, common=common)
-
-
-def _entries(marks: Integers, common: int) -> tuple[Integers, Integers, int]:
-    """Where each entry starts, its marks, and the marks that are now too common to keep."""
-    present = int(np.bitwise_or.reduce(marks)) & ~TOTAL
-    for bit in (1 << position for position in range(present.bit_length())):
-        if present & bit and np.count_nonzero(marks & bit) > _MOST_ALIKE:
-            common |= bit
-    marks = marks & ~common
-    is_single = marks != 0
-    is_single[:FIRST_ROWS] = True
-    starts = np.flatnonzero(is_single | np.append(True, is_single[:-1]))
-    return starts, marks[starts], common
+_SAMPLE_ROWS = 200
 
 
 class Verdict(NamedTuple):
@@ -148,13 +71,13 @@ class Verdict(NamedTuple):
         return Problem("summary_rows", f"{detail}. {advice}").settled_by("summary_rows")
 
 
-class _Figures(NamedTuple):
+class _Ordinary(NamedTuple):
     """What the ordinary figures of each column are like, as the first rows show."""
 
-    unit: Floats
+    resolution: Floats
     """The place of their last digit, as 0.1 for 4.5 and 100 for 200 and 500."""
     spread: Floats
-    one_sidedness: Floats
+    net_share: Floats
     """The share of their sum that does not cancel. Sums of both signs meet by chance."""
 
 
@@ -172,7 +95,7 @@ def judge(ledger: Ledger) -> Verdict:
     proven, doubtful = NO_ROWS, NO_ROWS
     is_proven = True
     while is_proven and (ledger.marks & ~STATISTIC).any():  # Once some are out, others may add up.
-        is_summary, is_proven = _summaries(ledger, _ordinary_figures(ledger))
+        is_summary, is_proven = _best_choice(ledger, _ordinary(ledger))
         if is_proven:
             proven = np.union1d(proven, ledger.rows[is_summary])
         else:
@@ -184,25 +107,25 @@ def judge(ledger: Ledger) -> Verdict:
     )
 
 
-def _ordinary_figures(ledger: Ledger) -> _Figures:
-    is_unnamed = ledger.marks[:_ROWS_FOR_DIGITS] & ~BLANK == 0
+def _ordinary(ledger: Ledger) -> _Ordinary:
+    is_unnamed = ledger.marks[:_SAMPLE_ROWS] & ~BLANK == 0
     first = ledger.take(np.flatnonzero(is_unnamed | (is_unnamed.sum() < 2)))
     filled = np.where(first.counts == 1, first.sums, np.nan)
     values = np.nan_to_num(filled)
-    unit = np.where(values == 0, 1, _units(values)).min(axis=0)
+    resolution = np.where(values == 0, 1, _resolutions(values)).min(axis=0)
     integers = values.clip(-LARGEST_EXACT_INTEGER, LARGEST_EXACT_INTEGER).astype(np.int64)
-    return _Figures(
-        unit=np.where(unit == 1, np.gcd.reduce(integers).clip(min=1), unit),
+    return _Ordinary(
+        resolution=np.where(resolution == 1, np.gcd.reduce(integers).clip(min=1), resolution),
         spread=np.nan_to_num(np.fmax.reduce(filled) - np.fmin.reduce(filled)),
-        one_sidedness=np.nan_to_num(abs(values.sum(axis=0)) / abs(values).sum(axis=0), nan=1),
+        net_share=np.nan_to_num(abs(values.sum(axis=0)) / abs(values).sum(axis=0), nan=1),
     )
 
 
-def _summaries(ledger: Ledger, ordinary: _Figures) -> tuple[Mask, bool]:
+def _best_choice(ledger: Ledger, ordinary: _Ordinary) -> tuple[Mask, bool]:
     """The entries that are proven to be summaries, and True, or else those in doubt, and False."""
-    is_plain = ledger.bearing(TOTAL)
-    best, best_rank = np.zeros_like(is_plain), (0.0, 0, 0)
-    is_suspect = np.zeros_like(is_plain)
+    is_named_total = ledger.bearing(TOTAL)
+    best, best_rank = np.zeros_like(is_named_total), (0.0, 0, 0)
+    is_suspect = np.zeros_like(is_named_total)
     for is_total, is_mean, is_beside in _choices(ledger):
         is_chosen = is_total | is_mean | is_beside
         totals = means = _Agreement(1)
@@ -211,29 +134,29 @@ def _summaries(ledger: Ledger, ordinary: _Figures) -> tuple[Mask, bool]:
         if is_mean.any() and totals.odds:
             means = _as_means(ledger, is_mean, ~is_chosen, ordinary)
         odds = totals.odds * means.odds
-        if odds and is_total.any() and is_plain[is_total].all():
+        if odds and is_total.any() and is_named_total[is_total].all():
             odds *= _PLAIN_LABEL_ODDS
         # A row of zeros changes no sum, so a tie goes to the fewest totals.
         rank = (odds, -is_total.sum(), is_beside.sum())
         if rank > best_rank:
             best, best_rank = is_chosen, rank
-        agrees = odds >= (1 if (ledger.marks[is_chosen] & NAMED).any() else _TWO_DIGITS)
+        agrees = odds >= (1 if (ledger.marks[is_chosen] & TOTAL_OR_MEAN).any() else _TWO_DIGITS)
         partly_agrees = max(totals.column_odds, means.column_odds) >= _DOUBT_ODDS
         if (agrees or partly_agrees) and is_chosen.sum() > is_suspect.sum():
             is_suspect = is_chosen
     if best_rank[0] >= _PROOF_ODDS:
         return best, True
     if not is_suspect.any():
-        is_suspect = _without_agreement(ledger, ordinary)
-    is_suspect |= is_plain
-    is_suspect[1:] |= is_suspect[:-1] & ledger.bearing(MEAN)[1:]
+        is_suspect = _suspects_without_agreement(ledger, ordinary)
+    is_suspect |= is_named_total
+    is_suspect[1:] |= is_suspect[:-1] & ledger.bearing(MEAN)[1:]  # A mean may follow its total.
     return is_suspect | _statistics_beside(ledger, is_suspect)[-1], False
 
 
 def _choices(ledger: Ledger) -> Iterator[tuple[Mask, Mask, Mask]]:
     """Each way to take marked rows for totals, for means, and for the statistics beside those."""
     present = int(np.bitwise_or.reduce(ledger.marks))
-    blanks = [in_column(BLANK, index) for index in range(N_COLUMNS)]
+    blanks = [in_column(BLANK, index) for index in range(N_LABEL_COLUMNS)]
     options = [(0, mark) for mark in (TOTAL, LOOSE_TOTAL, MEAN, *blanks) if present & mark]
     has_figure = ledger.counts.any(axis=1)
     for choice in map(sum, product(*options)):
@@ -245,8 +168,8 @@ def _choices(ledger: Ledger) -> Iterator[tuple[Mask, Mask, Mask]]:
 
 
 def _statistics_beside(ledger: Ledger, is_chosen: Mask) -> list[Mask]:
-    """The runs of rows such as SD next to the chosen rows: none, those below, above, and both."""
-    names = int(np.bitwise_or.reduce(ledger.marks[is_chosen])) & NAMED
+    """Each way to take the rows such as SD beside the chosen rows, from none of them to all."""
+    names = int(np.bitwise_or.reduce(ledger.marks[is_chosen])) & TOTAL_OR_MEAN
     is_statistic = ledger.marks & statistics_with(names) != 0
     if not is_statistic.any():
         return [is_statistic]
@@ -258,9 +181,9 @@ def _statistics_beside(ledger: Ledger, is_chosen: Mask) -> list[Mask]:
     return [below & False, *(runs for runs in (below, above, below | above) if runs.any())]
 
 
-def _without_agreement(ledger: Ledger, ordinary: _Figures) -> Mask:
+def _suspects_without_agreement(ledger: Ledger, ordinary: _Ordinary) -> Mask:
     """The rows that agree in no choice of marks, and are still too like summaries to be data."""
-    is_marked = ledger.bearing(NAMED | BLANK)
+    is_marked = ledger.bearing(TOTAL_OR_MEAN | BLANK)
     if (
         not is_marked.any()
         or _as_means(ledger, is_marked, ~is_marked, ordinary).odds >= _PROOF_ODDS
@@ -274,33 +197,34 @@ def _without_agreement(ledger: Ledger, ordinary: _Figures) -> Mask:
     figures = ledger.sums[is_marked]
     has_rows_to_sum = ~is_marked @ ledger.counts >= 2
     for others in (ledger.sums.sum(axis=0) - figures, ~is_marked @ ledger.sums):
-        odds = _odds(figures * ordinary.one_sidedness, abs(figures - others), ordinary.unit)
+        odds = _odds(figures * ordinary.net_share, abs(figures - others), ordinary.resolution)
         is_suspect[is_marked] |= ((odds >= _DOUBT_ODDS) & has_rows_to_sum).any(axis=1)
     return is_suspect
 
 
-def _as_totals(ledger: Ledger, is_total: Mask, is_data: Mask, ordinary: _Figures) -> _Agreement:
+def _as_totals(ledger: Ledger, is_total: Mask, is_data: Mask, ordinary: _Ordinary) -> _Agreement:
     """Whether the totals add up to a whole multiple of the data, in each column that they fill."""
     total, n_totals = is_total @ ledger.sums, is_total @ ledger.counts
     data, n_rows = is_data @ ledger.sums, is_data @ ledger.counts
-    layers = np.nan_to_num(total / data).round().clip(1, n_totals.clip(1, _MOST_LAYERS))
-    misses = abs(total - layers * data)
-    is_near = misses <= _MOST_ROUNDING * abs(total) + _SINGLE_PRECISION * ordinary.spread
-    is_telling = is_near & (total != 0) & (layers * n_rows >= _ROWS_PER_TOTAL * n_totals)
-    if not is_telling.any():
+    multiple = np.nan_to_num(total / data).round().clip(1, n_totals.clip(1, _MOST_MULTIPLE))
+    gaps = abs(total - multiple * data)
+    is_near = gaps <= _MOST_ROUNDING * abs(total) + _SINGLE_PRECISION * ordinary.spread
+    is_evidence = is_near & (total != 0) & (multiple * n_rows >= _ROWS_PER_TOTAL * n_totals)
+    if not is_evidence.any():
         return _Agreement(0)
     figures = ledger.sums[is_total]
-    # Roundings are independent, so their squares add. A whole unit is over three sd of one.
-    slack = np.sqrt((_units(figures) ** 2).sum(axis=0) + n_rows * (layers * ordinary.unit) ** 2)
-    agrees = (is_near & (misses <= slack + _SINGLE_PRECISION * abs(total))) | (n_totals == 0)
-    sizes = np.minimum(abs(figures).max(axis=0), abs(data)) * ordinary.one_sidedness
-    is_telling &= agrees
-    odds = np.where(is_telling, _odds(sizes, misses, ordinary.unit), 1)
+    # Roundings are independent, so their squares add. Each is allowed a whole digit, or 3.5 sd.
+    of_totals = (_resolutions(figures) ** 2).sum(axis=0)
+    tolerance = np.sqrt(of_totals + n_rows * (multiple * ordinary.resolution) ** 2)
+    agrees = (is_near & (gaps <= tolerance + _SINGLE_PRECISION * abs(total))) | (n_totals == 0)
+    sizes = np.minimum(abs(figures).max(axis=0), abs(data)) * ordinary.net_share
+    is_evidence &= agrees
+    odds = np.where(is_evidence, _odds(sizes, gaps, ordinary.resolution), 1)
     column_odds = np.where(n_totals <= n_rows, odds * _MINORITY_ODDS, odds).max()
-    return _Agreement(odds.prod() if agrees.all() and is_telling.any() else 0, column_odds)
+    return _Agreement(odds.prod() if agrees.all() and is_evidence.any() else 0, column_odds)
 
 
-def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Figures) -> _Agreement:
+def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Ordinary) -> _Agreement:
     """Whether each mean is that of the run of data above it, or of all the data."""
     starts_run = is_data & ~np.append(False, is_data[:-1])
     starts_run[0] = True
@@ -308,20 +232,20 @@ def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Figures) 
     sums = np.add.reduceat(ledger.sums * is_data[:, None], starts)
     counts = np.add.reduceat(ledger.counts * is_data[:, None], starts)
     figures, is_empty = ledger.sums[is_mean], ledger.counts[is_mean] == 0
-    run_misses = abs(figures - (sums / counts)[run_of_mean])
-    misses = np.fmin(run_misses, abs(figures - sums.sum(axis=0) / counts.sum(axis=0)))
-    is_copy = (misses == run_misses) & (counts[run_of_mean] < 2)
+    run_gaps = abs(figures - (sums / counts)[run_of_mean])
+    gaps = np.fmin(run_gaps, abs(figures - sums.sum(axis=0) / counts.sum(axis=0)))
+    is_copy = (gaps == run_gaps) & (counts[run_of_mean] < 2)
 
-    units = np.where(figures == 0, ordinary.unit, _units(figures))
-    rounding_of_rows = np.minimum(ordinary.unit / 2, _MOST_ROUNDING * ordinary.spread)
-    agrees = misses <= units / 2 + rounding_of_rows + _SINGLE_PRECISION * abs(figures)
-    is_telling = agrees & ~is_empty & ~is_copy
+    resolutions = np.where(figures == 0, ordinary.resolution, _resolutions(figures))
+    rounding_of_rows = np.minimum(ordinary.resolution / 2, _MOST_ROUNDING * ordinary.spread)
+    agrees = gaps <= resolutions / 2 + rounding_of_rows + _SINGLE_PRECISION * abs(figures)
+    is_evidence = agrees & ~is_empty & ~is_copy
     # Ordinary rows lie near their mean, so its size is measured by their spread.
-    odds = _odds(ordinary.spread, misses, np.minimum(units, ordinary.unit))
-    odds[(units < ordinary.unit / 2) & (misses <= units)] *= _FINER_DIGITS_ODDS
-    odds[~is_telling] = 1
+    odds = _odds(ordinary.spread, gaps, np.minimum(resolutions, ordinary.resolution))
+    odds[(resolutions < ordinary.resolution / 2) & (gaps <= resolutions)] *= _FINER_DIGITS_ODDS
+    odds[~is_evidence] = 1
     # A level such as Average may have one score throughout, so rows do not multiply their odds.
-    all_agree = (agrees | is_empty).all() and is_telling.any()
+    all_agree = (agrees | is_empty).all() and is_evidence.any()
     return _Agreement(odds.prod(axis=1).max() if all_agree else 0, np.median(odds, axis=0).max())
 
 
@@ -336,7 +260,7 @@ class _Group(NamedTuple):
 
 def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
     """The rows that each sum the group below them, from the first row on, and whether more may."""
-    values = ledger.sums[:FIRST_ROWS]
+    values = ledger.sums[:SINGLE_ROWS]
     if len(values) < 3 or not (abs(values[0]) > abs(values[1:3])).all(axis=0).any():
         return NO_ROWS, False
     group = _group_below(ledger, 0, np.zeros(values.shape[1], bool))
@@ -350,44 +274,45 @@ def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
         headings.append(start)
         start, odds = start + group.next_heading, odds * group.column_odds[columns].prod()
         group = _group_below(ledger, start, columns) if start < len(values) - 1 else None
-    is_whole, are_several = start == len(ledger.rows), len(headings) > 1
-    is_likely = odds >= (_DOUBT_ODDS if is_whole else _PROOF_ODDS)
-    if is_likely and (is_whole or are_several or columns.all()):
-        return ledger.rows[headings], are_several and not is_whole
+    reaches_end, are_several = start == len(ledger.rows), len(headings) > 1
+    is_likely = odds >= (_DOUBT_ODDS if reaches_end else _PROOF_ODDS)
+    if is_likely and (reaches_end or are_several or columns.all()):
+        return ledger.rows[headings], are_several and not reaches_end
     return NO_ROWS, False
 
 
 def _group_below(ledger: Ledger, start: int, columns: Mask) -> _Group | None:
     """The run of rows that best adds up to the row at `start`, in `columns` at least."""
-    heading, below = ledger.sums[start], ledger.sums[start + 1 : FIRST_ROWS]
+    heading, below = ledger.sums[start], ledger.sums[start + 1 : SINGLE_ROWS]
     sums, lengths = below.cumsum(axis=0), np.arange(1, len(below) + 1)[:, None]
-    layers = np.where(heading == 0, 1, (sums / heading).round().clip(1, _MOST_PIVOT_LAYERS))
-    misses = abs(sums - layers * heading)
+    multiple = np.where(heading == 0, 1, (sums / heading).round().clip(1, _MOST_NESTING))
+    gaps = abs(sums - multiple * heading)
     # Only a later group may be a single row, which is then no evidence.
-    shortest = layers if start else 2 * layers
-    agrees = (misses <= _MOST_ROUNDING * abs(heading)) & (lengths >= shortest)
+    shortest = multiple if start else 2 * multiple
+    agrees = (gaps <= _MOST_ROUNDING * abs(heading)) & (lengths >= shortest)
     if not agrees.any():
         return None
-    unit = _ordinary_figures(ledger).unit
-    agrees &= misses <= unit * np.sqrt(lengths + 1)
+    resolution = _ordinary(ledger).resolution
+    agrees &= gaps <= resolution * np.sqrt(lengths + 1)
     sizes = heading * abs(sums) / abs(below).cumsum(axis=0)
-    odds = np.where(agrees & (lengths > layers), _odds(sizes, misses, unit), 1)
+    odds = np.where(agrees & (lengths > multiple), _odds(sizes, gaps, resolution), 1)
     ends = np.flatnonzero(agrees[:, columns].all(axis=1) & agrees.any(axis=1))[::-1]
     if not len(ends):
         return None
     end = int(ends[odds[ends].prod(axis=1).argmax()])  # A tie takes in any rows of zeros.
-    is_nested = layers[end, (odds[end] * agrees[end]).argmax()] > 1
+    is_nested = multiple[end, (odds[end] * agrees[end]).argmax()] > 1
     return _Group(1 if is_nested else end + 2, np.where(agrees[end], odds[end], 0))
 
 
-def _odds(sizes: Floats, misses: Floats, units: Floats) -> Floats:
-    return np.asarray(np.fmax(abs(sizes) / np.maximum(units, 2 * misses), 1))
+def _odds(sizes: Floats, gaps: Floats, resolutions: Floats) -> Floats:
+    """Roughly the odds against figures of these sizes agreeing so closely by chance."""
+    return np.asarray(np.fmax(abs(sizes) / np.maximum(resolutions, 2 * gaps), 1))
 
 
-def _units(figures: Floats) -> Floats:
+def _resolutions(figures: Floats) -> Floats:
     """The place of each figure's last digit, from 1 down to single precision."""
-    units = _SINGLE_PRECISION * abs(figures)
+    resolutions = _SINGLE_PRECISION * abs(figures)
     for decimals in range(9, -1, -1):
         is_round = abs(figures.round(decimals) - figures) <= _SINGLE_PRECISION * abs(figures)
-        units[is_round] = 10.0**-decimals
-    return np.where(figures == 0, 0, units)
+        resolutions[is_round] = 10.0**-decimals
+    return np.where(figures == 0, 0, resolutions)

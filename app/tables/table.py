@@ -76,10 +76,11 @@ class ColumnSpec(NamedTuple):
     kind: Kind | None = None
     levels: tuple[str, ...] = ()
     tolerant: bool = False
-    """Whether a file's column that cannot be read comes back as text, and is not refused."""
+    """Whether the column is only shown or passed on. If it cannot be read it is then kept as text,
+    and is not refused."""
     use: Literal["bare", "value", "response"] | None = None
-    """A predictor is "bare" if it stands alone, and a "value" within `I()` or a function.
-    A "response" stands alone on the left."""
+    """How the formula uses it: "bare" as in `y ~ x`, as a "value" as in `y ~ log(x)`, or as the
+    "response". Only a bare 007 may be an id, and only a value takes a month for a date."""
 
 
 IN_MEMORY_MARK = b"leastwise.in_memory"
@@ -99,11 +100,12 @@ class Conventions(NamedTuple):
     """An empty list, unlike None, says that no number is a code for a missing value."""
     summary_rows: SummaryRows | None = None
     spellings: Mapping[str, Sequence[str]] = {}
+    """By column, which to keep of labels that are spelt alike."""
 
     origin: Literal["json", "memory", "typed", "text"] = "json"
     """Parquet, Arrow and Stata files are typed. A workbook counts as text, as people fill it in.
     A table in the Python client's memory comes as Arrow, but like JSON it holds only data."""
-    marks_shown: frozenset[Decimal] = frozenset()
+    sure_decimal_marks: frozenset[Decimal] = frozenset()
     """The decimal marks that the file's first rows leave no doubt about."""
     may_group_by_dots: bool = False
     """Whether 1.020 may exceed a thousand though no decimal comma is seen, as with semicolons."""
@@ -113,10 +115,10 @@ class Conventions(NamedTuple):
         return self.origin in ("typed", "text") and self.summary_rows != "keep"
 
     @property
-    def mark(self) -> Decimal | None:
+    def decimal_mark(self) -> Decimal | None:
         """The decimal mark of every column, if it is known before they are read."""
-        if self.decimal is None and len(self.marks_shown) == 1:
-            return next(iter(self.marks_shown))
+        if self.decimal is None and len(self.sure_decimal_marks) == 1:
+            return next(iter(self.sure_decimal_marks))
         return self.decimal
 
 

@@ -17,7 +17,11 @@ from python_calamine import (
 )
 
 from ..errors import Problem, listing, unknown_name
-from .frames import (
+from .header import SAMPLE_ROWS, ColumnNames, Header, count_notes, find_header
+from .labels import folded, spell
+from .missing import is_missing_mark
+from .reading import Cells
+from .sheets import (
     MOST_LABEL_COLUMNS,
     FileSheet,
     check_cells,
@@ -25,10 +29,6 @@ from .frames import (
     to_cells,
     unreadable_as,
 )
-from .header import SAMPLE_ROWS, ColumnNames, Header, count_notes, find_header
-from .labels import folded, spell
-from .missing import is_missing_mark
-from .reading import Cells
 from .table import ColumnSpec, Conventions
 
 _ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)

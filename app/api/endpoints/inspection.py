@@ -20,7 +20,7 @@ from ...numerics.summary import Summary
 from ...reports.text import description_text
 from ...tables.files import File
 from ...tables.labels import folded
-from ...tables.survey import ColumnSurvey, Survey, survey
+from ...tables.preview import ColumnSurvey, Preview, preview
 from ..endpoint import Endpoint
 from ..examples import MODEL, PENGUINS
 from ..fields.base import Answer, ModelString, Names, Request, Warnings
@@ -110,16 +110,16 @@ class ColumnsAnswer(Answer):
     warnings: Warnings
 
 
-def _columns(request: ColumnsRequest, file: bytes | None) -> Survey:
+def _columns(request: ColumnsRequest, file: bytes | None) -> Preview:
     """Shows how a file is read: its rows, and the name, kind and first values of each column.
 
     A column that a fit would refuse is listed as `unreadable`, and a warning gives the reason.
     """
     assert file is not None  # The endpoint takes no JSON body.
-    return survey(File(file, request.conventions()), request.categories or ())
+    return preview(File(file, request.conventions()), request.categories or ())
 
 
-def _columns_answer(_: ColumnsRequest, result: Survey) -> ColumnsAnswer:
+def _columns_answer(_: ColumnsRequest, result: Preview) -> ColumnsAnswer:
     return ColumnsAnswer(
         n=result.n,
         columns=result.columns,

@@ -10,8 +10,7 @@ from ...models.strings import decode_predictor
 from ...reports.plots.chart import Chart
 from ...reports.plots.lines import prediction_chart
 from ...reports.text import prediction_text, solutions_text
-from ...tables.json_table import is_column
-from ...tables.survey import plain_values
+from ...tables.json_table import as_json_values, is_column
 from ...tables.table import Numbers
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, PENGUINS
@@ -240,7 +239,7 @@ def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
     if result.is_date:
         for name in ("estimate", "conf_low", "conf_high"):
             dates = Numbers(columns[name], complete=False, kind="date")
-            columns[f"{name}_date"] = plain_values(dates)
+            columns[f"{name}_date"] = as_json_values(dates)
     return columns
 
 

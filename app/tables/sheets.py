@@ -211,7 +211,7 @@ def _tidied_text(series: pl.Series, spec: ColumnSpec, conventions: Conventions) 
             codes = np.where(is_filled, is_filled.cumsum() - 1, -1)
             labels = cast(Sequence[str], stripped.filter(is_filled))
             return Categories(codes, labels, complete=bool(is_filled.all()))
-    return missing.without_marks(encoded_series(series), spec, conventions)
+    return missing.without_missing_marks(encoded_series(series), spec, conventions)
 
 
 def _has_many_values(series: pl.Series) -> bool:

@@ -1,4 +1,4 @@
-"""What `/columns` says of a file: each column as it is read, and whether a header is lacking."""
+"""The preview that `/columns` gives: each column of a file as it is read."""
 
 import re
 from collections import Counter
@@ -12,11 +12,10 @@ import numpy as np
 from ..errors import Notice, listing, unknown_name
 from .files import File
 from .header import named_twice
-from .json_table import Values
-from .labels import BOOLEANS, SimilarLabels, as_categories, encoded, folded
+from .json_table import as_json_values
+from .labels import SimilarLabels, as_categories, encoded, folded
 from .table import Categories, Column, ColumnSpec, Kind
 
-_MILLISECONDS_PER_DAY = 86_400_000
 _N_EXAMPLES = 5
 _LONGEST_EXAMPLE = 80
 _SEARCHED_ROWS = 1_000  # Examples and patterns of ids are sought only so far down.
@@ -29,7 +28,7 @@ _starts_as_date = re.compile(r"[0-9]+[-/][0-9]|[0-9]{1,2}[.][0-9]{1,2}[.][0-9]{4
 
 
 @dataclass
-class ColumnSurvey:
+class ColumnSurvey:  # Generated clients know it by this name.
     """One column of the file."""
 
     name: str
@@ -42,7 +41,7 @@ class ColumnSurvey:
     """Its first few distinct values, as they were read."""
 
 
-class Survey(NamedTuple):
+class Preview(NamedTuple):
     n: int
     columns: list[ColumnSurvey]
     spellings: dict[str, list[list[str]]]
@@ -52,7 +51,7 @@ class Survey(NamedTuple):
     sheets: list[str] | None
 
 
-def survey(file: File, categories: Sequence[str] = ()) -> Survey:
+def preview(file: File, categories: Sequence[str] = ()) -> Preview:
     """Reads every column. Those named in `categories` are read as labels, whatever they hold."""
     sheet = file.open(())
     folded_names = set(map(folded, sheet.names))
@@ -73,13 +72,13 @@ def survey(file: File, categories: Sequence[str] = ()) -> Survey:
     for name in sheet.names:
         column = table.columns.get(name, encoded([]))
         problem = named_twice(name) if name in repeated else table.unreadable.get(name)
-        columns.append(_column_survey(name, column, is_refused=problem is not None))
+        columns.append(_described(name, column, is_refused=problem is not None))
         if isinstance(problem, SimilarLabels) and len(problem.spellings) <= _MOST_SPELLINGS:
             spellings[name] = _commonest_first(problem.spellings, as_categories(column))
             notices.append(Notice(problem.code, problem.detail))
         elif problem is not None:
             notices.append(Notice("unreadable_column", problem.detail))
-    return Survey(
+    return Preview(
         n=table.n,
         columns=columns,
         spellings=spellings,
@@ -89,9 +88,9 @@ def survey(file: File, categories: Sequence[str] = ()) -> Survey:
     )
 
 
-def _column_survey(name: str, column: Column, *, is_refused: bool) -> ColumnSurvey:
+def _described(name: str, column: Column, *, is_refused: bool) -> ColumnSurvey:
     is_missing = column.missing()
-    values = plain_values(column.take(np.flatnonzero(~is_missing)[:_SEARCHED_ROWS]))
+    values = as_json_values(column.take(np.flatnonzero(~is_missing)[:_SEARCHED_ROWS]))
     distinct = dict.fromkeys(values if isinstance(values, list) else values.tolist())
     examples = [
         value[:_LONGEST_EXAMPLE] if isinstance(value, str) else value
@@ -144,17 +143,3 @@ def _looks_like_data(name: str, column: Column | None) -> bool | None:
 def _id_pattern(text: str) -> str:
     """What ids of one series have in common: P001 and P002 both give P#."""
     return "name@host" if _is_email_address(text) else re.sub("[0-9]+", "#", text)
-
-
-def plain_values(column: Column) -> Values:
-    """The JSON values that would be read as the same column."""
-    if isinstance(column, Categories):
-        labels: list[str | bool | None] = [*column.labels, None]  # The code -1 picks the None.
-        if all(label.lower() in BOOLEANS for label in column.labels):
-            labels = [*(label.lower() == "true" for label in column.labels), None]
-        return list(map(labels.__getitem__, column.codes.tolist()))
-    if column.kind == "numeric":
-        return column.values
-    times = np.round(column.values * _MILLISECONDS_PER_DAY).astype("datetime64[ms]")
-    texts = np.datetime_as_string(times, "ms" if (column.values % 1 > 0).any() else "D")
-    return [None if text == "NaT" else text.removesuffix(".000") for text in texts.tolist()]

@@ -43,7 +43,7 @@ class LabelParser:
         self._labels = pl.Series(labels, dtype=pl.String)
         self._conventions, self._months_are_dates = conventions, months_are_dates
         self._is_json = conventions.origin == "json"
-        self._likely_mark = conventions.mark or "."
+        self._likely_mark = conventions.decimal_mark or "."
         self._plain_by_mark: dict[Decimal, Floats] = {}
 
     def signs(self) -> Iterator[tuple[str, Mask]]:
@@ -117,7 +117,7 @@ class LabelParser:
         yield "leading zero", self._matches_among(is_number, _LEADING_ZERO)
         if self._conventions.origin != "text":
             yield "digits as text", is_number & ~is_fraction
-        if not (self._conventions.mark or self._is_json):
+        if not (self._conventions.decimal_mark or self._is_json):
             fits_point = self._matches_among(is_fraction, numerals.PATTERNS["."])
             fits_comma = self._matches_among(is_fraction, numerals.PATTERNS[","])
             yield "decimal .", fits_point & ~fits_comma
