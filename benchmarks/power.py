@@ -3,6 +3,7 @@
 Both refit the same responses. Ours is a whole request, and R's loop has its rows in memory.
 """
 
+import statistics
 import subprocess
 import tempfile
 import time
@@ -15,6 +16,7 @@ from tests.mixed.test_power import SCHOOLS, SUBJECTS
 from tests.service import Client
 
 REPLICATES = 200
+ROUNDS = 5
 STUDIES = {
     "A treatment given to 12 schools": SCHOOLS,
     "Random slopes, 18 subjects on 10 days": SUBJECTS,
@@ -36,10 +38,12 @@ STUDIES = {
 
 def our_refits(api, study):
     """The seconds of one refit, and the last coefficient's rejection rate."""
-    api.call("/power", **study, replicates=2)
-    started = time.perf_counter()
-    term = api.call("/power", **study, replicates=REPLICATES)["terms"][-1]
-    return (time.perf_counter() - started) / REPLICATES, term["rejection_rate"]
+    seconds = []
+    for _ in range(ROUNDS):
+        started = time.perf_counter()
+        term = api.call("/power", **study, replicates=REPLICATES)["terms"][-1]
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds) / REPLICATES, term["rejection_rate"]
 
 
 def lmertest_refits(api, study):

@@ -12,8 +12,9 @@ from ..arrays import Floats
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
 from ..formula.linear import LinearReader
 from ..limits import enforce_limit
+from ..models.inference import APPROXIMATE_DF
 from ..models.model import Model
-from ..numerics.distributions import Adjustment, Alternative, adjusted
+from ..numerics.distributions import Adjustment, Alternative, FTest, adjusted
 from ..numerics.rank import independent_rows
 from .estimates import estimate_table
 from .options import Level, Options
@@ -97,10 +98,11 @@ def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
 
     # The model subtracts the right sides itself, which keeps the last digits of a large estimate.
     contrasts[:, -1] = right_sides * model.n_fits
-    joint, notices = None, list(subject.notices)
+    f_test, joint, notices = None, None, list(subject.notices)
     if single_fit is not None:
         _require_estimable(single_fit, left_sides.value, hypotheses)
-        joint = _joint_test(single_fit, contrasts, hypotheses)
+        f_test = single_fit.joint_test(_independent(contrasts, hypotheses))
+        joint = _joint_test(single_fit, f_test)
     departures = model.estimate(contrasts)
     table = estimate_table(left_sides, options.level, options.alternative, tested=departures)
     n_null = int(np.isnan(table.estimate).sum())
@@ -117,12 +119,14 @@ def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
         adjusted_p_value=adjusted(table.p_value, options.adjust),
         **fit_columns(model, len(hypotheses)),
     )
-    has_null_f = joint is not None and math.isnan(joint.f_statistic or 0)
-    return Tests(tests, joint, notices + model.warnings(left_sides.lacks_error() or has_null_f))
+    has_null_f = f_test is not None and math.isnan(f_test.statistic)
+    notices += model.warnings(left_sides.lacks_error() or has_null_f)
+    if f_test is not None and f_test.has_approximate_df and APPROXIMATE_DF not in notices:
+        notices.append(APPROXIMATE_DF)
+    return Tests(tests, joint, notices)
 
 
-def _joint_test(model: Model, contrasts: Floats, hypotheses: Sequence[str]) -> JointTest:
-    f_test = model.joint_test(_independent(contrasts, hypotheses))
+def _joint_test(model: Model, f_test: FTest) -> JointTest:
     rss = model.noise.rss + f_test.sum_sq
     if not math.isfinite(rss) or math.isinf(f_test.statistic):
         raise OutOfRange("The hypotheses' numbers")

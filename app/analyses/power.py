@@ -53,7 +53,7 @@ from .scenario import Scenario, Study, StudyOptions, set_up
 
 _USUAL_REPLICATES = 2_000
 _USUAL_MIXED_WORK = 2e10
-"""Unless told how many, a mixed model's refits stop at this work, which takes a second or two."""
+"""Unless told how many, a mixed model's refits stop at this work, which takes some seconds."""
 _FEWEST_REPLICATES = 50
 """Rows whose number was not given are drawn only if the limits leave room for this many refits."""
 _PASSES = 4

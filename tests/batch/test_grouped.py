@@ -22,7 +22,13 @@ def flags(options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"cluster": "site", "weights": "w"}, {"covariance": "HC3", "include": "effects"}],
+    [
+        {},
+        {"cluster": "site", "weights": "w"},
+        {"cluster": "site + day"},
+        {"cluster": "site", "covariance": "CR1", "weights": "w"},
+        {"covariance": "HC3", "include": "effects"},
+    ],
 )
 def test_absorbed_effects_are_those_of_one_table(api, files, options):
     formula = "y ~ log(x) + flag | site + day + arm:flag"

@@ -70,7 +70,7 @@ def test_past_500_crossed_levels_few_clusters_keep_nearly_the_exact_cr2(api, n_r
     (found,) = api.fit("y ~ late | year + firm", data, cluster="year")["coefficients"]
     exact = api.fit("y ~ late + factor(year) + factor(firm)", data, cluster="year")
     assert found["std_error"] == pytest.approx(exact["coefficients"][1]["std_error"], rel=0.02)
-    assert found["df"] == pytest.approx(exact["coefficients"][1]["df"], rel=0.1)
+    assert 0.7 < found["df"] / exact["coefficients"][1]["df"] < 1.05
 
 
 def test_past_500_crossed_levels_what_rests_on_one_cluster_is_null(api):

@@ -99,14 +99,23 @@ def test_df_from_a_string_are_never_above_the_exact(api, width, seed):
     assert described["summary"]["f_df"] == pytest.approx(fit["summary"]["f_df"])
     assert codes(described) == codes(fit)
 
-    answer = api.call("/test", model=fit["model"], hypotheses=["x1 = 0", "x2 = 2 * x3"])
+    hypotheses = ["x1 = 0", "x2 = 2 * x3"]
+    answer = api.call("/test", model=fit["model"], hypotheses=hypotheses)
     contrasts = np.zeros((2, width + 1))
     contrasts[0, 1], contrasts[1, 2:4] = 1, [1, -2]
     exact = [dense_cr2(*rows, contrast[None])[1] for contrast in contrasts]
     coefficient, difference = column(answer["tests"], "df") / exact
     assert coefficient == pytest.approx(1)
     assert difference == pytest.approx(1) if width < 20 else 0 < difference < 1
-    assert 0 < answer["joint"]["f_df"][1] < dense_cr2(*rows, contrasts)[1] - 1
+    joint_df = dense_cr2(*rows, contrasts)[1] - 1
+    assert 0 < answer["joint"]["f_df"][1] < joint_df
+    assert codes(answer) == ["approximate_df"]
+
+    from_rows = api.call("/test", X=X, y=y, cluster=clusters, hypotheses=hypotheses)
+    assert_allclose(column(from_rows["tests"], "df"), exact)
+    assert (from_rows["joint"]["f_df"][1], codes(from_rows)) == (pytest.approx(joint_df), [])
+    alone = api.call("/test", model=fit["model"], hypotheses=hypotheses[1:])
+    assert codes(alone) == ["approximate_df"] * (width >= 20)
 
 
 def test_a_cluster_is_the_same_whether_its_rows_are_repeated_or_counted(api, monkeypatch):
