@@ -136,6 +136,27 @@ def cost_of_cr2(service, n=1_000_000):
         print_row(title, duration(cr2), duration(cr1), f"{cr2 / cr1:.1f}")
 
 
+def cost_of_default_clusters(service):
+    random = np.random.default_rng(1)
+    print_heading("panel", "default", "classical", "times as long")
+    for n_firms, n_years, effects in (
+        (50_000, 20, "firm + year"),
+        (50_000, 20, "year + firm"),
+        (50, 20_000, "firm + year"),
+        (400, 250, "firm + year"),
+        (5_000, 20, "firm + year"),
+    ):
+        firm, year = np.divmod(np.arange(n_firms * n_years), n_years)
+        columns = {f"x{index}": random.normal(size=len(firm)) for index in range(5)}
+        formula = f"y ~ {' + '.join(columns)} | {effects}"
+        columns |= {"y": random.normal(size=len(firm)), "firm": firm, "year": year}
+        pl.DataFrame(columns).write_ipc_stream(body := io.BytesIO())
+        send = partial(post, "/fit", body.getvalue(), ARROW, formula=formula)
+        default, classical = medians([(service, send()), (service, send(covariance="classical"))])
+        title = f"{n_firms:,} firms by {n_years:,} years, `{effects}`"
+        print_row(title, duration(default), duration(classical), f"{default / classical:.1f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers", type=Path)
@@ -158,7 +179,9 @@ def main():
                 continue
             (name, has_fixest), body = PEERS[title], io.BytesIO()
             table.write_ipc_stream(body)
-            entrants = [(ours, post(path, body.getvalue(), ARROW, **options))]
+            # A panel is clustered by default, as its peers are told to be.
+            sent = {name: options[name] for name in ("formula", "by") if name in options}
+            entrants = [(ours, post(path, body.getvalue(), ARROW, **sent))]
             for peer_path in filter(None, ("/receive", route)):
                 entrants.append((theirs, post(peer_path, body.getvalue(), ARROW)))
             own, receiving, *routed = medians(entrants)
@@ -173,6 +196,8 @@ def main():
             print_row(title, duration(own), "; ".join(shown), f"{min(peers.values()) / own:.1f}")
         if not given.only or "CR2" in given.only:
             cost_of_cr2(ours)
+        if not given.only or "panel" in given.only:
+            cost_of_default_clusters(ours)
 
 
 if __name__ == "__main__":

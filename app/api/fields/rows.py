@@ -81,8 +81,9 @@ Cluster = Annotated[
 ChosenCovariance = Annotated[
     CovarianceType | None,
     Field(
-        description="The estimator of the standard errors: classical, unless `cluster` is given."
-        " `cluster` is CR2, and `CR1` is Stata's estimator."
+        description="The estimator of the standard errors. `cluster` is CR2, and `CR1` is Stata's"
+        " estimator. The default is classical, unless `cluster` is given or an absorbed factor has"
+        " 10 levels or more, which then serve as the clusters."
     ),
 ]
 Lags = Annotated[
