@@ -287,9 +287,14 @@ def learn(
             if stated:
                 present = reference_first(present, stated[0], label(factor))
             levels[factor.text] = present
-    design = assemble(
-        terms, tuple(kinds.items()), tuple(levels.items()), tuple(learned.items()), intercept_column
-    )
+    pairs = tuple(kinds.items()), tuple(levels.items()), tuple(learned.items())
+    try:
+        design = assemble(terms, *pairs, intercept_column)
+    except Problem as problem:
+        if problem.code == "single_level" and rows.omissions.n_dropped:
+            detail = f"{rows.omissions.dropped()} In the rest, {problem.detail}"
+            raise Problem(problem.code, detail) from None
+        raise
     return design, notices
 
 

@@ -74,12 +74,14 @@ class Omissions(NamedTuple):
     n_weightless: int = 0
     """The rows that were left out for a precision of zero."""
 
+    def dropped(self) -> str:
+        where = f" in {listing(self.columns)}" if self.columns else ""
+        return f"Dropped {counted(self.n_dropped, 'row')} with a missing value{where}."
+
     def warnings(self) -> list[Notice]:
         notices = list(self.notices)
         if self.n_dropped:
-            where = f" in {listing(self.columns)}" if self.columns else ""
-            message = f"Dropped {counted(self.n_dropped, 'row')} with a missing value{where}."
-            notices.append(Notice("rows_dropped", message))
+            notices.append(Notice("rows_dropped", self.dropped()))
         if self.n_weightless:
             message = f"Left out {counted(self.n_weightless, 'row')} of weight 0."
             notices.append(Notice("zero_weights", message))

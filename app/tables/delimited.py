@@ -94,6 +94,8 @@ class DelimitedSheet(FileSheet):
         indices = list(dict.fromkeys(used + labels + ([last] if dialect.aligning_spaces else [])))
         specs_by_index = dict(zip(used, specs.values(), strict=True))
         as_numbers = self._number_columns(body, specs_by_index, last_rows)
+        if dialect.aligning_spaces:  # As text, the last column tells an NA from a short row.
+            as_numbers.pop(last, None)
         frame, body = _parse(
             body, indices, as_numbers, decimal_comma=self.conventions.decimal_mark == ","
         )

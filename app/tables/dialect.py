@@ -194,7 +194,8 @@ def _possible_separators(lines: list[str]) -> list[tuple[str, int]]:
     # Without a separator, the file is a single column, which may hold decimal commas.
     choices = [(separator, 0) for separator in (*present, _NO_SEPARATOR)]
     if " " in text:
-        aligned = [("\t", 1), ("\t", 2)] if _may_be_aligned(text) else []
+        has_tabs_only_below = "\t" in lines[-1] and "\t" not in lines[0]
+        aligned = [("\t", 1), ("\t", 2)] if _may_be_aligned(text) or has_tabs_only_below else []
         choices += [*aligned, (" ", 0)] if lines[-1].startswith(" ") else [(" ", 0), *aligned]
     return choices
 

@@ -32,15 +32,14 @@ NUMERIC_MISSING_MARK = (
 
 is_numeric_missing_mark = re.compile(NUMERIC_MISSING_MARK).fullmatch
 
-_SHORT_SENTINELS = "9 -7 -8 -9 77 88 97 98 99 777 888 997 998 999 7777 8888 9997 9998 9999"
-_LONG_SENTINELS = (
-    "99.9 99.99 999.9 999.99 9999.9 9999.99 99998 99999 999998 999999 9999999 99999999"
-)
-_AS_WRITTEN = np.array(f"{_SHORT_SENTINELS} {_LONG_SENTINELS}".split(), float)
+_SURVEY_SENTINELS = "-7 -8 -9 66 77 88 96 97 98 666 777 888 996 997 998 6666 7777 8888 9996 9997"
+_LOGGER_SENTINELS = "99.9 99.99 999.25 999.9 999.99 9999.9 9999.99 9998 99998 999998"
+_RUNS_OF_NINES = [10**digits - 1 for digits in range(1, 13)]
+_AS_WRITTEN = np.array(f"{_SURVEY_SENTINELS} {_LOGGER_SENTINELS}".split() + _RUNS_OF_NINES, float)
 # A sentinel that was stored in single precision is rounded differently.
 _AS_STORED = np.append(_AS_WRITTEN, _AS_WRITTEN.astype(np.float32))
 _SENTINELS = frozenset([*_AS_STORED.tolist(), *(-_AS_STORED[_AS_STORED > 0]).tolist()])
-_CLEAR_RANGE = (-7, 77)  # A whole matrix within this range is not searched column by column.
+_CLEAR_RANGE = (-7, 66)  # A whole matrix within this range is not searched column by column.
 _FEWEST_VARIED = 5  # With fewer distinct values, the rest may be the levels of a designed study.
 _SEVERAL_TIMES = 3  # Beside so few values, a sentinel has two digits and is this much larger.
 _TWO_NINES = 99  # A shorter sentinel that is not far from the rest is likelier a measurement.
@@ -128,6 +127,8 @@ def _outlying(distinct: list[float], *, least_recurs: bool) -> tuple[list[float]
     start, stop = 0, len(distinct)  # The other values are `distinct[start:stop]`.
     if least_recurs and distinct[0] < 0 and distinct[0] % 1 == 0:
         start = 1
+        while start < stop and distinct[0] > -10 and distinct[start] in range(-9, 0):
+            start += 1  # Surveys number their reasons for no answer -1, -2, -3 and so on.
     while start < stop and distinct[start] in _SENTINELS:
         start += 1
     while start < stop and distinct[stop - 1] in _SENTINELS:

@@ -80,7 +80,7 @@ class StatisticalSheet(FileSheet):
 
     def _read(self, **options: Any) -> Any:
         read, encoding = _READERS[self._program], self.conventions.encoding
-        with unreadable_as(f"a {self._program} file", *_ERRORS, advice=_ENCODING_ADVICE):
+        with unreadable_as(f"{self._program} data", *_ERRORS, advice=_ENCODING_ADVICE):
             file = io.BytesIO(self._content)
             return read(file, output_format="dict", encoding=encoding, **options)
 

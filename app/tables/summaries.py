@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..errors import Problem
+from ..errors import Problem, counted
 from .ledger import SINGLE_ROWS, Ledger
 from .marks import (
     BLANK,
@@ -62,9 +62,10 @@ class Verdict(NamedTuple):
 
     def doubt(self, locate: Locator) -> Problem:
         first, n_more = locate(int(self.doubtful[0])), len(self.doubtful) - 1
-        detail = f"The row on {first} may be a total or another summary of other rows"
+        detail = f"The figures on {first} may be a total or another summary of other rows"
         if n_more:
-            detail += f", and so may {n_more:,} more, as far as {locate(int(self.doubtful[-1]))}"
+            last = locate(int(self.doubtful[-1]))
+            detail += f", and so may {counted(n_more, 'more row')}, as far as {last}"
         advice = "Set `summary_rows` to drop to leave such rows out, or to keep if they are data."
         if self.is_partial:
             advice = "Not all can be found, so remove them, or set `summary_rows` to keep."

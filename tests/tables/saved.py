@@ -1,6 +1,7 @@
 """One small table, ways to save it, and its fit by plain least squares."""
 
 import io
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -79,3 +80,20 @@ FORMATS = {
     "arrow stream": as_arrow(TABLE),
     "arrow file": as_arrow(TABLE, pa.ipc.new_file, "lz4"),
 }
+
+
+def write_ods(rows, path):
+    def cell(value):
+        kind = (
+            'office:value-type="string" office:string-value'
+            if isinstance(value, str)
+            else 'office:value-type="float" office:value'
+        )
+        return f'<table:table-cell {kind}="{value}"/>'
+
+    lines = [f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows]
+    sheet = f'<table:table table:name="Data">{"".join(lines)}</table:table>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:spreadsheet>{sheet}</office:spreadsheet>")

@@ -234,3 +234,10 @@ def test_a_rare_cell_far_down_is_read_like_any_other(api, separator, mark):
     kept = [-2.5 if k == 1_600 else k % 7 + 0.25 for k in range(3_000) if k not in (1_500, 1_700)]
     result = answer(api.send_file("/fit", content, formula="y ~ 1 + offset(0 * x * z)"))
     assert result["coefficients"][0]["estimate"] == pytest.approx(sum(kept) / len(kept), rel=1e-12)
+
+
+@pytest.mark.parametrize("gap", ["   ", "\t"])
+def test_aligned_columns_under_a_header_with_single_spaces(api, gap):
+    content = "x y\n" + "1 2.5\n2 NA\n3 6.5\n10 20.5\n".replace(" ", gap)
+    result = answer(api.send_file("/fit", content, formula="y ~ x"))
+    assert [row["estimate"] for row in result["coefficients"]] == pytest.approx([0.5, 2])

@@ -177,6 +177,9 @@ SCALE = [1, 2, 3, 4, 5] * 60
         (SCALE, [-98, -99]),
         (SCALE, [-9, 97, 98, 99]),
         ([*SCALE, 9], [999.9]),
+        (SCALE, [66, 77, 88]),
+        ([50, 53, 57, 58, 62], [-1, -2, -3, -3]),
+        ([2.5, 2.25, 2.75], [-999.25]),
         (sorted(SCALE * 4), [-9]),
         ([0, 1] * 5, [99]),
         ([18, 40, 98, 33, 61, 99], [-9999]),
@@ -203,6 +206,12 @@ def test_a_likely_code_in_a_file_is_a_doubt(api, rest, marks):
 def test_levels_and_outliers_are_no_codes(api, values):
     result = answer(api.send_file("/fit", pd.DataFrame({"y": values}).to_csv(), formula="y ~ 1"))
     assert (result["summary"]["n"], codes(result)) == (len(values), [])
+
+
+def test_a_single_level_is_blamed_on_the_columns_that_lost_the_others(api):
+    content = "g,x,z,y\na,1,2,3\na,2,3,5\nb,,1,2\nc,,2,2\nc,1,,1\n"
+    detail = refusal(api.send_file("/fit", content, formula="y ~ g + x + z"))
+    assert detail.startswith("Dropped 3 rows with a missing value in 'x', 'z'")
 
 
 def test_a_stray_full_stop_is_a_second_spelling(api):

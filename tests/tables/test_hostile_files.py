@@ -4,17 +4,20 @@ import io
 import random
 import re
 import zipfile
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
 from tests.service import Client, is_up, refusal, running_server
-from tests.tables.saved import FORMATS, FORMULA, as_arrow, as_parquet, as_xlsx, written
+from tests.tables.saved import FORMATS, FORMULA, as_arrow, as_parquet, as_xlsx, write_ods, written
 
 SHEET = "xl/worksheets/sheet1.xml"
 LONG_TEXT = "ab" * 10_000
+LONG_COLUMN = pd.DataFrame({"x": np.ones(1_500_000, "int8")})
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +57,15 @@ def with_int128(writer):
     return written(lambda file: getattr(frame, writer)(file, compression="zstd"))
 
 
+def repeated_ods(n_rows, n_columns):
+    book = written(partial(write_ods, [["x"], [1]]))
+    cell = b'<table:table-cell office:value-type="float"'
+    repeated = b'<table:table-row table:number-rows-repeated="%d">%b' % (n_rows, cell)
+    repeated += b' table:number-columns-repeated="%d"' % n_columns
+    changes = {"content.xml": lambda xml: xml.replace(b"<table:table-row>" + cell, repeated)}
+    return rezipped(book, changes)
+
+
 BOMBS = {
     "zip bomb": lambda: with_rows(b" " * 2**23),
     "far cell": lambda: with_rows(b'<row r="50000"><c r="Z50000"><v>1</v></c></row>'),
@@ -66,6 +78,8 @@ BOMBS = {
     "parquet with Int128": lambda: with_int128("write_parquet"),
     "arrow file with Int128": lambda: with_int128("write_ipc"),
     "arrow stream with Int128": lambda: with_int128("write_ipc_stream"),
+    "Stata rows": lambda: written(partial(LONG_COLUMN.to_stata, write_index=False)),
+    "ods repeats": lambda: repeated_ods(50_000, 30),
     "csv rows": lambda: b"x\n" + b"1\n" * 1_500_000,
 }
 

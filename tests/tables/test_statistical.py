@@ -1,6 +1,5 @@
 """The files of Stata, SPSS and SAS, and the workbooks that are not xlsx."""
 
-import zipfile
 from datetime import date
 
 import numpy as np
@@ -11,29 +10,12 @@ import pytest
 import leastwise
 from tests.batch.local_files import fitted
 from tests.service import answer, codes, column, refusal
-from tests.tables.saved import FORMULA, ROWS, TABLE, assert_is_the_fit, read_back
+from tests.tables.saved import FORMULA, ROWS, TABLE, assert_is_the_fit, read_back, write_ods
 
 ARMS = {1: "placebo", 2: "low", 3: "high"}
 STUDY = pd.DataFrame(
     {"arm": [3, 1, 2, 3, 1, 2, 1], "x": [1, 2, 3, 5, 4, 1, 2], "y": [9, 1, 4, 7, 3, 6, 2.0]}
 )
-
-
-def write_ods(rows, path):
-    def cell(value):
-        kind = (
-            'office:value-type="string" office:string-value'
-            if isinstance(value, str)
-            else 'office:value-type="float" office:value'
-        )
-        return f'<table:table-cell {kind}="{value}"/>'
-
-    lines = [f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows]
-    sheet = f'<table:table table:name="Data">{"".join(lines)}</table:table>'
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        archive.writestr("content.xml", f"<office:spreadsheet>{sheet}</office:spreadsheet>")
 
 
 WRITERS = {
