@@ -1,10 +1,13 @@
 """The formula and the picks on the page, and the answers that follow from them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from playwright.sync_api import expect
+from scipy import stats
 from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 from tests.web.user import (
@@ -14,6 +17,7 @@ from tests.web.user import (
     expect_plot,
     fit,
     load,
+    pick,
     predict,
     press,
     row_of,
@@ -67,25 +71,105 @@ def test_a_removed_column_is_not_asked_for_and_a_fault_is_shown(page):
     expect(page.locator("[aria-invalid], [role=alert]:visible")).to_have_count(0)
 
 
-def test_an_old_answer_is_marked_or_cleared(page):
-    fit(page, "y ~ x")
+def test_a_small_table_is_fitted_again_at_each_change(page):
+    pick(page, "y", "x")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ x")
     predict(page, x="2")
     expect(page.locator("#predicted-at")).to_have_text("For x = 2")
-    page.locator("[name=x]").fill("3")
-    expect(page.locator("#prediction")).to_be_empty()
-    page.locator("#formula").fill("y ~ age")
-    expect(page.locator("#stale")).to_contain_text("Out of date")
-    expect(page.locator("#fitted-formula")).to_have_text("y ~ x")
-    expect(page.locator("#questions")).to_be_hidden()
-    page.locator("#formula").fill("y ~ x")
-    expect(page.locator("#stale")).to_be_empty()
     page.locator("[name=covariance]").select_option("HC3")
-    expect(page.locator("#stale")).to_contain_text("Out of date")
-    expect(page.locator("#fitted-how")).to_contain_text("classical")
-    press(page, "Fit")
     robust = smf.ols("y ~ x", PEOPLE).fit(cov_type="HC3")
     expect(row_of(page, "x").nth(1)).to_have_text(shown(robust.bse["x"]))
     expect(page.locator("#fitted-how")).to_contain_text("robust (HC3)")
+    page.locator("#formula").fill("y ~ log(x)")
+    curve = smf.ols("y ~ np.log(x)", PEOPLE).fit().params
+    expect(page.locator("#prediction dd").first).to_have_text(shown(curve @ [1, np.log(2)]))
+    page.locator("[name=x]").fill("3")
+    expect(page.locator("#prediction")).to_be_empty()
+    page.locator("#formula").fill("y ~ log(x) + ag")  # half typed, so no fault is shown
+    expect(page.locator("#stale")).to_contain_text("Out of date")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ log(x)")
+    expect(page.locator("#fit-error")).to_have_count(0)
+    expect(page.locator("#formula")).to_be_focused()
+
+
+def test_a_large_table_waits_to_be_fitted(page):
+    load(page, csv(x=[1, 2, 3] * 4000, y=[1, 2, 4] * 4000), "large.csv")
+    press(page, "Fit the model")
+    expect_estimate(page, "x", "1.5000")
+    page.locator("#formula").fill("x ~ y")
+    expect(page.locator("#stale")).to_contain_text("Out of date")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ x")
+    expect(page.locator("#questions")).to_have_attribute("inert", "")
+    press(page, "Fit")
+    expect_estimate(page, "y", shown(9 / 14, 5))
+    expect(page.locator("#stale")).to_be_empty()
+
+
+def test_number_codes_become_categories_with_a_chosen_reference(page):
+    means = PEOPLE.groupby("x").y.mean()
+    pick(page, "y", "x")
+    page.get_by_label("Use x as").select_option("categories")
+    expect_estimate(page, "factor(x)[2]", shown(means[2] - means[1]))
+    page.get_by_label("Reference level of x").select_option("4")
+    expect_estimate(page, "factor(x)[2]", shown(means[2] - means[4]))
+    page.get_by_label("Use x as").select_option("numbers")
+    expect_estimate(page, "x", shown(np.polyfit(PEOPLE.x, PEOPLE.y, 1)[0]))
+    expect(page.get_by_label("Reference level of x")).to_have_count(0)
+
+
+def test_each_coefficient_has_its_probability_of_being_positive(page):
+    fit(page, "y ~ age + wage")
+    known = smf.ols("y ~ age + wage", PEOPLE).fit()
+    for term in ("age", "wage"):
+        probability = stats.t.cdf(known.tvalues[term], known.df_resid)
+        expect(row_of(page, term).last).to_have_text(f"{probability:.1%}")
+
+
+def test_a_logged_response_is_answered_on_its_original_scale(page):
+    known = smf.ols("np.log(y) ~ g", PEOPLE).fit()
+    log_median = known.params @ [1, 1, 0, 0]
+    fit(page, "log(y) ~ g")
+    predict(page, g="b")
+    expect(page.locator("#prediction div").first).to_have_text(
+        f"Predicted y (median){shown(np.exp(log_median))}"
+    )
+    press(page, "Compare")
+    expect(row_of(page, "b", "#means").first).to_have_text(shown(np.exp(log_median)))
+    rise = 100 * np.expm1(known.params["g[T.b]"])
+    expect(row_of(page, "b against a", "#differences").first).to_have_text(f"+{shown(rise)}%")
+    page.locator("#predict-scale").select_option("log(y)")
+    expect(page.locator("#prediction dd").first).to_have_text(shown(log_median))
+    expect(row_of(page, "b", "#means").first).to_have_text(shown(log_median))
+
+
+def test_the_table_is_copied_as_markdown_or_latex(page):
+    known = smf.ols("y ~ x", PEOPLE).fit()
+    fit(page, "y ~ x")
+    for name, sign in (("Markdown", "| x "), ("LaTeX", r"\toprule")):
+        page.get_by_role("radio", name=name).check()
+        press(page, f"Copy as {name}")
+        expect(page.locator("#copied")).to_have_text("Copied.")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert sign in copied
+        assert f"{known.params['x']:.3f}" in copied
+        assert f"({known.bse['x']:.3f})" in copied
+
+
+def test_means_are_averaged_over_the_rows(page):
+    known = smf.ols("y ~ g * np.log(age)", PEOPLE).fit()
+    fit(page, "y ~ g * log(age)")
+    press(page, "Compare")
+    average = known.predict(PEOPLE.assign(g="b")).mean()
+    expect(row_of(page, "b", "#means").first).to_have_text(shown(average))
+    expect(page.locator("#held")).to_contain_text("averaged over age")
+
+
+def test_a_time_is_asked_for_in_utc(page):
+    times = [f"2024-03-01T{hour}:00:00+02:00" for hour in (10, 11, 12, 13)]
+    load(page, csv(when=times, y=[0.9, 2.1, 3.1, 3.9]), "times.csv")
+    page.get_by_label(re.compile(r"when .*UTC")).fill("2024-03-01T09:00")  # the second row's
+    press(page, "Predict")
+    expect(page.locator("#prediction dd").first).to_have_text("2.000")
 
 
 def test_a_typed_number_has_one_meaning_or_is_refused(page):
@@ -128,6 +212,7 @@ def test_every_level_is_offered_and_more_digits_are_there(page):
 def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     # In a balanced design, all three have the slope of the fit with dummies.
     dummies, formula = smf.ols("y ~ x + g", PEOPLE).fit(), page.locator("#formula")
+    pick(page, "y", "x")
     page.get_by_label("Grouping column").select_option("g")
     press(page, "Fit")
     expect(page.locator("#fitted-how")).to_contain_text("clustered by g")
@@ -138,6 +223,7 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     press(page, "Fit")
     variance = PEOPLE.groupby("g").y.mean().var() - dummies.scale / 6
     expect(page.locator("#groups dd")).to_have_text(["4 groups", shown(variance**0.5)])
+    expect(row_of(page, "x").last).to_have_text("> 99.9%")
     page.get_by_role("radio", name="Groups", exact=True).check()
     expect_plot(page, "Groups")
     predict(page, x="3.5")
@@ -167,7 +253,20 @@ def test_the_levels_of_a_category_are_compared(page):
     interval = " to ".join(map(shown, tukey.confint[1]))
     cells = [shown(tukey.meandiffs[1]), interval, shown(tukey.pvalues[1], 2)]
     expect(row_of(page, "c − a", "#differences")).to_have_text(cells)
+    expect(page.locator("#adjustment")).to_contain_text("Tukey")
+
+
+def test_from_the_reference_level_p_and_the_interval_agree(page):
+    # Holm's p for b would be significant, beside an interval that holds zero.
+    y = [mean + noise for mean in (0, 1.5, 5) for noise in (-1, -1, 0, 1, 1)]
+    rows = pd.DataFrame({"arm": np.repeat(list("abc"), 5), "y": y})
+    known = smf.ols("y ~ arm", rows).fit()
+    p, (low, high) = known.pvalues["arm[T.b]"], known.conf_int(0.05 / 2).loc["arm[T.b]"]
+    assert p < 0.05 < 2 * p
+    load(page, rows.to_csv(index=False), "arms.csv")
     page.locator("[name=compare]").select_option("reference")
-    expect(page.locator("#compared")).to_be_hidden()
     press(page, "Compare")
-    expect(page.locator("#differences tbody th")).to_have_text(["b − a", "c − a", "d − a"])
+    cells = ["1.500", f"{shown(low)} to {shown(high)}", shown(2 * p, 2)]
+    expect(row_of(page, "b − a", "#differences")).to_have_text(cells)
+    expect(page.locator("#differences strong")).to_have_text(["c − a"])
+    expect(page.locator("#adjustment")).to_contain_text("Bonferroni")

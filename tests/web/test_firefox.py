@@ -87,4 +87,4 @@ def test_from_a_file_to_a_prediction(tab, server):
     tab.expect("#predict-warnings", "x = 9.5 is outside")
     tab.click("[name=predictor][value=x]")
     wait_until(lambda: tab.read("#formula", ".value") == "y ~ 1", 30)
-    tab.expect("#stale", "Out of date")
+    tab.expect("#fitted-formula", "y ~ 1")

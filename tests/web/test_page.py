@@ -15,11 +15,17 @@ from tests.web.user import (
     expect_plot,
     load,
     needs_curl,
+    pick,
     predict,
     press,
     row_of,
     run_curl,
 )
+
+KEEP_PICTURE = """() => {
+    const addressOf = URL.createObjectURL;
+    URL.createObjectURL = blob => addressOf(window.picture = blob);
+}"""
 
 
 def test_from_a_file_to_a_prediction(visit, server):
@@ -30,7 +36,7 @@ def test_from_a_file_to_a_prediction(visit, server):
         expect(page.get_by_text("lecture.csv has 100 rows and 2 columns.")).to_be_visible()
         press(page, "Fit")
         expect(page.locator("#summary")).to_be_in_viewport(ratio=1)
-        cells = ["0.5502", "0.05103", "0.4490 to 0.6515", "10.8", "< 0.0001"]
+        cells = ["0.5502", "0.05103", "0.4490 to 0.6515", "10.8", "< 0.0001", "> 99.9%"]
         expect(row_of(page, "x")).to_have_text(cells)
         expect(page.locator("#summary")).to_contain_text("R²0.543")
         for title in ("Fit", "Residuals", "Histogram", "Q-Q", "Leverage", "Coefficients"):
@@ -127,8 +133,8 @@ def test_the_command_for_a_simulated_table_reads_that_table(visit, server, tmp_p
             press(page, "Download the table")
         name = download.value.suggested_filename
         download.value.save_as(tmp_path / name)
-        expect(page.locator("#curl-hint")).to_contain_text(f"Download the table as {name}")
-        slope = run_curl(page.locator("#curl").inner_text(), tmp_path)["coefficients"][1]
+        expect(page.locator("#takeaway-hint")).to_contain_text(f"Download the table as {name}")
+        slope = run_curl(page.locator("#takeaway").inner_text(), tmp_path)["coefficients"][1]
         expect_estimate(page, "sunlight", f"{slope['estimate']:.3f}")
         press(page, "Simulate a table")
         expect(page.locator("#table-size")).not_to_contain_text(name)
@@ -186,8 +192,62 @@ def test_the_key_is_asked_for_and_kept_only_in_memory(visit, configure):
         assert page.url == f"{url}/"
         assert page.context.storage_state(indexed_db=True) == {"cookies": [], "origins": []}
         assert page.evaluate("sessionStorage.length") == 0
-        command = page.locator("#curl").inner_text()
+        command = page.locator("#takeaway").inner_text()
         assert run_curl(command, LECTURE.parent, LEASTWISE_API_KEY="sésame")["summary"]["n"] == 100
+
+
+def test_a_key_that_is_entered_later_is_in_the_command(visit, server):
+    with visit(server, refusals=[401]) as page:
+        load(page, LECTURE.read_bytes())
+        expect_plot(page, "Fit")
+        expect(page.locator("#takeaway")).not_to_contain_text("Authorization")
+        page.route("**/predict", lambda route: route.fulfill(status=401), times=1)
+        predict(page, x="1")
+        page.locator("#key").fill("sesame")
+        press(page, "Continue")
+        expect(page.locator("#takeaway")).to_contain_text("Bearer $LEASTWISE_API_KEY")
+
+
+def test_the_formula_stays_while_the_service_is_down(visit, server):
+    with visit(server, refusals=[502]) as page:
+        load(page, csv(x=[1, 2, 3, 4], z=[1, 0, 0, 2], y=[2, 5, 5, 9]))
+        pick(page, "y", "x")
+        expect_plot(page, "Fit")
+        page.route("**/formula", lambda route: route.fulfill(status=502), times=1)
+        page.get_by_label("z as predictor").check()
+        expect(page.locator("#fit-status")).to_contain_text("status 502")
+        expect(page.locator("#formula")).to_have_value("y ~ x")
+        expect(page.locator("#stale")).to_contain_text("Out of date")
+        press(page, "Try again")
+        expect(page.locator("#fitted-formula")).to_have_text("y ~ x + z")
+
+
+def test_a_wide_screen_has_the_result_beside_the_model(visit, server):
+    with visit(server, size=(1400, 900)) as page:
+        press(page, "Simulate a table")
+        expect(page.locator("#coefficients")).to_be_in_viewport(ratio=1)
+        page.get_by_label("soil as predictor").uncheck()
+        expect(page.locator("#coefficients tbody th")).to_have_text(["(Intercept)", "sunlight"])
+        expect(page.locator("#coefficients")).to_be_in_viewport(ratio=1)
+        page.locator("#copy").scroll_into_view_if_needed()
+        expect(page.locator("#formula")).to_be_in_viewport(ratio=1)
+
+
+def test_a_phone_names_every_category_and_redraws_when_it_is_turned(visit, server):
+    def width():
+        return page.locator("#plot").evaluate("image => image.naturalWidth")
+
+    names = ["Control (no dose)", "Low dose (5 mg)", "Mid dose (10 mg)", "High (20 mg)", "Placebo"]
+    with visit(server, size=(360, 740)) as page:
+        page.evaluate(KEEP_PICTURE)
+        load(page, csv(arm=names * 2, y=[1, 2, 3, 4, 5, 2, 4, 3, 6, 5]))
+        expect_plot(page, "Fit")
+        picture, upright = page.evaluate("window.picture.text()"), width()
+        assert [name for name in names if f">{name}<" not in picture] == []
+        page.set_viewport_size({"width": 740, "height": 360})
+        expect(page.locator("#plot")).not_to_have_js_property("naturalWidth", upright)
+        expect_plot(page, "Fit")
+        assert width() > 1.8 * upright
 
 
 def test_the_policy_allows_nothing_inline_or_foreign(api):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.user import beside, csv, expect_estimate, fit, load, offer, press, row_of
+from tests.web.user import beside, csv, expect_estimate, fit, load, offer, pick, press, row_of
 
 PASTE = """text => {
     const clipboardData = new DataTransfer();
@@ -65,6 +65,25 @@ def test_a_new_table_resets_how_it_is_read(page):
     expect(page.locator("[name=date_order]")).to_have_value("")
 
 
+def test_only_a_table_of_two_columns_gets_a_guess(page):
+    rows = {"Sample Number": [1, 2, 3, 4, 5], "x": [2, 1, 4, 3, 7], "arm": "ababa"}
+    load(page, csv(**rows, y=[1, 3, 2, 5, 4]))
+    expect(page.locator("#columns input:checked")).to_have_count(0)
+    pick(page, "y", "x", "arm")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ x + arm")
+
+
+def test_the_guess_outlasts_a_doubt_about_the_response(page):
+    load(page, csv(x=[1, 2, 3], y=['"1,250"', '"2,250"', '"4,250"']))
+    press(page, "Fit")
+    expect(beside(page, "[name=decimal]")).to_be_visible()
+    page.locator("[name=decimal]").select_option(",")
+    expect_estimate(page, "x", "1.500")
+    load(page, csv(x=[1, 2, 3], y=[1, 2, 6]), "next.csv")
+    expect_estimate(page, "x", "2.500")
+    expect(page.locator("#formula")).to_have_value("y ~ x")
+
+
 def test_labels_spelt_alike_are_joined_or_kept_apart(page):
     sexes = ["Male", "male", "Male", "female", "female", "Child"]  # the last row is dropped
     load(page, csv(sex=sexes, plot=["01", "001", *"2222"], y=[5, 11, 8, 1, 3, ""]))
@@ -99,7 +118,7 @@ def test_a_warning_leads_to_the_missing_values(page):
     page.keyboard.type("n.d., -99")
     fit(page, "y ~ x")
     expect_estimate(page, "x", "1.500")
-    expect(page.locator("#curl")).to_contain_text('missing_values=["n.d.","-99"]')
+    expect(page.locator("#takeaway")).to_contain_text('missing_values=["n.d.","-99"]')
 
 
 def test_an_encoding_can_be_chosen(page):
@@ -123,7 +142,7 @@ def test_a_workbook_lists_its_sheets(page):
     for name, slope in (("Spring", "1.500"), ("Autumn", "2.500")):
         page.locator("[name=sheet]").select_option(name)
         expect(page.locator("#table-size")).to_contain_text(f"sheet “{name}”")
-        press(page, "Fit")
+        fit(page, "y ~ x")
         expect_estimate(page, "x", slope)  # the repeated name is not used, so it does no harm
     load(page, csv(x=[1, 2], y=[1, 2]))
     expect(page.locator("[name=sheet]")).to_be_hidden()
@@ -147,8 +166,8 @@ def test_a_doubt_about_a_code_stands_beside_its_control(page):
     load(page, csv(x=[1, 2, 3, 4, 5, 99], y=[2, 4, 6, 8, 11, 5]))
     fit(page, "y ~ x")
     expect(beside(page, "[name=missing_values]")).to_contain_text("holds 99")
+    expect(page.locator("#fit-error")).not_to_contain_text("[]")
     press(page, "Keep every number")
-    press(page, "Fit")
     expect_estimate(page, "x", "\N{MINUS SIGN}0.009623")
     page.locator("[name=missing_values]").fill("99")
     press(page, "Fit")

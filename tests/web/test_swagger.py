@@ -1,6 +1,7 @@
 """Swagger UI's "Try it out", in Chromium."""
 
 import json
+import re
 from urllib.parse import urlsplit
 
 import pytest
@@ -95,6 +96,9 @@ def test_an_upload_of_ones_own_gives_its_answer_and_its_picture(visit, server):
         choose(operation, FORM)
         operation.locator("[type=file]").set_input_files(ROOT / "tests/data/lecture.csv")
         enter(operation, formula="y ~ x", lines="[[2, 0.5]]")
+        for _ in ("collapse", "reopen"):
+            operation.locator(".opblock-summary-control").click()
+        expect(operation.locator("[type=file]")).to_have_value(re.compile(r"lecture\.csv$"))
         execute(operation)
         shown = operation.locator(".live-responses-table")
         slope = json.loads(shown.locator(".highlight-code pre").inner_text())["coefficients"][1]
@@ -102,3 +106,5 @@ def test_an_upload_of_ones_own_gives_its_answer_and_its_picture(visit, server):
         operation.locator(".response-control-media-type select").first.select_option("image/png")
         execute(operation)
         expect(shown.locator("img")).to_have_js_property("naturalWidth", 1280)
+        operation.get_by_role("button", name="Reset").click()
+        expect(operation.locator("[type=file]")).to_have_value(re.compile(r"penguins\.csv$"))

@@ -34,9 +34,21 @@ def csv(**columns):
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
+def pick(page, response, *predictors):
+    page.get_by_label(f"{response} as response").check()
+    for name in predictors:
+        page.get_by_label(f"{name} as predictor").check()
+
+
 def fit(page, formula):
     page.locator("#formula").fill(formula)
     press(page, "Fit")
+    settle(page)
+
+
+def settle(page):
+    """Waits for the fit that follows a change."""
+    expect(page.locator("#answers")).to_have_attribute("aria-busy", "false")
 
 
 def predict(page, **values):

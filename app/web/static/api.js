@@ -1,4 +1,4 @@
-// Requests to the service. A request is {path, fields, file?, accept?, delay?}.
+// Requests to the service. A request is {path, fields, file?, accept?, asText?, delay?}.
 
 import { byId } from "./dom.js";
 
@@ -28,14 +28,16 @@ export class Problem extends Error {
 /** A form holds text, so a list or an object goes as JSON. */
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-/** Resolves to the parsed answer, or to a Blob if the request accepts another type. */
+/** Resolves to the parsed answer, or if the request accepts another type, to a Blob or text. */
 export async function post(request, signal, onProgress) {
   let reply = await exchange(request, signal, onProgress);
   while (reply.status === 401 && (await askForKey())) {
     reply = await exchange(request, signal, onProgress);
   }
   if (reply.status !== 200) throw await problemOf(reply);
-  return request.accept ? reply.response : JSON.parse(await reply.response.text());
+  if (request.accept && !request.asText) return reply.response;
+  const text = await reply.response.text();
+  return request.accept ? text : JSON.parse(text);
 }
 
 // XMLHttpRequest, because fetch does not report the progress of an upload.

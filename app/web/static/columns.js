@@ -7,6 +7,12 @@ import { screen } from "./screen.js";
 import { state, update } from "./state.js";
 
 const SHOWN_SPELLINGS = 3;
+const KINDS = {
+  numeric: "numbers",
+  category: "categories",
+  date: "dates",
+  unreadable: "in doubt",
+};
 
 const body = byId("columns").tBodies[0];
 const doubts = byId("doubts");
@@ -16,6 +22,9 @@ export function pick(picks, changes) {
   const { draft } = screen;
   update({ draft: { ...draft, picks: { ...draft.picks, ...picks }, ...changes } });
 }
+
+export const wrap = (name, wrapper) =>
+  pick({ wrap: { ...screen.draft.picks.wrap, [name]: wrapper } });
 
 /** The first control for a column whose labels are in doubt. */
 export const spellingControl = (column) =>
@@ -42,6 +51,11 @@ export function showColumns({ contents, columns, roles }) {
     input.disabled = taken.includes(input.value);
     input.checked = roles.predictors.has(input.value) && !input.disabled;
   }
+  for (const choice of body.querySelectorAll("select")) {
+    const { column } = choice.dataset;
+    choice.disabled = !roles.predictors.has(column);
+    choice.value = roles.factors.has(column) ? "factor" : "";
+  }
 }
 
 function row({ name, kind, n_missing, examples }) {
@@ -49,16 +63,24 @@ function row({ name, kind, n_missing, examples }) {
     const properties = { type, name: role, value: name, disabled, ariaLabel: `${name} as ${role}` };
     return element("td", { className: "pick" }, element("input", properties));
   };
+  const missing = n_missing ? ` · ${count(n_missing)} missing` : "";
+  const readAs = kind === "numeric" ? kindChoice(name) : KINDS[kind];
+  const values = element("small", {}, readAs, `${missing} · ${examples.map(example).join(", ")}`);
   return element(
     "tr",
     {},
-    element("th", { scope: "row" }, name),
+    element("th", { scope: "row" }, name, values),
     cell("radio", "response", kind === "category"),
     cell("checkbox", "predictor", false),
-    element("td", {}, kind),
-    element("td", { className: "number" }, count(n_missing)),
-    element("td", { className: "examples" }, examples.map(example).join(", ")),
   );
+}
+
+/** Numbers may be codes for categories, which only the user knows. */
+function kindChoice(name) {
+  const options = [new Option(KINDS.numeric, ""), new Option(KINDS.category, "factor")];
+  const choice = element("select", { ariaLabel: `Use ${name} as` }, ...options);
+  choice.dataset.column = name;
+  return choice;
 }
 
 function spellingDoubt({ name, spellings }) {
@@ -80,7 +102,9 @@ doubts.addEventListener("change", ({ target }) => {
   update({ spellings: new Map(state.spellings).set(target.name, target.value) });
 });
 
-body.addEventListener("change", ({ target: { name: role, value: name, checked } }) => {
+body.addEventListener("change", ({ target }) => {
+  if (target.dataset.column) return wrap(target.dataset.column, target.value || undefined);
+  const { name: role, value: name, checked } = target;
   if (role === "response") return pick({ response: name });
   const others = (names = []) => names.filter((other) => other !== name);
   const picks = { add: others(screen.draft.picks.add), drop: others(screen.draft.picks.drop) };

@@ -3,74 +3,82 @@
 import { byId, fill, onSubmit, setOptions, setText, strongIf, tableParts } from "./dom.js";
 import { showStatus, warning } from "./messages.js";
 import { example, formats, isDated, percent, responseFormat } from "./numbers.js";
+import { showScale } from "./scale.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
+
+const ADJUSTMENTS = { tukey: "Tukey’s", bonferroni: "Bonferroni’s" };
 
 const form = byId("compare-form");
 const { of, by, compare } = form.elements;
 
 export function showComparison(screen) {
-  const { factors, otherFactors, comparisonRequest, comparison } = screen;
-  const { fields } = comparisonRequest;
+  const { fit, model, factors, otherFactors, comparisonQuestion: question, comparison } = screen;
   byId("compare").hidden = factors.length === 0;
-  setOptions(of, factors, fields.of[0]);
-  setOptions(by, otherFactors, fields.by?.[0], "None");
+  setOptions(of, factors, question.of[0]);
+  setOptions(by, otherFactors, question.by[0], "None");
   by.parentElement.hidden = otherFactors.length === 0;
-  compare.value = fields.compare;
+  compare.value = question.compare;
   compare.querySelector("[value=pairs]").disabled = !screen.takesPairs;
+  showScale(byId("compare-scale"), model, screen.isLog);
   showStatus("compare", comparison);
   const { answer } = comparison;
   byId("compared").hidden = !answer;
   if (!answer) return;
-  const model = screen.description.answer;
+  const fields = { ...question, level: fit.answer.summary.level };
+  const isNews = ({ message }) => fit.answer.warnings.every((known) => known.message !== message);
   const causes = [answer, state.digits];
-  fill(byId("compare-warnings"), causes, () => answer.warnings.map(warning));
+  fill(byId("compare-warnings"), causes, () => answer.warnings.filter(isNews).map(warning));
   fill(byId("means"), causes, () => meansTable(answer, fields, model));
   fill(byId("differences"), causes, () => differencesTable(answer, fields, model));
-  setText(byId("held"), heldInWords(answer.held));
+  setText(byId("held"), othersInWords(answer));
+  const method = `${ADJUSTMENTS[answer.adjust]} method widens each interval and raises each p,`;
+  const adjustment = answer.comparisons.length > 1 ? `${method} since there are several.` : "";
+  setText(byId("adjustment"), `Bold differences are significant. ${adjustment}`);
 }
 
-const within = ({ by = [] }, at) => by.map((name) => `, where ${name} = ${at[name]}`).join("");
+const within = ({ by }, at) => by.map((name) => `, where ${name} = ${at[name]}`).join("");
 
-function meansTable({ means }, fields, model) {
+function meansTable({ means, response }, fields, model) {
   const [name] = fields.of;
   const write = responseFormat(model, state.digits);
   const row = ({ at, estimate, conf_low, conf_high }) => [
     at[name] + within(fields, at),
     ...write(estimate, conf_low, conf_high),
   ];
-  const titles = [name, `Mean ${model.response.label}`, `${percent(fields.level)} interval`];
-  return tableParts(titles, means.map(row));
+  const centre = `${fields.relative ? "Median" : "Mean"} ${response}`;
+  return tableParts([name, centre, `${percent(fields.level)} interval`], means.map(row));
 }
 
 function differencesTable({ comparisons }, fields, model) {
   const [name] = fields.of;
-  const { estimate: write, pValue } = formats(state.digits);
-  const row = ({ at, versus, estimate, conf_low, conf_high, adjusted_p_value: p }) => [
-    strongIf(
-      p !== null && p < 1 - fields.level,
-      `${at[name]} − ${versus[name]}${within(fields, at)}`,
-    ),
-    ...write(estimate, conf_low, conf_high),
-    pValue(p),
-  ];
+  const { estimate, change, pValue } = formats(state.digits);
+  const row = ({ at, versus, adjusted_p_value: p, ...figures }) => {
+    const levels = `${at[name]} ${fields.relative ? "against" : "−"} ${versus[name]}`;
+    const size = fields.relative
+      ? change(figures.relative, figures.relative_low, figures.relative_high)
+      : estimate(figures.estimate, figures.conf_low, figures.conf_high);
+    const isSignificant = p !== null && p < 1 - fields.level;
+    return [strongIf(isSignificant, levels + within(fields, at)), ...size, pValue(p)];
+  };
   const difference = isDated(model.response) ? "Difference, in days" : "Difference";
   const titles = ["Levels", difference, `${percent(fields.level)} interval`, "p"];
   return tableParts(titles, comparisons.map(row));
 }
 
-function heldInWords(held) {
-  const words = Object.entries(held).map(([name, value]) =>
-    typeof value === "object" ? `${name} in its fitted shares` : `${name} at ${example(value)}`,
-  );
-  return words.length ? `The other predictors are held alike: ${words.join(", ")}.` : "";
+function othersInWords({ held, averaged }) {
+  const words = averaged.length ? [`averaged over ${averaged.join(", ")} as in the table`] : [];
+  for (const [name, value] of Object.entries(held)) {
+    if (!averaged.includes(name)) words.push(`with ${name} at ${example(value)}`);
+  }
+  return words.length ? `The levels are compared on equal terms: ${words.join(", ")}.` : "";
 }
 
 form.addEventListener("change", ({ target }) => {
-  update({ comparison: { ...state.comparison, [target.name]: target.value } });
+  if (target.name) update({ comparison: { ...state.comparison, [target.name]: target.value } });
 });
 
 onSubmit(form, () => {
-  update({ askedComparison: screen.comparisonRequest });
+  update({ askedComparison: screen.comparisonQuestion });
   screen.comparison.retry?.();
 });

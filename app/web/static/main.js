@@ -2,8 +2,9 @@
 
 import { showComparison } from "./comparison.js";
 import { showModel } from "./model.js";
+import { showPlots } from "./plots.js";
 import { showPrediction } from "./prediction.js";
-import { showPlots, showResult } from "./result.js";
+import { showResult } from "./result.js";
 import { derive, screen } from "./screen.js";
 import { showSource } from "./source.js";
 import { update, watchers } from "./state.js";

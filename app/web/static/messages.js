@@ -3,29 +3,54 @@
 import { button, byId, element, fill, hasChanged } from "./dom.js";
 import { percent } from "./numbers.js";
 
-const READING_OPTION = /`(decimal|date_order|sheet|encoding|missing_values|summary_rows)`/;
+/** The service's advice to a program, and the same for someone who has the page's controls. */
+const REWORDINGS = [
+  [/In `levels`, list one.*/, "Join them or keep them apart."],
+  [/, or give \[\] to keep every number/, ""],
+  [/, or fit each level with \/fit-many and `by`/, ""],
+  [/with `levels`\./, "below the formula."],
+  [/The `reference`/, "The reference level"],
+  [/`covariance: "(\w+)"`/, "`covariance` set to $1"],
+  [/`lags: (\d+)`/, "$1 lags"],
+  [/, and \/predict for fitted values/, ""],
+  [/`std_error`/, "standard error"],
+  [/Use fewer random effects.*/, "Use fewer random effects."],
+  [/To allow for every variance.*/, "The column “Positive” allows for every likely variance."],
+];
+const OPTION = /`([a-z_]+)(?:: [^`]*)?`/;
+const ENDPOINT = /\s\/[a-z]{3}/;
+
+/** The control that is marked as standing for one of the service's options, or has its name. */
+const controlFor = (option) =>
+  document.querySelector(`#inputs [data-option=${option}]`) ?? readingControl(option);
 
 const readingControl = (name) => byId("reading").elements.namedItem(name);
 
-function reveal(control) {
-  control.closest("details")?.setAttribute("open", "");
-  control.focus();
+const open = (control) => control.closest("details")?.setAttribute("open", "");
+
+/** Leads to the control that a step's error stands beside, or else to the error. */
+export function goToError(step) {
+  document.querySelector(`[aria-errormessage="${step}-error"]`)?.focus();
+  byId(`${step}-error`)?.scrollIntoView({ block: "nearest" });
 }
 
-/** The service names an option where the page has a control, so the name leads to that control. */
-function withLinks(message) {
-  return message.split(READING_OPTION).map((part, place) => {
-    if (place % 2 === 0) return part;
-    const control = readingControl(part);
-    return button(control.labels[0].firstChild.data.trim(), () => reveal(control), "link");
+/** The name of an option leads to its control. Advice that no control can follow is left out. */
+function inPageWords(message) {
+  const reworded = REWORDINGS.reduce((text, change) => text.replace(...change), message);
+  const [finding, ...advice] = reworded.split(/(?<=\.) /);
+  const canBeFollowed = (sentence) =>
+    !ENDPOINT.test(sentence) &&
+    sentence.split(OPTION).every((part, place) => place % 2 === 0 || controlFor(part));
+  const parts = [finding, ...advice.filter(canBeFollowed)].join(" ").split(OPTION);
+  return parts.map((part, place) => {
+    const control = place % 2 && controlFor(part);
+    if (!control) return part;
+    const follow = () => (open(control), control.focus());
+    return button(control.labels[0].firstChild.data.trim(), follow, "link");
   });
 }
 
-/** For labels that are spelt alike, the service names an option where the page has two choices. */
-const advice = ({ message }) =>
-  withLinks(message.replace(/In `levels`.*/, "Join them or keep them apart, and fit again."));
-
-export const warning = ({ message }) => element("li", {}, ...withLinks(message));
+export const warning = ({ message }) => element("li", {}, ...inPageWords(message));
 
 /** The control for the way of reading that a problem points at. */
 export function blameReading(problem) {
@@ -49,13 +74,13 @@ export function showStatus(step, outcome, control, remedies = () => []) {
   const message = element(
     "div",
     { id, className: "error", role: "alert" },
-    element("p", {}, ...advice(problem)),
+    element("p", {}, ...inPageWords(problem.message)),
     element("div", { className: "actions" }, ...actions),
   );
   if (!culprit) return status.append(message);
   (culprit.closest("label, fieldset.doubt") ?? culprit).after(message);
   markInvalid(culprit, id);
-  reveal(culprit);
+  open(culprit);
 }
 
 function markInvalid(control, id) {

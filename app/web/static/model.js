@@ -1,35 +1,50 @@
 // The formula, the grouping and the options, up to the Fit button.
 
-import { pick, showColumns, spellingControl } from "./columns.js";
-import { button, byId, onSubmit, setOptions, setText, setValue } from "./dom.js";
-import { blameReading, showStatus } from "./messages.js";
+import { pick, showColumns, spellingControl, wrap } from "./columns.js";
+import { button, byId, element, fill, onSubmit, setOptions, setText, setValue } from "./dom.js";
+import { blameReading, goToError, showStatus } from "./messages.js";
+import { isSame } from "./query.js";
 import { screen } from "./screen.js";
 import { state, until, update } from "./state.js";
 
-const PIXELS_PER_POINT = 1.2;
-const [NARROWEST_PLOT, WIDEST_PLOT] = [300, 1000];
-
 const form = byId("fit-form");
-const { formula, level, covariance, group, treatment, clustered } = form.elements;
+const { formula, level, covariance, lags, group, treatment, clustered } = form.elements;
+const references = byId("references");
 
 export function showModel(screen) {
-  const { contents, draft, hasPicks, outline, fit, isStale } = screen;
+  const { contents, draft, hasPicks, outline } = screen;
   byId("model").hidden = !contents;
   if (contents) {
     showColumns(screen);
     showGrouping(screen);
+    showReferences(screen);
   }
-  if (!hasPicks || !outline.isPending) {
-    setValue(formula, hasPicks && outline.answer ? outline.answer.formula : draft.text);
-  }
+  if (!hasPicks || !outline.request) setValue(formula, draft.text);
+  else if (outline.answer) setValue(formula, outline.answer.formula);
   formula.required = !outline.request; // the box is empty while the first picks are on their way
   level.value = state.options.level;
   covariance.value = state.options.covariance;
   covariance.parentElement.hidden = !screen.takesCovariance;
-  // A formula is wrong for as long as it is half typed, which is no news until it is used.
-  const isNews = outline.problem && (hasPicks || !outline.problem.isRefusal);
-  const outcome = isNews ? outline : isStale ? {} : fit;
+  lags.parentElement.hidden = lags.disabled = !screen.takesCovariance || covariance.value !== "HAC";
+  if (lags !== document.activeElement) setValue(lags, state.options.lags);
+  const outcome = progress(screen);
   showStatus("fit", outcome, blame(outcome.problem), () => remedies(outcome.problem));
+  learnSpellings(outcome.problem?.columnFor("levels"));
+}
+
+/** How the model as it now stands is getting on. */
+export function progress({ hasPicks, outline, fitRequest, attempt, description }) {
+  const fit = isSame(fitRequest, attempt.request) ? attempt : {};
+  const outcome = outline.problem ? outline : fit.answer ? description : fit;
+  // A formula is wrong for as long as it is half typed, which is no news until it is used.
+  const isHalfTyped = !hasPicks && blame(outcome.problem) === formula;
+  return isHalfTyped ? {} : outcome;
+}
+
+/** A column of numbers shows its spellings only once it is read as categories. */
+function learnSpellings(column) {
+  if (!column || spellingControl(column) || state.categories.includes(column)) return;
+  update({ categories: [...state.categories, column] });
 }
 
 function blame(problem) {
@@ -46,10 +61,29 @@ function remedies(problem) {
   const column = problem.columnFor("formula");
   if (!column) return [];
   const wrapIn = (name) => () => {
-    pick({ wrap: { ...screen.draft.picks.wrap, [column]: name } });
+    wrap(column, name);
     fitModel();
   };
   return [button("Use as categories", wrapIn("factor")), button("Use as numbers", wrapIn("I"))];
+}
+
+/** The levels are those of the last fit. They keep their places when another comes first. */
+function showReferences({ categories, inputs }) {
+  const factors = inputs.filter(({ name, levels }) => levels && categories.includes(name));
+  const inOrder = (levels) => levels.toSorted(new Intl.Collator("en", { numeric: true }).compare);
+  const choices = factors.map(({ name, levels }) => [name, inOrder(levels)]);
+  fill(references, [JSON.stringify(choices)], () => choices.map(referenceField));
+  for (const [place, choice] of references.querySelectorAll("select").entries()) {
+    const { name, levels } = factors[place];
+    choice.value = state.references.get(name) ?? levels[0];
+  }
+}
+
+function referenceField([name, levels]) {
+  const choice = element("select");
+  setOptions(choice, levels);
+  choice.onchange = () => update({ references: new Map(state.references).set(name, choice.value) });
+  return element("label", {}, `Reference level of ${name}`, choice);
 }
 
 function grouping({ roles: { absorbed, random }, draft: { cluster } }) {
@@ -85,27 +119,28 @@ function regroup(names, how, isClustered) {
 }
 
 async function fitModel() {
-  pick({ add: screen.draft.picks.add ?? [] }); // from now on, a fault in the formula is shown
+  if (!screen.hasPicks) pick({ add: [] }); // from now on, a fault in the formula is shown
   screen.outline.retry?.();
   await until(() => !screen.survey.isPending && !screen.outline.isPending);
-  if (!screen.fitRequest) return;
-  // The plots are drawn for the room that there is, so that their text is legible on a phone.
-  const points = Math.round(form.clientWidth / PIXELS_PER_POINT);
-  const plotWidth = Math.min(Math.max(points, NARROWEST_PLOT), WIDEST_PLOT);
-  update({ askedFit: screen.fitRequest, plotWidth });
-  screen.fit.retry?.();
-  await until(() => !screen.fit.isPending && !screen.description.isPending);
-  const { answer, problem } = screen.fit;
-  const doubted = problem?.columnFor("levels");
-  if (doubted && !spellingControl(doubted)) {
-    update({ categories: [...state.categories, doubted] }); // to learn its spellings
-  }
-  if (!answer || screen.isStale) return;
-  byId("result-title").focus({ preventScroll: true });
-  byId("result").scrollIntoView();
+  if (screen.fitRequest) update({ askedFit: screen.fitRequest });
+  screen.attempt.retry?.();
+  screen.description.retry?.();
+  await until(() => !screen.isWorking);
+  if (!screen.model || screen.isStale) return goToError("fit");
+  // Beside the model, the result is in view already, and the user may want to go on typing.
+  const isBelow = byId("answers").offsetLeft === byId("inputs").offsetLeft;
+  if (isBelow) byId("result-title").focus({ preventScroll: true });
+  byId("result").scrollIntoView({ block: isBelow ? "start" : "nearest" });
 }
 
 onSubmit(form, fitModel);
+
+// The box wraps a long formula, but is still one line of text.
+formula.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  event.preventDefault();
+  form.requestSubmit();
+});
 
 formula.addEventListener("input", () => {
   update({ draft: { ...screen.draft, text: formula.value, picks: {} } });

@@ -10,6 +10,12 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
+/** A probability is never shown as a certainty. */
+export function chance(probability) {
+  if (probability < 0.001) return "< 0.1%";
+  return probability > 0.999 ? "> 99.9%" : `${(100 * probability).toFixed(1)}%`;
+}
+
 /** A cell of the table, without digits that nobody reads. */
 export const example = (cell) =>
   String(typeof cell === "number" && cell % 1 ? Number(cell.toPrecision(6)) : cell);
@@ -49,8 +55,10 @@ export function formats(digits) {
   }
 
   const isBrief = digits <= 4;
+  const signedPercent = (share) => `${share > 0 ? "+" : ""}${significant(100 * share, digits)}%`;
   return {
     estimate,
+    change: (...shares) => withInterval(signedPercent, ...shares),
     number: (value) => significant(value, digits),
     statistic: (value) => significant(value, isBrief ? 3 : digits),
     share: (value) => significant(value, digitsBetween(value, 1, isBrief ? 4 : digits + 1) - 1),

@@ -3,6 +3,7 @@
 import { byId, element, figure, fill, onSubmit, setOptions, setText, setValue } from "./dom.js";
 import { showStatus, warning } from "./messages.js";
 import { example, percent, responseFormat } from "./numbers.js";
+import { showScale } from "./scale.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
 
@@ -10,8 +11,8 @@ const NUMBER_ADVICE = "Write a number such as 1500 or 1.5, with no thousands sep
 
 const values = byId("new-values");
 
-export function showPrediction({ description, inputs, isMixed, newRow, prediction }) {
-  const model = description.answer;
+export function showPrediction({ model, inputs, isMixed, transform, newRow, prediction }) {
+  showScale(byId("predict-scale"), model, transform);
   fill(values, [model], () => inputs.map((input) => field(input, isMixed)));
   for (const control of values.querySelectorAll("[name]")) {
     const value = newRow.get(control.name) ?? "";
@@ -38,12 +39,13 @@ function field(input, isMixed) {
   const blank = isOptional ? "A new group" : "Choose…";
   if (isListed) setOptions(control, levels, "", blank);
   else Object.assign(control, { autocomplete: "off", placeholder: isOptional ? blank : "" });
+  const hasTimes = `${low_date}${high_date}`.includes("T");
   if (kind === "date") {
-    const hasTimes = `${low_date}${high_date}`.includes("T");
     Object.assign(control, hasTimes ? { type: "datetime-local", step: 1 } : { type: "date" });
   }
   const hint = input.low === null ? "" : element("small", {}, `Fitted from ${range(input)}`);
-  return element("label", {}, element("span", {}, name), control, hint);
+  const title = hasTimes ? `${name} (in UTC, if the table gives time zones)` : name;
+  return element("label", {}, element("span", {}, title), control, hint);
 }
 
 function range({ low, high, low_date, high_date }) {
@@ -53,14 +55,18 @@ function range({ low, high, low_date, high_date }) {
 function figures({ predictions, response }, model) {
   const write = responseFormat(model, state.digits);
   const { fit, conf_low, conf_high, pred_low, pred_high } = predictions;
-  const [mean, forMean] = write(fit[0], conf_low[0], conf_high[0]);
+  const [centre, forCentre] = write(fit[0], conf_low[0], conf_high[0]);
   const [, forRow] = write(fit[0], pred_low[0], pred_high[0]);
   const level = percent(screen.fit.answer.summary.level);
-  const intervals = [
-    [`${level} interval for the mean`, forMean],
-    [`${level} interval for one new row`, forRow],
-  ];
-  return [[`Predicted ${response}`, mean], ...(conf_low[0] === null ? [] : intervals)].map(figure);
+  // To undo a transform keeps the median, and not the mean.
+  const isMedian = response !== model.response.label;
+  const shown = [[`Predicted ${response}${isMedian ? " (median)" : ""}`, centre]];
+  if (conf_low[0] !== null) {
+    shown.push([`${level} interval for the ${isMedian ? "median" : "mean"}`, forCentre]);
+    shown.push([`${level} interval for one new row`, forRow]);
+  }
+  if (isMedian) shown.push([`Mean ${response}`, write(predictions.mean[0], null, null)[0]]);
+  return shown.map(figure);
 }
 
 /** The service counts the rows that extrapolate. With one row, the page can say which inputs do. */
@@ -85,6 +91,6 @@ values.addEventListener("input", ({ target }) => {
 });
 
 onSubmit(byId("predict-form"), () => {
-  update({ askedPrediction: screen.predictionRequest });
+  update({ askedPrediction: screen.predictionQuestion });
   screen.prediction.retry?.();
 });

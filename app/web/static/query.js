@@ -4,11 +4,12 @@ import { post, Problem } from "./api.js";
 import { update } from "./state.js";
 
 const KEPT_ANSWERS = 12;
+const GRACE_MS = 2000; // to hang up costs the service a worker, so a quick request may finish
 
 export const isSame = (one, other) =>
   one?.file === other?.file && JSON.stringify(one) === JSON.stringify(other);
 
-/** One step's requests, of which only the latest is under way. */
+/** One step's requests, of which only the latest counts. */
 export class Query {
   #current = {};
   #controller = null;
@@ -20,7 +21,8 @@ export class Query {
    */
   ask(request) {
     if (isSame(request || undefined, this.#current.request)) return this.#current;
-    this.#controller?.abort();
+    const outdated = this.#controller;
+    setTimeout(() => outdated?.abort(), GRACE_MS);
     if (!request) return (this.#current = {});
     this.#answered = this.#answered.filter((old) => old.request.file === request.file);
     const known = this.#answered.find((old) => isSame(old.request, request));
@@ -37,6 +39,7 @@ export class Query {
     const report = (share) => ((outcome.uploaded = share), update());
     try {
       await new Promise((resolve) => setTimeout(resolve, outcome.request.delay));
+      if (outcome !== this.#current) return;
       outcome.answer = await post(outcome.request, signal, report);
       this.#answered = [outcome, ...this.#answered].slice(0, KEPT_ANSWERS);
     } catch (error) {

@@ -1,57 +1,95 @@
-// The coefficient table, summary, warnings and plots of a fit, under what it is a fit of.
+// The coefficient table, summary and warnings of a fit, under what it is a fit of.
 
-import { byId, figure, fill, hasChanged, setOptions, setText, strongIf, tableParts } from "./dom.js";
-import { showStatus, warning } from "./messages.js";
-import { count, counted, formats, isDated, percent, responseFormat } from "./numbers.js";
+import { button, byId, figure, fill, setText, strongIf, tableParts } from "./dom.js";
+import { goToError, showStatus, warning } from "./messages.js";
+import { progress } from "./model.js";
+import { chance, count, counted, formats, isDated, percent, responseFormat } from "./numbers.js";
 import { state, update } from "./state.js";
 
 const INTERCEPT = "(Intercept)";
 
-const plotForm = byId("plot-form");
-const { plot, predictor, segments } = plotForm.elements;
-const image = byId("plot");
-
-export function showResult({ contents, fit, isStale, description, isReady }) {
+export function showResult(screen) {
+  const { contents, fit, model, isStale, isWorking, posterior } = screen;
+  byId("answers").hidden = !contents;
+  byId("answers").ariaBusy = isWorking;
+  byId("answers").classList.toggle("is-stale", isStale);
+  byId("result").hidden = byId("questions").hidden = !model;
+  byId("questions").inert = isStale;
+  showStanding(screen);
+  if (!model) return;
   const { answer, request } = fit;
-  byId("result").hidden = !answer || !contents;
-  byId("result").classList.toggle("is-stale", isStale);
-  byId("questions").hidden = !isReady;
-  setText(byId("stale"), answer && isStale && "Out of date. Press Fit to apply your changes.");
-  showStatus("result", description);
-  if (!answer) return;
   const { digits } = state;
-  const model = description.answer;
-  const causes = [answer, model, digits];
+  const causes = [answer, digits, posterior.answer, posterior.problem];
   byId("digits").value = digits;
   setText(byId("fitted-formula"), request.fields.formula);
-  setText(byId("fitted-how"), `Fitted to ${state.source.name}, ${methodInWords(request, answer)}.`);
-  fill(byId("fit-warnings"), [answer], () => answer.warnings.map(warning));
-  fill(byId("coefficients"), causes, () => coefficientTable(answer, model, digits));
-  const unit = model && isDated(model.response) ? " Effects and errors are in days." : "";
-  const size = percent(1 - answer.summary.level);
-  setText(byId("significance"), `Bold terms are significant at ${size}.${unit}`);
+  setText(byId("fitted-how"), `Fitted to ${state.source.name}, ${methodInWords(answer)}.`);
+  fill(byId("fit-warnings"), causes, () => warningsOf(answer, posterior).map(warning));
+  fill(byId("coefficients"), causes, () => coefficientTable(answer, model, posterior, digits));
+  setText(byId("significance"), tableNote(answer, model, posterior));
   fill(byId("summary"), causes, () => summaryFigures(answer.summary, formats(digits)).map(figure));
   fill(byId("groups"), causes, () => groupFigures(answer, formats(digits)).map(figure));
+  showStatus("result", posterior.problem?.isRefusal || posterior.isPending ? {} : posterior);
 }
 
-function methodInWords({ fields: { cluster, covariance } }, { random }) {
+/** Says why there is no result, or why it is not that of the model as it stands. */
+function showStanding(screen) {
+  const { model, isStale, isWorking, fitRequest } = screen;
+  const hasFailed = Boolean(progress(screen).problem);
+  const isWaiting = !isWorking && (model ? isStale : Boolean(fitRequest));
+  byId("welcome").hidden = Boolean(model) || hasFailed || isWaiting;
+  fill(byId("stale"), [hasFailed, isWaiting, model], () => {
+    const old = model ? "Out of date. " : "";
+    const why = button("See why", () => goToError("fit"), "link");
+    const fitNow = button("Fit the model", () => byId("fit-form").requestSubmit(), "link");
+    if (hasFailed) return [`${old}The model could not be fitted. `, why];
+    return isWaiting ? [old, fitNow, " to see the result."] : [];
+  });
+}
+
+function warningsOf({ warnings }, { answer: belief }) {
+  const isNews = ({ code }) => warnings.every((known) => known.code !== code);
+  return [...warnings, ...(belief?.warnings.filter(isNews) ?? [])];
+}
+
+function methodInWords({ random, instruments, summary: { cluster, covariance } }) {
   if (random) return "as a mixed model (REML)";
-  if (cluster) return `with standard errors clustered by ${cluster}`;
-  return `with ${covariance ? `robust (${covariance})` : "classical"} standard errors`;
+  const method = instruments ? "by two-stage least squares, with" : "with";
+  if (cluster) return `${method} standard errors clustered by ${cluster}`;
+  const kind = covariance === "classical" ? covariance : `robust (${covariance})`;
+  return `${method} ${kind} standard errors`;
 }
 
-function coefficientTable({ coefficients, summary }, model, digits) {
+function tableNote({ summary }, { response }, posterior) {
+  const notes = [`Bold terms are significant at ${percent(1 - summary.level)}.`];
+  if (isDated(response)) notes.push("Effects and errors are in days.");
+  if (posterior.request && !posterior.problem) {
+    notes.push("“Positive” is the probability of a true value above zero, under a flat prior.");
+  }
+  return notes.join(" ");
+}
+
+function coefficientTable({ coefficients, summary }, model, posterior, digits) {
   const { estimate, number, statistic, pValue } = formats(digits);
   const hasOwnDf = coefficients.some(({ df }) => df !== null && df !== summary.df_residual);
-  const row = (entry) => {
-    const write = model && entry.term === INTERCEPT ? responseFormat(model, digits) : estimate;
+  const hasChances = posterior.request && !posterior.problem;
+  const row = (entry, place) => {
+    const write = entry.term === INTERCEPT ? responseFormat(model, digits) : estimate;
     const [value, interval] = write(entry.estimate, entry.conf_low, entry.conf_high);
-    const test = [statistic(entry.statistic), ...(hasOwnDf ? [count(entry.df)] : [])];
-    const name = strongIf(entry.significant, entry.term);
-    return [name, value, number(entry.std_error), interval, ...test, pValue(entry.p_value)];
+    const belief = posterior.answer?.coefficients[place];
+    return [
+      strongIf(entry.significant, entry.term),
+      value,
+      number(entry.std_error),
+      interval,
+      statistic(entry.statistic),
+      ...(hasOwnDf ? [count(entry.df)] : []),
+      pValue(entry.p_value),
+      ...(hasChances ? [belief ? chance(belief.prob_positive) : "…"] : []),
+    ];
   };
   const titles = ["Term", "Estimate", "Std. error", `${percent(summary.level)} interval`, "t"];
-  return tableParts([...titles, ...(hasOwnDf ? ["df"] : []), "p"], coefficients.map(row));
+  titles.push(...(hasOwnDf ? ["df"] : []), "p", ...(hasChances ? ["Positive"] : []));
+  return tableParts(titles, coefficients.map(row));
 }
 
 function summaryFigures(summary, { number, share, pValue }) {
@@ -71,10 +109,12 @@ function summaryFigures(summary, { number, share, pValue }) {
   ].flatMap(([name, value, write]) => (typeof value === "number" ? [[name, write(value)]] : []));
 }
 
-function groupFigures({ absorbed = [], random = [] }, format) {
+function groupFigures({ absorbed = [], random = [], instruments }, format) {
+  const strength = ({ term, f_statistic: f }) => [`First-stage F of ${term}`, format.number(f)];
   return [
     ...absorbed.map(({ group, n_levels }) => [`Absorbed, by ${group}`, counted(n_levels, "group")]),
     ...random.flatMap((term) => randomFigures(term, format)),
+    ...(instruments?.first_stage ?? []).map(strength),
   ];
 }
 
@@ -89,26 +129,5 @@ function randomFigures({ group, n_levels, terms, sd, correlation }, { number, st
   }
   return figures;
 }
-
-export function showPlots({ hasEffects, plotName, axes, axis, picture }) {
-  plot.value = plotName;
-  byId("effects-tab").hidden = !hasEffects;
-  segments.checked = state.plot.segments;
-  byId("line-options").hidden = plot.value !== "fit";
-  predictor.parentElement.hidden = axes.length < 2;
-  setOptions(predictor, axes, axis);
-  showStatus("plot", picture);
-  byId("figure").hidden = Boolean(picture.problem);
-  image.hidden = !picture.answer;
-  if (!hasChanged(image, [picture.answer]) || !picture.answer) return;
-  const title = plotForm.querySelector("[name=plot]:checked").parentElement.textContent;
-  URL.revokeObjectURL(image.src);
-  image.src = URL.createObjectURL(picture.answer);
-  image.alt = `${title} plot of ${picture.request.fields.formula}`;
-}
-
-plotForm.addEventListener("change", () => {
-  update({ plot: { plot: plot.value, predictor: predictor.value, segments: segments.checked } });
-});
 
 byId("digits").addEventListener("change", ({ target }) => update({ digits: Number(target.value) }));

@@ -16,6 +16,9 @@ const SIMULATION = {
 };
 const TYPING_PAUSE_MS = 300;
 const MOST_LEVELS_IN_PAIRS = 30;
+const SMALL_TABLE = { rows: 10_000, bytes: 1e6 }; // quick enough to send and fit at every change
+const MOST_DECIMALS = 10; // that a table for a paper takes
+const TABLE_TYPES = { Markdown: "text/markdown", LaTeX: "application/x-latex" };
 
 const queries = {};
 
@@ -23,7 +26,8 @@ const queries = {};
 export const screen = {};
 
 export function derive() {
-  for (const step of [table, formula, fit, plot, prediction, comparison]) {
+  const steps = [table, formula, fit, result, posterior, plot, prediction, comparison, takeaway];
+  for (const step of steps) {
     Object.assign(screen, step(screen));
   }
 }
@@ -60,7 +64,8 @@ function table() {
       ? { ...column, kind: "category", spellings: alike.get(column.name) }
       : column,
   );
-  return { simulation, file, fileOptions, survey, contents, columns };
+  const isSmall = contents?.n <= SMALL_TABLE.rows && file.size <= SMALL_TABLE.bytes;
+  return { simulation, file, fileOptions, survey, contents, columns, isSmall };
 }
 
 function formula({ columns }) {
@@ -74,50 +79,100 @@ function formula({ columns }) {
   const fields = { formula: text, columns: names.filter((name) => name !== cluster), ...picks };
   const request = { path: "formula", fields, delay: hasPicks ? 0 : TYPING_PAUSE_MS };
   const outline = ask("outline", names.length && (text.trim() || picks.response) && request);
-  return { draft, hasPicks, outline, roles: rolesOf(outline.answer ?? outline.earlier, picks) };
+  return { draft, hasPicks, outline, roles: rolesOf(outline, picks) };
 }
 
-/** Tables most often end with the response. */
+/** Among more than two columns a guess might pass unseen into the model, so there is none. */
 function firstDraft(columns) {
   if (state.source?.seed) return { text: SIMULATION.formula, picks: { add: [] }, cluster: "" };
-  const ofKind = (wanted) => namesOf(columns.filter(({ kind }) => kind === wanted));
-  const numbers = ofKind("numeric");
-  const response = numbers.pop();
-  const picks = response ? { response, add: [...numbers, ...ofKind("date")].slice(0, 1) } : {};
+  // The response most often comes last. A column that is in doubt may yet prove to be numbers.
+  const response = columns.findLast(({ kind }) => ["numeric", "unreadable"].includes(kind));
+  const add = namesOf(columns.filter((column) => column !== response));
+  const picks = response && add.length === 1 ? { response: response.name, add } : {};
   return { text: "", picks, cluster: "" };
 }
 
 /** The part that each column plays. A pick shows at once, before the service has answered. */
-function rolesOf(outline, picks) {
+function rolesOf({ answer, earlier }, picks) {
+  const outline = answer ?? earlier;
   const predictors = new Set([...(outline?.predictors ?? []), ...(picks.add ?? [])]);
   for (const name of picks.drop ?? []) predictors.delete(name);
+  const factors = new Set(outline?.factors);
+  for (const [name, wrapper] of Object.entries(picks.wrap ?? {})) {
+    if (wrapper !== "factor") factors.delete(name);
+    else factors.add(name);
+  }
   return {
     response: picks.response ? [picks.response] : (outline?.response ?? []),
     predictors,
+    factors,
     absorbed: picks.absorbed ?? outline?.absorbed ?? [],
     random: picks.random ?? outline?.random ?? [],
   };
 }
 
-function fit({ file, fileOptions, survey, columns, draft, outline, roles }) {
+function fit({ file, fileOptions, survey, columns, isSmall, draft, outline, roles }) {
   const takesCovariance = !draft.cluster && !roles.random.length;
+  const covariance = takesCovariance && state.options.covariance;
   const level = state.options.level !== "0.95" && state.options.level;
+  const isCategory = ({ name, kind }) => kind === "category" || roles.factors.has(name);
+  const categories = namesOf(columns.filter(isCategory)).filter((one) => roles.predictors.has(one));
+  const references = [...state.references].filter(([name]) => categories.includes(name));
   const fields = filled({
     formula: outline.answer?.formula,
     level,
-    covariance: takesCovariance && state.options.covariance,
+    covariance,
+    lags: covariance === "HAC" && state.options.lags,
     cluster: draft.cluster,
+    reference: references.length && Object.fromEntries(references),
     spellings: keptSpellings(columns),
     ...fileOptions,
   });
   const fitRequest = survey.answer && outline.answer && { path: "fit", fields, file };
-  const fit = ask("fit", state.askedFit);
-  const isStale = !isSame(fitRequest, fit.request);
-  const model = fit.answer?.model;
+  const attempt = ask("fit", isSmall ? fitRequest : state.askedFit);
+  const model = attempt.answer?.model;
   const description = ask("description", model && { path: "describe", fields: { model } });
-  const inputs = description.answer?.inputs ?? [];
-  const isReady = Boolean(description.answer) && !isStale;
-  return { takesCovariance, fitRequest, fit, isStale, description, inputs, isReady };
+  const isWorking = [survey, outline, attempt, description].some(({ isPending }) => isPending);
+  return { takesCovariance, categories, fitRequest, attempt, description, isWorking };
+}
+
+/** The last fit of this table stays on the screen until another has come. */
+function result({ file, fileOptions, fitRequest, attempt, description, fit: last, model: known }) {
+  const isSameTable =
+    last?.request && last.request.file === file && last.request.fields.sheet === fileOptions.sheet;
+  const kept = isSameTable ? [last, known] : [{}, undefined];
+  const [fit, model] = description.answer ? [attempt, description.answer] : kept;
+  return {
+    fit,
+    model,
+    inputs: model?.inputs ?? [],
+    isStale: Boolean(model) && !isSame(fitRequest, fit.request),
+    isMixed: Boolean(fit.answer?.random),
+    transform: model && transformOf(model.response),
+  };
+}
+
+/** The function around the response's column, if it is one that the page offers to undo. */
+function transformOf({ label, name }) {
+  const [, transform, inner] = label.match(/^(log|log2|log10|log1p|sqrt)\(`?(.*?)`?\)$/) ?? [];
+  return inner === name ? transform : undefined;
+}
+
+/** Some questions need the rows, and any is answered exactly from them. */
+const ofRows = ({ request }, path, fields = {}) => ({
+  ...request,
+  path,
+  fields: { ...request?.fields, ...filled(fields) },
+});
+
+function posterior({ fit, isMixed }) {
+  const { summary, coefficients, absorbed, instruments } = fit.answer ?? {};
+  const isClassical = summary?.covariance === "classical" && !absorbed && !instruments;
+  const hasPosterior = isClassical && coefficients.every(({ std_error }) => std_error > 0);
+  const request = isMixed
+    ? ofRows(fit, "posterior")
+    : { path: "posterior", fields: { model: fit.answer?.model } };
+  return { posterior: ask("posterior", hasPosterior && request) };
 }
 
 /** To keep one of several labels that are spelt alike is to join them. */
@@ -132,55 +187,71 @@ function keptSpellings(columns) {
 /** The chosen input if the model has it, and otherwise the first. */
 const chosenOf = (inputs, chosen) => inputs.find(({ name }) => name === chosen) ?? inputs[0];
 
-function plot({ fit, inputs, isReady }) {
+function plot({ fit, model, inputs, isMixed }) {
   const isCategory = ({ kind }) => kind === "category";
   const axes = inputs
     .filter(({ role }) => role === "predictor")
     .sort((one, other) => isCategory(one) - isCategory(other));
   const { predictor, segments } = state.plot;
-  const isMixed = Boolean(fit.answer?.random);
   const hasEffects = isMixed || Boolean(fit.answer?.absorbed);
   const plot = state.plot.plot === "effects" && !hasEffects ? "fit" : state.plot.plot;
   const axis = chosenOf(axes, predictor)?.name;
-  const options = filled(plot === "fit" ? { predictor: axis, segments } : { plot });
-  const fields = { ...fit.request?.fields, ...options, width: state.plotWidth };
-  const picture = ask("picture", isReady && { ...fit.request, fields, accept: "image/svg+xml" });
-  return { isMixed, hasEffects, plotName: plot, axes: namesOf(axes), axis, picture };
+  const options = plot === "fit" ? { predictor: axis, segments } : { plot };
+  const request = ofRows(fit, "fit", { ...options, width: state.plotWidth });
+  const picture = ask("picture", model && { ...request, accept: "image/svg+xml" });
+  return { hasEffects, plotName: plot, axes: namesOf(axes), axis, picture };
 }
 
-/** The answer is there only while the question is the one that was asked. */
-const askAgain = (name, request, asked) => ask(name, isSame(request, asked) && asked);
-
-const modelFields = ({ answer }) => ({ model: answer?.model, level: answer?.summary.level });
-
-function prediction({ fit, inputs }) {
+function prediction({ fit, model, inputs, transform }) {
   const cells = inputs.map(({ name, kind, levels }) => {
     const text = state.newValues.get(name) ?? "";
     if (kind === "numeric") return [name, readNumber(text)];
     return [name, !levels || levels.includes(text) ? text : ""]; // not an earlier model's level
   });
   const newRow = new Map(cells.filter(([, value]) => value !== ""));
-  const fields = { ...modelFields(fit), data: [Object.fromEntries(newRow)] };
-  const predictionRequest = { path: "predict", fields };
-  const prediction = askAgain("prediction", predictionRequest, state.askedPrediction);
-  return { newRow, predictionRequest, prediction };
+  const fields = filled({
+    model: fit.answer?.model,
+    level: fit.answer?.summary.level,
+    scale: transform && state.scale,
+    data: [Object.fromEntries(newRow)],
+  });
+  // A new fit of the same inputs answers the same question again.
+  const isAsked = model && isSame(cells, state.askedPrediction);
+  const prediction = ask("prediction", isAsked && { path: "predict", fields });
+  return { newRow, predictionQuestion: cells, prediction };
 }
 
-function comparison({ fit, inputs }) {
+function comparison({ fit, inputs, transform, isSmall }) {
   const factors = inputs.filter(({ role, levels }) => role === "predictor" && levels);
   const factor = chosenOf(factors, state.comparison.of);
   const others = namesOf(factors.filter((other) => other !== factor));
   const takesPairs = factor?.levels.length <= MOST_LEVELS_IN_PAIRS;
-  const by = others.filter((name) => name === state.comparison.by);
   const compare = takesPairs ? state.comparison.compare : "reference";
-  const fields = filled({ ...modelFields(fit), of: [factor?.name], by, compare });
-  const comparisonRequest = { path: "means", fields };
-  const comparison = askAgain("comparison", comparisonRequest, state.askedComparison);
+  // Only a logarithm has differences on the original scale whose intervals agree with their p.
+  const isLog = ["log", "log2", "log10"].includes(transform);
+  const relative = isLog && state.scale === "original";
+  const question = {
+    of: [factor?.name],
+    by: others.filter((name) => name === state.comparison.by),
+    compare,
+    adjust: compare === "pairs" ? "tukey" : "bonferroni", // Holm's p has no interval to match
+    relative,
+    scale: relative && "original",
+  };
+  const isAsked = isSmall ? state.askedComparison : isSame(question, state.askedComparison);
   return {
     factors: namesOf(factors),
     otherFactors: others,
     takesPairs,
-    comparisonRequest,
-    comparison,
+    isLog,
+    comparisonQuestion: question,
+    comparison: ask("comparison", factor && isAsked && ofRows(fit, "means", question)),
   };
+}
+
+function takeaway({ fit: { answer } }) {
+  const accept = TABLE_TYPES[state.takeaway];
+  const fields = { models: [answer?.model], digits: Math.min(state.digits - 1, MOST_DECIMALS) };
+  const request = { path: "tabulate", fields, accept, asText: true };
+  return { tabulation: ask("tabulation", answer && accept && request) };
 }

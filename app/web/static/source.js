@@ -1,7 +1,7 @@
 // Where the table comes from (a file, pasted text or a simulation), and how it is read.
 
 import { byId, onSubmit, setOptions, setValue } from "./dom.js";
-import { blameReading, showStatus } from "./messages.js";
+import { blameReading, goToError, showStatus } from "./messages.js";
 import { screen } from "./screen.js";
 import { forNewTable, state, until, update } from "./state.js";
 
@@ -9,6 +9,7 @@ const reading = byId("reading");
 const { sheet } = reading.elements;
 
 export function showSource({ simulation, survey, contents }) {
+  document.body.classList.toggle("has-table", Boolean(contents));
   const sheets = contents?.sheets ?? survey.problem?.errors[0]?.choices ?? [];
   sheet.parentElement.hidden = sheets.length === 0;
   setOptions(sheet, sheets, state.reading.sheet ?? contents?.sheet);
@@ -23,6 +24,7 @@ async function take(source, changes) {
   update({ source, ...forNewTable(), ...changes });
   await until(() => !screen.simulation.isPending && !screen.survey.isPending);
   if (screen.contents) byId("model-title").focus();
+  else goToError("source");
 }
 
 /** Also names a table that has no file, so that a copied command never reads an older one. */

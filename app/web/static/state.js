@@ -5,8 +5,9 @@ export const forNewTable = () => ({
   reading: {}, // the options that say how to read the file
   categories: [], // columns of numbers whose labels a fit has had doubts about
   spellings: new Map(), // by column: "join" or "apart"
+  references: new Map(), // by column: the level that the others are compared with
   plot: { plot: "fit", predictor: "", segments: false },
-  askedFit: null, // each is the request as it stood when its button was last pressed
+  askedFit: null, // each is the question as it stood when its button was last pressed
   askedPrediction: null,
   askedComparison: null,
 });
@@ -15,11 +16,13 @@ export const state = {
   source: null, // {name, file, isOnDisk}, or {name, seed} for a simulation
   ...forNewTable(),
   draft: null, // {names, text, picks, cluster}: the typed formula, and the picks made since
-  options: { level: "0.95", covariance: "" },
+  options: { level: "0.95", covariance: "", lags: "4" },
   digits: 4,
   plotWidth: 640,
+  scale: "original", // of the answers about a response such as log(y)
   newValues: new Map(),
   comparison: { of: "", by: "", compare: "pairs" },
+  takeaway: "curl",
 };
 
 export const watchers = new Set();

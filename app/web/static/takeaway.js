@@ -1,21 +1,38 @@
-// What leaves the page: the request as a curl command, the model and the table.
+// What leaves the page: the request as curl, the coefficients as text, the model and the table.
 
 import { asText, hasKey } from "./api.js";
 import { byId, element, hasChanged, setText } from "./dom.js";
+import { showStatus } from "./messages.js";
 import { screen } from "./screen.js";
-import { state } from "./state.js";
+import { state, update } from "./state.js";
 
 const PLAIN_WORD = /^[\w@%+=:,./-]+$/;
+const HINTS = {
+  Markdown: "The coefficients and their standard errors, for a report.",
+  LaTeX: "The coefficients and their standard errors, for a paper. It needs the booktabs package.",
+};
 
-export function showTakeaway({ fit: { request } }) {
-  if (!hasChanged(byId("curl"), [request]) || !request) return;
-  const { name, isOnDisk } = state.source;
-  byId("curl").textContent = curl(request, name);
-  byId("copied").textContent = "";
-  byId("save-table").hidden = Boolean(isOnDisk);
+const formats = byId("takeaway-form");
+const box = byId("takeaway");
+
+export function showTakeaway({ fit: { request }, tabulation }) {
+  formats.elements.takeaway.value = state.takeaway;
+  showStatus("takeaway", tabulation);
+  if (!request) return;
+  const isCurl = state.takeaway === "curl";
+  const text = isCurl ? curl(request, state.source.name) : tabulation.answer;
+  if (hasChanged(byId("copied"), [text])) byId("copied").textContent = "";
+  setText(box, text);
+  setText(byId("takeaway-hint"), isCurl ? curlHint(state.source) : HINTS[state.takeaway]);
+  setText(byId("copy"), `Copy as ${state.takeaway}`);
+  byId("copy").disabled = !text;
+  byId("save-table").hidden = Boolean(state.source.isOnDisk);
+}
+
+function curlHint({ name, isOnDisk }) {
   const where = isOnDisk ? `that holds ${name}` : "that you save it in";
   const first = isOnDisk ? "Run" : `Download the table as ${name}, and run`;
-  setText(byId("curl-hint"), `${first} this in the folder ${where} to get the same fit.`);
+  return `${first} this in the folder ${where} to get the same fit.`;
 }
 
 function curl({ path, fields }, fileName) {
@@ -44,17 +61,18 @@ function save(file, download) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+formats.addEventListener("change", ({ target }) => update({ takeaway: target.value }));
 byId("save-table").addEventListener("click", () => save(screen.file, state.source.name));
 byId("save-model").addEventListener("click", () => {
   save(new Blob([screen.fit.answer.model]), "model.txt");
 });
 byId("copy").addEventListener("click", async () => {
   try {
-    await navigator.clipboard.writeText(byId("curl").textContent);
+    await navigator.clipboard.writeText(box.textContent);
     byId("copied").textContent = "Copied.";
   } catch {
     // A page served over plain HTTP has no clipboard.
-    getSelection().selectAllChildren(byId("curl"));
+    getSelection().selectAllChildren(box);
     byId("copied").textContent = "Selected. Copy it with your keyboard or menu.";
   }
 });
