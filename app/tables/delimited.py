@@ -152,6 +152,8 @@ class DelimitedSheet(FileSheet):
         """
         decimal_mark = self.conventions.decimal_mark
         has_no_grouping_dots = decimal_mark == "." or not body.holds(b".")
+        # Looking out for NA slows the parse by more than this search takes.
+        usual_mark = "NA" if body.holds(b"N") else ""
         # The sample is of the file's start, whose rows of units say nothing of a later part.
         first_row = MOST_UNIT_ROWS if self.lines_before else 0
         rows = [*self.dialect.sample[first_row:FIRST_ROWS], *last_rows]
@@ -171,7 +173,7 @@ class DelimitedSheet(FileSheet):
                 continue
             if are_integers and (as_labels or spec.use == "bare") and body.may_have_leading_zeros:
                 continue
-            missing_mark = min(marks, default="NA")
+            missing_mark = min(marks, default=usual_mark)
             if has_no_grouping_dots and not as_labels:
                 columns[index] = _NumberColumn(pl.Float64, missing_mark)
             elif are_integers:
@@ -380,16 +382,21 @@ def _read_csv(
     decimal_comma: bool,
 ) -> pl.DataFrame:
     """The columns, each named by its index, and then any cell beyond the header's last."""
-    fields = [*map(str, range(len(body.dialect.header))), *_SPARE_FIELDS]
     numeric = {str(index): column for index, column in as_numbers.items()}
-    marks = {name: column.missing_mark for name, column in numeric.items()}
+    schema: dict[str, type[pl.DataType]] = {
+        name: numeric[name].dtype if name in numeric else pl.String
+        for name in map(str, range(len(body.dialect.header)))
+    }
+    # An empty field costs least as a boolean. A filled one then fails, and all are read as text.
+    schema |= dict.fromkeys(_SPARE_FIELDS, pl.Boolean if numeric else pl.String)
+    marks = {name: column.missing_mark for name, column in numeric.items() if column.missing_mark}
     extra_line = b"\n" if body.content.startswith(_ZLIB_STARTS) else b""
     scan = pl.scan_csv(
         extra_line + body.content,
         has_header=False,
         separator=body.dialect.separator,
         skip_lines=body.dialect.lines_above + len(extra_line),
-        schema={name: numeric[name].dtype if name in numeric else pl.String for name in fields},
+        schema=schema,
         null_values=marks or None,
         decimal_comma=decimal_comma,
         truncate_ragged_lines=True,
@@ -419,7 +426,7 @@ def _overlong_rows(frame: pl.DataFrame) -> pl.Series:
     surplus = frame.get_column(_SURPLUS)
     if surplus.null_count() == len(surplus):
         return surplus.clear()
-    return (surplus.str.strip_chars() != "").arg_true()
+    return (surplus.cast(pl.String).str.strip_chars() != "").arg_true()
 
 
 def _filled_rows(frame: pl.DataFrame, body: _Body) -> Integers | None:
