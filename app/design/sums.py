@@ -29,6 +29,9 @@ from .transforms import Center, transform_of
 LEAST_SHARE = 1e-11
 """A share of the rows' weight below this is what rounding leaves of a share of zero."""
 
+_CANCELLATION = 1e-13
+"""A sum below this share of the size of its terms is what rounding leaves of zero."""
+
 _CONSTANT = TermColumns("1", (), range(1))
 _WORK_PER_TERM_COMPARED = 500
 
@@ -92,6 +95,7 @@ class RowSums:
                 before, after, axis = codings[:index], codings[index + 1 :], index + 1
                 others = self.average([*before, coding._replace(first_level=1), *after])
                 reference = self.average([*before, *after]) - others.sum(axis)
+                reference = _without_rounding(reference, np.abs(others).sum(axis))
                 return np.concatenate([np.expand_dims(reference, axis), others], axis)
         raise NotInSums([coding.variable for coding in codings])
 
@@ -174,10 +178,17 @@ class RowSums:
         rows, columns = (slice(term.columns.start, term.columns.stop) for term in (first, second))
         products = means[:, rows, None] * means[:, None, columns]
         if first is not _CONSTANT and roots is not None:
-            products += roots[:, :, rows].swapaxes(1, 2) @ roots[:, :, columns]
+            first_roots, second_roots = roots[:, :, rows].swapaxes(1, 2), roots[:, :, columns]
+            sizes = np.abs(products) + np.abs(first_roots) @ np.abs(second_roots)
+            products = _without_rounding(products + first_roots @ second_roots, sizes)
         # Within a term, the first variable's columns vary fastest, which is Fortran's order.
-        sizes = [coding.n_columns for coding in first.codings + second.codings]
-        return np.asarray(products.reshape((self.n_fits, *sizes), order="F"))
+        shape = [coding.n_columns for coding in first.codings + second.codings]
+        return np.asarray(products.reshape((self.n_fits, *shape), order="F"))
+
+
+def _without_rounding(sums: Floats, sizes: Floats) -> Floats:
+    """A combination of levels with no rows must get exactly 0, or its column is not estimable."""
+    return np.where(np.abs(sums) < _CANCELLATION * sizes, 0, sums)
 
 
 def _reduced(products: Floats, codings: Sequence[Coding], wanted: Mapping[str, Coding]) -> Floats:

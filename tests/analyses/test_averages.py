@@ -171,6 +171,14 @@ def test_a_segment_without_rows_is_null(api, terms, empty, from_rows):
     assert "not_estimable" in codes(found)
 
 
+@pytest.mark.parametrize("terms", ["(g + h + k)^2 + x", "(h + g + k)^2 + x", "(k + g + h)^2 + x"])
+@pytest.mark.parametrize("empty", list(product("abc", "pq")))
+def test_an_empty_cell_within_the_segments_does_no_harm(api, terms, empty):
+    rows = ROWS[(ROWS["g"] != empty[0]) | (ROWS["k"] != empty[1])]
+    found = ask(api, f"y ~ {terms}", rows, {"by": ["h"]}, from_rows=False)
+    assert_allclose(column(found["means"], "estimate"), rows.groupby("h")["y"].mean())
+
+
 @pytest.mark.parametrize("from_rows", [False, True])
 def test_a_mixed_model_averages_its_fixed_part(api, from_rows):
     formula = "y ~ h * x + g + log(z) + (1 + z | site)"
