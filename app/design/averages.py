@@ -114,11 +114,15 @@ def _free_parts_from_sums(
         codings = term.codings[::-1]
         is_free = [coding.variable.text in free_texts for coding in codings]
         free_codings = [coding for coding in codings if coding.variable.text in free_texts]
+        columns = slice(term.columns.start, term.columns.stop)
+        if all(is_free) and not selectors:
+            totals[:, 0, columns] = sums.moments.means[:, columns]
+            continue
         term_totals = _segment_totals(sums, selectors, free_codings)
         fixed_axes = tuple(2 + np.flatnonzero(np.logical_not(is_free)))
         shape = (*shares.shape, *(coding.n_columns for coding in codings))
         repeated = np.broadcast_to(np.expand_dims(term_totals, fixed_axes), shape)
-        totals[..., term.columns.start : term.columns.stop] = repeated.reshape(*shares.shape, -1)
+        totals[..., columns] = repeated.reshape(*shares.shape, -1)
     if design.width - 1 in needed:
         for offset in filter(is_offset, free):
             totals[..., -1] -= _segment_totals(sums, selectors, [Coding(offset)])[..., 0]
