@@ -167,11 +167,10 @@ class _Band:
 
     def _inner_values(self, x: Floats) -> Iterator[Floats]:
         """The values at a flat `x` of each function inside the variables that use the unknown."""
-        columns = {}
-        for node in self.functions:
-            for name in names_in(node):
-                if name in self.frame.columns:
-                    columns[name] = self.frame.columns[name]
+        names = {name for node in self.functions for name in names_in(node)}
+        # With many fits, center(x) depends on the row's group.
+        names.update(name for grouping in self.model.groupings for name in grouping.names)
+        columns = {name: column for name, column in self.frame.columns.items() if name in names}
         first_reading = np.zeros(1, np.intp)
         frame = self._frame_at(self.frame._replace(columns=columns), x[None], first_reading)
         yield x[None]  # This gives a row even for -x, which has no function in it.

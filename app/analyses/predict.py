@@ -107,7 +107,9 @@ def predict(
     response = column(design.terms.drawn_name) if is_original else design.terms.response
     observed = score = None
     if has_response:
-        scored = rows_with(table, design.response_inputs)
+        # With many fits, a response such as scale(y) depends on the row's group.
+        keys = [name for grouping in model.groupings for name in grouping.names]
+        scored = rows_with(table, design.response_inputs, optional=keys)
         observed = scored.scattered(numeric(response, scored.frame, design.learned))
         score = _score(figures, observed)
         if not is_complete(observed) or not table.n:

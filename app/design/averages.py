@@ -79,7 +79,7 @@ def _left_out(design: Design, variables: Sequence[Node], n_rows: int) -> dict[st
     for variable in variables:
         n_columns = Coding(variable, design.levels.get(variable.text)).n_columns
         value = 0.0 if is_offset(variable) else 1.0
-        values[variable.text] = np.broadcast_to(value, (n_columns, n_rows))
+        values[variable.text] = np.full((n_columns, n_rows), value)
     return values
 
 

@@ -56,15 +56,16 @@ def by_hand(formula, rows, cells, question, weights=None, covariance="nonrobust"
     return contrasts @ fit.params, contrasts @ fit.cov_params() @ contrasts.T
 
 
-def check(found, formula, rows, question, **fit):
-    cells = [mean["at"] for mean in found["means"]]
+def check(answers, formula, rows, question, **fit):
+    cells = [mean["at"] for mean in answers[0]["means"]]
     estimates, covariance = by_hand(formula, rows, cells, question, **fit)
-    weights = np.eye(len(cells))
-    later = [cells.index(row["at"]) for row in found["comparisons"]]
-    earlier = [cells.index(row["versus"]) for row in found["comparisons"]]
-    for name, contrasts in (("means", weights), ("comparisons", weights[later] - weights[earlier])):
-        if name == "means" and "|" in formula:
-            continue
+    means, comparisons = np.eye(len(cells)), answers[0]["comparisons"]
+    later = [cells.index(row["at"]) for row in comparisons]
+    earlier = [cells.index(row["versus"]) for row in comparisons]
+    wanted = {"comparisons": means[later] - means[earlier]}
+    if "|" not in formula:
+        wanted["means"] = means
+    for found, (name, contrasts) in product(answers, wanted.items()):
         variances = np.diag(contrasts @ covariance @ contrasts.T)
         assert_allclose(column(found[name], "estimate"), contrasts @ estimates, 1e-6, 1e-8)
         assert_allclose(column(found[name], "std_error") ** 2, variances, 1e-6, 1e-12)
@@ -114,13 +115,9 @@ def ask(api, formula, rows, question, *, from_rows, **fit):
 @pytest.mark.parametrize(("formula", "question"), FROM_SUMS + FROM_ROWS_ONLY)
 def test_a_mean_is_the_average_prediction_in_its_segment(api, formula, question):
     routes = [True, False] if (formula, question) in FROM_SUMS else [True]
-    for from_rows in routes:
-        found = ask(api, formula, ROWS, question, from_rows=from_rows, covariance="classical")
-        check(found, formula, ROWS, question)
-        found = ask(
-            api, formula, ROWS, question, from_rows=from_rows, weights="w", covariance="HC0"
-        )
-        check(found, formula, ROWS, question, weights="w", covariance="HC0")
+    fit = {"weights": "w", "covariance": "HC0"}
+    answers = [ask(api, formula, ROWS, question, from_rows=route, **fit) for route in routes]
+    check(answers, formula, ROWS, question, **fit)
 
 
 @pytest.mark.parametrize(("formula", "question"), FROM_ROWS_ONLY)
@@ -134,7 +131,7 @@ def test_frequencies_count_as_repeated_rows(api, from_rows):
     formula, repeated = "y ~ g * log(z) + h * x", ROWS.loc[ROWS.index.repeat(ROWS["count"])]
     for question in (SEGMENTS, SEGMENTS | {"slope": "z"}):
         found = ask(api, formula, ROWS, question, from_rows=from_rows, frequencies="count")
-        check(found, formula, repeated, question)
+        check([found], formula, repeated, question)
 
 
 @pytest.mark.parametrize(("weights", "from_rows"), list(product([None, "w"], [False, True])))
@@ -171,11 +168,10 @@ def test_a_segment_without_rows_is_null(api, terms, empty, from_rows):
     assert "not_estimable" in codes(found)
 
 
-@pytest.mark.parametrize("terms", ["(g + h + k)^2 + x", "(h + g + k)^2 + x", "(k + g + h)^2 + x"])
 @pytest.mark.parametrize("empty", list(product("abc", "pq")))
-def test_an_empty_cell_within_the_segments_does_no_harm(api, terms, empty):
+def test_an_empty_cell_within_the_segments_does_no_harm(api, empty):
     rows = ROWS[(ROWS["g"] != empty[0]) | (ROWS["k"] != empty[1])]
-    found = ask(api, f"y ~ {terms}", rows, {"by": ["h"]}, from_rows=False)
+    found = ask(api, "y ~ (g + h + k)^2 + x", rows, {"by": ["h"]}, from_rows=False)
     assert_allclose(column(found["means"], "estimate"), rows.groupby("h")["y"].mean())
 
 

@@ -85,6 +85,21 @@ def test_center_and_scale_learn_from_each_fits_own_rows(api):
         assert_allclose(predicted, wanted)
 
 
+def test_readings_and_scores_use_their_own_groups_centres(api):
+    terms, data = (
+        "I(center(x)^3) + scale(x)",
+        {"x": [1, 2, 3], "y": [0, 1, 2], "g": ["b", "b", None]},
+    )
+    many = fit_many(api, terms, ["scale(y)"])["model"]
+    alone = api.fit(f"scale(y) ~ {terms}", columns_of(ROWS[ROWS["g"] == "b"]))["model"]
+    found = api.call("/invert", model=many, y=[0.5], solve_for="x", at={"g": "b"})["solutions"]
+    wanted = api.call("/invert", model=alone, y=[0.5], solve_for="x")["solutions"]
+    assert_allclose(found["estimate"], wanted["estimate"])
+    found = api.call("/predict", model=many, data=data)["score"]
+    wanted = api.call("/predict", model=alone, data={"x": [1, 2], "y": [0, 1]})["score"]
+    assert found == pytest.approx(wanted)
+
+
 @pytest.mark.parametrize(
     ("adjust", "method"), [("holm", "holm"), ("bonferroni", "bonferroni"), ("fdr", "fdr_bh")]
 )
