@@ -12,6 +12,7 @@ from ..design.blocks import over_blocks, width_for_light_step
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange, Problem
+from ..models.checks import checks_of
 from ..models.estimators import Estimator
 from ..models.model import Model
 from ..numerics.distributions import Estimates
@@ -87,7 +88,7 @@ class Fit(NamedTuple):
 def fit(data: ModelData, estimator: Estimator, options: ReportOptions) -> Fit:
     if options.include and "level_means" in options.include:
         estimator = estimator._replace(keeps_level_means=True)
-    model = estimator.fit(data)
+    model = estimator.fit(data, is_checked=True)
     notices = data.notices + data.rows.omissions.warnings()
     if data.roles.within_sd is None:
         return report(model, options, notices, data.rows)
@@ -100,7 +101,7 @@ def report(
 ) -> Fit:
     """The report's warnings are `notices`, and after them the reason for anything that is null."""
     estimates = model.estimate_coefficients()
-    quantiles = None if rows is None else _residual_quantiles(model, rows, notices)
+    quantiles = None if rows is None else _read_residuals(model, rows, notices)
     summary = model.summary(options.level, quantiles)
     extras = _extras(model, options, rows, notices) if options.include else {}
     f_statistics = [summary.f_statistic] if summary.f_df else []
@@ -154,15 +155,20 @@ def _coefficients(model: Model, estimates: Estimates, level: float) -> list[Coef
     return coefficients
 
 
-def _residual_quantiles(model: Model, rows: Rows, notices: list[Notice]) -> list[float] | None:
-    """The least weighted residual, the three quartiles and the greatest."""
+def _read_residuals(model: Model, rows: Rows, notices: list[Notice]) -> list[float] | None:
+    """The extremes and quartiles of the weighted residuals. Adds to `notices` what checks find."""
     if not isinstance(rows, HeldRows) and model.data.inputs.n > _MOST_STREAMED_RESIDUALS:
         most = f"{_MOST_STREAMED_RESIDUALS:,} rows of files"
-        notices.append(Notice("needs_rows", f"Residual quantiles are kept for at most {most}."))
+        message = f"Residuals get their quantiles and checks for at most {most}."
+        notices.append(Notice("needs_rows", message))
         return None
+    checks = checks_of(model)
 
-    def step(block: Floats, frame: ModelFrame) -> tuple[Floats, Floats | None]:
-        return frame.weighting.whitened(model.residuals(block, frame)), frame.frequencies
+    def step(block: Floats, frame: ModelFrame) -> tuple[tuple[Floats, Floats | None], Any]:
+        residuals, sums = checks.read(block, frame)
+        return (residuals, frame.frequencies), sums
 
     blocks = over_blocks(model.design, rows, step, width=width_for_light_step(model.design))
-    return five_numbers(list(blocks))
+    sample, block_sums = zip(*blocks, strict=True)
+    notices += checks.warnings(block_sums, rows)
+    return five_numbers(sample)

@@ -24,7 +24,8 @@ class Estimator(NamedTuple):
     clusters_a_panel: bool = False
     """Whether no covariance was asked for, so that an absorbed factor may serve as the clusters."""
 
-    def fit(self, data: ModelData) -> Model:
+    def fit(self, data: ModelData, *, is_checked: bool = False) -> Model:
+        """Only a model that `is_checked` has all that the checks of `checks.py` need."""
         terms = data.design.terms
         self.check(terms)
         # The grouped estimators load at first use. They would add a sixth to the time of a plain
@@ -32,7 +33,8 @@ class Estimator(NamedTuple):
         if terms.random:
             from .mixed_fit import fit_mixed
 
-            return fit_mixed(data, self.method or "reml", keeps_level_means=self.keeps_level_means)
+            method, keeps_means = self.method or "reml", self.keeps_level_means
+            return fit_mixed(data, method, keeps_level_means=keeps_means, is_checked=is_checked)
         if terms.absorbed:
             from .absorbed_fit import fit_absorbed
 

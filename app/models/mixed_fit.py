@@ -140,7 +140,9 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
     )
 
 
-def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = False) -> Model:
+def fit_mixed(
+    data: ModelData, method: Method, *, keeps_level_means: bool = False, is_checked: bool = False
+) -> Model:
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
     optimum = find_optimum(reduced.products, method, triangle)
@@ -154,6 +156,7 @@ def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = Fals
         method=method,
         log_likelihood=_log_likelihood(optimum, method, triangle, solution),
     )
+    checked_groupings = range(len(fitted_groupings) if is_checked else 0)
     random_effects = RandomEffects(
         population=inference,
         fitted_groupings=fitted_groupings,
@@ -162,9 +165,7 @@ def fit_mixed(data: ModelData, method: Method, *, keeps_level_means: bool = Fals
         mean_variance=(optimum.random_norm / triangle.r.item(0)) ** 2,
         is_identified=optimum.is_identified,
         mean_error_variance=_effects_df(optimum) / triangle.r.item(0) ** 2,
-        mundlak_tests=[
-            mundlak_tests(optimum.point, index, solution) for index in range(len(fitted_groupings))
-        ],
+        mundlak=[mundlak_tests(optimum.point, index, solution) for index in checked_groupings],
         keeps_level_means=keeps_level_means,
     )
     return random_effects.model(least_squares.summarise_data(data, reduced.inputs), triangle)

@@ -191,8 +191,8 @@ class RandomEffects(Effects):
     """False if other variances would fit exactly as well."""
     mean_error_variance: float | None = None
     """`effect_variance` for the average fitted row. Strings of format 2 lack it."""
-    mundlak_tests: Sequence[MundlakTests] = ()
-    """For each grouping, whether slopes differ within and between levels. A string has none."""
+    mundlak: Sequence[MundlakTests] = ()
+    """For each grouping of a fit that is to be checked: do slopes differ between its levels?"""
     keeps_level_means: bool = False
     """Whether a string may keep what exact errors need: the shifts, and which levels meet."""
 

@@ -39,11 +39,11 @@ def estimate_covariance(
     if not solution.rank or solution.is_perfect:
         return Covariance(kind, solution.residual_df)
     if kind == "HAC":
-        return _autocorrelated(projection, data.rows, lags)
-    return _heteroskedastic(projection, data.rows, kind)
+        return autocorrelated(projection, data.rows, lags)
+    return heteroskedastic(projection, data.rows, kind)
 
 
-def _heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) -> Covariance:
+def heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) -> Covariance:
     def step(block: Floats, frame: ModelFrame) -> BlockScores:
         whitened = projection.whiten(block, frame)
         leverage = projection.effects_leverage(whitened, frame, exactly=kind in ("HC2", "HC3"))
@@ -53,7 +53,7 @@ def _heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) -
     return sandwich.heteroskedastic(projection.solution, kind, scores)
 
 
-def _autocorrelated(projection: Projection, rows: Rows, lags: int) -> Covariance:
+def autocorrelated(projection: Projection, rows: Rows, lags: int) -> Covariance:
     def step(block: Floats, frame: ModelFrame) -> Floats:
         weighted = frame.weighting.whitened(projection.whiten(block, frame))
         return weighted[:, :-1] * weighted[:, -1:]

@@ -24,6 +24,8 @@ _WHOLLY_BETWEEN = 0.99
 """A combination of columns that is this much between levels uses up one of their df."""
 _NO_SHARE = 1e-8
 """A share of a sum of squares that could be rounding alone."""
+_LEAST_Z = 2
+"""A grouping whose statistics are all below this shows nothing, so its tests are not finished."""
 _LEAST_TESTED_DF = 5
 """With fewer df than this, the levels' variance is too uncertain for Mundlak's test."""
 
@@ -81,7 +83,7 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
     columns /= np.abs(columns).max(axis=0).clip(np.finfo(float).tiny)
     zz, zx = _level_sums(products, grouping)
     level_weights = np.einsum("a,abl,b->l", constant, zz, constant)
-    level_totals = np.tensordot(constant, zx.reshape(layout.q, layout.n_levels, -1), 1)
+    level_totals = (constant @ zx.reshape(layout.q, -1)).reshape(layout.n_levels, -1)
     means = level_totals @ columns / level_weights[:, None]
 
     # A column of means is F v for some v, so all that is needed of it is in the equations.
@@ -89,13 +91,16 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
     span = point.space.grouping_spans[grouping]
     regressions = criterion.regressions[index, criterion.xy] @ criterion.whitening
     v = np.zeros((len(regressions), means.shape[1]))
-    v[rows] = np.kron((constant @ point.axes[span, span] / point.sds[span])[:, None], means)
+    per_effect = constant @ point.axes[span, span] / point.sds[span]
+    v[rows] = (per_effect[:, None, None] * means).reshape(-1, means.shape[1])
     sum_sq = np.einsum("ij,ij->j", v, revealed(criterion, index, v))
     overlaps, scores = regressions[:, :-1].T @ v, regressions[:, -1] @ v
     information = sum_sq - np.square(overlaps).sum(axis=0)
     is_told_apart = (information > _NO_SHARE * sum_sq) & (level_weights @ means**2 > _NO_SHARE)
     information = np.where(is_told_apart, information, np.nan)
     z = scores / np.sqrt(information * criterion.rss / criterion.df)
+    if not (np.abs(z) > _LEAST_Z).any():
+        return MundlakTests(untested, untested)
 
     loadings = ordinary.loadings[ordinary.coefficient_columns, :-1]
     contrasts = loadings @ rotation @ criterion.whitening[:-1, :-1]
