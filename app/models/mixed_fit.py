@@ -41,7 +41,7 @@ from ..numerics.mixed.search import no_residual
 from ..numerics.solution import Solution, checked, solve
 from ..numerics.stack import Stack, merge_stacks, reduce_levels
 from ..numerics.summary import Method
-from ..numerics.triangle import Triangle, select_columns
+from ..numerics.triangle import Triangle, norms, select_columns
 from . import least_squares
 from .model import Model
 from .random_effects import FittedGrouping, RandomEffects, by_group
@@ -52,6 +52,12 @@ T = TypeVar("T")
 _MOST_VARIANCES = 250
 _UNEVEN_WEIGHTS = 1e6
 """If the weights' mean is this many times their geometric mean, a failure is put down to them."""
+_FARTHEST_ALONE, _FARTHEST = 1e10, 1e4
+"""The greatest `Products.reach` that 64 bits can fit, with one random effect and with more."""
+_SUSPECT_REACH = 500
+"""Past this, a failure is put down to the far values."""
+_TYPICAL_ROWS = 1_000
+"""So many rows of a block show a slope's typical deviation."""
 _ROWS_PER_LEVEL = 12
 """The rows that a block has for each level. Shorter blocks would multiply the triangles."""
 
@@ -90,6 +96,8 @@ class _Stacked(NamedTuple):
     inputs: InputSummary
     is_rounded: bool
     """Whether any design column is computed, or came as 32-bit floats."""
+    deviations: Floats
+    """(n_slopes,): the typical deviation of each random slope. It is 0 if no block shows one."""
 
 
 class ReducedRows(NamedTuple):
@@ -114,12 +122,13 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
     terms = by_group(random_terms)
     groupings = {group: learn_grouping(group, rows, levels) for group in terms}
     wide = _lay_out(design, groupings, terms)
-    stack, inputs, is_rounded = _stack_rows(wide, rows)
+    stack, inputs, is_rounded, deviations = _stack_rows(wide, rows)
     _check_levels(wide.layouts, inputs.n)
     if inputs.n < len(design.names):
         raise least_squares.too_few_rows(design, inputs.n, rows.omissions.n_dropped)
 
     pooled = stack.pooled()
+    reach = _reach(wide, pooled, deviations)
     if is_rounded:  # The rank depends on that rounding, which only the ordinary pass measures.
         triangle = least_squares.reduce(design, rows).triangle
     else:
@@ -131,7 +140,7 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
 
     products = _products(wide, rows, stack, choose_bases(stack, pooled, wide.layouts, solution))
     return ReducedRows(
-        products=products,
+        products=products._replace(reach=reach),
         groupings=[groupings[layout.group] for layout in products.groupings],
         terms=[terms[layout.group] for layout in products.groupings],
         triangle=triangle,
@@ -223,23 +232,64 @@ def _lay_out(
 
 def _stack_rows(wide: _WideBlocks, rows: Rows) -> _Stacked:
     """The first pass. The blocks' stacks are merged as they come, so that few are held at once."""
-    inputs, rounded = [], []
+    inputs, rounded, deviations = [], [], []
 
     def stacks() -> Iterator[Stack]:
         for stacked in wide.map(rows, _stack_block):
             inputs.append(stacked.inputs)
             rounded.append(stacked.is_rounded)
+            deviations.append(stacked.deviations)
             yield stacked.stack
 
-    return _Stacked(merge_stacks(stacks()), merge_inputs(inputs), any(rounded))
+    return _Stacked(
+        stack=merge_stacks(stacks()),
+        inputs=merge_inputs(inputs),
+        is_rounded=any(rounded),
+        deviations=np.max(deviations, axis=0),
+    )
 
 
 def _stack_block(wide: _WideBlocks, block: Floats, frame: ModelFrame) -> _Stacked:
     inputs, codes = summarise_inputs(wide.design, block, frame), wide.groupings[0].codes(frame)
     # Each level's triangle needs rows only as far as the first grouping's last column.
     depth = 1 + max(max(columns) for columns in wide.layouts[0].terms)
-    stack = reduce_levels(wide.widened(block, frame), codes, frame.weighting, depth)
-    return _Stacked(stack, inputs, inherits_rounding(wide.design, frame))
+    widened = wide.widened(block, frame)
+    slopes = widened.T[1 : 1 + widened.shape[1] - block.shape[1]]
+    deviations = np.array([_typical_deviation(values) for values in slopes])
+    return _Stacked(
+        stack=reduce_levels(widened, codes, frame.weighting, depth),
+        inputs=inputs,
+        is_rounded=inherits_rounding(wide.design, frame),
+        deviations=deviations,
+    )
+
+
+def _typical_deviation(values: Floats) -> float:
+    """How near the median lie nine in ten of the values that differ from it."""
+    sample = np.sort(values[:: math.ceil(len(values) / _TYPICAL_ROWS)])
+    distances = np.abs(sample - sample[len(sample) // 2])
+    distances = np.sort(distances[distances > 0])
+    return distances.item(len(distances) * 9 // 10) if len(distances) else 0.0
+
+
+def _reach(wide: _WideBlocks, pooled: Triangle, deviations: Floats) -> float:
+    """`Products.reach`. A slope whose far values would hide all its others is refused."""
+    if not deviations.any():
+        return 1.0
+    sds = norms(pooled.r[1:, 1 : 1 + len(deviations)]) / abs(pooled.r.item(0))
+    reach = float((sds / deviations)[deviations > 0].max())
+    is_alone = sum(layout.q for layout in wide.layouts) == 1
+    if reach > (_FARTHEST_ALONE if is_alone else _FARTHEST):
+        raise _far_values()
+    return reach
+
+
+def _far_values() -> Problem:
+    return Problem(
+        "out_of_range",
+        "A few values of a random slope's predictor lie so far from the rest that 64 bits cannot"
+        " fit its variance. Check for a typing error or a code for missing, or take its log.",
+    )
 
 
 def _products(wide: _WideBlocks, rows: Rows, stack: Stack, bases: Bases) -> Products:
@@ -260,13 +310,15 @@ def _cross_block(bases: Bases, wide: _WideBlocks, block: Floats, frame: ModelFra
 
 
 def find_optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
-    """The best fit. If it fails beside very uneven weights, the refusal names those as the cause.
+    """The best fit. If it fails beside far values or very uneven weights, the refusal names those.
 
-    A very heavy row's rounding hides the other rows, which would look like some other fault.
+    The rounding of such a row hides the other rows, which would look like some other fault.
     """
     try:
         return estimate(products, reml=method == "reml")
     except (Problem, np.linalg.LinAlgError):
+        if products.reach > _SUSPECT_REACH:
+            raise _far_values() from None
         mean_weight = triangle.r.item(0) ** 2 / triangle.n
         if mean_weight < _UNEVEN_WEIGHTS * math.exp(triangle.log_precision / triangle.n):
             raise

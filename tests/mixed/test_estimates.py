@@ -264,6 +264,25 @@ def test_one_row_that_outweighs_the_rest_does_not_speak_for_every_level(api, nam
     assert np.argmin(deviances) == 1
 
 
+@pytest.mark.parametrize("term", ["(0 + x | g)", "(x | g)", "(x || g)", "(x | g) + (1 | item)"])
+@pytest.mark.parametrize("fixed", ["1", "x"])
+def test_a_far_value_of_a_slope_hides_no_variance(api, fixed, term):
+    """Its level's slope must be near 0, and otherwise it hardly matters how far the value is."""
+    data, sds = study(2, n=200, sd=(2, 2, 0)), []
+    for outlier in (300, 99_999):
+        data["x"][0] = outlier
+        sds.append(api.fit(f"y ~ {fixed} + {term}", data)["random"][0]["sd"][-1])
+    assert sds[0] > 1
+    assert sds[1] == pytest.approx(sds[0], rel=0.02)
+
+
+@pytest.mark.parametrize(("term", "outlier"), [("(0 + x | g)", 1e13), ("(x | g)", 1e7)])
+def test_a_value_that_is_too_far_for_a_random_slope_is_named_as_the_cause(api, term, outlier):
+    data = study(1)
+    data["x"][0] = outlier
+    assert "far from the rest" in api.refused("/fit", formula=f"y ~ x + {term}", data=data)
+
+
 def exact_deviance_of_a_slope(data, relative_sd):
     """REML's deviance of y ~ x + (0 + x | g), by Sherman and Morrison's formula in fractions."""
     rows = rational(np.column_stack([np.ones(len(data["x"])), data["x"], data["y"]]))

@@ -181,6 +181,8 @@ class Products(NamedTuple):
     to_effects: list[Floats]
     to_ordinary: Floats
     """This and `to_effects` are as in `Bases`."""
+    reach: float = 1.0
+    """The greatest ratio of a random slope's sd over the rows to its typical deviation."""
 
     def scaled_cross_products(self, roots: Sequence[Floats]) -> ByPair:
         """`cross_products` with F = ZΛ in place of Z, given each grouping's block of Λ."""

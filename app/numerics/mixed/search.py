@@ -59,8 +59,10 @@ _FEW_LEVELS = 50
 _SMALL_START, _LARGE_START = 0.05, 20
 _MOST_RAISED = 6
 """Up to this many weak standard deviations each get a start in which they alone are large."""
-_PLATEAU_DF, _PLATEAU_START = 1e-8, 1e8
-"""A variance that is not small, yet whose effects use almost no df, gets a start this far out."""
+_FAR_REACH = 30
+"""Past this `Products.reach`, a few far values of a slope set the scale of its column."""
+_PLATEAU_DF = 3
+"""Effects that use fewer df than this may be fitting only those far values."""
 _DISTINCT_FALL = 1e-7
 """Another start's minimum replaces the best only if it is lower by more than this."""
 
@@ -151,6 +153,8 @@ class Point:
 def minimise(start: Point) -> Point:
     """The lowest minimum that is found from `start`, and from any other starts that it needs."""
     best = _on_boundary(_descend(_scoring_step(start)))
+    if start.space.products.reach > _FAR_REACH:
+        best = _beyond_plateau(best)
     for restart in _restarts(best):
         # A search that runs off towards a residual variance of zero has found no optimum.
         with suppress(Problem):
@@ -158,6 +162,22 @@ def minimise(start: Point) -> Point:
             if minimum.deviance < best.deviance - _DISTINCT_FALL:
                 best = _on_boundary(minimum)
     return best
+
+
+def _beyond_plateau(best: Point) -> Point:
+    """The better of this minimum and one on the scale of a slope's typical values.
+
+    Those tell nothing until the standard deviation is huge, and below that the deviance is too flat
+    to follow. If that search fails, no fit can be trusted, so its refusal stands.
+    """
+    space = best.space
+    effects_df = best.criterion.derivatives.traces[space.rows == space.columns] / 2
+    is_raised = effects_df < _PLATEAU_DF
+    for span in space.term_spans:  # A term's axes may be wrong too.
+        is_raised[span] = is_raised[span].any()
+    sds = np.where(is_raised, _LARGE_START * space.products.reach, best.sds)
+    minimum = _descend(Point(space, best.axes, sds), known_minimum=best.deviance)
+    return _on_boundary(minimum) if minimum.deviance < best.deviance - _DISTINCT_FALL else best
 
 
 def _scoring_step(point: Point) -> Point:
@@ -252,12 +272,6 @@ def _restarts(best: Point) -> Iterator[Point]:
     large = _LARGE_START * np.maximum(best.sds, 1)
     yield Point(space, best.axes, np.where(is_weak, _SMALL_START, best.sds))
     yield Point(space, best.axes, np.where(is_weak, large, best.sds))
-    # One far value of a slope sets the scale of its column. The other rows then tell nothing until
-    # the standard deviation is huge, and below that the deviance is too flat to follow.
-    effects_df = best.criterion.derivatives.traces[space.rows == space.columns] / 2
-    is_on_plateau = (effects_df < _PLATEAU_DF) & (best.sds > _NEARLY_ZERO_SD)
-    if is_on_plateau.any():
-        yield Point(space, best.axes, np.where(is_on_plateau, _PLATEAU_START, best.sds))
     if not 1 < is_weak.sum() <= _MOST_RAISED:
         return
     orientations = [best.axes]
