@@ -115,7 +115,9 @@ class _NoiseChecks(Checks):
         if self.kind == "classical":
             # Glejser's test, for a spread that grows along the fitted values or towards both ends.
             along, outward = _correlation(sums, _FITTED, _SIZE), _correlation(sums, _FAR, _SIZE)
-            if is_clear(_p_value(max(abs(along), abs(outward)), n), n_tests=2):
+            # With skewed noise the fit's own error moves the sizes, as if there were fewer rows.
+            effective_n = n / (1 + _correlation(sums, _RESIDUAL, _SIZE) ** 2)
+            if is_clear(_p_value(max(abs(along), abs(outward)), effective_n), n_tests=2):
                 notices += self._uneven_noise(rows)
         serial = _correlation(sums, _RESIDUAL, _NEXT)
         if serial > 0 and self.model.effects is None and is_clear(_p_value(serial, n) / 2):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, chdtrc
 
 from ..arrays import Floats, Integers
 from ..design.design import Design
@@ -57,7 +57,8 @@ class _Sample(NamedTuple):
 class _LevelSums(NamedTuple):
     """Weighted sums over the rows that were read, where e is the residual over σ."""
 
-    n: int
+    counts: Floats
+    """The observations at each level."""
     by_level: Floats
     """The sums of c, c² and ce for each column c of [1, k slopes, e]: `(3, k + 2, n_levels)`."""
 
@@ -131,7 +132,7 @@ class MixedChecks(Checks):
             sums = _LevelSums._make(map(sum, zip(*by_block, strict=True)))
             loadings = solution.loadings[slopes.columns, :-1]
             variances = np.square(loadings * solution.centred_norms[slopes.columns, None]).sum(1)
-            share_read = sums.n / solution.n
+            share_read = sums.counts.sum() / solution.n
             p_values, changes = _test_slopes(
                 sums, variances / share_read, share_read * slopes.spacing
             )
@@ -158,13 +159,15 @@ def _fixed_slopes(design: Design, fitted: FittedGrouping) -> _FixedSlopes:
 
 
 def _level_sums(sample: _Sample, residuals: Floats) -> _LevelSums:
+    """`residuals` are over σ."""
     columns = np.ones((len(sample.predictors) + 2, len(residuals)))
     columns[1:-1], columns[-1] = sample.predictors, residuals
     weights = sample.weighting.weights()
     weighted = columns if weights is None else columns * weights
     products = [*weighted, *(weighted * columns), *(weighted * residuals)]
     sums = np.array([np.bincount(sample.codes, each, sample.n_levels) for each in products], float)
-    return _LevelSums(sample.weighting.count(len(residuals)), sums.reshape(3, len(columns), -1))
+    counts = np.bincount(sample.codes, sample.weighting.frequencies, sample.n_levels)
+    return _LevelSums(counts.astype(float), sums.reshape(3, len(columns), -1))
 
 
 def _test_slopes(sums: _LevelSums, variances: Floats, level_share: float) -> tuple[Floats, Floats]:
@@ -183,12 +186,17 @@ def _test_slopes(sums: _LevelSums, variances: Floats, level_share: float) -> tup
     scores = (by_residual - means * totals[-1])[1:-1]
     explained = np.where(varies, scores**2 / information, 0).sum(axis=1)
 
-    within_df, slopes_df = sums.n - np.count_nonzero(weights), varies.sum(axis=1) - 1
+    level_dfs = np.maximum(sums.counts - 1, 0)
+    within_df, slopes_df = level_dfs.sum(), varies.sum(axis=1) - 1
     # Other random effects shrink the residuals, which then understate the noise.
     rss = max(within[-1].sum(), within_df)
     can_be_tested = (slopes_df > 0) & (within_df > slopes_df + 1)
     remaining_df = np.where(can_be_tested, within_df - slopes_df, np.nan)
     p_values = betainc(remaining_df / 2, slopes_df / 2, 1 - explained / rss)
+    if not is_clear(np.fmin.reduce(p_values)):
+        return p_values, np.zeros(len(p_values))
+    # F takes outliers for slopes, so a test that allows each level its own noise must agree.
+    p_values = np.maximum(p_values, _robust_p_values(explained, within[-1] * varies, level_dfs))
 
     noise, total = (rss - explained) / remaining_df, information.sum(axis=1)
     typical = np.square(information).sum(axis=1) / total
@@ -196,6 +204,18 @@ def _test_slopes(sums: _LevelSums, variances: Floats, level_share: float) -> tup
     # The slopes' variance weighs less if the coefficient's error is not all from within levels.
     share = np.minimum(variances * total, 1 / (variances * total))
     return p_values, np.sqrt(1 + share * (noise - 1 + slopes_variance * typical / level_share)) - 1
+
+
+def _robust_p_values(explained: Floats, level_rss: Floats, level_dfs: Floats) -> Floats:
+    """Given each level's RSS, `(k, n_levels)`, the share of it that a slope explains is a beta.
+
+    Their sum is taken as a multiple of chi-squared with the same mean and variance.
+    """
+    means = level_rss / np.maximum(level_dfs, 1)
+    mean = means.sum(axis=1)
+    variance = np.square(means) @ (2 * np.maximum(level_dfs - 1, 0) / (level_dfs + 2))
+    scale = variance / (2 * mean)
+    return np.asarray(chdtrc(mean / scale, explained / scale))
 
 
 def _worst(findings: Sequence[_Finding]) -> _Finding | None:

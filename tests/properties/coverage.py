@@ -9,6 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
+from scipy.special import ndtr
 
 from tests.service import codes
 
@@ -94,6 +96,85 @@ def one_treated(random):
     return clustered(random, cluster, cluster == 0) | {"covariance": "CR1"}
 
 
+def mixed(data, y, random_terms="(1 | g)"):
+    return {"formula": f"y ~ x + {random_terms}", "data": data | {"y": y}}
+
+
+def six_uneven_groups(random):
+    g = np.arange(6).repeat([5, 10, 15, 30, 60, 100])
+    y = 0.3 * random.normal(size=6)[g] + random.normal(size=len(g))
+    return mixed({"x": g % 2, "g": g}, y)
+
+
+def varying_slopes(random):
+    g, x = np.divmod(np.arange(20 * 10), 10)
+    intercepts, slopes = random.normal(size=(2, 20))
+    return mixed({"x": x, "g": g}, intercepts[g] + 0.2 * slopes[g] * x + random.normal(size=len(g)))
+
+
+def confounded_groups(random):
+    g = np.arange(50).repeat(5)
+    effects = random.normal(size=50)[g]
+    x, noise = random.normal(size=(2, len(g)))
+    return mixed({"x": effects + x, "g": g}, effects + noise)
+
+
+def growing_noise(random):
+    x = random.lognormal(sigma=0.7, size=200)
+    return {"X": x, "y": x * random.normal(size=len(x))}
+
+
+def drifting_series(random):
+    y = lfilter([1], [1, -0.8], random.normal(size=100))
+    return {"X": np.arange(len(y)), "y": y}
+
+
+def sound(random, noise, is_mixed):
+    """Rows of which the model is true, but for the shape of their noise."""
+    g = np.arange(20).repeat(6)
+    x = random.lognormal(sigma=0.5, size=len(g))
+    y = x + noise(random, len(g))
+    if is_mixed:
+        return mixed({"x": x, "g": g}, y + noise(random, 20)[g])
+    return {"X": x, "y": y}
+
+
+def false_alarms(api, draws, noise, is_mixed):
+    """The share of sound models that draw a warning from one of the checks."""
+    random, checks = np.random.default_rng(1), {design.warning for design in DESIGNS}
+    fits = (api.call("/fit", **sound(random, noise, is_mixed)) for _ in range(draws))
+    return np.mean([not checks.isdisjoint(codes(fit)) for fit in fits])
+
+
+def compare_covers(api, draws, sizes):
+    """The share of the draws in which /compare keeps the smaller mixed model, which is true."""
+    random, g, n_kept = np.random.default_rng(1), np.arange(len(sizes)).repeat(sizes), 0
+    formulas = ["y ~ (1 | g)", "y ~ x + (1 | g)"]
+    for _ in range(draws):
+        y = 0.5 * random.normal(size=len(sizes))[g] + random.normal(size=len(g))
+        compared = api.call("/compare", formulas=formulas, data={"y": y, "x": g % 2, "g": g})
+        n_kept += compared["models"][1]["p_value"] > 0.05
+    return n_kept / draws
+
+
+def new_level_covers(api, draws):
+    """The mean chance that a prediction interval from five levels holds a new level's row."""
+    random, g, chances = np.random.default_rng(1), np.arange(5).repeat(20), []
+    for _ in range(draws):
+        x, noise = random.normal(size=(2, len(g)))
+        fit = api.call("/fit", **mixed({"x": x, "g": g}, 2 * random.normal(size=5)[g] + noise))
+        predicted = api.call("/predict", model=fit["model"], data={"x": [0]})["predictions"]
+        ends = np.ravel([predicted["pred_low"], predicted["pred_high"]])
+        chances.append(np.ptp(ndtr(ends / np.hypot(2, 1))))
+    return np.mean(chances)
+
+
+NOISES = {
+    "normal": lambda random, n: random.normal(size=n),
+    "heavy-tailed": lambda random, n: random.standard_t(3, n),
+    "skewed": lambda random, n: random.lognormal(size=n),
+}
+COMPARED = {"4 even groups": [20] * 4, "6 uneven groups": [5, 10, 15, 30, 60, 100]}
 CR1, CLASSICAL = {"covariance": "CR1"}, {"covariance": "classical"}
 DESIGNS = [
     Design("10 clusters of 3 to 120 rows", uneven_clusters, usual=CR1),
@@ -118,4 +199,20 @@ DESIGNS = [
     Design("Two-way clusters, 5 by 5", two_ways, usual=CR1),
     Design("`CR1` with 6 absorbed clusters and 300 singletons", singletons),
     Design("`CR1` with one treated cluster", one_treated, quick_draws=10),
+    Design(
+        "`(1 | g)` with six uneven groups, three of them treated", six_uneven_groups, least=0.93
+    ),
+    *[
+        Design(title, draw, least=0.88, warning=warning, quick_draws=100)
+        for title, draw, warning in [
+            ("`(1 | g)` where slopes vary", varying_slopes, "slopes_vary"),
+            (
+                "`(1 | g)` where groups go with the predictor",
+                confounded_groups,
+                "group_confounding",
+            ),
+            ("Classical errors where noise grows", growing_noise, "uneven_noise"),
+            ("Classical errors on a drifting series", drifting_series, "serial_correlation"),
+        ]
+    ],
 ]
