@@ -61,6 +61,8 @@ _MOST_RAISED = 6
 """Up to this many weak standard deviations each get a start in which they alone are large."""
 _FAR_REACH = 30
 """Past this `Products.reach`, a few far values of a slope set the scale of its column."""
+_FAR_STARTS = (0.3, 1, 3, 10, 30)
+"""Times the reach. A search from too far above its minimum could step over it, onto the plateau."""
 _PLATEAU_DF = 3
 """Effects that use fewer df than this may be fitting only those far values."""
 _DISTINCT_FALL = 1e-7
@@ -175,8 +177,11 @@ def _beyond_plateau(best: Point) -> Point:
     is_raised = effects_df < _PLATEAU_DF
     for span in space.term_spans:  # A term's axes may be wrong too.
         is_raised[span] = is_raised[span].any()
-    sds = np.where(is_raised, _LARGE_START * space.products.reach, best.sds)
-    minimum = _descend(Point(space, best.axes, sds), known_minimum=best.deviance)
+    starts = [
+        Point(space, best.axes, np.where(is_raised, sd * space.products.reach, best.sds))
+        for sd in _FAR_STARTS
+    ]
+    minimum = _descend(min(starts, key=lambda start: start.deviance), known_minimum=best.deviance)
     return _on_boundary(minimum) if minimum.deviance < best.deviance - _DISTINCT_FALL else best
 
 
