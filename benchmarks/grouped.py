@@ -39,6 +39,7 @@ PEERS = {
     "movers": ("pyfixest with LSMR", False),  # fixest takes many seconds, and stops at 6 digits
     "many fits": ("polars-ols", False),
     "well connected": (None, True),
+    "an instrument": (None, True),
 }
 
 
@@ -55,6 +56,19 @@ def well_connected(seed=1, n=1_000_000):
     table = pl.DataFrame({"y": y + random.normal(size=n), **columns, "a": a, "b": b})
     options = {"formula": f"y ~ {' + '.join(columns)} | a + b", "cluster": "a", "covariance": "CR1"}
     return "well connected", table, "/fit", options, None
+
+
+def instrumented(seed=1, n=1_000_000):
+    """A panel of firms and years, with two exogenous columns and one that needs an instrument."""
+    random = np.random.default_rng(seed)
+    firm, year = random.integers(0, 50_000, n), random.integers(0, 20, n)
+    w1, w2, z, confounder = random.normal(size=(4, n))
+    effects = random.normal(size=50_000)[firm] + random.normal(size=20)[year]
+    x = z + confounder + effects + random.normal(size=n)
+    y = x + w1 + w2 + confounder + effects + random.normal(size=n)
+    table = pl.DataFrame({"y": y, "w1": w1, "w2": w2, "x": x, "z": z, "firm": firm, "year": year})
+    options = {"formula": "y ~ w1 + w2 | firm + year | x ~ z", "cluster": "firm"}
+    return "an instrument", table, "/fit", options | {"covariance": "CR1"}, None
 
 
 @contextmanager
@@ -174,6 +188,7 @@ def main():
         for title, table, path, options, route in (
             *workloads(1, folder.parent / "files"),
             well_connected(),
+            instrumented(),
         ):
             if given.only and not any(word in title for word in given.only):
                 continue

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 from ..design.frame import HeldRows
 from ..design.grouping import learn_grouping
+from ..design.instruments import refuse_instruments
 from ..design.reading import ModelData, Specification, kinds_of, model_data, plan_formulas
 from ..design.roles import complete_rows
 from ..errors import Notice, Problem, quoted
@@ -75,6 +76,9 @@ def compare(
     _require_one_response(formulas)
     shared = specifications[0]
     plan = plan_formulas(source, formulas, shared.roles, shared.levels)
+    for terms in plan.terms:
+        advice = "It has no likelihood. Test its terms with /test, or list fits with /tabulate."
+        refuse_instruments(terms, "/compare", advice)
     table = plan.sheet.read(plan.specs)
     rows = complete_rows(table, plan.roles, shared.drop_missing)
 

@@ -94,7 +94,7 @@ def describe(model: Predictor, level: float) -> Description:
     fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
     # A string keeps the exact df of its own report, whatever it must do for other questions.
     notices = [notice for notice in fit.notices if notice.code != "approximate_df"]
-    return Description(fields | single.description(), notices)
+    return Description(fields | single.description() | fit.extras, notices)
 
 
 def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:

@@ -41,7 +41,10 @@ def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[st
         notices.append(Notice("needs_rows", "`rows` is null, because the rows are not kept."))
         return None
     measures = row_measures(model, rows)
-    if np.isnan(measures).any() and not model.noise.is_perfect:
+    if not model.measures_deletion:
+        message = "With instruments, studentized residuals and Cook's distances are null."
+        notices.append(Notice("undefined_influence", message))
+    elif np.isnan(measures).any() and not model.noise.is_perfect:
         cause = "A row of leverage 1, or without which the fit is perfect,"
         notices.append(Notice("undefined_influence", f"{cause} has no scaled residual."))
     if rows.frame.n < rows.n_input and not model.data.n_dropped:
@@ -53,7 +56,7 @@ def row_measures(model: Model, rows: HeldRows) -> Floats:
     """The residuals and influence of the fitted rows, as `(len(MEASURES), n)`."""
     blocks = over_blocks(model.design, rows, model.influence, width=model.row_width)
     measures = np.hstack(list(blocks))
-    if model.noise.df > 1 and not model.design.terms.group_names:
+    if model.noise.df > 1 and model.measures_deletion and not model.design.terms.group_names:
         # A gross outlier is nearly all of the RSS, so subtracting its share leaves no digits of
         # the sigma without it. That sigma comes from a refit instead.
         standardized = measures[MEASURES.index("standardized_residual")]

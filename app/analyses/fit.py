@@ -10,6 +10,7 @@ from pydantic import Field
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_light_step
 from ..design.frame import HeldRows, ModelFrame, Rows
+from ..design.instruments import refuse_instruments
 from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange, Problem
 from ..models.checks import checks_of
@@ -72,7 +73,7 @@ class Fit(NamedTuple):
     summary: Summary
     notices: list[Notice]
     extras: dict[str, Any]
-    """What `include` asked for, by name."""
+    """What `include` asked for, and any `instruments`, by name."""
     rows: Rows | None = None
     """The fitted rows. None for a model that came from a string, a merge or cell means."""
 
@@ -104,6 +105,9 @@ def report(
     quantiles = None if rows is None else _read_residuals(model, rows, notices)
     summary = model.summary(options.level, quantiles)
     extras = _extras(model, options, rows, notices) if options.include else {}
+    instruments = model.instruments(options.level, notices)
+    if instruments is not None:
+        extras["instruments"] = instruments
     f_statistics = [summary.f_statistic] if summary.f_df else []
     if "anova" in extras:
         f_statistics += [row.f_statistic for row in extras["anova"] if row.df]
@@ -123,6 +127,9 @@ def _extras(
 ) -> dict[str, Any]:
     include = options.include or ()
     extras: dict[str, Any] = {}
+    for name in sorted({"anova", "diagnostics"}.intersection(include)):
+        advice = "Test terms with /test. The fit's `instruments` has its own checks."
+        refuse_instruments(model.design.terms, f"`{name}`", advice)
     if "vcov" in include:
         extras["vcov"] = model.covariance_matrix()
         if np.isinf(extras["vcov"]).any():

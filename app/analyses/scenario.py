@@ -9,6 +9,7 @@ from ..arrays import Floats
 from ..design.design import Design, ReferenceOnly, reference_first
 from ..design.frame import HeldRows
 from ..design.generators import Balanced, Generator, check_generated, chosen_seed, generate
+from ..design.instruments import refuse_instruments
 from ..design.reading import Specification, kinds_of, model_data, plan_reading
 from ..design.roles import complete_rows
 from ..design.transforms import learners
@@ -120,6 +121,8 @@ def _require_weights(study: Study) -> None:
 def _check_formula(study: Study, terms: Terms, inputs: Collection[str]) -> None:
     """Refuses a formula whose response cannot be drawn, or whose inputs were not given."""
     refuse_absorbed_effects(terms, "A simulated study", "as random terms such as (1 | firm)")
+    advice = "Its noise is drawn apart from the predictors, so nothing would need an instrument."
+    refuse_instruments(terms, "A simulated study", advice)
     response = terms.drawn_name
     if response in inputs:
         raise Problem("bad_formula", f"{quoted(response)} is drawn, so it cannot be an input too.")

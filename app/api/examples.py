@@ -28,6 +28,11 @@ def _every_other_penguin(first: int) -> dict[str, list[Any]]:
     return {name: PENGUINS[name][first::2] for name in ("mass", "flipper")}
 
 
+COURSE = {  # These are made up. Invitations went out by lot, and not everyone did as invited.
+    "invited": [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1],
+    "attended": [0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1, 1, 1, 1, 1, 1],
+    "score": [52, 48, 55, 50, 46, 57, 53, 68, 44, 61, 64, 58, 66, 60, 63, 69],
+}
 FIT_REQUEST: Example = {"formula": "mass ~ flipper + sex", "data": PENGUINS}
 MODEL = Fitted(FIT_REQUEST)
 SHARDS = [

@@ -74,11 +74,21 @@ def _respond(envelope: Envelope, body: bytes, allowance: Allowance, runs: Runs) 
     fields, file = _contents(envelope, body, runs)
     del body  # The text of a gzipped body can be freed before the work.
     request = _validate(endpoint.request, fields)
-    outcome = endpoint.compute(request, file)
+    try:
+        outcome = endpoint.compute(request, file)
+    except Problem as problem:
+        if problem.code == "bad_formula" and _may_have_lost_plus(envelope.query):
+            raise Problem(problem.code, f"{problem.detail} In a URL, + is written %2B.") from None
+        raise
     wanted = envelope.answer_type
     if wanted == media.JSON:
         return Reply(to_json(endpoint.answer(request, outcome)), {"content-type": wanted})
     return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
+
+
+def _may_have_lost_plus(query: str) -> bool:
+    """Whether a query string has a formula with a bare +, which there stands for a space."""
+    return any(pair.startswith("formula") and "+" in pair for pair in query.split("&"))
 
 
 def _contents(envelope: Envelope, body: bytes, runs: Runs) -> tuple[dict[str, Any], bytes | None]:

@@ -7,7 +7,7 @@ from io import BytesIO
 from ipaddress import ip_address
 from time import sleep, time
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import httpx
 from pydantic import ValidationError
@@ -39,7 +39,8 @@ class InProcess:
     def post(self, call: Call, accept: str) -> Reply:
         if call.options is None:
             return respond(Envelope(call.path, media.JSON, accept), call.body)
-        return respond(Envelope(call.path, media.BYTES, accept, urlencode(call.options)), call.body)
+        query = urlencode(call.options, quote_via=quote)
+        return respond(Envelope(call.path, media.BYTES, accept, query), call.body)
 
     def get(self, path: str, accept: str) -> Reply:
         if path != "/health":

@@ -5,6 +5,7 @@ incomplete rows are dropped. Then the design is learned from the rows that are l
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
 from .design import Design, Levels, ReferenceOnly, first_repeat, learn
 from .frame import Rows
+from .instruments import check_instrument_count, refuse_instruments, refuse_repeated_term
 from .roles import AS_LABELS, AS_NUMBERS, RoleOptions, Roles, complete_rows
 from .variables import PI, compared_with_text, is_factor_call, source_column
 
@@ -72,6 +74,8 @@ class ModelData(NamedTuple):
     kinds: Mapping[str, Kind]
     """The kind of every column that was read."""
     notices: list[Notice]
+    first_stage: Design | None = None
+    """With instruments: the design of the exogenous terms and then the instruments."""
 
 
 Learning = Callable[[Specification, ReadingPlan, Mapping[str, Kind], Rows], T]
@@ -93,12 +97,20 @@ def prepare_with(learning: Learning[T], source: Source, specification: Specifica
 def model_data(
     specification: Specification, plan: ReadingPlan, kinds: Mapping[str, Kind], rows: Rows
 ) -> ModelData:
-    formula = specification.formula
+    formula, terms, levels = specification.formula, plan.terms[0], specification.levels
     if isinstance(formula, Design):
+        refuse_instruments(terms, "`like`", "Fit all the rows at once, from files if need be.")
         design, notices = formula, list[Notice]()
     else:
+        refuse_repeated_term(terms, kinds)
         intercept_column = formula.intercept_column if isinstance(formula, MatrixDesign) else None
-        design, notices = learn(plan.terms[0], kinds, specification.levels, rows, intercept_column)
+        design, notices = learn(terms, kinds, levels, rows, intercept_column)
+    first_stage = None
+    if terms.first_stage is not None:
+        stage_terms = replace(terms.first_stage, response=terms.response)
+        first_stage, stage_notices = learn(stage_terms, kinds, levels, rows)
+        notices += [notice for notice in stage_notices if notice not in notices]
+        check_instrument_count(design, first_stage)
     return ModelData(
         design=design,
         rows=rows,
@@ -106,6 +118,7 @@ def model_data(
         specification=specification,
         kinds=kinds,
         notices=notices,
+        first_stage=first_stage,
     )
 
 
@@ -165,10 +178,11 @@ def plan_formulas(
     sheet, roles = open_sheet(source, options, needed, [PI, *simulated, *levels], by=by)
 
     expanded = [expand(formula, _dot_columns(formula, sheet, roles)) for formula in formulas]
-    roles = roles.for_terms(expanded)
-    used = [name for terms in expanded for name in terms.column_names[len(simulated) :]]
+    stages = expanded + [terms.first_stage for terms in expanded if terms.first_stage]
+    roles = roles.for_terms(stages)
+    used = [name for terms in stages for name in terms.column_names[len(simulated) :]]
     present = [name for name in used if name != PI or PI in sheet.names]
-    specs = with_roles(_column_specs(present, expanded, levels, sheet), roles, sheet)
+    specs = with_roles(_column_specs(present, stages, levels, sheet), roles, sheet)
     groupings += [name for names in roles.clusters for name in names]
     for name in groupings:
         if name not in specs or specs[name] == AS_LABELS:
@@ -216,7 +230,7 @@ def _dot_columns(formula: Formula, sheet: Sheet, roles: Roles) -> tuple[str, ...
         return ()
     if not isinstance(roles.weights, Name):
         roles = roles._replace(weights=None)
-    left_out = {*formula.response_names, *formula.group_names, *roles.specs}
+    left_out = {*formula.claimed_names, *roles.specs}
     return tuple(name for name in sheet.names if name not in left_out)
 
 

@@ -116,7 +116,7 @@ class AsFactor(Transform):
 
     @classmethod
     def from_call(cls, call: FunctionCall) -> Self:
-        _check_no_options(call, hint=" Choose the reference level with `levels`.")
+        _check_no_options(call, hint=" Choose the first level with `reference`.")
         return cls()
 
 

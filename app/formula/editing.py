@@ -45,6 +45,14 @@ def predictor_names(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]
     return expand(formula, _dot_columns(formula, columns)).predictor_names
 
 
+def instrumented_names(formula: Formula) -> dict[str, list[str]]:
+    """The columns of the `instrumented` terms and of the `instruments`, if there are any."""
+    if formula.instrumented is None:
+        return {}
+    terms, instruments = (list(dict.fromkeys(names_in(side))) for side in formula.instrumented)
+    return {"instrumented": terms, "instruments": instruments}
+
+
 def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
     """The formula after the edits. What they do not touch stays as it was written."""
     response = formula.response.text
@@ -54,6 +62,7 @@ def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
         if formula.response_names != (edits.response,):
             response = column(edits.response).text
     groupings = _groupings_text(formula, edits, unwanted)
+    groupings += _instrumented_text(formula, unwanted, edits.wrap)
 
     def with_terms(addends: Iterable[str]) -> Formula:
         # A formula with random terms starts with a 1 that its author did not write.
@@ -64,7 +73,7 @@ def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
     addends = _addends(formula.predictors)
     rewritten = (_rewritten(addend, dot_columns, unwanted, edits.wrap) for addend in addends)
     kept = _joined(" + ", filter(None, rewritten))
-    not_to_add = set(unwanted)
+    not_to_add = {*unwanted, *instrumented_names(formula).get("instrumented", ())}
     for variable in expand_sum(with_terms([kept]).predictors, dot_columns).variables:
         not_to_add.update(names_in(variable))
     new_names = [name for name in dict.fromkeys(edits.add) if name not in not_to_add]
@@ -95,6 +104,14 @@ def _groupings_text(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
     return _as_groupings(random_terms(), absorbed)
 
 
+def _instrumented_text(formula: Formula, unwanted: set[str], wrap: Mapping[str, str]) -> str:
+    """The edited last part of the formula, which goes with its last instrumented term."""
+    if formula.instrumented is None:
+        return ""
+    terms, instruments = (_rewritten(side, (), unwanted, wrap) for side in formula.instrumented)
+    return f" | {terms} ~ {instruments or 1}" if terms else ""
+
+
 def _as_groupings(random: Iterable[str], absorbed: Iterable[str]) -> str:
     random_text = _joined("", (f" + ({term})" for term in random))
     absorbed_text = _joined(" + ", absorbed)
@@ -108,7 +125,7 @@ def _group_text(group: Combination) -> str:
 def _dot_columns(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:
     if not formula.has_dot:
         return ()
-    left_out = {*formula.response_names, *formula.group_names}
+    left_out = set(formula.claimed_names)
     return tuple(name for name in columns if name not in left_out)
 
 

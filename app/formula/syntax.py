@@ -15,6 +15,8 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from ..errors import Problem, printable, quoted
 from ..limits import count_formula_work, enforce_limit
 
+HOW_TO_INSTRUMENT = "To instrument x by z, write y ~ w | x ~ z, or y ~ w | firm | x ~ z."
+
 _BARE_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]|\.))[\w.]*"
 """A name that needs no backticks."""
 
@@ -25,7 +27,7 @@ _EXCERPT_LENGTH = 25  # characters on each side of a fault
 # The rules run from the loosest operator to the tightest. Each name after an arrow is a method of
 # `_TreeBuilder`.
 _GRAMMAR = rf"""
-?start: bars | bars TILDE bars -> chain
+?start: bars | bars TILDE bars (TILDE bars)? -> chain
 ?bars: conjunction | conjunction (BAR conjunction)+ -> chain
 ?conjunction: comparison | comparison (AND comparison)+ -> chain
 ?comparison: sum | sum (COMPARE sum)+ -> chain
@@ -67,7 +69,7 @@ _RESPONSE_LIST_DISCOUNT = 100
 _WORK_PER_CHARACTER = 2_000
 _UNSPACED_OPERATORS = frozenset("/^:")  # R prints these with no space on either side
 _BACKTICK_HINT = "Put a name that holds spaces or symbols in backticks, as `body mass`."
-_JOINING_HINT = f"Join terms with +, which is %2B in a URL. {_BACKTICK_HINT}"
+_JOINING_HINT = f"Join terms with +. {_BACKTICK_HINT}"
 _HINTS = {
     "!": "For not, turn the comparison round, or write I(done == 0).",
     "%": f'For %in%, write I(g == "a" | g == "b"), and for a within b, b / a. {_BACKTICK_HINT}',
@@ -248,6 +250,10 @@ def parse(text: str) -> Node:
             reason = "it ends too soon. A term or a closing parenthesis is missing."
             raise Misplaced(len(text), reason) from None
         hint = "A term is missing before it." if "NAME" in error.expected else _JOINING_HINT
+        if error.token.type in ("TILDE", "INDEX"):
+            hint = HOW_TO_INSTRUMENT
+        if text[: _start(error.token)].endswith("Treatment("):  # patsy's, with no argument
+            hint = "Write the column alone. Its first level is the reference, or send `reference`."
         reason = f"{quoted(error.token)} was not expected. {hint}"
         raise Misplaced(_start(error.token), reason) from None
 

@@ -12,7 +12,9 @@ from ..cache import cached
 from ..errors import Problem, quoted
 from . import syntax
 from .expansion import Expansion, Term, expand_sum, spell_terms
+from .notations import refuse_foreign_notation
 from .syntax import (
+    HOW_TO_INSTRUMENT,
     Chain,
     Dot,
     FunctionCall,
@@ -41,11 +43,25 @@ class Formula:
     text: str
     response: Node
     predictors: Node
-    """The right side, without its random terms and absorbed effects."""
+    """The right side, without its random terms, absorbed effects and instrumented terms."""
     random: tuple["RandomTerm", ...] = ()
     absorbed: tuple[Combination, ...] = ()
     groupings_text: str = ""
     """The random terms and absorbed effects as text, ready to follow the other terms."""
+    instrumented: "Instrumented | None" = None
+
+    @property
+    def instrumented_text(self) -> str:
+        """The instrumented terms and their instruments as text, ready to follow the groupings."""
+        if self.instrumented is None:
+            return ""
+        return f" | {self.instrumented.terms.text} ~ {self.instrumented.instruments.text}"
+
+    @cached_property
+    def claimed_names(self) -> tuple[str, ...]:
+        """The columns that have a use outside the predictors, which the dot leaves out."""
+        last_part = (leaf for side in self.instrumented or () for leaf in _leaves(side))
+        return self.response_names + self.group_names + _column_names(last_part)
 
     @cached_property
     def has_dot(self) -> bool:
@@ -53,8 +69,9 @@ class Formula:
 
     @cached_property
     def variables(self) -> tuple[Node, ...]:
-        """Every column and function call on the right side, with those of the random terms."""
-        sides = [self.predictors, *(formula.predictors for formula in _slope_formulas(self))]
+        """Every column and function call after the response, but for the groupings."""
+        slopes = (formula.predictors for formula in _slope_formulas(self))
+        sides = [self.predictors, *slopes, *(self.instrumented or ())]
         return tuple(leaf for side in sides for leaf in _leaves(side) if not isinstance(leaf, Dot))
 
     @cached_property
@@ -73,6 +90,13 @@ class Formula:
     def size(self) -> int:
         """A bound on the bytes that the formula holds."""
         return _BYTES_PER_FORMULA + _BYTES_PER_CHARACTER * len(self.text)
+
+
+class Instrumented(NamedTuple):
+    """The last part of y ~ w | x ~ z."""
+
+    terms: Node
+    instruments: Node
 
 
 class RandomTerm(NamedTuple):
@@ -97,6 +121,14 @@ class Terms:
     random: tuple[RandomTerm, ...] = ()
     absorbed: tuple[Combination, ...] = ()
     """Absorbed effects span the constant, so with them there is no intercept."""
+    n_instrumented: int = 0
+    """How many of the terms are instrumented. They come last, after the exogenous ones."""
+    first_stage: "Terms | None" = None
+    """The exogenous terms and then the instruments. A model string does not keep it."""
+
+    @property
+    def n_exogenous(self) -> int:
+        return len(self.terms) - self.n_instrumented
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
@@ -137,27 +169,38 @@ class Terms:
     def size(self) -> int:
         """A bound on the bytes that the terms hold."""
         of_text = _BYTES_PER_FORMULA + _BYTES_PER_CHARACTER * len(self.text)
-        return of_text + _BYTES_PER_TERM_VARIABLE * sum(map(len, self.terms))
+        of_first_stage = 0 if self.first_stage is None else self.first_stage.size
+        return of_text + of_first_stage + _BYTES_PER_TERM_VARIABLE * sum(map(len, self.terms))
 
 
 def split_formula(text: str) -> Formula:
     """Parses a formula into its parts. Raises `Misplaced` for text that is not a formula."""
     tree = parse(text)
-    if not (isinstance(tree, Chain) and tree.operators == ("~",)):
+    refuse_foreign_notation(tree)
+    if not (isinstance(tree, Chain) and tree.operators[0] == "~"):
         raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
     response, right_side = syntax.without_parentheses(tree.children[0]), tree.children[1]
+    instrumented = None
+    if len(tree.children) > 2:
+        right_side, instrumented = _split_off_instrumented(right_side, tree.children[2])
     absorbed: tuple[Combination, ...] = ()
     absorbed_text = ""
     if is_bar(right_side):
         if right_side.operators[0] == "||":
             raise Misplaced(right_side.position, "put a random term in parentheses, as (x || g).")
         absorbed_text = f" | {right_side.children[1].text}"
-        right_side, absorbed = _split_at_bar(right_side)
+        try:
+            right_side, absorbed = _split_at_bar(right_side)
+        except Misplaced as fault:  # Other programs put the instruments after a lone bar.
+            raise Misplaced(fault.position, f"{fault.reason} {HOW_TO_INSTRUMENT}") from None
     predictors, bars = _split_off_random_terms(right_side)
     if absorbed and bars:
         reason = "random terms do not go with absorbed effects. Make the absorbed ones predictors."
         raise Misplaced(bars[0].position, reason)
-    formula = Formula(text, response, predictors)
+    if instrumented and bars:
+        reason = "random terms do not go with instruments. Absorb the groups, or cluster by them."
+        raise Misplaced(bars[0].position, reason)
+    formula = Formula(text, response, predictors, instrumented=instrumented)
     return replace(
         formula,
         random=tuple(term for bar in bars for term in _random_terms(formula, bar)),
@@ -169,14 +212,10 @@ def split_formula(text: str) -> Formula:
 @cached(lambda terms: terms.size)
 def expand(formula: Formula, dot_columns: tuple[str, ...]) -> Terms:
     """The formula's terms, ordered by how many variables they cross and then as written."""
-    try:
-        expansion = expand_sum(formula.predictors, dot_columns)
-    except Misplaced as fault:
-        raise fault.within(formula.text, "formula") from None
+    expansion = _expansion(formula, formula.predictors, dot_columns)
     variables, terms_and_offsets = expansion.variables, sorted(expansion.terms, key=len)
-    _check_terms(formula, expansion)
     terms = tuple(term for term in terms_and_offsets if not is_offset(variables[term[0]]))
-    if not (terms or expansion.intercept or formula.random):
+    if not (terms or expansion.intercept or formula.random or formula.instrumented):
         raise Problem("bad_formula", "The formula has no term to fit. For the mean, write y ~ 1.")
     text = formula.text
     if formula.has_dot or expansion.has_unused_variables:
@@ -184,11 +223,11 @@ def expand(formula: Formula, dot_columns: tuple[str, ...]) -> Terms:
         text = _spelt_out(
             formula.response, variables, terms_and_offsets, intercept=expansion.intercept
         )
-        text += formula.groupings_text
+        text += formula.groupings_text + formula.instrumented_text
     by_text = {variable.text: variable for variable in variables}
     for slopes in _slope_formulas(formula):
         by_text |= {variable.text: variable for variable in expand(slopes, ()).variables}
-    return Terms(
+    expanded = Terms(
         text=text,
         response=formula.response,
         variables=tuple(by_text.values()),
@@ -197,6 +236,51 @@ def expand(formula: Formula, dot_columns: tuple[str, ...]) -> Terms:
         random=formula.random,
         absorbed=formula.absorbed,
     )
+    if formula.instrumented is None:
+        return expanded
+    instrumented, instruments = (_expansion(formula, side) for side in formula.instrumented)
+    _check_instrumented(instrumented, expansion, instruments)
+    return replace(
+        _followed_by(expanded, instrumented),
+        n_instrumented=len(instrumented.terms),
+        first_stage=_followed_by(expanded, instruments),
+    )
+
+
+def _expansion(formula: Formula, side: Node, dot_columns: Sequence[str] = ()) -> Expansion:
+    try:
+        expansion = expand_sum(side, dot_columns)
+    except Misplaced as fault:
+        raise fault.within(formula.text, "formula") from None
+    _check_terms(formula, expansion)
+    return expansion
+
+
+def _followed_by(first: Terms, later: Expansion) -> Terms:
+    """The terms, and after them those of `later` that are new."""
+    by_text = {variable.text: variable for variable in (*first.variables, *later.variables)}
+    index_of_text = {text: index for index, text in enumerate(by_text)}
+    indices = [index_of_text[variable.text] for variable in later.variables]
+    added = [tuple(sorted(indices[index] for index in term)) for term in later.terms]
+    terms = dict.fromkeys([*first.terms, *sorted(added, key=len)])
+    return replace(first, variables=tuple(by_text.values()), terms=tuple(terms))
+
+
+def _check_instrumented(
+    instrumented: Expansion, exogenous: Expansion, instruments: Expansion
+) -> None:
+    def by_variables(part: Expansion) -> dict[frozenset[str], str]:
+        texts = [[part.variables[index].text for index in term] for term in part.terms]
+        return {frozenset(term): ":".join(term) for term in texts}
+
+    if not (instrumented.terms and instrumented.intercept and instruments.intercept):
+        detail = "The last part of the formula takes terms, and a 0 goes before the first bar."
+        raise Problem("bad_formula", f"{detail} {HOW_TO_INSTRUMENT}")
+    others = by_variables(exogenous) | by_variables(instruments)
+    for term, text in by_variables(instrumented).items():
+        if term in others:
+            detail = f"{quoted(text)} is instrumented, so write it only between the last bar and ~."
+            raise Problem("bad_formula", f"{detail} {HOW_TO_INSTRUMENT}")
 
 
 @cached(lambda terms: terms.size)
@@ -265,6 +349,22 @@ def _split_off_random_terms(right_side: Node) -> tuple[Node, list[Chain]]:
     if not signs:
         return intercept, bars
     return Chain(text, right_side.position, tuple(operands), operators=tuple(signs)), bars
+
+
+def _split_off_instrumented(middle: Node, instruments: Node) -> tuple[Node, Instrumented]:
+    """Splits what stands between the two tildes at its last bar."""
+    if not is_bar(middle) or set(middle.operators) != {"|"} or is_bar(instruments):
+        reason = f"the instrumented terms and their instruments come last. {HOW_TO_INSTRUMENT}"
+        raise Misplaced(instruments.position, reason)
+    *earlier, terms = middle.children
+    for leaf in (*_leaves(terms), *_leaves(instruments)):
+        if isinstance(leaf, Dot) or is_offset(leaf):
+            raise Misplaced(leaf.position, "the dot and offsets go before the first bar.")
+    rest = earlier[0]
+    if len(earlier) > 1:
+        text = " | ".join(part.text for part in earlier)
+        rest = Chain(text, middle.position, tuple(earlier), operators=middle.operators[1:])
+    return rest, Instrumented(terms, instruments)
 
 
 def _split_at_bar(bar: Chain) -> tuple[Node, tuple[Combination, ...]]:

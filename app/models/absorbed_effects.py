@@ -193,7 +193,8 @@ class AbsorbedEffects(Effects):
         return replace(
             summary,
             baseline="mean",
-            r_squared=1 - min(unexplained, 1),
+            # It is at least the within R², which is negative only with instruments.
+            r_squared=max(1 - unexplained, min(0, summary.r_squared or 0)),
             adj_r_squared=1 - unexplained * (solution.n - 1) / (solution.residual_df or math.nan),
             within_r_squared=math.nan if effects_explain_all else summary.r_squared,
         )

@@ -14,22 +14,24 @@ import numpy as np
 
 from ..arrays import Floats, Integers
 from ..design.blocks import over_blocks, width_for_levels
+from ..design.design import Design
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping, learn_grouping
 from ..design.inputs import InputSummary
+from ..design.instruments import refuse_measurement
 from ..design.inversion import is_transformed
 from ..design.reading import ModelData
 from ..errors import Problem
 from ..limits import enforce_limit, require_worker
 from ..numerics import absorption
 from ..numerics.absorption import ColumnEffects, ColumnSums, DummyBasis
-from ..numerics.covariance import CovarianceType
+from ..numerics.covariance import Covariance, CovarianceType
 from ..numerics.rank import column_rounding, without_spare_rows
 from ..numerics.refinement import Rebased, loses_digits, rebase, refine
 from ..numerics.schur import Crossing, Schur
 from ..numerics.solution import ESTIMABLE_MARGIN, Solution, checked, solve, with_refinement
 from ..numerics.stack import LevelSums
-from ..numerics.triangle import Triangle, merge, norms, reduce_rows
+from ..numerics.triangle import Triangle, merge, norms, reduce_rows, select_columns
 from .absorbed_effects import (
     MOST_DUMMIES,
     AbsorbedEffects,
@@ -42,6 +44,7 @@ from .clustered import AbsorbedFactors, panel_covariance
 from .inference import LeastSquaresInference
 from .least_squares import Reduction, combine, reduce_block, summarise_data
 from .model import Model
+from .parts import Projection
 from .robust import estimate_covariance
 
 _MOST_INLINE_LEVELS = 100
@@ -60,56 +63,119 @@ class _FirstPass(NamedTuple):
     sums: ColumnSums
     inputs: InputSummary
     schur: Schur
-    level_weights: list[Floats]
+
+
+class Absorption(NamedTuple):
+    """The columns of some rows, with the effects swept out."""
+
+    factors: AbsorbedFactors
+    sweep: Sweep
+    inputs: InputSummary
+    unswept: Triangle
+    """The columns before the sweep, with their `rounding`."""
+    triangle: Triangle
+    solution: Solution
+
+    def of_columns(self, columns: list[int]) -> "Absorption":
+        """The sweep of only some columns, of which the constant is the first."""
+        assert self.unswept.rounding is not None
+        unswept = select_columns(self.unswept, columns)
+        swept = np.subtract(columns[1:], 1)
+        rounds: list[ColumnEffects] = [
+            [effects[swept] for effects in factors] for factors in self.sweep.rounds
+        ]
+        return self._replace(
+            sweep=self.sweep._replace(rounds=rounds),
+            unswept=unswept._replace(rounding=self.unswept.rounding[columns]),
+        )
+
+    def projection(self, design: Design, solution: Solution) -> SweptProjection:
+        """The projection for these slopes. Its effects have the classical covariance."""
+        unswept, schur = self.unswept, self.factors.schur
+        centred_norms = norms(unswept.r[1:])
+        rounding = column_rounding(unswept, centred_norms)
+        root_total_weight = abs(unswept.r[0, 0])
+        column_tolerances = _RELATION_TOLERANCE * centred_norms + ESTIMABLE_MARGIN * rounding
+        relation = _relation(solution, column_tolerances / root_total_weight)
+        factors = _factor_effects(self.sweep, schur, unswept.centre, solution, relation)
+        if is_transformed(design):
+            level_weights = schur.crossing.level_weights
+            factors = _with_error_variances(factors, level_weights, solution.absorbed_rank)
+        effects = AbsorbedEffects(
+            slopes=LeastSquaresInference.classical(design, solution),
+            factors=factors,
+            column_means=unswept.centre,
+            column_root=_column_root(unswept, rounding),
+            total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
+            relation=relation,
+        )
+        has_basis = _n_dummies(self.factors.groupings) <= MOST_DUMMIES
+        return SweptProjection(
+            design=design,
+            solution=solution,
+            sweep=self.sweep,
+            effects=effects,
+            basis=DummyBasis(schur, [schur.largest]) if has_basis else None,
+        )
+
+    def covariance(
+        self,
+        projection: Projection,
+        data: ModelData,
+        kind: CovarianceType,
+        lags: int,
+        *,
+        clusters_a_panel: bool,
+    ) -> Covariance:
+        """If it `clusters_a_panel`, `kind` is used only when no factor has many levels."""
+        panel = panel_covariance(projection, data.rows, self.factors) if clusters_a_panel else None
+        return panel or estimate_covariance(projection, data, kind, lags, self.factors)
 
 
 def fit_absorbed(
     data: ModelData, covariance_type: CovarianceType, lags: int, *, clusters_a_panel: bool
 ) -> Model:
-    """If it `clusters_a_panel`, `covariance_type` is used only when no factor has many levels."""
+    absorbed = absorb_effects(data, covariance_type)
+    projection = absorbed.projection(data.design, absorbed.solution)
+    covariance = absorbed.covariance(
+        projection, data, covariance_type, lags, clusters_a_panel=clusters_a_panel
+    )
+    slopes = LeastSquaresInference(data.design, absorbed.solution, covariance)
+    effects = replace(projection.effects, slopes=slopes)
+    return effects.model(summarise_data(data, absorbed.inputs), absorbed.triangle, projection)
+
+
+def absorb_effects(data: ModelData, covariance_type: CovarianceType) -> Absorption:
+    """Refuses at once a covariance that would be out of reach."""
     design, listed_levels = data.design, data.specification.levels
     enforce_limit("max_columns", len(design.terms.absorbed) ** 2, "Pairs of absorbed factors")
     groupings = [learn_grouping(names, data.rows, listed_levels) for names in design.terms.absorbed]
-    sizes = [grouping.size for grouping in groupings]
-    n_dummies = sum(sizes) - max(sizes)
-    if n_dummies > MOST_DUMMIES and covariance_type in ("HC2", "HC3"):
+    for grouping in groupings:
+        refuse_measurement(design.terms, grouping, data.rows)
+    if _n_dummies(groupings) > MOST_DUMMIES and covariance_type in ("HC2", "HC3"):
         raise too_many_dummies(covariance_type)
-    if n_dummies > _MOST_INLINE_LEVELS:
+    if _n_dummies(groupings) > _MOST_INLINE_LEVELS:
         require_worker()
 
     first_pass = _first_pass(data, groupings)
-    unswept, schur = first_pass.sums.triangle, first_pass.schur
-    centred_norms = norms(unswept.r[1:])
-    rounding = column_rounding(unswept, centred_norms)
+    unswept = first_pass.sums.triangle
+    rounding = column_rounding(unswept, norms(unswept.r[1:]))
     sweep, triangle, solution = _fit_swept(data, groupings, first_pass, rounding)
-
-    root_total_weight = abs(unswept.r[0, 0])
-    column_tolerances = _RELATION_TOLERANCE * centred_norms + ESTIMABLE_MARGIN * rounding
-    relation = _relation(solution, column_tolerances / root_total_weight)
-    factors = _factor_effects(sweep, schur, unswept.centre, solution, relation)
-    if is_transformed(design):
-        factors = _with_error_variances(factors, first_pass.level_weights, solution.absorbed_rank)
-    effects = AbsorbedEffects(
-        slopes=LeastSquaresInference.classical(design, solution),
-        factors=factors,
-        column_means=unswept.centre,
-        column_root=_column_root(unswept, rounding),
-        total_norm=centred_norms.item(-1) if centred_norms[-1] > rounding[-1] else 0.0,
-        relation=relation,
-    )
-    projection = SweptProjection(
-        design=design,
-        solution=solution,
+    has_precision = data.roles.weights is not None
+    return Absorption(
+        factors=AbsorbedFactors(groupings, first_pass.schur, has_precision),
         sweep=sweep,
-        effects=effects,
-        basis=DummyBasis(schur, [schur.largest]) if n_dummies <= MOST_DUMMIES else None,
+        inputs=first_pass.inputs,
+        unswept=unswept._replace(rounding=rounding),
+        triangle=triangle,
+        solution=solution,
     )
-    absorbed = AbsorbedFactors(groupings, schur, has_precision=data.roles.weights is not None)
-    covariance = panel_covariance(projection, data.rows, absorbed) if clusters_a_panel else None
-    if covariance is None:
-        covariance = estimate_covariance(projection, data, covariance_type, lags, absorbed)
-    effects = replace(effects, slopes=LeastSquaresInference(design, solution, covariance))
-    return effects.model(summarise_data(data, first_pass.inputs), triangle, projection)
+
+
+def _n_dummies(groupings: list[Grouping]) -> int:
+    """The levels of the factors after the largest."""
+    sizes = [grouping.size for grouping in groupings]
+    return sum(sizes) - max(sizes)
 
 
 def _first_pass(data: ModelData, groupings: list[Grouping]) -> _FirstPass:
@@ -154,7 +220,6 @@ def _first_pass(data: ModelData, groupings: list[Grouping]) -> _FirstPass:
         sums=ColumnSums(level_sums.totals, reduction.triangle),
         inputs=reduction.inputs,
         schur=Schur(crossing, crossing.by_size(), unweighted),
-        level_weights=crossing.level_weights,
     )
 
 

@@ -102,6 +102,20 @@ class Contents:
         """All the arrays, end to end."""
         return np.concatenate(list(self.arrays.values()), axis=None, dtype="<f8")
 
+    def add(self, prefix: str, other: "Contents") -> None:
+        """Adds all of the other's fields and arrays, with a prefix before each name."""
+        self.fields |= {prefix + name: value for name, value in other.fields.items()}
+        self.arrays |= {prefix + name: array for name, array in other.arrays.items()}
+
+    def under(self, prefix: str) -> "Contents":
+        """The inverse of `add`."""
+
+        def entries(named: dict[str, Any]) -> dict[str, Any]:
+            names = [name for name in named if name.startswith(prefix)]
+            return {name.removeprefix(prefix): named[name] for name in names}
+
+        return Contents(entries(self.fields), entries(self.arrays))
+
     def write(self, layout: Layout, record: object, tag: object = "") -> None:
         """Adds the record's attributes. The `tag` tells it from others of the same layout."""
         for attribute, entry in layout.items():

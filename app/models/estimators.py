@@ -35,6 +35,12 @@ class Estimator(NamedTuple):
 
             method, keeps_means = self.method or "reml", self.keeps_level_means
             return fit_mixed(data, method, keeps_level_means=keeps_means, is_checked=is_checked)
+        if terms.n_instrumented:
+            from .instrumented_fit import fit_instrumented
+
+            return fit_instrumented(
+                data, self.covariance, self.lags, clusters_a_panel=self.clusters_a_panel
+            )
         if terms.absorbed:
             from .absorbed_fit import fit_absorbed
 

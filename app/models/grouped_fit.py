@@ -134,6 +134,8 @@ def _fit_batch(
 def _suits_batch(data: ModelData, estimator: Estimator) -> bool:
     """Whether the batch solver handles this kind of model and covariance at all."""
     design, clusters = data.design, data.roles.clusters
+    if design.terms.n_instrumented:
+        return False
     if design.terms.group_names or len(clusters) > 1 or design.width > _WIDEST_BATCH:
         return False
     if not data.specification.by and estimator.covariance in NEED_COMPLETE_GROUPS:

@@ -33,6 +33,7 @@ from .absorbed_effects import AbsorbedEffects, FactorEffects
 from .codec import Array, Contents, Field, Layout, Number, expect, refusing_damage
 from .grouped import MOST_INLINE_FITS, Grouped
 from .inference import LeastSquaresInference
+from .instruments import InstrumentedInference, InstrumentTests
 from .mixed_posterior import PosteriorEffects
 from .model import DataSummary, Model, Predictor
 from .parts import Noise
@@ -139,7 +140,9 @@ def read_model(contents: Contents, design: Design) -> Predictor:
 def _write_fit(contents: Contents, model: Model) -> None:
     contents.fields["kind"] = model.kind
     inference, effects = model.inference, model.effects
-    if isinstance(inference, LeastSquaresInference):
+    if isinstance(inference, InstrumentedInference):
+        _write_instrumented(contents, model.triangle, inference)
+    elif isinstance(inference, LeastSquaresInference):
         _write_solution(contents, model.triangle, inference.solution)
         write_covariance(contents, inference.covariance)
     elif isinstance(inference, PosteriorInference):
@@ -157,6 +160,9 @@ def _write_fit(contents: Contents, model: Model) -> None:
 
 def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
     kind = contents.field("kind", str)
+    expect((kind == "instrumented") == bool(design.terms.n_instrumented), "its kind is wrong")
+    if kind == "instrumented":
+        return _read_instrumented(contents, design, data)
     expect(kind in ("linear", "posterior", "absorbed", "mixed"), "no release has its kind")
     expect((kind == "absorbed") == bool(design.terms.absorbed), "its kind and formula differ")
     if kind != "posterior":
@@ -258,6 +264,35 @@ def _read_absorbed(contents: Contents, design: Design, solution: Solution) -> Ab
     expect(effects.total_norm >= 0, "a norm is negative")
     expect(bool(solution.aliased) == (effects.relation is not None), "it has too few numbers")
     return effects
+
+
+# Instruments. The second stage is a fit of its own, whose names begin with `projected_`.
+
+
+def _write_instrumented(
+    contents: Contents, triangle: Triangle, inference: InstrumentedInference
+) -> None:
+    solution, second_stage = inference.solution, Contents({}, {})
+    _write_solution(contents, triangle, solve(triangle, solution.has_intercept, solution.kept))
+    _write_solution(second_stage, inference.projected, solution)
+    contents.add("projected_", second_stage)
+    write_covariance(contents, inference.covariance)
+    contents.fields["instruments"] = inference.tests
+
+
+def _read_instrumented(contents: Contents, design: Design, data: DataSummary) -> Model:
+    from .instrumented_fit import instrumented_model  # at first use, as the estimators load
+
+    triangle, _ = _read_solution(contents, design, data.inputs.n)
+    projected, solution = _read_solution(contents.under("projected_"), design, data.inputs.n)
+    effects = _read_absorbed(contents, design, solution) if design.terms.absorbed else None
+    if effects is not None:
+        solution = effects.slopes.solution
+    tests: InstrumentTests = contents.field("instruments", InstrumentTests)
+    expect(solution.rank or not tests.slope_errors, "it tests a coefficient that it lacks")
+    covariance = read_covariance(contents, solution)
+    inference = InstrumentedInference(design, solution, covariance, projected, tests)
+    return instrumented_model(inference, effects, data, triangle)
 
 
 # Random effects.

@@ -29,6 +29,7 @@ from ..numerics.summary import Summary
 from ..numerics.triangle import Triangle
 from ..tables.table import ColumnSpec
 from .inference import LeastSquaresInference
+from .instruments import InstrumentedInference, Instruments
 from .parts import (
     Effects,
     EffectsTable,
@@ -212,6 +213,8 @@ class Model(Predictor):
     def kind(self) -> str:
         if self.is_bayesian:
             return "posterior"
+        if self.design.terms.n_instrumented:
+            return "instrumented"
         return "linear" if self.effects is None else self.effects.kind
 
     @property
@@ -344,6 +347,12 @@ class Model(Predictor):
         """The fields that its effects add to the report of a fit."""
         return {} if self.effects is None else self.effects.description()
 
+    def instruments(self, level: float, notices: list[Notice]) -> Instruments | None:
+        """The tests of its instruments, if it has any. Adds to `notices` the reason for a null."""
+        if not isinstance(self.inference, InstrumentedInference):
+            return None
+        return self.inference.instruments(level, notices)
+
     def effects_tables(self) -> list[EffectsTable]:
         if self.effects is None:
             detail = "Only a model with random terms or absorbed effects has `effects`."
@@ -408,6 +417,11 @@ class Model(Predictor):
         """(n,): the unweighted residuals of fitted rows. Overwrites `block`."""
         assert self.projection is not None
         return self.projection.residuals(block, frame)
+
+    @property
+    def measures_deletion(self) -> bool:
+        """Whether `influence` tells what deleting a row would do."""
+        return not self.design.terms.n_instrumented
 
     def influence(self, block: Floats, frame: ModelFrame) -> Floats:
         """(len(MEASURES), n): the residuals and influence of fitted rows. Overwrites `block`."""
@@ -475,7 +489,7 @@ class Model(Predictor):
 
     def require_ordinary(self, purpose: str) -> Self:
         """Itself, if it is ordinary least squares with the classical covariance."""
-        if self.effects is not None or not isinstance(self.inference, LeastSquaresInference):
+        if self.kind != "linear" or not isinstance(self.inference, LeastSquaresInference):
             detail = f"{purpose} takes a plain linear model from /fit or /merge,"
             raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
         covariance = self.inference.covariance.kind

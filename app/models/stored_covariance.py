@@ -1,7 +1,5 @@
 """What a model string keeps of a covariance: sums over all the rows or clusters, and no more."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from ..arrays import Floats
@@ -11,8 +9,6 @@ from ..numerics.quartic import WIDEST_QUARTIC, quartic_size
 from ..numerics.solution import Solution
 from ..numerics.wald import table_directions
 from .codec import Array, Contents, Field, Layout, Number, expect
-
-T = TypeVar("T")
 
 _COVARIANCE: Layout = {
     "kind": Field("covariance", CovarianceType),
@@ -33,10 +29,9 @@ def write_covariance(contents: Contents, covariance: Covariance) -> None:
     """A rival has the same fields and arrays, whose names begin with `rival_0_` and so on."""
     _write_candidate(contents, covariance)
     for index, rival in enumerate(covariance.rivals):
-        written, prefix = Contents({}, {}), f"rival_{index}_"
+        written = Contents({}, {})
         _write_candidate(written, rival)
-        contents.fields |= {prefix + name: value for name, value in written.fields.items()}
-        contents.arrays |= {prefix + name: array for name, array in written.arrays.items()}
+        contents.add(f"rival_{index}_", written)
 
 
 def read_covariance(contents: Contents, solution: Solution) -> Covariance:
@@ -44,16 +39,9 @@ def read_covariance(contents: Contents, solution: Solution) -> Covariance:
     for index in range(_MOST_RIVALS):
         prefix = f"rival_{index}_"
         if f"{prefix}robust" in contents.arrays:
-            written = Contents(_under(prefix, contents.fields), _under(prefix, contents.arrays))
-            rivals = (*covariance.rivals, _read_candidate(written, solution))
+            rivals = (*covariance.rivals, _read_candidate(contents.under(prefix), solution))
             covariance = covariance._replace(rivals=rivals)
     return covariance
-
-
-def _under(prefix: str, entries: dict[str, T]) -> dict[str, T]:
-    """The entries whose names have this prefix, by the rest of their names."""
-    names = [name for name in entries if name.startswith(prefix)]
-    return {name.removeprefix(prefix): entries[name] for name in names}
 
 
 def _write_candidate(contents: Contents, covariance: Covariance) -> None:

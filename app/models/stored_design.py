@@ -42,6 +42,8 @@ class _StoredDesign(BaseModel):
     random: bool = False
     """Whether the formula has random terms, which are then read from it."""
     absorbed: tuple[_Names, ...] = ()
+    instrumented: Annotated[int, Field(ge=0)] = 0
+    """How many of the last terms are instrumented."""
 
 
 class _StoredResponse(BaseModel):
@@ -73,6 +75,8 @@ def design_json(design: Design) -> bytes:
         fields["random"] = True
     if terms.absorbed:
         fields["absorbed"] = terms.absorbed
+    if terms.n_instrumented:
+        fields["instrumented"] = terms.n_instrumented
     return orjson.dumps(fields)
 
 
@@ -138,6 +142,7 @@ def _restore_terms(stored: _StoredDesign) -> Terms:
     random = split_formula(stored.formula).random if stored.random else ()
     expect(stored.terms or stored.intercept or stored.absorbed or random, "it has no term")
     expect(not stored.absorbed or not (stored.intercept or random), "it absorbs its own terms")
+    expect(stored.instrumented <= (0 if random else len(stored.terms)), "it instruments no term")
     used = {index for term in stored.terms for index in term}
     for term in random:
         responses = [node.text for node in responses_of(term.formula.response)]
@@ -154,6 +159,7 @@ def _restore_terms(stored: _StoredDesign) -> Terms:
         intercept=stored.intercept,
         random=random,
         absorbed=stored.absorbed,
+        n_instrumented=stored.instrumented,
     )
 
 

@@ -46,6 +46,7 @@ if TYPE_CHECKING:  # The command line starts sooner for not loading analyses tha
     from ..analyses.predict import Prediction
     from ..analyses.ttest import MeanComparison
     from ..design.grid import Held, Value
+    from ..models.instruments import Instruments
     from ..models.random_effects import VarianceComponent
     from ..numerics.distributions import Alternative
     from ..numerics.summary import Summary
@@ -100,6 +101,8 @@ def summary_text(fit: Fit) -> str:
     if description.get("random"):
         sections.append(_random_effects(description["random"], summary))
     sections += [_coefficients(fit.coefficients, summary), _goodness_of_fit(summary)]
+    if fit.extras.get("instruments"):
+        sections.append(_instruments(fit.extras["instruments"], summary.level))
     if fit.extras.get("anova"):
         sections.append(_anova(fit.extras["anova"], fit.extras["anova_type"]))
     if fit.extras.get("diagnostics"):
@@ -160,6 +163,21 @@ def _goodness_of_fit(summary: Summary) -> list[str]:
         lines.append(f"Within R-squared: {share_text(summary.within_r_squared)}")
     if summary.f_df is not None:
         lines.append(f"F-statistic: {_test(summary.f_statistic, summary.f_df, summary.f_p_value)}")
+    return lines
+
+
+def _instruments(instruments: Instruments, level: float) -> list[str]:
+    lines = ["Two-stage least squares:"]
+    for stage in instruments.first_stage:
+        test = _test(stage.f_statistic, stage.f_df, stage.p_value)
+        lines.append(f"First-stage F for {stage.term}: {test}")
+    robust, sargan = instruments.anderson_rubin, instruments.sargan
+    if robust is not None:
+        ends = f"{four_digits(robust.conf_low)} to {four_digits(robust.conf_high)}"
+        interval = f"{percentage(level)} interval: {ends}"
+        lines.append(f"Anderson-Rubin {interval}, p-value: {p_text(robust.p_value)}")
+    if sargan is not None:
+        lines.append(f"Sargan: {_test(sargan.statistic, [sargan.df], sargan.p_value)}")
     return lines
 
 
@@ -430,6 +448,8 @@ def description_text(result: Description, level: float) -> str:
         if fields.get("random"):
             sections.append(_random_effects(fields["random"], summary))
         sections += [_coefficients(fields["coefficients"], summary), _goodness_of_fit(summary)]
+        if "instruments" in fields:
+            sections.append(_instruments(fields["instruments"], level))
     elif "coefficients" in fields:
         sections.append(_posterior_coefficients(fields["coefficients"], level))
         sections.append(_posterior_variances(fields.get("random", ()), level))

@@ -30,7 +30,7 @@ JSON = {"content-type": "application/json"}
         ({"X": X, "y": Y, "formula": "y ~ x"}, "`formula`"),
         ({"X": X, "y": [value * 1e300 for value in Y]}, "too large"),
         ({"formula": "y ~ x"}, "no rows"),
-        ({"formula": "y~x z", "data": SIX}, "%2B in a URL"),
+        ({"formula": "y~x z", "data": SIX}, "Join terms with +."),
         ({"formula": "y ~ X", "data": SIX}, "Did you mean 'x'?"),
         ({"formula": "y ~ x", "data": SIX | {"x": X[:5]}}, "'x' has 5 values, but 'y' has 6"),
         ({"formula": "y ~ x", "data": SIX | {"x": 3}}, "'x' must be a flat list"),

@@ -51,6 +51,12 @@ def test_many_fits_are_those_of_one_table(api, files, monkeypatch, held, options
     assert_same(found, served(api, "/fit-many", formula, **options))
 
 
+@pytest.mark.parametrize("absorbed", ["", "| site "])
+def test_instruments_give_what_they_give_on_one_table(api, files, absorbed):
+    formula, options = f"y ~ flag {absorbed}| x ~ I(arm == 'a')", {"cluster": "site"}
+    assert_same(fitted(formula, *files, *flags(options)), served(api, "/fit", formula, **options))
+
+
 def test_many_fits_print_as_a_table(files):
     lines = run("y ~ x", *files, "--by", "arm", "--by", "flag").stdout.splitlines()
     assert lines[2].split()[:4] == ["arm", "flag", "response", "term"]

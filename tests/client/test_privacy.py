@@ -59,6 +59,8 @@ def sent_columns(body):
         ("fit", {"formula": "y ~ x | g", "weights": "1/w", "cluster": "site"}, "y x g w site"),
         ("fit", {"formula": "y ~ x", "frequencies": "count", "levels": {"h": ["u"]}}, "y x count"),
         ("fit", {"formula": "y ~ I(g == 'patient') + x"}, "y g x"),
+        ("fit", {"formula": "y ~ h | x ~ z"}, "y h x z"),
+        ("predict", {"model": "y ~ h | x ~ z"}, "y h x"),
         ("fit", {"like": "y ~ log(z) + h"}, "y z h"),
         ("fit_many", {"formula": "cbind(y, z) ~ x", "by": ["h"]}, "y z x h"),
         ("predict", {"model": "y ~ x + (1 | g)", "keep": ["site"]}, "y x g site"),

@@ -1,6 +1,6 @@
 # Gets the answers of R's packages that test_peers.py holds the service to.
 #
-#     Rscript answers.R data lme4 emmeans clubSandwich fixest
+#     Rscript answers.R data lme4 emmeans clubSandwich estimatr AER fixest
 #
 # Run it in this folder. `data` writes data.csv, and each other word writes its own JSON file.
 # A case holds the options of /fit, any question to the fitted model, and the expected numbers
@@ -21,7 +21,9 @@ make_data <- function() {
   data.frame(
     y = round(y, 3), x = round(x, 3), z = round(z, 3), w = round(runif(n, 0.5, 3), 2),
     arm = letters[arm], sex = c("f", "m")[sex],
-    site = sprintf("s%02d", site), year = paste0("y", year)
+    site = sprintf("s%02d", site), year = paste0("y", year),
+    # Two columns that go with x, to serve as its instruments.
+    u = round(x + rnorm(n, sd = 1.5), 3), v = round(x + rnorm(n, sd = 2), 3)
   )
 }
 
@@ -125,22 +127,103 @@ clubSandwich_cases <- function(rows) {
   )
 }
 
+# Our way to write a fit with instruments, and the way of estimatr and AER, with dummies for effects.
+instrumented <- function(exogenous, terms, instruments, absorbed = NULL) {
+  common <- paste(c(exogenous, absorbed), collapse = " + ")
+  list(
+    ours = paste("y ~", paste(c(exogenous, absorbed, terms), collapse = " | "), "~", instruments),
+    theirs = as.formula(paste("y ~", common, "+", terms, "|", common, "+", instruments)),
+    first_stage = paste("~", common, "+", instruments)
+  )
+}
+
+estimatr_cases <- function(rows) {
+  case <- function(formula, se_type, weights = NULL) {
+    is_clustered <- se_type %in% c("CR2", "stata")
+    options <- list(se_type = se_type)
+    if (is_clustered) options$clusters <- rows$site
+    if (!is.null(weights)) options$weights <- rows[[weights]]
+    model <- do.call(estimatr::iv_robust, c(list(formula$theirs, rows), options))
+    shown <- if (grepl("site", formula$ours)) c("z", "x") else model$term
+    # Anderson and Rubin's test of a value is the instrument's t-test in a regression of y - value x.
+    on_instrument <- function(response) {
+      stage <- as.formula(paste("response", formula$first_stage))
+      do.call(estimatr::lm_robust, c(list(stage, cbind(rows, response)), options))
+    }
+    p_of <- function(value) on_instrument(rows$y - value * rows$x)$p.value[["u"]]
+    end <- function(reach) {
+      uniroot(function(value) p_of(value) - 0.05, coef(model)[["x"]] + c(0, reach), tol = 1e-13)$root
+    }
+    first <- on_instrument(rows$x)
+    covariance <- switch(se_type, CR2 = "cluster", stata = "CR1", se_type)
+    list(
+      fit = list(
+        formula = formula$ours, covariance = covariance, cluster = if (is_clustered) "site",
+        weights = weights
+      ),
+      expected = list(
+        coefficients = with(model, t_tests(coefficients[shown], std.error[shown], df[shown], p.value[shown])),
+        instruments.first_stage = columns(f_statistic = first$statistic[["u"]]^2, p_value = first$p.value[["u"]]),
+        instruments.anderson_rubin = list(p_value = p_of(0), conf_low = end(-50), conf_high = end(50))
+      )
+    )
+  }
+  plain <- instrumented("z + arm", "x", "u")
+  absorbed <- instrumented("z", "x", "u", "site + year")
+  kinds <- c("classical", "HC0", "HC1", "HC2", "HC3", "CR2", "stata")
+  c(sapply(kinds, function(kind) case(plain, kind), simplify = FALSE), list(
+    "weights" = case(plain, "HC3", "w"),
+    "no intercept" = case(instrumented("0 + z", "x", "u"), "HC1"),
+    "HC2 with absorbed effects" = case(absorbed, "HC2"),
+    "CR2 with absorbed effects" = case(absorbed, "CR2")
+  ))
+}
+
+AER_cases <- function(rows) {
+  case <- function(formula, weights = NULL) {
+    arguments <- list(formula$theirs, data = rows, weights = if (!is.null(weights)) rows[[weights]])
+    report <- summary(do.call(AER::ivreg, arguments), diagnostics = TRUE)
+    table <- coef(report)
+    first <- head(report$diagnostics, -2)
+    sargan <- report$diagnostics["Sargan", ]
+    list(
+      fit = list(formula = formula$ours, weights = weights),
+      expected = list(
+        coefficients = columns(estimate = table[, 1], std_error = table[, 2]),
+        summary = list(
+          sigma = report$sigma, r_squared = report$r.squared, adj_r_squared = report$adj.r.squared,
+          f_statistic = report$waldtest[1]
+        ),
+        instruments.first_stage = columns(f_statistic = first[, "statistic"], p_value = first[, "p-value"]),
+        instruments.sargan = list(statistic = sargan[["statistic"]], p_value = sargan[["p-value"]])
+      )
+    )
+  }
+  list(
+    "two instruments" = case(instrumented("z", "x", "u + v")),
+    "weights" = case(instrumented("z + arm", "x", "u + v"), "w"),
+    "a factor as the instrument" = case(instrumented("1", "z", "arm")),
+    "an interaction" = case(instrumented("sex", "x + x:sex", "u + v + u:sex")),
+    "transforms" = case(instrumented("log(z)", "x + I(x^2)", "poly(u, 2) + v")),
+    "an instrumented factor" = case(instrumented("z", "arm", "year"))
+  )
+}
+
 fixest_cases <- function(rows) {
   case <- function(formula, vcov, ...) {
     options <- list(formula = formula, ...)
     row_weights <- if (!is.null(options$weights)) rows[[options$weights]]
     model <- fixest::feols(as.formula(formula), rows, vcov, weights = row_weights, fixef.tol = 1e-11)
     table <- fixest::coeftable(model)
+    table <- table[order(startsWith(rownames(table), "fit_")), ] # instrumented terms go last
     df <- rep(fixest::degrees_freedom(model, "t"), nrow(table))
-    list(
-      fit = options,
-      expected = list(
-        coefficients = t_tests(table[, 1], table[, 2], df, table[, 4]),
-        summary = list(
-          r_squared = fixest::r2(model, "r2")[[1]], within_r_squared = fixest::r2(model, "wr2")[[1]]
-        )
+    expected <- list(coefficients = t_tests(table[, 1], table[, 2], df, table[, 4]))
+    if (is.null(model$iv_first_stage)) { # With instruments, fixest's R squared is its second stage's.
+      expected$summary <- list(
+        r_squared = fixest::r2(model, "r2")[[1]], within_r_squared = fixest::r2(model, "wr2")[[1]]
       )
-    )
+    }
+    list(fit = options, expected = expected)
   }
   two_way <- "y ~ x + z | site + year"
   list(
@@ -148,7 +231,11 @@ fixest_cases <- function(rows) {
     "HC1" = case(two_way, "hetero", covariance = "HC1"),
     "CR1" = case(two_way, ~site, covariance = "CR1", cluster = "site"),
     "CR1 in two ways" = case("y ~ x + z | arm", ~ site + year, covariance = "CR1", cluster = "site + year"),
-    "weights" = case(two_way, ~site, covariance = "CR1", cluster = "site", weights = "w")
+    "weights" = case(two_way, ~site, covariance = "CR1", cluster = "site", weights = "w"),
+    "an instrument" = case("y ~ z | site + year | x ~ u", ~site, covariance = "CR1", cluster = "site"),
+    "two instruments and two ways" = case(
+      "y ~ z | arm | x ~ u + v", ~ site + year, covariance = "CR1", cluster = "site + year", weights = "w"
+    )
   )
 }
 

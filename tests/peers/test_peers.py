@@ -1,6 +1,8 @@
-"""The answers of lme4 with lmerTest, emmeans, clubSandwich and fixest, which answers.R gets."""
+"""The answers of the R packages in `PACKAGES`, which answers.R gets."""
 
 import json
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 
 FOLDER = Path(__file__).parent
 DATA = pd.read_csv(FOLDER / "data.csv").to_dict("list")
+PACKAGES = ("lme4", "emmeans", "clubSandwich", "estimatr", "AER", "fixest")
 
 # A mixed fit is found by a search, and lmerTest takes its df from numerical derivatives.
 MIXED_TOLERANCE = 1e-4
@@ -20,19 +23,14 @@ def cases_of(package):
     return [pytest.param(case, id=f"{package}: {name}") for name, case in cases.items()]
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*cases_of("lme4"), *cases_of("emmeans"), *cases_of("clubSandwich"), *cases_of("fixest")],
-)
+@pytest.mark.parametrize("case", [case for package in PACKAGES for case in cases_of(package)])
 def test_the_answer_is_that_of_the_r_package(api, case):
     answer = api.fit(data=DATA, **case["fit"])
     tolerance = MIXED_TOLERANCE if answer.get("random") else TOLERANCE
     if "means" in case:
         answer = api.call("/means", model=answer["model"], **case["means"])
     for section, fields in case["expected"].items():
+        part = reduce(getitem, section.split("."), answer)
         for field, expected in fields.items():
-            if section == "summary":
-                actual = answer[section][field]
-            else:
-                actual = [entry[field] for entry in answer[section]]
+            actual = part[field] if isinstance(part, dict) else [entry[field] for entry in part]
             assert_allclose(actual, expected, tolerance, 1e-11, err_msg=f"{section}.{field}")

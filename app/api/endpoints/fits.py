@@ -17,6 +17,7 @@ from ...design.variables import read_formula
 from ...errors import Problem
 from ...models.absorbed_effects import AbsorbedFactor
 from ...models.estimators import choose_estimator
+from ...models.instruments import Instruments
 from ...models.random_effects import VarianceComponent
 from ...models.strings import decode, encode
 from ...numerics.summary import Summary
@@ -26,7 +27,7 @@ from ...reports.plots.lines import LINE_DASHES, fit_chart
 from ...reports.plots.terms import coefficients_chart, effects_chart
 from ...reports.text import comparison_text, many_text, summary_text
 from ..endpoint import Endpoint, picture_views, table_views
-from ..examples import FIT_REQUEST, PENGUINS, SHARDS
+from ..examples import COURSE, FIT_REQUEST, PENGUINS, SHARDS
 from ..fields.arrays import CountList, NumberList, NumberRows, TextList
 from ..fields.base import (
     DEFAULT_WIDTH,
@@ -114,6 +115,8 @@ class FitAnswer(Answer):
     """How well the model fits, and the test of it as a whole."""
     absorbed: Entries[AbsorbedFactor] | None = None
     """With absorbed effects: each factor after the bar."""
+    instruments: Instruments | None = None
+    """With instruments: how strong they are, and whether they agree."""
     random: Entries[VarianceComponent] | None = None
     """For a mixed model: each random term, in the formula's order."""
     effects: Entries[LevelEffects] | None = None
@@ -143,7 +146,7 @@ class FitAnswer(Answer):
 
 
 def _fit(request: FitRequest, file: bytes | None) -> Fit:
-    """Fits a linear model, and tests each coefficient. It may have random or absorbed effects.
+    """Fits a linear model, and tests each coefficient. It may have group effects, or instruments.
 
     The rows come as a matrix, as a table with a formula, or as a file. The service keeps
     nothing: the answer's `model` string is the fit, and goes to the other endpoints.
@@ -221,6 +224,7 @@ FIT = Endpoint(
         "Robust errors and more": FIT_REQUEST
         | {"covariance": "HC3", "include": ["vcov", "anova", "diagnostics"]},
         "Absorbed effects": {"formula": "mass ~ flipper | sex", "data": PENGUINS},
+        "An instrument": {"formula": "score ~ 1 | attended ~ invited", "data": COURSE},
     },
 )
 

@@ -9,11 +9,12 @@ from ...analyses.options import Level
 from ...analyses.posterior import CoefficientPosterior, VariancePosterior
 from ...design.variables import read_formula
 from ...errors import Notice, Problem
-from ...formula.editing import Edits, edited, predictor_names, respelt
+from ...formula.editing import Edits, edited, instrumented_names, predictor_names, respelt
 from ...formula.syntax import Misplaced, column
 from ...formula.terms import Formula
 from ...limits import require_worker
 from ...models.absorbed_effects import AbsorbedFactor
+from ...models.instruments import Instruments
 from ...models.random_effects import VarianceComponent
 from ...models.strings import decode_predictor
 from ...numerics.summary import Summary
@@ -42,7 +43,7 @@ class DescribeAnswer(Answer):
     """What the model holds."""
 
     kind: str
-    """`linear`, `posterior`, `absorbed`, `mixed` or `many`."""
+    """`linear`, `posterior`, `absorbed`, `instrumented`, `mixed` or `many`."""
     formula: str
     """Its formula, with a dot spelt out."""
     response: ResponseColumn
@@ -61,6 +62,8 @@ class DescribeAnswer(Answer):
     """For a mixed model: as `/fit` or `/posterior` gave them."""
     absorbed: Entries[AbsorbedFactor] | None = None
     """For a model with absorbed effects: as `/fit` gave them."""
+    instruments: Instruments | None = None
+    """For a model with instruments: as `/fit` gave them."""
     warnings: Warnings
 
 
@@ -174,6 +177,10 @@ class FormulaAnswer(Answer):
     """The columns whose effects are absorbed."""
     random: list[str]
     """The columns that group a random term."""
+    instrumented: list[str] | None = None
+    """With instruments: those of the `predictors` that the instrumented terms use."""
+    instruments: list[str] | None = None
+    """With instruments: the columns that they use."""
     warnings: Warnings
 
 
@@ -226,6 +233,7 @@ def _formula_answer(_: FormulaRequest, result: _EditedFormula) -> FormulaAnswer:
         absorbed=list(dict.fromkeys(chain.from_iterable(formula.absorbed))),
         random=list(dict.fromkeys(chain.from_iterable(random_groups))),
         warnings=result.notices,
+        **instrumented_names(formula),
     )
 
 

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from ...analyses.diagnostics import row_measures
 from ...analyses.fit import Fit
 from ...arrays import Floats
+from ...design.instruments import refuse_instruments
 from ...errors import Problem, counted
 from ...numerics.diagnostics import MEASURES
 from ...numerics.triangle import Weighting
@@ -104,6 +105,7 @@ def qq_chart(fit: Fit) -> Chart:
 
 
 def leverage_chart(fit: Fit) -> Chart:
+    refuse_instruments(fit.model.design.terms, "Cook's distance", "Draw the `residuals` instead.")
     residuals = _noisy_residuals(fit)
     leverage, standardized = residuals.leverage, residuals.standardized
     x = AxisRange("Leverage", 0, 1.08 * leverage.max() or 1)
