@@ -421,15 +421,22 @@ def solutions_text(
 
 
 def power_text(result: Power, options: PowerOptions) -> str:
-    rows = [vars(term) for term in result.terms]
-    figures = {name: [row[name] for row in rows] for name in rows[0]} if rows else {}
-    labels = {"term": figures.pop("term", [])}
+    def columns(*names: str) -> list[str]:
+        figures = {name: [getattr(term, name) for term in result.terms] for name in names}
+        return column_table({"term": [term.term for term in result.terms]}, figures)
+
+    tests = "tests" if options.alternative == "two-sided" else "one-sided tests"
     heading = (
-        f"Power with {counted(result.n, 'row')}, for tests at {percentage(1 - options.level)}"
+        f"Power with {counted(result.n, 'row')}, for {tests} at {percentage(1 - options.level)}"
         f" and a target of {percentage(options.target_power)}:"
     )
-    source = f"Simulated figures: {counted(result.replicates, 'replicate')}, seed {result.seed}"
-    return document([[heading, *column_table(labels, figures)], [source]], result.notices)
+    sizes = ["n_for_power", "groups_for_power"] if result.grouping else ["n_for_power"]
+    sections = [[heading, *columns("std_error", "df", "power", "detectable_effect", *sizes)]]
+    if result.replicates:
+        heading = f"By refitting {counted(result.replicates, 'replicate')}, seed {result.seed}:"
+        refits = columns("rejection_rate", "coverage", "mean_estimate", "sd_estimate")
+        sections.append([heading, *refits])
+    return document(sections, result.notices)
 
 
 def description_text(result: Description, level: float) -> str:

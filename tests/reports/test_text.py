@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.mixed.test_power import SCHOOLS
 from tests.samples import study
 
 DATA = study()
@@ -66,8 +67,22 @@ def test_predictions_and_solutions(api):
 def test_power(api):
     request = {"formula": "y ~ x", "data": DATA, "coefficients": [0, 0.3], "sigma": 1, "seed": 1}
     result, cells = table_in(api, "/power", 2, **request)
-    for name in ("power", "rejection_rate", "n_for_power"):
+    for name in ("power", "detectable_effect", "n_for_power"):
         assert float(cells[name][1]) == pytest.approx(result["terms"][1][name], 1e-5)
+    assert "groups_for_power" not in cells
+
+
+def test_power_with_random_terms(api):
+    request = SCHOOLS | {"replicates": 20, "alternative": "greater"}
+    term = api.call("/power", **request)["terms"][1]
+    text = api.send_json("/power", "text/plain", **request).text
+    lines = [line.split()[1:] for line in text.splitlines() if line.startswith("arm[new]")]
+    exact, simulated = ([float(word) for word in line] for line in lines)
+    assert exact == figures(
+        term, "std_error df power detectable_effect n_for_power groups_for_power"
+    )
+    assert simulated == figures(term, "rejection_rate coverage mean_estimate sd_estimate")
+    assert "one-sided tests at 5%" in text
 
 
 @pytest.mark.parametrize("path", ["/fit", "/fit-many"])
