@@ -15,7 +15,7 @@ from ..tables.json_table import Values
 from .estimates import estimate_table
 from .options import Level, Options
 
-Method = Literal["one-sample", "paired", "pooled", "welch"]
+TTestKind = Literal["one-sample", "paired", "pooled", "welch"]
 
 
 class TTestOptions(Options):
@@ -31,7 +31,7 @@ class TTestOptions(Options):
 
 
 class MeanComparison(NamedTuple):
-    method: Method
+    method: TTestKind
     estimate: float
     std_error: float
     statistic: float
@@ -90,7 +90,7 @@ def compare_means(x: Values, y: Values | None, options: TTestOptions) -> MeanCom
     return MeanComparison(method=method, cohens_d=departure / spread.sd, notices=notices, **figures)
 
 
-def _method(options: TTestOptions, *, has_y: bool) -> Method:
+def _method(options: TTestOptions, *, has_y: bool) -> TTestKind:
     if options.paired and not has_y:
         raise Problem("bad_option", "`paired` needs a second sample, `y`.")
     if options.equal_variance and (options.paired or not has_y):
@@ -103,7 +103,7 @@ def _method(options: TTestOptions, *, has_y: bool) -> Method:
 
 
 def _without_nulls(
-    x: Values, y: Values | None, method: Method
+    x: Values, y: Values | None, method: TTestKind
 ) -> tuple[list[Floats], list[Notice]]:
     """The samples without their nulls, or without the pairs that have one, and a warning of it."""
     given = [np.asarray(values, float) for values in (x, y) if values is not None]
@@ -123,7 +123,7 @@ def _without_nulls(
     return samples, [Notice("rows_dropped", f"Dropped {counted(n_dropped, noun)} with a null.")]
 
 
-def _require_enough_values(samples: list[Floats], method: Method) -> None:
+def _require_enough_values(samples: list[Floats], method: TTestKind) -> None:
     sizes = list(map(len, samples))
     # In a pooled test, a sample of one value borrows the other sample's variance.
     fewest = 1 if method == "pooled" and sum(sizes) > 2 else 2

@@ -61,7 +61,7 @@ _PNG_WIDTH_BYTES = slice(16, 20)  # where a PNG's header holds its width in pixe
 _PIXELS_PER_POINT = 2
 
 
-class Frame(Protocol):
+class DataFrame(Protocol):
     """A data frame of pandas, polars or pyarrow."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -70,7 +70,7 @@ class Frame(Protocol):
 class LazyFrame(Protocol):
     """A query of polars that gives a data frame."""
 
-    def collect(self) -> Frame: ...
+    def collect(self) -> DataFrame: ...
 
 
 class HasModel(Protocol):
@@ -80,11 +80,11 @@ class HasModel(Protocol):
 
 
 File = str | PathLike[str] | bytes | IO[Any]
-Data = Frame | LazyFrame | Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | File
-Model = HasModel | str
+Data = DataFrame | LazyFrame | Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | File
+ModelOrFit = HasModel | str
 
 
-class Method(Protocol[MethodParameters, RequestFields, A_co]):
+class TypedMethod(Protocol[MethodParameters, RequestFields, A_co]):
     """A method of the client, as a type checker sees it.
 
     A call is checked against the method's own parameters, which are the first overload. The second
@@ -99,11 +99,11 @@ class Method(Protocol[MethodParameters, RequestFields, A_co]):
     def __call__(self, *values: RequestFields.args, **options: RequestFields.kwargs) -> A_co: ...
 
 
-def takes(
+def documented_by(
     request: Callable[RequestFields, object],
 ) -> Callable[
     [Callable[Concatenate[Any, MethodParameters], A_co]],
-    Method[MethodParameters, RequestFields, A_co],
+    TypedMethod[MethodParameters, RequestFields, A_co],
 ]:
     """A decorator that shows the request's fields as a method's options, in `help` and editors."""
     (endpoint,) = (endpoint for endpoint in ENDPOINTS.values() if endpoint.request is request)
@@ -149,92 +149,98 @@ class Client:
             raise TypeError(f"`{next(iter(http_options))}` needs a server's `url`.")
         service = InProcess() if url is None else Server(url, api_key, max_wait, **http_options)
         self._service = service
-        self.text = View(service, media.TEXT, _read_text)
-        self.csv = View(service, media.CSV, _read_text)
-        self.markdown = View(service, media.MARKDOWN, _read_text)
-        self.html = View(service, media.HTML, _read_text)
-        self.latex = View(service, media.LATEX, _read_text)
-        self.table = View(service, media.ARROW_STREAM, read_table)
-        self.svg = View(service, media.SVG, lambda body, _: Svg(body))
-        self.png = View(service, media.PNG, lambda body, _: Png(body))
+        self.text = ViewClient(service, media.TEXT, _read_text)
+        self.csv = ViewClient(service, media.CSV, _read_text)
+        self.markdown = ViewClient(service, media.MARKDOWN, _read_text)
+        self.html = ViewClient(service, media.HTML, _read_text)
+        self.latex = ViewClient(service, media.LATEX, _read_text)
+        self.table = ViewClient(service, media.ARROW_STREAM, read_table)
+        self.svg = ViewClient(service, media.SVG, lambda body, _: Svg(body))
+        self.png = ViewClient(service, media.PNG, lambda body, _: Png(body))
 
-    @takes(FitRequest)
+    @documented_by(FitRequest)
     def fit(
         self, /, formula: str | None = None, data: Data | None = None, **options: Any
     ) -> FitAnswer:
         return self._post("/fit", FitAnswer, options, formula=formula, data=data)
 
-    @takes(FitManyRequest)
+    @documented_by(FitManyRequest)
     def fit_many(self, /, formula: str, data: Data, **options: Any) -> FitManyAnswer:
         return self._post("/fit-many", FitManyAnswer, options, formula=formula, data=data)
 
-    @takes(PredictRequest)
-    def predict(self, /, model: Model, data: Data | None = None, **options: Any) -> PredictAnswer:
+    @documented_by(PredictRequest)
+    def predict(
+        self, /, model: ModelOrFit, data: Data | None = None, **options: Any
+    ) -> PredictAnswer:
         return self._post("/predict", PredictAnswer, options, model=model, data=data)
 
-    @takes(MeansRequest)
+    @documented_by(MeansRequest)
     def means(
-        self, /, model: Model | None = None, of: Sequence[str] | str | None = None, **options: Any
+        self,
+        /,
+        model: ModelOrFit | None = None,
+        of: Sequence[str] | str | None = None,
+        **options: Any,
     ) -> MeansAnswer:
         return self._post("/means", MeansAnswer, options, model=model, of=of)
 
-    @takes(InvertRequest)
-    def invert(self, /, model: Model, y: Iterable[Any], **options: Any) -> InvertAnswer:
+    @documented_by(InvertRequest)
+    def invert(self, /, model: ModelOrFit, y: Iterable[Any], **options: Any) -> InvertAnswer:
         return self._post("/invert", InvertAnswer, options, model=model, y=y)
 
-    @takes(SimulateRequest)
+    @documented_by(SimulateRequest)
     def simulate(
         self, /, formula: str | None = None, data: Data | None = None, **options: Any
     ) -> SimulateAnswer:
         return self._post("/simulate", SimulateAnswer, options, formula=formula, data=data)
 
-    @takes(PowerRequest)
+    @documented_by(PowerRequest)
     def power(
         self, /, formula: str | None = None, data: Data | None = None, **options: Any
     ) -> PowerAnswer:
         return self._post("/power", PowerAnswer, options, formula=formula, data=data)
 
-    @takes(HypothesesRequest)
+    @documented_by(HypothesesRequest)
     def test(
         self,
         /,
-        model: Model | None = None,
+        model: ModelOrFit | None = None,
         hypotheses: Sequence[str] | str | None = None,
         **options: Any,
     ) -> HypothesesAnswer:
         return self._post("/test", HypothesesAnswer, options, model=model, hypotheses=hypotheses)
 
-    @takes(TTestRequest)
+    @documented_by(TTestRequest)
     def ttest(
         self, /, x: Iterable[Any], y: Iterable[Any] | None = None, **options: Any
     ) -> TTestAnswer:
         return self._post("/ttest", TTestAnswer, options, x=x, y=y)
 
-    @takes(CompareRequest)
+    @documented_by(CompareRequest)
     def compare(self, /, formulas: Sequence[str], data: Data, **options: Any) -> CompareAnswer:
         return self._post("/compare", CompareAnswer, options, formulas=formulas, data=data)
 
-    @takes(PosteriorRequest)
-    def posterior(self, /, model: Model | None = None, **options: Any) -> PosteriorAnswer:
+    @documented_by(PosteriorRequest)
+    def posterior(self, /, model: ModelOrFit | None = None, **options: Any) -> PosteriorAnswer:
         return self._post("/posterior", PosteriorAnswer, options, model=model)
 
-    @takes(TabulateRequest)
-    def tabulate(self, /, models: Iterable[Model], **options: Any) -> TabulateAnswer:
+    @documented_by(TabulateRequest)
+    def tabulate(self, /, models: Iterable[ModelOrFit], **options: Any) -> TabulateAnswer:
         return self._post("/tabulate", TabulateAnswer, options, models=models)
 
-    @takes(MergeRequest)
-    def merge(self, /, models: Iterable[Model], **options: Any) -> FitAnswer:
+    @documented_by(MergeRequest)
+    def merge(self, /, models: Iterable[ModelOrFit], **options: Any) -> FitAnswer:
         return self._post("/merge", FitAnswer, options, models=models)
 
-    @takes(DescribeRequest)
-    def describe(self, /, model: Model, **options: Any) -> DescribeAnswer:
+    @documented_by(DescribeRequest)
+    def describe(self, /, model: ModelOrFit, **options: Any) -> DescribeAnswer:
         return self._post("/describe", DescribeAnswer, options, model=model)
 
-    @takes(ColumnsRequest)
+    @documented_by(ColumnsRequest)
     def columns(self, /, data: Data, **options: Any) -> ColumnsAnswer:
         return self._post("/columns", ColumnsAnswer, options, data=data)
 
-    @takes(FormulaRequest)
+    @documented_by(FormulaRequest)
     def formula(self, /, formula: str | None = None, **options: Any) -> FormulaAnswer:
         return self._post("/formula", FormulaAnswer, options, formula=formula)
 
@@ -272,7 +278,7 @@ class ServiceWarning(UserWarning):
         return f"{self.message} ({self.code})"
 
 
-class View(Generic[T]):
+class ViewClient(Generic[T]):
     """The client's methods, answering in one media type, as `client.text` and `client.png` do."""
 
     def __init__(

@@ -26,7 +26,7 @@ from ..errors import Problem, quoted
 from ..tables.table import NAMES_ONLY
 from .answers import CallerRows
 from .frames import (
-    Column,
+    NamedValues,
     arrow_array,
     arrow_stream,
     columns_of,
@@ -87,7 +87,7 @@ def _loaded(data: Any) -> Any:
 def _index_of_arrays(fields: Fields) -> Any:
     """The pandas index of the fields that are matched row by row when there is no table."""
     names = ["x", "y"] if fields.get("paired") else ["X", "y", "replicates", *RoleOptions._fields]
-    return shared_index(Column(name, fields.get(name)) for name in names)
+    return shared_index(NamedValues(name, fields.get(name)) for name in names)
 
 
 def _table_call(
@@ -109,8 +109,8 @@ def _table_call(
             _refuse_column_in_index(problem, data.index)
         raise
     used = [column for index, column in enumerate(columns) if needs.get(index) == "cells"]
-    listed_roles = [Column(role, values) for role, values in roles.items()]
-    pandas_index = shared_index([Column("data", data), *used, *listed_roles])
+    listed_roles = [NamedValues(role, values) for role, values in roles.items()]
+    pandas_index = shared_index([NamedValues("data", data), *used, *listed_roles])
 
     n = common_length(columns)
     keep = options.get("keep", [])
@@ -123,7 +123,7 @@ def _table_call(
         return _json_call(path, options | roles | {"data": data}), rows
     for role, values in roles.items():
         _check_role_length(role, len(values), n)
-    columns = columns + [Column(role_names[role], values) for role, values in roles.items()]
+    columns = columns + [NamedValues(role_names[role], values) for role, values in roles.items()]
     return Call(path, _needed_as_arrow(columns, needs, n), text_options), rows
 
 
@@ -168,15 +168,16 @@ def _trial(
     except Problem as problem:
         if problem.code != "cells_needed":
             raise
-        for pointer, need in problem.fields:
+        for pointer, need in problem.fields:  # such as ("/file/3", "cells") for the fourth column
             needs[int(pointer.removeprefix("/file/"))] = "cells" if need == "cells" else "name"
     return needs
 
 
+# The same names and options always give the same needs.
 _trial_in_process = lru_cache(_REMEMBERED_TRIALS)(partial(_trial, InProcess()))
 
 
-def _needed_as_arrow(columns: Sequence[Column], needs: Mapping[int, Need], n: int) -> bytes:
+def _needed_as_arrow(columns: Sequence[NamedValues], needs: Mapping[int, Need], n: int) -> bytes:
     names, arrays = [], []
     for index, need in sorted(needs.items()):
         name, values = columns[index]
@@ -187,7 +188,7 @@ def _needed_as_arrow(columns: Sequence[Column], needs: Mapping[int, Need], n: in
     return arrow_stream(names, arrays)
 
 
-def _needed_as_json(columns: Sequence[Column], needs: Mapping[int, Need]) -> Fields:
+def _needed_as_json(columns: Sequence[NamedValues], needs: Mapping[int, Need]) -> Fields:
     """The columns of a dict that holds generators, single values or lists of unequal length."""
     generators = {
         name: dict(values) for name, values in columns if isinstance(values, Mapping | BaseModel)

@@ -24,7 +24,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _NUMERIC_DTYPE_KINDS = "biuf"  # numpy's letters for booleans, integers and floats
 
 
-class Column(NamedTuple):
+class NamedValues(NamedTuple):
     """A column as the caller holds it. In a dict, `values` may be a generator or a single value."""
 
     name: str
@@ -46,7 +46,7 @@ def is_vector(value: object) -> bool:
     return isinstance(value, Sequence)
 
 
-def columns_of(data: Any) -> list[Column]:
+def columns_of(data: Any) -> list[NamedValues]:
     """The columns of any table in memory, not yet converted.
 
     A pandas index is left out, since `y ~ .` would take it for a predictor.
@@ -68,7 +68,7 @@ def columns_of(data: Any) -> list[Column]:
             "`data` must be a data frame, a dict of columns, a list of records, a path or a file,"
             f" not {type(data).__name__}."
         )
-    return [Column(str(name), values) for name, values in pairs]
+    return [NamedValues(str(name), values) for name, values in pairs]
 
 
 def _columns_of_records(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
@@ -78,7 +78,7 @@ def _columns_of_records(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[
     return columns
 
 
-def common_length(columns: Sequence[Column]) -> int | None:
+def common_length(columns: Sequence[NamedValues]) -> int | None:
     """The number of rows, or None unless all the columns are vectors of one length."""
     if not all(is_vector(column.values) for column in columns):
         return None
@@ -86,7 +86,7 @@ def common_length(columns: Sequence[Column]) -> int | None:
     return lengths.pop() if len(lengths) == 1 else None
 
 
-def shared_index(columns: Iterable[Column]) -> Any:
+def shared_index(columns: Iterable[NamedValues]) -> Any:
     """The index of the pandas objects among these, or None. Refuses indexes that differ.
 
     The service matches rows by position, where the caller may expect pandas to match them by label.

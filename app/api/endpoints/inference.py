@@ -23,7 +23,7 @@ from ...analyses.posterior import (
     posterior_from_rows,
 )
 from ...analyses.subject import Subject
-from ...analyses.ttest import MeanComparison, Method, TTestOptions, compare_means
+from ...analyses.ttest import MeanComparison, TTestKind, TTestOptions, compare_means
 from ...design.grid import Held
 from ...design.reading import ModelData
 from ...models.estimators import Estimator
@@ -188,7 +188,7 @@ class TTestRequest(TTestOptions, _Samples):
 class TTestAnswer(Answer):
     """A t-test."""
 
-    method: Method
+    method: TTestKind
     """Which test was made."""
     estimate: float
     """The mean of x, less that of y."""
