@@ -215,7 +215,9 @@ def _read_solution(contents: Contents, design: Design, n: int) -> tuple[Triangle
     expect(integer_columns <= set(range(width)), "it marks a column that it does not have")
     solution = checked(solve(triangle, design.terms.intercept, kept))
     if "refined_basis" in contents.arrays:
-        n_coordinates = len(kept) + 1  # the last is the residual
+        # The kept columns and the residual have one each. So, since format 3, have the aliased.
+        n_coordinates = contents.array("refined_basis", width, None).shape[1]
+        expect(n_coordinates - len(kept) - 1 in (0, len(aliased)), "an array has the wrong size")
         refinement = contents.read(
             _REFINEMENT,
             width=width,

@@ -21,7 +21,7 @@ from ..design.roles import remembered_weights
 from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
 from ..errors import Problem, counted, quoted
 from ..numerics.covariance import CovarianceType
-from ..numerics.refinement import Rebased, loses_digits, rebase, refine
+from ..numerics.refinement import Rebased, loses_digits, merge_may_lose_digits, rebase, refine
 from ..numerics.solution import Solution, checked, solve, with_refinement
 from ..numerics.triangle import Triangle, merge, norms, reduce_rows, scaled_rows
 from ..parallel import block_rows
@@ -45,7 +45,7 @@ def fit_least_squares(data: ModelData, covariance_type: CovarianceType, lags: in
     is_shard = isinstance(data.specification.formula, Design)
     if triangle.n < len(design.names) and not is_shard:
         raise too_few_rows(design, triangle.n, data.rows.omissions.n_dropped)
-    triangle, solution = solve_accurately(design, data.rows, triangle)
+    triangle, solution = solve_accurately(design, data.rows, triangle, is_shard=is_shard)
     projection = Projection(design, solution)
     covariance = estimate_covariance(projection, data, covariance_type, lags)
     return Model(
@@ -130,7 +130,9 @@ def _merged(reductions: Sequence[Reduction]) -> Reduction:
     return Reduction(merge(triangles), merge_inputs(inputs))
 
 
-def solve_accurately(design: Design, rows: Rows, triangle: Triangle) -> tuple[Triangle, Solution]:
+def solve_accurately(
+    design: Design, rows: Rows, triangle: Triangle, *, is_shard: bool = False
+) -> tuple[Triangle, Solution]:
     """Solves the rows' triangle, and reads the rows again if that alone would lose digits.
 
     The triangle comes back too, since its record of the columns' rounding may have been corrected.
@@ -139,7 +141,12 @@ def solve_accurately(design: Design, rows: Rows, triangle: Triangle) -> tuple[Tr
     is_weighted = triangle.log_precision != 0
     if is_weighted and (solution.is_perfect or solution.aliased):
         triangle, solution = _judge_without_weights(design, rows, triangle, solution)
-    if triangle.rounding is None and not loses_digits(solution, triangle):
+    needs_second_pass = (
+        triangle.rounding is not None
+        or loses_digits(solution, triangle)
+        or merge_may_lose_digits(solution, triangle, is_shard=is_shard)
+    )
+    if not needs_second_pass:
         return triangle, solution
     response_centre = triangle.centre.item(-1)
 

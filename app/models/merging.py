@@ -7,7 +7,7 @@ import numpy as np
 from ..design.design import Design
 from ..errors import Problem, listing, quoted
 from ..limits import enforce_limit
-from ..numerics.refinement import loses_digits, refine_merged
+from ..numerics.refinement import loses_digits, merge_may_lose_digits, refine_merged
 from ..numerics.solution import checked, solve, with_refinement
 from ..numerics.triangle import norms
 from .inference import LeastSquaresInference
@@ -50,7 +50,11 @@ def merge_shards(strings: Sequence[str]) -> Model:
         roundings = np.array([shard.solution.rounding for shard in _shards(strings, first)])
         triangle = triangle._replace(rounding=norms(roundings))
     solution = checked(solve(triangle, design.terms.intercept))
-    if has_uneven_weights or loses_digits(solution, triangle):
+    if (
+        has_uneven_weights
+        or loses_digits(solution, triangle)
+        or merge_may_lose_digits(solution, triangle, is_shard=True)
+    ):
         solved = ((shard.triangle, shard.solution) for shard in _shards(strings, first))
         solution = with_refinement(solution, refine_merged(solution, triangle.centre, solved))
     data = first.data._replace(

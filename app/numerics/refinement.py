@@ -9,6 +9,9 @@ orthonormal and the response is almost its own residual. That one product is mad
 precision, after which an ordinary QR loses nothing. The exception is the gradient, the
 cross-product of those columns with the residual. It all but cancels, so it is summed in extended
 precision too.
+
+A column that is aliased in some rows need not be once they are merged with others. So the basis
+also has what the kept columns leave of each aliased one, which keeps the digits of its relation.
 """
 
 import math
@@ -44,7 +47,7 @@ class Rebased(NamedTuple):
     """What the second pass makes of one block."""
 
     r: Floats
-    """The square R of `[block @ basis, shifted block]`, of `rank + 1 + width` columns."""
+    """The square R of `[block @ basis, shifted block]`."""
     gradient: Floats
     """`(rank,)`: the weighted cross-product of each rebased design column with the residual."""
     gradient_low: Floats
@@ -88,6 +91,40 @@ def loses_digits(solution: Solution, triangle: Triangle) -> bool:
     return not is_growth_modest(max(column_growth), residual_terms, residual_norm)
 
 
+def merge_may_lose_digits(solution: Solution, triangle: Triangle, *, is_shard: bool) -> bool:
+    """Whether a later merge may need more digits of an aliased column's relation than QR gave.
+
+    Most fits are never merged. They count only if the column is far from 0, as a power of years is.
+    A dummy never counts: a shard often lacks a level, and dummies are seldom nearly collinear.
+    """
+    aliased = solution.aliased
+    if not aliased:
+        return False
+    means, sds = triangle.centre[aliased], solution.centred_norms[aliased] / abs(triangle.r.item(0))
+    is_far = np.abs(means) > _MOST_COLUMN_GROWTH * sds
+    is_dummy = np.isclose(sds * sds, means * (1 - means), atol=0)
+    varies = solution.centred_norms[aliased] > solution.rounding[aliased]
+    return bool((varies & ~is_dummy & (is_far | is_shard)).any())
+
+
+def _basis(solution: Solution) -> Floats:
+    """`(width, k)`: the loadings, and then those of each aliased column less its relation."""
+    aliased = solution.aliased
+    departures = -solution.loadings[:, :-1] @ solution.projections[:, aliased]
+    departures[0] -= solution.centre[aliased]
+    departures[aliased] = np.eye(len(aliased))
+    return np.hstack([solution.loadings, departures])
+
+
+def _refinement(solution: Solution, r: Floats) -> Refinement:
+    """The refinement, from the R of `[block @ basis, shifted block]`."""
+    basis = _basis(solution)
+    k = basis.shape[1]
+    r = positive_diagonal(r[:k])
+    r[solution.rank + 1 :, k:] = 0  # These hold rounding, or else a part of some row of the data.
+    return Refinement(basis, r)
+
+
 def rebase(
     solution: Solution,
     response_centre: float,
@@ -100,13 +137,14 @@ def rebase(
     `block_low`, `(width - 1, n_rows)`, is what was rounded off the columns after the constant.
     """
     weights = weighting.weights()
-    high, low = precise_product(block, solution.loadings)
+    basis, rank = _basis(solution), solution.rank
+    high, low = precise_product(block, basis)
     if block_low is not None:
-        high, low = two_sum(high, low + block_low.T @ solution.loadings[1:])
+        high, low = two_sum(high, low + block_low.T @ basis[1:])
 
-    design, design_low = high.T[:-1], low.T[:-1]
+    design, design_low = high.T[:rank], low.T[:rank]
     row_weights = 1 if weights is None else weights
-    residual, residual_low = high[:, -1] * row_weights, low[:, -1] * row_weights
+    residual, residual_low = high[:, rank] * row_weights, low[:, rank] * row_weights
     gradient, gradient_low = precise_product(design, residual[:, None])
     gradient_low[:, 0] += design_low @ residual + design @ residual_low
 
@@ -125,12 +163,12 @@ def refine(solution: Solution, blocks: Iterable[Rebased]) -> Refinement:
         gradient, rounded_off = two_sum(gradient, block.gradient)
         gradient_low += rounded_off + block.gradient_low
     assert r is not None
-    r = positive_diagonal(r[: rank + 1])
+    basis, r = _refinement(solution, r)
     # The residual's column of R solves Rxx' rxy = gradient, which has more digits than the QR's.
     r[:rank, rank] = solve_triangular(
         r[:rank, :rank], gradient + gradient_low, trans="T", check_finite=False
     )
-    return Refinement(solution.loadings, r)
+    return Refinement(basis, r)
 
 
 def refine_merged(
@@ -140,7 +178,7 @@ def refine_merged(
 
     The rows of each shard's triangle stand for the shard's own rows.
     """
-    basis = solution.loadings
+    basis = _basis(solution)
     merged_centre = np.append(solution.centre[:-1], centre[-1])
     r = None
     for triangle, shard in shards:
@@ -148,7 +186,8 @@ def refine_merged(
         if shard.refinement is not None:
             # A refined shard has its rows twice: plain, and with more digits in its own basis.
             # The difference between the two is carried over to the merge's basis.
-            shard_basis, columns = shard.refinement.basis, [*shard.kept, -1]
+            shard_basis = shard.refinement.basis
+            columns = [*shard.kept, -1, *shard.aliased][: shard_basis.shape[1]]
             precise_rows, rows = np.hsplit(shard.refinement.r, [len(columns)])
             shard_centre = np.append(shard.centre[:-1], triangle.centre[-1])
             to_basis = solve_triangular(shard_basis[columns], basis[columns], check_finite=False)
@@ -157,7 +196,7 @@ def refine_merged(
         shifted = rows + np.outer(rows[:, 0], shard_centre - merged_centre)
         r = joint_triangle(r, qr_triangle(np.hstack([rebased, shifted])))
     assert r is not None
-    return Refinement(basis, positive_diagonal(r[: solution.rank + 1]))
+    return _refinement(solution, r)
 
 
 def _in_basis(shifted_rows: Floats, centre: Floats, basis: Floats) -> Floats:

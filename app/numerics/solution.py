@@ -38,9 +38,12 @@ class Refinement(NamedTuple):
     """The triangle of ill-conditioned rows in a better basis. `refinement.py` has the method."""
 
     basis: Floats
-    """`(width, rank + 1)`: the loadings of the first solution."""
+    """`(width, k)`: the `rank + 1` loadings of the first solution, and one for each aliased column.
+
+    Strings of formats 1 and 2 have none for the aliased columns.
+    """
     r: Floats
-    """`(rank + 1, rank + 1 + width)`: the top of the R of `[block @ basis, shifted block]`."""
+    """`(k, k + width)`: the top of the R of `[block @ basis, shifted block]`."""
 
 
 class Solution(NamedTuple):
@@ -55,7 +58,7 @@ class Solution(NamedTuple):
     transform: Floats
     """`(width, rank + 1)`: takes a row's `coordinates` to whitened ones and its residual.
 
-    In a refined solution it is `(rank + 1, rank + 1)`.
+    In a refined solution it has a row for each column of the refinement's basis.
     """
     loadings: Floats
     """`(width, rank + 1)`: the same for a raw row. The last column is (-coefficients, 1)."""
@@ -225,12 +228,13 @@ def checked(solution: Solution) -> Solution:
 
 def with_refinement(solution: Solution, refinement: Refinement) -> Solution:
     """The solution read again from the refined triangle, with the same kept columns."""
-    rank = solution.rank
-    transform = _transform(refinement.r[:, : rank + 1])
+    rank, k = solution.rank, len(refinement.r)
+    transform = np.zeros((k, rank + 1))
+    transform[: rank + 1] = _transform(refinement.r[: rank + 1, : rank + 1])
     return solution._replace(
         transform=transform,
         loadings=refinement.basis @ transform,
-        projections=refinement.r[:rank, rank + 1 :],
+        projections=refinement.r[:rank, k:],
         residual_norm=abs(refinement.r.item(rank, rank)) if solution.residual_df else 0.0,
         refinement=refinement,
     )

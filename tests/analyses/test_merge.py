@@ -47,6 +47,32 @@ def test_a_merge_keeps_the_digits_of_a_single_fit(api, formula, heavy):
     assert_allclose(column(merged["coefficients"], "std_error"), errors, 1e-11)
 
 
+@pytest.mark.parametrize(("n_first", "n_later"), [(8, 1), (8, 3), (12, 10)])
+def test_batches_too_short_for_a_quartic_in_years_cost_no_digits(api, n_first, n_later):
+    year = np.repeat(np.arange(1990.0, 2002), 4)
+    y = np.sin(year / 3) + np.random.default_rng(0).normal(0, 0.1, 48)
+    first, *later = np.split(np.arange(48), range(n_first, 48, n_later))
+    formula = "y ~ year + I(year^2) + I(year^3) + I(year^4)"
+    fit = api.fit(formula, {"year": year[first], "y": y[first]})
+    for rows in later:
+        batch = api.fit(like=fit["model"], data={"year": year[rows], "y": y[rows]})
+        fit = api.call("/merge", models=[fit["model"], batch["model"]])
+    coefficients, _, _ = exact_fit(np.vander(year, 5, increasing=True), y)
+    assert_allclose(column(fit["coefficients"], "estimate"), coefficients.astype(float), 1e-11)
+
+
+@pytest.mark.parametrize("intercept", [0, 1])
+def test_batches_with_fewer_rows_than_columns_cost_no_digits(api, intercept):
+    x, gap, z, y = np.random.default_rng(0).normal(size=(4, 20))
+    data = {"x": x, "near": x + 1e-8 * gap, "z": z, "y": y}
+    like = api.fit(f"y ~ {intercept} + x + near + z", data)["model"]
+    pairs = [{name: data[name][row : row + 2] for name in data} for row in range(0, 20, 2)]
+    merged = api.call("/merge", models=[api.fit(like=like, data=pair)["model"] for pair in pairs])
+    design = np.column_stack([np.ones((20, intercept)), x, data["near"], z])
+    coefficients, _, _ = exact_fit(design, y)
+    assert_allclose(column(merged["coefficients"], "estimate"), coefficients.astype(float), 1e-11)
+
+
 def test_a_model_given_twice_counts_twice_and_gets_a_warning(api):
     result = api.call("/merge", models=[api.fit("y ~ x", SIX)["model"]] * 2)
     assert (result["summary"]["n"], codes(result)) == (12, ["duplicate_model"])
