@@ -159,18 +159,25 @@ def partial_simulation(
     simulation: Simulation, predictor: str | None, group: str | None
 ) -> PartialResiduals:
     design, rows = simulation.scenario.design, simulation.scenario.rows
-    drawn = Numbers(simulation.responses[0][~np.isnan(simulation.mean)], complete=True)
+    is_drawn = ~np.isnan(simulation.mean)
+    drawn = Numbers(simulation.responses[0][is_drawn], complete=True)
     frame = rows.frame._replace(columns=rows.frame.columns | {design.terms.drawn_name: drawn})
     predictors = _choose_predictors(design, frame, predictor, group)
     coefficients, rows = np.nan_to_num(simulation.coefficients), rows._replace(frame=frame)
     responses, row_means = _adjusted_rows(design, rows, coefficients, predictors)
     positions, block, _ = _positions(design, frame, predictors)
+    mean_effect = 0.0
+    if design.terms.absorbed:  # As in the picture of a fit, their mean replaces each row's effects.
+        slopes_part = mean_of(design_block(design, frame, with_response=False), coefficients)
+        effects = simulation.mean[is_drawn] - slopes_part
+        mean_effect = float(effects.mean())
+        responses, row_means = responses - effects + mean_effect, row_means + mean_effect
     return PartialResiduals(
         predictors=predictors,
         responses=responses,
         row_means=row_means,
         positions=positions,
-        means=mean_of(block, coefficients),
+        means=mean_of(block, coefficients) + mean_effect,
     )
 
 

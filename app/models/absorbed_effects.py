@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
+from ..design.blocks import mean_of, over_blocks
 from ..design.design import INTERCEPT
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
 from ..design.sums import ColumnMoments
-from ..errors import Notice, Problem
+from ..errors import Notice, Problem, quoted
 from ..numerics import absorption
 from ..numerics.absorption import DummyBasis
 from ..numerics.distributions import Estimates
@@ -25,7 +26,16 @@ from ..numerics.triangle import Triangle, norms
 from ..tables.table import ColumnSpec
 from .inference import LeastSquaresInference
 from .model import DataSummary, Model
-from .parts import Effects, EffectsTable, Noise, PredictedMean, Projection, Remark, RowEffects
+from .parts import (
+    Effects,
+    EffectsTable,
+    Noise,
+    PredictedMean,
+    Projection,
+    Remark,
+    RowEffects,
+    TrueParameters,
+)
 
 MOST_DUMMIES = 500
 """Leverage needs a column for each level of the factors after the largest. This is their limit."""
@@ -160,8 +170,31 @@ class AbsorbedEffects(Effects):
         return np.asarray(np.abs(centred @ self.relation - implied) > allowed)
 
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
-        detail = "A model with absorbed effects cannot be simulated. Fit its factors as predictors,"
-        raise Problem("absorbed_model", f"{detail} or as random effects such as (1 | firm).")
+        """Each level keeps its fitted effect, in every response."""
+        blocks = over_blocks(self.slopes.design, rows, self._known_effects, with_response=False)
+        return np.broadcast_to(np.hstack(list(blocks)), (count, rows.frame.n))
+
+    def add_draws(
+        self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator
+    ) -> TrueParameters:
+        """The effects are fixed, so they are a part of the true mean."""
+        mean = truth.mean + self.draw(rows, 1, random)[0]
+        return truth._replace(mean=mean, each_mean=mean)
+
+    def _known_effects(self, block: Floats, frame: ModelFrame) -> Floats:
+        """(n_rows,): what each row's levels add to the slopes' part. Refuses a row with no mean."""
+        for grouping in self.groupings:
+            is_unknown = grouping.codes(frame) < 0
+            if is_unknown.any():
+                row = frame.describe_row(int(is_unknown.argmax()))
+                detail = f"The level of {quoted(grouping.name)} on {row} was not fitted."
+                advice = "To draw new levels, fit them as random effects, such as (1 | firm)."
+                raise Problem("unknown_level", f"{detail} {advice}")
+        means = self.predict(block, frame).estimates.value
+        if np.isnan(means).any():
+            row = frame.describe_row(int(np.isnan(means).argmax()))
+            raise Problem("not_estimable", f"The fitted rows do not determine the mean of {row}.")
+        return means - mean_of(block, self.slopes.solution.coefficients)
 
     def of_first_grouping(self, frame: ModelFrame) -> RowEffects:
         first = self.factors[0]

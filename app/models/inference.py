@@ -175,7 +175,7 @@ class LeastSquaresInference(SamplingInference):
 
     def _means(self, block: Floats, frame: ModelFrame) -> Floats:
         is_estimable = estimable(self.solution, block)
-        if not is_estimable.all():
+        if not is_estimable.all() and not self.design.terms.absorbed:  # Those effects judge it.
             row = frame.describe_row(int(is_estimable.argmin()))
             names = listing(self.aliased_names)
             detail = f"The mean of {row} depends on {names}, which the fit could not estimate."

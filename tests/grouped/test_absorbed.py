@@ -328,10 +328,39 @@ def test_the_text_names_the_factors(api):
     assert "Within R-squared: " in text
 
 
+@pytest.mark.parametrize("slopes", ["x", "x + of_firm + offset(of_firm)"])
+def test_a_simulation_keeps_the_fitted_effects(api, slopes):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(0, 5, (60, 2)), columns=["firm", "year"])
+    rows = rows.assign(x=random.normal(size=60), of_firm=rows.firm**2)
+    rows["y"] = rows.x + rows.firm - rows.year + random.normal(size=60)
+    peer = smf.ols("y ~ x + C(firm) + C(year)", rows).fit()
+    data = rows.to_dict("list")
+    model = api.fit(f"y ~ {slopes} | firm + year", data)["model"]
+    drawn = api.call("/simulate", model=model, data=data, replicates=200, seed=1)
+    assert drawn["mean"] == pytest.approx(peer.fittedvalues.tolist())
+    noise = np.array(drawn["replicates"]) - peer.fittedvalues.to_numpy()
+    assert np.sqrt(np.mean(noise**2)) == pytest.approx(np.sqrt(peer.scale), rel=0.03)
+    assert api.call("/fit", **drawn["dataset"])["summary"]["n"] == 60
+    assert "'firm' on row 1" in api.refused(
+        "/simulate", model=model, data=data | {"firm": [9] * 60}
+    )
+
+
+def test_a_simulation_refuses_levels_that_no_rows_connect(api):
+    data = {"a": [1, 1, 2, 2], "b": [1, 1, 2, 2], "x": [0, 1, 0, 2], "y": [1, 3, 2, 3]}
+    model = api.fit("y ~ x | a + b", data)["model"]
+    new = {"a": [1, 1], "b": [1, 2], "x": [0, 0]}
+    assert "mean of row 2" in api.refused("/simulate", model=model, data=new)
+
+
 def test_what_is_not_built_names_another_way(api, configure):
     data, formula = panel(7), "y ~ x | firm"
     model = api.fit(formula, data)["model"]
-    assert "predictors" in api.refused("/simulate", model=model, data=data)
+    assert "predictors" in api.refused("/power", model=model, data=data)
+    assert "predictors" in api.refused(
+        "/simulate", formula=formula, data=data, coefficients=[1], sigma=1
+    )
     assert "predictors" in api.refused(
         "/power", formula=formula, data=data, coefficients=[1], sigma=1
     )

@@ -178,6 +178,14 @@ def test_a_simulation_shows_its_data_and_the_true_line(api):
     assert y == near(1 + 0.2 * x)
 
 
+def test_a_simulation_with_absorbed_effects_is_shown_at_their_mean(api):
+    model = api.fit("y ~ x | arm", ROWS)["model"]
+    picture = draw(api, "/simulate", model=model, data=ROWS, sigma=0)
+    slope = np.linalg.lstsq(np.column_stack([X, np.tile(np.eye(3), (20, 1))]), Y)[0][0]
+    for x, y in (picture.dots(), picture.last("stroke-width: 2")):
+        assert y == near(Y.mean() + slope * (x - X.mean()))
+
+
 def test_predictions_show_both_intervals(api):
     fields = {"model": api.fit("y ~ x", ROWS)["model"], "data": {"x": [2, 5, 12]}}
     picture, found = draw(api, "/predict", **fields), api.call("/predict", **fields)["predictions"]

@@ -102,7 +102,7 @@ class SimulateAnswer(Answer):
     dataset: Dataset
     """The rows with their drawn response, ready for `/fit`."""
     mean: NumberList
-    """The true mean of each row, X b, on the scale of the formula's response."""
+    """The true mean of each row, X b and any absorbed effects, on the scale of the response."""
     coefficients: dict[str, float | None]
     """The coefficients by term name. For a posterior, the centre of each."""
     sigma: float
