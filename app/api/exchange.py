@@ -157,8 +157,8 @@ def _with_single_names_listed(
 ) -> dict[str, Any] | None:
     """The fields with a list around each single value where texts are wanted, if there is one."""
     lists = {}
-    for name, shape in forms.option_shapes(request).items():
-        if shape in ("words", "texts") and isinstance(fields.get(name), str | int | float):
+    for name, syntax in forms.option_syntaxes(request).items():
+        if syntax in ("words", "texts") and isinstance(fields.get(name), str | int | float):
             lists[name] = [fields[name]]
     return fields | lists if lists else None
 

@@ -15,7 +15,7 @@ from .fields.base import Request
 from .media import FORM
 
 Pairs = list[tuple[str, str]]
-Shape = Literal["text", "words", "texts", "json", "vectors"]
+Syntax = Literal["text", "words", "texts", "json", "vectors"]
 """How an option is written as text.
 
 `text` is taken as it stands, and `json` is parsed. The other three are lists, which are written by
@@ -85,18 +85,18 @@ def _parts(body: bytes, boundary: bytes | None) -> list[tuple[str, bytes, str | 
 
 
 def typed_options(pairs: Iterable[tuple[str, str]], request: type[Request]) -> dict[str, Any]:
-    shapes = option_shapes(request)
+    syntaxes = option_syntaxes(request)
     options: dict[str, Any] = {}
     for name, text in pairs:
-        shape = shapes.get(name, "text")
-        if not text and name in shapes:
+        syntax = syntaxes.get(name, "text")
+        if not text and name in syntaxes:
             continue  # A form sends its unfilled fields too.
-        if shape not in ("text", "json"):
-            options.setdefault(name, []).extend(_items(text, shape))
+        if syntax not in ("text", "json"):
+            options.setdefault(name, []).extend(_items(text, syntax))
         elif name in options:
             raise given_twice(name)
         else:
-            options[name] = text if shape == "text" else _value(text)
+            options[name] = text if syntax == "text" else _value(text)
     return options
 
 
@@ -110,13 +110,13 @@ def field_schemas(request: type[Request]) -> dict[str, Any]:
 
 
 @cache
-def option_shapes(request: type[Request]) -> dict[str, Shape]:
+def option_syntaxes(request: type[Request]) -> dict[str, Syntax]:
     properties = field_schemas(request)
-    return {name: _shape(schema.get("anyOf", [schema])) for name, schema in properties.items()}
+    return {name: _syntax(schema.get("anyOf", [schema])) for name, schema in properties.items()}
 
 
-def _shape(choices: list[dict[str, Any]]) -> Shape:
-    """The shape of an option whose value may follow any of these JSON schemas."""
+def _syntax(choices: list[dict[str, Any]]) -> Syntax:
+    """The syntax of an option whose value may follow any of these JSON schemas."""
     if any(choice.get("type") == "string" for choice in choices):
         return "text"
     items = choices[0].get("items", {})
@@ -127,17 +127,17 @@ def _shape(choices: list[dict[str, Any]]) -> Shape:
     return "words" if "enum" in items else "texts"
 
 
-def _items(text: str, shape: Shape) -> list[Any]:
+def _items(text: str, syntax: Syntax) -> list[Any]:
     """The items that one occurrence of a list option adds to the list."""
     value = _value(text)
-    if shape == "vectors":
+    if syntax == "vectors":
         is_several = isinstance(value, list) and all(
             isinstance(item, list | dict) for item in value
         )
         return value if is_several else [value]
     if isinstance(value, list):
         return value
-    return text.split(",") if shape == "words" else [text]
+    return text.split(",") if syntax == "words" else [text]
 
 
 def _value(text: str) -> Any:

@@ -12,7 +12,7 @@ from . import examples, media
 from .endpoint import Endpoint
 from .exchange import Envelope, respond
 from .fields.rows import FileRequest
-from .forms import field_schemas, option_shapes
+from .forms import field_schemas, option_syntaxes
 from .replies import ProblemDocument
 
 Schema = dict[str, Any]
@@ -113,14 +113,14 @@ def _with_models(value: Any) -> bytes:
 
 def _text_options(request: type[FileRequest]) -> Schema:
     """The schemas of the options as they are written beside a file, in a query or a form."""
-    options, shapes = {}, option_shapes(request)
+    options, syntaxes = {}, option_syntaxes(request)
     for name, field in _rare_last(field_schemas(request)).items():
         if name in request.json_only:
             continue
         choices = field.get("anyOf", [field])
         text_choices = [choice for choice in choices if choice.get("type") == "string"]
         schema, description = (text_choices or choices)[0], field["description"]
-        if shapes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
+        if syntaxes[name] in ("json", "vectors") and schema.get("type") not in _SCALARS:
             schema, description = {"type": "string"}, description + _JSON_TEXT
         options[name] = schema | {"description": description, "default": field.get("default")}
         options[name].pop("title", None)

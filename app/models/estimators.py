@@ -6,7 +6,7 @@ from ..design.reading import ModelData, Specification
 from ..errors import Problem
 from ..formula.terms import Terms
 from ..numerics.covariance import CovarianceType
-from ..numerics.summary import Method
+from ..numerics.summary import VarianceMethod
 from .least_squares import fit_least_squares
 from .model import Model
 
@@ -17,7 +17,7 @@ class Estimator(NamedTuple):
     covariance: CovarianceType = "classical"
     lags: int = 0
     """For HAC: how many rows apart two errors may be correlated."""
-    method: Method | None = None
+    method: VarianceMethod | None = None
     """For a mixed model: which likelihood is maximised. None stands for REML."""
     keeps_level_means: bool = False
     """For a mixed model: whether its string may hold each level's means, for exact errors."""
@@ -65,7 +65,7 @@ def choose_estimator(
     specification: Specification,
     covariance: CovarianceType | None,
     lags: int | None,
-    method: Method | None = None,
+    method: VarianceMethod | None = None,
 ) -> Estimator:
     """Fills in the default covariance, and refuses options that have no meaning together."""
     has_cluster = specification.roles.cluster is not None

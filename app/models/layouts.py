@@ -26,7 +26,7 @@ from ..numerics.mixed.bounds import ShiftBounds
 from ..numerics.quartic import quartic_size
 from ..numerics.rank import without_spare_rows
 from ..numerics.solution import Refinement, Solution, checked, solve, with_refinement
-from ..numerics.summary import Method
+from ..numerics.summary import VarianceMethod
 from ..numerics.triangle import Triangle, norms
 from ..tables.table import ColumnSpec, Kind
 from .absorbed_effects import AbsorbedEffects, FactorEffects
@@ -324,7 +324,7 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
 
 
 def _read_random(contents: Contents, design: Design, ordinary: Solution) -> RandomEffects:
-    rank, method = ordinary.rank, contents.field("method", Method)
+    rank, method = ordinary.rank, contents.field("method", VarianceMethod)
     sigma, log_likelihood, mean_variance = contents.array("figures", 3).tolist()
     expect(sigma > 0 and mean_variance >= 0 and ordinary.residual_df, "a variance is not positive")
     k = len(contents.array("wobbles", None, rank, rank))

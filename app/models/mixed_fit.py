@@ -40,7 +40,7 @@ from ..numerics.mixed.products import (
 from ..numerics.mixed.search import no_residual
 from ..numerics.solution import Solution, checked, solve
 from ..numerics.stack import Stack, merge_stacks, reduce_levels
-from ..numerics.summary import Method
+from ..numerics.summary import VarianceMethod
 from ..numerics.triangle import Triangle, norms, select_columns
 from . import least_squares
 from .model import Model
@@ -150,7 +150,11 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
 
 
 def fit_mixed(
-    data: ModelData, method: Method, *, keeps_level_means: bool = False, is_checked: bool = False
+    data: ModelData,
+    method: VarianceMethod,
+    *,
+    keeps_level_means: bool = False,
+    is_checked: bool = False,
 ) -> Model:
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
@@ -309,7 +313,7 @@ def _cross_block(bases: Bases, wide: _WideBlocks, block: Floats, frame: ModelFra
     return cross_rows(wide.widened(block, frame), codes, weights, wide.layouts, bases)
 
 
-def find_optimum(products: Products, method: Method, triangle: Triangle) -> Optimum:
+def find_optimum(products: Products, method: VarianceMethod, triangle: Triangle) -> Optimum:
     """The best fit. If it fails beside far values or very uneven weights, the refusal names those.
 
     The rounding of such a row hides the other rows, which would look like some other fault.
@@ -332,7 +336,7 @@ def _effects_df(optimum: Optimum) -> float:
 
 
 def _log_likelihood(
-    optimum: Optimum, method: Method, triangle: Triangle, ordinary: Solution
+    optimum: Optimum, method: VarianceMethod, triangle: Triangle, ordinary: Solution
 ) -> float:
     """The log likelihood, with the terms put back that weighting and whitening took out."""
     log_likelihood = (triangle.log_precision - optimum.deviance) / 2

@@ -18,7 +18,7 @@ from ..numerics import diagnostics
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.mixed.estimates import FixedEffects, corrected, f_test, satterthwaite
 from ..numerics.solution import Solution, coordinates
-from ..numerics.summary import Method, Summary
+from ..numerics.summary import Summary, VarianceMethod
 from ..numerics.triangle import Triangle
 from ..numerics.wald import Restriction, nested_restrictions, overall_restriction
 from .inference import LeastSquaresInference
@@ -31,7 +31,7 @@ class SatterthwaiteInference(SamplingInference):
     ordinary: Solution
     """Ordinary least squares on the fixed terms. It settles the rank, and `fixed` corrects it."""
     fixed: FixedEffects
-    method: Method
+    method: VarianceMethod
     log_likelihood: float
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from .wald import f_test, overall_restriction
 
 _LOG_2_PI_E = math.log(2 * math.pi) + 1
 
-Method = Literal["reml", "ml"]
+VarianceMethod = Literal["reml", "ml"]
 
 _Sample = Sequence[tuple[Floats, Floats | None]]
 """For each block, some values and their frequencies, which are None if all are 1."""
@@ -61,7 +61,7 @@ class Summary:
     """The estimator behind every standard error. `cluster` is CR2."""
     level: float
     """The level of the intervals and of `significant`."""
-    method: Method | None = None
+    method: VarianceMethod | None = None
     """For a mixed model: how the variances were estimated, and so which likelihood is given."""
     conditional_r_squared: float | None = None
     """For a mixed model: the share that the fixed and random effects explain together."""

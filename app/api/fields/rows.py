@@ -29,7 +29,7 @@ from ...models.estimators import Estimator, choose_estimator
 from ...models.model import Model
 from ...models.strings import decode, decode_predictor
 from ...numerics.covariance import CovarianceType
-from ...numerics.summary import Method
+from ...numerics.summary import VarianceMethod
 from ...tables.files import File
 from ...tables.json_table import MatrixTable, Records, Values, json_source
 from ...tables.labels import spell
@@ -263,7 +263,7 @@ class FittingRequest(DesignRequest):
     lags: Lags = None
 
     @property
-    def variance_method(self) -> Method | None:
+    def variance_method(self) -> VarianceMethod | None:
         return None
 
     def estimation(
@@ -292,11 +292,11 @@ class FittingRequest(DesignRequest):
 class EstimationRequest(FittingRequest):
     """All that /fit takes to make a model."""
 
-    method: Method | None = None
+    method: VarianceMethod | None = None
     """For a formula with random terms: how their variances are estimated. `reml` unless given."""
 
     @property
-    def variance_method(self) -> Method | None:
+    def variance_method(self) -> VarianceMethod | None:
         return self.method
 
 
