@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..limits import enforce_limit
 from ..settings import settings
 from .expansion import expand_sum, spell_terms
-from .syntax import Chain, Name, Node, column, names_in, parse, walk
+from .syntax import Chain, Name, Node, column, is_call, names_in, parse, walk
 from .terms import Combination, Formula, expand, split_formula
 
 
@@ -17,8 +17,11 @@ class Edits(NamedTuple):
     response: str | None = None
     add: Sequence[str] = ()
     drop: Sequence[str] = ()
-    wrap: Mapping[str, str] = {}
-    """The function to put around a column wherever it is a variable by itself."""
+    wrap: Mapping[str, str | None] = {}
+    """The function to put around a column wherever it is a variable by itself.
+
+    None takes factor() off it.
+    """
     absorbed: Sequence[str] | None = None
     random: Sequence[str] | None = None
     """If this or `absorbed` is given, together they replace all the formula's groupings."""
@@ -43,6 +46,12 @@ def respelt(text: str, spellings: Mapping[str, str]) -> str:
 def predictor_names(formula: Formula, columns: Sequence[str]) -> tuple[str, ...]:
     """The columns that the terms use, once the dot is spelt out and terms are subtracted."""
     return expand(formula, _dot_columns(formula, columns)).predictor_names
+
+
+def factor_names(formula: Formula) -> list[str]:
+    """The columns that have factor() around them."""
+    names = map(_column_in_factor, walk(parse(formula.text)))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def instrumented_names(formula: Formula) -> dict[str, list[str]]:
@@ -104,7 +113,7 @@ def _groupings_text(formula: Formula, edits: Edits, unwanted: set[str]) -> str:
     return _as_groupings(random_terms(), absorbed)
 
 
-def _instrumented_text(formula: Formula, unwanted: set[str], wrap: Mapping[str, str]) -> str:
+def _instrumented_text(formula: Formula, unwanted: set[str], wrap: Mapping[str, str | None]) -> str:
     """The edited last part of the formula, which goes with its last instrumented term."""
     if formula.instrumented is None:
         return ""
@@ -136,7 +145,10 @@ def _addends(node: Node) -> Sequence[Node]:
 
 
 def _rewritten(
-    addend: Node, dot_columns: Sequence[str], unwanted: Collection[str], wrap: Mapping[str, str]
+    addend: Node,
+    dot_columns: Sequence[str],
+    unwanted: Collection[str],
+    wrap: Mapping[str, str | None],
 ) -> str:
     """The addend without the terms that use an unwanted column. It is empty if none is left."""
     expansion = expand_sum(addend, dot_columns)
@@ -151,10 +163,19 @@ def _rewritten(
     return _joined(" + ", terms if expansion.intercept else ["0", *terms])
 
 
-def _wrapped(variable: Node, wrap: Mapping[str, str]) -> str:
-    if isinstance(variable, Name) and variable.name in wrap:
+def _wrapped(variable: Node, wrap: Mapping[str, str | None]) -> str:
+    if isinstance(variable, Name) and wrap.get(variable.name):
         return f"{wrap[variable.name]}({variable.text})"
+    name = _column_in_factor(variable)
+    if name is not None and name in wrap and wrap[name] is None:
+        return column(name).text
     return variable.text
+
+
+def _column_in_factor(variable: Node) -> str | None:
+    if is_call(variable, "factor", "C") and isinstance(variable.children[0], Name):
+        return variable.children[0].name
+    return None
 
 
 def _joined(separator: str, pieces: Iterable[str]) -> str:

@@ -30,6 +30,7 @@ COLUMNS = ["y", "x", "g", "age", "wage", "body mass"]
         ("y ~ x | g", {"absorbed": [], "add": ["g"]}, "y ~ x + g"),
         ("y ~ x:g + log(x)", {"wrap": {"x": "factor"}}, "y ~ factor(x):g + log(x)"),
         ("y ~ 1", {"add": ["x"], "wrap": {"x": "I"}}, "y ~ I(x)"),
+        ("y ~ factor(x):C(g) + log(x)", {"wrap": {"x": None}}, "y ~ x:C(g) + log(x)"),
     ],
 )
 def test_an_edit_keeps_the_rest_as_written(api, formula, edits, expected):
@@ -41,10 +42,16 @@ def test_each_column_has_its_part(api):
         "formula": "I(y/x) ~ . - age + (1 | g)",
         "response": ["y", "x"],
         "predictors": ["wage", "body mass"],
+        "factors": [],
         "absorbed": [],
         "random": ["g"],
         "warnings": [],
     }
+
+
+def test_the_columns_inside_factor_are_listed(api):
+    formula = "y ~ factor(x) * C(`body mass`) + factor(age > 3) + g"
+    assert api.call("/formula", formula=formula)["factors"] == ["x", "body mass"]
 
 
 names = st.lists(st.sampled_from(COLUMNS[1:]), max_size=3)

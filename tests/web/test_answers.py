@@ -112,6 +112,9 @@ def test_number_codes_become_categories_with_a_chosen_reference(page):
     expect_estimate(page, "factor(x)[2]", shown(means[2] - means[1]))
     page.get_by_label("Reference level of x").select_option("4")
     expect_estimate(page, "factor(x)[2]", shown(means[2] - means[4]))
+    page.locator("#formula").fill("y ~ g + factor(x)")
+    expect(page.locator("#fitted-formula")).to_have_text("y ~ g + factor(x)")
+    expect_estimate(page, "factor(x)[2]", shown(means[2] - means[4]))
     page.get_by_label("Use x as").select_option("numbers")
     expect_estimate(page, "x", shown(np.polyfit(PEOPLE.x, PEOPLE.y, 1)[0]))
     expect(page.get_by_label("Reference level of x")).to_have_count(0)
@@ -162,6 +165,36 @@ def test_means_are_averaged_over_the_rows(page):
     average = known.predict(PEOPLE.assign(g="b")).mean()
     expect(row_of(page, "b", "#means").first).to_have_text(shown(average))
     expect(page.locator("#held")).to_contain_text("averaged over age")
+
+
+def test_advice_names_only_what_the_page_has(page):
+    fit(page, "cbind(y, wage) ~ x")
+    expect(page.locator("#fit-error")).to_contain_text("one response")
+    expect(page.locator("#fit-error")).not_to_contain_text("/fit-many")
+    random, x = np.random.default_rng(1), np.linspace(1, 10, 200)
+    rows = pd.DataFrame({"x": x, "y": np.cumsum(random.normal(size=200) * x**2)})
+    load(page, rows.to_csv(index=False), "series.csv")
+    fit(page, "y ~ x")
+    advice = page.locator("#fit-warnings li", has_text="time order")
+    expect(advice).to_contain_text(re.compile(r"Standard errors set to HAC and \d+ lags"))
+    expect(page.locator("#fit-warnings")).not_to_contain_text(re.compile("`|covariance"))
+    advice.get_by_role("button", name="Standard errors").click()
+    page.locator(":focus").select_option("HAC")
+    page.get_by_label("Lags").fill("7")
+    press(page, "Fit")
+    correction = {"maxlags": 7, "use_correction": True}
+    known = smf.ols("y ~ x", rows).fit(cov_type="HAC", cov_kwds=correction)
+    expect(row_of(page, "x").nth(1)).to_have_text(shown(known.bse["x"]))
+
+
+def test_instruments_can_be_typed(page):
+    fit(page, "y ~ 1 | wage ~ x")
+    slope = PEOPLE.y.cov(PEOPLE.x) / PEOPLE.wage.cov(PEOPLE.x)
+    expect_estimate(page, "wage", shown(slope))
+    expect(page.locator("#fitted-how")).to_contain_text("two-stage")
+    strength = smf.ols("wage ~ x", PEOPLE).fit().fvalue
+    expect(page.locator("#groups")).to_have_text(f"First-stage F of wage{shown(strength)}")
+    expect_plot(page, "Fit")
 
 
 def test_a_time_is_asked_for_in_utc(page):

@@ -9,7 +9,14 @@ from ...analyses.options import Level
 from ...analyses.posterior import CoefficientPosterior, VariancePosterior
 from ...design.variables import read_formula
 from ...errors import Notice, Problem
-from ...formula.editing import Edits, edited, instrumented_names, predictor_names, respelt
+from ...formula.editing import (
+    Edits,
+    edited,
+    factor_names,
+    instrumented_names,
+    predictor_names,
+    respelt,
+)
 from ...formula.syntax import Misplaced, column
 from ...formula.terms import Formula
 from ...limits import require_worker
@@ -156,8 +163,9 @@ class FormulaRequest(Request):
     """Columns to add as predictors, unless a term already uses them."""
     drop: Names | None = None
     """Columns whose terms to remove, interactions included."""
-    wrap: dict[str, Literal["factor", "I"]] | None = None
-    """Columns to read as categories (`factor`) or as numbers (`I`) where they stand alone."""
+    wrap: dict[str, Literal["factor", "I"] | None] | None = None
+    """Columns to read as categories (`factor`) or as numbers (`I`) where they stand alone. \
+Null takes `factor()` off."""
     absorbed: Names | None = None
     """Columns whose effects to absorb. With `random`, it replaces the formula's grouping."""
     random: Names | None = None
@@ -173,6 +181,8 @@ class FormulaAnswer(Answer):
     """The columns that the response is made from."""
     predictors: list[str]
     """The columns that the terms use."""
+    factors: list[str]
+    """The columns that have `factor()` around them."""
     absorbed: list[str]
     """The columns whose effects are absorbed."""
     random: list[str]
@@ -230,6 +240,7 @@ def _formula_answer(_: FormulaRequest, result: _EditedFormula) -> FormulaAnswer:
         formula=formula.text,
         response=list(formula.response_names),
         predictors=list(result.predictors),
+        factors=factor_names(formula),
         absorbed=list(dict.fromkeys(chain.from_iterable(formula.absorbed))),
         random=list(dict.fromkeys(chain.from_iterable(random_groups))),
         warnings=result.notices,

@@ -103,7 +103,7 @@ doubts.addEventListener("change", ({ target }) => {
 });
 
 body.addEventListener("change", ({ target }) => {
-  if (target.dataset.column) return wrap(target.dataset.column, target.value || undefined);
+  if (target.dataset.column) return wrap(target.dataset.column, target.value || null);
   const { name: role, value: name, checked } = target;
   if (role === "response") return pick({ response: name });
   const others = (names = []) => names.filter((other) => other !== name);

@@ -8,6 +8,7 @@ const REWORDINGS = [
   [/In `levels`, list one.*/, "Join them or keep them apart."],
   [/, or give \[\] to keep every number/, ""],
   [/, or fit each level with \/fit-many and `by`/, ""],
+  [/, so send it to \/fit-many/, ""],
   [/with `levels`\./, "below the formula."],
   [/The `reference`/, "The reference level"],
   [/`covariance: "(\w+)"`/, "`covariance` set to $1"],

@@ -93,14 +93,14 @@ function firstDraft(columns) {
 }
 
 /** The part that each column plays. A pick shows at once, before the service has answered. */
-function rolesOf({ answer, earlier }, picks) {
+function rolesOf({ answer, earlier, isPending }, picks) {
   const outline = answer ?? earlier;
   const predictors = new Set([...(outline?.predictors ?? []), ...(picks.add ?? [])]);
   for (const name of picks.drop ?? []) predictors.delete(name);
   const factors = new Set(outline?.factors);
   for (const [name, wrapper] of Object.entries(picks.wrap ?? {})) {
     if (wrapper !== "factor") factors.delete(name);
-    else factors.add(name);
+    else if (isPending) factors.add(name);
   }
   return {
     response: picks.response ? [picks.response] : (outline?.response ?? []),
