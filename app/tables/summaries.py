@@ -32,7 +32,7 @@ from .table import LARGEST_EXACT_INTEGER, Locator, SummaryRows
 
 NO_ROWS = np.zeros(0, np.intp)
 
-_PROOF_ODDS, _DOUBT_ODDS = 10_000, 1_000
+_PROOF_ODDS, _DOUBT_ODDS = 10_000, 1_000  # Four digits that agree are proof, and three a doubt.
 _TWO_DIGITS = 10  # Single digits add up too often to ask about, unless a label names a total.
 _PLAIN_LABEL_ODDS = 20  # The word Total is itself evidence.
 _FINER_DIGITS_ODDS = 100  # So is a mean with more decimals than any of its rows.
@@ -103,14 +103,14 @@ def judge(ledger: Ledger) -> Verdict:
             doubtful = ledger.rows[is_summary]
         ledger = ledger.take(~is_summary)
     headings, is_partial = _pivot_headings(ledger)
-    return Verdict(
-        proven, np.union1d(doubtful, headings) if len(headings) else doubtful, is_partial
-    )
+    return Verdict(proven, np.union1d(doubtful, headings), is_partial)
 
 
 def _ordinary(ledger: Ledger) -> _Ordinary:
-    is_unnamed = ledger.marks[:_SAMPLE_ROWS] & ~BLANK == 0
-    first = ledger.take(np.flatnonzero(is_unnamed | (is_unnamed.sum() < 2)))
+    is_sampled = ledger.marks[:_SAMPLE_ROWS] & ~BLANK == 0
+    if is_sampled.sum() < 2:  # Nearly every label has a mark, so the marked rows must do.
+        is_sampled[:] = True
+    first = ledger.take(np.flatnonzero(is_sampled))
     filled = np.where(first.counts == 1, first.sums, np.nan)
     values = np.nan_to_num(filled)
     resolution = np.where(values == 0, 1, _resolutions(values)).min(axis=0)
@@ -141,7 +141,9 @@ def _best_choice(ledger: Ledger, ordinary: _Ordinary) -> tuple[Mask, bool]:
         rank = (odds, -is_total.sum(), is_beside.sum())
         if rank > best_rank:
             best, best_rank = is_chosen, rank
-        agrees = odds >= (1 if (ledger.marks[is_chosen] & TOTAL_OR_MEAN).any() else _TWO_DIGITS)
+        # Odds of 1 are no agreement at all: any 0 or 1 is the rounded mean of some others.
+        is_named = (ledger.marks[is_chosen] & TOTAL_OR_MEAN).any()
+        agrees = odds > 1 if is_named else odds >= _TWO_DIGITS
         partly_agrees = max(totals.column_odds, means.column_odds) >= _DOUBT_ODDS
         if (agrees or partly_agrees) and is_chosen.sum() > is_suspect.sum():
             is_suspect = is_chosen
@@ -179,27 +181,27 @@ def _statistics_beside(ledger: Ledger, is_chosen: Mask) -> list[Mask]:
     is_anchor = np.append(is_chosen[others], False)
     following = others.searchsorted(np.arange(len(is_chosen)))
     below, above = is_statistic & is_anchor[following - 1], is_statistic & is_anchor[following]
-    return [below & False, *(runs for runs in (below, above, below | above) if runs.any())]
+    ways = [runs for runs in (below, above, below | above) if runs.any()]
+    return [np.zeros_like(is_statistic), *ways]
 
 
 def _suspects_without_agreement(ledger: Ledger, ordinary: _Ordinary) -> Mask:
     """The rows that agree in no choice of marks, and are still too like summaries to be data."""
     is_marked = ledger.bearing(TOTAL_OR_MEAN | BLANK)
-    if (
-        not is_marked.any()
-        or _as_means(ledger, is_marked, ~is_marked, ordinary).odds >= _PROOF_ODDS
-    ):
+    if not is_marked.any():
+        return is_marked
+    if _as_means(ledger, is_marked, ~is_marked, ordinary).odds >= _PROOF_ODDS:
         return is_marked  # A pivot table of means names them Total or All.
     means = int(np.bitwise_or.reduce(ledger.marks)) & MEAN
     is_suspect = ledger.bearing(statistics_with(means))
     if is_suspect.any():
         is_suspect |= ledger.bearing(MEAN)
-    # One row may be the sum of all the others, though ordinary rows have its mark too.
+    # The largest may be the sum of all the others, though ordinary rows have its mark too.
     figures = ledger.sums[is_marked]
-    has_rows_to_sum = ~is_marked @ ledger.counts >= 2
+    may_be_sum = (abs(figures) == abs(figures).max(axis=0)) & (~is_marked @ ledger.counts >= 2)
     for others in (ledger.sums.sum(axis=0) - figures, ~is_marked @ ledger.sums):
         odds = _odds(figures * ordinary.net_share, abs(figures - others), ordinary.resolution)
-        is_suspect[is_marked] |= ((odds >= _DOUBT_ODDS) & has_rows_to_sum).any(axis=1)
+        is_suspect[is_marked] |= ((odds >= _DOUBT_ODDS) & may_be_sum).any(axis=1)
     return is_suspect
 
 
@@ -235,7 +237,7 @@ def _as_means(ledger: Ledger, is_mean: Mask, is_data: Mask, ordinary: _Ordinary)
     figures, is_empty = ledger.sums[is_mean], ledger.counts[is_mean] == 0
     run_gaps = abs(figures - (sums / counts)[run_of_mean])
     gaps = np.fmin(run_gaps, abs(figures - sums.sum(axis=0) / counts.sum(axis=0)))
-    is_copy = (gaps == run_gaps) & (counts[run_of_mean] < 2)
+    is_copy = (gaps == run_gaps) & (counts[run_of_mean] < 2)  # It only repeats the row above.
 
     resolutions = np.where(figures == 0, ordinary.resolution, _resolutions(figures))
     rounding_of_rows = np.minimum(ordinary.resolution / 2, _MOST_ROUNDING * ordinary.spread)
@@ -262,6 +264,7 @@ class _Group(NamedTuple):
 def _pivot_headings(ledger: Ledger) -> tuple[Integers, bool]:
     """The rows that each sum the group below them, from the first row on, and whether more may."""
     values = ledger.sums[:SINGLE_ROWS]
+    # A heading is larger than the next two rows in some column.
     if len(values) < 3 or not (abs(values[0]) > abs(values[1:3])).all(axis=0).any():
         return NO_ROWS, False
     group = _group_below(ledger, 0, np.zeros(values.shape[1], bool))
@@ -286,6 +289,7 @@ def _group_below(ledger: Ledger, start: int, columns: Mask) -> _Group | None:
     """The run of rows that best adds up to the row at `start`, in `columns` at least."""
     heading, below = ledger.sums[start], ledger.sums[start + 1 : SINGLE_ROWS]
     sums, lengths = below.cumsum(axis=0), np.arange(1, len(below) + 1)[:, None]
+    # Each level of headings nested below counts the rows once more.
     multiple = np.where(heading == 0, 1, (sums / heading).round().clip(1, _MOST_NESTING))
     gaps = abs(sums - multiple * heading)
     # Only a later group may be a single row, which is then no evidence.

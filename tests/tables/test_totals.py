@@ -249,6 +249,17 @@ def test_thousands_of_ordinary_tables_never_lose_a_row():
     assert n_doubts < 60
 
 
+def test_a_long_table_with_a_level_named_average_is_data(api):
+    """Each such row is the mean of those above it, and one of them is the sum of all the rest."""
+    table = pd.DataFrame({"grade": ["Poor", "Good", "Average"] * 1_000})
+    table["passed"] = np.arange(3_000) // 1_500
+    table["score"] = np.sort(np.random.default_rng(0).normal(size=3_000))
+    table["score"] += (2 * table.score[2_600] - table.score.sum()) / (3_000 - 2)
+    for formula in ("passed ~ 1", "score ~ 1"):
+        result = answer(api.send_file("/fit", table.to_csv(index=False), formula=formula))
+        assert result["summary"]["n"] == len(table)
+
+
 def test_a_table_in_memory_has_no_summary_rows():
     table = frame(below(ALL, "Total"))
     assert leastwise.Client().fit("y ~ x", table).summary.n == len(table)
