@@ -38,7 +38,7 @@ from .posterior import PosteriorEstimates, PosteriorInference, checked_prior, re
 from .random_effects import FittedGrouping, RandomEffects
 from .satterthwaite import SatterthwaiteInference
 
-_SETTLING_SHARE = 0.25
+_SETTLING_SHARE = 0.75
 """The share of the limit on work that a sample may use up in trying to settle."""
 
 
@@ -67,7 +67,7 @@ class PosteriorEffects(RandomEffects):
             np.square((all_loadings - loadings) @ root).sum(axis=1) for root in self.typical.roots
         ]
         pairs = zip(self.fitted_groupings, levels.by_grouping, strict=True)
-        modes = [fitted.effects.modes.take(rows.codes, 1) for fitted, rows in pairs]
+        modes = [fitted.effects.modes[:, rows.codes] * (rows.codes >= 0) for fitted, rows in pairs]
         shape = self._typical_mean(block, loadings, np.vstack([*modes, np.ones(frame.n)]).T)
 
         # Where a row is not estimable, the prior adds a variance that the fit knows nothing of.
@@ -132,6 +132,7 @@ class PosteriorEffects(RandomEffects):
 
 def fit_posterior(data: ModelData, prior: Prior, level: float, *, keeps_level_means: bool) -> Model:
     """The posterior of a formula with random terms. It is settled for intervals of this level."""
+    mixed.check_level(level)
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, ordinary = reduced.triangle, reduced.ordinary
     prior = checked_prior(prior, data.design, triangle, ordinary)

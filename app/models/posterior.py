@@ -290,7 +290,7 @@ def _check_proper(prior: Prior, design: Design, solution: Solution) -> None:
     elif prior.kind == "reference" and solution.is_perfect:
         cause = "the fit is perfect, which piles it up at sigma = 0"
     elif not solution.rank:
-        detail = "Every design column is zero, so the prior is unchanged."
+        detail = "No design column differs from zero, so the data say nothing of any coefficient."
         raise Problem("improper_posterior", detail)
     else:
         return

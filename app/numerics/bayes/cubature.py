@@ -5,9 +5,9 @@ lower bound on the log of the integral. At that Gaussian, the least-squares quad
 log density is the Gaussian's own log (Salimans and Knowles, 2013). So each step fits a quadratic at
 points that are spread as the Gaussian is, and moves towards the Gaussian that it describes.
 
-`sample` is importance sampling from Student's t, with one t for each mode. Its points are those of
-a lattice, which cover the space more evenly than random ones and need no seed. `refitted` moves the
-t's to the moments of an earlier sample.
+`sample` is importance sampling from Student's t, with a t or more for each mode. Its points are
+those of a lattice, which cover the space more evenly than random ones and need no seed. `refitted`
+fits the t's to an earlier sample, by expectation-maximisation.
 
 `representatives` replaces many weighted points by a few that give some functions the same means.
 """
@@ -31,7 +31,7 @@ N_REPLICATES = 8
 _KOROBOV = 17_797
 """Its powers generate good lattices of every size 2^m (Hickernell and others, 2000)."""
 _LATTICE_BITS = 20
-_TAIL_DF = 5
+_TAIL_DF = 3
 """The df of the t. Its tails must be heavier than the exponential ones of a log sd."""
 _POINTS_PER_TERM = 4
 """A quadratic is fitted at this many points, at least, for each of its terms."""
@@ -44,8 +44,14 @@ _DEEPEST = 50
 """A point where the density cannot be computed counts as this far below the lowest other."""
 _LEAST_SHARE = 0.1
 """Each mode's t gets at least about this share of the points, however little mass it has."""
+_POOR_EFFICIENCY = 0.7
+"""A sample that is worth less than this share of its points shows a shape that needs more t's."""
+_MOST_COMPONENTS = 8
+_EM_STEPS = 5
 _FEATURE_TOLERANCE = 5e-4
 """A combination of features whose sd is below this needs no point of its own to match it."""
+_CANDIDATES = 1_024
+"""Representatives are first sought among this many points."""
 MOST_REPRESENTATIVES = 64
 
 
@@ -62,6 +68,11 @@ class Gaussian(NamedTuple):
     def squared_distances(self, points: Floats) -> Floats:
         standard = (points - self.mean) @ np.linalg.inv(self.root).T
         return np.asarray(np.einsum("kd,kd->k", standard, standard))
+
+    def halves(self) -> list["Gaussian"]:
+        """Two like it, one to each side along its longest axis."""
+        axes, lengths, _ = np.linalg.svd(self.root)
+        return [self._replace(mean=self.mean + side * lengths[0] * axes[:, 0]) for side in (-1, 1)]
 
     @property
     def log_volume(self) -> float:
@@ -198,7 +209,18 @@ def sample(proposal: Proposal, count: int) -> tuple[Floats, Floats]:
 
 
 def refitted(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
-    """The proposal with each t moved to the moments of its share of a weighted sample."""
+    """The proposal fitted to a weighted sample. If it served that one badly, it gets more t's."""
+    efficiency = 1 / (weights @ weights) / len(weights)
+    if efficiency < _POOR_EFFICIENCY and len(proposal.components) < _MOST_COMPONENTS:
+        halves = [half for component in proposal.components for half in component.halves()]
+        proposal = proposal_for(halves, proposal.shares.repeat(2))
+    for _ in range(1 if len(proposal.components) == 1 else _EM_STEPS):
+        proposal = _em_step(proposal, points, weights)
+    return proposal
+
+
+def _em_step(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
+    """Moves each t to the moments of its share of the sample."""
     logs = proposal.log_densities(points)
     shared_weights = np.exp(logs - np.logaddexp.reduce(logs)) * weights + np.finfo(float).tiny
     masses, components = shared_weights.sum(axis=1), []
@@ -224,23 +246,31 @@ def weighted_quantiles(values: Floats, weights: Floats, probabilities: Floats) -
     return np.array(quantiles)
 
 
-def representatives(deviations: Floats, weights: Floats) -> tuple[Integers, Floats]:
+def representatives(features: Floats, weights: Floats) -> tuple[Integers, Floats]:
     """The indices and weights of a few of k points, under which some features keep their means.
 
-    `deviations` has each feature less its mean, `(n_features, k)`. By Carathéodory's theorem, m
-    means can be kept with m + 1 points, which non-negative least squares finds. The features are
-    smooth and so nearly dependent, and only their principal components need to be matched.
+    `features` is `(n_features, k)`. By Carathéodory's theorem, m means can be kept with m + 1
+    points, which non-negative least squares finds. The features are smooth and so nearly dependent,
+    and only their principal components need to be matched.
     """
     from scipy.optimize import nnls  # It is slow to load, and nothing else here needs it.
 
-    root_weights = np.sqrt(weights)
-    scaled = deviations * root_weights
-    variances, axes = np.linalg.eigh(scaled @ scaled.T)
-    count = min(int((variances > _FEATURE_TOLERANCE**2).sum()), MOST_REPRESENTATIVES - 1)
-    leading = slice(len(variances) - count, None)
-    components = (axes[:, leading] / np.sqrt(variances[leading])).T @ scaled
-    equations = np.vstack([root_weights, components])
-    solved, _ = nnls(equations, np.eye(count + 1)[0], maxiter=len(weights) * MOST_REPRESENTATIVES)
-    indices = np.flatnonzero(solved)
-    chosen_weights = solved[indices] * root_weights[indices]
-    return indices, chosen_weights / chosen_weights.sum()
+    # Drawing by the root of the weight keeps points in the tails among the candidates.
+    reach = np.cumsum(np.sqrt(weights))
+    steps = (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES
+    some = np.unique(reach.searchsorted(steps * reach[-1]))
+    means = (features @ weights)[:, None]
+    # A mean may rest on a few far points. Then all the points must be candidates.
+    for candidates, shares in (some, np.sqrt(weights[some])), (np.arange(len(weights)), weights):
+        root_shares = np.sqrt(shares / shares.sum())
+        scaled = (features[:, candidates] - means) * root_shares
+        variances, axes = np.linalg.eigh(scaled @ scaled.T)
+        count = min(int((variances > _FEATURE_TOLERANCE**2).sum()), MOST_REPRESENTATIVES - 1)
+        leading = slice(len(variances) - count, None)
+        components = (axes[:, leading] / np.sqrt(variances[leading])).T @ scaled
+        equations, most_steps = np.vstack([root_shares, components]), len(shares) * (count + 1)
+        solved, misfit = nnls(equations, np.eye(count + 1)[0], maxiter=most_steps)
+        if misfit < _FEATURE_TOLERANCE:
+            break
+    chosen_weights = (solved * root_shares)[solved > 0]
+    return candidates[solved > 0], chosen_weights / chosen_weights.sum()

@@ -49,6 +49,8 @@ class JointDensity:
         self.criterion, self.variances, self.prior, self.axes = criterion, variances, prior, axes
         self.products = criterion.products
         self.rank = rank = len(self.products.remainder) - 1
+        self.d = len(variances.shapes) + 1
+        """The number of parameters in a point."""
         self.to_axes = self.products.to_ordinary.copy()
         """Takes [z 1] from the columns of `Products` to the axes: `(rank + 1, rank + 1)`."""
         if axes is not None:

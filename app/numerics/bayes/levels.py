@@ -12,13 +12,13 @@ component k. The regression of b on t is then the mean of H_k t t' over the mixt
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, Integers
 from ..mixed.bounds import bound_shifts, covariance_block, level_reliabilities, stage_rows
 from ..mixed.criterion import Criterion
 from ..mixed.estimates import (
@@ -46,7 +46,7 @@ class TypicalLevel(NamedTuple):
     roots: Floats
     """The block of Λ of each grouping, along the diagonal, which gives a new level: `(k, Q, Q)`."""
     moves: Floats
-    """Takes a fitted level's modes, and 1, to their change in each component: `(k, Q, Q + 1)`."""
+    """Takes a row's levels' modes, and 1, to their change in each component: `(k, Q, Q + 1)`."""
     loadings: Floats
     """How its effects move with the standard normals that give the axes: `(k, Q, rank)`."""
     covariances: Floats
@@ -119,6 +119,16 @@ def _has_all_pairs(products: Products, first: int, second: int) -> bool:
     """Whether two groupings are small enough to cover all pairs of levels, and not just some."""
     groupings = products.groupings
     return groupings[first].n_effects * groupings[second].n_effects <= MOST_CORRELATIONS
+
+
+def _enclosing_levels(products: Products, inner: int) -> Iterator[tuple[int, Integers]]:
+    """A grouping and each that it is nested in, with the level there of each of its own levels."""
+    n_levels = products.groupings[inner].n_levels
+    yield inner, np.arange(n_levels)
+    for pair, shared in products.shared_rows.items():
+        if inner in pair and shared.nnz == n_levels:
+            side, codes = pair.index(inner), shared.tocoo().coords
+            yield pair[1 - side], codes[1 - side][np.argsort(codes[side])]
 
 
 def _given_component(
@@ -261,13 +271,16 @@ class _Sums:
     def typical_level(self, roots: Sequence[Floats], weights: Floats) -> TypicalLevel:
         count, size, _ = self.typical_covariances.shape
         all_roots, moves = np.zeros((count, size, size)), np.zeros((count, size, size + 1))
-        for span, root, modes in zip(self.spans, roots, self.modes, strict=True):
-            all_roots[:, span, span] = root
-            mean_modes = np.tensordot(weights, modes, 1)
-            centre = mean_modes.mean(axis=1)
-            slopes = (modes - mean_modes) @ np.linalg.pinv(mean_modes - centre[:, None], _NO_SPREAD)
-            moves[:, span, span] = slopes
-            moves[:, span, -1] = modes.mean(axis=2) - centre - slopes @ centre
+        mean_modes = [np.tensordot(weights, modes, 1) for modes in self.modes]
+        for grouping, (span, modes) in enumerate(zip(self.spans, self.modes, strict=True)):
+            all_roots[:, span, span] = roots[grouping]
+            # A level shares its rows' residuals with the levels that it is nested in.
+            predictors = np.zeros((size, modes.shape[2]))
+            for outer, codes in _enclosing_levels(self.products, grouping):
+                predictors[self.spans[outer]] = mean_modes[outer][:, codes]
+            centre, changes = predictors.mean(axis=1), modes - mean_modes[grouping]
+            slopes = changes @ np.linalg.pinv(predictors - centre[:, None], _NO_SPREAD)
+            moves[:, span] = np.dstack([slopes, changes.mean(axis=2) - slopes @ centre])
         return TypicalLevel(
             roots=all_roots,
             moves=moves,

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ...arrays import Floats, Integers
+from ...arrays import Floats
+from ...errors import Problem
 from ..solution import Solution
 from . import cubature
 from .cubature import N_REPLICATES, Gaussian, GaussianAscent, weighted_quantiles
@@ -28,32 +29,37 @@ SCORES = np.linspace(-4, 4, 33)
 """The normal scores at which quantiles are kept."""
 
 # The errors that are allowed. Those of an interval's ends are shares of its width.
-_PROBE_ERROR, _SIGMA_ERROR, _VARIANCE_ERROR = 0.01, 0.02, 0.04
-_PROBABILITY_ERROR, _EVIDENCE_ERROR = 0.005, 0.02
-_MARGIN = 2
-"""A sample has settled if each allowed error is this many standard errors of its replicates' mean.
-
-The whole lattice is more even than its replicates are, so the true margin is wider.
-"""
-_LEAST_LEVEL = 0.95
+_SIGMA_ERROR, _VARIANCE_ERROR, _EVIDENCE_ERROR = 0.02, 0.04, 0.02
+_CDF_ERROR = 0.01
+"""Of `_Sample.cdfs`. It is 0.005 at a median, and 0.7% of a normal's 95% interval at its end."""
+_WANTED_MARGIN, _LEAST_MARGIN = 3, 2
+"""A sample grows until each allowed error is 3 of its standard errors. At 2 it has settled."""
+_LEAST_LEVEL, _HIGHEST_LEVEL = 0.95, 0.999
+"""Even a narrow interval is settled as one of the first level. Few points lie beyond the second."""
 _ROUGH_ASCENT, _CLOSE_ASCENT = 0.05, 1e-5
 """The free energy that may be left unclimbed, for a proposal and for an answer."""
 _GAUSSIAN_MISFIT = 0.04
 """A skew that leaves this misfit moves the ends of a 95% interval by 1.2% of its width."""
-_MANY_LEVELS = 1_000
+_MANY_LEVELS = 400
 """With this many levels in each grouping, the posterior should be that close to Gaussian."""
 _TYPICAL_STEPS = 6
 _NEGLIGIBLE_MODE = 12
 """A mode whose free energy is this far below the best has no mass to speak of."""
 _PILOT_POINTS, _FIRST_POINTS, _MOST_POINTS = 512, 2_048, 2**17
+_GROWTH = 4
 _GAUSSIAN_POINTS = 4_096
 _AMPLE_WORK = 2e9
-"""Variational Laplace takes more points than it must, while a step is within this much work."""
+"""A step takes more points than it must, while it is within this much work."""
 _MOST_COEFFICIENT_PROBES, _MOST_MIXED_PROBES = 12, 4
-_MOST_CANDIDATES = 1_024
-_PROBE_GRID = np.array([-1.0, 1, -0.3, 0.3, -1.6, 1.6])
-"""Where a probe's distribution is matched, in half-widths of its interval. The ends come first."""
+_PROBE_GRID = np.array([-1.6, -1, -0.3, 0.3, 1, 1.6])
+"""Where a probe's distribution is matched, in half-widths of its interval."""
+_GRID_POINTS = 1_024
 _LEAST_TAIL = 1e-4
+"""A tail that is smaller than this is matched no more closely than one of this size."""
+_NEGLIGIBLE_MASS = 1e-4
+"""The points that no component may come from have at most this probability, all together."""
+_RIDGE = 1e-9
+"""This share is added to variances, so that a huge covariance of low rank can be inverted."""
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 """Its multiples have fractions that are evenly spread, and unrelated to the lattice."""
 
@@ -108,6 +114,7 @@ class MixedPosterior(NamedTuple):
 
     def interval(self, row: int, level: float) -> Floats:
         """The lower end, the median and the upper end, on the scale of a row of `quantiles`."""
+        check_level(level)
         score = -ndtri((1 - level) / 2)
         return np.asarray(np.interp([-score, 0, score], SCORES, self.quantiles[row]))
 
@@ -136,6 +143,13 @@ class MixedPosterior(NamedTuple):
         return AxisDraws(positions, sigmas, chosen)
 
 
+class _Probes(NamedTuple):
+    slopes: Floats
+    """Those of some combinations of the coefficients, along the axes: `(n, rank)`."""
+    level: float
+    """The level of the intervals that must be right."""
+
+
 class _Sample(NamedTuple):
     """Weighted points, `(k, d)`, and what is known of the probes at each."""
 
@@ -146,15 +160,26 @@ class _Sample(NamedTuple):
     """The mean of each probe given each point: `(n_probes, k)`."""
     scales: Floats
     """Its sd: `(n_probes, k)`."""
+    cdfs: Floats
+    """Its CDF on a grid, over √(p(1 - p)) for the mixture's CDF p: `(n_probes * n_grid, k)`."""
+
+
+def check_level(level: float) -> None:
+    if level > _HIGHEST_LEVEL:
+        reason = f"can be at most {_HIGHEST_LEVEL} in the posterior of a mixed model"
+        raise Problem("bad_option", f"`level` {reason}.", fields=[("/level", reason)])
 
 
 def least_work(joint: JointDensity) -> float:
     """About how many operations the prior's method takes, if the posterior gives no trouble."""
-    n_points = _TYPICAL_STEPS * cubature.fewest_ascent_points(len(joint.variances.shapes) + 1)
-    fewest_levels = min(grouping.n_levels for grouping in joint.products.groupings)
-    if joint.prior.method == "exact" and fewest_levels < _MANY_LEVELS:
+    n_points = _TYPICAL_STEPS * cubature.fewest_ascent_points(joint.d)
+    if joint.prior.method == "exact" and not _has_many_levels(joint):
         n_points += _PILOT_POINTS + _FIRST_POINTS
     return n_points * joint.work
+
+
+def _has_many_levels(joint: JointDensity) -> bool:
+    return all(grouping.n_levels >= _MANY_LEVELS for grouping in joint.products.groupings)
 
 
 def update(
@@ -168,33 +193,39 @@ def update(
 
     The exact method tries to settle the intervals of this level, within `most_work` operations.
     """
-    level, probes = max(level, _LEAST_LEVEL), _coefficient_probes(solution, joint.axes)
+    probes = _Probes(_coefficient_slopes(solution, joint.axes), max(level, _LEAST_LEVEL))
     modes = _modes(joint, starts)
     ascent, is_exact = modes[0], joint.prior.method == "exact"
-    if is_exact and (len(modes) > 1 or not ascent.converged or ascent.misfit > _GAUSSIAN_MISFIT):
-        sample, converged = _settled_sample(joint, probes, modes, level, most_work)
+    is_gaussian = len(modes) == 1 and ascent.converged and ascent.misfit < _GAUSSIAN_MISFIT
+    if is_exact and not (is_gaussian and _has_many_levels(joint)):
+        sample, converged = _settled_sample(joint, probes, modes, most_work)
         points, weights, log_evidence = sample.points, sample.weights, sample.log_integral
     else:
         ascent, sample = _gaussian_sample(joint, probes, ascent, is_ample=not is_exact)
-        points = ascent.gaussian.at(cubature.normal_points(_GAUSSIAN_POINTS, len(starts[0].mean)))
-        weights, converged = np.ones(len(points)), ascent.converged
-        log_evidence = sample.log_integral if is_exact else ascent.free_energy
-    chosen, chosen_weights = _representatives(sample, level)
+        points = ascent.gaussian.at(cubature.normal_points(_GAUSSIAN_POINTS, joint.d))
+        weights, converged, log_evidence = (
+            np.ones(len(points)),
+            ascent.converged,
+            ascent.free_energy,
+        )
+        if is_exact:  # To second order, this is all that the free energy falls short by.
+            log_evidence += ascent.misfit**2 / 2
+    chosen, chosen_weights = _representatives(joint, sample)
     posterior = MixedPosterior(
         prior=joint.prior,
         axes=joint.axes,
-        components=_components(joint, sample.points[chosen], chosen_weights),
+        components=_components(joint, chosen, chosen_weights),
         quantiles=weighted_quantiles(_reported(joint, points), weights, ndtr(SCORES)),
         converged=converged,
         log_evidence=math.nan if joint.axes is None else log_evidence,
         ascent=None if is_exact else ascent,
     )
-    return posterior, sample.points[chosen]
+    return posterior, chosen
 
 
 def _modes(joint: JointDensity, starts: Sequence[Gaussian]) -> list[GaussianAscent]:
     """The distinct ends of the ascents that have any mass, with the best first."""
-    n_points = cubature.fewest_ascent_points(len(starts[0].mean))
+    n_points = cubature.fewest_ascent_points(joint.d)
     ends = [cubature.ascend(joint.log_density, start, n_points, _ROUGH_ASCENT) for start in starts]
     best, *others = sorted(ends, key=lambda end: -end.free_energy)
     modes = [best]
@@ -206,28 +237,19 @@ def _modes(joint: JointDensity, starts: Sequence[Gaussian]) -> list[GaussianAsce
 
 
 def _gaussian_sample(
-    joint: JointDensity, probes: Floats, rough: GaussianAscent, *, is_ample: bool
+    joint: JointDensity, probes: _Probes, rough: GaussianAscent, *, is_ample: bool
 ) -> tuple[GaussianAscent, _Sample]:
     """The end of a closer ascent, and its points, which have equal weights."""
-    d = len(rough.gaussian.mean)
-    count = cubature.fewest_ascent_points(d)
+    count = cubature.fewest_ascent_points(joint.d)
     while is_ample and count < _GAUSSIAN_POINTS and count * joint.work < _AMPLE_WORK:
         count *= 2
     ascent = cubature.ascend(joint.log_density, rough.gaussian, count, _CLOSE_ASCENT)
-    standard = cubature.normal_points(count, d)
-    log_gaussian = -(np.square(standard).sum(axis=1) + d * math.log(2 * math.pi)) / 2
-    log_gaussian -= ascent.gaussian.log_volume
-    sample = _sample_at(joint, probes, ascent.gaussian.at(standard), log_gaussian)
-    ascent = ascent._replace(iterations=rough.iterations + ascent.iterations)
-    return ascent, sample._replace(weights=np.full(count, 1 / count))
+    sample = _sample_at(joint, probes, ascent.gaussian.at(cubature.normal_points(count, joint.d)))
+    return ascent._replace(iterations=rough.iterations + ascent.iterations), sample
 
 
 def _settled_sample(
-    joint: JointDensity,
-    probes: Floats,
-    modes: Sequence[GaussianAscent],
-    level: float,
-    most_work: float,
+    joint: JointDensity, probes: _Probes, modes: Sequence[GaussianAscent], most_work: float
 ) -> tuple[_Sample, bool]:
     """The last of ever larger samples, each fitted to the one before, and whether it settled."""
     masses = np.exp([mode.free_energy - modes[0].free_energy for mode in modes])
@@ -235,16 +257,17 @@ def _settled_sample(
     points, log_proposal = cubature.sample(proposal, _PILOT_POINTS)
     weights, _ = _normalised(joint.log_density(points) - log_proposal)
     count = _FIRST_POINTS
+    if joint.d > 2 and _GROWTH * count * joint.work < _AMPLE_WORK:
+        count *= _GROWTH  # With several variances, fewer points seldom settle.
     while True:
         proposal = cubature.refitted(proposal, points, weights)
         sample = _sample_at(joint, probes, *cubature.sample(proposal, count))
-        excess = _MARGIN * float(np.max(list(_relative_errors(joint, sample, level))))
-        if excess <= 1:
-            return sample, True
+        margin = 1 / float(np.max(list(_relative_errors(joint, sample, probes.level))))
+        growth = 2 if 2 * margin**2 > _WANTED_MARGIN**2 else _GROWTH
         most_work -= count * joint.work
-        growth = 2 if excess**2 < 2 else 4
-        if count == _MOST_POINTS or growth * count * joint.work > most_work:
-            return sample, False
+        is_last = count == _MOST_POINTS or growth * count * joint.work > most_work
+        if margin > _WANTED_MARGIN or is_last:
+            return sample, margin > _LEAST_MARGIN
         points, weights, count = sample.points, sample.weights, min(growth * count, _MOST_POINTS)
 
 
@@ -255,7 +278,7 @@ def _normalised(log_ratios: Floats) -> tuple[Floats, float]:
     return ratios / ratios.sum(), float(peak + np.log(ratios.mean()))
 
 
-def _coefficient_probes(solution: Solution, axes: Axes | None) -> Floats:
+def _coefficient_slopes(solution: Solution, axes: Axes | None) -> Floats:
     """Some coefficients' slopes along the axes that the data see, each of norm 1: `(n, rank)`.
 
     The intercept is that of the average row, so that the predictors' origins do not matter.
@@ -277,26 +300,32 @@ def _with_mixtures(count: int) -> Floats:
 
 
 def _sample_at(
-    joint: JointDensity, probes: Floats, points: Floats, log_proposal: Floats
+    joint: JointDensity, probes: _Probes, points: Floats, log_proposal: Floats | None = None
 ) -> _Sample:
+    """Without the log density of a proposal, the points have equal weights."""
     log_densities = np.empty(len(points))
-    locations, scales = np.empty((2, len(probes), len(points)))
+    locations, scales = np.empty((2, len(probes.slopes), len(points)))
     for chunk in joint.chunks(len(points)):
         given = joint.at(points[chunk])
-        log_densities[chunk], locations[:, chunk] = given.log_densities, probes @ given.means.T
-        scales[:, chunk] = _spreads(probes, given.roots)
+        log_densities[chunk] = given.log_densities
+        locations[:, chunk] = probes.slopes @ given.means.T
+        scales[:, chunk] = _spreads(probes.slopes, given.roots)
     # The other probes are the noise, alone and with the effects of a new level of each grouping.
     relative_sds = [np.ones((1, len(points)))]
     for roots in joint.variances.roots(points[:, :-1], joint.variances.to_bases):
         relative_sds.append(np.hypot(1, _spreads(_with_mixtures(roots.shape[1]), roots)))
     noise_scales = np.vstack(relative_sds) * np.exp(points[:, -1])
-    weights, log_integral = _normalised(log_densities - log_proposal)
+    log_ratios = np.zeros(len(points)) if log_proposal is None else log_densities - log_proposal
+    weights, log_integral = _normalised(log_ratios)
+    locations = np.vstack([locations, np.zeros_like(noise_scales)])
+    scales = np.vstack([scales, noise_scales])
     return _Sample(
         points=points,
         weights=weights,
         log_integral=log_integral,
-        locations=np.vstack([locations, np.zeros_like(noise_scales)]),
-        scales=np.vstack([scales, noise_scales]),
+        locations=locations,
+        scales=scales,
+        cdfs=_standard_cdfs(locations, scales, weights, probes.level),
     )
 
 
@@ -325,15 +354,17 @@ def _reported(joint: JointDensity, points: Floats) -> Floats:
     return np.array(rows)
 
 
-def _standard_grid(sample: _Sample, level: float) -> Iterator[tuple[Floats, Floats]]:
-    """For each probe, `_PROBE_GRID` as z-scores, `(n_grid, k)`, and its half-width as one."""
-    # One draw at each point gives the ends roughly, which is all that a grid needs.
-    normal = ndtri((np.arange(len(sample.weights)) * _GOLDEN_RATIO + 0.5) % 1)
-    tails = np.array([1 - level, 1 + level]) / 2
-    ends = weighted_quantiles(sample.locations + sample.scales * normal, sample.weights, tails)
-    for (low, high), locations, scales in zip(ends, sample.locations, sample.scales, strict=True):
-        grid = (low + high + (high - low) * _PROBE_GRID) / 2
-        yield (grid[:, None] - locations) / scales, (high - low) / 2 / scales
+def _standard_cdfs(locations: Floats, scales: Floats, weights: Floats, level: float) -> Floats:
+    """`_Sample.cdfs`."""
+    # One draw at each point gives the intervals roughly, which is all that a grid needs.
+    normal = ndtri((np.arange(_GRID_POINTS) * _GOLDEN_RATIO + 0.5) % 1)
+    chosen = np.cumsum(weights).searchsorted((np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS)
+    draws = locations[:, chosen] + scales[:, chosen] * normal
+    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)[:, :, None]
+    grid = (low + high + (high - low) * _PROBE_GRID) / 2
+    cdfs = ndtr((grid[:, :, None] - locations[:, None]) / scales[:, None]).reshape(grid.size, -1)
+    means = (cdfs @ weights)[:, None]
+    return np.asarray(cdfs / np.sqrt(means * (1 - means) + _LEAST_TAIL))
 
 
 def _relative_errors(joint: JointDensity, sample: _Sample, level: float) -> Iterator[float]:
@@ -345,13 +376,8 @@ def _relative_errors(joint: JointDensity, sample: _Sample, level: float) -> Iter
         return np.asarray(estimates.std(axis=0, ddof=1) / math.sqrt(N_REPLICATES))
 
     yield float(std_error(totals * N_REPLICATES)) / _EVIDENCE_ERROR
-    for scores, half_widths in _standard_grid(sample, level):
-        cdfs = ndtr(scores[:4]).reshape(4, N_REPLICATES, -1)
-        errors = std_error(np.einsum("grk,rk->rg", cdfs, by_replicate) / totals[:, None])
-        yield float(errors.max()) / _PROBABILITY_ERROR
-        # An end is out by the error in its probability, over the density there.
-        densities = np.exp(-(scores[:2] ** 2) / 2) * half_widths @ sample.weights
-        yield float((errors[:2] / densities).max()) * math.sqrt(math.pi / 2) / _PROBE_ERROR
+    cdfs = np.einsum("grk,rk->rg", sample.cdfs.reshape(-1, *by_replicate.shape), by_replicate)
+    yield std_error(cdfs / totals[:, None]).max() / _CDF_ERROR
 
     reported = np.split(_reported(joint, sample.points), N_REPLICATES, axis=1)
     probabilities = np.array([1 - level, 1, 1 + level]) / 2
@@ -365,31 +391,28 @@ def _relative_errors(joint: JointDensity, sample: _Sample, level: float) -> Iter
     yield errors[1:].max() / _VARIANCE_ERROR
 
 
-def _representatives(sample: _Sample, level: float) -> tuple[Integers, Floats]:
-    """The indices and weights of the points that stand for the sample, in order of sigma."""
-    weights, candidates = sample.weights, np.arange(len(sample.weights))
-    if len(weights) > _MOST_CANDIDATES:
-        # Drawing by the root of the weight keeps points in the tails among the candidates.
-        reach = np.cumsum(np.sqrt(weights))
-        steps = (np.arange(_MOST_CANDIDATES) + 0.5) / _MOST_CANDIDATES
-        candidates = np.unique(reach.searchsorted(steps * reach[-1]))
-    features = []
-    for scores, _ in _standard_grid(sample, level):
-        cdfs = ndtr(scores)
-        means = (cdfs @ weights)[:, None]
-        features.append((cdfs[:, candidates] - means) / np.sqrt(means * (1 - means) + _LEAST_TAIL))
-    # The probes' first two moments are kept too.
-    centred = sample.locations - (sample.locations @ weights)[:, None]
-    squares = centred**2 + sample.scales**2
+def _representatives(joint: JointDensity, sample: _Sample) -> tuple[Floats, Floats]:
+    """The points that stand for the sample, in order of sigma, and their weights."""
+    # Far points of no weight would rule any moment that is infinite, as with two levels.
+    is_kept = sample.weights > _NEGLIGIBLE_MASS / len(sample.weights)
+    points, weights = (
+        sample.points[is_kept],
+        sample.weights[is_kept] / sample.weights[is_kept].sum(),
+    )
+    locations, scales = sample.locations[:, is_kept], sample.scales[:, is_kept]
+    # The probes' first two moments are kept, as well as their CDFs.
+    centred = locations - (locations @ weights)[:, None]
+    squares = centred**2 + scales**2
     variances = (squares @ weights)[:, None]
-    features += [
-        centred[:, candidates] / np.sqrt(variances),
-        squares[:, candidates] / variances - 1,
-    ]
-    shares = weights[candidates] if len(candidates) == len(weights) else weights[candidates] ** 0.5
-    chosen, chosen_weights = cubature.representatives(np.vstack(features), shares / shares.sum())
-    order = np.argsort(sample.points[candidates[chosen], -1])
-    return candidates[chosen[order]], chosen_weights[order]
+    features = [sample.cdfs[:, is_kept], centred / np.sqrt(variances), squares / variances]
+    # So is the shrinkage of an average level, on which the predictions for fitted levels rest.
+    for roots in joint.variances.roots(points[:, :-1], joint.variances.to_bases):
+        q, covariances = roots.shape[1], roots @ roots.mT
+        shrinkage = np.linalg.inv(covariances + np.eye(q) * (1 + _RIDGE * covariances))
+        features += [matrix.T[np.tril_indices(q)] for matrix in (shrinkage, shrinkage @ shrinkage)]
+    chosen, chosen_weights = cubature.representatives(np.vstack(features), weights)
+    order = np.argsort(points[chosen, -1])
+    return points[chosen[order]], chosen_weights[order]
 
 
 def _components(joint: JointDensity, points: Floats, weights: Floats) -> Components:

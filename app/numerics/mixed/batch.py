@@ -32,6 +32,8 @@ _MOST_PRODUCTS = 2**22
 """With more columns in W, or more products of two entries of T, one Λ at a time is as quick."""
 _CHUNK_CELLS = 2**16
 """A batch is taken in chunks whose arrays have about this many numbers, and stay in the cache."""
+_PARTS = 4
+"""A chunk that fails is tried again in this many parts."""
 _NO_EXTENT = 1e-7
 """A direction of a level's R that is this much shorter than the longest is taken for rounding."""
 
@@ -69,9 +71,11 @@ class BatchCriterion:
 
     def at(self, roots: Sequence[Floats]) -> GivenVariances:
         """`roots` has each grouping's block of Λ at every point: `(k, q, q)`."""
+        return self._in_chunks(roots, self._chunk_size)
+
+    def _in_chunks(self, roots: Sequence[Floats], size: int) -> GivenVariances:
         chunks = [
-            self._chunk([root[points] for root in roots])
-            for points in spans(len(roots[0]), self._chunk_size)
+            self._chunk([root[points] for root in roots]) for points in spans(len(roots[0]), size)
         ]
         return GivenVariances(*map(np.concatenate, zip(*chunks, strict=True)))
 
@@ -101,10 +105,12 @@ class BatchCriterion:
         self._t_products = np.einsum("alv,blw->ablvw", t, t).reshape(depth**2, n_levels, -1)
 
     def _chunk(self, roots: Sequence[Floats]) -> GivenVariances:
+        count, size = len(roots[0]), len(self.products.remainder)
         if self._is_batched:
             with suppress(np.linalg.LinAlgError):
                 return self._together(roots)
-        count, size = len(roots[0]), len(self.products.remainder)
+            if count > 1:  # One far Λ is enough to spoil its chunk.
+                return self._in_chunks(roots, math.ceil(count / _PARTS))
         given = GivenVariances(np.full(count, math.inf), np.tile(np.eye(size), (count, 1, 1)))
         for point in range(count):
             with suppress(np.linalg.LinAlgError):
