@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+REPEATED_FORMULA = "time ~ day + (day | subject)"
+
 
 def matrix(rows, columns, seed=0):
     random = np.random.default_rng(seed)
@@ -25,6 +27,14 @@ def formula(columns):
 
 def labels(rows, levels, seed=1):
     return [f"g{code}" for code in np.random.default_rng(seed).permutation(rows) % levels]
+
+
+def repeated_measures(subjects, days, seed=0):
+    """Reaction times, with a line for each subject."""
+    random = np.random.default_rng(seed)
+    subject, day = np.divmod(np.arange(subjects * days), days)
+    starts, slopes = random.normal([250, 10], [25, 6], (subjects, 2))[subject].T
+    return {"time": random.normal(starts + slopes * day, 25), "day": day, "subject": subject}
 
 
 def csv(columns, **options):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.data import matrix
+from benchmarks.data import REPEATED_FORMULA, matrix, repeated_measures
 from benchmarks.harness import leastwise, print_heading, print_row
 from tests.service import Client, column
 
@@ -20,23 +20,36 @@ def cases():
     )
 
 
-def main():
-    print_heading(
-        "one predictor", "log evidence less free energy", "interval width, as a share of the exact"
+def widths(entries):
+    return column(entries, "cred_high") - column(entries, "cred_low")
+
+
+def compared(client, **request):
+    """The gap in the evidence, and the least ratio of widths for the coefficients and any sds."""
+    exact, approximate = (
+        client.call("/posterior", method=method, **request)
+        for method in ("exact", "variational_laplace")
     )
+    yield f"{exact['log_evidence'] - approximate['log_evidence']:.3f}"
+    yield f"{(widths(approximate['coefficients']) / widths(exact['coefficients'])).min():.1%}"
+    for exact_term, term in zip(
+        exact.get("random", ()), approximate.get("random", ()), strict=True
+    ):
+        yield f"{(widths(term['sd']) / widths(exact_term['sd'])).min():.1%}"
+
+
+def main():
+    gap = "log evidence less free energy"
     with leastwise() as service, Client(service.url) as client:
+        print_heading("one predictor", gap, "interval width, as a share of the exact")
         for title, rows, prior in cases():
-            request = {"model": client.fit(**rows)["model"], "prior": prior}
-            answers = [
-                client.call("/posterior", method=method, **request)
-                for method in ("exact", "variational_laplace")
-            ]
-            exact, approximate = (
-                column(one["coefficients"], "cred_high") - column(one["coefficients"], "cred_low")
-                for one in answers
-            )
-            gap = answers[0]["log_evidence"] - answers[1]["log_evidence"]
-            print_row(title, f"{gap:.3f}", f"{(approximate / exact).min():.1%}")
+            print_row(title, *compared(client, model=client.fit(**rows)["model"], prior=prior))
+        print()
+        print_heading("random slopes", gap, "width for a coefficient", "width for an sd")
+        prior = WIDE | {"sd": 1_000, "log_sigma_sd": 5}
+        for count in (4, 8, 18, 100):
+            request = {"formula": REPEATED_FORMULA, "data": repeated_measures(count, 10)}
+            print_row(f"{count} subjects", *compared(client, prior=prior, **request))
 
 
 if __name__ == "__main__":
