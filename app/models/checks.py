@@ -95,12 +95,10 @@ class _NoiseChecks(Checks):
     def read(self, block: Floats, frame: ModelFrame) -> tuple[Floats, Floats]:
         """The sums are the cross-products of the six columns, in units of σ."""
         stride = stride_for(self.model.triangle.n, frame)
-        centred = block[::stride, -1] - self.mean_response
-        residuals = self.model.residuals(block, frame)
+        fitted, residuals = self._split(block, frame, stride)
         weighted = frame.weighting.whitened(residuals)
-        columns, following = np.zeros((6, len(centred))), weighted[1::stride]
-        np.subtract(centred, residuals[::stride], out=columns[_FITTED])
-        columns[_RESIDUAL] = weighted[::stride]
+        columns, following = np.zeros((6, len(fitted))), weighted[1::stride]
+        columns[_FITTED], columns[_RESIDUAL] = fitted, weighted[::stride]
         if frame.frequencies is None:  # With them, rows have no order.
             columns[_NEXT, : len(following)] = following
         columns /= self.model.noise.sigma
@@ -108,6 +106,18 @@ class _NoiseChecks(Checks):
         columns[_ONE] = 1
         counted = columns if frame.frequencies is None else columns * frame.frequencies
         return weighted, counted.dot(columns.T)
+
+    def _split(self, block: Floats, frame: ModelFrame, stride: int) -> tuple[Floats, Floats]:
+        """The centred fitted values of the rows that are read, and the residuals of all."""
+        model = self.model
+        if model.design.terms.n_instrumented:
+            # An instrumented column holds some of the noise, so only its first stage's fit is used.
+            assert model.projection is not None
+            whitened = model.projection.whiten(block, frame)
+            return whitened[::stride, :-1] @ model.solution.projections[:, -1], whitened[:, -1]
+        centred = block[::stride, -1] - self.mean_response
+        residuals = model.residuals(block, frame)
+        return centred - residuals[::stride], residuals
 
     def warnings(self, block_sums: Sequence[Floats], rows: Rows) -> list[Notice]:
         sums, notices = sum(block_sums[1:], block_sums[0]).tolist(), []

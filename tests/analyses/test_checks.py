@@ -151,3 +151,13 @@ def test_the_command_line_checks_files(tmp_path, fault):
     data[:150].to_csv(paths[0], index=False)
     data[150:].to_csv(paths[1], index=False)
     assert fault in codes(fitted(formula_for(fault), *paths))
+
+
+def test_an_instrumented_predictor_is_not_mistaken_for_uneven_noise(api):
+    random = np.random.default_rng(0)
+    z, other = random.normal(size=(2, 1_000))
+    for spread in (1, np.exp(z)):
+        noise = spread * random.standard_t(3, len(z))
+        x = 2 * z + noise + other
+        fit = api.fit("y ~ 1 | x ~ z", {"y": x + noise, "x": x, "z": z})
+        assert ("uneven_noise" in found(fit)) == isinstance(spread, np.ndarray)
