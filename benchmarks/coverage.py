@@ -26,11 +26,11 @@ def other_rows():
     """The title of each row that is not of a coefficient's interval, and how to measure it."""
     for groups, sizes in COMPARED.items():
         yield (
-            f"`/compare` of a fixed term, with `(1 | g)` of {groups}",
+            f"`/compare` of a fixed term, in a mixed model of {groups}",
             lambda api, sizes=sizes: f"{compare_covers(api, DRAWS, sizes):.0%}",
         )
     yield (
-        "A new level's prediction, with `(1 | g)` of 5 groups",
+        "A new level's prediction, in a mixed model of 5 groups",
         lambda api: f"{new_level_covers(api, DRAWS):.0%}",
     )
     for (name, noise), is_mixed in product(NOISES.items(), (False, True)):

@@ -199,15 +199,13 @@ DESIGNS = [
     Design("Two-way clusters, 5 by 5", two_ways, usual=CR1),
     Design("`CR1` with 6 absorbed clusters and 300 singletons", singletons),
     Design("`CR1` with one treated cluster", one_treated, quick_draws=10),
-    Design(
-        "`(1 | g)` with six uneven groups, three of them treated", six_uneven_groups, least=0.93
-    ),
+    Design("A mixed model of 6 uneven groups, 3 of them treated", six_uneven_groups, least=0.93),
     *[
         Design(title, draw, least=0.88, warning=warning, quick_draws=100)
         for title, draw, warning in [
-            ("`(1 | g)` where slopes vary", varying_slopes, "slopes_vary"),
+            ("Random intercepts where slopes vary", varying_slopes, "slopes_vary"),
             (
-                "`(1 | g)` where groups go with the predictor",
+                "Random intercepts where groups go with the predictor",
                 confounded_groups,
                 "group_confounding",
             ),
