@@ -448,7 +448,8 @@ class Model(Predictor):
     # Warnings.
 
     def warnings(self, has_null_error: bool = False) -> list[Notice]:
-        return self.noise.warnings() + self.inference.warnings(has_null_error=has_null_error)
+        notices = self.noise.warnings(self.design, self.data.inputs.n)
+        return notices + self.inference.warnings(has_null_error=has_null_error)
 
     def aliasing_warnings(self) -> list[Notice]:
         return self.inference.aliasing_warnings(self.data.inputs)

@@ -24,7 +24,7 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
 from ..design.sums import ColumnMoments
-from ..errors import Notice
+from ..errors import Notice, quoted
 from ..numerics import diagnostics
 from ..numerics.distributions import Estimates, FTest
 from ..numerics.solution import Solution, residuals, whiten
@@ -129,13 +129,16 @@ class Noise:
         """The sd of that noise."""
         return self.sigma * relative_sd
 
-    def warnings(self) -> list[Notice]:
-        """Why the fit has no estimate of its own noise, if it has none."""
+    def warnings(self, design: Design, n: int) -> list[Notice]:
+        """Why a fit to `n` rows has no estimate of its own noise, if it has none."""
         if not self.is_perfect:
             return []
         notices = []
         if not self.df:
             message = "There are as many coefficients as rows, so nothing measures the noise."
+            for factor, levels in design.levels.items():
+                if len(levels) == n:
+                    message += f" {quoted(factor)} is a category with a level for every row."
             notices.append(Notice("no_residual_df", message))
         if self.is_constant:
             message = "The response is constant, so there is nothing to explain or test."

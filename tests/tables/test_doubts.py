@@ -214,6 +214,12 @@ def test_a_single_level_is_blamed_on_the_columns_that_lost_the_others(api):
     assert detail.startswith("Dropped 3 rows with a missing value in 'x', 'z'")
 
 
+def test_a_level_for_every_row_is_named_as_the_cause_of_no_residual_df(api):
+    (warning,) = fit(api, "term,y\nfall,1\nspring,3\nsummer,4\n", "y ~ term")["warnings"]
+    assert warning["code"] == "no_residual_df"
+    assert "'term' is a category with a level for every row" in warning["message"]
+
+
 def test_a_stray_full_stop_is_a_second_spelling(api):
     content = "arm,y\ncontrol,1\ncontrol.,3\ndrug,6\ndrug,8\n"
     assert "'control.'" in refusal(api.send_file("/fit", content, formula="y ~ arm"))
