@@ -9,7 +9,7 @@ from .errors import Problem
 if TYPE_CHECKING:
     from .client import Client, ServiceWarning
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 __all__ = ["Client", "Problem", "ServiceWarning"]
 
 if not TYPE_CHECKING:
