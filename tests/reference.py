@@ -129,7 +129,8 @@ def _link(heading):
 
 
 def _table(headings, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+    lines = (f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+    return "\n".join(line.replace("\n", " ") for line in lines)
 
 
 def _json(value):

@@ -75,15 +75,15 @@ def _respond(envelope: Envelope, body: bytes, allowance: Allowance, runs: Runs) 
     del body  # The text of a gzipped body can be freed before the work.
     request = _validate(endpoint.request, fields)
     try:
-        outcome = endpoint.compute(request, file)
+        result = endpoint.compute(request, file)
     except Problem as problem:
         if problem.code == "bad_formula" and _may_have_lost_plus(envelope.query):
             raise Problem(problem.code, f"{problem.detail} In a URL, + is written %2B.") from None
         raise
     wanted = envelope.answer_type
     if wanted == media.JSON:
-        return Reply(to_json(endpoint.answer(request, outcome)), {"content-type": wanted})
-    return view_reply(endpoint.views[wanted](request, outcome), wanted, outcome.notices)
+        return Reply(to_json(endpoint.answer_to(request, result)), {"content-type": wanted})
+    return view_reply(endpoint.views[wanted](request, result), wanted, result.notices)
 
 
 def _may_have_lost_plus(query: str) -> bool:

@@ -18,6 +18,7 @@ from .replies import ProblemDocument
 Schema = dict[str, Any]
 
 _BINARY = {"type": "string", "format": "binary"}
+_MAIN_FIELDS = ("model", "models", "formula", "formulas", "data", "X", "x", "y")
 _SCALARS = ("string", "number", "integer", "boolean")
 _FILE_BODY = (
     "A file (such as CSV, Excel or Parquet) goes in a form with its options, or as the whole"
@@ -43,20 +44,21 @@ def tidied(document: Schema) -> Schema:
     """FastAPI's document, changed in place to suit readers and client generators."""
     for schema in document["components"]["schemas"].values():
         if schema["title"].endswith("Request"):
-            schema["properties"] = _rare_last(schema["properties"])
+            schema["properties"] = _in_reading_order(schema["properties"])
         for field in schema["properties"].values():
             field.pop("title", None)  # A generator would name a class after each title.
             _move_default(field)
     return document
 
 
-def _rare_last(fields: Schema) -> Schema:
-    """The fields, with the options for reading a file and for drawing a picture last."""
+def _in_reading_order(fields: Schema) -> Schema:
+    """The fields, with the main ones first, and last those for reading a file or for a picture."""
 
     def is_rare(name: str) -> bool:
         return name in FileRequest.model_fields or "picture" in fields[name]["description"]
 
-    return {name: fields[name] for name in sorted(fields, key=is_rare)}
+    main_names = [name for name in _MAIN_FIELDS if name in fields]
+    return {name: fields[name] for name in [*main_names, *sorted(fields, key=is_rare)]}
 
 
 def _move_default(field: Schema) -> None:
@@ -114,7 +116,7 @@ def _with_models(value: Any) -> bytes:
 def _text_options(request: type[FileRequest]) -> Schema:
     """The schemas of the options as they are written beside a file, in a query or a form."""
     options, syntaxes = {}, option_syntaxes(request)
-    for name, field in _rare_last(field_schemas(request)).items():
+    for name, field in _in_reading_order(field_schemas(request)).items():
         if name in request.json_only:
             continue
         choices = field.get("anyOf", [field])

@@ -88,7 +88,7 @@ def _serializable(value: Any) -> Any:
     return fields
 
 
-def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply:
+def view_reply(body: bytes | str, media_type: str, notices: Iterable[Notice]) -> Reply:
     """An answer in a form other than JSON, with its warnings in headers."""
     is_text = media_type.startswith("text/") or media_type == LATEX
     content_type = f"{media_type}; charset=utf-8" if is_text else media_type
@@ -104,7 +104,7 @@ def view_reply(body: bytes, media_type: str, notices: Iterable[Notice]) -> Reply
         headers[MESSAGES_HEADER] = json.dumps(messages)
     if media_type in (SVG, HTML):
         headers["content-security-policy"] = _MARKUP_POLICY
-    return Reply(body, headers)
+    return Reply(body.encode() if isinstance(body, str) else body, headers)
 
 
 def problem_reply(problem: Problem) -> Reply:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from hmac import compare_digest
 from inspect import cleandoc
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -103,7 +103,7 @@ def _answer_on_loop(envelope: Envelope, job: Job) -> Reply | None:
 async def _answer_in_worker(job: Job, request: Request) -> dict[str, str]:
     """Fills `job.answer` and returns its headers, unless the client leaves first."""
     scheduler.submit(job)
-    work = asyncio.wrap_future(job.outcome)
+    work = asyncio.wrap_future(job.finished)
     # Otherwise asyncio would log the refusal of a client that has left, which may quote its data.
     work.add_done_callback(lambda _: work.exception())
     departure = asyncio.ensure_future(request.receive())
@@ -169,7 +169,7 @@ def add_routes(router: APIRouter) -> None:
             operation_id=path.strip("/"),
             tags=["models"],
             dependencies=guard,
-            response_model=get_type_hints(endpoint.answer)["return"],
+            response_model=endpoint.answer,
             responses=openapi.responses(endpoint),
             openapi_extra=openapi.request_forms(endpoint),
         )

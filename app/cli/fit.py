@@ -68,10 +68,10 @@ def _report_one(flags: FitFlags, specification: Specification, estimator: Estima
     result = _fit_files(flags, specification, model_data, fit_rows)
     if not flags.as_json:
         return summary_text(result).encode()
-    from ..api.endpoints.fits import fit_answer
+    from ..api.endpoints.fits import FIT
     from ..api.replies import to_json
 
-    return to_json(fit_answer(None, result)) + b"\n"
+    return to_json(FIT.answer_to(None, result)) + b"\n"
 
 
 def _report_many(flags: FitFlags, specification: Specification, estimator: Estimator) -> bytes:
@@ -88,10 +88,10 @@ def _report_many(flags: FitFlags, specification: Specification, estimator: Estim
     result = _fit_files(flags, specification, many_data, fit_rows)
     if not flags.as_json:
         return many_text(result).encode()
-    from ..api.endpoints.fits import fit_many_answer
+    from ..api.endpoints.fits import FIT_MANY
     from ..api.replies import to_json
 
-    return to_json(fit_many_answer(None, result)) + b"\n"
+    return to_json(FIT_MANY.answer_to(None, result)) + b"\n"
 
 
 def _specification(flags: FitFlags) -> Specification:

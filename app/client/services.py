@@ -86,7 +86,7 @@ class Server:
             self._http.headers["authorization"] = f"Bearer {self._api_key}"
 
     def _send(self, method: str, path: str, headers: dict[str, str], **body: Any) -> Reply:
-        """The reply to a request, which is repeated for as long as a busy server asks and may."""
+        """The reply to a request, which is sent again to a busy server for up to `max_wait`."""
         total_wait = 0.0
         while True:
             response = self._request(method, path, headers=headers, **body)
@@ -145,7 +145,7 @@ def _problem(response: httpx.Response) -> Problem:
     except ValidationError:
         return _foreign_answer(response)
     faults = [(fault.pointer, fault.detail) for fault in document.errors]
-    about: dict[str, Any] = {}
+    about: dict[str, Any] = {}  # such as the `column` in doubt
     for fault in document.errors:
         about |= fault.model_dump(exclude={"pointer", "detail"}, exclude_none=True)
     return Problem(document.code, document.detail, response.status_code, faults, about)

@@ -20,10 +20,10 @@ SMALL_BYTES = 2**20
 """A body up to this size may be a brief request, and is received even when large ones must wait."""
 
 # These are shares of the memory budget.
-MOST_FOR_ONE = 0.85
-MOST_FOR_ALL = 0.95  # The rest is for what workers can take between two measurements.
-MOST_LEFT_IN_A_WORKER = 1 - MOST_FOR_ONE
-SLIGHT = 0.05  # Less than this is not worth waiting for, or ending a worker for.
+MOST_FOR_ONE_JOB = 0.85
+MOST_FOR_ALL_JOBS = 0.95  # The rest is for what workers can take between two measurements.
+MOST_LEFT_IN_A_WORKER = 1 - MOST_FOR_ONE_JOB
+NEGLIGIBLE = 0.05  # Less than this is not worth waiting for, or ending a worker for.
 _KEPT_FOR_WORK = 0.25  # Uploads leave this much free, and the bodies that wait take no more.
 
 _FAST_SENDER_BYTES_PER_SECOND = 20e6
@@ -81,8 +81,8 @@ class Job:
     worker_bytes = 0
     leftover_bytes = 0
     """The part of `worker_bytes` that earlier jobs had left in the worker."""
-    outcome: Future[Headers]
-    """The answer's headers, or the refusal. It exists once the job is admitted."""
+    finished: Future[Headers]
+    """Ends with the answer's headers, or with the refusal. It exists once the job is admitted."""
 
     def __init__(self, envelope: Any, stated_bytes: int) -> None:
         """`envelope` is a named tuple for the worker. `stated_bytes` is 0 if no size was stated."""
@@ -111,12 +111,12 @@ class Job:
         if self.worker:
             self.worker.kill()
             self.body.abandon()
-        if not self.outcome.done():
-            self.outcome.set_exception(error)
+        if not self.finished.done():
+            self.finished.set_exception(error)
 
     def has_slow_sender(self) -> bool:
-        expected = self.seconds_in_stage * _FAST_SENDER_BYTES_PER_SECOND
-        return self.stage == "upload" and self.body.bytes_written < expected
+        fast_sender_bytes = self.seconds_in_stage * _FAST_SENDER_BYTES_PER_SECOND
+        return self.stage == "upload" and self.body.bytes_written < fast_sender_bytes
 
 
 def exceeds(size: int, share: float) -> bool:
@@ -143,5 +143,5 @@ def has_room_to_upload(job: Job, jobs: list[Job]) -> bool:
     )
     if bytes_ahead and exceeds(bytes_ahead + job.expected_bytes, _KEPT_FOR_WORK):
         return False
-    is_alone = not exceeds(used - job.memory, SLIGHT)
+    is_alone = not exceeds(used - job.memory, NEGLIGIBLE)
     return is_alone or not exceeds(used, 1 - _KEPT_FOR_WORK)

@@ -19,10 +19,10 @@ from ..errors import Problem
 from ..limits import PastAllowance
 from ..settings import settings, usable_cores, variable
 from .jobs import (
-    MOST_FOR_ALL,
-    MOST_FOR_ONE,
+    MOST_FOR_ALL_JOBS,
+    MOST_FOR_ONE_JOB,
     MOST_LEFT_IN_A_WORKER,
-    SLIGHT,
+    NEGLIGIBLE,
     SMALL_BYTES,
     Buffer,
     Job,
@@ -89,7 +89,7 @@ class Scheduler:
         """Counts a job's memory against the budget, from now until `release`."""
         with self._lock:
             if job not in self._jobs:
-                job.outcome = Future()
+                job.finished = Future()
                 self._jobs.append(job)
                 self._last_needed = time.monotonic()
                 self.start()
@@ -104,19 +104,19 @@ class Scheduler:
 
     def may_receive(self, job: Job) -> bool:
         """Whether to read more of a job's body now. Raises `Problem` if the job is refused."""
-        if exceeds(job.expected_bytes, MOST_FOR_ONE):
+        if exceeds(job.expected_bytes, MOST_FOR_ONE_JOB):
             raise over_budget()
         with self._lock:
             self.admit(job)
-            if job.outcome.done():
-                job.outcome.result()
+            if job.finished.done():
+                job.finished.result()
             if self._is_worth_streaming(job):
                 job.is_streamed = True
                 self._assign_worker(job)
             return has_room_to_upload(job, self._jobs)
 
     def submit(self, job: Job) -> None:
-        """Queues a job whose body has arrived. Its `outcome` is set when the work ends."""
+        """Queues a job whose body has arrived. It is `finished` when the work ends."""
         with self._lock:
             self.admit(job)
             if job.is_streamed and job.body.bytes_written != job.stated_bytes:
@@ -126,7 +126,7 @@ class Scheduler:
             self._dispatch()
 
     def _in_stage(self, *stages: Stage) -> list[Job]:
-        return [job for job in self._jobs if job.stage in stages and not job.outcome.done()]
+        return [job for job in self._jobs if job.stage in stages and not job.finished.done()]
 
     def _lanes(self) -> int:
         return min(max(self._cores // settings().workers, _FEWEST_LANES), _MOST_LANES)
@@ -202,8 +202,8 @@ class Scheduler:
             elif headers is None:
                 if job.stage == "work":
                     job.enter("queue")
-            elif not job.outcome.done():
-                job.outcome.set_result(headers)
+            elif not job.finished.done():
+                job.finished.set_result(headers)
             self._dispatch()
 
     def _watch(self) -> None:
@@ -239,20 +239,20 @@ class Scheduler:
         working = [job for job in self._jobs if job.worker]
         for job in working:
             job.worker_bytes = job.worker.memory() if job.worker else 0
-            if exceeds(job.memory - job.leftover_bytes, MOST_FOR_ONE):
+            if exceeds(job.memory - job.leftover_bytes, MOST_FOR_ONE_JOB):
                 job.refuse(over_budget())
         reserved = sum(job.memory for job in self._jobs)
         _RESERVED.set(reserved)
         # An idle worker's allocator may keep what its last job freed.
         leftovers = {worker: worker.memory() for worker in self._usable_workers()}
         used = reserved + sum(leftovers.values())
-        is_any_ending = any(job.outcome.done() for job in working)
-        if exceeds(used, MOST_FOR_ALL) and not is_any_ending:
-            bloated = [worker for worker, size in leftovers.items() if exceeds(size, SLIGHT)]
-            large = [job for job in working if exceeds(job.memory, SLIGHT)]
+        is_any_ending = any(job.finished.done() for job in working)
+        if exceeds(used, MOST_FOR_ALL_JOBS) and not is_any_ending:
+            bloated = [worker for worker, size in leftovers.items() if exceeds(size, NEGLIGIBLE)]
+            large = [job for job in working if exceeds(job.memory, NEGLIGIBLE)]
             if bloated:
                 bloated[0].kill()
-            elif large and exceeds(reserved - large[-1].memory, SLIGHT):
+            elif large and exceeds(reserved - large[-1].memory, NEGLIGIBLE):
                 large[-1].refuse(_busy())
         return used
 
@@ -261,7 +261,7 @@ class Scheduler:
         if time.monotonic() - self._last_needed > _REST_SECONDS:
             lightest_first = sorted(self._pool.idle(), key=Worker.memory)
             for index, worker in enumerate(lightest_first):
-                if index > 0 or exceeds(worker.memory(), SLIGHT):
+                if index > 0 or exceeds(worker.memory(), NEGLIGIBLE):
                     worker.kill()
         jobs = self._in_stage("queue", "work")
         if self._pool.has_given_up and not jobs:
@@ -304,7 +304,7 @@ def _work_on(job: Job, worker: Worker) -> Headers | None:
 
 
 def _seconds_until_next_look(used: int) -> float:
-    room = MOST_FOR_ONE * settings().memory_budget_bytes - used
+    room = MOST_FOR_ONE_JOB * settings().memory_budget_bytes - used
     seconds = room / _FASTEST_GROWTH_BYTES_PER_SECOND
     return min(max(seconds, _SHORTEST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
 

@@ -77,8 +77,8 @@ def test_an_unrelated_model_changes_no_comparison(api):
 def test_a_robust_comparison_is_the_wald_test_however_the_models_are_written(api, options, order):
     formulas = ["y ~ I(x + z)", "y ~ 0 + g + x + z"][::order]
     row = api.call("/compare", formulas=formulas, data=DATA, **options)["models"][1]
-    model = api.fit("y ~ g + x + z", DATA, **options)["model"]
-    joint = api.call("/test", model=model, hypotheses=["x = z", "g[b] = 0", "g[c] = 0"])["joint"]
+    rows = {"formula": "y ~ g + x + z", "data": DATA, **options}
+    joint = api.call("/test", hypotheses=["x = z", "g[b] = 0", "g[c] = 0"], **rows)["joint"]
     assert [row["f_statistic"], abs(row["df"]), row["df_denominator"], row["p_value"]] == (
         pytest.approx([joint["f_statistic"], *joint["f_df"], joint["p_value"]])
     )

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from leastwise.api.endpoints.fits import FIT
+from leastwise import Client
 from tests.samples import SIX, study
 from tests.service import ROOT, answer, codes, column, refusal
 
@@ -172,9 +172,7 @@ def test_a_design_that_spans_a_constant_is_judged_against_the_mean(api):
 
 def test_an_answer_is_an_ordinary_pydantic_model(api):
     fields = {"formula": "y ~ x + I(2*x)", "data": SIX, "include": ["vcov", "rows", "anova"]}
-    request = FIT.request(**fields)
-    with np.errstate(all="ignore"):
-        text = FIT.answer(request, FIT.compute(request, None)).model_dump_json(exclude_unset=True)
+    text = Client().fit(**fields).model_dump_json(exclude_unset=True)
     assert json.loads(text) == api.call("/fit", **fields)
 
 

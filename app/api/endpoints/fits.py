@@ -30,36 +30,18 @@ from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import COURSE, FIT_REQUEST, PENGUINS, SHARDS
 from ..fields.arrays import CountList, NumberList, NumberRows, TextList
 from ..fields.base import (
-    DEFAULT_WIDTH,
     Answer,
     Request,
-    ShownGroup,
-    ShownPredictor,
-    ShownTerms,
+    RowsPictureRequest,
+    TermsPictureRequest,
     Warnings,
-    Width,
 )
-from ..fields.rows import (
-    ChosenCovariance,
-    Cluster,
-    EstimationRequest,
-    FileRequest,
-    Frequencies,
-    Lags,
-    ListedLevels,
-    Missing,
-    ReferenceLevels,
-    TableData,
-    Weights,
-    WithinSd,
-    given_levels,
-    split_roles,
-)
+from ..fields.rows import FittingRequest, ObservationsRequest, given_levels
 from ..fields.tables import ColumnTable, Entries
 from ..media import TEXT
 
 
-class FitRequest(ReportOptions, EstimationRequest):
+class FitRequest(RowsPictureRequest, TermsPictureRequest, ReportOptions, FittingRequest):
     """A formula with `data` or a file, or else `X` and `y`."""
 
     plot: Literal["fit", "residuals", "histogram", "qq", "leverage", "coefficients", "effects"] = (
@@ -70,10 +52,6 @@ class FitRequest(ReportOptions, EstimationRequest):
     """For the `fit` picture: other coefficient vectors to draw, each with its RSS."""
     segments: bool = False
     """For the `fit` picture: whether to draw each residual, from its point to the line."""
-    predictor: ShownPredictor = None
-    group: ShownGroup = None
-    terms: ShownTerms = None
-    width: Width = DEFAULT_WIDTH
 
 
 class RowMeasures(ColumnTable):
@@ -155,22 +133,19 @@ def _fit(request: FitRequest, file: bytes | None) -> Fit:
     return fit(prepare(source, specification), estimator, request)
 
 
-def fit_answer(_: Request | None, result: Fit) -> FitAnswer:
-    optional_fields = result.model.description() | result.extras
-    if "effects" in optional_fields:
-        terms = optional_fields["effects"]
-        optional_fields["effects"] = [LevelEffects(**term._asdict()) for term in terms]
-    return FitAnswer(
-        coefficients=result.coefficients,
-        summary=result.summary,
-        warnings=result.notices,
-        model=encode(result.model),
-        **optional_fields,
-    )
+def _fit_fields(_: Request, result: Fit) -> dict[str, Any]:
+    fields = result.model.description() | result.extras | {"model": encode(result.model)}
+    if "effects" in fields:
+        fields["effects"] = _level_effects(result)
+    return fields
 
 
-def _fit_text(_: Request, result: Fit) -> bytes:
-    return summary_text(result).encode()
+def _level_effects(result: Fit) -> list[LevelEffects]:
+    return [LevelEffects(**term._asdict()) for term in result.extras["effects"]]
+
+
+def _fit_text(_: Request, result: Fit) -> str:
+    return summary_text(result)
 
 
 def _fit_table(request: FitRequest, result: Fit) -> dict[str, Any]:
@@ -184,8 +159,7 @@ def _fit_table(request: FitRequest, result: Fit) -> dict[str, Any]:
         case ["rows"]:
             return RowMeasures.model_validate(extras["rows"]).flat_columns()
         case ["effects"]:
-            terms = [LevelEffects(**term._asdict()) for term in extras["effects"]]
-            return Entries(terms).flat_columns()
+            return Entries(_level_effects(result)).flat_columns()
         case ["vcov"]:  # The column of names has none itself, since any could be a term's.
             return {"": list(names), **dict(zip(names, extras["vcov"].T, strict=True))}
     detail = "CSV and Arrow hold one table, so `include` one of rows, anova, effects and vcov."
@@ -216,7 +190,8 @@ FIT = Endpoint(
     summary="Fit a model",
     request=FitRequest,
     compute=_fit,
-    answer=fit_answer,
+    answer=FitAnswer,
+    answer_fields=_fit_fields,
     views={TEXT: _fit_text, **table_views(_fit_table), **picture_views(_fit_chart)},
     examples={
         "A table and a formula": FIT_REQUEST,
@@ -229,15 +204,11 @@ FIT = Endpoint(
 )
 
 
-class _Shards(Request):
-    """The field of /merge that is not an option. As a base, it comes first in the schema."""
+class MergeRequest(ReportOptions, Request):
+    """Models of one design, each fitted to different rows."""
 
     models: list[str] = Field(min_length=1, fail_fast=True)
     """Their `model` strings. Fit the first with `formula`, and the rest with `like`."""
-
-
-class MergeRequest(ReportOptions, _Shards):
-    """Models of one design, each fitted to different rows."""
 
 
 def _merge(request: MergeRequest, _: bytes | None) -> Fit:
@@ -253,13 +224,14 @@ MERGE = Endpoint(
     summary="Merge fits of separate rows",
     request=MergeRequest,
     compute=_merge,
-    answer=fit_answer,
+    answer=FitAnswer,
+    answer_fields=_fit_fields,
     views={TEXT: _fit_text},
     examples={"Two shards": {"models": SHARDS}},
 )
 
 
-class FitManyRequest(FitManyOptions, EstimationRequest):
+class FitManyRequest(FitManyOptions, FittingRequest):
     """A formula with `data` or a file. Its response may be several, as `cbind(a, log(b))`."""
 
     by: Annotated[list[str], Field(max_length=20, fail_fast=True)] | None = None
@@ -333,13 +305,12 @@ def _fit_many(request: FitManyRequest, file: bytes | None) -> ManyFits:
     return many_fits(data, estimator, request)
 
 
-def fit_many_answer(_: Request | None, result: ManyFits) -> FitManyAnswer:
-    return FitManyAnswer(
-        fits=FitColumns(key=result.keys(), **result.fit_table()),
-        coefficients=CoefficientColumns(**result.coefficient_table()),
-        warnings=result.notices,
-        model=encode(result.model),
-    )
+def _fit_many_fields(_: Request, result: ManyFits) -> dict[str, Any]:
+    return {
+        "fits": FitColumns(key=result.keys(), **result.fit_table()),
+        "coefficients": CoefficientColumns(**result.coefficient_table()),
+        "model": encode(result.model),
+    }
 
 
 FIT_MANY = Endpoint(
@@ -347,9 +318,10 @@ FIT_MANY = Endpoint(
     summary="Fit a model to each group or response",
     request=FitManyRequest,
     compute=_fit_many,
-    answer=fit_many_answer,
+    answer=FitManyAnswer,
+    answer_fields=_fit_many_fields,
     views={
-        TEXT: lambda _, result: many_text(result).encode(),
+        TEXT: lambda _, result: many_text(result),
         **table_views(lambda _, result: result.long_table()),
     },
     examples={
@@ -363,21 +335,11 @@ FIT_MANY = Endpoint(
 )
 
 
-class CompareRequest(FileRequest):
+class CompareRequest(ObservationsRequest):
     """Formulas with one response, and `data` or a file."""
 
     formulas: list[str] = Field(min_length=1, max_length=100, fail_fast=True)
     """The models, usually from the smallest to the largest."""
-    data: TableData = None
-    levels: ListedLevels = None
-    reference: ReferenceLevels = None
-    weights: Weights = None
-    missing: Missing = "drop"
-    frequencies: Frequencies = None
-    within_sd: WithinSd = None
-    covariance: ChosenCovariance = None
-    cluster: Cluster = None
-    lags: Lags = None
 
 
 class CompareAnswer(Answer):
@@ -395,12 +357,7 @@ def _compare(request: CompareRequest, file: bytes | None) -> Comparison:
 
     Models are nested when one's columns lie in the span of the other's, however written.
     """
-    roles, role_columns = split_roles(
-        weights=request.weights,
-        frequencies=request.frequencies,
-        cluster=request.cluster,
-        within_sd=request.within_sd,
-    )
+    roles, role_columns = request.roles()
     source = request.table_source(file, request.data, role_columns)
     levels = given_levels(request.levels, request.reference)
     drop_missing = request.missing == "drop"
@@ -412,17 +369,13 @@ def _compare(request: CompareRequest, file: bytes | None) -> Comparison:
     return compare(source, specifications, estimator)
 
 
-def _compare_answer(_: CompareRequest, result: Comparison) -> CompareAnswer:
-    return CompareAnswer(n=result.n, models=result.models, warnings=result.notices)
-
-
 COMPARE = Endpoint(
     path="/compare",
     summary="Compare models",
     request=CompareRequest,
     compute=_compare,
-    answer=_compare_answer,
-    views={TEXT: lambda _, result: comparison_text(result).encode()},
+    answer=CompareAnswer,
+    views={TEXT: lambda _, result: comparison_text(result)},
     examples={
         "Nested models": {"formulas": ["mass ~ flipper", "mass ~ flipper + sex"], "data": PENGUINS}
     },

@@ -35,16 +35,20 @@ from ...reports.text import means_text, posterior_text, tests_text, ttest_text
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import FIT_REQUEST, MODEL, PENGUINS
 from ..fields.arrays import ColumnLists, NumberList, Vector
-from ..fields.base import DEFAULT_WIDTH, Answer, Request, ShownTerms, Warnings, Width
-from ..fields.rows import EstimationRequest, QuestionRequest
+from ..fields.base import (
+    Answer,
+    PictureRequest,
+    Request,
+    TermsPictureRequest,
+    Warnings,
+)
+from ..fields.rows import QuestionRequest
 from ..fields.tables import ColumnTable, Entries
 from ..media import TEXT
 
 
-class MeansRequest(MeansOptions, QuestionRequest, EstimationRequest):
+class MeansRequest(PictureRequest, MeansOptions, QuestionRequest):
     """A model or the rows to fit one to, and the predictors whose values to compare."""
-
-    width: Width = DEFAULT_WIDTH
 
 
 class MeansAnswer(Answer):
@@ -77,18 +81,9 @@ def _means(request: MeansRequest, file: bytes | None) -> Means:
     return marginal_means(request.subject(file), request)
 
 
-def _means_answer(request: MeansRequest, result: Means) -> MeansAnswer:
-    return MeansAnswer(
-        means=result.means,
-        comparisons=result.comparisons,
-        held=result.grid.held,
-        averaged=result.grid.averaged,
-        estimand=result.estimand,
-        response=result.response,
-        relative_of=result.relative_of,
-        adjust=request.adjustment,
-        warnings=result.notices,
-    )
+def _means_fields(request: MeansRequest, result: Means) -> dict[str, Any]:
+    grid = result.grid
+    return {"held": grid.held, "averaged": grid.averaged, "adjust": request.adjustment}
 
 
 def _means_table(request: MeansRequest, result: Means) -> dict[str, list[Any]]:
@@ -114,9 +109,10 @@ MEANS = Endpoint(
     summary="Estimate and compare means",
     request=MeansRequest,
     compute=_means,
-    answer=_means_answer,
+    answer=MeansAnswer,
+    answer_fields=_means_fields,
     views={
-        TEXT: lambda _, result: means_text(result).encode(),
+        TEXT: lambda _, result: means_text(result),
         **table_views(_means_table),
         **picture_views(lambda _, result: means_chart(result)),
     },
@@ -127,7 +123,7 @@ MEANS = Endpoint(
 )
 
 
-class HypothesesRequest(HypothesesOptions, QuestionRequest, EstimationRequest):
+class HypothesesRequest(HypothesesOptions, QuestionRequest):
     """A model or the rows to fit one to, and claims about its coefficients."""
 
 
@@ -149,13 +145,9 @@ def _test(request: HypothesesRequest, file: bytes | None) -> Tests:
     return check_hypotheses(request.subject(file), request)
 
 
-def _test_answer(_: HypothesesRequest, result: Tests) -> HypothesesAnswer:
-    return HypothesesAnswer(tests=result.tests, joint=result.joint, warnings=result.notices)
-
-
-def _test_text(request: HypothesesRequest, result: Tests) -> bytes:
+def _test_text(request: HypothesesRequest, result: Tests) -> str:
     is_adjusted = request.adjust != "none"
-    return tests_text(result, request.alternative, request.level, is_adjusted=is_adjusted).encode()
+    return tests_text(result, request.alternative, request.level, is_adjusted=is_adjusted)
 
 
 TEST = Endpoint(
@@ -163,7 +155,7 @@ TEST = Endpoint(
     summary="Test linear hypotheses",
     request=HypothesesRequest,
     compute=_test,
-    answer=_test_answer,
+    answer=HypothesesAnswer,
     views={TEXT: _test_text},
     examples={
         "From rows": FIT_REQUEST | {"hypotheses": ["flipper = 50"]},
@@ -172,17 +164,13 @@ TEST = Endpoint(
 )
 
 
-class _Samples(Request):
-    """The fields of /ttest that are not options. As a base, they come first in its schema."""
+class TTestRequest(TTestOptions, Request):
+    """One sample, or two."""
 
     x: Vector
     """The first sample. Nulls are dropped."""
     y: Vector | None = None
     """The second sample, if there is one."""
-
-
-class TTestRequest(TTestOptions, _Samples):
-    """One sample, or two."""
 
 
 class TTestAnswer(Answer):
@@ -214,14 +202,8 @@ def _ttest(request: TTestRequest, _: bytes | None) -> MeanComparison:
     return compare_means(request.x, request.y, request)
 
 
-def _ttest_answer(_: TTestRequest, result: MeanComparison) -> TTestAnswer:
-    fields = result._asdict()
-    fields["warnings"] = fields.pop("notices")
-    return TTestAnswer(**fields)
-
-
-def _ttest_text(request: TTestRequest, result: MeanComparison) -> bytes:
-    return ttest_text(result, request.mu, request.alternative, request.level).encode()
+def _ttest_text(request: TTestRequest, result: MeanComparison) -> str:
+    return ttest_text(result, request.mu, request.alternative, request.level)
 
 
 TTEST = Endpoint(
@@ -229,7 +211,7 @@ TTEST = Endpoint(
     summary="Compare means with a t-test",
     request=TTestRequest,
     compute=_ttest,
-    answer=_ttest_answer,
+    answer=TTestAnswer,
     views={TEXT: _ttest_text},
     examples={
         "Welch's test": {"x": PENGUINS["mass"][5:], "y": PENGUINS["mass"][:5]},
@@ -238,11 +220,12 @@ TTEST = Endpoint(
 )
 
 
-class PosteriorRequest(PosteriorOptions, QuestionRequest):
+class PosteriorRequest(TermsPictureRequest, PosteriorOptions, QuestionRequest):
     """A model with the classical covariance or the rows to fit one to, and the prior."""
 
-    terms: ShownTerms = None
-    width: Width = DEFAULT_WIDTH
+    @property
+    def variance_method(self) -> None:
+        return None
 
     def fitted(self, data: ModelData, estimator: Estimator) -> Subject:
         return posterior_from_rows(data, estimator, self)
@@ -292,25 +275,19 @@ def _posterior(request: PosteriorRequest, file: bytes | None) -> PosteriorSummar
     return find_posterior(request.subject(file), request)
 
 
-def _posterior_answer(request: PosteriorRequest, result: PosteriorSummary) -> PosteriorAnswer:
+def _posterior_fields(request: PosteriorRequest, result: PosteriorSummary) -> dict[str, Any]:
     ascent = result.inference.posterior.ascent
-    optional_fields: dict[str, Any] = {"random": result.random} if result.random else {}
+    fields: dict[str, Any] = {"model": encode(result.model)}
+    if result.random:
+        fields["random"] = result.random
     if ascent is not None:
-        optional_fields["iterations"] = ascent.iterations
-        optional_fields["converged"] = ascent.converged
+        fields["iterations"] = ascent.iterations
+        fields["converged"] = ascent.converged
     if request.draws:
         draws = draw_parameters(result.inference, request)
-        optional_fields["draws"] = Draws(coefficients=draws.coefficients, sigma=draws.sigma)
-        optional_fields["seed"] = draws.seed
-    return PosteriorAnswer(
-        coefficients=result.coefficients,
-        sigma=result.sigma,
-        probabilities=result.probabilities,
-        log_evidence=result.log_evidence,
-        warnings=result.notices,
-        model=encode(result.model),
-        **optional_fields,
-    )
+        fields["draws"] = Draws(coefficients=draws.coefficients, sigma=draws.sigma)
+        fields["seed"] = draws.seed
+    return fields
 
 
 def _posterior_chart(request: PosteriorRequest, result: PosteriorSummary) -> Chart:
@@ -322,9 +299,10 @@ POSTERIOR = Endpoint(
     summary="Find the Bayesian posterior",
     request=PosteriorRequest,
     compute=_posterior,
-    answer=_posterior_answer,
+    answer=PosteriorAnswer,
+    answer_fields=_posterior_fields,
     views={
-        TEXT: lambda request, result: posterior_text(result, request.level).encode(),
+        TEXT: lambda request, result: posterior_text(result, request.level),
         **picture_views(_posterior_chart),
     },
     examples={

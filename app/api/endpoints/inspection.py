@@ -1,7 +1,7 @@
 """The endpoints that say how the service reads an input: /describe, /columns and /formula."""
 
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...analyses.describe import Description, Input, ResponseColumn, WeightColumns, describe
 from ...analyses.fit import Coefficient
@@ -31,7 +31,13 @@ from ...tables.labels import folded
 from ...tables.preview import ColumnSurvey, Preview, preview
 from ..endpoint import Endpoint
 from ..examples import MODEL, PENGUINS
-from ..fields.base import Answer, ModelString, Names, Request, Warnings
+from ..fields.base import (
+    Answer,
+    ModelString,
+    Names,
+    Request,
+    Warnings,
+)
 from ..fields.rows import FileRequest
 from ..fields.tables import Entries
 from ..media import TEXT
@@ -82,17 +88,14 @@ def _describe(request: DescribeRequest, _: bytes | None) -> Description:
     return describe(decode_predictor(request.model), request.level)
 
 
-def _describe_answer(_: DescribeRequest, result: Description) -> DescribeAnswer:
-    return DescribeAnswer(**result.fields, warnings=result.notices)
-
-
 DESCRIBE = Endpoint(
     path="/describe",
     summary="Describe a model",
     request=DescribeRequest,
     compute=_describe,
-    answer=_describe_answer,
-    views={TEXT: lambda request, result: description_text(result, request.level).encode()},
+    answer=DescribeAnswer,
+    answer_fields=lambda _, result: result.fields,
+    views={TEXT: lambda request, result: description_text(result, request.level)},
     examples={"A fitted model": {"model": MODEL}},
 )
 
@@ -129,23 +132,12 @@ def _columns(request: ColumnsRequest, file: bytes | None) -> Preview:
     return preview(File(file, request.conventions()), request.categories or ())
 
 
-def _columns_answer(_: ColumnsRequest, result: Preview) -> ColumnsAnswer:
-    return ColumnsAnswer(
-        n=result.n,
-        columns=result.columns,
-        spellings=result.spellings,
-        sheet=result.sheet,
-        sheets=result.sheets,
-        warnings=result.notices,
-    )
-
-
 COLUMNS = Endpoint(
     path="/columns",
     summary="See how a file is read",
     request=ColumnsRequest,
     compute=_columns,
-    answer=_columns_answer,
+    answer=ColumnsAnswer,
     takes_json=False,
 )
 
@@ -233,19 +225,17 @@ def _starting_formula(request: FormulaRequest, columns: list[str]) -> Formula:
     return read_formula(respelt(formula.text, renamed))
 
 
-def _formula_answer(_: FormulaRequest, result: _EditedFormula) -> FormulaAnswer:
+def _formula_fields(_: FormulaRequest, result: _EditedFormula) -> dict[str, Any]:
     formula = result.formula
     random_groups = [term.group for term in formula.random]
-    return FormulaAnswer(
-        formula=formula.text,
-        response=list(formula.response_names),
-        predictors=list(result.predictors),
-        factors=factor_names(formula),
-        absorbed=list(dict.fromkeys(chain.from_iterable(formula.absorbed))),
-        random=list(dict.fromkeys(chain.from_iterable(random_groups))),
-        warnings=result.notices,
+    return {
+        "formula": formula.text,
+        "response": formula.response_names,
+        "factors": factor_names(formula),
+        "absorbed": list(dict.fromkeys(chain.from_iterable(formula.absorbed))),
+        "random": list(dict.fromkeys(chain.from_iterable(random_groups))),
         **instrumented_names(formula),
-    )
+    }
 
 
 FORMULA = Endpoint(
@@ -253,7 +243,8 @@ FORMULA = Endpoint(
     summary="Read or edit a formula",
     request=FormulaRequest,
     compute=_formula,
-    answer=_formula_answer,
+    answer=FormulaAnswer,
+    answer_fields=_formula_fields,
     examples={
         "Adding a predictor": {
             "formula": "log(mass) ~ flipper",

@@ -52,19 +52,8 @@ def _tabulate(request: TabulateRequest, _: bytes | None) -> Tabulation:
     return tabulate(request)
 
 
-def _answer(request: TabulateRequest, result: Tabulation) -> TabulateAnswer:
-    return TabulateAnswer(
-        names=result.names,
-        responses=result.responses,
-        coefficients=result.coefficients,
-        statistics=result.statistics,
-        table=paper.paper_table(result, request),
-        warnings=result.notices,
-    )
-
-
-def _as_text(request: TabulateRequest, result: Tabulation) -> bytes:
-    return paper.paper_text(paper.paper_table(result, request), result.notices).encode()
+def _as_text(request: TabulateRequest, result: Tabulation) -> str:
+    return paper.paper_text(paper.paper_table(result, request), result.notices)
 
 
 def _as_csv(request: TabulateRequest, result: Tabulation) -> bytes:
@@ -74,7 +63,7 @@ def _as_csv(request: TabulateRequest, result: Tabulation) -> bytes:
 
 
 def _markup_view(write: Callable[[paper.PaperTable], str]) -> View[TabulateRequest, Tabulation]:
-    return lambda request, result: write(paper.paper_table(result, request)).encode()
+    return lambda request, result: write(paper.paper_table(result, request))
 
 
 TABULATE = Endpoint(
@@ -82,7 +71,8 @@ TABULATE = Endpoint(
     summary="Set fits side by side, for a paper",
     request=TabulateRequest,
     compute=_tabulate,
-    answer=_answer,
+    answer=TabulateAnswer,
+    answer_fields=lambda request, result: {"table": paper.paper_table(result, request)},
     views={
         media.TEXT: _as_text,
         media.CSV: _as_csv,

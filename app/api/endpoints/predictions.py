@@ -14,31 +14,21 @@ from ...tables.json_table import as_json_values, is_column
 from ...tables.table import Numbers
 from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, PENGUINS
-from ..fields.arrays import (
-    ColumnLists,
-    FlagList,
-    GridData,
-    NumberList,
-    Vector,
-    as_flags,
-)
+from ..fields.arrays import ColumnLists, FlagList, GridData, NumberList, Vector, as_flags
 from ..fields.base import (
-    DEFAULT_WIDTH,
     Answer,
     ModelString,
     Request,
-    ShownGroup,
-    ShownPredictor,
+    RowsPictureRequest,
     Warnings,
-    Width,
 )
 from ..fields.rows import FileRequest, PredictorRows, Weights, split_roles
 from ..fields.tables import ColumnTable, Tabular
 from ..media import TEXT
 
 
-class _NewRows(FileRequest):
-    """The fields of /predict that are not options. As a base, they come first in its schema."""
+class PredictRequest(RowsPictureRequest, PredictOptions, FileRequest):
+    """A model, and new rows as `X`, as `data` or as a file."""
 
     model: ModelString
     data: GridData | None = None
@@ -49,14 +39,6 @@ class _NewRows(FileRequest):
     response: str | None = None
     """For a model from `/fit-many` with several responses: the one to predict."""
     weights: Weights = None
-
-
-class PredictRequest(PredictOptions, _NewRows):
-    """A model, and new rows as `X`, as `data` or as a file."""
-
-    predictor: ShownPredictor = None
-    group: ShownGroup = None
-    width: Width = DEFAULT_WIDTH
 
 
 class Predictions(ColumnTable):
@@ -118,17 +100,13 @@ def _predict(request: PredictRequest, file: bytes | None) -> Prediction:
     return predict(model, source, roles.weights, request)
 
 
-def _predict_answer(_: PredictRequest, result: Prediction) -> PredictAnswer:
-    answer = PredictAnswer(
-        predictions=Predictions(**_prediction_columns(result)),
-        response=result.response,
-        warnings=result.notices,
-    )
+def _predict_fields(_: PredictRequest, result: Prediction) -> dict[str, Any]:
+    fields: dict[str, Any] = {"predictions": _prediction_columns(result)}
     if result.kept:
-        answer.kept = {name: column.as_json() for name, column in result.kept.items()}  # type: ignore[misc]
+        fields["kept"] = {name: column.as_json() for name, column in result.kept.items()}
     if result.score:
-        answer.score = result.score
-    return answer
+        fields["score"] = result.score
+    return fields
 
 
 def _prediction_columns(result: Prediction) -> dict[str, Any]:
@@ -154,8 +132,8 @@ def _beside(kept: dict[str, Any], predictions: dict[str, Any]) -> dict[str, Any]
     return kept | predictions
 
 
-def _predict_text(request: PredictRequest, result: Prediction) -> bytes:
-    return prediction_text(result, _prediction_columns(result), request.level).encode()
+def _predict_text(request: PredictRequest, result: Prediction) -> str:
+    return prediction_text(result, _prediction_columns(result), request.level)
 
 
 def _predict_chart(request: PredictRequest, result: Prediction) -> Chart:
@@ -167,7 +145,8 @@ PREDICT = Endpoint(
     summary="Predict new rows",
     request=PredictRequest,
     compute=_predict,
-    answer=_predict_answer,
+    answer=PredictAnswer,
+    answer_fields=_predict_fields,
     views={TEXT: _predict_text, **table_views(_predict_table), **picture_views(_predict_chart)},
     examples={
         "New rows": {"model": MODEL, "data": NEW_ROWS},
@@ -176,8 +155,8 @@ PREDICT = Endpoint(
 )
 
 
-class _ModelReadings(Request):
-    """The fields of /invert that are not options. As a base, they come first in its schema."""
+class InvertRequest(InvertOptions, Request):
+    """A model, and readings of its response."""
 
     model: ModelString
     y: Vector
@@ -185,10 +164,6 @@ class _ModelReadings(Request):
     response: str | None = None
     """For a model from `/fit-many` with several responses: the one that was read."""
     weights: Weights = None
-
-
-class InvertRequest(InvertOptions, _ModelReadings):
-    """A model, and readings of its response."""
 
 
 class SolutionColumns(ColumnTable):
@@ -228,11 +203,6 @@ def _invert(request: InvertRequest, _: bytes | None) -> Solutions:
     return invert(model, Readings(request.y, roles.weights, role_columns), request)
 
 
-def _invert_answer(request: InvertRequest, result: Solutions) -> InvertAnswer:
-    solutions = SolutionColumns(**_invert_table(request, result))
-    return InvertAnswer(solutions=solutions, warnings=result.notices)
-
-
 def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
     columns = result.figures._asdict()
     columns["extrapolated"] = as_flags(result.figures.extrapolated)
@@ -243,9 +213,9 @@ def _invert_table(_: InvertRequest, result: Solutions) -> dict[str, Any]:
     return columns
 
 
-def _invert_text(request: InvertRequest, result: Solutions) -> bytes:
+def _invert_text(request: InvertRequest, result: Solutions) -> str:
     columns = {"y": request.y, **_invert_table(request, result)}
-    return solutions_text(columns, request, result.notices).encode()
+    return solutions_text(columns, request, result.notices)
 
 
 INVERT = Endpoint(
@@ -253,7 +223,8 @@ INVERT = Endpoint(
     summary="Solve for a predictor",
     request=InvertRequest,
     compute=_invert,
-    answer=_invert_answer,
+    answer=InvertAnswer,
+    answer_fields=lambda request, result: {"solutions": _invert_table(request, result)},
     views={TEXT: _invert_text, **table_views(_invert_table)},
     examples={
         "Two readings": {

@@ -19,15 +19,12 @@ from ..endpoint import Endpoint, picture_views, table_views
 from ..examples import MODEL, NEW_ROWS, STUDY_REQUEST
 from ..fields.arrays import ColumnLists, GeneratedData, NumberList, NumberRows, with_integers
 from ..fields.base import (
-    DEFAULT_WIDTH,
     Answer,
     ModelString,
-    ShownGroup,
-    ShownPredictor,
-    ShownTerms,
+    RowsPictureRequest,
+    TermsPictureRequest,
     UsedSeed,
     Warnings,
-    Width,
 )
 from ..fields.rows import DesignRequest, split_roles
 from ..fields.tables import ColumnTable, Entries
@@ -61,12 +58,8 @@ class StudyRequest(StudyOptions, DesignRequest):
         return Study(rows, specification, model)
 
 
-class SimulateRequest(SimulateOptions, StudyRequest):
+class SimulateRequest(RowsPictureRequest, SimulateOptions, StudyRequest):
     """Rows, and either `coefficients` with `sigma` or a `model`."""
-
-    predictor: ShownPredictor = None
-    group: ShownGroup = None
-    width: Width = DEFAULT_WIDTH
 
 
 class Dataset(ColumnTable):
@@ -123,19 +116,16 @@ def _simulate(request: SimulateRequest, file: bytes | None) -> Simulation:
     return simulate(request.study(file), request)
 
 
-def _simulate_answer(request: SimulateRequest, result: Simulation) -> SimulateAnswer:
+def _simulate_fields(request: SimulateRequest, result: Simulation) -> dict[str, Any]:
     names = result.scenario.design.names
-    answer = SimulateAnswer(
-        dataset=Dataset(**_dataset_fields(request, result)),
-        mean=result.mean,
-        coefficients=dict(zip(names, result.coefficients.tolist(), strict=True)),
-        sigma=result.sigma,
-        seed=result.scenario.seed,
-        warnings=result.notices,
-    )
+    fields: dict[str, Any] = {
+        "dataset": _dataset_fields(request, result),
+        "coefficients": dict(zip(names, result.coefficients.tolist(), strict=True)),
+        "seed": result.scenario.seed,
+    }
     if request.replicates:
-        answer.replicates = result.responses[1:]  # type: ignore[assignment]
-    return answer
+        fields["replicates"] = result.responses[1:]
+    return fields
 
 
 def _dataset_fields(request: SimulateRequest, result: Simulation) -> dict[str, Any]:
@@ -171,7 +161,8 @@ SIMULATE = Endpoint(
     summary="Draw data from a model",
     request=SimulateRequest,
     compute=_simulate,
-    answer=_simulate_answer,
+    answer=SimulateAnswer,
+    answer_fields=_simulate_fields,
     views=table_views(_simulate_table) | picture_views(_simulate_chart),
     examples={
         "From stated parameters": STUDY_REQUEST,
@@ -190,11 +181,8 @@ SIMULATE = Endpoint(
 )
 
 
-class PowerRequest(PowerOptions, StudyRequest):
+class PowerRequest(TermsPictureRequest, PowerOptions, StudyRequest):
     """What `/simulate` takes, and the power to reach."""
-
-    terms: ShownTerms = None
-    width: Width = DEFAULT_WIDTH
 
 
 class PowerAnswer(Answer):
@@ -218,16 +206,6 @@ def _power(request: PowerRequest, file: bytes | None) -> Power:
     return find_power(request.study(file), request)
 
 
-def _power_answer(_: PowerRequest, result: Power) -> PowerAnswer:
-    return PowerAnswer(
-        terms=result.terms,
-        n=result.n,
-        replicates=result.replicates,
-        seed=result.seed,
-        warnings=result.notices,
-    )
-
-
 def _power_chart(request: PowerRequest, result: Power) -> Chart:
     return power_chart(result, request.terms, request.target_power)
 
@@ -237,9 +215,9 @@ POWER = Endpoint(
     summary="Find power and sample size",
     request=PowerRequest,
     compute=_power,
-    answer=_power_answer,
+    answer=PowerAnswer,
     views={
-        TEXT: lambda request, result: power_text(result, request).encode(),
+        TEXT: lambda request, result: power_text(result, request),
         **picture_views(_power_chart),
     },
     examples={

@@ -4,7 +4,8 @@ Validating a list cell by cell would cost more than the regression itself. So ea
 validator of its own, and a second, plain type that says what it is in the OpenAPI document.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from itertools import chain
 from typing import Annotated, Any, cast
 
@@ -31,15 +32,6 @@ Cell = float | str | bool | None
 
 _NUMBER_TYPES = {float, int, type(None)}
 _JSON_TYPE_NAMES = {bool: "true or false", str: "text", list: "a list"}
-
-# A generator is validated under its column's name, so that a fault points at the column.
-_BALANCED = TypeAdapter(dict[str, Balanced])
-_DATE_STEPS = TypeAdapter(dict[str, DateSteps])
-_GROUPS = TypeAdapter(dict[str, Groups])
-_NORMAL = TypeAdapter(dict[str, Normal])
-_STEPS = TypeAdapter(dict[str, Steps])
-_STUDY_STEPS = TypeAdapter(dict[str, StudySteps])
-_UNIFORM = TypeAdapter(dict[str, Uniform])
 
 
 def _check_numbers(cells: list[Any], width: int | None = None) -> None:
@@ -100,35 +92,38 @@ def _data(value: Any) -> dict[str, Any] | Records:
     return value
 
 
-def _generator_adapter(description: dict[str, Any]) -> TypeAdapter[Any]:
+def _study_generator(description: dict[str, Any]) -> type:
     if "distribution" in description:
-        return _UNIFORM if description["distribution"] == "uniform" else _NORMAL
+        return Uniform if description["distribution"] == "uniform" else Normal
     if "groups" in description:
-        return _GROUPS
-    return _BALANCED if "levels" in description else _STUDY_STEPS
+        return Groups
+    return Balanced if "levels" in description else StudySteps
 
 
-def _data_with_generators(value: Any) -> dict[str, Any] | Records:
+def _grid_generator(description: dict[str, Any]) -> type | None:
+    if "start" not in description:
+        return None
+    return DateSteps if isinstance(description["start"], str) else Steps
+
+
+def _data_with_generators(
+    generator_of: Callable[[dict[str, Any]], type | None], value: Any
+) -> dict[str, Any] | Records:
     data = _data(value)
     if not isinstance(data, dict):
         return data
     columns = dict(data)
     for name, column in data.items():
-        if isinstance(column, dict):
-            columns |= _generator_adapter(column).validate_python({name: column})
+        generator = generator_of(column) if isinstance(column, dict) else None
+        if generator is not None:
+            columns |= _named_adapter(generator).validate_python({name: column})
     return columns
 
 
-def _data_with_steps(value: Any) -> dict[str, Any] | Records:
-    data = _data(value)
-    if not isinstance(data, dict):
-        return data
-    columns = dict(data)
-    for name, column in data.items():
-        if isinstance(column, dict) and "start" in column:
-            adapter = _DATE_STEPS if isinstance(column["start"], str) else _STEPS
-            columns |= adapter.validate_python({name: column})
-    return columns
+@cache
+def _named_adapter(generator: Any) -> TypeAdapter[Any]:
+    """A generator is validated under its column's name, so that a fault points at the column."""
+    return TypeAdapter(dict[str, generator])
 
 
 Vector = Annotated[Values, PlainValidator(_vector, list[float | None])]
@@ -142,13 +137,15 @@ Data = Annotated[
 GeneratedData = Annotated[
     dict[str, Values | Generator] | Records,
     PlainValidator(
-        _data_with_generators, dict[str, list[Cell] | Generator] | list[dict[str, Cell]]
+        partial(_data_with_generators, _study_generator),
+        dict[str, list[Cell] | Generator] | list[dict[str, Cell]],
     ),
 ]
 GridData = Annotated[
     dict[str, Any] | Records,
     PlainValidator(
-        _data_with_steps, dict[str, list[Cell] | Steps | DateSteps | Cell] | list[dict[str, Cell]]
+        partial(_data_with_generators, _grid_generator),
+        dict[str, list[Cell] | Steps | DateSteps | Cell] | list[dict[str, Cell]],
     ),
 ]
 
@@ -163,14 +160,9 @@ def with_integers(columns: Mapping[str, Values]) -> Any:
     return {name: as_integers(values) for name, values in columns.items()}
 
 
-def _as_lists(value: Any) -> Any:
-    """Arrays as lists with null for NaN, for when pydantic itself writes an answer."""
-    if isinstance(value, dict):
-        return {name: _as_lists(column) for name, column in value.items()}
-    if not isinstance(value, np.ndarray):
-        return to_jsonable_python(value, fallback=str)  # In the client, a kept column has any type.
-    is_nan = value != value  # Unlike isnan, this takes an array of any type.
-    return np.where(is_nan, np.array(None), value).tolist()
+def _as_json_values(column: Any) -> Any:
+    """For `model_dump_json` of a client's answer, in which a kept column may have any type."""
+    return to_jsonable_python(column, fallback=str)
 
 
 def _array_schema(list_type: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
@@ -179,7 +171,7 @@ def _array_schema(list_type: Any, handler: GetCoreSchemaHandler) -> core_schema.
         json_schema=handler.generate_schema(list_type),
         python_schema=core_schema.any_schema(),
         serialization=core_schema.plain_serializer_function_ser_schema(
-            _as_lists, return_schema=handler.generate_schema(list_type), when_used="json"
+            _as_json_values, return_schema=handler.generate_schema(list_type), when_used="json"
         ),
     )
 

@@ -73,30 +73,19 @@ Warnings = Annotated[
     Field(description="Such things as why a value is null. Empty for clean data."),
 ]
 
-DEFAULT_WIDTH = 640
-Width = Annotated[
-    int,
-    Field(ge=300, le=1_000),
-    Whole,
-    Field(description="For a picture: its width in points. A PNG has two pixels to the point."),
-]
-ShownPredictor = Annotated[
-    str | None,
-    Field(
-        description="For a picture: the column along its x axis. The first numeric predictor"
-        " unless given."
-    ),
-]
-ShownGroup = Annotated[
-    str | None,
-    Field(
-        description="For a picture: the categorical column to colour by. The first that fits"
-        " unless given."
-    ),
-]
-ShownTerms = Annotated[
-    Names | None,
-    Field(
-        description="For a picture that goes term by term: the names of the coefficients to show."
-    ),
-]
+
+class PictureRequest(Request):
+    width: Annotated[int, Field(ge=300, le=1_000), Whole] = 640
+    """For a picture: its width in points. A PNG has two pixels to the point."""
+
+
+class RowsPictureRequest(PictureRequest):
+    predictor: str | None = None
+    """For a picture: the column along its x axis. The first numeric predictor unless given."""
+    group: str | None = None
+    """For a picture: the categorical column to colour by. The first that fits unless given."""
+
+
+class TermsPictureRequest(PictureRequest):
+    terms: Names | None = None
+    """For a picture that goes term by term: the names of the coefficients to show."""

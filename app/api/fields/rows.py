@@ -37,13 +37,6 @@ from ...tables.table import Conventions, DateOrder, Decimal, Numbers, Source, Su
 from .arrays import Data, LabelsOrName, Matrix, NumbersOrName, Vector
 from .base import ModelString, Names, Request
 
-TableData = Annotated[
-    Data | None,
-    Field(
-        description="The table: an object of columns, or a list of records."
-        " `null` is a missing value."
-    ),
-]
 PredictorRows = Annotated[
     Matrix | None,
     Field(
@@ -58,60 +51,13 @@ Weights = Annotated[
         " list. A row's variance is sigma² / weight. A model remembers the name or expression."
     ),
 ]
-Frequencies = Annotated[
-    NumbersOrName | None,
-    Field(
-        description="Whole counts, as a column's name or a list. The same as repeating the rows."
-    ),
-]
-WithinSd = Annotated[
-    NumbersOrName | None,
-    Field(
-        description="With `frequencies`: each row is the mean of that many observations, and this"
-        " is their sample sd, as a column's name or a list. The fit is that of the observations."
-    ),
-]
-Cluster = Annotated[
-    LabelsOrName | None,
-    Field(
-        description="Each row's cluster, within which errors may be correlated: a column's name"
-        " or a list. `firm + year` clusters in two ways, and `firm:year` by their combination."
-    ),
-]
-ChosenCovariance = Annotated[
-    CovarianceType | None,
-    Field(
-        description="The estimator of the standard errors. `cluster` is CR2, and `CR1` is Stata's"
-        " estimator. The default is classical, unless `cluster` is given or an absorbed factor has"
-        " 10 levels or more, which then serve as the clusters."
-    ),
-]
-Lags = Annotated[
-    Count | None,
-    Field(description="For HAC: how many rows apart errors may be correlated."),
-]
-Missing = Annotated[
-    Literal["drop", "error"], Field(description="What to do about a row with a missing value.")
-]
 LevelList = Annotated[
     list[str | bool | int | float],
     Field(min_length=1, max_length=100_000, fail_fast=True),
     AfterValidator(distinct_labels),
 ]
-ListedLevels = Annotated[
-    dict[str, LevelList] | None,
-    Field(
-        description="Fixes the levels of categorical columns, and their order."
-        " The first is the reference."
-    ),
-]
-ReferenceLevels = Annotated[
-    dict[str, str | bool | int | float] | None,
-    Field(
-        description="By column, the level that comes first. The others keep their order, and a"
-        " column of numbers becomes categorical."
-    ),
-]
+ListedLevels = dict[str, LevelList] | None
+ReferenceLevels = dict[str, str | bool | int | float] | None
 
 
 class FileRequest(Request):
@@ -195,20 +141,58 @@ _CONVENTION_FIELDS = tuple(FileRequest.model_fields)
 _FILE_OPTIONS = tuple(name for name in _CONVENTION_FIELDS if name != "missing_values")
 
 
-class DesignRequest(FileRequest):
+class TableRequest(FileRequest):
+    """A table or a file, with the order of its levels and the weights of its rows."""
+
+    data: Data | None = None
+    """The table: an object of columns, or a list of records. `null` is a missing value."""
+    levels: ListedLevels = None
+    """Fixes the levels of categorical columns, and their order. The first is the reference."""
+    reference: ReferenceLevels = None
+    """By column, the level that comes first. The others keep their order, and a column of numbers
+    becomes categorical."""
+    weights: Weights = None
+
+
+class ObservationsRequest(TableRequest):
+    """Observed rows: what each stands for, and how their errors are related."""
+
+    missing: Literal["drop", "error"] = "drop"
+    """What to do about a row with a missing value."""
+    frequencies: NumbersOrName | None = None
+    """Whole counts, as a column's name or a list. The same as repeating the rows."""
+    within_sd: NumbersOrName | None = None
+    """With `frequencies`: each row is the mean of that many observations, and this is their sample
+    sd, as a column's name or a list. The fit is that of the observations."""
+    covariance: CovarianceType | None = None
+    """The estimator of the standard errors. `cluster` is CR2, and `CR1` is Stata's estimator. The
+    default is classical, unless `cluster` is given or an absorbed factor has 10 levels or more,
+    which then serve as the clusters."""
+    cluster: LabelsOrName | None = None
+    """Each row's cluster, within which errors may be correlated: a column's name or a list.
+    `firm + year` clusters in two ways, and `firm:year` by their combination."""
+    lags: Count | None = None
+    """For HAC: how many rows apart errors may be correlated."""
+
+    def roles(self) -> tuple[RoleOptions, dict[str, Values]]:
+        return split_roles(
+            weights=self.weights,
+            frequencies=self.frequencies,
+            cluster=self.cluster,
+            within_sd=self.within_sd,
+        )
+
+
+class DesignRequest(TableRequest):
     """Rows, and the design to make of them."""
 
     formula: str | None = None
     """The model in R's notation, such as `mass ~ flipper + species`."""
-    data: TableData = None
     X: PredictorRows = None
     names: Names | None = None
     """The names of the columns of `X`: `x1`, `x2` and so on unless given."""
     intercept: bool = True
     """Whether to add an intercept to `X`."""
-    levels: ListedLevels = None
-    reference: ReferenceLevels = None
-    weights: Weights = None
 
     def specification(
         self, like: Model | None, roles: RoleOptions, *, drop_missing: bool = True
@@ -248,23 +232,20 @@ class DesignRequest(FileRequest):
         return self.matrix_source(file, self.X, specification.formula, role_columns, y)
 
 
-class FittingRequest(DesignRequest):
-    """Rows, and how to fit a model to them. It lacks `method`, a name that /posterior needs."""
+class FittingRequest(ObservationsRequest, DesignRequest):
+    """All that /fit takes to make a model."""
 
     y: Vector | None = None
     """The response, with one number for each row of `X`."""
     like: ModelString | None = None
     """A model whose frozen design to reuse in place of `formula`, so that the two can be merged."""
-    missing: Missing = "drop"
-    frequencies: Frequencies = None
-    within_sd: WithinSd = None
-    covariance: ChosenCovariance = None
-    cluster: Cluster = None
-    lags: Lags = None
+    method: VarianceMethod | None = None
+    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
 
     @property
     def variance_method(self) -> VarianceMethod | None:
-        return None
+        """The same as `method`, except in /posterior, which gives that name its own meaning."""
+        return self.method
 
     def estimation(
         self, file: bytes | None, by: tuple[str, ...] | None = None
@@ -273,12 +254,7 @@ class FittingRequest(DesignRequest):
         if (self.X is None) != (self.y is None):
             detail = "`X` and `y` go together. With a table, the formula names the response."
             raise Problem("bad_form", detail)
-        roles, role_columns = split_roles(
-            weights=self.weights,
-            frequencies=self.frequencies,
-            cluster=self.cluster,
-            within_sd=self.within_sd,
-        )
+        roles, role_columns = self.roles()
         like = None if self.like is None else decode(self.like)
         specification = self.specification(like, roles, drop_missing=self.missing == "drop")
         if by is not None:
@@ -287,17 +263,6 @@ class FittingRequest(DesignRequest):
             specification, self.covariance, self.lags, self.variance_method
         )
         return self.source(file, specification, role_columns, self.y), specification, estimator
-
-
-class EstimationRequest(FittingRequest):
-    """All that /fit takes to make a model."""
-
-    method: VarianceMethod | None = None
-    """For a formula with random terms: how their variances are estimated. `reml` unless given."""
-
-    @property
-    def variance_method(self) -> VarianceMethod | None:
-        return self.method
 
 
 class QuestionRequest(FittingRequest):
@@ -325,7 +290,7 @@ class QuestionRequest(FittingRequest):
         return Subject(decode_predictor(self.model))
 
 
-_FITTING_FIELDS = tuple(FittingRequest.model_fields)
+_FITTING_FIELDS = tuple(name for name in FittingRequest.model_fields if name != "method")
 
 
 def given_levels(levels: ListedLevels, references: ReferenceLevels = None) -> dict[str, Levels]:
