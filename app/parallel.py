@@ -1,5 +1,6 @@
 """Runs the blocks of one computation on several threads, in order and with bounded memory."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ from .settings import settings
 A = TypeVar("A")
 T = TypeVar("T")
 
-_BLOCK_CELLS = 2**18  # 2 MiB of numbers, which fit in a core's cache
+_BLOCK_SIZE = 2**18  # 2 MiB of numbers, which fit in a core's cache
 _LEAST_ROWS_PER_COLUMN = 3  # With fewer, merging the blocks' triangles would be most of the work.
 _SHORT_BYTES = 4096  # Below this, `bytes.count` beats numpy.
 _BYTES_PER_THREAD = 2**23
@@ -25,15 +26,15 @@ _THREAD_NAME = "block"
 
 def block_rows(width: float) -> int:
     """The number of rows for a block of `width` columns."""
-    return int(max(_BLOCK_CELLS // width, _LEAST_ROWS_PER_COLUMN * width))
+    return int(max(_BLOCK_SIZE // width, _LEAST_ROWS_PER_COLUMN * width))
 
 
 def spans(count: int, size: int) -> list[slice]:
     """Slices of nearly equal length that cover `count` rows, none longer than `size`."""
     if count <= size:
         return [slice(0, count)]
-    blocks = -(-count // size)
-    return [slice(count * k // blocks, count * (k + 1) // blocks) for k in range(blocks)]
+    n_spans = math.ceil(count / size)
+    return [slice(count * k // n_spans, count * (k + 1) // n_spans) for k in range(n_spans)]
 
 
 def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
@@ -55,9 +56,9 @@ def ordered_map(step: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
             future.cancel()
 
 
-def map_parts(step: Callable[[A], T], parts: Sequence[A], cells: int) -> list[T]:
-    """The result of `step` for each part of an array, on threads if it has enough `cells`."""
-    if cells > _BLOCK_CELLS:
+def map_parts(step: Callable[[A], T], parts: Sequence[A], size: int) -> list[T]:
+    """The result of `step` for each part of an array of `size` numbers, on threads if large."""
+    if size > _BLOCK_SIZE:
         return list(ordered_map(step, parts))
     return list(map(step, parts))
 
@@ -70,7 +71,7 @@ def count_byte(content: bytes, byte: bytes) -> int:
 
     def count_in(span: slice) -> int:
         section = all_bytes[span]
-        pieces = spans(len(section), _BLOCK_CELLS)  # Each piece then stays in cache.
+        pieces = spans(len(section), _BLOCK_SIZE)  # Each piece then stays in cache.
         return sum(int(np.count_nonzero(section[piece] == byte[0])) for piece in pieces)
 
     return sum(ordered_map(count_in, spans(len(all_bytes), _BYTES_PER_THREAD)))

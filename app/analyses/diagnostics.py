@@ -10,7 +10,7 @@ from ..arrays import Floats
 from ..design.blocks import over_blocks
 from ..design.frame import HeldRows, ModelFrame, Rows
 from ..errors import Notice
-from ..models.least_squares import reduce, solve_accurately
+from ..models.least_squares import sigma_without_row
 from ..models.model import Model
 from ..numerics import diagnostics
 from ..numerics.diagnostics import MEASURES, ChiSquaredTest, ResidualSums
@@ -56,24 +56,17 @@ def row_measures(model: Model, rows: HeldRows) -> Floats:
     """The residuals and influence of the fitted rows, as `(len(MEASURES), n)`."""
     blocks = over_blocks(model.design, rows, model.influence, width=model.row_width)
     measures = np.hstack(list(blocks))
-    if model.noise.df > 1 and model.measures_deletion and not model.design.terms.group_names:
+    is_plain_least_squares = model.measures_deletion and not model.groupings
+    if model.noise.df > 1 and is_plain_least_squares:
         # A gross outlier is nearly all of the RSS, so subtracting its share leaves no digits of
         # the sigma without it. That sigma comes from a refit instead.
         standardized = measures[MEASURES.index("standardized_residual")]
         studentized = measures[MEASURES.index("studentized_residual")]
         outliers = np.flatnonzero(np.isnan(studentized) & ~np.isnan(standardized))
         for row in outliers[:_MOST_REFITS]:
-            sigma_without = _sigma_without(model, rows, row)
+            sigma_without = sigma_without_row(model.design, rows, row)
             studentized[row] = standardized[row] * model.noise.sigma / sigma_without
     return measures
-
-
-def _sigma_without(model: Model, rows: HeldRows, row: np.intp) -> float:
-    """The sigma of the fit to all the rows but one. NaN if that fit is perfect."""
-    remaining = rows._replace(frame=rows.frame.take(np.delete(np.arange(rows.frame.n), row)))
-    triangle = reduce(model.design, remaining).triangle
-    _, solution = solve_accurately(model.design, remaining, triangle)
-    return math.nan if solution.is_perfect else solution.sigma
 
 
 def diagnose(model: Model, rows: Rows | None, notices: list[Notice]) -> Diagnostics:

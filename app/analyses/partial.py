@@ -196,7 +196,7 @@ def predictors_of_new_rows(
 
 
 def _with_grouping(predictors: Predictors, name: str, column: Column) -> Predictors:
-    """A grouping gives the colours if they are free and enough, and is otherwise hidden."""
+    """A grouping is coloured if no predictor is and its levels are few, and is otherwise hidden."""
     categories = in_order(as_categories(column))
     codes, groups = np.unique(categories.codes, return_inverse=True)
     if len(codes) == 1:
@@ -285,7 +285,7 @@ def _adjusted_rows(
         residuals = -mean_of(block, coefficients)
         if not predictors.hidden:
             return np.array([responses, responses - residuals])
-        typical = _block(design, _at_typical_values(frame, predictors), predictors)
+        typical = _made_up_block(design, _at_typical_values(frame, predictors), predictors)
         means = mean_of(typical, coefficients)
         return np.array([means + residuals, means])
 
@@ -304,10 +304,14 @@ def _positions(
         by_group = predictors.rows_by_group()
         steps = np.hstack([np.linspace(x[rows].min(), x[rows].max(), n_steps) for rows in by_group])
         rows = np.repeat([rows[0] for rows in by_group], n_steps)
-        grid = _at_typical_values(_take(design, frame, rows), predictors)
+        grid = _at_typical_values(_inputs_at(design, frame, rows), predictors)
         grid.columns[predictors.x.name] = Numbers(steps, complete=True)
         try:
-            return Positions(steps, groups[rows], is_curve), _block(design, grid, predictors), grid
+            return (
+                Positions(steps, groups[rows], is_curve),
+                _made_up_block(design, grid, predictors),
+                grid,
+            )
         except Problem as problem:
             # A formula such as sqrt(x^2 - 1) may have no value between the rows, so try theirs.
             if problem.code != "no_picture":
@@ -316,11 +320,15 @@ def _positions(
     is_new = (np.diff(x[order]) != 0) | (np.diff(groups[order]) != 0)
     distinct = order[np.append(True, is_new)]
     rows = distinct[spaced_indices(len(distinct), _MOST_POSITIONS)]
-    grid = _at_typical_values(_take(design, frame, rows), predictors)
-    return Positions(x[rows], groups[rows], is_curve), _block(design, grid, predictors), grid
+    grid = _at_typical_values(_inputs_at(design, frame, rows), predictors)
+    return (
+        Positions(x[rows], groups[rows], is_curve),
+        _made_up_block(design, grid, predictors),
+        grid,
+    )
 
 
-def _take(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
+def _inputs_at(design: Design, frame: ModelFrame, rows: Integers) -> ModelFrame:
     columns = {name: frame.columns[name].take(rows) for name in design.inputs}
     return ModelFrame(columns, rows, frame.locate, frame.from_file)
 
@@ -331,8 +339,8 @@ def _at_typical_values(frame: ModelFrame, predictors: Predictors) -> ModelFrame:
     return frame._replace(columns=frame.columns | typical)
 
 
-def _block(design: Design, frame: ModelFrame, predictors: Predictors) -> Floats:
-    """The block of rows that were made up for the picture, for which a fault is not the data's."""
+def _made_up_block(design: Design, frame: ModelFrame, predictors: Predictors) -> Floats:
+    """The block of rows that were made up for the picture. A refusal must not blame the data."""
     try:
         return design_block(design, frame, with_response=False)
     except Problem as problem:

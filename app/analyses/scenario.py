@@ -129,7 +129,7 @@ def _check_formula(study: Study, terms: Terms, inputs: Collection[str]) -> None:
     if response in inputs:
         raise Problem("bad_formula", f"{quoted(response)} is drawn, so it cannot be an input too.")
     if study.model is None:
-        for call in learners(terms.response):
+        for call in learners(terms.response):  # such as scale(y), which learns from the rows
             if response in names_in(call):
                 detail = f"{quoted(call.text)} has no inverse until it is fitted."
                 raise Problem("no_inverse", f"{detail} Simulate a plain column.")
@@ -156,7 +156,8 @@ def _with_generated_levels(study: Study) -> Specification:
     }
     for name, stated in specification.levels.items():
         if name in levels and isinstance(stated, ReferenceOnly):
-            levels[name] = reference_first(levels[name], stated[0], name)
+            (reference,) = stated
+            levels[name] = reference_first(levels[name], reference, name)
         else:
             levels[name] = stated
     return specification._replace(levels=levels)

@@ -8,6 +8,7 @@ the layout, and reading checks all that it declares, because a string is untrust
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, NamedTuple
 
@@ -61,15 +62,15 @@ class Array(NamedTuple):
 
 
 Layout = Mapping[str, Field | Number | Array]
-"""By the name of an attribute. A stored name may have `{}` where a record's tag is filled in."""
+"""By the name of an attribute. A stored name may have `{}` where a record's index is filled in."""
 
 
 class Inconsistent(ValueError):
     """The parts of a model string do not agree."""
 
 
-def expect(holds: object, fault: str) -> None:
-    if not holds:
+def expect(condition: object, fault: str) -> None:
+    if not condition:
         raise Inconsistent(fault)
 
 
@@ -83,10 +84,10 @@ def refusing_damage() -> Iterator[None]:
         raise Problem("bad_model", f"The model is inconsistent: {fault}. Fit it again.") from None
 
 
+@dataclass
 class Contents:
-    def __init__(self, fields: dict[str, Any], arrays: dict[str, Floats]) -> None:
-        self.fields = fields
-        self.arrays = arrays
+    fields: dict[str, Any]
+    arrays: dict[str, Floats]
 
     @classmethod
     def unpack(cls, header: Any, numbers: bytes) -> "Contents":
@@ -108,7 +109,7 @@ class Contents:
         self.arrays |= {prefix + name: array for name, array in other.arrays.items()}
 
     def under(self, prefix: str) -> "Contents":
-        """The inverse of `add`."""
+        """The fields and arrays whose names have this prefix, without it."""
 
         def entries(named: dict[str, Any]) -> dict[str, Any]:
             names = [name for name in named if name.startswith(prefix)]
@@ -116,11 +117,10 @@ class Contents:
 
         return Contents(entries(self.fields), entries(self.arrays))
 
-    def write(self, layout: Layout, record: object, tag: object = "") -> None:
-        """Adds the record's attributes. The `tag` tells it from others of the same layout."""
+    def write(self, layout: Layout, record: object, index: int = 0) -> None:
+        """Adds the record's attributes. `index` tells it from others of the same layout."""
         for attribute, entry in layout.items():
-            value = getattr(record, attribute)
-            name = entry.name if tag == "" else entry.name.format(tag)
+            name, value = entry.name.format(index), getattr(record, attribute)
             if isinstance(entry, Field):
                 self.fields[name] = value
             elif isinstance(entry, Number):
@@ -128,11 +128,11 @@ class Contents:
             elif value is not None:
                 self.arrays[name] = value[upper_mask(len(value))] if entry.upper else value
 
-    def read(self, layout: Layout, tag: object = "", **sizes: int) -> dict[str, Any]:
+    def read(self, layout: Layout, index: int = 0, **sizes: int) -> dict[str, Any]:
         """A record's attributes by name, given the sizes that its layout names."""
         values: dict[str, Any] = {}
         for attribute, entry in layout.items():
-            name = entry.name.format(tag)
+            name = entry.name.format(index)
             if isinstance(entry, Field):
                 values[attribute] = self.field(name, entry.type)
             elif isinstance(entry, Number):
@@ -172,7 +172,7 @@ class Contents:
         return values.astype(np.intp)
 
     def indices(self, name: str, stop: float, start: float = 0) -> Integers:
-        """One or more whole numbers that rise, from `start` and below `stop`."""
+        """One or more whole numbers in rising order, each at least `start` and below `stop`."""
         values = self.array(name, None)
         are_within = len(values) and start <= values[0] and values[-1] < stop
         expect(are_within and (np.diff(values) > 0).all(), "some indices are out of order")
@@ -190,6 +190,7 @@ class Contents:
                 columns.append((column.name, None))
                 self.arrays[f"{name}_levels_{index}"] = numbers.astype(float)
         self.fields[name] = columns
+        # For each column after the first, its combinations with those before it that have rows.
         for index, cells in enumerate(grouping.cells):
             self.arrays[f"{name}_cells_{index}"] = cells.astype(float)
 

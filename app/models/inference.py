@@ -175,12 +175,13 @@ class LeastSquaresInference(SamplingInference):
 
     def _means(self, block: Floats, frame: ModelFrame) -> Floats:
         is_estimable = estimable(self.solution, block)
-        if not is_estimable.all() and not self.design.terms.absorbed:  # Those effects judge it.
+        # With absorbed effects it depends on a row's levels too, so `AbsorbedEffects` refuses it.
+        if not is_estimable.all() and not self.design.terms.absorbed:
             row = frame.describe_row(int(is_estimable.argmin()))
             names = listing(self.aliased_names)
             detail = f"The mean of {row} depends on {names}, which the fit could not estimate."
             raise Problem("not_estimable", detail)
-        return 0.0 - residuals(self.solution, block)
+        return 0.0 - residuals(self.solution, block)  # A new row's response is 0.
 
     def aliasing_warnings(self, inputs: InputSummary) -> list[Notice]:
         return aliasing_warnings(self.design, self.solution, inputs)
@@ -206,11 +207,11 @@ def _has_approximate_df(covariance: Covariance) -> bool:
 
 def _why_null(covariance: Covariance) -> Notice:
     """Why a robust standard error or F is null."""
-    lone = [candidate for candidate in covariance.candidates if candidate.leverage_one is not None]
+    with_leverage_one = [one for one in covariance.candidates if one.leverage_one is not None]
     advice = ""
     if covariance.rivals:
         advice = " The rows are clustered in two ways. If one will do, name it in `cluster`."
-    if not lone:
+    if not with_leverage_one:
         message = (
             f"The {covariance.kind} covariance is singular, or nearly: the residuals say too little"
             " of some combination of the coefficients. What needs it is null."
@@ -219,7 +220,7 @@ def _why_null(covariance: Covariance) -> Notice:
     code, cause = "leverage_one", "Part of the fit rests on one cluster alone"
     if covariance.kind not in ("cluster", "CR1"):
         cause = "The fit passes through a row of leverage 1"
-    elif lone[0].has_rough_leverage and lone[0].kind == "cluster":
+    elif with_leverage_one[0].has_rough_leverage and with_leverage_one[0].kind == "cluster":
         code, cause = "few_clusters", "Part of the fit rests on one cluster, or nearly"
     message = f"{cause}, so no residual shows its variance. What rests on that is null."
     return Notice(code, message + advice)

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats
 from ..design.blocks import over_blocks, width_for_light_step
 from ..design.design import Design
-from ..design.frame import ModelFrame, Rows
+from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ..design.reading import ModelData
 from ..design.roles import remembered_weights
@@ -154,6 +154,13 @@ def solve_accurately(
         return rebase(solution, response_centre, block, frame.weighting)
 
     return triangle, with_refinement(solution, refine(solution, over_blocks(design, rows, step)))
+
+
+def sigma_without_row(design: Design, rows: HeldRows, row: np.intp) -> float:
+    """The sigma of the fit to all the rows but one. NaN if that fit is perfect."""
+    remaining = rows._replace(frame=rows.frame.take(np.delete(np.arange(rows.frame.n), row)))
+    _, solution = solve_accurately(design, remaining, reduce(design, remaining).triangle)
+    return math.nan if solution.is_perfect else solution.sigma
 
 
 def _judge_without_weights(

@@ -74,7 +74,7 @@ class SatterthwaiteInference(SamplingInference):
     def _tests(
         self, contrasts: Floats, groups: Sequence[slice], *, sequentially: bool
     ) -> list[FTest]:
-        """Satterthwaite's df depend on how a hypothesis is written, so its rows are passed on.
+        """Satterthwaite's df depend on how a hypothesis is written, so `f_test` gets its rows.
 
         Taken `sequentially`, as in lmerTest's ANOVA, each row counts only for what it adds to the
         rows before it.
@@ -91,7 +91,10 @@ class SatterthwaiteInference(SamplingInference):
         return tests
 
     def test(self, restriction: Restriction) -> FTest:
-        """The test of a restriction whose gaps are the ordinary fit less the hypothesis."""
+        """The test of a restriction whose gaps are the ordinary fit less the hypothesis.
+
+        Those from `nested_restrictions`, which `f_test` expects, have the opposite sign.
+        """
         return f_test(self.fixed, restriction._replace(gaps=-restriction.gaps))
 
     def covariance_matrix(self) -> Floats:

@@ -61,13 +61,14 @@ def nested_restrictions(
     """For each group of contrasts, the estimable part of what it adds to all those before it."""
     indices = np.arange(len(contrasts))
     if solution.aliased:
-        # A contrast that cannot be estimated is spent on making the later ones estimable.
-        faults = violations(solution, contrasts)
-        faults /= np.abs(faults).max(axis=0).clip(min=TINY)
-        spent = independent_rows(faults, _VIOLATION_TOLERANCE)
-        indices = np.delete(indices, spent)
-        multiples = np.linalg.lstsq(faults[spent].T, faults[indices].T)[0].T
-        contrasts = contrasts[indices] - multiples @ contrasts[spent]
+        # A contrast is estimable if it keeps to each aliased column's relation to the others. The
+        # first to break one in a new way is dropped, and subtracted from those that do the same.
+        breaches = violations(solution, contrasts)
+        breaches /= np.abs(breaches).max(axis=0).clip(min=TINY)
+        dropped = independent_rows(breaches, _VIOLATION_TOLERANCE)
+        indices = np.delete(indices, dropped)
+        multiples = np.linalg.lstsq(breaches[dropped].T, breaches[indices].T)[0].T
+        contrasts = contrasts[indices] - multiples @ contrasts[dropped]
     directions, gaps = np.empty((0, solution.rank)), np.empty(0)
     if len(contrasts):
         directions, gaps = restrict(solution, contrasts)
@@ -90,7 +91,10 @@ def overall_restriction(solution: Solution, response_centre: float) -> Restricti
 
 
 def table_directions(solution: Solution, covariance: Covariance) -> tuple[Floats, Floats]:
-    """The directions of the tests in a fit's report under CR2, as `cr2.TableDf` holds them."""
+    """The directions of each coefficient's t-test, `(p, rank)`, and of the overall F-test.
+
+    A model string keeps CR2's exact df for these.
+    """
     whitened = solution.loadings[solution.coefficient_columns, :-1]
     sizes = norms(whitened, axis=1)
     overall = overall_restriction(solution, response_centre=0).directions
@@ -130,13 +134,13 @@ def _f_test(solution: Solution, covariance: Covariance, restriction: Restriction
     has_df = q < covariance.cluster_df.n_clusters and not math.isnan(statistic)
     wishart_df = covariance.cluster_df.of_all(directions) if has_df else math.nan
     denominator_df = wishart_df - q + 1 if wishart_df > q - 1 else math.nan
-    may_err_low = has_df and q > 1 and not covariance.cluster_df.is_exact_for_joint_test(directions)
+    df_is_bound = has_df and q > 1 and not covariance.cluster_df.is_exact_for_joint_test(directions)
     return FTest(
         statistic=statistic * denominator_df / wishart_df,
         df=q,
         df_denominator=denominator_df,
         sum_sq=sum_of_squares,
-        has_approximate_df=may_err_low and not denominator_df >= AMPLE_DF,
+        has_approximate_df=df_is_bound and not denominator_df >= AMPLE_DF,
     )
 
 

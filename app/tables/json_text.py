@@ -34,7 +34,8 @@ except ImportError:  # It has no release for the newest Pythons.
     simdjson = None  # type: ignore[assignment]
 
 RUN_BYTES = 2**17
-"""A parser's index is several times the size of its text, so a long list is parsed in runs."""
+"""A run is a stretch of a list's items. A parser takes several times the memory of its text, so a
+long list is parsed in runs of about this size."""
 
 Runs = Mapping[tuple[int, int, bool], Floats]
 """Parsed runs, by the offsets of the commas around each and whether it is a run of rows."""
@@ -42,7 +43,7 @@ NO_RUNS: Runs = {}
 
 _PLACEHOLDER = secrets.token_hex()  # No sender can guess it, so no text of theirs is taken for it.
 
-_ARRAY_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "within_sd", "cluster"))
+_PER_ROW_FIELDS = frozenset(("X", "x", "y", "weights", "frequencies", "within_sd", "cluster"))
 _SHORTEST_LIST_BYTES = 256  # A shorter list is not worth cutting out.
 _NULL_STAND_IN = 1e308
 _next_comma = re.compile(rb",").search
@@ -51,7 +52,7 @@ _starts_with_row = re.compile(rb"\[\s*\[").match
 _thread_state = local()
 
 _FEWEST_BYTES_FOR_ARROW = 2**20
-_LATEST_START_OF_RECORDS = 2**14
+_MOST_BYTES_BEFORE_RECORDS = 2**14
 _RECORD_SAMPLE_BYTES = 2**15  # The records in so many bytes must show every key and its type.
 _RECORD_RUN_BYTES = 2**19
 _FEWEST_BYTES_PER_CELL = 4  # With fewer, most cells of the table would be empty.
@@ -90,7 +91,7 @@ def read_ahead(pieces: Iterable[bytes]) -> Runs:
         if first and last and b'"' not in piece:
             text = b"[%b%b]" % (piece[first.end() :], following[: last.end() - 1])
             run = _parse_run(text, has_rows=has_rows)
-            # The server counts only the body's own size until it has all arrived.
+            # The server budgets for the text alone so far, so an array must be no larger.
             if run is not None and run.nbytes <= len(text):
                 runs[offset + first.end() - 1, offset + RUN_BYTES + last.end() - 1, has_rows] = run
     return runs
@@ -176,7 +177,7 @@ def _parse_with_arrays(body: bytes, spans: list[slice], read_already: Runs) -> A
     fields = _parse(b"".join([*remainder, body[done:]]))
     if not isinstance(fields, dict):
         return _parse(body)
-    members = [(fields, name) for name in _ARRAY_FIELDS.intersection(fields)]
+    members = [(fields, name) for name in _PER_ROW_FIELDS.intersection(fields)]
     data = fields.get("data")
     if isinstance(data, dict):
         members += [(data, name) for name in data]
@@ -241,7 +242,7 @@ def _parse_numbers(text: bytes, *, has_rows: bool) -> Floats:
     """A list of numbers, or of equal rows of them. Any other list raises an error."""
     if simdjson is None:
         values = np.array(orjson.loads(text), float)
-        has_booleans = b"t" in text or b"f" in text
+        has_booleans = b"true" in text or b"false" in text
         if has_booleans or values.ndim != (2 if has_rows else 1):
             raise TypeError
         return values
@@ -265,7 +266,7 @@ def _parse_numbers(text: bytes, *, has_rows: bool) -> Floats:
 
 def _parse_with_records(body: bytes) -> dict[str, Any] | None:
     """The body, or None unless `data` is a list of regular records that starts early in it."""
-    opening = _start_of_records(body, 0, _LATEST_START_OF_RECORDS)
+    opening = _start_of_records(body, 0, _MOST_BYTES_BEFORE_RECORDS)
     closing = opening and _end_of_records(body, opening.end())
     if not (opening and closing):
         return None
