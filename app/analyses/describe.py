@@ -11,7 +11,7 @@ from ..formula.syntax import label
 from ..models.model import Predictor
 from ..tables.json_table import as_json_values
 from ..tables.table import ColumnSpec, Kind, Numbers
-from .fit import ReportOptions, report
+from .fit import report_stored
 from .posterior import summarise_posterior
 
 _MOST_LEVELS = 10_000
@@ -90,11 +90,9 @@ def describe(model: Predictor, level: float) -> Description:
         if posterior.random:
             fields["random"] = posterior.random
         return Description(fields, posterior.notices)
-    fit = report(single, ReportOptions(level=level), [])
+    fit = report_stored(single, level)
     fields |= {"coefficients": fit.coefficients, "summary": fit.summary}
-    # A string keeps the exact df of its own report, whatever it must do for other questions.
-    notices = [notice for notice in fit.notices if notice.code != "approximate_df"]
-    return Description(fields | single.description() | fit.extras, notices)
+    return Description(fields | single.description() | fit.extras, fit.notices)
 
 
 def _input(model: Predictor, name: str, spec: ColumnSpec) -> Input:

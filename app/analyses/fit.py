@@ -15,6 +15,7 @@ from ..design.reading import ModelData
 from ..errors import Notice, OutOfRange, Problem
 from ..models.checks import checks_of
 from ..models.estimators import Estimator
+from ..models.inference import APPROXIMATE_DF
 from ..models.model import Model
 from ..numerics.distributions import Estimates
 from ..numerics.summary import Summary, five_numbers
@@ -120,6 +121,13 @@ def report(
         extras=extras,
         rows=rows,
     )
+
+
+def report_stored(model: Model, level: float = 0.95) -> Fit:
+    """The report of a model from a string, which keeps the exact df of this report alone."""
+    stored = report(model, ReportOptions(level=level), [])
+    notices = [notice for notice in stored.notices if notice != APPROXIMATE_DF]
+    return stored._replace(notices=notices)
 
 
 def _extras(

@@ -1,5 +1,6 @@
 """Several fits side by side: each term's estimates, and what a reader must know of each fit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
@@ -9,7 +10,7 @@ from pydantic import Field
 from ..errors import Notice, Problem, counted, unknown_name
 from ..limits import require_worker
 from ..models.strings import decode_predictor
-from .fit import Coefficient, Fit, ReportOptions, report
+from .fit import Fit, report_stored
 from .options import Options, Whole
 
 _MOST_MODELS = 12  # More columns would not fit on a page.
@@ -17,15 +18,14 @@ _MOST_TERMS_ON_EVENT_LOOP = 200
 _USUAL_STARS = (0.05, 0.01, 0.001)  # as in the text of a fit
 
 Figure = float | int | str | None
+_Heading = Annotated[str, Field(max_length=200)]
 _PValues = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=4)]
 
 
 class TabulateOptions(Options):
     models: Annotated[list[str], Field(min_length=1, max_length=_MOST_MODELS, fail_fast=True)]
     """The `model` strings of single fits. Each gets a column."""
-    names: Annotated[list[Annotated[str, Field(max_length=200)]], Field(fail_fast=True)] | None = (
-        None
-    )
+    names: Annotated[list[_Heading], Field(fail_fast=True)] | None = None
     """The heading of each column. They are numbered unless given."""
     terms: Annotated[list[str], Field(min_length=1, fail_fast=True)] | None = None
     """The coefficients to show, in order. All of them unless given."""
@@ -81,12 +81,10 @@ class Tabulation(NamedTuple):
 
 def tabulate(options: TabulateOptions) -> Tabulation:
     fits = [_read_fit(string, number) for number, string in enumerate(options.models, 1)]
-    # A string keeps the exact df of its own coefficients, so `approximate_df` does not apply.
     notices = [
         Notice(notice.code, f"Model {number}: {notice.message}")
         for number, fit in enumerate(fits, 1)
         for notice in fit.notices
-        if notice.code != "approximate_df"
     ]
     return Tabulation(
         names=options.names or [f"({number})" for number in range(1, len(fits) + 1)],
@@ -99,7 +97,7 @@ def tabulate(options: TabulateOptions) -> Tabulation:
 
 def _read_fit(string: str, number: int) -> Fit:
     try:
-        return report(decode_predictor(string).require_single_fit(), ReportOptions(), [])
+        return report_stored(decode_predictor(string).require_single_fit())
     except Problem as problem:
         raise Problem(problem.code, f"Model {number}: {problem.detail}", problem.status) from None
 
@@ -113,7 +111,7 @@ def _coefficients(fits: Sequence[Fit], chosen: list[str] | None) -> list[TermAcr
     for term in dict.fromkeys(chosen or known):
         if term not in known:
             raise unknown_name("term", term, known)
-        rows: list[Coefficient | None] = [table.get(term) for table in tables]
+        rows = [table.get(term) for table in tables]
         across.append(
             TermAcrossFits(
                 term=term,
@@ -128,7 +126,7 @@ def _coefficients(fits: Sequence[Fit], chosen: list[str] | None) -> list[TermAcr
 def _statistics(fits: Sequence[Fit]) -> list[StatisticAcrossFits]:
     """The lines below the coefficients. One that applies to no fit is left out."""
     lines = []
-    for figures_of in (_absorbed_effects, _random_effects, _overall):
+    for figures_of in (_absorbed_effects, _random_effects, _overall, _first_stages):
         each_fit = [figures_of(fit) for fit in fits]
         for label in dict.fromkeys(label for figures in each_fit for label in figures):
             values = [figures.get(label) for figures in each_fit]
@@ -148,6 +146,13 @@ def _random_effects(fit: Fit) -> dict[str, Figure]:
         for term, sd in zip(component.terms, component.sd, strict=True):
             figures[f"SD: {term} by {component.group}"] = sd
     return figures
+
+
+def _first_stages(fit: Fit) -> dict[str, Figure]:
+    """These lines also show which fits are by two stages, and what each instruments."""
+    stages = fit.extras["instruments"].first_stage if "instruments" in fit.extras else ()
+    # A string reads an undefined F back as None, which would drop its line.
+    return {f"First-stage F: {stage.term}": stage.f_statistic or math.nan for stage in stages}
 
 
 def _overall(fit: Fit) -> dict[str, Figure]:

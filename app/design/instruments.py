@@ -22,15 +22,20 @@ def n_exogenous_columns(design: Design) -> int:
     return design.layout[design.terms.n_exogenous].columns.start
 
 
-def with_instruments(design: Design, first_stage: Design) -> Design:
-    """The design whose blocks are `[1 W X Z y]`: the model's own, with the instruments before y."""
-    first = n_exogenous_columns(design)
-    n_added, shift = first_stage.width - 1 - first, design.width - 1 - first
-    enforce_limit("max_columns", len(design.names) + n_added, "Design columns and instruments")
-    added = [
-        term._replace(columns=range(term.columns.start + shift, term.columns.stop + shift))
-        for term in first_stage.layout[design.terms.n_exogenous :]
-    ]
+def _column_counts(design: Design, first_stage: Design) -> tuple[int, int]:
+    """How many columns are instrumented, and how many are instruments."""
+    n_shared = n_exogenous_columns(design) + 1  # Both designs have the response too.
+    return design.width - n_shared, first_stage.width - n_shared
+
+
+def wide_design(design: Design, first_stage: Design) -> Design:
+    """The wide design, `[1 W X Z y]`: the model's own, with the instruments put in before y."""
+    n_instrumented, n_instruments = _column_counts(design, first_stage)
+    enforce_limit("max_columns", len(design.names) + n_instruments, "Columns and instruments")
+    added = []
+    for term in first_stage.layout[design.terms.n_exogenous :]:
+        start, stop = term.columns.start + n_instrumented, term.columns.stop + n_instrumented
+        added.append(term._replace(columns=range(start, stop)))
     variables = {node.text: node for node in design.terms.variables + first_stage.terms.variables}
     return replace(
         design,
@@ -39,8 +44,8 @@ def with_instruments(design: Design, first_stage: Design) -> Design:
         levels={**first_stage.levels, **design.levels},
         learned={**first_stage.learned, **design.learned},
         layout=(*design.layout, *added),
-        names=design.names + first_stage.names[len(first_stage.names) - n_added :],
-        width=design.width + n_added,
+        names=design.names + first_stage.names[-n_instruments:],
+        width=design.width + n_instruments,
     )
 
 
@@ -58,8 +63,7 @@ def without_instruments(inputs: InputSummary, design: Design) -> InputSummary:
 
 
 def check_instrument_count(design: Design, first_stage: Design) -> None:
-    first = n_exogenous_columns(design)
-    n_instrumented, n_instruments = design.width - 1 - first, first_stage.width - 1 - first
+    n_instrumented, n_instruments = _column_counts(design, first_stage)
     if n_instruments < n_instrumented:
         raise Problem(
             "too_few_instruments",
@@ -101,7 +105,7 @@ def refuse_repeated_term(terms: Terms, kinds: Mapping[str, Kind]) -> None:
     crossed = {index for term in terms.terms if len(term) > 1 for index in term}
     for index, variable in enumerate(terms.variables):
         is_bare_number = isinstance(variable, Name) and kinds.get(variable.name) == "numeric"
-        if is_bare_number and index not in crossed and (*names_in(variable),) in terms.absorbed:
+        if is_bare_number and index not in crossed and tuple(names_in(variable)) in terms.absorbed:
             raise _not_a_factor(variable.text, "is a term before the bar too")
 
 

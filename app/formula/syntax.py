@@ -16,6 +16,10 @@ from ..errors import Problem, printable, quoted
 from ..limits import count_formula_work, enforce_limit
 
 HOW_TO_INSTRUMENT = "To instrument x by z, write y ~ w | x ~ z, or y ~ w | firm | x ~ z."
+HOW_TO_CHOOSE_REFERENCE = (
+    "Write the factor alone, as factor(year), or crossed, as factor(year) * treated. Choose its"
+    ' first level beside the formula, as `reference: {"year": 3}`.'
+)
 
 _BARE_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]|\.))[\w.]*"
 """A name that needs no backticks."""
@@ -253,7 +257,7 @@ def parse(text: str) -> Node:
         if error.token.type in ("TILDE", "INDEX"):
             hint = HOW_TO_INSTRUMENT
         if text[: _start(error.token)].endswith("Treatment("):  # patsy's, with no argument
-            hint = "Write the column alone. Its first level is the reference, or send `reference`."
+            hint = HOW_TO_CHOOSE_REFERENCE
         reason = f"{quoted(error.token)} was not expected. {hint}"
         raise Misplaced(_start(error.token), reason) from None
 

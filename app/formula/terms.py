@@ -12,7 +12,6 @@ from ..cache import cached
 from ..errors import Problem, quoted
 from . import syntax
 from .expansion import Expansion, Term, expand_sum, spell_terms
-from .notations import refuse_foreign_notation
 from .syntax import (
     HOW_TO_INSTRUMENT,
     Chain,
@@ -31,6 +30,11 @@ from .syntax import (
 _BYTES_PER_FORMULA = 2_000
 _BYTES_PER_CHARACTER = 600
 _BYTES_PER_TERM_VARIABLE = 200
+
+_HOW_TO_VARY_SLOPES = (
+    "only intercepts are absorbed. For each level's slope, write y ~ x + factor(firm):year | firm,"
+    " or as a random term, (year | firm)."
+)
 
 Combination = tuple[str, ...]
 """Columns whose values together name a group, as in sector:year."""
@@ -176,7 +180,7 @@ class Terms:
 def split_formula(text: str) -> Formula:
     """Parses a formula into its parts. Raises `Misplaced` for text that is not a formula."""
     tree = parse(text)
-    refuse_foreign_notation(tree)
+    _refuse_foreign_references(tree)
     if not (isinstance(tree, Chain) and tree.operators[0] == "~"):
         raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
     response, right_side = syntax.without_parentheses(tree.children[0]), tree.children[1]
@@ -306,6 +310,8 @@ def is_several(response: Node) -> bool:
 def combinations(tree: Node) -> tuple[Combination, ...]:
     """The groupings that `a + b:c` or `a/b` names, in order. Raises `Misplaced` for other text."""
     for node in syntax.walk(tree):
+        if isinstance(node, syntax.Indexed):  # fixest's firm[year]
+            raise Misplaced(node.position, _HOW_TO_VARY_SLOPES)
         is_operator = isinstance(node, Chain) and set(node.operators) <= {"+", ":", "/"}
         # A grouping column is always read as categories, so factor() around it changes nothing.
         is_factor = syntax.is_call(node, "factor") and list(map(type, node.children)) == [Name]
@@ -315,6 +321,13 @@ def combinations(tree: Node) -> tuple[Combination, ...]:
     return tuple(
         _column_names(map(expansion.variables.__getitem__, term)) for term in expansion.terms
     )
+
+
+def _refuse_foreign_references(tree: Node) -> None:
+    """R's relevel(), fixest's i() and patsy's Treatment() each choose a reference level."""
+    for node in syntax.walk(tree):
+        if syntax.is_call(node, "relevel", "i", "Treatment"):
+            raise Misplaced(node.position, syntax.HOW_TO_CHOOSE_REFERENCE)
 
 
 def _check_terms(formula: Formula, expansion: Expansion) -> None:

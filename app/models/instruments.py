@@ -17,6 +17,9 @@ from .inference import LeastSquaresInference
 _WEAK_F = 10
 """Staiger and Stock's rule: below this first-stage F, an instrument is weak."""
 
+SlopeErrors = tuple[float | None, float | None, float | None, float | None]
+"""The four `errors` that `anderson_rubin` takes. A model string reads NaN back as None."""
+
 
 @dataclass
 class FirstStage:
@@ -31,7 +34,7 @@ class FirstStage:
     p_value: float | None
     """The p-value of F."""
     conditional_f: float | None = None
-    """With several such columns: the classical F of what the others leave of this one."""
+    """With several such columns: Sanderson and Windmeijer's classical F, given the others."""
 
 
 @dataclass
@@ -64,8 +67,8 @@ class InstrumentTests:
 
     first_stage: list[FirstStage]
     sargan: ChiSquaredTest | None
-    slope_errors: list[tuple[float | None, float | None, float | None, float | None]]
-    """For one instrument: the `errors` that `anderson_rubin` takes, by candidate."""
+    slope_errors: list[SlopeErrors]
+    """Under each candidate covariance. Empty unless there is just one instrument."""
     aliased: list[str]
     """The instruments that add nothing to the columns before them."""
 
@@ -111,9 +114,8 @@ class InstrumentedInference(LeastSquaresInference):
             notices.append(Notice("undefined_diagnostic", message))
         if tests.slope_errors:
             estimate = -self.solution.loadings.item(self.solution.kept[-1], -1)
-            p_value, low, high = anderson_rubin(
-                estimate, np.array(tests.slope_errors, float).T, level
-            )
+            errors = np.array(tests.slope_errors, float).T
+            p_value, low, high = anderson_rubin(estimate, errors, level)
             if math.isnan(low) and not math.isnan(p_value):
                 message = "The instrument may have no effect, so Anderson and Rubin's interval is"
                 notices.append(Notice("unbounded", f"{message} unbounded."))
@@ -130,9 +132,9 @@ class InstrumentedInference(LeastSquaresInference):
         return notices
 
     def warnings(self, *, has_null_error: bool) -> list[Notice]:
-        return self._weakness() + super().warnings(has_null_error=has_null_error)
+        return self._weak_instruments() + super().warnings(has_null_error=has_null_error)
 
-    def _weakness(self) -> list[Notice]:
+    def _weak_instruments(self) -> list[Notice]:
         remedy = "Use `anderson_rubin` in the fit's `instruments`, which holds anyway."
         if not self.tests.slope_errors:
             remedy = "With one instrument alone, `anderson_rubin` would hold anyway."

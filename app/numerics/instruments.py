@@ -1,12 +1,12 @@
-"""Two-stage least squares, read from one triangle of `[1 W X Z y]`.
+"""Two-stage least squares, read from one triangle of the wide block `[1 W X Z y]`.
 
 W holds the exogenous columns, X the instrumented ones and Z the instruments. Every regression of
 the method is among linear combinations of those columns, so none needs the rows again.
 
 The first stage projects X on `[W Z]`, which gives P. The second regresses y on `[W P]`, which gives
 the coefficients b of X, but the wrong residuals. So its response is then changed to y - (X - P) b.
-That leaves every coefficient as it was, and makes the residuals the structural ones. The result
-is an ordinary `Solution`, to which every test and covariance of least squares applies.
+That leaves every coefficient as it was, and makes the residuals the structural ones, y - Wa - Xb.
+The result is an ordinary `Solution`, to which every test and covariance of least squares applies.
 """
 
 import math
@@ -17,125 +17,161 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ..arrays import Floats, identity
+from ..errors import Problem, counted
 from .covariance import Covariance, rounding_floor
 from .diagnostics import ChiSquaredTest
 from .distributions import Estimates, FTest, critical_value, ratio_interval
 from .rank import column_rounding
-from .solution import Solution, solve
+from .solution import Solution, checked, solve
 from .triangle import Triangle, norms, qr_triangle
 from .wald import Restriction, f_test
 
+_MOST_GROWTH = 1e9
+"""If whitening magnifies the columns' rounding by more, fewer than about six digits are left."""
+
 
 class Regression(NamedTuple):
-    """Least squares among some combinations of the columns of `[1 W X Z y]`."""
+    """Least squares among some combinations of the wide block's columns."""
 
     combinations: Floats
-    """`(wide, width)`: takes a centred row of all the columns to one of this regression."""
+    """`(wide_width, width)`: takes a centred row of the wide block to a row of this regression."""
     triangle: Triangle
     solution: Solution
 
+    @property
+    def residual(self) -> Floats:
+        """`(wide_width,)`: the combination that is its residual."""
+        return np.asarray(self.combinations @ self.solution.transform[:, -1])
 
-class AllColumns(NamedTuple):
-    """The rows of `[1 W X Z y]`, reduced. Any absorbed effects have been swept out."""
 
-    triangle: Triangle
-    intercept: bool
-    absorbed_rank: int
+class TwoStages:
+    """The regressions of one fit. A column is known by its index in the wide block."""
 
-    @classmethod
-    def of(cls, triangle: Triangle, *, intercept: bool, absorbed_rank: int) -> "AllColumns":
-        triangle = triangle._replace(rounding=column_rounding(triangle, norms(triangle.r[1:])))
-        if not intercept:  # A shift would change the model, so it is undone.
-            r = triangle.r.copy()
-            r[0] += r[0, 0] * triangle.centre
-            triangle = triangle._replace(r=r, centre=np.zeros_like(triangle.centre))
-        return cls(triangle, intercept, absorbed_rank)
+    def __init__(
+        self, triangle: Triangle, instrumented: range, *, intercept: bool, absorbed_rank: int
+    ) -> None:
+        """`triangle` is of the wide block, with any absorbed effects swept out."""
+        self._intercept, self._absorbed_rank, self._n = intercept, absorbed_rank, triangle.n
+        self._rounding = column_rounding(triangle, norms(triangle.r[1:]))
+        # Without an intercept a shift would change the model, so it is undone.
+        self.centre = triangle.centre if intercept else np.zeros_like(triangle.centre)
+        self._r = triangle.r.copy()
+        self._r[0] += self._r[0, 0] * (triangle.centre - self.centre)
 
-    def regress(
+        response = len(self.centre) - 1
+        self.model_columns = [*range(instrumented.stop), response]
+        self.ordinary = self._regress(self.model_columns)
+        """The model as least squares would fit it, with no instruments."""
+        _require_digits(self.ordinary)
+
+        offered = [*range(instrumented.start), *range(instrumented.stop, response)]
+        reduced_form = self._regress([*offered, response])
+        _require_digits(reduced_form)
+        if not reduced_form.solution.residual_df:
+            detail = f"With only {counted(triangle.n, 'row')}, the first stage fits any column"
+            raise Problem("too_few_rows", f"{detail} exactly. Add rows, or remove instruments.")
+        self._exogenous = sorted({0, *(offered[index] for index in reduced_form.solution.kept)})
+        """The constant, and the columns of `[W Z]` that are not aliased."""
+        self.instruments = [column for column in self._exogenous if column >= instrumented.stop]
+
+        first = {column: self._regress([*self._exogenous, column]) for column in instrumented}
+        self.second = self._second_stage(first)
+        kept = self.second.solution.kept
+        self.first = {column: first[column] for column in first if column in kept}
+
+    def _second_stage(self, first: dict[int, Regression]) -> Regression:
+        projected, kept = self.ordinary.combinations.copy(), self.ordinary.solution.kept
+        for column, stage in first.items():
+            projected[:, column] -= stage.residual
+        if self._regress(self.model_columns, projected).solution.rank < len(kept):
+            raise Problem(
+                "too_few_instruments",
+                "The instruments do not identify every instrumented term: the exogenous terms, any"
+                " absorbed effects and the other instruments leave one of them nothing to explain.",
+            )
+        naive = self._regress(self.model_columns, projected, kept).solution
+        projected[:, -1] += (self.ordinary.combinations - projected) @ naive.transform[:, -1]
+        return self._regress(self.model_columns, projected, kept)
+
+    def on_exogenous(self, response: Floats) -> Regression:
+        """The regression on `[W Z]` of any combination, `(wide_width,)`."""
+        combinations = np.column_stack([identity(len(response))[:, self._exogenous], response])
+        # It stands in for the constant, which has no centre or rounding of its own to pass on.
+        return self._regress([*self._exogenous, 0], combinations)
+
+    def _regress(
         self,
         columns: list[int],
         combinations: Floats | None = None,
         kept: Sequence[int] | None = None,
     ) -> Regression:
-        """The last of `columns` on the others, or the same for `combinations` in their place."""
-        r, centre, rounding = self.triangle.r, self.triangle.centre, self.triangle.rounding
-        assert rounding is not None
+        """The last of `columns` on the others. Any `combinations` stand in for the columns."""
         if combinations is None:
-            combinations = identity(len(r))[:, columns]
+            combinations = identity(len(self._r))[:, columns]
         triangle = Triangle(
-            r=qr_triangle(r @ combinations),
-            centre=centre[columns],
-            n=self.triangle.n,
-            rounding=np.maximum(rounding[columns], rounding @ np.abs(combinations)),
+            r=qr_triangle(self._r @ combinations),
+            centre=self.centre[columns],
+            n=self._n,
+            rounding=np.maximum(self._rounding[columns], self._rounding @ np.abs(combinations)),
         )
-        solution = solve(triangle, self.intercept, kept)
-        absorbed_rank = min(self.absorbed_rank, triangle.n - solution.rank)
+        solution = checked(solve(triangle, self._intercept, kept))
+        absorbed_rank = min(self._absorbed_rank, self._n - solution.rank)
         return Regression(combinations, triangle, solution._replace(absorbed_rank=absorbed_rank))
 
-    def with_response(self, predictors: list[int], response: Floats) -> Regression:
-        """The regression of a combination of all the columns, `(wide,)`, on some of them."""
-        combinations = np.column_stack([identity(len(response))[:, predictors], response])
-        return self.regress([*predictors, -1], combinations)
+    @property
+    def n_spare_instruments(self) -> int:
+        return len(self.instruments) - len(self.first)
+
+    def first_stage_test(self, column: int, covariance: Covariance) -> FTest:
+        """The test of the instruments. They come last, so they span the last whitened columns."""
+        solution = self.first[column].solution
+        last = slice(solution.rank - len(self.instruments), None)
+        directions, gaps = identity(solution.rank)[last], solution.projections[last, -1]
+        if covariance.root is not None:
+            # x:g is zero outside its level, so there an instrument has neither a slope nor a robust
+            # error. Such a direction says nothing, and would make the covariance singular.
+            _, errors, axes = np.linalg.svd(covariance.root[:, last], full_matrices=False)
+            slopes = np.abs(axes @ gaps) / math.sqrt(solution.n)
+            is_empty = np.maximum(errors, slopes) < rounding_floor(solution)
+            if is_empty.any():
+                directions, gaps = axes[~is_empty] @ directions, axes[~is_empty] @ gaps
+        return f_test(solution, covariance, Restriction(directions, gaps))
+
+    def conditional_f(self, column: int) -> float:
+        """Sanderson and Windmeijer's F: the test of `[W Z]` on what other columns leave of this.
+
+        What they leave is the residual of its own two-stage fit on the model's other columns. Up to
+        a scale, the weights of that residual are its column of the second stage's (P'P)^-1.
+        """
+        root = self.second.solution.transform[:, :-1]
+        weights = root @ (root[column] / math.hypot(*root[column].tolist()))
+        fit = self.on_exogenous(self.ordinary.combinations @ weights).solution
+        if fit.is_perfect:
+            return math.nan
+        return (_explained_norm(fit) / fit.sigma) ** 2 / (self.n_spare_instruments + 1)
+
+    def sargan(self) -> ChiSquaredTest:
+        """n times the share of the structural residuals' sum of squares that `[W Z]` explains."""
+        explained_norm = _explained_norm(self.on_exogenous(self.second.residual).solution)
+        statistic = self._n * (explained_norm / self.second.solution.residual_norm) ** 2
+        df = self.n_spare_instruments
+        return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))
 
 
-def second_stage(
-    rows: AllColumns, columns: list[int], ordinary: Regression, first_stages: dict[int, Regression]
-) -> Regression | None:
-    """None if the instruments do not identify every coefficient that `ordinary` estimates.
-
-    `ordinary` is the regression among the model's `columns`. `first_stages` is by column of X.
-    """
-    projected = ordinary.combinations.copy()
-    for column, stage in first_stages.items():
-        projected[:, column] -= residual_of(stage)
-    if rows.regress(columns, projected).solution.rank < ordinary.solution.rank:
-        return None
-    kept = ordinary.solution.kept
-    to_residual = rows.regress(columns, projected, kept).solution.transform[:, -1]
-    projected[:, -1] += (ordinary.combinations - projected) @ to_residual
-    return rows.regress(columns, projected, kept)
+def _explained_norm(solution: Solution) -> float:
+    return math.hypot(*solution.projections[:, -1].tolist())
 
 
-def residual_of(regression: Regression) -> Floats:
-    """`(wide,)`: the combination of all the columns that is this regression's residual."""
-    return np.asarray(regression.combinations @ regression.solution.transform[:, -1])
-
-
-def first_stage_test(solution: Solution, covariance: Covariance, n_instruments: int) -> FTest:
-    """The test of the instruments, which come last, so that they span the last whitened columns."""
-    added = slice(solution.rank - n_instruments, None)
-    directions, gaps = identity(solution.rank)[added], solution.projections[added, -1]
-    if covariance.root is not None:
-        # x:g is zero outside its level, so there an instrument has neither a slope nor a robust
-        # error. Such a direction says nothing, and would make the covariance singular.
-        _, errors, axes = np.linalg.svd(covariance.root[:, added], full_matrices=False)
-        floor = rounding_floor(solution)
-        is_void = np.maximum(errors, np.abs(axes @ gaps) / math.sqrt(solution.n)) < floor
-        if is_void.any():
-            directions, gaps = axes[~is_void] @ directions, axes[~is_void] @ gaps
-    return f_test(solution, covariance, Restriction(directions, gaps))
-
-
-def apart_from_others(ordinary: Regression, second: Regression, column: int) -> Floats:
-    """`(wide,)`: a column of X, less its own two-stage fit on the model's other columns."""
-    inverse = second.solution.transform[:, :-1]
-    row = inverse[column] / math.hypot(*inverse[column].tolist())
-    multiples = inverse @ row
-    return np.asarray(ordinary.combinations @ (multiples / multiples[column]))
-
-
-def conditional_f(apart: Solution, df: int) -> float:
-    """Sanderson and Windmeijer's F, from the regression of `apart_from_others` on `[W Z]`."""
-    if apart.is_perfect:
-        return math.nan
-    return (math.hypot(*apart.projections[:, -1].tolist()) / apart.sigma) ** 2 / df
-
-
-def sargan(residuals: Solution, df: int) -> ChiSquaredTest:
-    """Sargan's test, from the regression of the structural residuals on `[W Z]`: n times its R²."""
-    explained = math.hypot(*residuals.projections[:, -1].tolist())
-    statistic = residuals.n * (explained / math.hypot(explained, residuals.residual_norm)) ** 2
-    return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))
+def _require_digits(regression: Regression) -> None:
+    """A plain fit would read the rows again in extended precision, which two stages do not."""
+    column_norms = norms(regression.triangle.r)[:, None]
+    growth = norms(regression.solution.transform[:, :-1] * column_norms)
+    if growth.max(initial=0) > _MOST_GROWTH:
+        raise Problem(
+            "ill_conditioned",
+            "Some terms or instruments are so nearly collinear that two stages might keep fewer"
+            " than six digits. For powers of a year or a time, write poly(t, 4), or center(t).",
+        )
 
 
 def anderson_rubin(estimate: float, errors: Floats, level: float) -> tuple[float, float, float]:
@@ -146,10 +182,10 @@ def anderson_rubin(estimate: float, errors: Floats, level: float) -> tuple[float
     0, to its slope in x, which is scaled to 1. `errors`, `(4, n_candidates)`, has the errors of the
     two slopes, their covariance and their df. Of rival covariances, the most cautious counts.
     """
-    in_residual, in_x, covariance, df = errors
+    error_in_e, error_in_x, covariance, df = errors
     zeros = np.zeros_like(df)
-    slopes = Estimates(zeros, in_residual, df), Estimates(zeros + 1, in_x, df)
+    slopes = Estimates(zeros, error_in_e, df), Estimates(zeros + 1, error_in_x, df)
     low, high = ratio_interval(*slopes, covariance, np.asarray(critical_value(df, level)))
-    in_y = np.sqrt(in_residual**2 + 2 * estimate * covariance + (estimate * in_x) ** 2)
-    _, p_values = Estimates(zeros + estimate, in_y, df).test()
+    error_in_y = np.sqrt(error_in_e**2 + 2 * estimate * covariance + (estimate * error_in_x) ** 2)
+    _, p_values = Estimates(zeros + estimate, error_in_y, df).test()
     return float(p_values.max()), estimate + float(low.min()), estimate + float(high.max())

@@ -6,11 +6,12 @@ names cannot become markup.
 
 import html
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ..analyses.tabulate import Figure, TabulateOptions, Tabulation
+from ..analyses.tabulate import Figure, TabulateOptions, Tabulation, TermAcrossFits
 from ..errors import Notice, printable
 from .typeset import aligned, document
 
@@ -59,13 +60,10 @@ def paper_table(result: Tabulation, options: TabulateOptions) -> PaperTable:
     thresholds = options.star_thresholds
     body = []
     for row in result.coefficients:
-        estimates, errors = [row.term], [""]
-        for estimate, error, p_value in zip(row.estimate, row.std_error, row.p_value, strict=True):
-            form = _number_form(estimate, error, options.digits)
-            n_stars = sum(p_value is not None and p_value < bound for bound in thresholds)
-            estimates.append(_cell(estimate, form) + "*" * n_stars)
-            errors.append("" if error is None else f"({_cell(error, form)})")
-        body += [estimates, errors]
+        estimates, errors = _rounded(row, options.digits)
+        stars = ["*" * _n_stars(p_value, thresholds) for p_value in row.p_value]
+        body.append([row.term, *map(operator.add, estimates, stars)])
+        body.append(["", *(f"({error})" if error else "" for error in errors)])
     legend = [f"{'*' * count} p < {bound:g}" for count, bound in enumerate(thresholds, 1)]
     return PaperTable(
         header=[["", *result.names], ["", *result.responses]],
@@ -79,15 +77,22 @@ def spreadsheet_lines(result: Tabulation, options: TabulateOptions) -> list[Line
     """The table with bare numbers, since a spreadsheet would read `(0.039)` as negative."""
     lines = [["term", *result.names], ["Response", *result.responses]]
     for row in result.coefficients:
-        estimates, errors = [row.term], [f"{row.term} (std. error)"]
-        for estimate, error in zip(row.estimate, row.std_error, strict=True):
-            form = _number_form(estimate, error, options.digits)
-            estimates.append(_cell(estimate, form))
-            errors.append(_cell(error, form))
-        lines += [estimates, errors]
+        estimates, errors = _rounded(row, options.digits)
+        lines += [[row.term, *estimates], [f"{row.term} (std. error)", *errors]]
         if options.star_thresholds:
             lines.append([f"{row.term} (p-value)", *(_cell(p, ".3g") for p in row.p_value)])
     return lines + _footer(result, options.digits)
+
+
+def _rounded(row: TermAcrossFits, digits: int) -> tuple[list[str], list[str]]:
+    """The cells of a term's estimates, and those of their errors."""
+    pairs = zip(row.estimate, row.std_error, strict=True)
+    forms = [_number_form(estimate, error, digits) for estimate, error in pairs]
+    return list(map(_cell, row.estimate, forms)), list(map(_cell, row.std_error, forms))
+
+
+def _n_stars(p_value: float | None, thresholds: list[float]) -> int:
+    return 0 if p_value is None else sum(p_value < bound for bound in thresholds)
 
 
 def _footer(result: Tabulation, digits: int) -> list[Line]:
@@ -106,8 +111,8 @@ def _number_form(value: Figure, error: float | None, digits: int) -> str:
     is_lost = resolution != 0 and round(resolution, digits) == 0
     if is_lost or abs(value) > _LARGEST_IN_FULL:
         # The value keeps as many digits as it takes to reach those of its error.
-        leading = math.log10(max(abs(value / (resolution or value)), 1))
-        return f".{min(_LEAST_SIGNIFICANT_DIGITS + math.ceil(leading), 15)}g"
+        n_digits_above_error = math.log10(max(abs(value / (resolution or value)), 1))
+        return f".{min(_LEAST_SIGNIFICANT_DIGITS + math.ceil(n_digits_above_error), 15)}g"
     return f"z.{digits}f"
 
 
@@ -132,7 +137,8 @@ def paper_markdown(table: PaperTable) -> str:
             return cell
         return _MARKDOWN_SIGNS.sub(r"\\\g<0>", printable(cell))
 
-    lines = _written([*table.header, *table.body, *table.footer], escape, "| ", " | ", " |")
+    rows = (*table.header, *table.body, *table.footer)
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in rows]
     lines.insert(1, "| :--- |" + " :---: |" * (len(table.header[0]) - 1))
     return "\n".join([*lines, "", escape(table.note), ""])
 
@@ -163,15 +169,18 @@ def _html_text(cell: str) -> str:
 
 
 def paper_latex(table: PaperTable) -> str:
+    def section(lines: Iterable[Line], escape: Callable[[str], str]) -> list[str]:
+        return [" & ".join(map(escape, line)) + r" \\" for line in lines]
+
     n_fits = len(table.header[0]) - 1
     lines = [
         rf"\begin{{tabular}}{{l{'c' * n_fits}}}",
         r"\toprule",
-        *_written(table.header, _latex_text, "", " & ", r" \\"),
+        *section(table.header, _latex_text),
         r"\midrule",
-        *_written(table.body, _latex_cell, "", " & ", r" \\"),
+        *section(table.body, _latex_cell),
         r"\midrule",
-        *_written(table.footer, _latex_cell, "", " & ", r" \\"),
+        *section(table.footer, _latex_cell),
         r"\bottomrule",
         rf"\multicolumn{{{n_fits + 1}}}{{l}}{{\footnotesize {_latex_text(table.note)}}} \\",
         r"\end{tabular}",
@@ -190,9 +199,3 @@ def _latex_cell(cell: str) -> str:
         return _latex_text(cell)
     number, stars = _EXPONENT.sub(r" \\times 10^{\1\2}{}", match[1]), match[2]
     return f"${number}^{{{stars}}}$" if stars else f"${number}$"
-
-
-def _written(
-    lines: Iterable[Line], escape: Callable[[str], str], start: str, between: str, end: str
-) -> list[str]:
-    return [start + between.join(map(escape, line)) + end for line in lines]

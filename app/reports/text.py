@@ -98,16 +98,24 @@ def summary_text(fit: Fit) -> str:
         heading = "Weighted residuals:" if fit.model.data.weighted else "Residuals:"
         quantiles = zip(_QUANTILES, map(four_digits, summary.residual_quantiles), strict=True)
         sections.append([heading, *aligned(quantiles, n_left=0)])
-    if description.get("random"):
-        sections.append(_random_effects(description["random"], summary))
-    sections += [_coefficients(fit.coefficients, summary), _goodness_of_fit(summary)]
-    if fit.extras.get("instruments"):
-        sections.append(_instruments(fit.extras["instruments"], summary.level))
+    sections += _estimates(fit.coefficients, summary, description | fit.extras)
     if fit.extras.get("anova"):
         sections.append(_anova(fit.extras["anova"], fit.extras["anova_type"]))
     if fit.extras.get("diagnostics"):
         sections.append(_diagnostics(fit.extras["diagnostics"]))
     return document(sections, fit.notices)
+
+
+def _estimates(
+    coefficients: Sequence[Coefficient], summary: Summary, fields: Mapping[str, Any]
+) -> list[list[str]]:
+    """The sections that a fit and its description share. `fields` are the answer's other ones."""
+    sections = [_coefficients(coefficients, summary), _goodness_of_fit(summary)]
+    if fields.get("random"):
+        sections.insert(0, _random_effects(fields["random"], summary))
+    if fields.get("instruments"):
+        sections.append(_instruments(fields["instruments"], summary.level))
+    return sections
 
 
 def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -> list[str]:
@@ -171,11 +179,11 @@ def _instruments(instruments: Instruments, level: float) -> list[str]:
     for stage in instruments.first_stage:
         test = _test(stage.f_statistic, stage.f_df, stage.p_value)
         lines.append(f"First-stage F for {stage.term}: {test}")
-    robust, sargan = instruments.anderson_rubin, instruments.sargan
-    if robust is not None:
-        ends = f"{four_digits(robust.conf_low)} to {four_digits(robust.conf_high)}"
+    anderson_rubin, sargan = instruments.anderson_rubin, instruments.sargan
+    if anderson_rubin is not None:
+        ends = f"{four_digits(anderson_rubin.conf_low)} to {four_digits(anderson_rubin.conf_high)}"
         interval = f"{percentage(level)} interval: {ends}"
-        lines.append(f"Anderson-Rubin {interval}, p-value: {p_text(robust.p_value)}")
+        lines.append(f"Anderson-Rubin {interval}, p-value: {p_text(anderson_rubin.p_value)}")
     if sargan is not None:
         lines.append(f"Sargan: {_test(sargan.statistic, [sargan.df], sargan.p_value)}")
     return lines
@@ -451,12 +459,7 @@ def description_text(result: Description, level: float) -> str:
     headings = ["Input", "Role", "Kind", "Fitted values"]
     sections = [header, aligned(zip(headings, *inputs, strict=True), n_left=len(headings))]
     if "summary" in fields:
-        summary = fields["summary"]
-        if fields.get("random"):
-            sections.append(_random_effects(fields["random"], summary))
-        sections += [_coefficients(fields["coefficients"], summary), _goodness_of_fit(summary)]
-        if "instruments" in fields:
-            sections.append(_instruments(fields["instruments"], level))
+        sections += _estimates(fields["coefficients"], fields["summary"], fields)
     elif "coefficients" in fields:
         sections.append(_posterior_coefficients(fields["coefficients"], level))
         sections.append(_posterior_variances(fields.get("random", ()), level))

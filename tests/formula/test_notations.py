@@ -13,18 +13,20 @@ DATA = {name: RANDOM.normal(size=40).round(3).tolist() for name in "yxz"} | {
     "year": list(range(8)) * 5,
 }
 OURS = "y ~ w | x ~ z"
+REFERENCE = '`reference: {"year": 3}`'
 
 
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        ('y ~ relevel(g, ref = "b")', "factor(g), and choose its first level beside the formula"),
-        ('y ~ relevel(factor(w), "2")', 'reference: {"w": "2"}'),
-        ('y ~ C(g, Treatment(reference = "b"))', 'reference: {"g": "b"}'),
-        ("y ~ C(g, Treatment())", "`reference`"),
-        ("y ~ i(year, ref = -1) | firm", 'reference: {"year": "-1"}'),
-        ("y ~ i(year, x, ref = 3) | firm", "factor(year) * x"),
+        ('y ~ relevel(g, ref = "b")', REFERENCE),
+        ('y ~ relevel(factor(w), "2")', REFERENCE),
+        ('y ~ C(g, Treatment(reference = "b"))', REFERENCE),
+        ("y ~ C(g, Treatment())", REFERENCE),
+        ("y ~ i(year, ref = -1) | firm", REFERENCE),
+        ("y ~ i(year, x, ref = 3) | firm", "factor(year) * treated"),
         ("y ~ x | firm[year]", "factor(firm):year | firm"),
+        ("y ~ w | firm[year] | x ~ z", "factor(firm):year | firm"),
         ("y ~ x + w | z + w", OURS),
         ("y ~ x + w | year + w", OURS),
         ("y ~ x | z", OURS),

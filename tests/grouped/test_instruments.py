@@ -160,6 +160,49 @@ def test_offsets_and_units_cost_no_digits(api):
     assert_close(figures(found), figures(expected))
 
 
+def test_the_responses_units_do_not_change_a_conditional_f(api):
+    found, expected = (
+        fit(api, "y ~ 1 | x + w ~ z + z2", rows)["instruments"]["first_stage"]
+        for rows in (ROWS.assign(y=ROWS.y * 1e20), ROWS)
+    )
+    assert_close(column(found, "conditional_f"), column(expected, "conditional_f"))
+
+
+def test_raw_powers_keep_six_digits_or_are_refused(api):
+    rows, powers = ROWS.assign(t=2000 + ROWS.firm), "t + I(t^2) + I(t^3) + I(t^4)"
+    found = fit(api, "y ~ t + I(t^2) + I(t^3) | x ~ z", rows)
+    assert_close(figures(found, 1), figures(fit(api, "y ~ poly(t, 3) | x ~ z", rows), 1), rel=1e-6)
+    formula = f"y ~ {powers} + I(t^5) | x ~ z"
+    assert "poly(" in api.refused("/fit", formula=formula, data=rows.to_dict("list"))
+
+
+def test_sargan_counts_no_collinear_instrument_and_is_not_centred(api):
+    instruments = ROWS[["w", "z", "z2"]].to_numpy()
+    answer = fit(api, "y ~ 0 + w | x ~ z + z2 + I(z - z2)", include="rows")
+    residuals = np.array(answer["rows"]["residual"])
+    explained = instruments @ np.linalg.lstsq(instruments, residuals)[0]
+    sargan = answer["instruments"]["sargan"]
+    assert_close(sargan["statistic"], 240 * (explained @ explained) / (residuals @ residuals))
+    assert sargan["df"] == 1
+
+
+def test_a_picture_keeps_the_sign_of_a_negative_r_squared(api):
+    rows = ROWS.assign(y=ROWS.x - 3 * (ROWS.x - ROWS.z))
+    r_squared = fit(api, "y ~ 1 | x ~ z", rows)["summary"]["r_squared"]
+    fields = {"formula": "y ~ 1 | x ~ z", "data": rows.to_dict("list")}
+    assert r_squared < 0
+    assert f"R² = {r_squared:.3f}" in api.send_json("/fit", "image/svg+xml", **fields).text
+
+
+def test_a_table_shows_what_each_fit_instruments(api):
+    models = [fit(api, formula)["model"] for formula in ("y ~ w + g + x", PLAIN)]
+    slope = fit(api, "x ~ w + g + z")["coefficients"][-1]
+    assert api.call("/tabulate", models=models)["statistics"][-1] == {
+        "label": "First-stage F: x",
+        "values": [None, pytest.approx(slope["statistic"] ** 2)],
+    }
+
+
 def test_a_row_without_its_instrument_is_dropped_and_a_collinear_one_is_left_out(api):
     data = ROWS.assign(copy=2 * ROWS.z - ROWS.w).to_dict("list")
     data["z"][0] = None

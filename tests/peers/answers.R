@@ -120,7 +120,26 @@ clubSandwich_cases <- function(rows) {
       expected = list(coefficients = t_tests(table$beta, table$SE, table$df_Satt, table$p_Satt))
     )
   }
+  # With weights, the service's CR2 is that of the rows times their root weights.
+  two_stages <- function(weights = NULL) {
+    root <- if (is.null(weights)) 1 else sqrt(rows[[weights]])
+    y <- root * rows$y
+    X <- root * cbind(1, rows$z, rows$x)
+    Z <- root * cbind(1, rows$z, rows$u, rows$v)
+    table <- clubSandwich::coef_test(AER::ivreg(y ~ 0 + X | 0 + Z), "CR2", cluster = rows$site)
+    instruments <- clubSandwich::constrain_zero(3:4)
+    first <- clubSandwich::Wald_test(lm(X[, 3] ~ 0 + Z), instruments, "CR2", cluster = rows$site)
+    list(
+      fit = list(formula = "y ~ z | x ~ u + v", cluster = "site", weights = weights),
+      expected = list(
+        coefficients = t_tests(table$beta, table$SE, table$df_Satt, table$p_Satt),
+        instruments.first_stage = columns(f_statistic = first$Fstat, p_value = first$p_val)
+      )
+    )
+  }
   list(
+    "CR2 with two instruments" = two_stages(),
+    "CR2 with two instruments and weights" = two_stages("w"),
     "CR2" = case("y ~ x + z + arm"),
     "CR2 with the clusters absorbed" = case("y ~ x + z | site", "y ~ x + z + site", 2:3),
     "CR2 with two factors absorbed" = case("y ~ x + z | site + year", "y ~ x + z + site + year", 2:3)

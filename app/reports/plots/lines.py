@@ -174,7 +174,7 @@ def fit_chart(
     chart.notes += _fit_notes(fit, result)
     if segments:
         _draw_residuals(chart, partial)
-    name = "Least squares" if lines else "Fit"
+    name = "Fit"
     if result.level_means is not None:
         name = "Population"
         _draw_levels(chart, result.level_means)
@@ -199,7 +199,7 @@ def _size_and_r_squared(summary: Summary) -> str:
     name = "marginal R²" if summary.method else "R²"
     if summary.baseline != "mean":
         name += " about zero"
-    return f"{rows}, {name} = {abs(r_squared):.{share_decimals(r_squared)}f}."
+    return f"{rows}, {name} = {r_squared:z.{share_decimals(r_squared)}f}."
 
 
 def _fit_notes(fit: Fit, result: PartialFit) -> list[str]:
