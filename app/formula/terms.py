@@ -184,20 +184,19 @@ def split_formula(text: str) -> Formula:
     if not (isinstance(tree, Chain) and tree.operators[0] == "~"):
         raise Misplaced(0, "write the response, ~ and the predictors, as y ~ x.")
     response, right_side = syntax.without_parentheses(tree.children[0]), tree.children[1]
+    parts = list(right_side.children) if is_bar(right_side) else [right_side]
+    if is_bar(right_side) and "||" in right_side.operators:
+        raise Misplaced(right_side.position, "put a random term in parentheses, as (x || g).")
     instrumented = None
     if len(tree.children) > 2:
-        right_side, instrumented = _split_off_instrumented(right_side, tree.children[2])
-    absorbed: tuple[Combination, ...] = ()
-    absorbed_text = ""
-    if is_bar(right_side):
-        if right_side.operators[0] == "||":
-            raise Misplaced(right_side.position, "put a random term in parentheses, as (x || g).")
-        absorbed_text = f" | {right_side.children[1].text}"
-        try:
-            right_side, absorbed = _split_at_bar(right_side)
-        except Misplaced as fault:  # Other programs put the instruments after a lone bar.
-            raise Misplaced(fault.position, f"{fault.reason} {HOW_TO_INSTRUMENT}") from None
-    predictors, bars = _split_off_random_terms(right_side)
+        instrumented = _instrumented(parts, instruments=tree.children[2])
+        parts.pop()
+    try:
+        absorbed = _groups_after_bar(parts) if len(parts) > 1 else ()
+    except Misplaced as fault:  # Other programs put the instruments after a lone bar.
+        raise Misplaced(fault.position, f"{fault.reason} {HOW_TO_INSTRUMENT}") from None
+    absorbed_text = f" | {parts[1].text}" if absorbed else ""
+    predictors, bars = _split_off_random_terms(parts[0])
     if absorbed and bars:
         reason = "random terms do not go with absorbed effects. Make the absorbed ones predictors."
         raise Misplaced(bars[0].position, reason)
@@ -273,15 +272,15 @@ def _followed_by(first: Terms, later: Expansion) -> Terms:
 def _check_instrumented(
     instrumented: Expansion, exogenous: Expansion, instruments: Expansion
 ) -> None:
-    def by_variables(part: Expansion) -> dict[frozenset[str], str]:
+    def texts_by_variables(part: Expansion) -> dict[frozenset[str], str]:
         texts = [[part.variables[index].text for index in term] for term in part.terms]
         return {frozenset(term): ":".join(term) for term in texts}
 
     if not (instrumented.terms and instrumented.intercept and instruments.intercept):
         detail = "The last part of the formula takes terms, and a 0 goes before the first bar."
         raise Problem("bad_formula", f"{detail} {HOW_TO_INSTRUMENT}")
-    others = by_variables(exogenous) | by_variables(instruments)
-    for term, text in by_variables(instrumented).items():
+    others = texts_by_variables(exogenous) | texts_by_variables(instruments)
+    for term, text in texts_by_variables(instrumented).items():
         if term in others:
             detail = f"{quoted(text)} is instrumented, so write it only between the last bar and ~."
             raise Problem("bad_formula", f"{detail} {HOW_TO_INSTRUMENT}")
@@ -364,31 +363,25 @@ def _split_off_random_terms(right_side: Node) -> tuple[Node, list[Chain]]:
     return Chain(text, right_side.position, tuple(operands), operators=tuple(signs)), bars
 
 
-def _split_off_instrumented(middle: Node, instruments: Node) -> tuple[Node, Instrumented]:
-    """Splits what stands between the two tildes at its last bar."""
-    if not is_bar(middle) or set(middle.operators) != {"|"} or is_bar(instruments):
+def _instrumented(parts: Sequence[Node], instruments: Node) -> Instrumented:
+    """`parts` are what bars divide between the two tildes. The last has the instrumented terms."""
+    if len(parts) == 1 or is_bar(instruments):
         reason = f"the instrumented terms and their instruments come last. {HOW_TO_INSTRUMENT}"
         raise Misplaced(instruments.position, reason)
-    *earlier, terms = middle.children
-    for leaf in (*_leaves(terms), *_leaves(instruments)):
+    for leaf in (*_leaves(parts[-1]), *_leaves(instruments)):
         if isinstance(leaf, Dot) or is_offset(leaf):
             raise Misplaced(leaf.position, "the dot and offsets go before the first bar.")
-    rest = earlier[0]
-    if len(earlier) > 1:
-        text = " | ".join(part.text for part in earlier)
-        rest = Chain(text, middle.position, tuple(earlier), operators=middle.operators[1:])
-    return rest, Instrumented(terms, instruments)
+    return Instrumented(parts[-1], instruments)
 
 
-def _split_at_bar(bar: Chain) -> tuple[Node, tuple[Combination, ...]]:
-    """The terms on the left of a bar, and the groupings on its right."""
-    if len(bar.children) > 2:
-        raise Misplaced(bar.children[2].position, "write one bar, and join groups with +.")
-    return bar.children[0], combinations(bar.children[1])
+def _groups_after_bar(parts: Sequence[Node]) -> tuple[Combination, ...]:
+    if len(parts) > 2:
+        raise Misplaced(parts[2].position, "write one bar, and join groups with +.")
+    return combinations(parts[1])
 
 
 def _random_terms(formula: Formula, bar: Chain) -> list[RandomTerm]:
-    varying, groups = _split_at_bar(bar)
+    varying, groups = bar.children[0], _groups_after_bar(bar.children)
     slopes = Formula(formula.text, formula.response, varying)
     if slopes.has_dot:
         raise Misplaced(varying.position, "the dot cannot stand in a random term.")

@@ -20,7 +20,9 @@ _EXACT_INTEGERS = 2**53  # A float would round larger ones, so they are sent as 
 def as_csv(columns: Mapping[str, Any]) -> bytes:
     buffer = io.BytesIO()
     buffer.write(lines_as_csv([list(columns)]))
-    _write_csv(_frame(columns), buffer)
+    # The columns are numbered, since polars reads a name like ^a.*$ as a pattern.
+    series = [_series(values).alias(str(index)) for index, values in enumerate(columns.values())]
+    _write_csv(pl.DataFrame(series), buffer)
     return buffer.getvalue()
 
 
@@ -32,7 +34,11 @@ def lines_as_csv(lines: Sequence[Sequence[str]]) -> bytes:
 
 
 def _write_csv(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
-    frame.with_columns(_as_text(pl.col(pl.String))).write_csv(buffer, include_header=False)
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
+    cells = pl.col(pl.String)
+    is_formula = cells.str.contains(_FORMULA_START) & ~cells.str.contains(f"^{PLAIN_NUMBER}$")
+    as_text = pl.when(is_formula).then(cells.str.replace("^", "'")).otherwise(cells)
+    frame.with_columns(as_text).write_csv(buffer, include_header=False)
 
 
 def as_arrow(columns: Mapping[str, Any]) -> bytes:
@@ -47,14 +53,6 @@ def as_arrow(columns: Mapping[str, Any]) -> bytes:
     with pa.ipc.new_stream(buffer, table.schema) as writer:
         writer.write_table(table)
     return buffer.getvalue()
-
-
-def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
-    """The columns under numbers for names, since polars reads a name like ^a.*$ as a pattern."""
-    require_polars()
-    return pl.DataFrame(
-        [_series(values).alias(str(index)) for index, values in enumerate(columns.values())]
-    )
 
 
 def _series(values: Any) -> pl.Series:
@@ -74,9 +72,3 @@ def _series(values: Any) -> pl.Series:
     ):
         return pl.Series(np.array(values, float), nan_to_null=True)
     return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
-
-
-def _as_text(cells: pl.Expr) -> pl.Expr:
-    """The cells, with an apostrophe before any that a spreadsheet would run as a formula."""
-    is_formula = cells.str.contains(_FORMULA_START) & ~cells.str.contains(f"^{PLAIN_NUMBER}$")
-    return pl.when(is_formula).then(cells.str.replace("^", "'")).otherwise(cells)

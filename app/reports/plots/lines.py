@@ -399,7 +399,7 @@ def means_chart(result: Means) -> PredictorChart:
     if np.isnan(estimates).any():
         chart.notes.append("What the fit cannot estimate is left out.")
     if shows_differences and question.adjustment != "none":
-        chart.notes.append("The intervals hold together.")
+        chart.notes.append("The intervals hold for all the differences at once.")
     elif result.comparisons and not shows_differences:
         chart.notes.append(f"{noun}s may differ though their intervals overlap.")
     return chart
