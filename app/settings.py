@@ -103,7 +103,7 @@ class Settings(BaseSettings):
     max_columns: PositiveInt = 2_000
     max_levels: PositiveInt = 10_000_000
     max_fits: PositiveInt = 2_000_000
-    max_crossed_effects: PositiveInt = 4_000
+    max_crossed_effects: PositiveInt = 6_000
     max_generated_values: PositiveInt = 50_000_000
     max_formula_length: PositiveInt = 20_000
     max_formula_depth: int = Field(50, ge=1, le=100)

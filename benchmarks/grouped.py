@@ -171,6 +171,19 @@ def cost_of_default_clusters(service):
         print_row(title, duration(default), duration(classical), f"{default / classical:.1f}")
 
 
+def cost_of_large_crossed_factors(service, n=1_000_000):
+    """One run each, since it is long. No peer is timed."""
+    random = np.random.default_rng(1)
+    print_heading("large crossed factors", "Leastwise")
+    for n_a, n_b in ((2_000, 1_000), (10_000, 5_000)):
+        x, a, b = random.normal(size=n), random.integers(0, n_a, n), random.integers(0, n_b, n)
+        y = x + random.normal(size=n_a)[a] + random.normal(size=n_b)[b] + random.normal(size=n)
+        pl.DataFrame({"y": y, "x": x, "a": a, "b": b}).write_ipc_stream(body := io.BytesIO())
+        started = time.perf_counter()
+        call(service, post("/fit", body.getvalue(), ARROW, formula="y ~ x + (1 | a) + (1 | b)"))
+        print_row(f"{n_a:,} by {n_b:,} levels", duration(time.perf_counter() - started))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers", type=Path)
@@ -213,6 +226,8 @@ def main():
             cost_of_cr2(ours)
         if not given.only or "panel" in given.only:
             cost_of_default_clusters(ours)
+        if not given.only or "large" in given.only:
+            cost_of_large_crossed_factors(ours)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ from ..design.frame import HeldRows, ModelFrame
 from ..design.random_terms import StatedVariance, draw_effects, random_designs, stated_roots
 from ..errors import Problem
 from ..formula.syntax import Name
-from ..numerics.mixed.estimates import estimate, satterthwaite
+from ..numerics.mixed.estimates import check_identified, fixed_effects, satterthwaite
 from ..numerics.mixed.planning import Copies, Responses
-from ..numerics.mixed.search import no_residual
+from ..numerics.mixed.search import Space, minimise, no_residual
 from ..numerics.sample_size import PlannedTest, Refits
 from ..numerics.solution import whiten
 from ..numerics.triangle import norms, scaled_rows
@@ -27,9 +27,9 @@ from ..parallel import block_rows, spans
 from ..tables.table import numbers
 from .mixed_fit import ReducedRows, reduce_mixed
 
-# What a refit costs, in multiply-adds that would take as long. Its search visits several points,
-# and each takes many small steps, some passes over the effects, and a dense inverse of the crossed.
-_WORK_PER_STAGE = 2e7
+# What a refit costs, in multiply-adds that would take as long. Its search visits more points for
+# more variances. Each takes small steps, passes over the effects, and inverts the crossed ones.
+_WORK_PER_STAGE_AND_VARIANCE = 1e7
 _WORK_PER_EFFECT_AND_COLUMN = 2e3
 _WORK_PER_CROSSED_CUBE = 30
 _WORK_PER_ROW = 300
@@ -60,10 +60,11 @@ class MixedStudy:
     def work_per_refit(self) -> float:
         products = self._reduced.products
         n_effects = [sum(layout.n_effects for layout in s.groupings) for s in products.stages]
-        n_crossed = n_effects[-1] if products.stages[-1].n_blocks == 1 else 0
-        n_columns = len(products.remainder) + sum(term.n_variances for term in self._terms)
+        n_crossed = n_effects[-1] if products.stages[-1].is_crossed else 0
+        n_variances = sum(term.n_variances for term in self._terms)
+        n_columns = len(products.remainder) + n_variances
         return float(
-            _WORK_PER_STAGE * len(products.stages)
+            _WORK_PER_STAGE_AND_VARIANCE * len(products.stages) * n_variances
             + _WORK_PER_EFFECT_AND_COLUMN * sum(n_effects) * n_columns
             + _WORK_PER_CROSSED_CUBE * (n_crossed**3 + len(products.remainder) ** 3)
             + _WORK_PER_ROW * products.n
@@ -81,6 +82,7 @@ class MixedStudy:
 
     def refits(self, test: PlannedTest, replicates: int, seed: int) -> Iterator[Refits]:
         """REML fits of simulated responses without any in which the effects leave no residual."""
+        check_identified(Space(self._reduced.products, reml=True).start())
         random, responses, n_fitted = np.random.default_rng(seed), self._responses(), 0
         for batch in spans(replicates, block_rows(1) // self._rows.frame.n + 1):
             count = batch.stop - batch.start
@@ -88,7 +90,7 @@ class MixedStudy:
             effects = np.asarray(draw_effects(self._terms, self._roots, self._rows, count, random))
             for products in responses.products(noise + self._weighted(effects.T)):
                 try:
-                    fixed = estimate(products, reml=True).fixed
+                    fixed = fixed_effects(minimise(Space(products, reml=True).start()))
                 except Problem as problem:
                     if problem.code != no_residual().code:
                         raise

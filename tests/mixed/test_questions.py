@@ -193,6 +193,13 @@ def test_only_crossed_levels_count_towards_the_limit(api, configure):
     assert "101, and the limit is 100 (LEASTWISE_MAX_CROSSED_EFFECTS)" in detail
 
 
+def test_the_default_limit_refuses_only_past_six_thousand_crossed_levels(api):
+    rows = np.arange(20_000)
+    data = {"y": np.sin(rows), "g": rows % 10_000, "rater": rows % 6_001}
+    detail = api.refused("/fit", formula="y ~ (1 | g) + (1 | rater)", data=data)
+    assert "6,001, and the limit is 6,000" in detail
+
+
 def test_the_endpoints_of_plain_models_refuse_it(api, fit):
     assert "mixed" in api.refused("/posterior", model=fit["model"])
     assert "mixed" in api.refused("/merge", models=[fit["model"]] * 2)

@@ -60,7 +60,7 @@ class MundlakTests(NamedTuple):
 def level_df(products: Products, grouping: int) -> LevelDf:
     layout = products.groupings[grouping]
     zz, zx = _level_sums(products, grouping)
-    inverse, _ = blocks.invert(zz + _RIDGE * np.eye(layout.q)[:, :, None])
+    inverse, _ = blocks.invert(zz, _RIDGE)
     between = zx.T @ blocks.times(inverse, zx)
     n_between = np.count_nonzero(np.linalg.eigvalsh(between) > _WHOLLY_BETWEEN)
     # The columns are shared among a level's q effects, and a part of a df counts as a whole one.

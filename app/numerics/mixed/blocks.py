@@ -38,6 +38,11 @@ def by_column(matrix: Matrix) -> Matrix:
     return matrix if isinstance(matrix, np.ndarray) else csc_array(matrix)
 
 
+def transposed(matrix: Matrix) -> Matrix:
+    """The transpose, in a form whose products come out row by row."""
+    return matrix.T if isinstance(matrix, np.ndarray) else csr_array(matrix.T)
+
+
 def as_matrix(blocks: Floats) -> Matrix:
     """The matrix that the blocks stand for. It is sparse unless there is only one block."""
     height, width, n_blocks = blocks.shape
@@ -146,9 +151,11 @@ def product_traces(lefts: Sequence[Matrix], rights: Sequence[Matrix]) -> Floats:
     return np.array(traces).reshape(count, count)
 
 
-def invert(blocks: Floats) -> tuple[Floats, float]:
-    """The inverse and the log determinant of positive definite blocks, which are overwritten."""
+def invert(blocks: Floats, ridge: float) -> tuple[Floats, float]:
+    """The inverse and the log determinant of cross-products, with `ridge` added to the diagonal."""
     size, _, n_blocks = blocks.shape
+    blocks = blocks.copy()
+    blocks.reshape(size * size, n_blocks)[:: size + 1] += ridge
     if n_blocks == 1:
         root, failed = dpotrf(blocks[:, :, 0].T, overwrite_a=True)
         if failed:

@@ -28,7 +28,7 @@ from scipy.linalg.lapack import dtrtri
 
 from ...arrays import Floats
 from . import blocks
-from .blocks import Matrix, inner, product_traces, times
+from .blocks import Matrix, dense, inner, product_traces, times
 from .products import ByPair, Products
 
 _ROUNDING = 2e-15
@@ -117,10 +117,8 @@ class Criterion:
 
     def _eliminate(self, index: int, diagonal: Floats, equations: ByPair) -> None:
         """Removes a stage from the later `equations`. `diagonal` has the blocks of its D less I."""
-        effects, penalised = np.arange(len(diagonal)), diagonal.copy()
-        penalised[effects, effects] += 1
-        inverse, log_determinant = blocks.invert(penalised)
-        reliability = -inverse
+        inverse, log_determinant = blocks.invert(diagonal, ridge=1)
+        effects, reliability = np.arange(len(diagonal)), -inverse
         # Subtracting the inverse's diagonal from 1 would lose a variance near zero.
         reliability[effects, effects] = np.einsum("abl,abl->al", inverse, diagonal)
         self.inverses.append(inverse)
@@ -135,7 +133,12 @@ class Criterion:
             self.regressions[index, later] = regression
             for between in range(index + 1, later + 1):
                 if (between, later) in equations:
-                    equations[between, later] -= equations[index, between].T @ regression
+                    explained = blocks.transposed(equations[index, between]) @ regression
+                    if between < self.xy and self.stages[between].is_crossed:
+                        # These equations fill up, and sparse subtraction would be far slower.
+                        equations[between, later] = dense(equations[between, later])
+                        explained = dense(explained)
+                    equations[between, later] -= explained
             for earlier in range(index):
                 self.regressions[earlier, later] -= self.regressions[earlier, index] @ regression
 
@@ -223,15 +226,17 @@ class _Differentiation:
             forms = [stage.bilinear_forms(left, right) for right in rights]
             return blocks.outer_blocks(strip, by_column[:, columns], stage.n_blocks), forms
 
-        variance, forms_by_strip = np.zeros(self.reliabilities[index].shape), []
-        for strip_variance, forms in blocks.map_strips(regression, self.inverses[later], step):
+        strips = iter(blocks.map_strips(regression, self.inverses[later], step))
+        variance, forms = next(strips)
+        forms_by_strip = [forms]
+        for strip_variance, forms in strips:
             variance += strip_variance
             forms_by_strip.append(forms)
         self.added_variances[index, later] = variance
         for position, partner in enumerate(partners):
             falls = self.falls.setdefault((later, partner), [])
-            for strips in zip(*[forms[position] for forms in forms_by_strip], strict=True):
-                falls.append(strips[0] if len(strips) == 1 else np.vstack(strips))
+            for bands in zip(*[forms[position] for forms in forms_by_strip], strict=True):
+                falls.append(bands[0] if len(bands) == 1 else np.vstack(bands))
 
     def _add_earlier_traces(self, index: int, parameters: slice) -> None:
         """Adds a stage's part in the pair traces that involve an earlier stage's parameter."""
@@ -241,7 +246,8 @@ class _Differentiation:
         with_own = np.empty((parameters.start, len(stage.parameters)))
         for row, fall in zip(with_own, map(stage.by_effect, own_falls), strict=True):
             for column, (a, b) in enumerate(stage.parameters):
-                row[column] = inner(fall[a], inverse[b]) + inner(fall[b], inverse[a])
+                half = inner(fall[a], inverse[b])
+                row[column] = half + (half if a == b else inner(fall[b], inverse[a]))
         for later in range(index + 1, self.n_traced):
             falls, regression = self.falls.pop((index, later)), self.regressions[index, later]
             among_earlier += 2 * product_traces(falls, self.falls.pop((later, index)))

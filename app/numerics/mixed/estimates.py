@@ -24,7 +24,7 @@ from .blocks import product_entries, sandwich
 from .bounds import ShiftBounds, bound_shifts, covariance_block, level_reliabilities, stage_rows
 from .criterion import Criterion
 from .products import Products
-from .search import ZERO, Point, Space, minimise, no_residual
+from .search import ZERO, Point, Space, minimise
 
 _NO_CURVATURE = 1e-8
 """A curvature below this is taken for none, as in lmerTest."""
@@ -124,47 +124,62 @@ class Optimum(NamedTuple):
 def estimate(products: Products, *, reml: bool) -> Optimum:
     """The fit by REML or ML. It refuses random effects that the data cannot tell apart."""
     start = Space(products, reml=reml).start()
-    if start.deviance == math.inf:
-        raise no_residual()
-    _check_not_fixed(start.criterion)
-    is_confounded = _confounded(start)
-    if is_confounded[0]:
-        raise Problem(
-            "bad_random_effects",
-            f"The random effects of {quoted(products.groupings[0].name)} cannot be told from the "
-            "residual: each level has a row for each effect and no more. Use fewer effects.",
-        )
+    is_identified = check_identified(start)
     best = minimise(start)
-    criterion, df = best.criterion, best.criterion.df
-    # The search saw the response in units of the norm of the ordinary fit's residuals.
-    response_unit = 1 / products.to_ordinary.item(-1)
-    sigma = math.sqrt(criterion.rss / df) * response_unit
-    correction = products.to_ordinary @ criterion.whitening
-    correction[:, -1] /= correction[-1, -1]
+    criterion, fixed, modes = best.criterion, fixed_effects(best), _conditional_modes(best)
+    log_variance = 2 * math.log(fixed.sigma)
     relative_variance = sum(
         grouping.n_levels * np.square(root).sum()
         for grouping, root in zip(products.groupings, best.roots, strict=True)
     )
-    std_errors = _std_errors(best)
-    modes = _conditional_modes(best, response_unit, std_errors)
-    singular = [index for index, effects in enumerate(modes) if not effects.root.any(axis=0).all()]
     return Optimum(
-        deviance=criterion.log_determinant + df * (math.log(2 * math.pi) + 1 + 2 * math.log(sigma)),
-        fixed=FixedEffects(
-            sigma=sigma,
-            df=df,
-            correction=correction,
-            vcov_jacobian=_vcov_jacobian(criterion, std_errors),
-            sigma_jacobian=-std_errors @ criterion.derivatives.quadratics / criterion.rss,
-            level_dfs=[level_df(products, index) for index in singular],
-        ),
+        deviance=criterion.log_determinant + fixed.df * (math.log(2 * math.pi) + 1 + log_variance),
+        fixed=fixed,
         conditional_modes=modes,
         cross_covariances=cross_covariances(criterion, products),
         correlation_ranges=_correlation_ranges(criterion, products, modes),
-        random_norm=sigma * math.sqrt(relative_variance),
-        is_identified=not is_confounded.any(),
+        random_norm=fixed.sigma * math.sqrt(relative_variance),
+        is_identified=is_identified,
         point=best,
     )
+
+
+def check_identified(start: Point) -> bool:
+    """False if other variances would fit as well. Refuses if σ² or a fixed term is confounded."""
+    _check_not_fixed(start.criterion)
+    is_confounded = _confounded(start)
+    if is_confounded[0]:
+        name = start.space.products.groupings[0].name
+        raise Problem(
+            "bad_random_effects",
+            f"The random effects of {quoted(name)} cannot be told from the residual: each level "
+            "has a row for each effect and no more. Use fewer effects.",
+        )
+    return not is_confounded.any()
+
+
+def fixed_effects(best: Point) -> FixedEffects:
+    criterion, space, products = best.criterion, best.space, best.space.products
+    correction = products.to_ordinary @ criterion.whitening
+    correction[:, -1] /= correction[-1, -1]
+    std_errors = _std_errors(best)
+    return FixedEffects(
+        sigma=math.sqrt(criterion.rss / criterion.df) * _response_unit(products),
+        df=criterion.df,
+        correction=correction,
+        vcov_jacobian=_vcov_jacobian(criterion, std_errors),
+        sigma_jacobian=-std_errors @ criterion.derivatives.quadratics / criterion.rss,
+        level_dfs=[
+            level_df(products, grouping)
+            for grouping, span in enumerate(space.grouping_spans)
+            if best.sds[span].min() <= ZERO
+        ],
+    )
+
+
+def _response_unit(products: Products) -> float:
+    """The search sees the response in units of the norm of the ordinary fit's residuals."""
+    return 1 / products.to_ordinary.item(-1)
 
 
 def corrected(ordinary: Solution, fixed: FixedEffects) -> Solution:
@@ -277,10 +292,8 @@ def level_variances(criterion: Criterion, index: int) -> Floats:
     return variances
 
 
-def _conditional_modes(
-    point: Point, response_unit: float, std_errors: Floats
-) -> list[ConditionalModes]:
-    criterion, space = point.criterion, point.space
+def _conditional_modes(point: Point) -> list[ConditionalModes]:
+    criterion, space, std_errors = point.criterion, point.space, _std_errors(point)
     jacobian = np.zeros((len(std_errors), space.size, space.size))
     jacobian[:, space.rows, space.columns] = std_errors * (point.sds[space.rows] > ZERO)
     jacobian = jacobian + jacobian.mT
@@ -300,7 +313,7 @@ def _conditional_modes(
             reliabilities = reliabilities * np.outer(varies, varies)[:, :, None]
             effects = ConditionalModes(
                 root=root,
-                modes=by_level[-1] * response_unit,
+                modes=by_level[-1] * _response_unit(space.products),
                 variances=stage.level_blocks(variances, member),
                 shifts=by_level[:-1],
                 shift_bounds=bound_shifts(by_level[:-1] * varies[:, None], reliabilities),

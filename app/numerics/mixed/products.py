@@ -74,9 +74,9 @@ class Stage:
     those rows is held as `n_blocks` diagonal blocks: one for each level if nested, or else one.
     """
 
-    def __init__(self, groupings: Sequence[GroupingLayout], *, is_nested: bool) -> None:
-        self.groupings = groupings
-        self.n_blocks = groupings[0].n_levels if is_nested else 1
+    def __init__(self, groupings: Sequence[GroupingLayout], *, is_crossed: bool) -> None:
+        self.groupings, self.is_crossed = groupings, is_crossed
+        self.n_blocks = 1 if is_crossed else groupings[0].n_levels
         self.grouping_rows = runs(grouping.n_effects for grouping in groupings)
         self.effect_rows = runs(
             grouping.n_levels for grouping in groupings for _ in range(grouping.q)
@@ -398,10 +398,10 @@ def assemble(
 ) -> Products:
     """The stack and the sums, in the bases' columns and in the order that `plan_stages` gave."""
     order, members = nested + crossed, [[index] for index in nested]
-    stages = [Stage([groupings[index]], is_nested=True) for index in nested]
+    stages = [Stage([groupings[index]], is_crossed=False) for index in nested]
     if crossed:
         members.append(crossed)
-        stages.append(Stage([groupings[index] for index in crossed], is_nested=False))
+        stages.append(Stage([groupings[index] for index in crossed], is_crossed=True))
     shared_rows = {
         (first, second): _lookup(sums.shared_rows, order[first], order[second]).sorted_indices()
         for first, second in combinations(range(len(order)), 2)
@@ -438,7 +438,6 @@ def _by_stage(sums: ByPair, members: Sequence[Sequence[int]], stages: Sequence[S
             tiles.append([_lookup(sums, row, column) for column in members[second]])
         matrix = block_array(tiles, format="csr")
         is_full = math.prod(matrix.shape) < max(_FEW_CELLS, _CELLS_PER_NONZERO * matrix.nnz)
-        is_crossed = stages[second].n_blocks == 1
-        joined[first, second] = dense(matrix) if is_full and is_crossed else matrix
+        joined[first, second] = dense(matrix) if is_full and stages[second].is_crossed else matrix
         joined[second, len(stages)] = np.vstack([sums[row, xy_index] for row in members[second]])
     return joined

@@ -89,7 +89,10 @@ class Space:
         return matrix
 
     def start(self) -> "Point":
-        return Point(self, np.eye(self.size), np.full(self.size, _FIRST_SD))
+        point = Point(self, np.eye(self.size), np.full(self.size, _FIRST_SD))
+        if point.deviance == math.inf:
+            raise no_residual()
+        return point
 
     def at(self, root: Floats) -> "Point":
         """The point whose covariance is `root @ root.T`."""
@@ -153,7 +156,7 @@ class Point:
 
 
 def minimise(start: Point) -> Point:
-    """The lowest minimum that is found from `start`, and from any other starts that it needs."""
+    """The lowest minimum that is found from `start`, which it uses up, and any other starts."""
     best = _on_boundary(_descend(_scoring_step(start)))
     if start.space.products.reach > _FAR_REACH:
         best = _beyond_plateau(best)
@@ -202,7 +205,10 @@ def _scoring_step(point: Point) -> Point:
         axes[span, span] = vectors[:, ::-1]
         sds[span] = np.sqrt(variances[::-1].clip(_LEAST_SCORED_VARIANCE))
     trial = Point(space, axes, sds)
-    return trial if trial.deviance < point.deviance else point
+    if not trial.deviance < point.deviance:
+        return point
+    del point.criterion  # The callers still hold the start, and crossed effects make this large.
+    return trial
 
 
 def _descend(point: Point, known_minimum: float = math.inf) -> Point:
