@@ -19,7 +19,6 @@ from ..models.comparison import (
     is_nested,
     log_evidence,
     nested_test,
-    with_satterthwaite,
 )
 from ..models.cross_validation import cv_rmse
 from ..models.estimators import Estimator
@@ -83,7 +82,7 @@ def compare(
     rows = complete_rows(table, plan.roles, shared.drop_missing)
 
     clusters = learn_grouping(plan.roles.clusters[0], rows) if plan.roles.clusters else None
-    is_robust = estimator.covariance not in (None, "classical")
+    is_robust = estimator.covariance != "classical"
 
     models: list[Model] = []
     datasets, cv_rmses = [], []
@@ -170,8 +169,7 @@ def _test_against_previous(
         advice = "classical F, leave out `covariance` and `cluster`."
         notices.append(Notice("no_robust_test", f"{message} {advice}"))
         return NestedTest()
-    test = nested_test(small, large, models, rows, of_effects=of_effects)
-    test = with_satterthwaite(test, small, large, datasets[models.index(large)])
+    test = nested_test(small, large, datasets[models.index(large)], models, of_effects=of_effects)
     if test.f_statistic is not None and math.isnan(test.f_statistic):
         reasons, already_given = large.warnings(has_null_error=True), large.warnings()
         notices += [notice for notice in reasons if notice not in already_given]

@@ -41,6 +41,7 @@ from .absorbed_effects import (
     too_many_dummies,
 )
 from .clustered import AbsorbedFactors, panel_covariance
+from .estimators import Estimator
 from .inference import LeastSquaresInference
 from .least_squares import Reduction, combine, reduce_block, summarise_data
 from .model import Model
@@ -119,27 +120,20 @@ class Absorption(NamedTuple):
         )
 
     def covariance(
-        self,
-        projection: Projection,
-        data: ModelData,
-        kind: CovarianceType,
-        lags: int,
-        *,
-        clusters_a_panel: bool,
+        self, projection: Projection, data: ModelData, estimator: Estimator
     ) -> Covariance:
-        """If it `clusters_a_panel`, `kind` is used only when no factor has many levels."""
-        panel = panel_covariance(projection, data.rows, self.factors) if clusters_a_panel else None
-        return panel or estimate_covariance(projection, data, kind, lags, self.factors)
+        if estimator.may_cluster_by_absorbed:
+            clustered = panel_covariance(projection, data.rows, self.factors)
+            if clustered is not None:
+                return clustered
+        kind, lags = estimator.covariance, estimator.lags
+        return estimate_covariance(projection, data, kind, lags, self.factors)
 
 
-def fit_absorbed(
-    data: ModelData, covariance_type: CovarianceType, lags: int, *, clusters_a_panel: bool
-) -> Model:
-    absorbed = absorb_effects(data, covariance_type)
+def fit_absorbed(data: ModelData, estimator: Estimator) -> Model:
+    absorbed = absorb_effects(data, estimator.covariance)
     projection = absorbed.projection(data.design, absorbed.solution)
-    covariance = absorbed.covariance(
-        projection, data, covariance_type, lags, clusters_a_panel=clusters_a_panel
-    )
+    covariance = absorbed.covariance(projection, data, estimator)
     slopes = LeastSquaresInference(data.design, absorbed.solution, covariance)
     effects = replace(projection.effects, slopes=slopes)
     return effects.model(summarise_data(data, absorbed.inputs), absorbed.triangle, projection)

@@ -66,54 +66,59 @@ def adds_effects(small: Model, large: Model, rows: HeldRows) -> bool:
     added = _absorbed_only_in(large, small)
     if not added:
         return False
-    probe = _random_effects(added, rows.frame, np.random.default_rng(0))
+    probe = _arbitrary_effects(added, rows.frame, np.random.default_rng(0))
     return not _fits_exactly(small, probe, rows)
 
 
 def nested_test(
-    small: Model, large: Model, models: Sequence[Model], rows: HeldRows, *, of_effects: bool
+    small: Model, large: Model, large_data: ModelData, models: Sequence[Model], *, of_effects: bool
 ) -> NestedTest:
     """The test of `small` within `large`. `models` are all that are being compared.
 
-    Absorbed effects have no robust covariance, so a test `of_effects` is the classical F.
+    Absorbed effects have no robust covariance, so a test `of_effects` is the classical F. With few
+    levels a likelihood ratio's p-value is too small, so mixed models get an F too where they can.
     """
+    rows, chi_squared = large_data.rows, None
+    assert isinstance(rows, HeldRows)
     if not isinstance(large.inference, LeastSquaresInference):
-        return _likelihood_ratio_test(small, large)
-    if of_effects or large.inference.covariance.root is None:
+        gain = (large.summary().log_likelihood or 0) - (small.summary().log_likelihood or 0)
+        chi_squared = 2 * max(gain, 0)
+        if not _differ_only_in_fixed_terms(small, large, rows):
+            df = large.n_parameters - small.n_parameters
+            return NestedTest(p_value=float(chdtrc(df, chi_squared)), chi_squared=chi_squared)
+        test = _satterthwaite_f_test(small, large, large_data)
+    elif of_effects or large.inference.covariance.root is None:
         test = _classical_f_test(small, large, _largest_containing(large, models, rows))
     else:
         restriction = _restriction_to(small, large, rows)
         test = f_test(large.solution, large.inference.covariance, restriction)
     return NestedTest(
-        f_statistic=test.statistic, df_denominator=test.df_denominator, p_value=test.p_value
+        f_statistic=test.statistic,
+        df_denominator=test.df_denominator,
+        p_value=test.p_value,
+        chi_squared=chi_squared,
     )
 
 
-def with_satterthwaite(
-    test: NestedTest, small: Model, large: Model, large_data: ModelData
-) -> NestedTest:
-    """The test by F instead, if these are mixed models that differ only in their fixed terms.
+def _differ_only_in_fixed_terms(small: Model, large: Model, rows: HeldRows) -> bool:
+    if not small.n_variances or small.solution.rank == large.solution.rank:
+        return False
+    return contains_variances(small.design, large.design, rows)
 
-    With few levels, the likelihood ratio's p-value is too small. The F is from a fit by REML.
-    """
-    rows = large_data.rows
-    assert isinstance(rows, HeldRows)
-    n_added = large.solution.rank - small.solution.rank
-    if not (small.n_variances and n_added and contains_variances(small.design, large.design, rows)):
-        return test
+
+def _satterthwaite_f_test(small: Model, large: Model, large_data: ModelData) -> FTest:
+    """The F is from a fit by REML."""
     inference = Estimator(method="reml").fit(large_data).inference
     assert isinstance(inference, SatterthwaiteInference)
     is_added = np.isin(large.design.names, small.design.names, invert=True)
     keeps_columns = set(small.design.names) < set(large.design.names)
+    n_added = large.solution.rank - small.solution.rank
     only_adds_columns = keeps_columns and is_added.sum() == n_added
     if only_adds_columns and _have_same_offsets(small, large) and not large.aliased_names:
         # The df depend on how the hypothesis is written, and this is how /test would get it.
-        f = inference.joint_test(large.design.contrasts()[is_added])
-    else:
-        f = inference.test(_restriction_to(_as_ordinary(small), _as_ordinary(large), rows))
-    return test._replace(
-        f_statistic=f.statistic, df_denominator=f.df_denominator, p_value=f.p_value
-    )
+        return inference.joint_test(large.design.contrasts()[is_added])
+    restriction = _restriction_to(_as_ordinary(small), _as_ordinary(large), large_data.rows)
+    return inference.test(restriction)
 
 
 def _as_ordinary(mixed: Model) -> Model:
@@ -124,13 +129,6 @@ def _as_ordinary(mixed: Model) -> Model:
     return replace(
         mixed, inference=inference, effects=None, projection=Projection(design, solution)
     )
-
-
-def _likelihood_ratio_test(small: Model, large: Model) -> NestedTest:
-    gain = (large.summary().log_likelihood or 0) - (small.summary().log_likelihood or 0)
-    statistic = 2 * max(gain, 0)
-    df = large.n_parameters - small.n_parameters
-    return NestedTest(p_value=float(chdtrc(df, statistic)), chi_squared=statistic)
 
 
 def _largest_containing(model: Model, models: Sequence[Model], rows: HeldRows) -> Model:
@@ -191,7 +189,7 @@ def _spans(large: Model, small: Model, rows: HeldRows) -> bool:
     if not added and not _absorbed_only_in(small, large) and _have_same_offsets(large, small):
         return True
     if small.design.terms.absorbed or large.design.terms.absorbed:
-        return _fits_exactly(large, _random_mean(small, large, rows), rows)
+        return _fits_exactly(large, _arbitrary_mean(small, large, rows), rows)
     joint = _joint_triangle(large, small, added, rows)
     return solve(joint, large.solution.spans_constant).rank <= large.solution.rank
 
@@ -208,7 +206,7 @@ def _absorbed_only_in(first: Model, second: Model) -> list[Grouping]:
     return [grouping for grouping in first.groupings if set(grouping.names) not in shared]
 
 
-def _random_mean(small: Model, large: Model, rows: HeldRows) -> Floats:
+def _arbitrary_mean(small: Model, large: Model, rows: HeldRows) -> Floats:
     """`(n,)`: a mean that the small model allows, drawn at random, less the large model's offset.
 
     If some such mean lay outside the large model's span, then almost every one would.
@@ -222,13 +220,13 @@ def _random_mean(small: Model, large: Model, rows: HeldRows) -> Floats:
         return np.array([projection.whiten(block, frame)[:, :-1] @ coefficients, offset_difference])
 
     mean, offset = np.hstack(list(over_blocks(small.design, rows, step)))
-    mean += _random_effects(_absorbed_only_in(small, large), rows.frame, random)
+    mean += _arbitrary_effects(_absorbed_only_in(small, large), rows.frame, random)
     if not _have_same_offsets(small, large):
         mean += _with_unit_norm(offset, rows.frame)
     return np.asarray(mean)
 
 
-def _random_effects(
+def _arbitrary_effects(
     groupings: Sequence[Grouping], frame: ModelFrame, random: np.random.Generator
 ) -> Floats:
     """`(n,)`: for each row, the sum of a random number for each of its levels."""

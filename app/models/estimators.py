@@ -21,7 +21,7 @@ class Estimator(NamedTuple):
     """For a mixed model: which likelihood is maximised. None stands for REML."""
     keeps_level_means: bool = False
     """For a mixed model: whether its string may hold each level's means, for exact errors."""
-    clusters_a_panel: bool = False
+    may_cluster_by_absorbed: bool = False
     """Whether no covariance was asked for, so that an absorbed factor may serve as the clusters."""
 
     def fit(self, data: ModelData, *, is_checked: bool = False) -> Model:
@@ -38,15 +38,11 @@ class Estimator(NamedTuple):
         if terms.n_instrumented:
             from .instrumented_fit import fit_instrumented
 
-            return fit_instrumented(
-                data, self.covariance, self.lags, clusters_a_panel=self.clusters_a_panel
-            )
+            return fit_instrumented(data, self)
         if terms.absorbed:
             from .absorbed_fit import fit_absorbed
 
-            return fit_absorbed(
-                data, self.covariance, self.lags, clusters_a_panel=self.clusters_a_panel
-            )
+            return fit_absorbed(data, self)
         return fit_least_squares(data, self.covariance, self.lags)
 
     def check(self, terms: Terms) -> None:
@@ -82,7 +78,7 @@ def choose_estimator(
         detail = "HAC needs rows in time order, which `frequencies` do not have. Repeat the rows."
     else:
         is_default = covariance is None and not has_cluster
-        return Estimator(kind, lags or 0, method, clusters_a_panel=is_default)
+        return Estimator(kind, lags or 0, method, may_cluster_by_absorbed=is_default)
     raise Problem("bad_option", detail)
 
 

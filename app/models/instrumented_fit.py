@@ -16,12 +16,12 @@ from ..design.frame import ModelFrame
 from ..design.instruments import n_exogenous_columns, wide_design, without_instruments
 from ..design.reading import ModelData
 from ..limits import enforce_limit
-from ..numerics.covariance import CovarianceType
 from ..numerics.diagnostics import MEASURES
 from ..numerics.instruments import Regression, TwoStages
 from ..numerics.triangle import Triangle
 from .absorbed_effects import AbsorbedEffects, Sweep
 from .absorbed_fit import absorb_effects
+from .estimators import Estimator
 from .inference import LeastSquaresInference
 from .instruments import FirstStage, InstrumentedInference, InstrumentTests, SlopeErrors
 from .least_squares import reduce, summarise_data
@@ -69,14 +69,14 @@ class _StageProjection(Projection):
         return measures
 
 
-def fit_instrumented(
-    data: ModelData, covariance_type: CovarianceType, lags: int, *, clusters_a_panel: bool
-) -> Model:
+def fit_instrumented(data: ModelData, estimator: Estimator) -> Model:
+    covariance_type, lags = estimator.covariance, estimator.lags
     assert data.first_stage is not None
     design, wide = data.design, wide_design(data.design, data.first_stage)
     instrumented = range(n_exogenous_columns(design), design.width - 1)
     enforce_limit("max_work", len(instrumented) * wide.width**3, "Multiply-adds in first stages")
-    if covariance_type != "classical" or (clusters_a_panel and design.terms.absorbed):
+    may_cluster = estimator.may_cluster_by_absorbed and design.terms.absorbed
+    if covariance_type != "classical" or may_cluster:
         count_pass(wide, data.rows, times=len(instrumented))
 
     absorbed, absorbed_rank = None, 0
@@ -110,9 +110,7 @@ def fit_instrumented(
         if absorbed is None:
             covariance = estimate_covariance(project(regression), data, covariance_type, lags)
         else:
-            covariance = absorbed.covariance(
-                project(regression), data, covariance_type, lags, clusters_a_panel=clusters_a_panel
-            )
+            covariance = absorbed.covariance(project(regression), data, estimator)
         return LeastSquaresInference(design, regression.solution, covariance)
 
     second = infer(stages.second)
