@@ -26,14 +26,6 @@ _MOST_COMPARISONS = 50_000
 _MOST_COMPARISONS_ON_EVENT_LOOP = 200
 
 
-class RelativeChanges(NamedTuple):
-    """Each difference over the size of its earlier mean, and the ends of that ratio's interval."""
-
-    relative: Floats
-    relative_low: Floats
-    relative_high: Floats
-
-
 class Families(NamedTuple):
     """All the comparisons of an answer, run after run. Each is one mean less another."""
 
@@ -56,10 +48,10 @@ class Families(NamedTuple):
         statistics, p_values = tests
         if self.adjustment == "tukey":
             return tukey_tail(statistics, self.means_per_run, differences.df).clip(min=p_values)
-        family = np.where(self._counts(differences), np.nan_to_num(p_values, nan=1), np.nan)
+        family = np.where(self._is_in_family(differences), np.nan_to_num(p_values, nan=1), np.nan)
         return np.where(np.isnan(p_values), np.nan, adjusted(family, self.adjustment))
 
-    def _counts(self, differences: Estimates) -> Mask:
+    def _is_in_family(self, differences: Estimates) -> Mask:
         """Whether each comparison counts in the one family of the whole answer."""
         has_value = ~np.isnan(differences.value).reshape(-1, self.comparisons_per_run)
         return np.repeat(has_value.any(axis=1), self.comparisons_per_run)
@@ -69,7 +61,8 @@ class Families(NamedTuple):
         if self.adjustment == "none":
             return differences.interval(level)
         if self.adjustment != "tukey":
-            return differences.interval(1 - (1 - level) / max(self._counts(differences).sum(), 1))
+            family_size = max(self._is_in_family(differences).sum(), 1)
+            return differences.interval(1 - (1 - level) / family_size)
         quantile = tukey_quantile(1 - level, self.means_per_run, differences.df)
         if isinstance(quantile, np.ndarray):
             margin = quantile * differences.std_error
@@ -77,25 +70,19 @@ class Families(NamedTuple):
         # The quantile is turned into a level, so that a posterior can give a credible interval.
         return differences.interval(1 - 2 * float(stdtr(float(differences.df), -quantile)))
 
-    def relative_changes(
-        self, means: Estimates, differences: Estimates, level: float
-    ) -> RelativeChanges:
-        """The intervals are Fieller's, at the quantile that the differences' intervals have."""
-        earlier = Estimates(means.value[self.earlier], means.std_error[self.earlier], math.nan)
-        errors = differences.std_error
+    def relative_changes(self, means: Estimates, differences: Estimates, level: float) -> Floats:
+        """`(3, n_comparisons)`: each difference over the size of its earlier mean, and two ends.
+
+        The intervals are Fieller's, at the quantile that the differences' intervals have.
+        """
+        earlier, errors = means.value[self.earlier], differences.std_error
+        sizes = Estimates(np.abs(earlier), means.std_error[self.earlier], math.nan)
         low, high = self.intervals(differences, level)
         quantile = np.where(errors == 0, 0, (high - low) / 2 / errors)
         # The later mean is the earlier plus the difference, so its variance gives their covariance.
-        covariance = (self.differences(means.std_error**2) - errors**2) / 2
-        ratios = differences.value / np.where(earlier.value == 0, np.nan, earlier.value)
-        ratio_low, ratio_high = ratio_interval(differences, earlier, covariance, quantile)
-        # Dividing by the size of a negative mean turns the ratio over, so that a rise is positive.
-        is_negative = earlier.value < 0
-        return RelativeChanges(
-            relative=np.where(is_negative, 0.0 - ratios, ratios),
-            relative_low=np.where(is_negative, 0.0 - ratio_high, ratio_low),
-            relative_high=np.where(is_negative, 0.0 - ratio_low, ratio_high),
-        )
+        covariance = np.sign(earlier) * (self.differences(means.std_error**2) - errors**2) / 2
+        ratios = differences.value / np.where(earlier == 0, np.nan, sizes.value)
+        return np.array([ratios, *ratio_interval(differences, sizes, covariance, quantile)])
 
 
 def families_of(

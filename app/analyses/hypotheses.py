@@ -14,11 +14,11 @@ from ..formula.linear import LinearReader
 from ..limits import enforce_limit
 from ..models.inference import APPROXIMATE_DF
 from ..models.model import Model
-from ..numerics.distributions import Adjustment, Alternative, FTest, adjusted
+from ..numerics.distributions import Adjustment, Alternative, adjusted
 from ..numerics.rank import independent_rows
 from .estimates import estimate_table
 from .options import Level, Options
-from .subject import Subject, check_entries, fit_columns
+from .subject import Subject, check_entries
 
 _REDUNDANCY_TOLERANCE = 1e-13
 """A hypothesis follows from earlier ones if they reproduce it to about its rounding."""
@@ -87,7 +87,7 @@ class Tests(NamedTuple):
 
 def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
     model, hypotheses = subject.predictor, options.hypotheses
-    design, single_fit, n_tests = model.design, model.single_fit, model.n_fits * len(hypotheses)
+    design, n_tests = model.design, model.n_fits * len(hypotheses)
     enforce_limit("max_columns", len(hypotheses), "Hypotheses")
     check_entries(n_tests)
     enforce_limit("max_cells", n_tests * model.row_width, "Tests times design columns")
@@ -98,44 +98,46 @@ def check_hypotheses(subject: Subject, options: HypothesesOptions) -> Tests:
 
     # The model subtracts the right sides itself, which keeps the last digits of a large estimate.
     contrasts[:, -1] = right_sides * model.n_fits
-    f_test, joint, notices = None, None, list(subject.notices)
-    if single_fit is not None:
-        _require_estimable(single_fit, left_sides.value, hypotheses)
-        f_test = single_fit.joint_test(_independent(contrasts, hypotheses))
-        joint = _joint_test(single_fit, f_test)
+    joint, joint_notices = None, list[Notice]()
+    if model.single_fit is not None:
+        _require_estimable(model.single_fit, left_sides.value, hypotheses)
+        joint, joint_notices = _joint_test(model.single_fit, _independent(contrasts, hypotheses))
     departures = model.estimate(contrasts)
     table = estimate_table(left_sides, options.level, options.alternative, tested=departures)
-    n_null = int(np.isnan(table.estimate).sum())
-    if np.isinf([table.estimate, table.std_error]).any() or (n_null and single_fit is not None):
+    if np.isinf([table.estimate, table.std_error]).any():
         raise OutOfRange("The hypotheses' numbers")
-    if n_null:
-        message = f"No answer for {counted(n_null, 'test')}: {model.why_not_estimable}."
-        notices.append(Notice("not_estimable", message))
-
     tests = table.records(
         HypothesisTest,
         hypothesis=hypotheses * model.n_fits,
         value=right_sides * model.n_fits,
         adjusted_p_value=adjusted(table.p_value, options.adjust),
-        **fit_columns(model, len(hypotheses)),
+        **model.fit_columns(len(hypotheses)),
     )
-    has_null_f = f_test is not None and math.isnan(f_test.statistic)
-    notices += model.warnings(left_sides.lacks_error() or has_null_f)
-    if f_test is not None and f_test.has_approximate_df and APPROXIMATE_DF not in notices:
-        notices.append(APPROXIMATE_DF)
+
+    notices = [*subject.notices, *model.warnings(left_sides.lacks_error())]
+    notices += [notice for notice in joint_notices if notice not in notices]
+    n_null = int(np.isnan(table.estimate).sum())
+    if n_null:
+        message = f"No answer for {counted(n_null, 'test')}: {model.why_not_estimable}."
+        notices.append(Notice("not_estimable", message))
     return Tests(tests, joint, notices)
 
 
-def _joint_test(model: Model, f_test: FTest) -> JointTest:
+def _joint_test(model: Model, contrasts: Floats) -> tuple[JointTest, list[Notice]]:
+    f_test = model.joint_test(contrasts)
     rss = model.noise.rss + f_test.sum_sq
     if not math.isfinite(rss) or math.isinf(f_test.statistic):
         raise OutOfRange("The hypotheses' numbers")
-    return JointTest(
+    joint = JointTest(
         f_statistic=f_test.statistic,
         f_df=[f_test.df, f_test.df_denominator],
         p_value=f_test.p_value,
         rss=rss,
     )
+    notices = model.warnings(has_null_error=True) if math.isnan(f_test.statistic) else []
+    if f_test.has_approximate_df and APPROXIMATE_DF not in notices:
+        notices.append(APPROXIMATE_DF)
+    return joint, notices
 
 
 def _require_estimable(model: Model, estimates: Floats, hypotheses: Sequence[str]) -> None:
@@ -146,6 +148,8 @@ def _require_estimable(model: Model, estimates: Floats, hypotheses: Sequence[str
             f"The fit cannot estimate {quoted(hypotheses[int(is_null.argmax())])}, because the rows"
             f" do not determine {listing(model.aliased_names)}.",
         )
+    if is_null.any():
+        raise OutOfRange("The hypotheses' numbers")
 
 
 def _independent(contrasts: Floats, hypotheses: Sequence[str]) -> Floats:

@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import Field
 
 from ..arrays import Floats, Mask
-from ..design.averages import average_contrasts
+from ..design.averages import observed_contrasts
 from ..design.design import Design
 from ..design.generators import DateSteps, Steps
-from ..design.grid import Average, GridQuestion, ReferenceGrid, Value, check_continuous, make_grid
+from ..design.grid import Average, ReferenceGrid, Value, check_continuous, make_grid
 from ..design.inversion import OriginalScale, ResponseScale, is_transformed, log_base
 from ..errors import Notice, OutOfRange, Problem, counted, listing, quoted
 from ..formula.syntax import Chain, Node, Number, is_call, label, unwrapped
@@ -24,10 +24,10 @@ from ..limits import enforce_limit
 from ..models.model import Predictor
 from ..numerics.distributions import Estimates
 from .estimates import EstimateTable, estimate_table
-from .families import Compare, Families, FamilyAdjustment, RelativeChanges, families_of
+from .families import Compare, Families, FamilyAdjustment, families_of
 from .nests import contrasts_within_nests
 from .options import Level, Options
-from .subject import Subject, fit_columns
+from .subject import Subject
 
 _Predictors = Annotated[list[str], Field(max_length=20, fail_fast=True)]
 _Values = Annotated[list[Value], Field(min_length=1, fail_fast=True)]
@@ -148,7 +148,7 @@ class Means(NamedTuple):
 
 
 class _Cells(NamedTuple):
-    """The cells of the grid in each fit, with their means or slopes."""
+    """The means or slopes of the grid's cells, fit by fit."""
 
     at: list[dict[str, Value]]
     contrasts: Floats
@@ -157,7 +157,7 @@ class _Cells(NamedTuple):
     """On the model's scale."""
     table: EstimateTable
     """On the scale that was asked for."""
-    derivatives: Floats | None
+    derivatives: Floats | None = None
     """The derivative of the original scale with respect to the model's, if that was asked for."""
 
 
@@ -165,11 +165,19 @@ def marginal_means(subject: Subject, question: MeansOptions) -> Means:
     model, designs = subject.predictor, subject.predictor.response_designs
     is_original = question.scale == "original" and any(map(is_transformed, designs))
     _check(model, question, is_original=is_original)
-    grid, families, cells, notices = _estimate_cells(subject, question)
+    grid = make_grid(
+        model.row_sums(),
+        by=question.by_names,
+        of=question.of_names,
+        at={name: _as_list(values) for name, values in (question.at or {}).items()},
+        average=question.average,
+        slope=question.slope,
+    )
+    families = _families(model, grid, question)
+    cells, notices = _estimate_cells(subject, grid, question.level)
     if is_original:
-        cells = _on_original_scale(model, grid, cells)
-    notices += _mean_notices(model, grid, cells)
-    columns = fit_columns(model, len(cells.at) // model.n_fits)
+        cells = _on_original_scale(model, grid, cells, notices)
+    columns = model.fit_columns(grid.n_cells)
     if question.slope is None:  # That a mean is zero is seldom a hypothesis of any interest.
         columns |= {"statistic": None, "p_value": None}
     means = _checked(cells.table).records(Mean, at=cells.at, **columns)
@@ -259,58 +267,51 @@ def _as_list(values: Value | list[Value] | Steps | DateSteps) -> list[Value]:
 
 def _families(model: Predictor, grid: ReferenceGrid, question: MeansOptions) -> Families:
     """The comparisons to make. Refuses them if they and the means are too much work."""
-    n_means = math.prod(grid.shape)
     means_per_run = math.prod(grid.shape[len(question.by_names) :])
     families = families_of(
-        n_means, means_per_run, model.n_fits, question.compare, question.adjustment
+        grid.n_cells, means_per_run, model.n_fits, question.compare, question.adjustment
     )
-    n_contrasts, width = model.n_fits * n_means + len(families.later), grid.design.width
-    n_values = n_contrasts * (width if model.n_fits == 1 else model.row_width)
+    n_contrasts = model.n_fits * grid.n_cells + len(families.later)
+    n_values = n_contrasts * model.row_width
     enforce_limit("max_cells", n_values, "Means and differences times design columns")
-    enforce_limit("max_work", n_contrasts * width**2, "Multiply-adds")
+    enforce_limit("max_work", n_contrasts * grid.design.width**2, "Multiply-adds")
     return families
 
 
 def _estimate_cells(
-    subject: Subject, question: MeansOptions
-) -> tuple[ReferenceGrid, Families, _Cells, list[Notice]]:
-    """The grid, its comparisons, its cells on the model's scale, and a warning for each nest."""
-    model, sums = subject.predictor, subject.predictor.row_sums()
-    grid_question = GridQuestion(
-        by=question.by_names,
-        of=question.of_names,
-        at={name: _as_list(values) for name, values in (question.at or {}).items()},
-        average=question.average,
-        slope=question.slope,
-    )
-    grid = make_grid(sums, grid_question)
-    families = _families(model, grid, question)
+    subject: Subject, grid: ReferenceGrid, level: float
+) -> tuple[_Cells, list[Notice]]:
+    """The cells on the model's scale, and their warnings."""
+    model, notices = subject.predictor, []
+    if grid.outside:
+        message = f"`at` goes outside the fitted range of {listing(grid.outside)}."
+        notices.append(Notice("extrapolation", message))
 
     def contrasts_of(grid: ReferenceGrid) -> Floats:
-        if question.average == "equal":
-            return grid.equal_contrasts(question.slope)
-        rows = None if subject.data is None else subject.data.rows
-        return average_contrasts(grid, sums, rows, question.slope)
+        if grid.average == "equal":
+            return grid.equal_contrasts()
+        return observed_contrasts(grid, None if subject.data is None else subject.data.rows)
 
     contrasts = contrasts_of(grid)
     estimates = _estimate(model, contrasts)
-    notices: list[Notice] = []
-    if model.single_fit is not None and (np.isnan(estimates.value) & ~_lacks_rows(contrasts)).any():
-        nested = contrasts_within_nests(model.single_fit, sums, grid_question, grid, contrasts_of)
-        if nested is not None:
-            contrasts, notices = nested
+    if (np.isnan(estimates.value) & ~_lacks_rows(contrasts)).any():
+        within_nests = contrasts_within_nests(model, grid, contrasts_of)
+        if within_nests is not None:
+            contrasts, nested = within_nests
             estimates = _estimate(model, contrasts)
-    if question.slope is None and not model.has_overall_level:
+            for name, notice in nested.items():
+                grid.held.pop(name, None)  # its shares differ from nest to nest
+                notices.append(notice)
+    if grid.slope is None and grid.design.terms.absorbed:
         estimates = replace(estimates, value=estimates.value * np.nan)
+        message = "The means are null, because absorbed effects leave only slopes and differences."
+        notices.append(Notice("not_estimable", message))
+    else:
+        notices += _not_estimable(model, estimates, contrasts, "mean")
     combinations = product(*[axis.values for axis in grid.axes.values()])
-    cells = _Cells(
-        at=[dict(zip(grid.axes, values, strict=True)) for values in combinations] * model.n_fits,
-        contrasts=contrasts,
-        estimates=estimates,
-        table=estimate_table(estimates, question.level),
-        derivatives=None,
-    )
-    return grid, families, cells, notices
+    at = [dict(zip(grid.axes, values, strict=True)) for values in combinations] * model.n_fits
+    table = estimate_table(estimates, level)
+    return _Cells(at=at, contrasts=contrasts, estimates=estimates, table=table), notices
 
 
 def _lacks_rows(contrasts: Floats) -> Mask:
@@ -327,11 +328,13 @@ def _estimate(model: Predictor, contrasts: Floats) -> Estimates:
     return estimates
 
 
-def _on_original_scale(model: Predictor, grid: ReferenceGrid, cells: _Cells) -> _Cells:
+def _on_original_scale(
+    model: Predictor, grid: ReferenceGrid, cells: _Cells, notices: list[Notice]
+) -> _Cells:
     """The cells with the response's transform undone. The errors are by the delta method."""
-    frame, table, n_responses = grid.cells(), _checked(cells.table), len(model.response_designs)
+    frame, table, n_responses = grid.frame, _checked(cells.table), len(model.response_designs)
     medians, derivatives, low, high = np.empty((4, frame.n))
-    by_response = np.arange(frame.n).reshape(-1, n_responses, math.prod(grid.shape))
+    by_response = np.arange(frame.n).reshape(-1, n_responses, grid.n_cells)
     for response in range(n_responses):
         design, rows = model.design_by_fit(response), by_response[:, response].ravel()
         for name in design.response_inputs[1:]:
@@ -346,6 +349,9 @@ def _on_original_scale(model: Predictor, grid: ReferenceGrid, cells: _Cells) -> 
         derivatives[rows] = scale.rate(medians[rows])
         ends = table.conf_low[rows], table.conf_high[rows]
         low[rows], high[rows] = scale.interval(medians[rows], *ends)
+    if (np.isnan(low + high) & ~np.isnan(table.std_error + table.estimate)).any():
+        message = "Some values on the model's scale match no finite value of the response's column."
+        notices.append(Notice("unbounded", message))
     std_error = table.std_error * np.abs(derivatives)
     table = table._replace(estimate=medians, std_error=std_error, conf_low=low, conf_high=high)
     return cells._replace(table=table, derivatives=derivatives)
@@ -378,18 +384,20 @@ def _comparisons(
         conf_low=low,
         conf_high=high,
     )
-    if question.relative:
-        changes = _relative_changes(model, question, families, cells, differences, notices)
-        relative_columns = changes._asdict()
-    else:
-        relative_columns = dict.fromkeys(RelativeChanges._fields)
+    relative, relative_low, relative_high = (
+        _relative_changes(model, question, families, cells, differences, notices)
+        if question.relative
+        else (None, None, None)
+    )
     return _checked(table).records(
         Difference,
         at=[cells.at[index] for index in families.later.tolist()],
         versus=[cells.at[index] for index in families.earlier.tolist()],
         adjusted_p_value=families.adjusted_p_values(differences, (statistic, p_value)),
-        **relative_columns,
-        **fit_columns(model, len(families.later) // model.n_fits),
+        relative=relative,
+        relative_low=relative_low,
+        relative_high=relative_high,
+        **model.fit_columns(len(families.later) // model.n_fits),
     )
 
 
@@ -400,28 +408,26 @@ def _relative_changes(
     cells: _Cells,
     differences: Estimates,
     notices: list[Notice],
-) -> RelativeChanges:
-    """Adds to `notices` the reason for a change that has no bounds."""
+) -> Floats:
+    """`(3, n_comparisons)`: the changes and their ends. Adds to `notices` why an end is null."""
     by_response = [log_base(design) or 0.0 for design in model.response_designs]
-    log_of_base = np.resize(np.array(by_response), model.n_fits).repeat(
-        len(families.later) // model.n_fits
-    )
+    per_fit = len(families.later) // model.n_fits
+    log_of_base = np.resize(by_response, model.n_fits).repeat(per_fit)
     is_log = (log_of_base > 0) & (question.slope is None)
-    changes = np.array(families.relative_changes(cells.estimates, differences, question.level))
+    changes = families.relative_changes(cells.estimates, differences, question.level)
     if is_log.any():  # A difference of logs is the log of a ratio.
         logs = np.array([differences.value, *families.intervals(differences, question.level)])
         changes[:, is_log] = np.expm1(log_of_base * logs)[:, is_log]
     changes[:, np.isnan(differences.value)] = np.nan
-    result = RelativeChanges(*changes)
     has_errors = ~np.isnan(families.differences(cells.estimates.std_error) + differences.std_error)
-    n_unbounded = int((np.isnan(result.relative_low) & has_errors).sum())
+    n_unbounded = int((np.isnan(changes).any(axis=0) & has_errors).sum())
     if n_unbounded:
         message = (
             f"In {counted(n_unbounded, 'comparison')} the earlier mean could be zero,"
             " so the relative change has no bounds."
         )
         notices.append(Notice("unbounded", message))
-    return result
+    return changes
 
 
 def _checked(table: EstimateTable) -> EstimateTable:
@@ -436,19 +442,6 @@ def _checked(table: EstimateTable) -> EstimateTable:
         conf_low=np.where(is_null, np.nan, table.conf_low),
         conf_high=np.where(is_null, np.nan, table.conf_high),
     )
-
-
-def _mean_notices(model: Predictor, grid: ReferenceGrid, cells: _Cells) -> list[Notice]:
-    notices = []
-    if grid.outside:
-        message = f"`at` goes outside the fitted range of {listing(grid.outside)}."
-        notices.append(Notice("extrapolation", message))
-    notices += _not_estimable(model, cells.estimates, cells.contrasts, "mean")
-    lacks_end = np.isnan(cells.table.conf_low) | np.isnan(cells.table.conf_high)
-    if (lacks_end & ~np.isnan(cells.estimates.std_error)).any():
-        message = "Some values on the model's scale match no finite value of the response's column."
-        notices.append(Notice("unbounded", message))
-    return notices
 
 
 def _fixed_by_formula(differences: Estimates) -> list[Notice]:
@@ -468,10 +461,8 @@ def _not_estimable(
     is_null, lacks_rows = np.isnan(estimates.value), _lacks_rows(contrasts)
     if not is_null.any():
         return []
-    reasons = []
-    if model.single_fit is not None and lacks_rows.any():
-        reasons.append("some combinations of `by` have no rows")
-    if not reasons or (is_null & ~lacks_rows).any():
+    reasons = ["some have no fitted rows to average"] if lacks_rows.any() else []
+    if (is_null & ~lacks_rows).any():
         reasons.append(model.why_not_estimable)
     message = f"The fit cannot estimate {counted(int(is_null.sum()), noun)}:"
     return [Notice("not_estimable", f"{message} {', and '.join(reasons)}.")]

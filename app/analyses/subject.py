@@ -8,7 +8,6 @@ from ..errors import Notice
 from ..limits import enforce_limit
 from ..models.estimators import Estimator
 from ..models.model import Model, Predictor
-from .estimates import Column
 
 _VALUES_PER_ENTRY = 50
 """An entry of an answer is a Python object, and takes as much memory as so many plain numbers."""
@@ -38,14 +37,3 @@ def check_entries(n_entries: int) -> None:
     """Refuses an answer with too many entries, as a question to many fits may have."""
     what = f"Entries in the answer, times {_VALUES_PER_ENTRY}"
     enforce_limit("max_generated_values", n_entries * _VALUES_PER_ENTRY, what)
-
-
-def fit_columns(model: Predictor, entries_per_fit: int) -> dict[str, Column]:
-    """The `key` and `response` of entries that come fit by fit. They are null for a single fit."""
-    labels = model.fit_labels()
-    if labels is None:
-        return {"key": None, "response": None}
-    return {
-        "key": [label.key for label in labels for _ in range(entries_per_fit)],
-        "response": [label.response for label in labels for _ in range(entries_per_fit)],
-    }

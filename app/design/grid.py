@@ -14,7 +14,9 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -26,10 +28,10 @@ from ..tables.json_table import JsonTable, as_json_values
 from ..tables.labels import encoded, is_plain_number, level_indices, spell, standard_spelling
 from ..tables.table import Categories, Column, Numbers
 from .blocks import design_block, unknown_level
-from .design import Design
+from .design import Coding, Design
 from .frame import ModelFrame
 from .generators import check_generated
-from .sums import RowSums
+from .sums import NotInSums, RowSums
 from .transforms import COMPLEX_STEP, transform_of, with_complex_step
 from .variables import is_factor_call, source_column
 
@@ -41,17 +43,6 @@ Held = Value | dict[str, float]
 _LARGEST_EXACT_INTEGER = 2**53
 
 
-class GridQuestion(NamedTuple):
-    """A predictor is named by its column, or by its text if it is a factor such as month(day)."""
-
-    by: Sequence[str]
-    of: Sequence[str]
-    at: Mapping[str, Sequence[Value]]
-    """The values of some predictors. A factor in `by` or `of` otherwise takes all its levels."""
-    average: Average
-    slope: str | None
-
-
 class Axis(NamedTuple):
     """The values that one predictor takes in a grid."""
 
@@ -59,131 +50,172 @@ class Axis(NamedTuple):
     """The values as an answer shows them."""
     column: Column
     """The same values as the design takes them."""
-    labels: Sequence[str] | None = None
+    labels: Sequence[str] = ()
     """The same values as labels, if the predictor has categories."""
-    shares: Floats | None = None
-    """The share of each value, if the predictor is averaged over."""
 
 
-class Selector(NamedTuple):
-    """A category in `by`. A segment is the rows that have one label of each selector."""
+@dataclass
+class ReferenceGrid:
+    """A cell is one combination of the values of the `axes`, and has one mean in each fit.
 
-    variable: Node
-    labels: Sequence[str]
+    A predictor is named by its column, or by its text if it is a factor such as month(day).
+    """
 
-
-class ReferenceGrid(NamedTuple):
-    """A cell is one combination of the values of the `axes`, and has one mean in each fit."""
-
-    design: Design
+    sums: RowSums
+    average: Average
+    slope: str | None
     axes: dict[str, Axis]
-    """The chosen predictors. The first varies slowest."""
-    selectors: dict[str, Selector]
+    """The predictors in `by` and `of`. The first varies slowest."""
+    selectors: dict[str, Node]
+    """The categories in `by`, where they select rows, each with its variable."""
+    constants: dict[str, Column]
+    """`(n_fits,)` for each predictor that has one value in all the cells of a fit."""
+    shares: dict[str, Floats]
+    """`(n_fits, n_levels)` for each factor that is averaged over, or NaN if they are not known."""
     held: dict[str, Held]
-    """The values or shares of the other predictors, where they are the same in every cell."""
-    averaged: list[str]
-    """The predictors that are averaged over."""
+    """Those of the `constants` and `shares` that are the same in every mean, for an answer."""
     outside: list[str]
     """The predictors that were given a value beyond their fitted range."""
-    frame: ModelFrame
-    """The rows of each cell, fit by fit. A row's position is the number of its fit."""
-    row_shares: Floats
-    """The share that each of a cell's rows has in its mean."""
-    factor_columns: dict[str, Floats]
-    """The `(n_levels, n)` shares or indicators of the factors that `frame` does not determine."""
+
+    @property
+    def design(self) -> Design:
+        return self.sums.design
 
     @property
     def shape(self) -> list[int]:
         return [len(axis.values) for axis in self.axes.values()]
 
-    def equal_contrasts(self, slope: str | None) -> Floats:
+    @cached_property
+    def n_cells(self) -> int:
+        return math.prod(self.shape)
+
+    def indices(self, name: str) -> Integers:
+        """`(n_cells,)`: each cell's index along this axis."""
+        n_values, *later_sizes = self.shape[list(self.axes).index(name) :]
+        return np.arange(self.n_cells) // math.prod(later_sizes) % n_values
+
+    def cells_by_segment(self) -> Integers:
+        """`(n_segments, cells in each)`. The first selector varies slowest."""
+        selecting = [list(self.axes).index(name) for name in self.selectors]
+        cells = np.arange(self.n_cells).reshape(self.shape)
+        n_segments = math.prod(self.shape[axis] for axis in selecting)
+        return np.moveaxis(cells, selecting, range(len(selecting))).reshape(n_segments, -1)
+
+    @cached_property
+    def frame(self) -> ModelFrame:
+        """A row for each fit and cell. Its position is the number of its fit."""
+        n_rows = self.sums.n_fits * self.n_cells
+        check_generated(min(n_rows * self.design.width, sys.maxsize))  # it may overflow a float
+        fits, cells = np.divmod(np.arange(n_rows), self.n_cells)
+        columns = {name: values.take(fits) for name, values in self.constants.items()}
+        for name, axis in self.axes.items():
+            columns[name] = axis.column.take(self.indices(name)[cells])
+        return ModelFrame(
+            columns=columns,
+            positions=fits,
+            locate=lambda _: "a row of the values that were given or held",
+            from_file=False,
+        )
+
+    @cached_property
+    def indicators(self) -> dict[str, Floats]:
+        """`(n_levels, frame.n)` for each factor such as month(day) that is set by its own name."""
+        return {
+            text: self.frame.array(text) == np.arange(len(levels))[:, None]
+            for text, levels in self.design.levels.items()
+            if text in self.frame.columns and text not in self.design.kinds
+        }
+
+    @property
+    def averaged(self) -> list[str]:
+        """The predictors that are averaged over."""
+        if self.average == "equal":
+            return list(self.shares)
+        design = self.design
+        variables = [node for node in design.terms.variables if node.text not in self.indicators]
+        used = {name for variable in variables for name in names_in(variable)}
+        return [name for name in design.inputs if name in used and name not in self.frame.columns]
+
+    def crossed_with(self, names: Sequence[str]) -> Self:
+        """The grid with each cell divided by the levels of some factors that were averaged over."""
+        factors = _factors(self.design)
+        axes = {name: _level_axis(self.design, name, factors[name]) for name in names}
+        shares = {name: shares for name, shares in self.shares.items() if name not in axes}
+        return replace(self, axes=self.axes | axes, shares=shares)
+
+    def equal_contrasts(self) -> Floats:
         """`(n_fits * n_cells, width)`: each cell's mean or slope, under the `equal` average."""
-        block = design_rows(self.design, self.frame, self.factor_columns, slope)
-        by_cell = block.reshape(-1, len(self.row_shares), block.shape[1])
-        return np.asarray((by_cell * self.row_shares[:, None]).sum(axis=1))
-
-    def segments(self) -> Integers:
-        """`(n_cells,)`: the index of each cell's segment. The first selector varies slowest."""
-        sizes = [
-            len(axis.values) if name in self.selectors else 1 for name, axis in self.axes.items()
-        ]
-        return np.broadcast_to(np.arange(math.prod(sizes)).reshape(sizes), self.shape).ravel()
-
-    def cells(self) -> ModelFrame:
-        """One row for each fit and cell, without the columns that are averaged over."""
-        frame = self.frame.take(slice(None, None, len(self.row_shares)))
-        names = [name for name in frame.columns if name not in self.averaged]
-        return frame._replace(columns={name: frame.columns[name] for name in names})
-
-
-class _Others(NamedTuple):
-    """What becomes of the predictors that a request does not set."""
-
-    means: dict[str, Floats]
-    """`(n_fits,)` for each number that is held at its mean."""
-    shares: dict[str, Floats]
-    """The shares of the levels of each factor that is averaged over, where those are known."""
-    axes: dict[str, Axis]
-    """The columns that get a row for each level."""
-    shared_factors: list[str]
-    """The factors whose shares are handed to the design in place of their indicators."""
+        design, factors = self.design, _factors(self.design)
+        n_uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
+        reused = [name for name in self.shares if n_uses[name] > 1]
+        grid, weights = self.crossed_with(reused), np.ones(1)
+        for name in reused:
+            weights = np.outer(weights, self.shares[name][0]).ravel()
+        given = dict(grid.indicators)
+        for name, shares in grid.shares.items():
+            given[factors[name].text] = shares[grid.frame.positions].T
+        block = design_rows(design, grid.frame, given, self.slope)
+        return np.asarray(weights @ block.reshape(-1, len(weights), design.width))
 
 
 def make_grid(
-    sums: RowSums, question: GridQuestion, spelt_out: Sequence[str] = ()
+    sums: RowSums,
+    *,
+    by: Sequence[str],
+    of: Sequence[str],
+    at: Mapping[str, Sequence[Value]],
+    average: Average,
+    slope: str | None,
 ) -> ReferenceGrid:
-    """The factors that are `spelt_out` are set at every level within each cell."""
-    design, chosen = sums.design, [*question.by, *question.of]
-    factors = {_predictor_name(design, factor): factor for factor in design.factors}
+    """A factor in `by` or `of` takes all its levels, unless `at` lists some."""
+    design, factors, chosen = sums.design, _factors(sums.design), [*by, *of]
     predictors = dict.fromkeys([*design.inputs, *factors])
-    for name in (*chosen, *question.at):
+    for name in (*chosen, *at):
         if name not in predictors:
             raise unknown_name("predictor", name, predictors)
-    axes = _asked_axes(design, factors, chosen, question.at)
-    outside = [name for name, axis in axes.items() if _is_outside(sums, name, axis)]
-    axes |= {name: _level_axis(design, name, factors[name]) for name in spelt_out}
-    selectors = {}
-    if question.average == "observed":
-        for name in question.by:
-            labels = axes[name].labels
-            if labels is not None:
-                selectors[name] = Selector(factors.get(name) or column(name), labels)
-        others = _observed_others(sums, factors, axes, question.slope)
+    asked = _asked_axes(design, factors, chosen, at)
+    if average == "equal":
+        selectors = {}
+        shares, means = _equal_shares_and_means(sums, factors, asked)
     else:
-        others = _equal_others(sums, factors, axes)
-    frame, row_shares = _crossed(sums, axes | others.axes, others.means)
+        selectors = {name: factors.get(name) or column(name) for name in by if asked[name].labels}
+        means = {} if slope is None or slope in asked else {slope: _mean_of(sums, slope)}
+        set_names = {*asked, *means}
+        shares = {
+            name: sums.shares(factor)
+            for name, factor in factors.items()
+            if set_names.isdisjoint([name, *names_in(factor)])
+        }
 
-    factor_columns = {}
-    for name, factor in factors.items():
-        n_levels = len(design.levels[factor.text])
-        if name in others.shared_factors:
-            shares = others.shares[name][:, None]
-            factor_columns[factor.text] = np.broadcast_to(shares, (n_levels, frame.n))
-        elif name in axes and name not in design.kinds:  # no column gives month(day) these levels
-            factor_columns[factor.text] = frame.array(name) == np.arange(n_levels)[:, None]
+    constants: dict[str, Column] = {}
     held: dict[str, Held] = {}
     for name in predictors:
-        if name in others.shares and not selectors:
+        if name in means:
+            constants[name] = Numbers(means[name], complete=True, kind=design.kinds[name])
+            if _is_common(means[name]):
+                held[name] = _numeric_axis(constants[name].take(slice(1))).values[0]
+        elif name in asked and name not in chosen:
+            constants[name] = asked[name].column.take(np.zeros(sums.n_fits, np.intp))
+            held[name] = asked[name].values[0]
+        elif name in shares and _is_common(shares[name]) and not selectors:
             levels = design.levels[factors[name].text]
-            held[name] = dict(zip(levels, others.shares[name].tolist(), strict=True))
-        elif name in others.means and sums.n_fits == 1:
-            held[name] = _numeric_axis(frame.columns[name].take(slice(1))).values[0]
-        elif name in axes and name not in chosen:
-            held[name] = axes[name].values[0]
-    averaged = list(others.shares)
-    if question.average == "observed":
-        averaged = _averaged_inputs(design, frame, factor_columns)
+            held[name] = dict(zip(levels, shares[name][0].tolist(), strict=True))
     return ReferenceGrid(
-        design=design,
-        axes={name: axes[name] for name in (*chosen, *spelt_out)},
+        sums=sums,
+        average=average,
+        slope=slope,
+        axes={name: asked[name] for name in chosen},
         selectors=selectors,
+        constants=constants,
+        shares=shares,
         held=held,
-        averaged=averaged,
-        outside=outside,
-        frame=frame,
-        row_shares=row_shares,
-        factor_columns=factor_columns,
+        outside=[name for name, axis in asked.items() if _is_outside(sums, name, axis)],
     )
+
+
+def _is_common(by_fit: Floats) -> bool:
+    """Whether the figures are known, and the same in every fit."""
+    return bool((by_fit == by_fit[0]).all())
 
 
 def design_rows(
@@ -220,6 +252,11 @@ def check_continuous(design: Design, name: str, field: str) -> None:
     if design.kinds[name] == "category" or in_factor_call:
         detail = f"`{field}` takes a number or a date, but {quoted(name)} is used as categories."
         raise Problem("bad_option", detail)
+
+
+def _factors(design: Design) -> dict[str, Node]:
+    """The factors, by their names as predictors."""
+    return {_predictor_name(design, factor): factor for factor in design.factors}
 
 
 def _predictor_name(design: Design, factor: Node) -> str:
@@ -305,49 +342,23 @@ def _is_outside(sums: RowSums, name: str, axis: Axis) -> bool:
     return bool(values.min() < low or values.max() > high)
 
 
-def _observed_others(
-    sums: RowSums, factors: Mapping[str, Node], asked: Mapping[str, Axis], slope: str | None
-) -> _Others:
-    """Only the predictor of a slope is held. The shares are for the answer to show."""
-    others = _Others(means={}, shares={}, axes={}, shared_factors=[])
-    if slope is not None and slope not in asked:
-        others.means[slope] = _mean_of(sums, slope, by_weight=True)
-    for name, factor in factors.items():
-        is_free = {*asked, *others.means}.isdisjoint([name, *names_in(factor)])
-        shares = sums.shares(factor) if is_free else None
-        if shares is not None:
-            others.shares[name] = shares
-    return others
-
-
-def _averaged_inputs(design: Design, frame: ModelFrame, given: Mapping[str, Floats]) -> list[str]:
-    """The inputs that are not set, of the variables that are not `given`."""
-    variables = [variable for variable in design.terms.variables if variable.text not in given]
-    used = {name for variable in variables for name in names_in(variable)}
-    return [name for name in design.inputs if name in used and name not in frame.columns]
-
-
-def _equal_others(sums: RowSums, factors: Mapping[str, Node], asked: Mapping[str, Axis]) -> _Others:
-    """Averages over the factors that were not `asked` for, and holds numbers at their means."""
-    design = sums.design
-    n_uses = Counter(name for node in design.terms.variables for name in set(names_in(node)))
+def _equal_shares_and_means(
+    sums: RowSums, factors: Mapping[str, Node], asked: Mapping[str, Axis]
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """The shares of the factors that were not `asked` for, and the means of the other numbers."""
+    design, shares, means = sums.design, {}, {}
     counts = sums.inputs.level_counts(design)
-    others = _Others(means={}, shares={}, axes={}, shared_factors=[])
     for name, factor in factors.items():
         if name not in asked and _is_averaged(design, factor, asked):
             # A level that had no rows has no share.
             has_rows = np.sign(counts.get(factor.text, np.ones(len(design.levels[factor.text]))))
-            shares = others.shares[name] = has_rows / has_rows.sum()
-            if name in design.kinds and n_uses[name] > 1:
-                others.axes[name] = _level_axis(design, name, factor)._replace(shares=shares)
-            else:
-                others.shared_factors.append(name)
-    settled = {factors[name] for name in factors if name in asked or name in others.shares}
+            shares[name] = np.tile(has_rows / has_rows.sum(), (sums.n_fits, 1))
+    settled = {factors[name] for name in factors if name in asked or name in shares}
     for variable in design.terms.variables:
         for name in () if variable in settled else names_in(variable):
-            if name in design.kinds and name not in asked and name not in others.axes:
-                others.means[name] = _mean_of(sums, name, by_weight=False)
-    return others
+            if name in design.kinds and name not in asked and name not in shares:
+                means[name] = _mean_of(sums, name, ignores_precision=True)
+    return shares, means
 
 
 def _is_averaged(design: Design, factor: Node, asked: Mapping[str, Axis]) -> bool:
@@ -368,43 +379,18 @@ def _is_averaged(design: Design, factor: Node, asked: Mapping[str, Axis]) -> boo
     return names.isdisjoint(asked)
 
 
-def _mean_of(sums: RowSums, name: str, *, by_weight: bool) -> Floats:
+def _mean_of(sums: RowSums, name: str, *, ignores_precision: bool = False) -> Floats:
     """`(n_fits,)`. A fit that was refused gets the middle of the range, and later a null."""
-    ranged_inputs = sums.design.ranged_inputs
-    means = sums.input_mean(name, by_weight=by_weight) if name in ranged_inputs else None
-    if means is None:
-        detail = f"The model holds no mean or shares of {quoted(name)}, so give its value in `at`"
-        advice = ", or send the rows." if name in ranged_inputs else "."
-        raise Problem("value_needed", detail + advice)
-    ends = sums.inputs.ranges[:, ranged_inputs.index(name)]
-    return np.where(np.isnan(means), (ends / 2).sum(), means)
-
-
-def _crossed(
-    sums: RowSums, axes: Mapping[str, Axis], means: Mapping[str, Floats]
-) -> tuple[ModelFrame, Floats]:
-    """A row for every fit and combination of the axes' values, and the shares of one cell's rows.
-
-    The first axis varies slowest, so the axes that are averaged over must follow the chosen ones.
-    """
-    run_length = math.prod(len(axis.values) for axis in axes.values())
-    n_rows = sums.n_fits * run_length
-    check_generated(min(n_rows * sums.design.width, sys.maxsize))  # it may overflow a float
-    rows = np.arange(n_rows)
-    fit_numbers = rows // run_length
-    columns: dict[str, Column] = {}
-    row_shares = np.ones(1)
-    for name, axis in axes.items():
-        run_length //= len(axis.values)
-        columns[name] = axis.column.take(rows // run_length % len(axis.values))
-        if axis.shares is not None:
-            row_shares = np.outer(row_shares, axis.shares).ravel()
-    for name, mean in means.items():
-        columns[name] = Numbers(mean[fit_numbers], complete=True, kind=sums.design.kinds[name])
-    frame = ModelFrame(
-        columns=columns,
-        positions=fit_numbers,
-        locate=lambda _: "a row of the values that were given or held",
-        from_file=False,
-    )
-    return frame, row_shares
+    detail = f"The model holds no mean or shares of {quoted(name)}, so give its value in `at`."
+    if name not in sums.design.ranged_inputs:
+        raise Problem("value_needed", detail)
+    index = sums.design.ranged_inputs.index(name)
+    if ignores_precision and sums.is_weighted:
+        if sums.inputs.means is None:
+            raise Problem("value_needed", detail)
+        return sums.inputs.means[[index]]
+    try:
+        means = sums.average([Coding(column(name))])[:, 0]
+    except NotInSums:
+        raise Problem("value_needed", detail) from None
+    return np.where(np.isnan(sums.roots[:, 0, 0]), (sums.inputs.ranges[:, index] / 2).sum(), means)

@@ -15,7 +15,6 @@ from ..design.blocks import mean_of, over_blocks
 from ..design.design import INTERCEPT
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
-from ..design.sums import ColumnMoments
 from ..errors import Notice, Problem, quoted
 from ..numerics import absorption
 from ..numerics.absorption import DummyBasis
@@ -119,11 +118,11 @@ class AbsorbedEffects(Effects):
     def mean_effect(self, coefficients: Floats) -> float:
         return float(self.column_means[-1] - self.column_means[1:-1] @ coefficients)
 
-    def column_moments(self, triangle: Triangle) -> ColumnMoments:
+    def unswept_moment_root(self) -> Floats:
         means = np.append(1, self.column_means[1:-1])
-        return ColumnMoments(
-            means[None], None if self.column_root is None else self.column_root[None, 1:]
-        )
+        if self.column_root is None:
+            return np.vstack([means, np.full((len(means) - 1, len(means)), np.nan)])
+        return np.vstack([means, self.column_root[1:]])
 
     def add_average(self, estimates: Estimates, contrasts: Floats) -> Estimates:
         """The mean effect has no standard error, so a contrast that uses it has none."""

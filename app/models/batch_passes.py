@@ -14,10 +14,10 @@ from ..numerics import batch_covariance
 from ..numerics.batch_covariance import BatchScores, quartic_size, stack_by_fit
 from ..numerics.batch_solution import BatchSolution, FitBatch, precise_products, qr_triangles
 from ..numerics.covariance import CovarianceType
-from ..numerics.stack import Stack, present_levels
+from ..numerics.stack import Stack, merge_any, present_levels
 from ..numerics.triangle import scaled_rows
 from ..parallel import block_rows
-from .batch_reader import BatchReader, block_where, merge_any
+from .batch_reader import BatchReader, block_where
 from .estimators import Estimator
 
 NEED_COMPLETE_GROUPS = ("cluster", "CR1", "HAC")

@@ -7,22 +7,22 @@ solver. It is kept out of the triangles, and its fit is then made alone.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
 from ..design.blocks import count_pass, design_block, response_values, width_for_levels
-from ..design.centring import centred_by_group, group_codes
+from ..design.centring import group_codes
 from ..design.design import Design
 from ..design.frame import ModelFrame, Rows, has_values, rows_where
 from ..design.grouping import Grouping
 from ..design.inputs import input_values
 from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
-from ..design.variables import OutOfDomain
+from ..design.sums import inputs_without_columns
+from ..design.variables import OutOfDomain, numeric
 from ..numerics.batch_solution import SAFE_SIZES
-from ..numerics.stack import Stack, merge_stacks, present_levels, reduce_levels
+from ..numerics.stack import Stack, merge_any, present_levels, reduce_levels
 
 T = TypeVar("T")
 
@@ -43,30 +43,12 @@ class BatchReader(NamedTuple):
     """Turns frames into blocks for each response, and tells which fit each row belongs to."""
 
     designs: Sequence[Design]
-    """One for each response."""
+    """One for each response, in which a row has the centring of its own fit."""
     grouping: Grouping | None
     keys: Sequence[str]
     """The columns that name a row's group and cluster."""
     shares_predictors: bool
     """False if center() or scale() learned other constants for some response."""
-
-    @classmethod
-    def of(
-        cls,
-        designs: Sequence[Design],
-        centring: Floats | None,
-        grouping: Grouping | None,
-        keys: Sequence[str],
-    ) -> "BatchReader":
-        return cls(
-            designs=[
-                centred_by_group(design, centring, grouping, response)
-                for response, design in enumerate(designs)
-            ],
-            grouping=grouping,
-            keys=keys,
-            shares_predictors=centring is None or centring.shape[-1] == 1,
-        )
 
     @property
     def n_groups(self) -> int:
@@ -117,6 +99,8 @@ class FirstPass(NamedTuple):
     """`(n_fits,)`: the observations, safe or not."""
     ranges: Floats
     """`(2, n_ranged_inputs, n_fits)`: the least and the greatest value of each input."""
+    input_totals: Floats
+    """`(k, n_fits)`: the weighted totals of the design's k `inputs_without_columns`."""
     value_rounding: Floats
     """`(width,)`: the rounding that one value of each column typically inherits from its inputs."""
     has_unsafe_row: Mask
@@ -128,51 +112,44 @@ class _Reduced(NamedTuple):
 
     stack: Stack
     ranges: Floats
+    input_totals: Floats
     value_rounding: Floats | float
 
 
-class _UnsafeRows(NamedTuple):
-    fit_numbers: Integers
-    frequencies: Floats | None
+_UnsafeRows = tuple[Integers, Floats | None]
+"""The rows' fit numbers and frequencies."""
 
 
 def first_pass(reader: BatchReader, rows: Rows, *, is_weighted: bool = True) -> FirstPass:
     """Unless `is_weighted`, the rows' precisions are ignored."""
     design, n_fits = reader.designs[0], reader.n_fits
-    counts, has_unsafe_row = np.zeros(n_fits), np.zeros(n_fits, bool)
-    value_rounding = np.zeros(design.width)
-    ranges = _empty_ranges(len(design.ranged_inputs), n_fits)
-    lows, highs = ranges
+    found = FirstPass(
+        stack=None,
+        counts=np.zeros(n_fits),
+        ranges=_empty_ranges(len(design.ranged_inputs), n_fits),
+        input_totals=np.zeros((len(inputs_without_columns(design)), n_fits)),
+        value_rounding=np.zeros(design.width),
+        has_unsafe_row=np.zeros(n_fits, bool),
+    )
+    lows, highs = found.ranges
 
     def stacks() -> Iterator[Stack]:
-        """Each frame's stacks. On the way, the rest of what it holds goes into the arrays above."""
+        """Each frame's stacks. On the way, the rest of what it holds goes into `found`."""
         step = partial(_reduce_frame, reader, is_weighted=is_weighted)
         for reductions, unsafe_rows in reader.map(rows, step):
             for numbers, frequencies in unsafe_rows:
-                has_unsafe_row[numbers] = True
-                np.add.at(counts, numbers, 1 if frequencies is None else frequencies)
+                found.has_unsafe_row[numbers] = True
+                np.add.at(found.counts, numbers, 1 if frequencies is None else frequencies)
             for reduced in reductions:
                 numbers = reduced.stack.levels
-                counts[numbers] += reduced.stack.counts
+                found.counts[numbers] += reduced.stack.counts
                 lows[:, numbers] = np.minimum(lows[:, numbers], reduced.ranges[0])
                 highs[:, numbers] = np.maximum(highs[:, numbers], reduced.ranges[1])
-                np.maximum(value_rounding, reduced.value_rounding, out=value_rounding)
+                found.input_totals[:, numbers] += reduced.input_totals
+                np.maximum(found.value_rounding, reduced.value_rounding, out=found.value_rounding)
                 yield reduced.stack
 
-    stack = merge_any(stacks())
-    return FirstPass(
-        stack=stack,
-        counts=counts,
-        ranges=ranges,
-        value_rounding=value_rounding,
-        has_unsafe_row=has_unsafe_row,
-    )
-
-
-def merge_any(stacks: Iterator[Stack]) -> Stack | None:
-    """The stacks merged into one, or None if there are none."""
-    first = next(stacks, None)
-    return None if first is None else merge_stacks(chain([first], stacks))
+    return found._replace(stack=merge_any(stacks()))
 
 
 def block_where(block: Floats, is_chosen: Mask) -> Floats:
@@ -190,8 +167,7 @@ def _reduce_frame(
     waiting = {}  # the columns of the responses that use every row, which can share a triangle
     for response, (block, safe, unsafe) in enumerate(reader.by_response(frame)):
         if unsafe.n:
-            numbers = reader.fit_numbers(unsafe, response)
-            unsafe_rows.append(_UnsafeRows(numbers, unsafe.frequencies))
+            unsafe_rows.append((reader.fit_numbers(unsafe, response), unsafe.frequencies))
         if safe.n == frame.n and n_responses > 1 and reader.shares_predictors:
             predictors = block.T[:-1]
             waiting[response] = block[:, -1].copy()
@@ -214,20 +190,33 @@ def _reduce_block(
 ) -> Iterator[_Reduced]:
     """The reduction for each of some responses, whose columns end the block."""
     first_response = block.shape[1] - len(responses)
-    first_numbers, group_of_row = present_levels(reader.fit_numbers(frame, response=0))
+    groups, group_of_row = present_levels(group_codes(reader.grouping, frame))
     inputs = input_values(reader.designs[0], block[:, : first_response + 1], frame)
-    ranges = _ranges(inputs, group_of_row, len(first_numbers))
+    ranges = _ranges(inputs, group_of_row, len(groups))
+    totals = _input_totals(reader.designs[responses[0]], frame, group_of_row, len(groups))
     weighting = frame.weighting if is_weighted else frame.weighting._replace(precision=None)
     shared = reduce_levels(block, group_of_row, weighting, depth=block.shape[1])
     for column, response in enumerate(responses, first_response):
-        stack = shared._replace(levels=first_numbers + response)
+        stack = shared._replace(levels=groups * len(reader.designs) + response)
         if len(responses) > 1:
             columns = [*range(first_response), column]
             r = shared.r[: first_response + 1, columns]
             # What the other responses explain of this one is still part of its residual.
             r[-1, -1] = np.linalg.norm(shared.r[first_response:, column], axis=0)
             stack = stack._replace(r=r, centre=shared.centre[columns])
-        yield _Reduced(stack, ranges, _value_rounding(reader.designs[response], frame))
+        rounding = _value_rounding(reader.designs[response], frame)
+        yield _Reduced(stack=stack, ranges=ranges, input_totals=totals, value_rounding=rounding)
+
+
+def _input_totals(
+    design: Design, frame: ModelFrame, group_of_row: Integers, n_groups: int
+) -> Floats:
+    variables, weights = inputs_without_columns(design), frame.weighting.weights()
+    totals = np.empty((len(variables), n_groups))
+    for index, variable in enumerate(variables):
+        values = numeric(variable, frame, design.learned)
+        totals[index] = np.bincount(group_of_row, values if weights is None else values * weights)
+    return totals
 
 
 def _value_rounding(design: Design, frame: ModelFrame) -> Floats | float:

@@ -10,18 +10,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product, starmap
-from typing import NamedTuple, Self
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..arrays import Floats, Integers, Mask
-from ..design.centring import centred, centred_by_group, centred_by_row, group_codes
+from ..design.centring import centred, centred_by_group, group_codes
 from ..design.design import Design
 from ..design.frame import ModelFrame
 from ..design.grouping import Grouping
-from ..design.inputs import InputSummary, input_values
-from ..design.sums import ColumnMoments
+from ..design.inputs import input_values
+from ..design.sums import RowSums, inputs_without_columns, moment_roots
 from ..errors import Notice, OutOfRange, Problem, listing, unknown_name
 from ..formula.syntax import label
 from ..limits import require_worker
@@ -32,7 +32,7 @@ from ..numerics.floating import compute
 from ..parallel import map_parts
 from ..tables.table import ColumnSpec
 from .inference import FEW_CLUSTERS
-from .model import DataSummary, FitLabel, Model, Predicted, Predictor, random_group_inputs
+from .model import Model, Predicted, Predictor, random_group_inputs
 from .parts import Remark
 
 OK = "ok"
@@ -73,11 +73,8 @@ class Grouped(Predictor):
 
     designs: Sequence[Design]
     """One for each response, with what center() and scale() learned from all the rows."""
-    centring: Floats | None
-    """What those learned from each fit's rows, as `design/centring.py` lays it out.
-
-    It is None if the formula has neither, and in a string of format 2.
-    """
+    centring: Floats
+    """What those learned from each fit's rows, as in `design/centring.py`. Empty in format 2."""
     grouping: Grouping | None
     """None if all the rows are one group."""
     key_specs: Mapping[str, ColumnSpec]
@@ -86,15 +83,16 @@ class Grouped(Predictor):
     """(n_fits,): the rows of each fit."""
     ranges: Floats
     """(2, n_ranged_inputs, n_fits): the least and greatest value of each input in each fit."""
+    input_means: Floats
+    """(k, n_fits): the weighted means of the k `inputs_without_columns`. Empty in format 2."""
     batch: FitBatch
     singles: Mapping[int, Model]
     """The fits that were made alone, by number."""
     response_index: int = 0
 
     def __post_init__(self) -> None:
-        response = self.response_index
         self.design = centred_by_group(
-            self.designs[response], self.centring, self.grouping, response
+            self.designs, self.centring, self.grouping, self.response_index
         )
 
     @property
@@ -108,10 +106,6 @@ class Grouped(Predictor):
     @property
     def is_bayesian(self) -> bool:
         return False
-
-    @property
-    def responses(self) -> list[str]:
-        return [label(design.terms.response) for design in self.designs]
 
     def for_response(self, response: str | None) -> Self:
         if response is None:
@@ -154,21 +148,9 @@ class Grouped(Predictor):
         message = "Some intervals are null, because their groups' fits cannot give them."
         return [Notice("some_fits_degenerate", message)] if has_null_error else []
 
-    def design_of(self, fit_number: int) -> Design:
-        return design_of_fit(self.designs, self.centring, fit_number)
-
-    def data_of(self, fit_number: int) -> DataSummary:
-        n, ranges = int(self.counts[fit_number]), self.ranges[..., fit_number]
-        return self.data._replace(inputs=InputSummary(n=n, ranges=ranges, means=None, counts=None))
-
     @cached_property
     def solved_batch(self) -> BatchSolution:
         return solve_each(self.batch, self.counts, self.design.terms.intercept)
-
-    @cached_property
-    def _batch_indices(self) -> Integers:
-        """The index of each fit in the batch, or -1."""
-        return self.batch.indices(len(self.counts))
 
     # Questions to every fit.
 
@@ -180,40 +162,32 @@ class Grouped(Predictor):
     def response_designs(self) -> Sequence[Design]:
         return self.designs
 
-    def fit_labels(self) -> list[FitLabel]:
+    def fit_columns(self, entries_per_fit: int) -> dict[str, Any]:
         keys: list[dict[str, str]] = [{}]
         if self.grouping is not None:
             columns = self.grouping.keys()
             rows = zip(*columns.values(), strict=True)
             keys = [dict(zip(columns, levels, strict=True)) for levels in rows]
-        return list(starmap(FitLabel, product(keys, self.responses)))
+        responses = [response for response in self.responses for _ in range(entries_per_fit)]
+        return {"key": [key for key in keys for _ in responses], "response": responses * len(keys)}
 
     def design_by_fit(self, response: int) -> Design:
-        if self.centring is None:
-            return self.designs[response]
-        constants = self.centring.reshape(*self.centring.shape[:2], -1)
-        fits_per_choice = self.n_fits // constants.shape[-1]
+        return centred(self.designs[response], self.centring, attrgetter("positions"))
 
-        def choose(frame: ModelFrame) -> Integers:
-            return np.asarray(np.floor_divide(frame.positions, fits_per_choice))
-
-        return centred_by_row(self.designs[response], constants, choose)
-
-    def column_moments(self) -> ColumnMoments:
-        n_columns, batch = self.design.width - 1, self.batch
-        means = np.full((self.n_fits, n_columns), np.nan)
-        roots = np.full((self.n_fits, n_columns - 1, n_columns), np.nan)
-        moments = ColumnMoments.of_triangles(batch.r.transpose(2, 0, 1), batch.centres.T)
-        means[batch.fit_numbers], roots[batch.fit_numbers] = moments
-        has_roots = True
+    def row_sums(self) -> RowSums:
+        design, batch = self.design_by_fit(0), self.batch
+        roots = np.full((self.n_fits, design.width - 1, design.width - 1), np.nan)
+        roots[batch.fit_numbers] = moment_roots(batch.r.transpose(2, 0, 1), batch.centres.T)
         for number, single in self._each_single():
-            single_means, single_roots = single.column_moments()
-            means[number] = single_means[0]
-            if single_roots is None:
-                has_roots = False
-            else:
-                roots[number] = single_roots[0]
-        return ColumnMoments(means, roots if has_roots else None)
+            roots[number] = single.row_sums().roots[0]
+        names = map(label, inputs_without_columns(design))
+        return RowSums(
+            design=design,
+            roots=roots,
+            input_means=dict(zip(names, self.input_means, strict=False)),
+            inputs=self.data.inputs,
+            is_weighted=self.data.weighted,
+        )
 
     def estimate(self, contrasts: Floats) -> Estimates:
         """A fit that was refused, or that cannot answer, gives NaN."""
@@ -287,7 +261,7 @@ class Grouped(Predictor):
         self, block: Floats, frame: ModelFrame, fit_numbers: Integers
     ) -> Iterator[tuple[Integers, Predicted]]:
         """Some rows and their predictions: all those of the batch, and then each single fit's."""
-        batch_indices = self._batch_indices[fit_numbers]
+        batch_indices = self.batch.indices(self.n_fits)[fit_numbers]
         rows = np.flatnonzero(batch_indices >= 0)
         if len(rows):
             yield rows, self._predict_batch(block[rows], frame.take(rows), batch_indices[rows])
@@ -312,7 +286,7 @@ class Grouped(Predictor):
 
     def results(self, refusals: Mapping[int, str]) -> GroupedResults:
         """`refusals` has the code of each fit that was refused, which a string does not keep."""
-        n_fits, p = len(self.counts), len(self.design.names)
+        n_fits, p = self.n_fits, len(self.design.names)
         results = GroupedResults(
             statuses=self._batch_statuses(),
             df_residual=np.full(n_fits, np.nan),
@@ -336,7 +310,7 @@ class Grouped(Predictor):
     def _batch_statuses(self) -> list[str]:
         """The status of each fit in the batch, and `OK` for the others."""
         fits, batch = self.solved_batch, self.batch
-        statuses = np.full(len(self.counts), OK, object)
+        statuses = np.full(self.n_fits, OK, object)
         # These go from /fit's last warning to its first, so that the first is the one that stays.
         if batch.n_clusters is not None and batch.quartics is None:  # CR1
             statuses[batch.fit_numbers[batch.n_clusters < FEW_CLUSTERS]] = "few_clusters"
@@ -363,13 +337,6 @@ class Grouped(Predictor):
             results.df[numbers, column] = np.where(is_aliased, np.nan, df)
 
         map_parts(fill_column, range(fits.n_columns), loadings.size)
-
-
-def design_of_fit(designs: Sequence[Design], centring: Floats | None, fit_number: int) -> Design:
-    group, response = divmod(fit_number, len(designs))
-    if centring is None:
-        return designs[response]
-    return centred(designs[response], centring[:, :, group, response % centring.shape[-1]])
 
 
 def _fill_single_results(results: GroupedResults, number: int, model: Model) -> None:

@@ -12,14 +12,16 @@ from itertools import chain
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..design.centring import learn_centring
+from ..design.centring import NO_CENTRING, centred_by_group, design_of_fit, learn_centring
 from ..design.design import Design
 from ..design.frame import Rows, has_values, subset
 from ..design.grouping import learn_grouping, rows_of_groups
 from ..design.inputs import InputSummary
 from ..design.reading import ModelData
 from ..design.responses import ManyData
+from ..design.sums import inputs_without_columns
 from ..errors import Problem
+from ..formula.syntax import label
 from ..limits import enforce_limit, require_worker
 from ..numerics.batch_covariance import WIDEST_CR2
 from ..numerics.batch_solution import (
@@ -35,7 +37,7 @@ from ..tables.table import ColumnSpec
 from .batch_passes import NEED_COMPLETE_GROUPS, refined, with_robust
 from .batch_reader import BatchReader, FirstPass, first_pass
 from .estimators import Estimator
-from .grouped import MOST_INLINE_FITS, Grouped, design_of_fit
+from .grouped import MOST_INLINE_FITS, Grouped
 from .least_squares import summarise_data
 from .model import Model
 
@@ -60,8 +62,14 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     enforce_limit("max_fits", n_fits, "Fits (groups times responses)")
     enforce_limit("max_generated_values", n_fits * design.width**2, "Fits times columns squared")
     centring = learn_centring(data.designs, grouping, common.rows)
-    keys = [*by, *chain(*common.roles.clusters)]
-    reader = BatchReader.of(data.designs, centring, grouping, keys)
+    responses = range(len(data.designs))
+    by_group_and_response = centring.reshape(-1, n_fits // len(responses), len(responses))
+    reader = BatchReader(
+        designs=[centred_by_group(data.designs, centring, grouping, index) for index in responses],
+        grouping=grouping,
+        keys=[*by, *chain(*common.roles.clusters)],
+        shares_predictors=not np.ptp(by_group_and_response, axis=-1).any(),
+    )
 
     reduced = first_pass(reader, common.rows)
     counts, ranges = reduced.counts, reduced.ranges
@@ -73,13 +81,20 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
     is_single[batch.fit_numbers] = False
     design_of = partial(design_of_fit, data.designs, centring)
     singles, single_refusals = _fit_singles(reader, design_of, common, estimator, is_single, counts)
+    refusals |= single_refusals
 
-    # A single's own ranges include its unsafe rows.
-    for fit_number, single in singles.items():
+    input_means = np.zeros(reduced.input_totals.shape)
+    input_means[:, batch.fit_numbers] = reduced.input_totals[:, batch.fit_numbers]
+    input_means[:, batch.fit_numbers] /= batch.r[0, 0] ** 2  # the total weight
+    names = list(map(label, inputs_without_columns(design)))
+    for fit_number, single in singles.items():  # A single's own figures include its unsafe rows.
         ranges[..., fit_number] = single.data.inputs.ranges
+        own_means = single.row_sums().input_means
+        input_means[:, fit_number] = [own_means[name].item() for name in names]
     overall_ranges = np.array([ranges[0].min(axis=1), ranges[1].max(axis=1)])
-    for ends in (ranges, overall_ranges):
-        ends[np.isinf(ends)] = 0  # a fit without rows has no range
+    overall_ranges[np.isinf(overall_ranges)] = 0  # no fit has rows
+    # A refused fit may have had a single row, which its figures would give away.
+    ranges[..., list(refusals)], centring[..., list(refusals)] = 0, NO_CENTRING
     inputs = InputSummary(n=int(counts.sum()), ranges=overall_ranges, means=None, counts=None)
     fits = Grouped(
         design=design,
@@ -90,10 +105,11 @@ def fit_many(data: ManyData, estimator: Estimator) -> tuple[Grouped, dict[int, s
         key_specs={name: ColumnSpec(common.kinds[name]) for name in by},
         counts=counts,
         ranges=ranges,
+        input_means=input_means,
         batch=batch,
         singles=singles,
     )
-    return fits, refusals | single_refusals
+    return fits, refusals
 
 
 def _fit_batch(

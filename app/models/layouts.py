@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..design.centring import N_CONSTANTS, centring_calls
+from ..design.centring import NO_CENTRING, centring_calls, design_of_fit
 from ..design.design import Design
 from ..design.inputs import InputSummary
 from ..design.random_terms import random_designs
+from ..design.sums import inputs_without_columns
 from ..limits import enforce_limit, require_worker
 from ..numerics.batch_covariance import WIDEST_CR2
 from ..numerics.batch_solution import FitBatch
@@ -413,8 +414,9 @@ def _write_grouped(contents: Contents, fits: Grouped) -> None:
     contents.fields["key_kinds"] = [spec.kind for spec in fits.key_specs.values()]
     if fits.grouping is not None:
         contents.write_grouping("by", fits.grouping)
-    if fits.centring is not None:
-        contents.arrays["centring"] = fits.centring
+    for name, array in (("centring", fits.centring), ("fit_means", fits.input_means)):
+        if array.size:
+            contents.arrays[name] = array
     batch = fits.batch
     contents.arrays |= {"counts": fits.counts, "fit_ranges": fits.ranges}
     contents.arrays["centres"] = batch.centres[1:]  # the constant's is always 0
@@ -436,15 +438,20 @@ def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grou
     keys = () if grouping is None else grouping.names
     key_kinds = contents.field("key_kinds", list[Kind])
     designs = [design, *restore_responses(design, responses)]
+    n_calls = max(len(centring_calls(design)) for design in designs)
+    centring = _array_or_empty(contents, "centring", n_calls, len(NO_CENTRING), n_fits)
+    expect((centring[:, -1] > 0).all(), "a deviation is not positive")
+    n_means = len(inputs_without_columns(design))
     fits = Grouped(
         design=design,
         data=data,
         designs=designs,
-        centring=_read_centring(contents, designs, n_fits // len(designs)),
+        centring=centring,
         grouping=grouping,
         key_specs={key: ColumnSpec(kind) for key, kind in zip(keys, key_kinds, strict=True)},
         counts=counts,
         ranges=contents.array("fit_ranges", 2, len(design.ranged_inputs), n_fits),
+        input_means=_array_or_empty(contents, "fit_means", n_means, n_fits),
         batch=_read_batch(contents, design, counts),
         singles={},
     )
@@ -454,14 +461,9 @@ def _read_grouped(contents: Contents, design: Design, data: DataSummary) -> Grou
     return fits
 
 
-def _read_centring(contents: Contents, designs: Sequence[Design], n_groups: int) -> Floats | None:
-    if "centring" not in contents.arrays:
-        return None
-    n_calls = max(len(centring_calls(design)) for design in designs)
-    centring = contents.array("centring", n_calls, N_CONSTANTS, n_groups, None)
-    expect(centring.shape[-1] in (1, len(designs)), "its centres and responses differ")
-    expect((centring[:, -1] > 0).all(), "a deviation is not positive")
-    return centring
+def _array_or_empty(contents: Contents, name: str, *shape: int) -> Floats:
+    """The array, or if the string lacks it, one with nothing along its first axis."""
+    return contents.array(name, *shape) if name in contents.arrays else np.empty((0, *shape[1:]))
 
 
 def _read_batch(contents: Contents, design: Design, counts: Floats) -> FitBatch:
@@ -517,13 +519,15 @@ class _StoredSingles(Mapping[int, Model]):
         if len(self) > MOST_INLINE_FITS:
             require_worker()
         if fit_number not in self._models:
-            header, numbers = self._packed[fit_number]
+            fits, (header, numbers) = self._fits, self._packed[fit_number]
+            n, ranges = int(fits.counts[fit_number]), fits.ranges[..., fit_number]
+            inputs = InputSummary(n=n, ranges=ranges, means=None, counts=None)
+            design = design_of_fit(fits.designs, fits.centring, fit_number)
             with refusing_damage():
                 contents = Contents.unpack(header, numbers.tobytes())
-                data = self._fits.data_of(fit_number)
-                expect(data.inputs.n, "a fit has no rows")
+                expect(n, "a fit has no rows")
                 expect(contents.field("kind", str) != "posterior", "a fit is a posterior")
-                model = _read_fit(contents, self._fits.design_of(fit_number), data)
+                model = _read_fit(contents, design, fits.data._replace(inputs=inputs))
             self._models[fit_number] = model
         return self._models[fit_number]
 

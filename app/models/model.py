@@ -20,7 +20,7 @@ from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
 from ..design.reading import Specification
 from ..design.roles import RoleOptions
-from ..design.sums import ColumnMoments, RowSums
+from ..design.sums import RowSums, moment_roots
 from ..errors import Notice, OutOfRange, Problem, listing, unknown_name
 from ..formula.syntax import label
 from ..numerics.distributions import Estimates, FTest
@@ -66,13 +66,6 @@ class Predicted(NamedTuple):
     """1 or 0 for each row of many fits, which have their own ranges. None for a single fit."""
 
 
-class FitLabel(NamedTuple):
-    """Which of many fits an entry of an answer belongs to."""
-
-    key: dict[str, str]
-    response: str
-
-
 @dataclass(eq=False)
 class Predictor(ABC):
     """What predicts new rows and estimates contrasts: one `Model`, or the many in a `Grouped`."""
@@ -94,11 +87,6 @@ class Predictor(ABC):
     @abstractmethod
     def is_bayesian(self) -> bool:
         """Whether it is a posterior, whose intervals are credible ones and which has no tests."""
-
-    @property
-    @abstractmethod
-    def responses(self) -> list[str]:
-        """The label of each response that it can predict."""
 
     @abstractmethod
     def for_response(self, response: str | None) -> Self:
@@ -147,37 +135,29 @@ class Predictor(ABC):
         """The reason that a warning gives for an estimate of NaN."""
 
     @abstractmethod
-    def column_moments(self) -> ColumnMoments:
-        """The moments of the design columns over each fit's rows."""
+    def row_sums(self) -> RowSums:
+        """What it knows of each fit's rows."""
 
     @property
     def n_fits(self) -> int:
         return 1
 
-    def fit_labels(self) -> list[FitLabel] | None:
-        """One for each fit. None for a single fit."""
-        return None
+    def fit_columns(self, entries_per_fit: int) -> dict[str, Any]:
+        """The `key` and `response` of an answer's entries, which come fit by fit."""
+        return {"key": None, "response": None}
 
     @property
     def response_designs(self) -> Sequence[Design]:
         return [self.design]
 
+    @property
+    def responses(self) -> list[str]:
+        """The label of each response that it can predict."""
+        return [label(design.terms.response) for design in self.response_designs]
+
     def design_by_fit(self, response: int) -> Design:
         """The design of the response with this index, for rows whose position is their fit's."""
         return self.design
-
-    def row_sums(self) -> RowSums:
-        return RowSums(
-            design=self.design_by_fit(0),
-            moments=self.column_moments(),
-            inputs=self.data.inputs,
-            is_weighted=self.data.weighted,
-        )
-
-    @property
-    def has_overall_level(self) -> bool:
-        """False if absorbed effects take the intercept's place, so that a mean has no error."""
-        return not self.design.terms.absorbed
 
     def new_precision(self, frame: ModelFrame) -> Floats | float:
         """The precision of new rows. In a weighted model, no default would have a meaning."""
@@ -224,10 +204,6 @@ class Model(Predictor):
     @property
     def is_bayesian(self) -> bool:
         return not isinstance(self.inference, SamplingInference)
-
-    @property
-    def responses(self) -> list[str]:
-        return [label(self.design.terms.response)]
 
     def for_response(self, response: str | None) -> Self:
         if response is not None and not self.design.has_response(response):
@@ -300,12 +276,7 @@ class Model(Predictor):
 
     @property
     def why_not_estimable(self) -> str:
-        reasons = []
-        if not self.has_overall_level:
-            reasons.append("absorbed effects leave only slopes and differences")
-        if self.aliased_names:
-            reasons.append(f"the rows do not determine {listing(self.aliased_names)}")
-        return ", and ".join(reasons)
+        return f"the rows do not determine {listing(self.aliased_names)}"
 
     def estimate_coefficients(self) -> Estimates:
         """The estimate of each coefficient. One that depends on which column was aliased is NaN."""
@@ -408,10 +379,23 @@ class Model(Predictor):
 
     # The fitted rows.
 
-    def column_moments(self) -> ColumnMoments:
-        if self.effects is None:
-            return ColumnMoments.of_triangle(self.triangle)
-        return self.effects.column_moments(self.triangle)
+    def row_sums(self) -> RowSums:
+        design, inputs, triangle = self.design, self.data.inputs, self.triangle
+        roots = None if self.effects is None else self.effects.unswept_moment_root()
+        if roots is None:
+            roots = moment_roots(triangle.r[None], triangle.centre[None])[0]
+        means = None if self.data.weighted else inputs.means
+        if inputs.weighted is not None:
+            means = inputs.weighted[1:]
+        # Before format 3, a string kept no means of offsets.
+        names = [*design.ranged_inputs, *map(label, design.terms.offsets)]
+        return RowSums(
+            design=design,
+            roots=roots[None],
+            input_means={} if means is None else dict(zip(names, means[:, None], strict=False)),
+            inputs=inputs,
+            is_weighted=self.data.weighted,
+        )
 
     def residuals(self, block: Floats, frame: ModelFrame) -> Floats:
         """(n,): the unweighted residuals of fitted rows. Overwrites `block`."""

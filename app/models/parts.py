@@ -23,7 +23,6 @@ from ..design.design import Design
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
 from ..design.inputs import InputSummary
-from ..design.sums import ColumnMoments
 from ..errors import Notice, quoted
 from ..numerics import diagnostics
 from ..numerics.distributions import Estimates, FTest
@@ -266,9 +265,9 @@ class Effects(ABC):
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
         """(count, n): what the effects add to each of `count` simulated responses."""
 
-    def column_moments(self, triangle: Triangle) -> ColumnMoments:
-        """The moments of the fitted rows' design columns, given the model's triangle."""
-        return ColumnMoments.of_triangle(triangle)
+    def unswept_moment_root(self) -> Floats | None:
+        """A root as in `RowSums`, if the effects were swept out of the model's triangle."""
+        return None
 
     def add_draws(
         self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator

@@ -14,6 +14,7 @@ In this file, `columns` is a transposed block, `(n_columns, n_rows)`, and `level
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +112,12 @@ def merge_stacks(stacks: Iterable[Stack]) -> Stack:
             pending = [_merge_at_once(pending)]
             pending_cells = pending[0].r.size
     return _merge_at_once(pending)
+
+
+def merge_any(stacks: Iterator[Stack]) -> Stack | None:
+    """As `merge_stacks`, but None if there are no stacks."""
+    first = next(stacks, None)
+    return None if first is None else merge_stacks(chain([first], stacks))
 
 
 def present_levels(codes: Integers) -> tuple[Integers, Integers]:

@@ -231,7 +231,7 @@ def test_a_nested_factor_is_averaged_within_its_nest(api, formula, average):
         for level in "abc"
     ]
     assert_allclose(column(found["means"], "estimate"), wanted)
-    assert codes(found) == ["nested"]
+    assert (codes(found), found["held"]) == (["nested"], {})
     if "cask" in formula:
         found = means(api, formula, data, of=["cask"], average=average)["means"]
         wanted = [Y[casks == cask].mean() for cask in np.unique(casks)]

@@ -1,5 +1,6 @@
 """/means and /test on many fits, against each fit asked alone."""
 
+import base64
 import csv
 import io
 
@@ -16,6 +17,7 @@ from tests.service import codes, column
 ROWS = pd.DataFrame(study(240))
 ROWS["x"] += 3 * (ROWS["g"] == "b")
 ROWS["spend"] = np.exp(ROWS["y"] / 4).where(np.arange(240) % 9 > 0)  # so its rows are its own
+ROWS["cask"] = ROWS["h"] + (np.arange(240) % 7 // 3).astype(str)
 FIGURES = "estimate", "std_error", "df", "p_value", "conf_low", "conf_high"
 
 
@@ -46,6 +48,12 @@ def each_fit(terms, responses=("y", "log(spend)")):
         ("h * center(x) + z", {"cluster": "site"}, {"at": {"x": 1}}),
         ("0 + h + h:scale(x) + I(center(x)^2)", {"frequencies": "count"}, {"slope": "x"}),
         ("h * center(x) + z", {}, {"average": "equal"}),
+        ("h * log(z) + offset(x^2)", {"weights": "w"}, {}),
+        ("h * log(z) + offset(x^2)", {"weights": "w"}, {"slope": "z"}),
+        ("h * poly(z, 2) + x", {"frequencies": "count"}, {"average": "equal"}),
+        ("h + cask + x", {}, {}),
+        ("h / cask + x", {}, {"average": "equal"}),
+        ("h * log(z) + (1 | site)", {"weights": "w"}, {"slope": "z"}),
         ("h * center(x) | site", {"covariance": "HC1"}, {}),
         ("h * scale(x) + (1 | site)", {}, {}),
     ],
@@ -53,11 +61,12 @@ def each_fit(terms, responses=("y", "log(spend)")):
 def test_each_fit_answers_as_it_would_alone(api, terms, options, question):
     many, question = fit_many(api, terms, **options), {"of": "h", "adjust": "none"} | question
     found = api.call("/means", model=many["model"], **question)
-    tests = api.call("/test", model=many["model"], hypotheses="h[v] = 0.5")
+    hypothesis = "x = 0.5" if terms.endswith("+ x") else "h[v] = 0.5"
+    tests = api.call("/test", model=many["model"], hypotheses=hypothesis)
     assert tests["joint"] is None
     for number, (level, response, fit) in enumerate(each_fit(terms)):
         alone = api.call("/means", **fit, **options, **question)
-        (test,) = api.call("/test", **fit, **options, hypotheses="h[v] = 0.5")["tests"]
+        (test,) = api.call("/test", **fit, **options, hypotheses=hypothesis)["tests"]
         rows = [
             *found["means"][2 * number : 2 * number + 2],
             found["comparisons"][number],
@@ -125,6 +134,15 @@ def test_a_fit_with_no_answer_spoils_no_other(api):
         assert np.isnan(column(entries, "estimate")).tolist() == [0, 1, 1, 1, 0, 0]
         assert_allclose(adjusted, np.minimum(3 * p_value, 1))
         assert set(codes(answer)) == {"not_estimable"}
+
+
+def test_a_string_does_not_show_the_row_of_a_group_that_is_too_small_to_fit(api):
+    rows = ROWS.copy()
+    rows.loc[0, ["g", "x", "z"]] = "alone", 1.2345, 2.3456
+    numbers = fit_many(api, "center(x) + log(z)", rows=rows)["model"].split(".")[2]
+    numbers = np.frombuffer(base64.urlsafe_b64decode(numbers + "=="))
+    assert np.isclose(numbers, rows["x"].max()).any()
+    assert not np.isclose(numbers[:, None], [1.2345, 2.3456], 1e-9).any()
 
 
 def test_the_other_forms_name_each_fit(api):
