@@ -74,8 +74,8 @@ class JointTest:
     """Its degrees of freedom: how many hypotheses are independent, and then the denominator's."""
     p_value: float | None
     """The p-value of F."""
-    rss: float
-    """The least residual sum of squares under all the hypotheses."""
+    rss: float | None
+    """The least residual sum of squares under all the hypotheses. Null with instruments."""
 
 
 class Tests(NamedTuple):
@@ -132,7 +132,7 @@ def _joint_test(model: Model, contrasts: Floats) -> tuple[JointTest, list[Notice
         f_statistic=f_test.statistic,
         f_df=[f_test.df, f_test.df_denominator],
         p_value=f_test.p_value,
-        rss=rss,
+        rss=None if model.design.terms.n_instrumented else rss,  # Two stages do not minimise it.
     )
     notices = model.warnings(has_null_error=True) if math.isnan(f_test.statistic) else []
     if f_test.has_approximate_df and APPROXIMATE_DF not in notices:

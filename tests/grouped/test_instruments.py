@@ -244,8 +244,9 @@ def test_the_string_answers_questions_without_the_instruments(api):
     assert_close(predictions["std_error"], np.sqrt(variances))
 
     contrast = np.array([0, 1, 0, 1])
-    tests = api.call("/test", model=model, hypotheses=["x + w = 0"])["tests"]
-    assert_close(column(tests, "std_error"), [np.sqrt(contrast @ covariance @ contrast)])
+    tested = api.call("/test", model=model, hypotheses=["x + w = 0"])
+    assert_close(tested["tests"][0]["std_error"], np.sqrt(contrast @ covariance @ contrast))
+    assert tested["joint"]["rss"] is None
 
     means = api.call("/means", model=model, of="g")["means"]
     expected = [[1, ROWS.w.mean(), is_b, ROWS.x.mean()] @ coefficients for is_b in (0, 1)]
