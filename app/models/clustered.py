@@ -7,7 +7,11 @@ be too costly, there are two shortcuts:
 
 - If every contrast rests on many clusters, their leverage hardly matters, and CR1 is used.
 - Otherwise each crossed factor's leverage is taken as if it were the only factor. In a *cell*, the
-  rows that a cluster and a level share, that is the cell's share of the level's weight.
+  rows that a cluster and a level share, that is the cell's share of the level's weight. The rows
+  are *stretched* for that leverage before CR2 adjusts them for the slopes'.
+
+A cluster's *trace* is the sum of its rows' leverages. A *way* is one of the groupings by which a
+fit is clustered. Where there are two, each is the other's *rival*, and the wider interval is given.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -39,18 +43,18 @@ from .parts import Projection
 
 _LEAST_PANEL_LEVELS = 10
 """An absorbed factor with fewer levels is taken for a control, and not for a panel's units."""
-_MOST_UNASKED_ROWS, _MOST_UNASKED_WORK = 100_000, 2e9
-"""Past so many rows or multiply-adds, the exact CR2 is used only if it is all that was asked."""
-_MOST_NEEDLESS_WORK = 1e8
-"""The same limit where the clusters are so many that CR2 hardly differs from CR1."""
+_MOST_QUICK_ROWS, _MOST_QUICK_WORK = 100_000, 2e9
+"""Past so many rows or multiply-adds, a panel's default and two-way clusters take a shortcut."""
+_MOST_CHEAP_WORK = 1e8
+"""Past so many multiply-adds, they take CR1 if every trace is low."""
 _MOST_INLINE_DUMMIES = 32
 """With more columns for crossed effects, the work is too slow for the event loop."""
 _LOW_TRACE = 0.03
-"""If no cluster's leverages add up to more than this, every contrast rests on over 30 clusters."""
-_SUSPECT_LEVERAGE = 0.25
+"""If no cluster's trace is higher, every contrast rests on over 30 clusters."""
+_LEAST_SEARCHED_LEVERAGE = 0.25
 """A cluster whose slopes give it less leverage than this is not searched for a leverage of 1."""
 _ROUGH_LEVERAGE_ONE = 0.9
-"""A leverage that is found by way of the cells counts as 1 above this."""
+"""The leverage of stretched rows is only rough, so it counts as 1 above this."""
 _MOST_CELLS = 2**22
 """If there could be more cells than this, each row is taken for a cell."""
 _LEAST_REGULAR_SCORES = 1e-4
@@ -103,7 +107,7 @@ def clustered_covariance(
     elif kind == "CR1":
         covariance = sandwich.with_leverage_one(
             _cr1(ways),
-            np.vstack([way.lone_directions() for way in ways]),
+            np.vstack([way.leverage_one_directions() for way in ways]),
             is_exact=all(way.has_exact_directions for way in ways),
         )
     elif len(ways) == 1:
@@ -195,18 +199,17 @@ class _Clustering:
         solution = self.projection.solution
         is_in_reach = is_cheap = self._n_dummies <= MOST_DUMMIES
         if must_be_quick and self.absorbed is not None:
-            is_in_reach = self._are_dummies_quick and solution.n <= _MOST_UNASKED_ROWS
-            is_cheap = is_in_reach and self._dummy_work <= _MOST_NEEDLESS_WORK
-        may_be_many = solution.rank <= _LOW_TRACE * self.clusters.size
-        if not is_cheap and may_be_many and self.sums.traces.max() <= _LOW_TRACE:
+            is_in_reach = self._are_dummies_quick and solution.n <= _MOST_QUICK_ROWS
+            is_cheap = is_in_reach and self._dummy_work <= _MOST_CHEAP_WORK
+        if not is_cheap and self._has_low_traces():
             return _cr1([self])
         leverage = self._leverage(self.rows, exactly=is_in_reach)
 
-        def read(turn: int, n_rounds: int) -> Iterable[ClusterRows]:
+        def read(round_index: int, n_rounds: int) -> Iterable[ClusterRows]:
             """The rows of every `n_rounds`-th cluster, since all of them may not fit in memory."""
             if n_rounds == 1:
                 return self._cluster_rows(self.rows, leverage)
-            is_chosen = np.arange(self.clusters.size) % n_rounds == turn
+            is_chosen = np.arange(self.clusters.size) % n_rounds == round_index
             return self._cluster_rows(self._rows_of(is_chosen), leverage)
 
         scores, directions, cluster_df = cr2.adjusted_scores(
@@ -216,21 +219,25 @@ class _Clustering:
             rank=solution.rank,
             n_coordinates=solution.rank + leverage.n_added_columns,
             counts_as_one=leverage.counts_as_one,
+            is_stretched=not leverage.is_exact,
         )
         covariance = sandwich.bias_reduced(scores)
         covariance = sandwich.with_leverage_one(covariance, directions, is_exact=leverage.is_exact)
         cluster_df = cluster_df.with_table(*table_directions(solution, covariance))
         return covariance._replace(cluster_df=cluster_df)
 
-    def lone_directions(self) -> Floats:
+    def leverage_one_directions(self) -> Floats:
         """`(k, rank)`: the directions in which a cluster has a leverage of 1."""
-        solution, is_suspect = self.projection.solution, self.sums.traces > _SUSPECT_LEVERAGE
-        if not is_suspect.any() or self._has_regular_scores():
+        solution, is_searched = (
+            self.projection.solution,
+            self.sums.traces > _LEAST_SEARCHED_LEVERAGE,
+        )
+        if not is_searched.any() or self._has_regular_scores():
             return np.empty((0, solution.rank))
-        rows = self._rows_of(is_suspect)
+        rows = self._rows_of(is_searched)
 
         def directions_above(least: float, leverage: _Leverage) -> Floats:
-            return cr2.lone_directions(
+            return cr2.leverage_one_directions(
                 self._cluster_rows(rows, leverage),
                 n=solution.n,
                 rank=solution.rank,
@@ -239,7 +246,7 @@ class _Clustering:
             )
 
         # Many slopes add up to a high trace though none has a high leverage, which is quick to see.
-        if self.crossed and not len(directions_above(_SUSPECT_LEVERAGE, _SLOPES_ALONE)):
+        if self.crossed and not len(directions_above(_LEAST_SEARCHED_LEVERAGE, _SLOPES_ALONE)):
             return np.empty((0, solution.rank))
         leverage = self._leverage(rows, exactly=self.has_exact_directions)
         return directions_above(leverage.counts_as_one, leverage)
@@ -248,8 +255,13 @@ class _Clustering:
     def has_exact_directions(self) -> bool:
         return not self.crossed or self._are_dummies_quick
 
+    def _has_low_traces(self) -> bool:
+        # The traces add up to the rank, so with few clusters no pass is needed to tell.
+        mean_trace = self.projection.solution.rank / self.clusters.size
+        return mean_trace <= _LOW_TRACE and self.sums.traces.max() <= _LOW_TRACE
+
     def _has_regular_scores(self) -> bool:
-        """Without crossed effects, a leverage of 1 makes every score zero in its direction."""
+        """Whether the scores rule out a leverage of 1, in whose direction all would be zero."""
         solution = self.projection.solution
         if self.crossed or self.clusters.size <= solution.rank:
             return False
@@ -268,7 +280,7 @@ class _Clustering:
 
     @property
     def _are_dummies_quick(self) -> bool:
-        return self._n_dummies <= MOST_DUMMIES and self._dummy_work <= _MOST_UNASKED_WORK
+        return self._n_dummies <= MOST_DUMMIES and self._dummy_work <= _MOST_QUICK_WORK
 
     def _rows_of(self, is_chosen: Mask) -> Rows:
         """The rows of some of the clusters."""
@@ -413,7 +425,7 @@ def _cr1(ways: Sequence[_Clustering]) -> Covariance:
 
 
 def _counts_with_effects(ways: Sequence[_Clustering], absorbed: AbsorbedFactors) -> _Counts:
-    """The counts without the nested factors, and without the rows that are alone in a level.
+    """The counts without the nested factors, and without any row that is alone in a level.
 
     Such a row is fitted exactly by its own effect, and so says nothing of the slopes.
     """
@@ -421,7 +433,7 @@ def _counts_with_effects(ways: Sequence[_Clustering], absorbed: AbsorbedFactors)
     rows, solution = ways[0].rows, ways[0].projection.solution
     clusters = [way.clusters for way in ways]
     crossed = [factor for factor in schur.order if all(factor in way.crossed for way in ways)]
-    # The model without the nested factors keeps its constant.
+    # Without any crossed factor, the constant still counts.
     n_effects = min(schur.of(crossed).rank if crossed else 1, solution.absorbed_rank)
     is_singleton = [counts == 1 for counts in _level_counts(absorbed, rows)]
     if not any(levels.any() for levels in is_singleton):

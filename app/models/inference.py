@@ -96,7 +96,7 @@ class LeastSquaresInference(SamplingInference):
         df, has_error = np.full(len(errors), np.nan), errors > 0
         if has_error.any():
             directions = whitened[has_error] / norms(whitened[has_error], 1)[:, None]
-            df[has_error] = covariance.cluster_df.of_each(directions)
+            df[has_error] = covariance.cluster_df.t_test_df(directions)
         return errors, df
 
     def _widest(self, whitened: Floats, candidates: Sequence[Covariance]) -> tuple[Floats, Floats]:
@@ -137,8 +137,8 @@ class LeastSquaresInference(SamplingInference):
     def predict(self, block: Floats) -> PredictedMean:
         covariance = self.covariance
         cluster_df = covariance.cluster_df
-        if cluster_df is not None and cluster_df.row_work > _MOST_DF_WORK_PER_ROW:
-            covariance = covariance._replace(cluster_df=cluster_df.approximate())
+        if cluster_df is not None and cluster_df.t_test_work > _MOST_DF_WORK_PER_ROW:
+            covariance = covariance._replace(cluster_df=cluster_df.without_batches())
         means = self._estimate(block, covariance)
         if not self.solution.aliased:
             return PredictedMean(means, {})

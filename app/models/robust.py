@@ -26,12 +26,11 @@ def estimate_covariance(
     lags: int,
     absorbed: "AbsorbedFactors | None" = None,
 ) -> Covariance:
-    """The covariance of the coefficients."""
     solution = projection.solution
     if kind == "classical":
         return Covariance(kind, solution.residual_df)
     if data.roles.clusters:
-        from .clustered import clustered_covariance  # at first use, as the grouped estimators load
+        from .clustered import clustered_covariance  # late, so that a plain fit starts quickly
 
         return clustered_covariance(projection, data, kind, absorbed)
     if kind == "HAC" and lags >= solution.n:
@@ -44,6 +43,8 @@ def estimate_covariance(
 
 
 def heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) -> Covariance:
+    """HC0 to HC3."""
+
     def step(block: Floats, frame: ModelFrame) -> BlockScores:
         whitened = projection.whiten(block, frame)
         leverage = projection.effects_leverage(whitened, frame, exactly=kind in ("HC2", "HC3"))
@@ -54,6 +55,8 @@ def heteroskedastic(projection: Projection, rows: Rows, kind: CovarianceType) ->
 
 
 def autocorrelated(projection: Projection, rows: Rows, lags: int) -> Covariance:
+    """HAC."""
+
     def step(block: Floats, frame: ModelFrame) -> Floats:
         weighted = frame.weighting.whitened(projection.whiten(block, frame))
         return weighted[:, :-1] * weighted[:, -1:]

@@ -16,8 +16,12 @@ for clusters g and h, where b = L Q'Q L', U = L Q'A and m(M) = tr(MM) + tr(M)^2.
 are Satterthwaite's df, and otherwise those of Tipton and Pustejovsky's HTZ test. U is called the
 cluster's spill, since through it the fit spreads the cluster's errors to the others' residuals.
 
-Many clusters are handled at once, along the first axis. In `einsum`, g counts the clusters.
-`n_coordinates` is the rank, plus any columns for absorbed effects, which only add leverage.
+The sum over pairs of clusters is found in two ways. *Pairwise* takes each pair by itself. The
+*pool* is one sum of the spills' outer products, whose product with itself gives every pair at once.
+A cluster of high leverage would cancel in the pool, so it is kept *apart* and taken pairwise.
+
+A *batch* is many clusters along the first axis. In `einsum`, g counts them. `n_coordinates` is the
+rank, plus any columns for absorbed effects, which follow the design's and only add leverage.
 """
 
 import math
@@ -41,31 +45,35 @@ _LOW_LEVERAGE = 0.1
 """Up to this leverage, a short series gives the adjustment more quickly than eigenvalues do."""
 _SERIES_TOLERANCE = 3e-11
 _HIGH_LEVERAGE = 0.5
-"""Above this leverage, a cluster's pairs are summed one by one, since a shortcut would cancel."""
+"""Above this leverage, a cluster is kept apart from the pool."""
 _MOST_CHOLESKY_ROWS = 32
 """A longer cluster is shortened by QR, since the rounding of its cross-product grows."""
-_FEW_CLUSTERS = 64
-_TINY_PRODUCT = 1_000
-"""More than a few clusters, whose products take no more multiply-adds than this, avoid BLAS."""
+_LEAST_INTERLEAVED, _MOST_INTERLEAVED_WORK = 65, 1_000
+"""So many clusters, at no more multiply-adds each, are interleaved: see `batch_product`."""
 _RUN_CLUSTERS = 256
-"""So many clusters are worth a matrix product of their own."""
-_EXACT_WORK = 1e10
+"""Batches are joined into runs of so many clusters, which are worth a matrix product."""
+_MOST_EXACT_WORK = 1e10
 """The most multiply-adds for exact df. Past it, the clusters' scores are taken as independent."""
 _MOST_MOMENT_WORK = 5e10
 """The same for the moments, whose large matrix products run several times as fast."""
-_SAME_TEST = 1 - 1e-14
+_UNDONE_STRETCH = 0.75
+"""The power of a stretch that is undone. The rest allows for the levels that clusters share.
+
+With 1 the df are often too high. With 0.5 they suit the worst case, of clusters in matched pairs.
+"""
+_SAME_TEST_SQUARED_COSINE = 1 - 1e-14
 """Two tests are the same if the mean squared cosine between their directions is above this."""
 
-# These bound the memory, in numbers.
-_HELD_CELLS = 2**23
-"""The rows that may be held in any case before they are shortened."""
-_SLACK = 3
+# These bound the memory.
+_HELD_NUMBERS = 2**23
+"""Rows of so many numbers may always be held before their clusters are shortened."""
+_MOST_HELD_RATIO = 3
 """Beyond that, the rows may take this many times the room of their shortest form."""
-_ROUND_CELLS = 2**25
-"""The most that is held of rows with absorbed columns. More are read in several rounds."""
-_CHUNK_CELLS = 2**21
+_ROUND_NUMBERS = 2**25
+"""The most that is held of rows with absorbed columns. More take several rounds, or passes."""
+_CHUNK_NUMBERS = 2**21
 """The spills of the tests that are handled together."""
-_POOL_CELLS = 2**23
+_POOL_NUMBERS = 2**23
 """The summed outer products of the spills, for the moments."""
 
 
@@ -99,7 +107,7 @@ class TableDf(NamedTuple):
 
 
 class ClusterDf(NamedTuple):
-    """What is needed to find eta for any test. Each test uses the best of what is there."""
+    """What is needed to find eta. A test uses the table, or else the most exact of the rest."""
 
     n_clusters: int
     bounds: Floats
@@ -107,17 +115,17 @@ class ClusterDf(NamedTuple):
     batches: Sequence[ClusterBatch] = ()
     """The clusters themselves, which make any test exact. A model string leaves them out."""
     moments: Floats | None = None
-    """`(rank, rank, rank, rank)`: these can replace the batches, but not in a string."""
+    """`(rank, rank, rank, rank)`: as exact as the batches, and left out of a string too."""
     quartic: Floats | None = None
-    """`(n_terms,)`: for a narrow design, what makes any t-test exact."""
+    """`(n_terms,)`: what makes any t-test exact. `quartic.py` explains this and the moments."""
     table: TableDf | None = None
 
     @property
-    def row_work(self) -> int:
+    def t_test_work(self) -> int:
         """The multiply-adds for the exact df of one t-test."""
         n_coordinates = self.batches[0].rows.shape[2] if self.batches else 0
-        cells = sum(batch.rows.size for batch in self.batches)
-        return 2 * cells + self.n_clusters * n_coordinates * min(self.n_clusters, n_coordinates)
+        size = sum(batch.rows.size for batch in self.batches)
+        return 2 * size + self.n_clusters * n_coordinates * min(self.n_clusters, n_coordinates)
 
     @property
     def least_inexact_df(self) -> float:
@@ -126,38 +134,38 @@ class ClusterDf(NamedTuple):
             return math.inf
         return float(1 / np.linalg.eigvalsh(self.bounds[0])[-1])
 
-    def approximate(self) -> "ClusterDf":
-        """A copy without the clusters, which is quick."""
+    def without_batches(self) -> "ClusterDf":
+        """A copy that is quick, but whose df may err low."""
         return self._replace(batches=())
 
     def with_table(self, coefficient_directions: Floats, overall_directions: Floats) -> "ClusterDf":
         """A copy that remembers the exact eta of these tests."""
         kept = np.flatnonzero(coefficient_directions.any(axis=1))
         etas = np.ones(len(coefficient_directions) + 1)
-        etas[kept] = self.of_each(coefficient_directions[kept])
+        etas[kept] = self.t_test_df(coefficient_directions[kept])
         if len(overall_directions):
-            etas[-1] = self.of_all(overall_directions)
+            etas[-1] = self.joint_eta(overall_directions)
         return self._replace(table=TableDf(coefficient_directions, overall_directions, etas))
 
-    def of_each(self, directions: Floats) -> Floats:
+    def t_test_df(self, directions: Floats) -> Floats:
         """The df of a t-test along each of some unit directions, `(n_tests, rank)`."""
         etas = np.full(len(directions), np.nan)
         if self.table is not None:
             squared_cosines = np.square(directions @ self.table.coefficient_directions.T)
-            tests, coefficients = np.nonzero(squared_cosines > _SAME_TEST)
+            tests, coefficients = np.nonzero(squared_cosines > _SAME_TEST_SQUARED_COSINE)
             etas[tests] = self.table.etas[coefficients]
         is_new = np.isnan(etas)
         if is_new.any():
             etas[is_new] = self._t_test_etas(directions[is_new])
         return etas.clip(min=1)
 
-    def of_all(self, directions: Floats) -> float:
+    def joint_eta(self, directions: Floats) -> float:
         """Eta for the joint test along some orthonormal directions, `(q, rank)`."""
         q = len(directions)
         if self.table is not None and self._is_overall_test(directions):
             return self.table.etas.item(-1)
         if q == 1:
-            return self.of_each(directions).item()
+            return self.t_test_df(directions).item()
         if self.moments is not None:
             variance = quartic.joint_variance(self.moments, directions.T @ directions).item()
         elif self.batches:
@@ -175,14 +183,14 @@ class ClusterDf(NamedTuple):
         if self.table is None or len(directions) != len(self.table.overall_directions):
             return False
         squared_cosines = np.square(directions @ self.table.overall_directions.T)
-        return bool(squared_cosines.sum() > _SAME_TEST * len(directions))
+        return bool(squared_cosines.sum() > _SAME_TEST_SQUARED_COSINE * len(directions))
 
     def _t_test_etas(self, directions: Floats) -> Floats:
         if self.batches:
             return 2 / self._variances(directions[:, None])
         if self.quartic is None:
             return 2 / self._variance_bounds(directions[:, None])
-        chunks = spans(len(directions), _CHUNK_CELLS // directions.shape[1] ** 2)
+        chunks = spans(len(directions), _CHUNK_NUMBERS // directions.shape[1] ** 2)
         inverses = [quartic.inverse_df(self.quartic, directions[chunk]) for chunk in chunks]
         return 1 / np.hstack(inverses)
 
@@ -197,13 +205,13 @@ class ClusterDf(NamedTuple):
         n_tests, q, rank = tests.shape
         n_coordinates = self.batches[0].rows.shape[2]
         tests = np.pad(tests, ((0, 0), (0, 0), (0, n_coordinates - rank)))
-        is_affordable = self.row_work * n_tests * q**2 <= _EXACT_WORK
+        is_affordable = self.t_test_work * n_tests * q**2 <= _MOST_EXACT_WORK
         variance = _exact_variance if is_affordable else _variance_if_independent
         runs = _runs(self.batches)
-        spill_cells = q * n_coordinates
+        spill_size = q * n_coordinates
         longest_run = max(map(_count_clusters, runs))
-        held_spills = min(max(spill_cells, longest_run), self.n_clusters)
-        chunks = spans(n_tests, max(_CHUNK_CELLS // (held_spills * spill_cells), 1))
+        held_spills = min(max(spill_size, longest_run), self.n_clusters)
+        chunks = spans(n_tests, max(_CHUNK_NUMBERS // (held_spills * spill_size), 1))
         return np.hstack(list(ordered_map(lambda chunk: variance(runs, tests[chunk]), chunks)))
 
 
@@ -217,17 +225,19 @@ def adjusted_scores(
     rank: int,
     n_coordinates: int,
     counts_as_one: float,
+    is_stretched: bool,
 ) -> tuple[Floats, Floats, ClusterDf]:
     """The scores, `(n_clusters, rank)`, any directions of leverage 1, `(k, rank)`, and the df.
 
-    `read(turn, n_rounds)` gives the rows of one of `n_rounds` disjoint sets of the clusters.
+    `read(round_index, n_rounds)` gives the rows of one of `n_rounds` disjoint sets of the clusters.
+    They are stretched if they come already adjusted for the leverage of absorbed effects.
     """
-    held_rows = min(n, _SLACK * n_clusters * n_coordinates)
+    held_rows = min(n, _MOST_HELD_RATIO * n_clusters * n_coordinates)
     n_rounds = 1
     if n_coordinates > rank:
-        n_rounds = min(math.ceil(held_rows * n_coordinates / _ROUND_CELLS), n_clusters)
-    capacity = min(n, max(held_rows // n_rounds, _HELD_CELLS // n_coordinates))
-    is_condensed = n_rounds > 1
+        n_rounds = min(math.ceil(held_rows * n_coordinates / _ROUND_NUMBERS), n_clusters)
+    capacity = min(n, max(held_rows // n_rounds, _HELD_NUMBERS // n_coordinates))
+    is_condensed = n_rounds > 1  # or else the batches would hold what the rounds are to avoid
     batches, scores, leverage_one, bounds = [], [], [], []
 
     def step(_codes: Integers, rows: Floats) -> tuple[ClusterBatch, Floats, Floats, Floats]:
@@ -238,24 +248,26 @@ def adjusted_scores(
             batch = _condensed(batch, rank)
         return batch, batch_scores, directions[:, :rank], batch_bounds
 
-    batch_cells = 0
-    for turn in range(n_rounds):
-        results = over_clusters(_gather(read(turn, n_rounds), capacity, n_coordinates), step)
+    batch_size = 0
+    for round_index in range(n_rounds):
+        results = over_clusters(_gather(read(round_index, n_rounds), capacity, n_coordinates), step)
         for batch, batch_scores, directions, batch_bounds in results:
             batches.append(batch)
             scores.append(batch_scores)
             leverage_one.append(directions)
             bounds.append(batch_bounds)
-            batch_cells += batch.rows.size
-            if is_condensed and batch_cells > _ROUND_CELLS:
+            batch_size += batch.rows.size
+            if is_condensed and batch_size > _ROUND_NUMBERS:
                 batches.clear()  # among so many clusters, the bounds give df that are as good
+    if is_stretched and batches:
+        _undo_stretch(batches)
     df = ClusterDf(n_clusters, np.sum(bounds, axis=0), batches)
     if batches and rank <= quartic.WIDEST_QUARTIC:
         df = _with_quartic(df, rank)
     return np.vstack(scores), np.vstack(leverage_one), df
 
 
-def lone_directions(
+def leverage_one_directions(
     blocks: Iterable[ClusterRows], n: int, rank: int, n_coordinates: int, counts_as_one: float
 ) -> Floats:
     """`(k, rank)`: the directions in which any of these clusters has a leverage of 1."""
@@ -264,7 +276,7 @@ def lone_directions(
         _, directions = adjust(rows[:, :, :-1], counts_as_one)
         return directions[:, :rank]
 
-    held = _gather(blocks, min(n, _HELD_CELLS // n_coordinates), n_coordinates)
+    held = _gather(blocks, min(n, _HELD_NUMBERS // n_coordinates), n_coordinates)
     return np.vstack(list(over_clusters(held, step)))
 
 
@@ -355,8 +367,9 @@ def _gather(blocks: Iterable[ClusterRows], capacity: int, n_coordinates: int) ->
 def _shortened(rows: Floats) -> Floats:
     """Each cluster's [Q e] with the same Q'Q and Q'e, but no more rows than Q has columns."""
     n_clusters, length, width = rows.shape
-    are_tiny = n_clusters > _FEW_CLUSTERS and min(length, width) * width**2 <= _TINY_PRODUCT
-    lay_out = np.asfortranarray if are_tiny else np.asarray  # see `batch_product`
+    work = min(length, width) * width**2
+    are_tiny = n_clusters >= _LEAST_INTERLEAVED and work <= _MOST_INTERLEAVED_WORK
+    lay_out = np.asfortranarray if are_tiny else np.asarray
     if length < width:
         return lay_out(rows)
     if length > _MOST_CHOLESKY_ROWS:
@@ -371,9 +384,18 @@ def _shortened(rows: Floats) -> Floats:
 
 
 def _condensed(batch: ClusterBatch, rank: int) -> ClusterBatch:
-    """Only the `rank` combinations of each cluster's rows that bear on the coefficients' df."""
+    """Shorter still: the `rank` combinations of a cluster's rows that bear on the coefficients."""
     combinations = np.linalg.qr(batch.rows[:, :, :rank]).Q.mT
     return ClusterBatch(combinations @ batch.rows, combinations @ batch.adjusted)
+
+
+def _undo_stretch(batches: Sequence[ClusterBatch]) -> None:
+    """Shrinks Q towards orthonormal, in place. The stretch belongs to A, and in Q it costs df."""
+    gram = sum(np.tensordot(batch.rows, batch.rows, axes=([0, 1], [0, 1])) for batch in batches)
+    squared_stretches, axes = np.linalg.eigh(gram)
+    shrink = (axes / np.sqrt(squared_stretches) ** _UNDONE_STRETCH) @ axes.T
+    for batch in batches:
+        batch.rows[:] = batch.rows @ shrink
 
 
 # The moments of a narrow design, which `quartic.py` explains.
@@ -382,24 +404,24 @@ def _condensed(batch: ClusterBatch, rank: int) -> ClusterBatch:
 def _with_quartic(df: ClusterDf, rank: int) -> ClusterDf:
     """A copy with the quartic, and with the moments in place of the batches if they are exact."""
     n_clusters, n_coordinates = df.n_clusters, df.batches[0].rows.shape[2]
-    pool_cells = (rank * n_coordinates) ** 2
-    pooled_work = (n_clusters + rank**2) * pool_cells if pool_cells <= _POOL_CELLS else math.inf
+    pool_size = (rank * n_coordinates) ** 2
+    pooled_work = (n_clusters + rank**2) * pool_size if pool_size <= _POOL_NUMBERS else math.inf
     paired_work = (n_clusters * rank) ** 2 * (n_coordinates + rank**2)
     if min(pooled_work, paired_work) > _MOST_MOMENT_WORK:
         return df._replace(quartic=quartic.quartic_of(_moments_if_independent(df.batches, rank)))
-    moments = _exact_moments(df.batches, rank, are_few=paired_work < pooled_work)
+    moments = _exact_moments(df.batches, rank, is_pairwise=paired_work < pooled_work)
     return df._replace(batches=(), moments=moments, quartic=quartic.quartic_of(moments))
 
 
-def _exact_moments(batches: Sequence[ClusterBatch], rank: int, *, are_few: bool) -> Floats:
+def _exact_moments(batches: Sequence[ClusterBatch], rank: int, *, is_pairwise: bool) -> Floats:
     """The pairs of clusters are summed as in `_exact_variance`."""
 
     def on_batch(batch: ClusterBatch) -> tuple[Floats, Floats, Floats | float]:
         """The batch's share of the moments so far, its spills to keep apart, and its pool."""
-        leading = batch.rows[:, :, :rank]
-        share = summed_outer_products(batch_product(leading.mT, leading))
-        spills = batch_product(leading.mT, batch.adjusted)
-        if are_few:
+        design_part = batch.rows[:, :, :rank]
+        share = summed_outer_products(batch_product(design_part.mT, design_part))
+        spills = batch_product(design_part.mT, batch.adjusted)
+        if is_pairwise:
             return share, spills, 0.0
         is_apart = _has_high_leverage(batch.adjusted)
         pooled = spills[~is_apart] if is_apart.any() else spills
@@ -415,7 +437,7 @@ def _exact_moments(batches: Sequence[ClusterBatch], rank: int, *, are_few: bool)
     one_order = np.zeros_like(moments)
     for cluster in range(1, len(apart)):
         one_order += summed_outer_products(apart[:cluster] @ apart[cluster].T)
-    if not are_few:
+    if not is_pairwise:
         moments += moments_of_pairs(pool, pool)
         one_order += moments_of_pairs(summed_outer_products(apart), pool)
     # In the other order, a pair's N is transposed.
@@ -426,8 +448,8 @@ def _moments_if_independent(batches: Sequence[ClusterBatch], rank: int) -> Float
     """The moments that go with `_variance_if_independent`."""
 
     def on_batch(batch: ClusterBatch) -> Floats:
-        leading = batch.adjusted[:, :, :rank]
-        return summed_outer_products(batch_product(leading.mT, leading))
+        design_part = batch.adjusted[:, :, :rank]
+        return summed_outer_products(batch_product(design_part.mT, design_part))
 
     return np.asarray(sum(ordered_map(on_batch, batches)))
 
@@ -443,14 +465,14 @@ def _has_high_leverage(adjusted: Floats) -> Mask:
 
 def _bounds(adjusted: Floats, rank: int) -> Floats:
     """What some clusters add to `ClusterDf.bounds`."""
-    leading, length = adjusted[:, :, :rank], adjusted.shape[1]
+    design_part, length = adjusted[:, :, :rank], adjusted.shape[1]
     traces = np.einsum("gij,gij->g", adjusted, adjusted)
     if 2 * length < rank:  # C would be much larger than A, so it is not formed
-        times_c = batch_product(batch_product(adjusted, adjusted.mT), leading)
-        times_trace = traces[:, None, None] * leading
-        columns = leading.reshape(-1, rank).T
+        times_c = batch_product(batch_product(adjusted, adjusted.mT), design_part)
+        times_trace = traces[:, None, None] * design_part
+        columns = design_part.reshape(-1, rank).T
         return np.array([columns @ rows.reshape(-1, rank) for rows in (times_c, times_trace)])
-    c = batch_product(adjusted.mT, leading)
+    c = batch_product(adjusted.mT, design_part)
     c_rows = c.reshape(-1, rank)
     return np.array([c_rows.T @ c_rows, np.einsum("g,gij->ij", traces, c[:, :rank])])
 
@@ -483,24 +505,23 @@ def _count_clusters(batches: Iterable[ClusterBatch]) -> int:
 def _exact_variance(runs: Sequence[Sequence[ClusterBatch]], tests: Floats) -> Floats:
     """The variance in the formula for eta, `(n_tests,)`.
 
-    One cross-product of the spills gives the sum over all pairs of clusters, from which each
-    cluster's pair with itself is subtracted. Clusters of high leverage are kept apart from that
-    pool and paired one by one. So are all the clusters, if they are few.
+    The pool also pairs each cluster with itself, which is subtracted. With few clusters it is
+    quicker to take them all pairwise.
     """
     n_tests, q, n_coordinates = tests.shape
-    are_few = _count_clusters(chain(*runs)) <= q * n_coordinates
+    is_pairwise = _count_clusters(chain(*runs)) <= q * n_coordinates
 
     def on_run(run: Sequence[ClusterBatch]) -> tuple[Floats, Floats, Floats | float]:
         """The run's share of the variance so far, its spills to keep apart, and its pool."""
         diagonal, spills, is_apart = _cluster_terms(run, tests)
-        if are_few:
+        if is_pairwise:
             return diagonal.sum(axis=0), spills, 0.0
         pooled = spills[~is_apart] if is_apart.any() else spills
         share = diagonal.sum(axis=0) - _m_of_product(pooled, pooled).sum(axis=0)
         return share, spills[is_apart], _cross_product(pooled)
 
     variance, apart_by_run = np.zeros(n_tests), []
-    pool = np.zeros(0 if are_few else (n_tests, q, n_coordinates, q, n_coordinates))
+    pool = np.zeros(0 if is_pairwise else (n_tests, q, n_coordinates, q, n_coordinates))
     for share, run_apart, run_pool in ordered_map(on_run, runs):
         variance += share
         pool += run_pool
@@ -508,7 +529,7 @@ def _exact_variance(runs: Sequence[Sequence[ClusterBatch]], tests: Floats) -> Fl
     apart = np.concatenate(apart_by_run)
     for cluster in range(1, len(apart)):
         variance += 2 * _m_of_product(apart[:cluster], apart[cluster]).sum(axis=0)
-    if are_few:
+    if is_pairwise:
         return variance
     # These are the pairs within the pool, and in both orders those of a cluster apart with it.
     pairs = (pool + 2 * _cross_product(apart)) * (pool + pool.swapaxes(1, 3))

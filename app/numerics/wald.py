@@ -132,7 +132,7 @@ def _f_test(solution: Solution, covariance: Covariance, restriction: Restriction
 
     # Under CR2 the statistic is taken for Hotelling's T squared: Tipton and Pustejovsky's HTZ test.
     has_df = q < covariance.cluster_df.n_clusters and not math.isnan(statistic)
-    wishart_df = covariance.cluster_df.of_all(directions) if has_df else math.nan
+    wishart_df = covariance.cluster_df.joint_eta(directions) if has_df else math.nan
     denominator_df = wishart_df - q + 1 if wishart_df > q - 1 else math.nan
     df_is_bound = has_df and q > 1 and not covariance.cluster_df.is_exact_for_joint_test(directions)
     return FTest(

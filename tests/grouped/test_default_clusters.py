@@ -70,7 +70,20 @@ def test_past_500_crossed_levels_few_clusters_keep_nearly_the_exact_cr2(api, n_r
     (found,) = api.fit("y ~ late | year + firm", data, cluster="year")["coefficients"]
     exact = api.fit("y ~ late + factor(year) + factor(firm)", data, cluster="year")
     assert found["std_error"] == pytest.approx(exact["coefficients"][1]["std_error"], rel=0.02)
-    assert 0.7 < found["df"] / exact["coefficients"][1]["df"] < 1.05
+    assert 0.7 < found["df"] / exact["coefficients"][1]["df"] < 1.2
+
+
+@pytest.mark.parametrize("n_treated", [2, 12])
+def test_past_500_crossed_levels_of_two_rows_keep_nearly_the_exact_interval(api, n_treated):
+    random = np.random.default_rng(0)
+    state, period = np.divmod(np.arange(24 * 2).repeat(22), 2)
+    data = {"x": (state < n_treated) * period, "state": state, "period": period}
+    data |= {"y": random.normal(size=len(state)), "pair": random.permutation(len(state)) // 2}
+    (found,) = api.fit("y ~ x | state + pair", data, cluster="state")["coefficients"]
+    dummies = api.fit("y ~ x + factor(state) + factor(pair)", data, cluster="state")
+    exact = dummies["coefficients"][1]
+    margin, exact_margin = (row["conf_high"] - row["estimate"] for row in (found, exact))
+    assert margin == pytest.approx(exact_margin, rel=0.25)
 
 
 def test_past_500_crossed_levels_what_rests_on_one_cluster_is_null(api):

@@ -119,7 +119,7 @@ def test_df_from_a_string_are_never_above_the_exact(api, width, seed):
 
 
 def test_a_cluster_is_the_same_whether_its_rows_are_repeated_or_counted(api, monkeypatch):
-    monkeypatch.setattr("leastwise.numerics.cr2._HELD_CELLS", 1)
+    monkeypatch.setattr("leastwise.numerics.cr2._HELD_NUMBERS", 1)
     X, y, clusters = clustered_rows([5, 7, 9, 4, 12, 6], 3)
     counts = np.where(clusters == 0, 40, 2)
     repeated = api.fit(X=X.repeat(counts, 0), y=y.repeat(counts), cluster=clusters.repeat(counts))
@@ -208,7 +208,7 @@ def test_two_ways_get_the_widest_of_three_intervals(api):
 def test_the_df_that_save_work_err_low_by_little(api, monkeypatch):
     X, y, clusters = clustered_rows([1, 2, 6] * 120, 2)
     exact = api.fit(X=X, y=y, cluster=clusters)
-    monkeypatch.setattr("leastwise.numerics.cr2._EXACT_WORK", 0)
+    monkeypatch.setattr("leastwise.numerics.cr2._MOST_EXACT_WORK", 0)
     monkeypatch.setattr("leastwise.numerics.cr2._MOST_MOMENT_WORK", 0)
     quick = api.fit(X=X, y=y, cluster=clusters)
     dfs = [
