@@ -160,6 +160,8 @@ def _overall(fit: Fit) -> dict[str, Figure]:
     covariance: str = "CR2" if summary.covariance == "cluster" else summary.covariance
     if summary.cluster is not None:
         covariance += f" by {summary.cluster}"
+    if summary.rival_cluster is not None:
+        covariance += f" or {summary.rival_cluster}"
     # An R² of the fixed part alone, or one about zero, must not pass for the usual one.
     is_mixed = summary.method is not None
     is_usual = summary.baseline == "mean" and not is_mixed

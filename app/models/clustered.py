@@ -135,7 +135,7 @@ def panel_covariance(
     covariance = _Clustering(projection, rows, first, absorbed).cr2(must_be_quick=True)
     if largest is not first:
         rival = _Clustering(projection, rows, largest, absorbed).cr2(must_be_quick=True)
-        covariance = covariance._replace(rivals=(rival,))
+        covariance = covariance._replace(rivals=(rival._replace(cluster=largest.name),))
     return covariance._replace(cluster=first.name)
 
 

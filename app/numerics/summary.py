@@ -69,6 +69,8 @@ class Summary:
     """With absorbed effects: the share of what they leave that the slopes explain."""
     cluster: str | None = None
     """The clusters of a clustered covariance, whether they were asked for or are the default."""
+    rival_cluster: str | None = None
+    """A panel's other default clusters. Each coefficient gets the wider of the two intervals."""
 
 
 def summarise(
@@ -121,6 +123,7 @@ def summarise(
         residual_quantiles=quantiles,
         covariance="cluster" if covariance.rivals else covariance.kind,
         cluster=covariance.cluster,
+        rival_cluster=covariance.rivals[0].cluster if is_panel else None,
         level=level,
     )
 

@@ -139,6 +139,8 @@ def _random_effects(components: Sequence[VarianceComponent], summary: Summary) -
 def _coefficients(rows: Sequence[Coefficient], summary: Summary) -> list[str]:
     covariance = "CR2" if summary.covariance == "cluster" else summary.covariance
     clusters = "" if summary.cluster is None else f", clustered by {summary.cluster}"
+    if summary.rival_cluster is not None:
+        clusters += f" or {summary.rival_cluster}, whichever is wider"
     errors = "" if covariance == "classical" else f" ({covariance} standard errors{clusters})"
     columns = estimate_columns(summary.level)
     if any(row.df != summary.df_residual for row in rows):

@@ -44,7 +44,9 @@ def test_a_later_factor_with_more_levels_can_widen_an_interval(api):
     assert set(highs(by_year) > highs(by_firm)) == {True, False}
     assert_allclose(highs(default), np.maximum(highs(by_year), highs(by_firm)))
     assert_allclose(highs(api.call("/describe", model=default["model"])), highs(default))
-    assert default["summary"] == by_year["summary"]
+    assert default["summary"] == by_year["summary"] | {"rival_cluster": "firm"}
+    text = api.send_json("/describe", "text/plain", model=default["model"]).text
+    assert "clustered by year or firm, whichever is wider" in text
 
 
 @pytest.mark.parametrize(
