@@ -180,7 +180,7 @@ def marginal_means(subject: Subject, question: MeansOptions) -> Means:
     columns = model.fit_columns(grid.n_cells)
     if question.slope is None:  # That a mean is zero is seldom a hypothesis of any interest.
         columns |= {"statistic": None, "p_value": None}
-    means = _checked(cells.table).records(Mean, at=cells.at, **columns)
+    means = _with_null_rows(cells.table).records(Mean, at=cells.at, **columns)
 
     comparisons, has_null_error = [], cells.estimates.lacks_error()
     if families.comparisons_per_run:
@@ -332,7 +332,11 @@ def _on_original_scale(
     model: Predictor, grid: ReferenceGrid, cells: _Cells, notices: list[Notice]
 ) -> _Cells:
     """The cells with the response's transform undone. The errors are by the delta method."""
-    frame, table, n_responses = grid.frame, _checked(cells.table), len(model.response_designs)
+    frame, table, n_responses = (
+        grid.frame,
+        _with_null_rows(cells.table),
+        len(model.response_designs),
+    )
     medians, derivatives, low, high = np.empty((4, frame.n))
     by_response = np.arange(frame.n).reshape(-1, n_responses, grid.n_cells)
     for response in range(n_responses):
@@ -389,7 +393,7 @@ def _comparisons(
         if question.relative
         else (None, None, None)
     )
-    return _checked(table).records(
+    return _with_null_rows(table).records(
         Difference,
         at=[cells.at[index] for index in families.later.tolist()],
         versus=[cells.at[index] for index in families.earlier.tolist()],
@@ -430,7 +434,7 @@ def _relative_changes(
     return changes
 
 
-def _checked(table: EstimateTable) -> EstimateTable:
+def _with_null_rows(table: EstimateTable) -> EstimateTable:
     """The table with no df or interval where it has no estimate. Refuses an overflow."""
     if np.isinf([table.estimate, table.std_error]).any():
         raise OutOfRange("The means and their differences")

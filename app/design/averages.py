@@ -15,10 +15,9 @@ import numpy as np
 
 from ..arrays import Floats, Integers
 from ..errors import Problem, listing
-from ..formula.syntax import Name, Node, is_offset, label, names_in
+from ..formula.syntax import Node, is_offset, label, names_in
 from ..numerics.stack import summing_matrix
 from ..tables.labels import level_indices
-from ..tables.table import Numbers
 from .blocks import count_pass
 from .design import Coding
 from .frame import ModelFrame, Rows, rows_where
@@ -80,15 +79,11 @@ def _free_variables(grid: ReferenceGrid) -> set[Node]:
 
 def _set_parts(grid: ReferenceGrid, free: set[Node]) -> Floats:
     """`(n_fits * n_cells, width)`: the design rows with each free variable at 1, or offset at 0."""
-    design, frame = grid.design, grid.frame
-    columns, given = dict(frame.columns), dict(grid.indicators)
+    design, frame, given = grid.design, grid.frame, dict(grid.indicators)
     for variable in free:
         n_columns = Coding(variable, design.levels.get(variable.text)).n_columns
         given[variable.text] = np.full((n_columns, frame.n), 0.0 if is_offset(variable) else 1.0)
-        if isinstance(variable, Name) and variable.name in design.plain_columns:
-            # A block copies such a column from its frame, whatever is given.
-            columns[variable.name] = Numbers(np.ones(frame.n), complete=True)
-    return design_rows(design, frame._replace(columns=columns), given, grid.slope)
+    return design_rows(design, frame, given, grid.slope)
 
 
 def _segment_totals(grid: ReferenceGrid, codings: Sequence[Coding]) -> Floats:

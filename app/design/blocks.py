@@ -91,10 +91,11 @@ def design_block(
     """
     transposed: Floats = np.empty((design.width, frame.n), dtype)
     transposed[0] = 1
-    for name, index in design.plain_columns.items():
-        transposed[index] = frame.array(name)
-    by_variable = dict(given) if given else {}
-    for term in design.derived_terms:
+    by_variable = dict(given or {})
+    if not given:  # Most columns of most designs are simply copied.
+        for name, index in design.plain_columns.items():
+            transposed[index] = frame.array(name)
+    for term in design.layout if given else design.derived_terms:
         product = _coded_columns(term.codings[0], design, frame, by_variable)
         for coding in term.codings[1:]:
             columns = _coded_columns(coding, design, frame, by_variable)

@@ -192,12 +192,12 @@ def make_grid(
     for name in predictors:
         if name in means:
             constants[name] = Numbers(means[name], complete=True, kind=design.kinds[name])
-            if _is_common(means[name]):
+            if _is_same_in_every_fit(means[name]):
                 held[name] = _numeric_axis(constants[name].take(slice(1))).values[0]
         elif name in asked and name not in chosen:
             constants[name] = asked[name].column.take(np.zeros(sums.n_fits, np.intp))
             held[name] = asked[name].values[0]
-        elif name in shares and _is_common(shares[name]) and not selectors:
+        elif name in shares and _is_same_in_every_fit(shares[name]) and not selectors:
             levels = design.levels[factors[name].text]
             held[name] = dict(zip(levels, shares[name][0].tolist(), strict=True))
     return ReferenceGrid(
@@ -213,8 +213,8 @@ def make_grid(
     )
 
 
-def _is_common(by_fit: Floats) -> bool:
-    """Whether the figures are known, and the same in every fit."""
+def _is_same_in_every_fit(by_fit: Floats) -> bool:
+    """False for figures that are not known, which are NaN."""
     return bool((by_fit == by_fit[0]).all())
 
 

@@ -56,10 +56,9 @@ def traced_rows(frame: ModelFrame) -> ModelFrame:
 
 def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
     """The rounding that each cell of the frame's block inherits, of shape `(n, width)`."""
-    float32_variables = _float32_variables(design, frame)
     traced = {
         variable.text: _trace(variable, frame, design.learned)
-        for variable in (*design.computed, *float32_variables)
+        for variable in (*design.computed, *_float32_variables(design, frame))
     }
     as_computed, moved, each_row = {}, {}, np.ones(frame.n)
     for text, (values, errors) in traced.items():
@@ -69,10 +68,6 @@ def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
             moved[text] = np.atleast_2d(values + errors) * each_row
     block = design_block(design, frame, with_response=False, given=as_computed)
     block_errors = design_block(design, frame, with_response=False, given=moved) - block
-    # A plain column is copied from the frame, whatever is given for it.
-    for variable in float32_variables:
-        if variable.name in design.plain_columns:
-            block_errors[:, design.plain_columns[variable.name]] = traced[variable.text].errors
     response = design.terms.response.text
     if response in traced:  # the last column already has the errors of any offsets
         block_errors[:, -1] = np.abs(block_errors[:, -1]) + traced[response].errors

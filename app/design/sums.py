@@ -127,7 +127,9 @@ class RowSums:
             has_all = wanted.keys() <= {coding.variable.text for coding in both}
             if has_all and _count_numeric(both) == n_numeric:
                 products = self._products(first, second)
-                return None if np.isnan(products).all() else _reduced(products, both, wanted)
+                return (
+                    None if np.isnan(products).all() else _summed_to_wanted(products, both, wanted)
+                )
         return None
 
     def _products(self, first: TermColumns, second: TermColumns) -> Floats:
@@ -145,7 +147,9 @@ def _without_rounding(sums: Floats, sizes: Floats) -> Floats:
     return np.where(np.abs(sums) < _CANCELLATION * sizes, 0, sums)
 
 
-def _reduced(products: Floats, codings: Sequence[Coding], wanted: Mapping[str, Coding]) -> Floats:
+def _summed_to_wanted(
+    products: Floats, codings: Sequence[Coding], wanted: Mapping[str, Coding]
+) -> Floats:
     """The products with an axis for each `wanted` variable. The other factors are summed out."""
     selection = [slice(None)]
     for coding in codings:

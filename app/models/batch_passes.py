@@ -45,7 +45,7 @@ def refined(fits: BatchSolution, reader: BatchReader, rows: Rows) -> FitBatch:
     return fits.batch._replace(bases=bases, refined_r=_triangle_of_each(fits, len(bases), stacks))
 
 
-def with_robust(
+def with_robust_covariance(
     fits: BatchSolution, reader: BatchReader, data: ModelData, estimator: Estimator
 ) -> FitBatch:
     """The batch with its robust covariances, less the fits of high leverage or a singular one."""

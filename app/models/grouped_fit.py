@@ -34,7 +34,7 @@ from ..numerics.batch_solution import (
 )
 from ..numerics.floating import compute
 from ..tables.table import ColumnSpec
-from .batch_passes import NEED_COMPLETE_GROUPS, refined, with_robust
+from .batch_passes import NEED_COMPLETE_GROUPS, refined, with_robust_covariance
 from .batch_reader import BatchReader, FirstPass, first_pass
 from .estimators import Estimator
 from .grouped import MOST_INLINE_FITS, Grouped
@@ -43,8 +43,8 @@ from .model import Model
 
 _REQUEST_FAULTS = ("bad_option", "over_limit")
 """These refusals are faults of the whole request, and not of one group's rows."""
-_ROWS_PER_SINGLE = 5_000
-"""A fit that is made alone costs about as much as a further pass over so many rows."""
+_SINGLES_PER_PASS, _ROWS_PER_SINGLE = 8, 5_000
+"""A further pass costs about as much as 8 fits that are made alone, and one per 5,000 rows."""
 _MOST_GATHERED_ROWS = 50_000
 """Clusters and lags need all of a fit's rows at once. A larger fit is made alone, in blocks."""
 _WIDEST_BATCH = 200
@@ -125,6 +125,7 @@ def _fit_batch(
     fits = solve(FitBatch(stack.levels, r, stack.centre))
 
     stays = is_clear(fits, reduced.value_rounding) & ~reduced.has_unsafe_row[stack.levels]
+    stays &= np.isfinite(reduced.input_totals[:, stack.levels]).all(axis=0)
     if estimator.covariance in NEED_COMPLETE_GROUPS:
         stays &= (estimator.lags < fits.n) & (fits.n <= _MOST_GATHERED_ROWS)
     if data.specification.roles.weights and fits.aliased[:, stays].any():
@@ -137,14 +138,14 @@ def _fit_batch(
     # The fits that lose digits are refined together, unless making each alone is quicker.
     needs_refining = loses_digits(fits)
     stays &= ~(needs_refining & needs_precise_gradient(fits))
-    pass_cost_in_singles = MOST_INLINE_FITS + reduced.counts.sum() / _ROWS_PER_SINGLE
+    pass_cost_in_singles = _SINGLES_PER_PASS + reduced.counts.sum() / _ROWS_PER_SINGLE
     if (needs_refining & stays).sum() > pass_cost_in_singles:
         batch = refined(solve(fits.batch.where(stays)), reader, data.rows)
     else:
         batch = fits.batch.where(stays & ~needs_refining)
     if estimator.covariance == "classical" or not len(batch.fit_numbers):
         return batch
-    return with_robust(solve(batch), reader, data, estimator)
+    return with_robust_covariance(solve(batch), reader, data, estimator)
 
 
 def _suits_batch(data: ModelData, estimator: Estimator) -> bool:

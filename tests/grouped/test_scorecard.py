@@ -18,6 +18,7 @@ ROWS = pd.DataFrame(study(240))
 ROWS["x"] += 3 * (ROWS["g"] == "b")
 ROWS["spend"] = np.exp(ROWS["y"] / 4).where(np.arange(240) % 9 > 0)  # so its rows are its own
 ROWS["cask"] = ROWS["h"] + (np.arange(240) % 7 // 3).astype(str)
+ROWS["huge"] = ROWS["z"] * 1e307  # its total overflows
 FIGURES = "estimate", "std_error", "df", "p_value", "conf_low", "conf_high"
 
 
@@ -51,6 +52,7 @@ def each_fit(terms, responses=("y", "log(spend)")):
         ("h * log(z) + offset(x^2)", {"weights": "w"}, {}),
         ("h * log(z) + offset(x^2)", {"weights": "w"}, {"slope": "z"}),
         ("h * poly(z, 2) + x", {"frequencies": "count"}, {"average": "equal"}),
+        ("h * log(huge)", {}, {}),
         ("h + cask + x", {}, {}),
         ("h / cask + x", {}, {"average": "equal"}),
         ("h * log(z) + (1 | site)", {"weights": "w"}, {"slope": "z"}),
