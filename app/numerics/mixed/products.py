@@ -25,12 +25,14 @@ from scipy.sparse import block_array, csr_array, vstack
 from ...arrays import Floats, Integers
 from ...errors import Problem, quoted
 from ..solution import Solution, solve
-from ..stack import Stack
-from ..triangle import Triangle, scaled_rows, select_columns
-from .blocks import Matrix, dense, times
+from ..stack import Stack, present_levels
+from ..triangle import Triangle, join_rows, scaled_rows, select_columns
+from .blocks import Matrix, times
 
 _FEW_EFFECTS = 150
 """With no more effects than this, a dense matrix of them is quicker than using their nesting."""
+_FEW_ENTRIES = 4
+"""So many entries of a level's block are multiplied by as many others without BLAS."""
 _FEW_CELLS = 2**15
 _CELLS_PER_NONZERO = 8
 """A cross-product is held dense if it has fewer cells than either of these two allows."""
@@ -131,8 +133,10 @@ class Stage:
             of_right = self._between(right, first, second)
             height, width = of_left.shape[:2]
             # These are the sums over levels of left[a, b] right[c, d], by (a, c) and (b, d).
-            sums = of_left.reshape(height * width, -1) @ of_right.reshape(height * width, -1).T
-            sums = sums.reshape(height, width, height, width).swapaxes(1, 2).reshape(height**2, -1)
+            # Optimising copies the entries for BLAS, which pays only with many effects.
+            are_many = height * width > _FEW_ENTRIES
+            sums = np.einsum("abijl,cdijl->acbd", of_left, of_right, optimize=are_many)
+            sums = sums.reshape(height**2, width**2)
             rows, columns = self._parameter_spans[first], self._parameter_spans[second]
             traces[rows, columns] = self._directions[first] @ sums @ self._directions[second].T
         return traces
@@ -141,10 +145,13 @@ class Stage:
         """Λ' times the matrix, given the `(q, q)` block of Λ for each of the stage's groupings."""
         bands = []
         for root, grouping, rows in zip(roots, self.groupings, self.grouping_rows, strict=True):
-            blocks = root.T[:, :, None].repeat(grouping.n_levels, axis=2)
-            if len(roots) == 1:
-                return times(blocks, matrix)
-            bands.append(times(blocks, matrix[rows]))
+            band = matrix if len(roots) == 1 else matrix[rows]
+            if grouping.q == 1:
+                bands.append(root.item() * band)
+            else:
+                bands.append(times(root.T[:, :, None].repeat(grouping.n_levels, axis=2), band))
+        if len(bands) == 1:
+            return bands[0]
         return np.vstack(bands) if isinstance(matrix, np.ndarray) else vstack(bands)
 
     def _between(self, blocks: Floats, first: int, second: int) -> Floats:
@@ -344,21 +351,56 @@ def cross_rows(
     """The sums over one block of rows, which is overwritten. `codes` has each grouping's."""
     block -= bases.centre
     block = scaled_rows(block, weights)
-    xy, ones, n_groupings = block @ bases.fixed, np.ones((len(block), 1)), len(groupings)
-    z, dummies = [], []
-    for basis, level_codes, grouping in zip(bases.random, codes, groupings, strict=True):
-        z.append(by_level(block @ basis, level_codes, grouping.n_levels))
-        dummies.append(by_level(ones, level_codes, grouping.n_levels))
+    xy, z = block @ bases.fixed, [basis.T @ block.T for basis in bases.random]
+    sizes = [grouping.n_levels for grouping in groupings]
     cross_products, shared_rows = {}, {}
-    for first in range(n_groupings):
-        transposed = z[first].T.tocsr()
-        for second in range(max(first, 1), n_groupings):
-            cross_products[first, second] = transposed @ z[second]
-        if first > 0:
-            cross_products[first, n_groupings] = z[first].T @ xy
-    for first, second in combinations(range(n_groupings), 2):
-        shared_rows[first, second] = dummies[first].T.tocsr() @ dummies[second]
+    for second in range(1, len(groupings)):
+        cross_products[second, len(groupings)] = (
+            by_level(z[second].T, codes[second], sizes[second]).T @ xy
+        )
+        for first in range(second + 1):
+            cells = _cells(codes[first], codes[second], (sizes[first], sizes[second]))
+            sums = [[cells.sums(left * right) for right in z[second]] for left in z[first]]
+            cross_products[first, second] = cells.matrix(np.array(sums))
+            if first < second:
+                shared_rows[first, second] = cells.matrix(cells.sums(None)[None, None])
     return GroupingSums(cross_products, shared_rows)
+
+
+class _Cells(NamedTuple):
+    """The pairs of levels of two groupings that have rows."""
+
+    shape: tuple[int, int]
+    """Each grouping's number of levels."""
+    first_codes: Integers
+    second_codes: Integers
+    cell_of_row: Integers
+
+    def sums(self, values: Floats | None) -> Floats:
+        """Each cell's sum of the rows' values, or with None its number of rows."""
+        return np.bincount(self.cell_of_row, values).astype(float, copy=False)
+
+    def matrix(self, entries: Floats) -> Matrix:
+        """The sparse matrix that has these entries, `(q_first, q_second, n_cells)`."""
+        (q_first, q_second, _), (n_first, n_second) = entries.shape, self.shape
+        rows, columns = np.broadcast_arrays(
+            self.first_codes + n_first * np.arange(q_first)[:, None, None],
+            self.second_codes + n_second * np.arange(q_second)[:, None],
+        )
+        shape = q_first * n_first, q_second * n_second
+        return csr_array((entries.ravel(), (rows.ravel(), columns.ravel())), shape)
+
+
+def _cells(first: Integers, second: Integers, shape: tuple[int, int]) -> _Cells:
+    """The cells of rows that have these codes in two groupings."""
+    partners = np.empty(shape[0], np.intp)
+    partners[first] = second
+    if (partners.take(first) == second).all():  # The first is nested, which saves a sort.
+        levels, cell_of_row = present_levels(first)
+        return _Cells(shape, levels, partners[levels], cell_of_row)
+    pairs, cell_of_row = present_levels(first * shape[1] + second)
+    first_codes, second_codes = np.divmod(pairs, shape[1])
+    return _Cells(shape, first_codes, second_codes, cell_of_row)
 
 
 def by_level(values: Floats, codes: Integers, n_levels: int) -> Matrix:
@@ -438,6 +480,8 @@ def _by_stage(sums: ByPair, members: Sequence[Sequence[int]], stages: Sequence[S
             tiles.append([_lookup(sums, row, column) for column in members[second]])
         matrix = block_array(tiles, format="csr")
         is_full = math.prod(matrix.shape) < max(_FEW_CELLS, _CELLS_PER_NONZERO * matrix.nnz)
-        joined[first, second] = dense(matrix) if is_full and stages[second].is_crossed else matrix
-        joined[second, len(stages)] = np.vstack([sums[row, xy_index] for row in members[second]])
+        # Dense ones are stored by column, since `times` runs along the levels.
+        is_dense = is_full and stages[second].is_crossed
+        joined[first, second] = matrix.toarray(order="F") if is_dense else matrix
+        joined[second, len(stages)] = join_rows([sums[row, xy_index] for row in members[second]])
     return joined
