@@ -30,8 +30,12 @@ from .api.routes import add_routes, lifespan
 from .errors import Problem
 
 _DESCRIPTION = """\
-A stateless service for linear models. `/simulate` draws data, `/fit` gives the coefficient table
-and a `model` string that you keep, and the other endpoints take that string.
+A stateless service for linear models: least squares with robust or clustered errors, absorbed
+effects, instruments and mixed models.
+
+`/fit` takes a formula with rows or a file. It gives the coefficient table and a `model` string that
+you keep, and send to ask about the fit, as in `/predict`. `/means`, `/test` and `/posterior` also
+take the rows in its place. `/simulate` and `/power` need no fit, and plan a study.
 
 Every JSON answer has `warnings`, a value that does not exist is `null`, and every error is a
 problem document (RFC 9457).

@@ -77,6 +77,7 @@ def _means(request: MeansRequest, file: bytes | None) -> Means:
     """Gives the model's mean at chosen values of the predictors, and the differences between them.
 
     A mean is the average prediction for the fitted rows, with the chosen values set in all of them.
+    Send a `model`, of one fit or many, or else the rows and options that `/fit` takes.
     """
     return marginal_means(request.subject(file), request)
 
@@ -140,6 +141,7 @@ class HypothesesAnswer(Answer):
 def _test(request: HypothesesRequest, file: bytes | None) -> Tests:
     """Tests linear hypotheses about the coefficients, under the model's own covariance.
 
+    Send a `model`, of one fit or many, or else the rows and options that `/fit` takes.
     Fixing every coefficient gives the residual sum of squares of any line.
     """
     return check_hypotheses(request.subject(file), request)
