@@ -41,7 +41,7 @@ def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[st
         notices.append(Notice("needs_rows", "`rows` is null, because the rows are not kept."))
         return None
     measures = row_measures(model, rows)
-    if not model.measures_deletion:
+    if not model.has_deletion_measures:
         message = "With instruments, studentized residuals and Cook's distances are null."
         notices.append(Notice("undefined_influence", message))
     elif np.isnan(measures).any() and not model.noise.is_perfect:
@@ -56,7 +56,7 @@ def row_measures(model: Model, rows: HeldRows) -> Floats:
     """The residuals and influence of the fitted rows, as `(len(MEASURES), n)`."""
     blocks = over_blocks(model.design, rows, model.influence, width=model.row_width)
     measures = np.hstack(list(blocks))
-    is_plain_least_squares = model.measures_deletion and not model.groupings
+    is_plain_least_squares = model.has_deletion_measures and not model.groupings
     if model.noise.df > 1 and is_plain_least_squares:
         # A gross outlier is nearly all of the RSS, so subtracting its share leaves no digits of
         # the sigma without it. That sigma comes from a refit instead.

@@ -128,10 +128,9 @@ def partial_fit(
     predicted = model.predict_population(model.made_estimable(block), frame)
 
     rss, level_means = fit.summary.rss, None
-    if model.effects is not None and not has_absorbed_effects:
-        grouping, codes, effects = model.effects.of_first_grouping(
-            _at_typical_values(rows.frame, predictors)
-        )
+    random_effects = model.first_random_effects(_at_typical_values(rows.frame, predictors))
+    if random_effects is not None:
+        grouping, codes, effects = random_effects
         rss = model.rss_at(coefficients)
         level_means = LevelMeans(grouping, codes, row_means + effects)
     return PartialFit(

@@ -15,7 +15,7 @@ from ..design.blocks import mean_of, over_blocks
 from ..design.design import INTERCEPT
 from ..design.frame import HeldRows, ModelFrame
 from ..design.grouping import Grouping
-from ..errors import Notice, Problem, quoted
+from ..errors import Problem, quoted
 from ..numerics import absorption
 from ..numerics.absorption import DummyBasis
 from ..numerics.distributions import Estimates
@@ -32,7 +32,6 @@ from .parts import (
     PredictedMean,
     Projection,
     Remark,
-    RowEffects,
     TrueParameters,
 )
 
@@ -106,14 +105,6 @@ class AbsorbedEffects(Effects):
     @property
     def group_specs(self) -> dict[str, ColumnSpec]:
         return dict.fromkeys(self.slopes.design.terms.group_names, ColumnSpec("category"))
-
-    @property
-    def n_variances(self) -> int:
-        return 0
-
-    @property
-    def effects_per_level(self) -> int:
-        return 1
 
     def mean_effect(self, coefficients: Floats) -> float:
         return float(self.column_means[-1] - self.column_means[1:-1] @ coefficients)
@@ -195,11 +186,6 @@ class AbsorbedEffects(Effects):
             raise Problem("not_estimable", f"The fitted rows do not determine the mean of {row}.")
         return means - mean_of(block, self.slopes.solution.coefficients)
 
-    def of_first_grouping(self, frame: ModelFrame) -> RowEffects:
-        first = self.factors[0]
-        codes = first.grouping.codes(frame)
-        return RowEffects(first.grouping.name, codes, first.effects.take(codes))
-
     def tables(self) -> list[EffectsTable]:
         """The first factor's effects carry the intercept."""
         intercept = self.mean_effect(self.slopes.solution.coefficients)
@@ -230,9 +216,6 @@ class AbsorbedEffects(Effects):
             adj_r_squared=1 - unexplained * (solution.n - 1) / (solution.residual_df or math.nan),
             within_r_squared=math.nan if effects_explain_all else summary.r_squared,
         )
-
-    def warnings(self) -> list[Notice]:
-        return []
 
     def model(
         self, data: DataSummary, triangle: Triangle, projection: Projection | None = None

@@ -64,6 +64,10 @@ class LeastSquaresInference(SamplingInference):
     def common_error_df(self) -> int:
         return self.solution.residual_df
 
+    @property
+    def robust_kind(self) -> str | None:
+        return None if self.covariance.kind == "classical" else self.covariance.kind
+
     def estimate(self, contrasts: Floats) -> Estimates:
         return self._estimate(contrasts, self.covariance)
 

@@ -26,7 +26,7 @@ from .inference import LeastSquaresInference
 from .instruments import FirstStage, InstrumentedInference, InstrumentTests, SlopeErrors
 from .least_squares import reduce, summarise_data
 from .model import DataSummary, Model
-from .parts import Noise, Projection
+from .parts import Projection
 from .robust import estimate_covariance
 
 _DELETION_MEASURES = [MEASURES.index("studentized_residual"), MEASURES.index("cooks_distance")]
@@ -132,14 +132,7 @@ def instrumented_model(
 ) -> Model:
     if effects is not None:
         return replace(effects, slopes=inference).model(data, triangle, projection)
-    return Model(
-        design=inference.design,
-        data=data,
-        triangle=triangle,
-        inference=inference,
-        noise=Noise.of(inference.solution),
-        projection=projection,
-    )
+    return Model.without_effects(inference, data, triangle, projection)
 
 
 def _test_instruments(

@@ -27,7 +27,7 @@ from ..numerics.triangle import Triangle, merge, norms, reduce_rows, scaled_rows
 from ..parallel import block_rows
 from .inference import LeastSquaresInference
 from .model import DataSummary, Model
-from .parts import Noise, Projection
+from .parts import Projection
 from .robust import estimate_covariance
 
 
@@ -48,14 +48,8 @@ def fit_least_squares(data: ModelData, covariance_type: CovarianceType, lags: in
     triangle, solution = solve_accurately(design, data.rows, triangle, is_shard=is_shard)
     projection = Projection(design, solution)
     covariance = estimate_covariance(projection, data, covariance_type, lags)
-    return Model(
-        design=design,
-        data=summarise_data(data, inputs),
-        triangle=triangle,
-        inference=LeastSquaresInference(design, solution, covariance),
-        noise=Noise.of(solution),
-        projection=projection,
-    )
+    inference = LeastSquaresInference(design, solution, covariance)
+    return Model.without_effects(inference, summarise_data(data, inputs), triangle, projection)
 
 
 def summarise_data(data: ModelData, inputs: InputSummary) -> DataSummary:

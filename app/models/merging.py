@@ -13,7 +13,6 @@ from ..numerics.triangle import norms
 from .inference import LeastSquaresInference
 from .least_squares import Reduction, combine
 from .model import Model
-from .parts import Noise
 from .strings import decode
 
 _WORK_PER_SHARD = 1e5
@@ -62,13 +61,7 @@ def merge_shards(strings: Sequence[str]) -> Model:
         n_dropped=n_dropped,
         weights=first.data.weights if len(weights) == 1 else None,
     )
-    return Model(
-        design=design,
-        data=data,
-        triangle=triangle,
-        inference=LeastSquaresInference.classical(design, solution),
-        noise=Noise.of(solution),
-    )
+    return Model.without_effects(LeastSquaresInference.classical(design, solution), data, triangle)
 
 
 def _shards(strings: Sequence[str], first: Model) -> Iterator[Model]:

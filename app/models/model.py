@@ -38,6 +38,7 @@ from .parts import (
     PredictedMean,
     Projection,
     Remarks,
+    RowEffects,
     SamplingInference,
     TrueParameters,
 )
@@ -186,6 +187,23 @@ class Model(Predictor):
     effects: Effects | None = None
     projection: Projection | None = None
     """None for a model that came from a string, and so has no rows."""
+
+    @classmethod
+    def without_effects(
+        cls,
+        inference: LeastSquaresInference,
+        data: DataSummary,
+        triangle: Triangle,
+        projection: Projection | None = None,
+    ) -> Self:
+        return cls(
+            design=inference.design,
+            data=data,
+            triangle=triangle,
+            inference=inference,
+            noise=Noise.of(inference.solution),
+            projection=projection,
+        )
 
     # What it is, and what it takes.
 
@@ -348,15 +366,12 @@ class Model(Predictor):
         observation = self.noise.add_to(mean.estimates, np.sqrt(relative_variance))
         if mean.observation_df is not None:
             observation.df = mean.observation_df
-        remarks = mean.remarks
-        if isinstance(self.inference, LeastSquaresInference):
-            remarks = {**remarks, **self.inference.remarks_on_noise(observation)}
         variance_about_fit = np.maximum(relative_variance + mean.effect_variance, 0)
         return Predicted(
             mean=mean.estimates,
             observation=observation,
             noise_sd=self.noise.sd(np.sqrt(variance_about_fit)),
-            remarks=remarks,
+            remarks={**mean.remarks, **self.inference.remarks_on_noise(observation)},
         )
 
     def draw(
@@ -403,7 +418,7 @@ class Model(Predictor):
         return self.projection.residuals(block, frame)
 
     @property
-    def measures_deletion(self) -> bool:
+    def has_deletion_measures(self) -> bool:
         """Whether `influence` tells what deleting a row would do."""
         return not self.design.terms.n_instrumented
 
@@ -415,6 +430,10 @@ class Model(Predictor):
     def mean_effect(self, coefficients: Floats) -> float:
         """What the effects would add to the average row, if these were the coefficients."""
         return 0.0 if self.effects is None else self.effects.mean_effect(coefficients)
+
+    def first_random_effects(self, frame: ModelFrame) -> RowEffects | None:
+        """What the first grouping of a mixed model adds to some fitted rows."""
+        return None if self.effects is None else self.effects.of_first_grouping(frame)
 
     def rss_at(self, coefficients: Floats) -> float:
         """The weighted sum of squares of y - X b, for any coefficients b."""
@@ -445,10 +464,7 @@ class Model(Predictor):
 
     def warnings_as_truth(self) -> list[Notice]:
         """What a study that takes its parameters from this model does not take with them."""
-        inference = self.inference
-        if not isinstance(inference, LeastSquaresInference):
-            return []
-        if inference.covariance.kind == "classical":
+        if self.inference.robust_kind is None:
             return []
         message = (
             "The model's covariance is robust, but this study's errors are independent, with one"
@@ -474,11 +490,11 @@ class Model(Predictor):
 
     def require_ordinary(self, purpose: str) -> Self:
         """Itself, if it is ordinary least squares with the classical covariance."""
-        if self.kind != "linear" or not isinstance(self.inference, LeastSquaresInference):
+        if self.kind != "linear":
             detail = f"{purpose} takes a plain linear model from /fit or /merge,"
             raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
-        covariance = self.inference.covariance.kind
-        if covariance != "classical":
+        covariance = self.inference.robust_kind
+        if covariance is not None:
             detail = f"The model's covariance is {covariance}, but {purpose} needs the classical"
             advice = "Fit it again without `covariance` or `cluster`."
             raise Problem("robust_model", f"{detail} one. {advice}")

@@ -186,6 +186,15 @@ class Inference(ABC):
         """How many distributions are mixed in each estimate."""
         return 1
 
+    @property
+    def robust_kind(self) -> str | None:
+        """The kind of its covariance, unless that takes the noise to be as the model states it."""
+        return None
+
+    def remarks_on_noise(self, observations: Estimates) -> Remarks:
+        """Any doubt about the intervals of these new observations."""
+        return {}
+
 
 class SamplingInference(Inference):
     """Inference from the sampling distribution of the coefficients, which also gives tests."""
@@ -236,14 +245,14 @@ class Effects(ABC):
         """How to read the columns that name a new row's levels."""
 
     @property
-    @abstractmethod
     def n_variances(self) -> int:
         """How many variances and covariances of the effects were estimated."""
+        return 0
 
     @property
-    @abstractmethod
     def effects_per_level(self) -> int:
         """The most effects that one level has, such as 2 for an intercept and a slope."""
+        return 1
 
     @abstractmethod
     def mean_effect(self, coefficients: Floats) -> float:
@@ -275,9 +284,9 @@ class Effects(ABC):
         """The parameters of `count` simulated responses, with the effects added to their means."""
         return truth._replace(each_mean=truth.each_mean + self.draw(rows, count, random))
 
-    @abstractmethod
-    def of_first_grouping(self, frame: ModelFrame) -> RowEffects:
-        """What the formula's first grouping adds to some fitted rows."""
+    def of_first_grouping(self, frame: ModelFrame) -> RowEffects | None:
+        """What the formula's first grouping adds to some fitted rows, if its effects are random."""
+        return None
 
     @abstractmethod
     def tables(self) -> list[EffectsTable]:
@@ -291,9 +300,9 @@ class Effects(ABC):
     def complete_summary(self, summary: Summary, triangle: Triangle) -> Summary:
         """The coefficients' summary, with the shares of variance that take in the effects."""
 
-    @abstractmethod
     def warnings(self) -> list[Notice]:
         """What is doubtful about the effects as they were fitted."""
+        return []
 
 
 @dataclass(eq=False)
