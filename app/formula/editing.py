@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ..limits import enforce_limit
 from ..settings import settings
 from .expansion import expand_sum, spell_terms
-from .syntax import Chain, Name, Node, column, is_call, names_in, parse, walk
-from .terms import Combination, Formula, expand, split_formula
+from .syntax import Chain, Name, Node, column, is_call, label, names_in, parse, walk
+from .terms import Combination, Formula, Terms, expand, split_formula
 
 
 class Edits(NamedTuple):
@@ -88,6 +88,22 @@ def edited(formula: Formula, columns: Sequence[str], edits: Edits) -> Formula:
     new_names = [name for name in dict.fromkeys(edits.add) if name not in not_to_add]
     added = (_wrapped(column(name), edits.wrap) for name in new_names)
     return with_terms(chain([kept] if kept else [], added))
+
+
+def with_random_slope(terms: Terms, group: Combination, name: str) -> tuple[str, str]:
+    """The group's first random term as text, and that term with a slope for a main effect too."""
+    term = next(term for term in terms.random if term.group == group)
+    added = next(variable.text for variable in terms.variables if label(variable) == name)
+    varying, bar = term.formula.predictors.text, "|" if term.is_correlated else "||"
+    more_varying = f"{varying} + {added}".removeprefix("1 + ")
+    end = f" {bar} {_group_text(group)})"
+    return f"({varying}{end}", f"({more_varying}{end}"
+
+
+def with_absorbed_group(terms: Terms, group: Combination) -> str:
+    """The formula with this group's absorbed effects in place of all its random terms."""
+    fixed = split_formula(terms.text).predictors.text.removeprefix("1 + ")
+    return f"{terms.response.text} ~ {fixed} | {_group_text(group)}"
 
 
 def _groupings_text(formula: Formula, edits: Edits, unwanted: set[str]) -> str:

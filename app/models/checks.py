@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc
 
-from ..arrays import Floats, Integers
+from ..arrays import Floats
 from ..design.blocks import over_blocks
+from ..design.design import INTERCEPT
 from ..design.frame import ModelFrame, Rows
 from ..errors import Notice, quoted
 from ..numerics.covariance import Covariance, CovarianceType
@@ -28,14 +30,13 @@ _MANY_ROWS, _STRIDE = 200_000, 11
 """Of more rows than this, a test reads every 11th. Few designs repeat with that period."""
 _INDEPENDENT = ("classical", "HC0", "HC1", "HC2", "HC3")
 """The covariances that take each row's noise to be independent of the others'."""
-_SORTED_SHARE = 0.1
-"""Rows are sorted by a column, perhaps within a few groups, if fewer than this share go back."""
+_SORTED_STEPS = 10
+"""A column that is sorted within groups turns back only between them, by at least so many steps."""
 _LEAST_ROWS_PER_LAG = 4
 """With more lags than this allows, HAC's errors shrink again."""
 
-# The columns that are summed for least squares: the centred fitted value, the residual, the next
-# row's residual, the absolute values of the first two, and 1.
-_FITTED, _RESIDUAL, _NEXT, _FAR, _SIZE, _ONE = range(6)
+# The columns whose cross-products are summed for least squares. The fitted value is centred.
+_FITTED, _RESIDUAL, _NEXT_RESIDUAL, _ABS_FITTED, _ABS_RESIDUAL, _ONE = range(6)
 
 
 def is_clear(p_value: float, n_tests: int = 1) -> bool:
@@ -55,7 +56,7 @@ def stride_for(n: int, frame: ModelFrame) -> int:
 
 @dataclass
 class Checks:
-    """The checks of one model. This class has none, and only reads the residuals."""
+    """The checks of one model. A model that has none gets this base class."""
 
     model: Model
 
@@ -64,14 +65,14 @@ class Checks:
         return frame.weighting.whitened(self.model.residuals(block, frame)), None
 
     def warnings(self, block_sums: Sequence[Any], rows: Rows) -> list[Notice]:
-        """Only a test that is clear reads the rows again."""
+        """What the checks find, from each block's sums. Only a clear test reads `rows` again."""
         return []
 
 
 def checks_of(model: Model) -> Checks:
     inference = model.inference
     if not isinstance(inference, LeastSquaresInference):
-        from .mixed_checks import MixedChecks  # at first use, as the grouped estimators load
+        from .mixed_checks import MixedChecks  # late, so that a plain fit starts quickly
 
         return MixedChecks(model)
     if model.noise.is_perfect or inference.covariance.kind not in _INDEPENDENT:
@@ -86,7 +87,7 @@ def checks_of(model: Model) -> Checks:
 class _NoiseChecks(Checks):
     """Whether the noise of least squares is even, and independent from one row to the next.
 
-    A residual's size is used and not its square, so that no outlier speaks for all the rows.
+    The spread is that of absolute residuals, as one outlier's square could speak for all the rows.
     """
 
     kind: CovarianceType
@@ -95,19 +96,22 @@ class _NoiseChecks(Checks):
     def read(self, block: Floats, frame: ModelFrame) -> tuple[Floats, Floats]:
         """The sums are the cross-products of the six columns, in units of σ."""
         stride = stride_for(self.model.triangle.n, frame)
-        fitted, residuals = self._split(block, frame, stride)
+        fitted, residuals = self._fitted_and_residuals(block, frame, stride)
         weighted = frame.weighting.whitened(residuals)
-        columns, following = np.zeros((6, len(fitted))), weighted[1::stride]
+        columns = np.zeros((6, len(fitted)))
         columns[_FITTED], columns[_RESIDUAL] = fitted, weighted[::stride]
         if frame.frequencies is None:  # With them, rows have no order.
-            columns[_NEXT, : len(following)] = following
+            following = weighted[1::stride]
+            columns[_NEXT_RESIDUAL, : len(following)] = following
         columns /= self.model.noise.sigma
-        np.abs(columns[:_NEXT], out=columns[_FAR:_ONE])
+        np.abs(columns[:_NEXT_RESIDUAL], out=columns[_ABS_FITTED:_ONE])
         columns[_ONE] = 1
         counted = columns if frame.frequencies is None else columns * frame.frequencies
         return weighted, counted.dot(columns.T)
 
-    def _split(self, block: Floats, frame: ModelFrame, stride: int) -> tuple[Floats, Floats]:
+    def _fitted_and_residuals(
+        self, block: Floats, frame: ModelFrame, stride: int
+    ) -> tuple[Floats, Floats]:
         """The centred fitted values of the rows that are read, and the residuals of all."""
         model = self.model
         if model.design.terms.n_instrumented:
@@ -120,17 +124,13 @@ class _NoiseChecks(Checks):
         return centred - residuals[::stride], residuals
 
     def warnings(self, block_sums: Sequence[Floats], rows: Rows) -> list[Notice]:
-        sums, notices = sum(block_sums[1:], block_sums[0]).tolist(), []
-        n = sums[_ONE][_ONE]
-        if self.kind == "classical":
-            # Glejser's test, for a spread that grows along the fitted values or towards both ends.
-            along, outward = _correlation(sums, _FITTED, _SIZE), _correlation(sums, _FAR, _SIZE)
-            # With skewed noise the fit's own error moves the sizes, as if there were fewer rows.
-            effective_n = n / (1 + _correlation(sums, _RESIDUAL, _SIZE) ** 2)
-            if is_clear(_p_value(max(abs(along), abs(outward)), effective_n), n_tests=2):
-                notices += self._uneven_noise(rows)
-        serial = _correlation(sums, _RESIDUAL, _NEXT)
-        if serial > 0 and self.model.effects is None and is_clear(_p_value(serial, n) / 2):
+        sums = sum(block_sums[1:], block_sums[0]).tolist()
+        notices = []
+        if self.kind == "classical" and is_clear(_glejser_p_value(sums), n_tests=2):
+            notices += self._uneven_noise(rows)
+        serial = _correlation(sums, _RESIDUAL, _NEXT_RESIDUAL)
+        could_be_series = serial > 0 and self.model.effects is None
+        if could_be_series and is_clear(_serial_p_value(serial, n=sums[_ONE][_ONE])):
             notices += self._serial_correlation(serial, rows)
         return notices
 
@@ -157,7 +157,7 @@ class _NoiseChecks(Checks):
         if change is None:
             return []
         message = (
-            f"Neighbouring rows have like residuals (their correlation is {correlation:.2f}), so"
+            f"Neighbouring rows have similar residuals (their correlation is {correlation:.2f}), so"
             " the standard errors and p-values cannot be trusted. If the rows are in time order,"
             f' fit again with `covariance: "HAC"` and `lags: {lags}`, which makes {change}.'
             " If they come in groups, such as people or sites, name that column as `cluster`."
@@ -166,29 +166,34 @@ class _NoiseChecks(Checks):
         return [Notice("serial_correlation", message)]
 
     def _is_sorted_by_response(self, rows: Rows) -> bool:
-        """A series that only rises is not so sorted, if a predictor such as its time shows that."""
+        """A series with a trend also mostly rises, but has small falls or a predictor for time."""
 
-        def step(block: Floats, frame: ModelFrame) -> Integers:
-            later, earlier = block[1:], block[:-1]
-            moves = np.array([later > earlier, later < earlier, later == earlier])
-            return np.asarray(moves.sum(axis=1))
+        def step(block: Floats, frame: ModelFrame) -> Floats:
+            """`(3, 2, width)`: upward and downward, the moves' number, total and exceptions."""
+            moves = np.diff(block, axis=0)
+            both_ways = np.array([moves, -moves]).clip(min=0)
+            return np.asarray(np.sum([both_ways > 0, both_ways, both_ways == 0], axis=2))
 
-        rises, falls, ties = np.sum(list(over_blocks(self.model.design, rows, step)), axis=0)
-        reversals = np.minimum(rises, falls)
-        has_time = (reversals + ties == 0)[:-1].any()
-        return bool(reversals[-1] < _SORTED_SHARE * self.model.triangle.n and not has_time)
+        counts, totals, exceptions = sum(over_blocks(self.model.design, rows, step), np.zeros(()))
+        has_time = (exceptions[:, :-1] == 0).any()
+        back, forward = counts[:, -1].argsort()
+        mean_step = totals[forward, -1] / self.model.triangle.n
+        is_sorted = totals[back, -1] >= counts[back, -1] * _SORTED_STEPS * mean_step
+        return bool(is_sorted and not has_time)
 
     def _change_under(self, covariance: Covariance) -> str | None:
-        """The greatest change in a standard error, in words. None if it does not matter."""
+        """The greatest change in a standard error, in words. None if none matters."""
         model, contrasts = self.model, self.model.design.contrasts()
         remedied = LeastSquaresInference(model.design, model.solution, covariance)
         ratios = remedied.estimate(contrasts).std_error / model.estimate(contrasts).std_error
-        changes = np.nan_to_num(np.abs(ratios - 1))
-        if not matters(changes.max(initial=0)):
+        changes = zip(model.design.names, (ratios - 1).tolist(), strict=True)
+        large = {name: change for name, change in changes if matters(change)}
+        if not large:
             return None
-        index = changes.argmax()
-        name = quoted(model.design.names[index])
-        return f"the standard error of {name} {ratios[index]:.2f} times as large"
+        # Few readers care for the intercept, so it is named only if nothing else changes.
+        name = max(large, key=lambda name: (name != INTERCEPT, abs(large[name])))
+        direction = "larger" if large[name] > 0 else "smaller"
+        return f"the standard error of {quoted(name)} {abs(large[name]):.0%} {direction}"
 
 
 def _correlation(sums: list[list[float]], first: int, second: int) -> float:
@@ -203,9 +208,19 @@ def _correlation(sums: list[list[float]], first: int, second: int) -> float:
     return product / math.sqrt(first_sum_sq * second_sum_sq)
 
 
-def _p_value(correlation: float, n: float) -> float:
-    """Two-sided, for n pairs."""
-    return math.erfc(abs(correlation) * math.sqrt(n / 2))
+def _glejser_p_value(sums: list[list[float]]) -> float:
+    """The lesser of two: for a spread that grows along the fitted values, and towards both ends."""
+    along = _correlation(sums, _FITTED, _ABS_RESIDUAL)
+    outward = _correlation(sums, _ABS_FITTED, _ABS_RESIDUAL)
+    # With skewed noise the fit's own error moves the absolute values, as if there were fewer rows.
+    effective_n = sums[_ONE][_ONE] / (1 + _correlation(sums, _RESIDUAL, _ABS_RESIDUAL) ** 2)
+    return math.erfc(max(abs(along), abs(outward)) * math.sqrt(effective_n / 2))
+
+
+def _serial_p_value(correlation: float, n: float) -> float:
+    """The one-sided t-test. Fitting a mean lowers the residuals' correlation by about 1/n."""
+    unexplained = max(1 - (correlation + 1 / n) ** 2, 0)
+    return float(betainc(n / 2, 0.5, unexplained)) / 2
 
 
 def _suitable_lags(correlation: float, n: int) -> int:

@@ -41,8 +41,9 @@ def formula_for(fault):
 
 
 def stated_change(message):
-    name, ratio = re.search(r"error of '(.+)' ([\d.]+) times", message).groups()
-    return name.strip("()"), pytest.approx(float(ratio), abs=0.006)
+    name, percent, direction = re.search(r"error of '(.+)' (\d+)% (\w+)", message).groups()
+    change = int(percent) / {"larger": 100, "smaller": -100}[direction]
+    return name.strip("()"), pytest.approx(1 + change, abs=0.006)
 
 
 def test_uneven_noise_says_what_its_remedy_does(api):
@@ -72,7 +73,7 @@ def test_serial_correlation_says_what_its_remedy_does(api):
     ("fault", "remedy", "formula"),
     [
         ("slopes_vary", "(x | g)", "y ~ z + x + (x | g)"),
-        ("group_confounding", "| g", "y ~ z + x | g"),
+        ("group_confounding", "y ~ z + x | g", "y ~ z + x | g"),
         ("group_confounding", "mean", "y ~ z + x + level_mean + (1 | g)"),
     ],
 )
@@ -84,6 +85,17 @@ def test_a_mixed_models_fault_goes_with_its_remedy(api, fault, remedy, formula):
     assert "'x'" in message
     assert remedy in message
     assert not found(api.fit(formula, data))
+
+
+@pytest.mark.parametrize("written", ["(1 | `a g`)", "(z | `a g`)", "(z || `a g`)"])
+def test_the_random_slope_in_a_message_can_be_pasted(api, written):
+    data = rows("slopes_vary")
+    data |= {"a x": data["x"], "a g": data["g"]}
+    formula = f"y ~ z + `a x` + {written}"
+    message = found(api.fit(formula, data))["slopes_vary"]
+    remedy, replaced = re.search(r"write (.+) in place of (.+)\.", message).groups()
+    mended = api.fit(formula.replace(replaced, remedy), data)
+    assert set(codes(mended)) <= {"singular_fit"}
 
 
 def test_noise_may_grow_towards_both_ends_or_differ_between_arms(api):
@@ -128,6 +140,12 @@ def test_rows_that_are_sorted_by_the_response_are_no_series(api, direction, n_gr
 def test_a_series_that_only_rises_is_still_a_series(api):
     y = np.random.default_rng(0).exponential(size=200).cumsum()
     assert "serial_correlation" in found(api.fit(X=np.arange(200), y=y))
+
+
+def test_two_series_that_mostly_rise_are_not_taken_for_sorted_rows(api):
+    x, y = np.random.default_rng(0).normal(2, size=(2, 200)).cumsum(axis=1)
+    assert 0 < (np.diff(x) < 0).sum() < 20
+    assert "serial_correlation" in found(api.fit(X=x, y=y))
 
 
 @pytest.mark.parametrize(
