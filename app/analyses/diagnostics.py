@@ -49,7 +49,7 @@ def row_table(model: Model, rows: Rows | None, notices: list[Notice]) -> dict[st
         notices.append(Notice("undefined_influence", f"{cause} has no scaled residual."))
     if rows.frame.n < rows.n_input and not model.data.n_dropped:
         notices.append(Notice("zero_weight", "A row of weight 0 is not fitted, so it has nulls."))
-    return dict(zip(MEASURES, rows.scattered(measures), strict=True))
+    return dict(zip(MEASURES, rows.on_input_rows(measures), strict=True))
 
 
 def row_measures(model: Model, rows: HeldRows) -> Floats:

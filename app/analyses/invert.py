@@ -112,7 +112,7 @@ class _Band:
         if unknown not in terms.response_names:
             self.targets = response_values(model.design, frame)
         weight_columns = set(names_in(weights) if weights else ())
-        varying_columns = terms.drawn_name, *readings.role_columns
+        varying_columns = terms.response_column, *readings.role_columns
         self.is_shared = self.targets is not None and weight_columns.isdisjoint(varying_columns)
         """Whether every reading meets the same band."""
         self.is_shared &= len(np.unique(options.replicates)) == 1
@@ -228,7 +228,7 @@ def invert(model: Predictor, readings: Readings, options: InvertOptions) -> Solu
     if rows.omissions.n_dropped:
         message = f"{counted(rows.omissions.n_dropped, 'reading')} with no value gave nulls."
         notices.append(Notice("missing_input", message))
-    figures = SolvedFigures._make(rows.scattered(np.array(figures)))
+    figures = SolvedFigures._make(rows.on_input_rows(np.array(figures)))
     return Solutions(figures, is_date=design.kinds[unknown] == "date", notices=notices)
 
 
@@ -240,7 +240,7 @@ def _check(model: Predictor, readings: Readings, options: InvertOptions) -> None
         if unknown in names_in(factor) and not is_condition(unwrapped(factor)):
             detail = f"{quoted(factor.text)} gives categories, so there is no curve to follow."
             raise Problem("bad_option", detail)
-    if unknown in at or design.terms.drawn_name in at:
+    if unknown in at or design.terms.response_column in at:
         detail = "`at` is for the other predictors, not for `solve_for` or the response."
         raise Problem("bad_option", detail)
     if options.alternative != "two-sided" and options.level <= 0.5:
@@ -264,7 +264,7 @@ def _reading_rows(
     design, at, n = model.design, options.at or {}, len(readings.y)
     check_generated(n * len(at))
     columns: dict[str, Values] = {
-        design.terms.drawn_name: readings.y,
+        design.terms.response_column: readings.y,
         options.solve_for: np.full(n, placeholder),
         **{name: [value] * n for name, value in at.items()},
     }

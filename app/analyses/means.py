@@ -195,7 +195,7 @@ def marginal_means(subject: Subject, question: MeansOptions) -> Means:
         notices.append(Notice("no_p_values", message))
     estimand: Estimand = "medians" if is_original else "means"
     terms = model.design.terms
-    response = terms.drawn_name if is_original else label(terms.response)
+    response = terms.response_column if is_original else label(terms.response)
     return Means(
         model=model,
         question=question,

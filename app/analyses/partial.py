@@ -160,7 +160,7 @@ def partial_simulation(
     design, rows = simulation.scenario.design, simulation.scenario.rows
     is_drawn = ~np.isnan(simulation.mean)
     drawn = Numbers(simulation.responses[0][is_drawn], complete=True)
-    frame = rows.frame._replace(columns=rows.frame.columns | {design.terms.drawn_name: drawn})
+    frame = rows.frame._replace(columns=rows.frame.columns | {design.terms.response_column: drawn})
     predictors = _choose_predictors(design, frame, predictor, group)
     coefficients, rows = np.nan_to_num(simulation.coefficients), rows._replace(frame=frame)
     responses, row_means = _adjusted_rows(design, rows, coefficients, predictors)

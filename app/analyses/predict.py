@@ -102,15 +102,15 @@ def predict(
         rows = _with_known_levels(design, rows, notices)
     results, row_counts = _predict_rows(model, rows, options.level, is_original=is_original)
     notices += _notices(model, rows, results, row_counts)
-    results = rows.scattered(results)
+    results = rows.on_input_rows(results)
     figures = PredictedFigures._make(results[:_EXTRAPOLATED])
-    response = column(design.terms.drawn_name) if is_original else design.terms.response
+    response = column(design.terms.response_column) if is_original else design.terms.response
     observed = score = None
     if has_response:
         # With many fits, a response such as scale(y) depends on the row's group.
         keys = [name for grouping in model.groupings for name in grouping.names]
         scored = rows_with(table, design.response_inputs, optional=keys)
-        observed = scored.scattered(numeric(response, scored.frame, design.learned))
+        observed = scored.on_input_rows(numeric(response, scored.frame, design.learned))
         score = _score(figures, observed)
         if not is_complete(observed) or not table.n:
             message = f"The score leaves out rows with no response, and rests on {score.n:,}."
@@ -242,7 +242,7 @@ def _on_original_scale(
     )
     n_unbounded = int((np.isnan(original) & ~np.isnan(figures)).any(axis=0).sum())
     n_without_mean = int((np.isnan(mean) & ~np.isnan(median + noise)).sum())
-    name = quoted(scale.design.terms.drawn_name)
+    name = quoted(scale.design.terms.response_column)
     null_counts = {
         Remark("unbounded", f"had a figure that no finite {name} matches."): n_unbounded,
         Remark(

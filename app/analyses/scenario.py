@@ -92,7 +92,7 @@ def set_up(study: Study, options: StudyOptions) -> Scenario:
     rows = complete_rows(table, plan.roles)
     if not rows.frame.n:
         raise rows.omissions.no_rows()
-    kinds: dict[str, Kind] = {terms.drawn_name: "numeric", **kinds_of(table)}
+    kinds: dict[str, Kind] = {terms.response_column: "numeric", **kinds_of(table)}
     data = model_data(specification, plan, kinds, rows)
     truth: Model | Floats | None = study.model
     if truth is None:
@@ -125,7 +125,7 @@ def _check_formula(study: Study, terms: Terms, inputs: Collection[str]) -> None:
         refuse_absorbed_effects(terms, purpose, "as random terms such as (1 | firm)")
     advice = "Its noise is drawn apart from the predictors, so nothing would need an instrument."
     refuse_instruments(terms, "A simulated study", advice)
-    response = terms.drawn_name
+    response = terms.response_column
     if response in inputs:
         raise Problem("bad_formula", f"{quoted(response)} is drawn, so it cannot be an input too.")
     if study.model is None:

@@ -57,11 +57,11 @@ def simulate(study: Study, options: SimulateOptions) -> Simulation:
     if not np.isfinite(drawn).all():
         raise OutOfRange("The simulated responses")
     terms = design.terms
-    responses = invert(terms.response, terms.drawn_name, drawn, rows.frame, design.learned)
+    responses = invert(terms.response, terms.response_column, drawn, rows.frame, design.learned)
     return Simulation(
         scenario=scenario,
-        mean=rows.scattered(truth.mean),
-        responses=rows.scattered(responses),
+        mean=rows.on_input_rows(truth.mean),
+        responses=rows.on_input_rows(responses),
         coefficients=truth.coefficients,
         sigma=truth.sigma,
         notices=notices,
@@ -77,7 +77,7 @@ def dataset_columns(simulation: Simulation) -> dict[str, Values]:
         columns = sheet.as_sent(dict.fromkeys([*sheet.names, *table.columns]), table.n)
     else:
         columns = {name: as_json_values(column) for name, column in table.columns.items()}
-    return columns | {scenario.design.terms.drawn_name: simulation.responses[0]}
+    return columns | {scenario.design.terms.response_column: simulation.responses[0]}
 
 
 def _stated_parameters(

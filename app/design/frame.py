@@ -129,7 +129,7 @@ class HeldRows(NamedTuple):
             return (step(frame),) if n_rows else ()
         return ordered_map(lambda rows: step(frame.take(rows)), spans(n_rows, block_length))
 
-    def scattered(self, values: Floats) -> Floats:
+    def on_input_rows(self, values: Floats) -> Floats:
         """Values of shape `(..., frame.n)` as `(..., n_input)`, with NaN on the rows left out."""
         if values.shape[-1] == self.n_input:
             return values

@@ -68,7 +68,7 @@ class OriginalScale(NamedTuple):
     def rate(self, median: Floats) -> Floats:
         """The derivative of the column by the response, at these values of the column."""
         terms = self.design.terms
-        columns = self.frame.columns | {terms.drawn_name: with_complex_step(median)}
+        columns = self.frame.columns | {terms.response_column: with_complex_step(median)}
         frame = self.frame._replace(columns=columns)
         response = numeric(terms.response, frame, self.design.learned, strict=False)
         return np.where(np.isnan(median), np.nan, COMPLEX_STEP / response.imag)
@@ -93,7 +93,7 @@ class OriginalScale(NamedTuple):
 
     def _undone(self, values: Floats) -> Floats:
         terms = self.design.terms
-        return _undo(terms.response, terms.drawn_name, values, self.frame, self.design.learned)
+        return _undo(terms.response, terms.response_column, values, self.frame, self.design.learned)
 
 
 def is_transformed(design: Design) -> bool:

@@ -248,7 +248,7 @@ def precision_weights(table: Table, weights: Node | None, strict: bool = True) -
         precision = _numbers_in(table, weights.name, _WEIGHT_RULE)
     else:
         rows = rows_with(table, set(names_in(weights)))
-        precision = rows.scattered(numeric(weights, rows.frame, {}, strict=strict))
+        precision = rows.on_input_rows(numeric(weights, rows.frame, {}, strict=strict))
     _check_rule(_WEIGHT_RULE, precision < 0, label(weights), precision, table)
     return precision
 

@@ -151,8 +151,8 @@ class Terms:
         return self.response_names + self.predictor_names
 
     @property
-    def drawn_name(self) -> str:
-        """The column that a simulation fills, which is the first that the response names."""
+    def response_column(self) -> str:
+        """The first column that the response names, as `y` in `log(y)`. A simulation fills it."""
         return self.response_names[0]
 
     @cached_property

@@ -129,7 +129,7 @@ class MixedStudy:
 
 def _reduce_without_response(design: Design, rows: HeldRows) -> ReducedRows:
     """The passes need some response that no terms fit exactly, so plain noise stands in for one."""
-    frame, name = rows.frame, design.terms.drawn_name
+    frame, name = rows.frame, design.terms.response_column
     noise = numbers(np.random.default_rng(0).standard_normal(frame.n))
     response = Name(name=name, text=name, position=0)
     return reduce_mixed(

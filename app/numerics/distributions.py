@@ -150,12 +150,12 @@ def adjusted(p_values: Floats, adjustment: Adjustment) -> Floats:
     if adjustment == "bonferroni":
         return (n_tests * p_values).clip(max=1)
     order, ranks = np.argsort(p_values)[:n_tests], np.arange(1, n_tests + 1)
-    raised = np.full(len(p_values), math.nan)
+    adjusted_p = np.full(len(p_values), math.nan)
     if adjustment == "holm":
-        raised[order] = np.maximum.accumulate(p_values[order] * ranks[::-1])
+        adjusted_p[order] = np.maximum.accumulate(p_values[order] * ranks[::-1])
     else:
-        raised[order[::-1]] = np.minimum.accumulate((p_values[order] * n_tests / ranks)[::-1])
-    return raised.clip(max=1)
+        adjusted_p[order[::-1]] = np.minimum.accumulate((p_values[order] * n_tests / ranks)[::-1])
+    return adjusted_p.clip(max=1)
 
 
 def ratio_interval(

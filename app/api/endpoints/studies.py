@@ -133,7 +133,7 @@ def _dataset_fields(request: SimulateRequest, result: Simulation) -> dict[str, A
     design, weights = result.scenario.design, result.scenario.weights
     terms = design.terms
     fields: dict[str, Any] = {} if weights is None else {"weights": weights}
-    needs_formula = design.derived_terms or terms.response.text != terms.drawn_name
+    needs_formula = design.derived_terms or terms.response.text != terms.response_column
     if request.X is None or needs_formula:
         if design.stated_levels:
             fields["levels"] = design.stated_levels

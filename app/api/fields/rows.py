@@ -132,7 +132,7 @@ class FileRequest(Request):
             raise Problem("bad_form", "Send the rows once: as `X` or as a file.")
         self.refuse_fields(("data", *_FILE_OPTIONS), "does not go with `X`")
         names = matrix_names(matrix.values, design) if isinstance(design, Design) else design.names
-        response = {} if y is None else {design.terms.drawn_name: y}
+        response = {} if y is None else {design.terms.response_column: y}
         return MatrixTable(matrix, names, {**response, **role_columns}, self.conventions())
 
 

@@ -1,5 +1,6 @@
 """The profiled deviance of a mixed model at one Λ, and its first two derivatives.
 
+The effects are Λu, their columns are Z, and F = ZΛ. The rows' covariance is σ²V, with V = I + FF'.
 Given Λ, the modes u and the coefficients β minimise |y - Xβ - Fu|² + |u|², whose least value is the
 penalised `rss`. The equations of that problem are the cross-product of [F X y], with I added to
 F'F. They are eliminated a stage at a time, and [X y] counts as one more stage. That leaves
@@ -146,7 +147,8 @@ class Criterion:
 class _Differentiation:
     """The running sums that make `Derivatives`, taken a stage at a time.
 
-    Let C be the effects' part of the inverse of the equations. Then F'Py = u and F'PF = I - C, so
+    Along parameter i, V changes by V_i = F E_i F'. Let C be the effects' part of the inverse of the
+    equations. Then F'Py = u and F'PF = I - C, so
 
         tr(P V_i) = tr(E_i (I - C))         tr(P V_i P V_j) = tr(E_i (I - C) E_j (I - C))
         y'P V_i P y = u'E_i u               y'P V_i P V_j P y = u'E_i (I - C) E_j u
