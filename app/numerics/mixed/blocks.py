@@ -75,11 +75,14 @@ def times(blocks: Floats, matrix: Matrix) -> Matrix:
     return np.einsum("abl,cbl->cal", blocks, by_block).reshape(-1, height * n_blocks).T
 
 
-def map_strips(left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T]) -> Iterable[T]:
+def map_strips(
+    left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T], needed: Integers | None = None
+) -> Iterable[T]:
     """The results of `step(strip, columns)` for each strip of the columns of `left @ middle`.
 
     `middle` holds symmetric blocks. A sparse matrix times one dense block is dense, and may be too
-    large to hold at once. Any other product is a single strip.
+    large to hold at once. Any other product is a single strip. If only some columns are `needed`,
+    the strips before and after them are left out.
     """
     if isinstance(left, np.ndarray):
         return [step(times(middle, left.T).T, slice(None))]
@@ -88,6 +91,9 @@ def map_strips(left: Matrix, middle: Floats, step: Callable[[Matrix, slice], T])
     left = csr_array(left)
     width = min(max(_STRIP_CELLS // left.shape[0], _NARROWEST_STRIP), _WIDEST_STRIP)
     strips = spans(len(middle), width)
+    if needed is not None:
+        first, last = needed.min(), needed.max()
+        strips = [strip for strip in strips if first < strip.stop and strip.start <= last]
     return ordered_map(lambda columns: step(left @ middle[:, columns, 0], columns), strips)
 
 
@@ -129,7 +135,7 @@ def product_entries(left: Matrix, middle: Floats, rows: Integers, columns: Integ
         return in_strip, strip[rows[in_strip], columns[in_strip] - start]
 
     entries = np.empty(len(rows))
-    for in_strip, values in map_strips(left, middle, step):
+    for in_strip, values in map_strips(left, middle, step, needed=columns):
         entries[in_strip] = values
     return entries
 
