@@ -330,6 +330,12 @@ def test_names_are_plain_text(api, name, shown):
     assert api.send_json("/fit", accept=PNG, **fields).status_code == 200
 
 
+def test_a_narrow_picture_wraps_its_formula_and_loses_no_name(api):
+    formula = "`Body mass (g)` ~ `Flipper length (mm)` + z"
+    data = {"Body mass (g)": Y, "Flipper length (mm)": X, "z": Z}
+    assert formula in " ".join(draw(api, formula=formula, data=data, width=300).texts)
+
+
 def test_half_a_million_points_are_small_and_keep_a_lone_outlier(api):
     x, group = random.uniform(size=500_000), random.integers(8, size=500_000)
     y = random.uniform(size=500_000)

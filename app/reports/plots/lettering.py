@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from os.path import commonprefix
 
 from matplotlib.font_manager import FontProperties, fontManager
@@ -23,6 +24,7 @@ FONTS = [
     *(name for name in _CJK_FONTS if name in _INSTALLED),
     "Last Resort High-Efficiency",
 ]
+_MOST_TITLE_LINES = 3
 _MOST_CHARACTERS = 600  # No line holds more, so a longer text need not be measured.
 
 
@@ -65,6 +67,16 @@ def shortened_apart(names: Sequence[str], size: float, room: float) -> list[str]
     # Where even the differences do not fit, numbers tell the names apart.
     room -= width_of(f"{len(names)}: ", size)
     return [f"{index}: {shortened(name, size, room)}" for index, name in enumerate(names, 1)]
+
+
+def title_lines(title: str, room: float) -> list[str]:
+    """The title, broken at spaces. The last line takes all that is left, shortened."""
+    words = title.split(" ")
+    widths = [width_of(printable(word[:_MOST_CHARACTERS]), TITLE_SIZE) for word in words]
+    lines = wrap(widths, width_of(" ", TITLE_SIZE), room)
+    starts = [line[0] for line in lines[:_MOST_TITLE_LINES]]
+    texts = [" ".join(words[start:stop]) for start, stop in pairwise([*starts, len(words)])]
+    return [shortened(text, TITLE_SIZE, room) for text in texts]
 
 
 def wrap(widths: Sequence[float], gap: float, room: float) -> list[list[int]]:

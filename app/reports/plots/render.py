@@ -35,6 +35,7 @@ from .lettering import (
     TITLE_SIZE,
     shortened,
     shortened_apart,
+    title_lines,
     width_of,
     wrap,
 )
@@ -44,6 +45,7 @@ Ticks = dict[float, str]
 
 _SIDE_MARGIN, _BOTTOM_MARGIN, _PANEL_GAP = 16, 12, 22
 _TITLE_HEIGHT, _NOTE_HEIGHT, _KEY_HEIGHT, _HEADER_GAP = 30, 14, 17, 20
+_TITLE_LINE_HEIGHT = 19
 _SWATCH_WIDTH, _SWATCH_GAP, _KEY_GAP = 20, 5, 14
 _SMALL_PANEL_WIDTH, _SMALL_PANEL_HEIGHT = 180, 138
 _X_AXIS_HEIGHT, _Y_TITLE_WIDTH = 36, 20
@@ -110,7 +112,7 @@ def render(draw: Callable[[], Chart], width: int, form: Literal["svg", "png"]) -
     fonts = [name for name in FONTS if form == "svg" or name != "sans-serif"]
     with _STYLE_LOCK, matplotlib.style.context(_STYLE | {"font.family": fonts}, after_reset=True):
         chart, room = draw(), width - 2 * _SIDE_MARGIN
-        title = shortened(chart.title, TITLE_SIZE, room)
+        title = title_lines(chart.title, room)
         _arrange_panels(chart, room)
         top = _add_header(chart, title, room)
         for points in chart.dense_points:
@@ -121,7 +123,7 @@ def render(draw: Callable[[], Chart], width: int, form: Literal["svg", "png"]) -
         options: dict[str, Any]
         if form == "svg":
             left_out = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            options = {"metadata": {"Title": title, **left_out}}
+            options = {"metadata": {"Title": " ".join(title), **left_out}}
         else:
             options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}}
             options["dpi"] = 2 * POINTS_PER_INCH
@@ -163,7 +165,7 @@ def _panel_height(panels: Sequence[Panel], room: int) -> int:
     return min(160 + room // 3, 420)
 
 
-def _add_header(chart: Chart, title: str, room: int) -> float:
+def _add_header(chart: Chart, title: Sequence[str], room: int) -> float:
     """Writes the title, the notes and the legend above the figure. Returns the y of their top."""
     words = [shortened(word, NOTE_SIZE, room) for word in " ".join(chart.notes).split()]
     notes = wrap([width_of(word, NOTE_SIZE) for word in words], width_of(" ", NOTE_SIZE), room)
@@ -173,8 +175,10 @@ def _add_header(chart: Chart, title: str, room: int) -> float:
 
     figure, height = chart.figure, chart.figure.bbox.height
     y = height + _HEADER_GAP + _NOTE_HEIGHT * len(notes) + _KEY_HEIGHT * len(legend)
-    top = y + _TITLE_HEIGHT
-    figure.text(0, (y + 3) / height, title, size=TITLE_SIZE)
+    top = y + _TITLE_HEIGHT + _TITLE_LINE_HEIGHT * (len(title) - 1)
+    for index, text in enumerate(title):
+        baseline = top - _TITLE_HEIGHT - _TITLE_LINE_HEIGHT * index + 3
+        figure.text(0, baseline / height, text, size=TITLE_SIZE)
     for line in notes:
         y -= _NOTE_HEIGHT
         text = " ".join(words[index] for index in line)
