@@ -30,8 +30,8 @@ def read_answer(answer_type: type[A], body: bytes, rows: CallerRows) -> A:
     mark_tables(answer)
     fields = vars(answer)
     if fields.get("vcov") is not None:
-        fields["vcov"] = SquareMatrix(fields["vcov"])
-        fields["vcov"].names = [coefficient.term for coefficient in fields["coefficients"]]
+        terms = [coefficient.term for coefficient in fields["coefficients"]]
+        fields["vcov"] = SquareMatrix(fields["vcov"], terms)
     if rows.pandas_index is not None:
         for name in _ROW_TABLES:
             _attach_index(fields.get(name), rows.pandas_index)

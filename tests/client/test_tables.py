@@ -90,6 +90,7 @@ def test_the_tables_of_every_kind_go_into_each_library(local, line):
         (fit.coefficients[1:], 3, "term"),
         (fit.anova, 3, "sum_sq"),
         (fit.rows, 60, "leverage"),
+        (fit.vcov, 4, "g[b]"),
         (mixed.random, 1, "sd"),
         (mixed.effects, 3, "estimate.(Intercept)"),
         (mixed.effects[0], 3, "levels"),
@@ -108,6 +109,20 @@ def test_the_tables_of_every_kind_go_into_each_library(local, line):
     assert means.means.to_pandas()["at.g"].tolist() == ["a", "b", "c"]
     assert "probability" in local.posterior(line).probabilities.to_pandas()
     assert fit.vcov.to_pandas().loc["x", "g[b]"] == pytest.approx(OLS.cov_params().x["g[T.b]"])
+
+
+def test_a_covariance_is_still_a_matrix(local):
+    fit = local.fit("y ~ x + g", FRAME, include="vcov")
+    assert np.array(fit.vcov)[1, 1] == fit.vcov[1][1] == pytest.approx(OLS.bse.x**2)
+    assert fit.vcov == fit.model_dump()["vcov"]
+
+
+def test_an_answer_prints_its_tables(local, line):
+    power = local.power(model=line, data=FRAME, replicates=5)
+    title, headings, _, slope = str(power).splitlines()[:4]
+    cells = dict(zip(headings.split(), slope.split(), strict=True))
+    assert (title, cells["term"], cells["df"]) == ("terms:", "x", "58")
+    assert "the first 30 of 60 rows" in str(local.predict(line, FRAME))
 
 
 def test_an_entry_is_found_by_its_name(client):

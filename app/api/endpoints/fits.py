@@ -122,6 +122,8 @@ class FitAnswer(Answer):
         shown = Fit(model, list(self.coefficients), self.summary, self.warnings, dict(self))
         return summary_text(shown).rstrip()
 
+    __str__ = __repr__
+
 
 def _fit(request: FitRequest, file: bytes | None) -> Fit:
     """Fits a linear model, and tests each coefficient. It may have group effects, or instruments.

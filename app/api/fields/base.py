@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler
 
 from ...analyses.options import Options, Whole
 from ...errors import Notice
+from ...reports.typeset import column_table, document
+
+_SHOWN_ROWS = 30
 
 
 class _Abridger(reprlib.Repr):
@@ -22,7 +25,7 @@ class _Abridger(reprlib.Repr):
 
 
 _ABRIDGED = _Abridger()
-_ABRIDGED.maxlist = _ABRIDGED.maxdict = 30
+_ABRIDGED.maxlist = _ABRIDGED.maxdict = _SHOWN_ROWS
 _ABRIDGED.maxstring = 100
 _ABRIDGED.maxother = 100_000  # A nested answer has already abridged its own fields.
 
@@ -60,7 +63,32 @@ class Answer(BaseModel):
         return f"{type(self).__name__}({indent(''.join(lines), '    ')}\n)"
 
     def __str__(self) -> str:
-        return repr(self)
+        """The fields to read, with the first rows of each table under its headings."""
+        sections, singles = [], []
+        for name, value in vars(self).items():
+            if hasattr(value, "flat_columns"):
+                sections.append(_table_lines(name, value.flat_columns()))
+            elif value is not None and name != "warnings":
+                singles.append(f"{name}: {_ABRIDGED.repr(with_plain_lists(value))}")
+        return document([*sections, singles], vars(self).get("warnings", [])).rstrip()
+
+
+def _table_lines(title: str, columns: dict[str, Any]) -> list[str]:
+    """Columns with nothing to show are left out, and so is a table that has no others."""
+    shown = {}
+    for name, values in columns.items():
+        cells = [_plain_cell(value) for value in values[:_SHOWN_ROWS]]
+        if any(cell is not None for cell in cells):
+            shown[name] = cells
+    if not shown:
+        return []
+    n = max(map(len, columns.values()))
+    extent = f", the first {_SHOWN_ROWS} of {n:,} rows" if n > _SHOWN_ROWS else ""
+    return [f"{title}{extent}:", *column_table({}, shown)]
+
+
+def _plain_cell(value: Any) -> Any:
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 Names = Annotated[list[str], Field(fail_fast=True)]

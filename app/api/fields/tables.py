@@ -120,10 +120,12 @@ class Columns(Tabular, dict[str, Any]):
         return self
 
 
-class SquareMatrix(Tabular, list[list[float | None]]):
+class SquareMatrix(Entries[list[float | None]]):
     """The rows of a matrix that has a row and a column for each of `names`."""
 
-    names: Sequence[str] = ()
+    def __init__(self, rows: list[list[float | None]], names: Sequence[str]) -> None:
+        super().__init__(rows)
+        self.names = names
 
     def flat_columns(self) -> dict[str, Any]:
         return dict(zip(self.names, zip(*self, strict=True), strict=True))
