@@ -40,7 +40,7 @@ def shown(value, digits=4):
 
 @pytest.fixture
 def page(visit, server):
-    with visit(server, refusals=[422]) as opened:
+    with visit(server, refusals=[422], may_restart=True) as opened:
         load(opened, PEOPLE.to_csv(index=False))
         yield opened
 
@@ -52,10 +52,10 @@ def test_picks_edit_the_typed_formula(page):
     expect(formula).to_have_value("log(y) ~ poly(x, 2) * g + wage")
     expect(page.locator("[name=predictor]:checked")).to_have_count(3)
     page.get_by_label("y as response").focus()
-    for expected in ("wage ~ poly(x, 2) * g", "age ~ poly(x, 2) * g + wage", "x ~ g + wage"):
-        page.keyboard.press("ArrowUp")
+    for expected in ("x ~ g + wage", "age ~ poly(x, 2) * g + wage", "wage ~ poly(x, 2) * g"):
+        page.keyboard.press("ArrowDown")
         expect(formula).to_have_value(expected)
-    page.keyboard.press("ArrowUp")
+    pick(page, "y")
     expect(formula).to_have_value("log(y) ~ poly(x, 2) * g + wage")
     page.get_by_label("g as predictor").uncheck()
     expect(formula).to_have_value("log(y) ~ poly(x, 2) + wage")
@@ -66,7 +66,6 @@ def test_a_removed_column_is_not_asked_for_and_a_fault_is_shown(page):
         fit(page, formula)
         expect(beside(page, "#formula")).to_contain_text(fault)
     fit(page, "y ~ . - age")
-    expect_plot(page, "Fit")
     expect(page.locator("#new-values label span")).to_have_text(["x", "wage", "g"])
     expect(page.locator("[aria-invalid], [role=alert]:visible")).to_have_count(0)
 
@@ -122,10 +121,15 @@ def test_number_codes_become_categories_with_a_chosen_reference(page):
 
 def test_each_coefficient_has_its_probability_of_being_positive(page):
     fit(page, "y ~ age + wage")
-    known = smf.ols("y ~ age + wage", PEOPLE).fit()
-    for term in ("age", "wage"):
-        probability = stats.t.cdf(known.tvalues[term], known.df_resid)
-        expect(row_of(page, term).last).to_have_text(f"{probability:.1%}")
+    for choice, kind, words in (("", "nonrobust", "the"), ("HC3", "HC3", "the approximate")):
+        page.locator("[name=covariance]").select_option(choice)
+        known = smf.ols("y ~ age + wage", PEOPLE).fit(cov_type=kind)
+        for term in ("age", "wage"):
+            probability = stats.t.cdf(known.tvalues[term], known.df_resid)
+            expect(row_of(page, term).last).to_have_text(f"{probability:.1%}")
+        expect(page.locator("#significance")).to_contain_text(f"is {words} probability")
+    fit(page, "y ~ age + I(2 * age)")
+    expect(row_of(page, "I(2 * age)").last).to_have_text("\N{EN DASH}")
 
 
 def test_a_logged_response_is_answered_on_its_original_scale(page):
@@ -168,9 +172,15 @@ def test_means_are_averaged_over_the_rows(page):
 
 
 def test_advice_names_only_what_the_page_has(page):
-    fit(page, "cbind(y, wage) ~ x")
-    expect(page.locator("#fit-error")).to_contain_text("one response")
-    expect(page.locator("#fit-error")).not_to_contain_text("/fit-many")
+    for formula, words in (
+        ("cbind(y, wage) ~ x", "for each response. Here a formula has one response."),
+        ("y ~ factor(x, 2)", "Choose the first level under the formula."),
+        ("y ~ factor(0 * x)", "Leave it out."),
+        ("y ~ g:factor(x):factor(age):factor(wage)", "the limit is 2,000."),
+    ):
+        fit(page, formula)
+        expect(page.locator("#fit-error")).to_contain_text(words)
+        expect(page.locator("#fit-error")).not_to_contain_text(re.compile("`|/fit"))
     random, x = np.random.default_rng(1), np.linspace(1, 10, 200)
     rows = pd.DataFrame({"x": x, "y": np.cumsum(random.normal(size=200) * x**2)})
     load(page, rows.to_csv(index=False), "series.csv")
@@ -193,7 +203,11 @@ def test_instruments_can_be_typed(page):
     expect_estimate(page, "wage", shown(slope))
     expect(page.locator("#fitted-how")).to_contain_text("two-stage")
     strength = smf.ols("wage ~ x", PEOPLE).fit().fvalue
-    expect(page.locator("#groups")).to_have_text(f"First-stage F of wage{shown(strength)}")
+    expect(page.locator("#groups div").first).to_have_text(
+        f"First-stage F of wage{shown(strength)}"
+    )
+    expect(page.locator("#fit-warnings")).to_contain_text("Use Anderson and Rubin")
+    expect(page.locator("#groups div").last).to_contain_text("Anderson and Rubin")
     expect_plot(page, "Fit")
 
 
@@ -247,13 +261,15 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     dummies, formula = smf.ols("y ~ x + g", PEOPLE).fit(), page.locator("#formula")
     pick(page, "y", "x")
     page.get_by_label("Grouping column").select_option("g")
-    press(page, "Fit")
     expect(page.locator("#fitted-how")).to_contain_text("clustered by g")
     slopes = [np.polyfit(rows.x, rows.y, 1)[0] for _, rows in PEOPLE.groupby("g")]
     expect(row_of(page, "x").nth(1)).to_have_text(shown(np.std(slopes, ddof=1) / 2))
+    fit(page, "y ~ x + (1 | g)")  # which takes no clusters
+    expect(page.locator("#fitted-how")).to_contain_text("mixed model")
+    page.get_by_label("Clustered.").check()
+    expect(formula).to_have_value("y ~ x")
     page.get_by_label("Random.").check()
     expect(formula).to_have_value("y ~ x + (1 | g)")
-    press(page, "Fit")
     variance = PEOPLE.groupby("g").y.mean().var() - dummies.scale / 6
     expect(page.locator("#groups dd")).to_have_text(["4 groups", shown(variance**0.5)])
     expect(row_of(page, "x").last).to_have_text("> 99.9%")
@@ -263,7 +279,6 @@ def test_a_grouping_column_is_clustered_absorbed_or_random(page):
     expect(page.locator("#prediction dd").first).to_have_text(shown(PEOPLE.y.mean()))
     page.get_by_label("Absorbed.").check()
     expect(formula).to_have_value("y ~ x | g")
-    press(page, "Fit")
     expect(page.locator("#groups")).to_have_text("Absorbed, by g4 groups")
     expect_plot(page, "Groups")
     expect(row_of(page, "x").nth(1)).to_have_text(shown(dummies.bse["x"]))

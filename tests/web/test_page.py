@@ -161,14 +161,14 @@ def test_odd_names_stay_text_and_the_copied_command_runs(visit, server, tmp_path
 def test_a_slow_upload_shows_its_progress(visit, server):
     with visit(server) as page:
         link = {"offline": False, "latency": 0, "downloadThroughput": -1}
-        throttle = partial(
-            page.context.new_cdp_session(page).send, "Network.emulateNetworkConditions"
-        )
+        session = page.context.new_cdp_session(page)
+        throttle = partial(session.send, "Network.emulateNetworkConditions")
         throttle(link | {"uploadThroughput": 3e4})
         file = {"name": "big.csv", "mimeType": "text/csv", "buffer": b"x,y\n" + b"1,2\n" * 300_000}
         page.locator("#file").set_input_files(file)
         expect(page.locator("#source-status")).to_contain_text("Uploading")
         throttle(link | {"uploadThroughput": -1})
+        session.detach()
         expect(page.locator("#table-size")).to_contain_text("300,000 rows")
         expect(page.locator("#source-status")).to_be_empty()
 
@@ -186,8 +186,7 @@ def test_the_key_is_asked_for_and_kept_only_in_memory(visit, configure):
         expect(page.get_by_text("refused that key")).to_be_visible()
         page.locator("#key").fill("sésame")
         press(page, "Continue")
-        press(page, "Fit")
-        expect_plot(page, "Fit")
+        expect_estimate(page, "x", "0.5502")
         assert "sésame" not in page.content()
         assert page.url == f"{url}/"
         assert page.context.storage_state(indexed_db=True) == {"cookies": [], "origins": []}
@@ -199,7 +198,7 @@ def test_the_key_is_asked_for_and_kept_only_in_memory(visit, configure):
 def test_a_key_that_is_entered_later_is_in_the_command(visit, server):
     with visit(server, refusals=[401]) as page:
         load(page, LECTURE.read_bytes())
-        expect_plot(page, "Fit")
+        expect_estimate(page, "x", "0.5502")
         expect(page.locator("#takeaway")).not_to_contain_text("Authorization")
         page.route("**/predict", lambda route: route.fulfill(status=401), times=1)
         predict(page, x="1")
@@ -212,7 +211,7 @@ def test_the_formula_stays_while_the_service_is_down(visit, server):
     with visit(server, refusals=[502]) as page:
         load(page, csv(x=[1, 2, 3, 4], z=[1, 0, 0, 2], y=[2, 5, 5, 9]))
         pick(page, "y", "x")
-        expect_plot(page, "Fit")
+        expect_estimate(page, "x", "2.100")
         page.route("**/formula", lambda route: route.fulfill(status=502), times=1)
         page.get_by_label("z as predictor").check()
         expect(page.locator("#fit-status")).to_contain_text("status 502")

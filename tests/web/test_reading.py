@@ -23,7 +23,7 @@ DROP = """text => {
 
 @pytest.fixture
 def page(visit, server):
-    with visit(server, refusals=[400, 422]) as opened:
+    with visit(server, refusals=[400, 422], may_restart=True) as opened:
         yield opened
 
 
@@ -174,10 +174,13 @@ def test_a_doubt_about_a_code_stands_beside_its_control(page):
     expect_estimate(page, "x", "2.200")
 
 
-def test_a_stata_file_is_read(page, tmp_path):
-    pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 5, 5, 9]}).to_stata(
-        tmp_path / "a.dta", write_index=False
-    )
-    page.locator("#file").set_input_files(tmp_path / "a.dta")
-    fit(page, "y ~ x")
+def test_a_labelled_stata_column_can_be_the_response_and_text_cannot(page):
+    rows = pd.DataFrame({"x": [1, 2, 3, 4], "mood": [2, 5, 5, 9], "note": list("abab")})
+    labels, file = {"mood": {2: "low", 5: "fair", 9: "high"}}, io.BytesIO()
+    rows.to_stata(file, write_index=False, value_labels=labels)
+    load(page, file.getvalue(), "a.dta")
+    pick(page, "mood", "x")
     expect_estimate(page, "x", "2.100")
+    expect(page.locator("#significance")).to_contain_text("mood counts as its number code")
+    pick(page, "note")
+    expect(page.locator("#fit-error")).to_contain_text("must be numeric")

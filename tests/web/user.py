@@ -41,14 +41,15 @@ def pick(page, response, *predictors):
 
 
 def fit(page, formula):
+    settle(page)  # or a guess may come into the box as it is being filled
     page.locator("#formula").fill(formula)
-    press(page, "Fit")
+    page.keyboard.press("Enter")
     settle(page)
 
 
 def settle(page):
     """Waits for the fit that follows a change."""
-    expect(page.locator("#answers")).to_have_attribute("aria-busy", "false")
+    page.locator("#answers[aria-busy=false]").wait_for(state="attached")
 
 
 def predict(page, **values):
@@ -69,6 +70,7 @@ def expect_estimate(page, term, text):
 
 
 def expect_plot(page, title):
+    page.evaluate("plots.sendLast?.(); window.plots = {areHeld: false}")
     expect(page.get_by_alt_text(f"{title} plot of")).to_be_visible()
     page.locator("#plot").evaluate("image => image.decode()")
 

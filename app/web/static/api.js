@@ -1,4 +1,4 @@
-// Requests to the service. A request is {path, fields, file?, accept?, asText?, delay?}.
+// Requests to the service. A request is {path, fields, file?, accept?, wantsText?, delayMs?}.
 
 import { byId } from "./dom.js";
 
@@ -26,7 +26,7 @@ export class Problem extends Error {
 }
 
 /** A form holds text, so a list or an object goes as JSON. */
-export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+export const formValue = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 /** Resolves to the parsed answer, or if the request accepts another type, to a Blob or text. */
 export async function post(request, signal, onProgress) {
@@ -35,7 +35,7 @@ export async function post(request, signal, onProgress) {
     reply = await exchange(request, signal, onProgress);
   }
   if (reply.status !== 200) throw await problemOf(reply);
-  if (request.accept && !request.asText) return reply.response;
+  if (request.accept && !request.wantsText) return reply.response;
   const text = await reply.response.text();
   return request.accept ? text : JSON.parse(text);
 }
@@ -65,7 +65,7 @@ function exchange({ path, fields, file, accept = JSON_TYPE }, signal, onProgress
 
 function form(fields, file) {
   const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) body.append(name, asText(value));
+  for (const [name, value] of Object.entries(fields)) body.append(name, formValue(value));
   body.append("file", file);
   return body;
 }

@@ -2,7 +2,7 @@
 
 import { byId, element, fill, setText } from "./dom.js";
 import { warning } from "./messages.js";
-import { count, counted, example } from "./numbers.js";
+import { count, counted, cellText } from "./numbers.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
 
@@ -17,12 +17,13 @@ const KINDS = {
 const body = byId("columns").tBodies[0];
 const doubts = byId("doubts");
 
-/** The service works the picks into the formula. */
+/** Adds to the picks, which the service works into the formula, and makes other `changes`. */
 export function pick(picks, changes) {
   const { draft } = screen;
   update({ draft: { ...draft, picks: { ...draft.picks, ...picks }, ...changes } });
 }
 
+/** Puts factor() or I() around a column, or with null takes factor() off. */
 export const wrap = (name, wrapper) =>
   pick({ wrap: { ...screen.draft.picks.wrap, [name]: wrapper } });
 
@@ -59,19 +60,19 @@ export function showColumns({ contents, columns, roles }) {
 }
 
 function row({ name, kind, n_missing, examples }) {
-  const cell = (type, role, disabled) => {
-    const properties = { type, name: role, value: name, disabled, ariaLabel: `${name} as ${role}` };
+  const cell = (type, role) => {
+    const properties = { type, name: role, value: name, ariaLabel: `${name} as ${role}` };
     return element("td", { className: "pick" }, element("input", properties));
   };
   const missing = n_missing ? ` · ${count(n_missing)} missing` : "";
   const readAs = kind === "numeric" ? kindChoice(name) : KINDS[kind];
-  const values = element("small", {}, readAs, `${missing} · ${examples.map(example).join(", ")}`);
+  const values = element("small", {}, readAs, `${missing} · ${examples.map(cellText).join(", ")}`);
   return element(
     "tr",
     {},
     element("th", { scope: "row" }, name, values),
-    cell("radio", "response", kind === "category"),
-    cell("checkbox", "predictor", false),
+    cell("radio", "response"),
+    cell("checkbox", "predictor"),
   );
 }
 

@@ -1,8 +1,8 @@
 // The model's mean at each level of a category, and the differences between them.
 
-import { byId, fill, onSubmit, setOptions, setText, strongIf, tableParts } from "./dom.js";
+import { byId, fill, onSubmit, setOptions, setText, strongIf, headAndBody } from "./dom.js";
 import { showStatus, warning } from "./messages.js";
-import { example, formats, isDated, percent, responseFormat } from "./numbers.js";
+import { cellText, formats, isDated, percent, responseFormat } from "./numbers.js";
 import { showScale } from "./scale.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
@@ -27,27 +27,27 @@ export function showComparison(screen) {
   if (!answer) return;
   const fields = { ...question, level: fit.answer.summary.level };
   const isNews = ({ message }) => fit.answer.warnings.every((known) => known.message !== message);
-  const causes = [answer, state.digits];
-  fill(byId("compare-warnings"), causes, () => answer.warnings.filter(isNews).map(warning));
-  fill(byId("means"), causes, () => meansTable(answer, fields, model));
-  fill(byId("differences"), causes, () => differencesTable(answer, fields, model));
+  const sources = [answer, state.digits];
+  fill(byId("compare-warnings"), sources, () => answer.warnings.filter(isNews).map(warning));
+  fill(byId("means"), sources, () => meansTable(answer, fields, model));
+  fill(byId("differences"), sources, () => differencesTable(answer, fields, model));
   setText(byId("held"), othersInWords(answer));
   const method = `${ADJUSTMENTS[answer.adjust]} method widens each interval and raises each p,`;
   const adjustment = answer.comparisons.length > 1 ? `${method} since there are several.` : "";
   setText(byId("adjustment"), `Bold differences are significant. ${adjustment}`);
 }
 
-const within = ({ by }, at) => by.map((name) => `, where ${name} = ${at[name]}`).join("");
+const whereClause = ({ by }, at) => by.map((name) => `, where ${name} = ${at[name]}`).join("");
 
 function meansTable({ means, response }, fields, model) {
   const [name] = fields.of;
   const write = responseFormat(model, state.digits);
   const row = ({ at, estimate, conf_low, conf_high }) => [
-    at[name] + within(fields, at),
+    at[name] + whereClause(fields, at),
     ...write(estimate, conf_low, conf_high),
   ];
   const centre = `${fields.relative ? "Median" : "Mean"} ${response}`;
-  return tableParts([name, centre, `${percent(fields.level)} interval`], means.map(row));
+  return headAndBody([name, centre, `${percent(fields.level)} interval`], means.map(row));
 }
 
 function differencesTable({ comparisons }, fields, model) {
@@ -59,17 +59,17 @@ function differencesTable({ comparisons }, fields, model) {
       ? change(figures.relative, figures.relative_low, figures.relative_high)
       : estimate(figures.estimate, figures.conf_low, figures.conf_high);
     const isSignificant = p !== null && p < 1 - fields.level;
-    return [strongIf(isSignificant, levels + within(fields, at)), ...size, pValue(p)];
+    return [strongIf(isSignificant, levels + whereClause(fields, at)), ...size, pValue(p)];
   };
   const difference = isDated(model.response) ? "Difference, in days" : "Difference";
   const titles = ["Levels", difference, `${percent(fields.level)} interval`, "p"];
-  return tableParts(titles, comparisons.map(row));
+  return headAndBody(titles, comparisons.map(row));
 }
 
 function othersInWords({ held, averaged }) {
   const words = averaged.length ? [`averaged over ${averaged.join(", ")} as in the table`] : [];
   for (const [name, value] of Object.entries(held)) {
-    if (!averaged.includes(name)) words.push(`with ${name} at ${example(value)}`);
+    if (!averaged.includes(name)) words.push(`with ${name} at ${cellText(value)}`);
   }
   return words.length ? `The levels are compared on equal terms: ${words.join(", ")}.` : "";
 }

@@ -8,18 +8,18 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-const lastCauses = new WeakMap();
+const lastSources = new WeakMap();
 
 /** Whether any of the things that a node is made from has changed since this was last asked. */
-export function hasChanged(node, causes) {
-  const last = lastCauses.get(node);
-  lastCauses.set(node, causes);
-  return last?.length !== causes.length || causes.some((cause, place) => cause !== last[place]);
+export function hasChanged(node, sources) {
+  const last = lastSources.get(node);
+  lastSources.set(node, sources);
+  return last?.length !== sources.length || sources.some((source, index) => source !== last[index]);
 }
 
-/** Builds the children only when their causes change, so that focus and selection stay put. */
-export function fill(node, causes, build) {
-  if (hasChanged(node, causes)) node.replaceChildren(...build());
+/** Builds the children only when what they are made from changes, so that the focus stays put. */
+export function fill(node, sources, build) {
+  if (hasChanged(node, sources)) node.replaceChildren(...build());
 }
 
 export const setText = (node, text) => fill(node, [text], () => (text ? [text] : []));
@@ -37,7 +37,7 @@ export function setOptions(select, names, value, blank) {
 }
 
 /** A head and a body. Each row is its name, and then figures. */
-export function tableParts([first, ...titles], rows) {
+export function headAndBody([first, ...titles], rows) {
   const cell = (tag) => (content) => element(tag, { className: "number" }, content);
   const row = ([name, ...figures]) =>
     element("tr", {}, element("th", { scope: "row" }, name), ...figures.map(cell("td")));

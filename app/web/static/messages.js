@@ -3,21 +3,27 @@
 import { button, byId, element, fill, hasChanged } from "./dom.js";
 import { percent } from "./numbers.js";
 
-/** The service's advice to a program, and the same for someone who has the page's controls. */
+/** The service's words to a program, and the page's. A test finds each pattern in the service. */
 const REWORDINGS = [
   [/In `levels`, list one.*/, "Join them or keep them apart."],
+  [/, or list every level in `levels`/, ""],
   [/, or give \[\] to keep every number/, ""],
-  [/, or fit each level with \/fit-many and `by`/, ""],
+  [/, (make it a random.*), or fit each level with \/fit-many and `by`/, ", or $1"],
   [/, so send it to \/fit-many/, ""],
-  [/with `levels`\./, "below the formula."],
+  [/, and \/predict for fitted values/, ""],
+  [/with `reference`\./, "under the formula."],
+  [/beside the formula, as `reference.*/, "under the formula."],
   [/The `reference`/, "The reference level"],
   [/`covariance: "(\w+)"`/, "`covariance` set to $1"],
   [/`lags: (\d+)`/, "$1 lags"],
-  [/, and \/predict for fitted values/, ""],
+  [/as `cluster`/, "as the `cluster`"],
+  [/\w+ allows (for uneven noise only)/, "Robust errors allow $1"],
   [/`std_error`/, "standard error"],
-  [/Use fewer random effects.*/, "Use fewer random effects."],
+  [/`anderson_rubin`(?: in the fit's `instruments`)?/, "Anderson and Rubin’s interval"],
   [/To allow for every variance.*/, "The column “Positive” allows for every likely variance."],
+  [/\b(is|are) null\b/, "$1 not given"],
 ];
+const SERVER_SETTING = / \(LEASTWISE_\w+\)/;
 const OPTION = /`([a-z_]+)(?:: [^`]*)?`/;
 const ENDPOINT = /\s\/[a-z]{3}/;
 
@@ -27,7 +33,7 @@ const controlFor = (option) =>
 
 const readingControl = (name) => byId("reading").elements.namedItem(name);
 
-const open = (control) => control.closest("details")?.setAttribute("open", "");
+const unfold = (control) => control.closest("details")?.setAttribute("open", "");
 
 /** Leads to the control that a step's error stands beside, or else to the error. */
 export function goToError(step) {
@@ -38,7 +44,8 @@ export function goToError(step) {
 /** The name of an option leads to its control. Advice that no control can follow is left out. */
 function inPageWords(message) {
   const reworded = REWORDINGS.reduce((text, change) => text.replace(...change), message);
-  const [finding, ...advice] = reworded.split(/(?<=\.) /);
+  const [finding, ...advice] = reworded.replace(SERVER_SETTING, "").split(/(?<=\.) /);
+  // Split by OPTION, a text has the options' names in its odd places.
   const canBeFollowed = (sentence) =>
     !ENDPOINT.test(sentence) &&
     sentence.split(OPTION).every((part, place) => place % 2 === 0 || controlFor(part));
@@ -46,20 +53,26 @@ function inPageWords(message) {
   return parts.map((part, place) => {
     const control = place % 2 && controlFor(part);
     if (!control) return part;
-    const follow = () => (open(control), control.focus());
+    const follow = () => {
+      unfold(control);
+      control.focus();
+    };
     return button(control.labels[0].firstChild.data.trim(), follow, "link");
   });
 }
 
 export const warning = ({ message }) => element("li", {}, ...inPageWords(message));
 
-/** The control for the way of reading that a problem points at. */
-export function blameReading(problem) {
+/** The control under "How to read the file", or the sheet's, that a problem points at. */
+export function readingAtFault(problem) {
   const controls = problem?.errors.map(({ pointer }) => readingControl(pointer.slice(1)));
   return controls?.find((control) => control?.closest("[hidden]") === null);
 }
 
-/** Shows how a step's request is getting on. `remedies` builds buttons that settle its refusal. */
+/**
+ * Shows a request's progress or error in the element `${step}-status`. A refusal goes beside
+ * `control` instead, with the buttons that `remedies` builds.
+ */
 export function showStatus(step, outcome, control, remedies = () => []) {
   const { isPending, uploaded, problem } = outcome;
   const status = byId(`${step}-status`);
@@ -81,7 +94,7 @@ export function showStatus(step, outcome, control, remedies = () => []) {
   if (!culprit) return status.append(message);
   (culprit.closest("label, fieldset.doubt") ?? culprit).after(message);
   markInvalid(culprit, id);
-  open(culprit);
+  unfold(culprit);
 }
 
 function markInvalid(control, id) {

@@ -2,57 +2,58 @@
 
 import { pick, showColumns, spellingControl, wrap } from "./columns.js";
 import { button, byId, element, fill, onSubmit, setOptions, setText, setValue } from "./dom.js";
-import { blameReading, goToError, showStatus } from "./messages.js";
+import { goToError, readingAtFault, showStatus } from "./messages.js";
 import { isSame } from "./query.js";
 import { screen } from "./screen.js";
 import { state, until, update } from "./state.js";
 
 const form = byId("fit-form");
-const { formula, level, covariance, lags, group, treatment, clustered } = form.elements;
+const { formula, level, covariance, lags, group, clustered } = form.elements;
 const references = byId("references");
 
 export function showModel(screen) {
-  const { contents, draft, hasPicks, outline } = screen;
+  const { contents, draft, hasPicks, parsed } = screen;
   byId("model").hidden = !contents;
   if (contents) {
     showColumns(screen);
     showGrouping(screen);
     showReferences(screen);
   }
-  if (!hasPicks || !outline.request) setValue(formula, draft.text);
-  else if (outline.answer) setValue(formula, outline.answer.formula);
-  formula.required = !outline.request; // the box is empty while the first picks are on their way
+  if (!hasPicks || !parsed.request) setValue(formula, draft.text);
+  else if (parsed.answer) setValue(formula, parsed.answer.formula);
+  formula.required = !parsed.request; // the box is empty while the first picks are on their way
   level.value = state.options.level;
   covariance.value = state.options.covariance;
   covariance.parentElement.hidden = !screen.takesCovariance;
   lags.parentElement.hidden = lags.disabled = !screen.takesCovariance || covariance.value !== "HAC";
   if (lags !== document.activeElement) setValue(lags, state.options.lags);
-  const outcome = progress(screen);
-  showStatus("fit", outcome, blame(outcome.problem), () => remedies(outcome.problem));
-  learnSpellings(outcome.problem?.columnFor("levels"));
+  const outcome = fitOutcome(screen);
+  showStatus("fit", outcome, controlAtFault(outcome.problem), () => remedies(outcome.problem));
+  previewAsCategories(outcome.problem?.columnFor("levels"));
 }
 
-/** How the model as it now stands is getting on. */
-export function progress({ hasPicks, outline, fitRequest, attempt, description }) {
-  const fit = isSame(fitRequest, attempt.request) ? attempt : {};
-  const outcome = outline.problem ? outline : fit.answer ? description : fit;
+/** The outcome of the furthest request for the model as it stands: /formula, /fit or /describe. */
+export function fitOutcome({ hasPicks, parsed, fitRequest, latestFit, description }) {
+  const fit = isSame(fitRequest, latestFit.request) ? latestFit : {};
+  const outcome = parsed.problem ? parsed : fit.answer ? description : fit;
   // A formula is wrong for as long as it is half typed, which is no news until it is used.
-  const isHalfTyped = !hasPicks && blame(outcome.problem) === formula;
+  const isHalfTyped = !hasPicks && controlAtFault(outcome.problem) === formula;
   return isHalfTyped ? {} : outcome;
 }
 
 /** A column of numbers shows its spellings only once it is read as categories. */
-function learnSpellings(column) {
-  if (!column || spellingControl(column) || state.categories.includes(column)) return;
-  update({ categories: [...state.categories, column] });
+function previewAsCategories(column) {
+  const known = state.previewedAsCategories;
+  if (!column || spellingControl(column) || known.includes(column)) return;
+  update({ previewedAsCategories: [...known, column] });
 }
 
-function blame(problem) {
+function controlAtFault(problem) {
   if (problem?.columnFor("levels")) return spellingControl(problem.columnFor("levels"));
-  return blameReading(problem) ?? (problem?.status === 422 ? formula : null);
+  return readingAtFault(problem) ?? (problem?.status === 422 ? formula : null);
 }
 
-/** A far number may be real. Digits may be a code or an amount, and the formula says which. */
+/** Buttons for the doubts that have no control: a far number, and digits that may be codes. */
 function remedies(problem) {
   if (problem.code === "missing_code" && !state.reading.missing_values) {
     const keep = () => update({ reading: { ...state.reading, missing_values: "[]" } });
@@ -86,14 +87,15 @@ function referenceField([name, levels]) {
   return element("label", {}, `Reference level of ${name}`, choice);
 }
 
+/** The grouping columns, and whether they are clustered, absorbed or random. */
 function grouping({ roles: { absorbed, random }, draft: { cluster } }) {
   const names = [...new Set([...random, ...absorbed])];
-  if (names.length) return { names, how: random.length ? "random" : "absorbed" };
-  return { names: cluster ? [cluster] : [], how: "clustered" };
+  if (names.length) return { names, approach: random.length ? "random" : "absorbed" };
+  return { names: cluster ? [cluster] : [], approach: "clustered" };
 }
 
 function showGrouping(screen) {
-  const { names, how } = grouping(screen);
+  const { names, approach } = grouping(screen);
   const { cluster, names: columns } = screen.draft;
   const shown = names.join(", "); // a typed formula may have several
   const choices = columns.filter((name) => !screen.roles.response.includes(name));
@@ -103,27 +105,28 @@ function showGrouping(screen) {
     shown,
     "None",
   );
-  byId("treatments").hidden = !names.length;
-  treatment.value = how;
-  clustered.parentElement.hidden = how === "clustered" || (how === "random" && !cluster);
+  byId("approaches").hidden = !names.length;
+  form.elements.approach.value = approach;
+  clustered.parentElement.hidden = approach !== "absorbed";
   clustered.checked = Boolean(cluster);
   setText(byId("cluster-name"), cluster || names[0]);
 }
 
-function regroup(names, how, isClustered) {
+function regroup(names, approach, isClustered) {
   const picks = {
-    absorbed: how === "absorbed" ? names : [],
-    random: how === "random" ? names : [],
+    absorbed: approach === "absorbed" ? names : [],
+    random: approach === "random" ? names : [],
   };
   pick(picks, { cluster: (isClustered && names[0]) || "" });
 }
 
 async function fitModel() {
-  if (!screen.hasPicks) pick({ add: [] }); // from now on, a fault in the formula is shown
-  screen.outline.retry?.();
-  await until(() => !screen.survey.isPending && !screen.outline.isPending);
+  // An empty pick marks the typed formula as finished, so that a fault in it is shown.
+  if (!screen.hasPicks) pick({ add: [] });
+  screen.parsed.retry?.();
+  await until(() => !screen.preview.isPending && !screen.parsed.isPending);
   if (screen.fitRequest) update({ askedFit: screen.fitRequest });
-  screen.attempt.retry?.();
+  screen.latestFit.retry?.();
   screen.description.retry?.();
   await until(() => !screen.isWorking);
   if (!screen.model || screen.isStale) return goToError("fit");
@@ -147,11 +150,11 @@ formula.addEventListener("input", () => {
 });
 
 form.addEventListener("change", ({ target }) => {
-  const { names, how } = grouping(screen);
+  const { names, approach } = grouping(screen);
   const { name, value, checked } = target;
-  if (target === group)
-    regroup(value ? [value] : [], how, how === "clustered" || clustered.checked);
-  else if (name === "treatment") regroup(names, value, value === "clustered");
+  const isClustered = approach === "clustered" || clustered.checked;
+  if (target === group) regroup(value ? [value] : [], approach, isClustered);
+  else if (name === "approach") regroup(names, value, value === "clustered");
   else if (target === clustered) pick({}, { cluster: checked ? names[0] : "" });
   else if (name in state.options) update({ options: { ...state.options, [name]: value } });
 });

@@ -10,14 +10,15 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
-/** A probability is never shown as a certainty. */
+/** A probability as a percentage, which is never shown as a certainty. */
 export function chance(probability) {
+  if (probability === null) return ABSENT;
   if (probability < 0.001) return "< 0.1%";
   return probability > 0.999 ? "> 99.9%" : `${(100 * probability).toFixed(1)}%`;
 }
 
 /** A cell of the table, without digits that nobody reads. */
-export const example = (cell) =>
+export const cellText = (cell) =>
   String(typeof cell === "number" && cell % 1 ? Number(cell.toPrecision(6)) : cell);
 
 /** NaN unless the text can mean only one number. 1,5 can, but 1,500 cannot. */
@@ -39,7 +40,7 @@ function significant(value, digits) {
   return text.replaceAll("-", "−");
 }
 
-/** The ways to write figures with the chosen digits. A test's figures need fewer. */
+/** The ways to write figures with the chosen digits. By default, t and p get fewer. */
 export function formats(digits) {
   /** At least `least` digits, and enough to tell two numbers apart. */
   function digitsBetween(low, high, least) {
@@ -61,6 +62,7 @@ export function formats(digits) {
     change: (...shares) => withInterval(signedPercent, ...shares),
     number: (value) => significant(value, digits),
     statistic: (value) => significant(value, isBrief ? 3 : digits),
+    // R² gets the digits that tell it from 1.
     share: (value) => significant(value, digitsBetween(value, 1, isBrief ? 4 : digits + 1) - 1),
     pValue: (value) =>
       isBrief && value !== null && value < 1e-4

@@ -6,16 +6,16 @@ import { state, update } from "./state.js";
 
 const [NARROWEST, WIDEST] = [300, 1000];
 const WIDTH_STEP = 20; // in points, so that a scroll bar's coming does not redraw the plot
-const PIXELS_PER_POINT = 1.2;
+const PIXELS_PER_POINT = 1.2; // which makes a plot's text about as large as the page's
 const RESIZING_PAUSE_MS = 150;
 
 const form = byId("plot-form");
 const { plot, predictor, segments } = form.elements;
 const image = byId("plot");
 
-export function showPlots({ hasEffects, plotName, axes, axis, picture }) {
+export function showPlots({ hasGroupEffects, plotName, axes, axis, picture }) {
   plot.value = plotName;
-  byId("effects-tab").hidden = !hasEffects;
+  byId("effects-tab").hidden = !hasGroupEffects;
   segments.checked = state.plot.segments;
   byId("line-options").hidden = plot.value !== "fit";
   predictor.parentElement.hidden = axes.length < 2;

@@ -2,7 +2,7 @@
 
 import { byId, element, figure, fill, onSubmit, setOptions, setText, setValue } from "./dom.js";
 import { showStatus, warning } from "./messages.js";
-import { example, percent, responseFormat } from "./numbers.js";
+import { cellText, percent, responseFormat } from "./numbers.js";
 import { showScale } from "./scale.js";
 import { screen } from "./screen.js";
 import { state, update } from "./state.js";
@@ -27,7 +27,7 @@ export function showPrediction({ model, inputs, isMixed, transform, newRow, pred
   setText(byId("predicted-at"), answer && at && `For ${at}`);
   fill(byId("prediction"), [answer, state.digits], () => (answer ? figures(answer, model) : []));
   fill(byId("predict-warnings"), [answer], () =>
-    (answer?.warnings ?? []).flatMap((notice) => inDetail(notice, inputs, newRow)).map(warning),
+    (answer?.warnings ?? []).flatMap((notice) => namingInputs(notice, inputs, newRow)).map(warning),
   );
 }
 
@@ -49,7 +49,7 @@ function field(input, isMixed) {
 }
 
 function range({ low, high, low_date, high_date }) {
-  return `${low_date ?? example(low)} to ${high_date ?? example(high)}`;
+  return `${low_date ?? cellText(low)} to ${high_date ?? cellText(high)}`;
 }
 
 function figures({ predictions, response }, model) {
@@ -70,7 +70,7 @@ function figures({ predictions, response }, model) {
 }
 
 /** The service counts the rows that extrapolate. With one row, the page can say which inputs do. */
-function inDetail(notice, inputs, newRow) {
+function namingInputs(notice, inputs, newRow) {
   if (notice.code !== "extrapolation") return [notice];
   const isOutside = ({ name, low, high, low_date, high_date }) => {
     const instant = (text) => Date.parse(text.includes("T") ? `${text}Z` : text);

@@ -1,10 +1,12 @@
-// An answer is only ever had by presenting its request, so that none can outlive its question.
+// Sends requests and remembers their answers. An answer is looked up by its request, so the screen
+// can never show one for a question that has since changed.
 
 import { post, Problem } from "./api.js";
 import { update } from "./state.js";
 
 const KEPT_ANSWERS = 12;
-const GRACE_MS = 2000; // to hang up costs the service a worker, so a quick request may finish
+// The service restarts a worker whose request is aborted, so an outdated one gets time to finish.
+const GRACE_MS = 2000;
 
 export const isSame = (one, other) =>
   one?.file === other?.file && JSON.stringify(one) === JSON.stringify(other);
@@ -16,8 +18,8 @@ export class Query {
   #answered = [];
 
   /**
-   * Gives {request, isPending, uploaded, answer, problem, retry, earlier}, or {} without a request.
-   * `earlier` is the last answer about the same file.
+   * Gives the outcome so far: {request, isPending, uploaded, answer, problem, retry, earlier},
+   * or {} for no request. `uploaded` is a share. `earlier` is the last answer about the same file.
    */
   ask(request) {
     if (isSame(request || undefined, this.#current.request)) return this.#current;
@@ -36,9 +38,12 @@ export class Query {
 
   async #send(outcome) {
     const { signal } = (this.#controller = new AbortController());
-    const report = (share) => ((outcome.uploaded = share), update());
+    const report = (share) => {
+      outcome.uploaded = share;
+      update();
+    };
     try {
-      await new Promise((resolve) => setTimeout(resolve, outcome.request.delay));
+      await new Promise((resolve) => setTimeout(resolve, outcome.request.delayMs));
       if (outcome !== this.#current) return;
       outcome.answer = await post(outcome.request, signal, report);
       this.#answered = [outcome, ...this.#answered].slice(0, KEPT_ANSWERS);
@@ -46,7 +51,10 @@ export class Query {
       if (signal.aborted) return;
       if (!(error instanceof Problem)) throw error;
       outcome.problem = error;
-      outcome.retry = () => ((this.#current = {}), update());
+      outcome.retry = () => {
+        this.#current = {};
+        update();
+      };
     }
     outcome.isPending = false;
     update();

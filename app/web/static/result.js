@@ -1,40 +1,40 @@
 // The coefficient table, summary and warnings of a fit, under what it is a fit of.
 
-import { button, byId, figure, fill, setText, strongIf, tableParts } from "./dom.js";
+import { button, byId, figure, fill, setText, strongIf, headAndBody } from "./dom.js";
 import { goToError, showStatus, warning } from "./messages.js";
-import { progress } from "./model.js";
+import { fitOutcome } from "./model.js";
 import { chance, count, counted, formats, isDated, percent, responseFormat } from "./numbers.js";
 import { state, update } from "./state.js";
 
 const INTERCEPT = "(Intercept)";
 
 export function showResult(screen) {
-  const { contents, fit, model, isStale, isWorking, posterior } = screen;
+  const { contents, columns, fit, model, isStale, isWorking, posterior } = screen;
   byId("answers").hidden = !contents;
   byId("answers").ariaBusy = isWorking;
   byId("answers").classList.toggle("is-stale", isStale);
   byId("result").hidden = byId("questions").hidden = !model;
   byId("questions").inert = isStale;
-  showStanding(screen);
+  showWhyNoResult(screen);
   if (!model) return;
   const { answer, request } = fit;
   const { digits } = state;
-  const causes = [answer, digits, posterior.answer, posterior.problem];
+  const sources = [answer, digits, posterior.answer, posterior.problem];
   byId("digits").value = digits;
   setText(byId("fitted-formula"), request.fields.formula);
   setText(byId("fitted-how"), `Fitted to ${state.source.name}, ${methodInWords(answer)}.`);
-  fill(byId("fit-warnings"), causes, () => warningsOf(answer, posterior).map(warning));
-  fill(byId("coefficients"), causes, () => coefficientTable(answer, model, posterior, digits));
-  setText(byId("significance"), tableNote(answer, model, posterior));
-  fill(byId("summary"), causes, () => summaryFigures(answer.summary, formats(digits)).map(figure));
-  fill(byId("groups"), causes, () => groupFigures(answer, formats(digits)).map(figure));
+  fill(byId("fit-warnings"), sources, () => warningsOf(answer, posterior).map(warning));
+  fill(byId("coefficients"), sources, () => coefficientTable(answer, model, posterior, digits));
+  setText(byId("significance"), tableNote(answer, model, posterior, columns));
+  fill(byId("summary"), sources, () => summaryFigures(answer.summary, formats(digits)).map(figure));
+  fill(byId("groups"), sources, () => groupFigures(answer, formats(digits)).map(figure));
   showStatus("result", posterior.problem?.isRefusal || posterior.isPending ? {} : posterior);
 }
 
 /** Says why there is no result, or why it is not that of the model as it stands. */
-function showStanding(screen) {
+function showWhyNoResult(screen) {
   const { model, isStale, isWorking, fitRequest } = screen;
-  const hasFailed = Boolean(progress(screen).problem);
+  const hasFailed = Boolean(fitOutcome(screen).problem);
   const isWaiting = !isWorking && (model ? isStale : Boolean(fitRequest));
   byId("welcome").hidden = Boolean(model) || hasFailed || isWaiting;
   fill(byId("stale"), [hasFailed, isWaiting, model], () => {
@@ -46,9 +46,9 @@ function showStanding(screen) {
   });
 }
 
-function warningsOf({ warnings }, { answer: belief }) {
+function warningsOf({ warnings }, posterior) {
   const isNews = ({ code }) => warnings.every((known) => known.code !== code);
-  return [...warnings, ...(belief?.warnings.filter(isNews) ?? [])];
+  return [...warnings, ...(posterior.answer?.warnings.filter(isNews) ?? [])];
 }
 
 function methodInWords({ random, instruments, summary: { cluster, covariance } }) {
@@ -59,23 +59,34 @@ function methodInWords({ random, instruments, summary: { cluster, covariance } }
   return `${method} ${kind} standard errors`;
 }
 
-function tableNote({ summary }, { response }, posterior) {
-  const notes = [`Bold terms are significant at ${percent(1 - summary.level)}.`];
+function tableNote({ summary, random, instruments }, { response }, posterior, columns) {
+  const isPlain = summary.covariance === "classical" && !instruments;
+  const isExact = random ? !posterior.problem : isPlain;
+  const probability = isExact ? "probability" : "approximate probability";
+  const notes = [
+    `Bold terms are significant at ${percent(1 - summary.level)}.`,
+    `“Positive” is the ${probability} of a true value above zero, under a flat prior.`,
+  ];
   if (isDated(response)) notes.push("Effects and errors are in days.");
-  if (posterior.request && !posterior.problem) {
-    notes.push("“Positive” is the probability of a true value above zero, under a flat prior.");
+  if (columns.some(({ name, kind }) => name === response.name && kind === "category")) {
+    notes.push(`Each label of ${response.name} counts as its number code.`);
   }
   return notes.join(" ");
+}
+
+/** Under a flat prior, the posterior is the t distribution that the p-value comes from. */
+function positiveByT({ estimate, p_value: p }) {
+  if (p === null) return null;
+  return estimate > 0 ? 1 - p / 2 : p / 2;
 }
 
 function coefficientTable({ coefficients, summary }, model, posterior, digits) {
   const { estimate, number, statistic, pValue } = formats(digits);
   const hasOwnDf = coefficients.some(({ df }) => df !== null && df !== summary.df_residual);
-  const hasChances = posterior.request && !posterior.problem;
   const row = (entry, place) => {
     const write = entry.term === INTERCEPT ? responseFormat(model, digits) : estimate;
     const [value, interval] = write(entry.estimate, entry.conf_low, entry.conf_high);
-    const belief = posterior.answer?.coefficients[place];
+    const positive = posterior.answer?.coefficients[place].prob_positive ?? positiveByT(entry);
     return [
       strongIf(entry.significant, entry.term),
       value,
@@ -84,12 +95,12 @@ function coefficientTable({ coefficients, summary }, model, posterior, digits) {
       statistic(entry.statistic),
       ...(hasOwnDf ? [count(entry.df)] : []),
       pValue(entry.p_value),
-      ...(hasChances ? [belief ? chance(belief.prob_positive) : "…"] : []),
+      posterior.isPending ? "…" : chance(positive),
     ];
   };
   const titles = ["Term", "Estimate", "Std. error", `${percent(summary.level)} interval`, "t"];
-  titles.push(...(hasOwnDf ? ["df"] : []), "p", ...(hasChances ? ["Positive"] : []));
-  return tableParts(titles, coefficients.map(row));
+  titles.push(...(hasOwnDf ? ["df"] : []), "p", "Positive");
+  return headAndBody(titles, coefficients.map(row));
 }
 
 function summaryFigures(summary, { number, share, pValue }) {
@@ -115,7 +126,13 @@ function groupFigures({ absorbed = [], random = [], instruments }, format) {
     ...absorbed.map(({ group, n_levels }) => [`Absorbed, by ${group}`, counted(n_levels, "group")]),
     ...random.flatMap((term) => randomFigures(term, format)),
     ...(instruments?.first_stage ?? []).map(strength),
+    ...(instruments?.anderson_rubin ? [andersonRubin(instruments.anderson_rubin, format)] : []),
   ];
+}
+
+function andersonRubin({ conf_low: low, conf_high: high }, { estimate }) {
+  const [, interval] = estimate(null, low, high);
+  return ["Anderson and Rubin’s interval", interval];
 }
 
 function randomFigures({ group, n_levels, terms, sd, correlation }, { number, statistic }) {

@@ -17,12 +17,15 @@ const SIMULATION = {
 const TYPING_PAUSE_MS = 300;
 const MOST_LEVELS_IN_PAIRS = 30;
 const SMALL_TABLE = { rows: 10_000, bytes: 1e6 }; // quick enough to send and fit at every change
-const MOST_DECIMALS = 10; // that a table for a paper takes
+const MOST_DECIMALS = 10; // the most that /tabulate takes
 const TABLE_TYPES = { Markdown: "text/markdown", LaTeX: "application/x-latex" };
 
 const queries = {};
 
-/** Each step reads what the steps before it have put here. */
+/**
+ * Each step of `derive` reads what the steps before it have put here. A field that comes from `ask`
+ * is the outcome of a request, as `Query` gives it.
+ */
 export const screen = {};
 
 export function derive() {
@@ -36,28 +39,24 @@ const ask = (name, request) => (queries[name] ??= new Query()).ask(request);
 
 const namesOf = (columns) => columns.map(({ name }) => name);
 
-/** Without the fields that are unset. */
-const filled = (fields) =>
+const withoutUnset = (fields) =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => value && value.length !== 0));
 
+/** `contents` is the answer of /columns, which stays while the file is being read another way. */
 function table() {
-  const { source, reading, categories } = state;
+  const { source, reading, previewedAsCategories: categories } = state;
   const fields = { ...SIMULATION, seed: source?.seed };
   const simulation = ask(
     "simulation",
     source?.seed && { path: "simulate", fields, accept: "text/csv" },
   );
   const file = source?.file ?? simulation.answer;
-  // A comma between digits is a decimal mark, and any other parts two values.
-  const marks = reading.missing_values?.split(/;|,(?!\d)|(?<!\d),/).map((mark) => mark.trim());
-  // An empty list goes as text, since it says that no number is a code and must not be left out.
-  const listed = reading.missing_values?.trim() === "[]" ? "[]" : marks?.filter(Boolean);
-  const fileOptions = filled({ ...reading, missing_values: listed });
-  const survey = ask(
-    "survey",
-    file && { path: "columns", fields: filled({ ...fileOptions, categories }), file },
+  const fileOptions = withoutUnset({ ...reading, missing_values: codesIn(reading.missing_values) });
+  const preview = ask(
+    "preview",
+    file && { path: "columns", fields: withoutUnset({ ...fileOptions, categories }), file },
   );
-  const contents = survey.answer ?? (survey.isPending ? survey.earlier : undefined);
+  const contents = preview.answer ?? (preview.isPending ? preview.earlier : undefined);
   const alike = new Map(Object.entries(contents?.spellings ?? {}));
   const columns = (contents?.columns ?? []).map((column) =>
     alike.has(column.name)
@@ -65,9 +64,18 @@ function table() {
       : column,
   );
   const isSmall = contents?.n <= SMALL_TABLE.rows && file.size <= SMALL_TABLE.bytes;
-  return { simulation, file, fileOptions, survey, contents, columns, isSmall };
+  return { simulation, file, fileOptions, preview, contents, columns, isSmall };
 }
 
+function codesIn(text = "") {
+  // "[]" says that no number is a code. As an empty list it would be left out as unset.
+  if (text.trim() === "[]") return "[]";
+  // A comma between digits is a decimal mark, and any other parts two values.
+  const codes = text.split(/;|,(?!\d)|(?<!\d),/);
+  return codes.map((code) => code.trim()).filter(Boolean);
+}
+
+/** `parsed` is the outcome of /formula, which works the picks into the typed text. */
 function formula({ columns }) {
   const names = namesOf(columns);
   const known = new Set(names);
@@ -77,9 +85,9 @@ function formula({ columns }) {
   const hasPicks = Object.keys(picks).length > 0;
   // The dot in a formula does not stand for the clusters' column.
   const fields = { formula: text, columns: names.filter((name) => name !== cluster), ...picks };
-  const request = { path: "formula", fields, delay: hasPicks ? 0 : TYPING_PAUSE_MS };
-  const outline = ask("outline", names.length && (text.trim() || picks.response) && request);
-  return { draft, hasPicks, outline, roles: rolesOf(outline, picks) };
+  const request = { path: "formula", fields, delayMs: hasPicks ? 0 : TYPING_PAUSE_MS };
+  const parsed = ask("parsed", names.length && (text.trim() || picks.response) && request);
+  return { draft, hasPicks, parsed, roles: rolesOf(parsed, picks) };
 }
 
 /** Among more than two columns a guess might pass unseen into the model, so there is none. */
@@ -94,54 +102,58 @@ function firstDraft(columns) {
 
 /** The part that each column plays. A pick shows at once, before the service has answered. */
 function rolesOf({ answer, earlier, isPending }, picks) {
-  const outline = answer ?? earlier;
-  const predictors = new Set([...(outline?.predictors ?? []), ...(picks.add ?? [])]);
+  const parsed = answer ?? earlier;
+  const predictors = new Set([...(parsed?.predictors ?? []), ...(picks.add ?? [])]);
   for (const name of picks.drop ?? []) predictors.delete(name);
-  const factors = new Set(outline?.factors);
+  const factors = new Set(parsed?.factors);
   for (const [name, wrapper] of Object.entries(picks.wrap ?? {})) {
     if (wrapper !== "factor") factors.delete(name);
     else if (isPending) factors.add(name);
   }
   return {
-    response: picks.response ? [picks.response] : (outline?.response ?? []),
+    response: picks.response ? [picks.response] : (parsed?.response ?? []),
     predictors,
     factors,
-    absorbed: picks.absorbed ?? outline?.absorbed ?? [],
-    random: picks.random ?? outline?.random ?? [],
+    absorbed: picks.absorbed ?? parsed?.absorbed ?? [],
+    random: picks.random ?? parsed?.random ?? [],
   };
 }
 
-function fit({ file, fileOptions, survey, columns, isSmall, draft, outline, roles }) {
-  const takesCovariance = !draft.cluster && !roles.random.length;
+/** `fitRequest` is for the model as it stands. A large table's `latestFit` may lag behind it. */
+function fit({ file, fileOptions, preview, columns, isSmall, draft, parsed, roles }) {
+  // A mixed model takes neither option, so the page hides their controls.
+  const cluster = !roles.random.length && draft.cluster;
+  const takesCovariance = !cluster && !roles.random.length;
   const covariance = takesCovariance && state.options.covariance;
   const level = state.options.level !== "0.95" && state.options.level;
   const isCategory = ({ name, kind }) => kind === "category" || roles.factors.has(name);
   const categories = namesOf(columns.filter(isCategory)).filter((one) => roles.predictors.has(one));
   const references = [...state.references].filter(([name]) => categories.includes(name));
-  const fields = filled({
-    formula: outline.answer?.formula,
+  const fields = withoutUnset({
+    formula: parsed.answer?.formula,
     level,
     covariance,
     lags: covariance === "HAC" && state.options.lags,
-    cluster: draft.cluster,
+    cluster,
     reference: references.length && Object.fromEntries(references),
-    spellings: keptSpellings(columns),
+    spellings: spellingsOption(columns),
     ...fileOptions,
   });
-  const fitRequest = survey.answer && outline.answer && { path: "fit", fields, file };
-  const attempt = ask("fit", isSmall ? fitRequest : state.askedFit);
-  const model = attempt.answer?.model;
+  const fitRequest = preview.answer && parsed.answer && { path: "fit", fields, file };
+  const latestFit = ask("fit", isSmall ? fitRequest : state.askedFit);
+  const model = latestFit.answer?.model;
   const description = ask("description", model && { path: "describe", fields: { model } });
-  const isWorking = [survey, outline, attempt, description].some(({ isPending }) => isPending);
-  return { takesCovariance, categories, fitRequest, attempt, description, isWorking };
+  const isWorking = [preview, parsed, latestFit, description].some(({ isPending }) => isPending);
+  return { takesCovariance, categories, fitRequest, latestFit, description, isWorking };
 }
 
-/** The last fit of this table stays on the screen until another has come. */
-function result({ file, fileOptions, fitRequest, attempt, description, fit: last, model: known }) {
+/** The `fit` on show, and its `model` from /describe. They stay until the table's next has come. */
+function result({ file, fileOptions, fitRequest, latestFit, description }) {
+  const last = screen.fit;
   const isSameTable =
     last?.request && last.request.file === file && last.request.fields.sheet === fileOptions.sheet;
-  const kept = isSameTable ? [last, known] : [{}, undefined];
-  const [fit, model] = description.answer ? [attempt, description.answer] : kept;
+  const kept = isSameTable ? [last, screen.model] : [{}, undefined];
+  const [fit, model] = description.answer ? [latestFit, description.answer] : kept;
   return {
     fit,
     model,
@@ -158,25 +170,20 @@ function transformOf({ label, name }) {
   return inner === name ? transform : undefined;
 }
 
-/** Some questions need the rows, and any is answered exactly from them. */
-const ofRows = ({ request }, path, fields = {}) => ({
+/** A fit's request, with its file, for another question. Some need more than the model string. */
+const withFitRows = ({ request }, path, fields = {}) => ({
   ...request,
   path,
-  fields: { ...request?.fields, ...filled(fields) },
+  fields: { ...request?.fields, ...withoutUnset(fields) },
 });
 
+/** Only a mixed model needs one, to allow for the doubt about its variances. */
 function posterior({ fit, isMixed }) {
-  const { summary, coefficients, absorbed, instruments } = fit.answer ?? {};
-  const isClassical = summary?.covariance === "classical" && !absorbed && !instruments;
-  const hasPosterior = isClassical && coefficients.every(({ std_error }) => std_error > 0);
-  const request = isMixed
-    ? ofRows(fit, "posterior")
-    : { path: "posterior", fields: { model: fit.answer?.model } };
-  return { posterior: ask("posterior", hasPosterior && request) };
+  return { posterior: ask("posterior", isMixed && withFitRows(fit, "posterior")) };
 }
 
-/** To keep one of several labels that are spelt alike is to join them. */
-function keptSpellings(columns) {
+/** The service joins labels that are spelt alike if one is listed, and parts them if all are. */
+function spellingsOption(columns) {
   const kept = (name) => (alike) => (state.spellings.get(name) === "join" ? alike[0] : alike);
   const entries = columns
     .filter(({ name, spellings }) => spellings && state.spellings.has(name))
@@ -184,8 +191,7 @@ function keptSpellings(columns) {
   return entries.length && Object.fromEntries(entries);
 }
 
-/** The chosen input if the model has it, and otherwise the first. */
-const chosenOf = (inputs, chosen) => inputs.find(({ name }) => name === chosen) ?? inputs[0];
+const chosenOrFirst = (inputs, chosen) => inputs.find(({ name }) => name === chosen) ?? inputs[0];
 
 function plot({ fit, model, inputs, isMixed }) {
   const isCategory = ({ kind }) => kind === "category";
@@ -193,13 +199,13 @@ function plot({ fit, model, inputs, isMixed }) {
     .filter(({ role }) => role === "predictor")
     .sort((one, other) => isCategory(one) - isCategory(other));
   const { predictor, segments } = state.plot;
-  const hasEffects = isMixed || Boolean(fit.answer?.absorbed);
-  const plot = state.plot.plot === "effects" && !hasEffects ? "fit" : state.plot.plot;
-  const axis = chosenOf(axes, predictor)?.name;
+  const hasGroupEffects = isMixed || Boolean(fit.answer?.absorbed);
+  const plot = state.plot.plot === "effects" && !hasGroupEffects ? "fit" : state.plot.plot;
+  const axis = chosenOrFirst(axes, predictor)?.name;
   const options = plot === "fit" ? { predictor: axis, segments } : { plot };
-  const request = ofRows(fit, "fit", { ...options, width: state.plotWidth });
+  const request = withFitRows(fit, "fit", { ...options, width: state.plotWidth });
   const picture = ask("picture", model && { ...request, accept: "image/svg+xml" });
-  return { hasEffects, plotName: plot, axes: namesOf(axes), axis, picture };
+  return { hasGroupEffects, plotName: plot, axes: namesOf(axes), axis, picture };
 }
 
 function prediction({ fit, model, inputs, transform }) {
@@ -209,7 +215,7 @@ function prediction({ fit, model, inputs, transform }) {
     return [name, !levels || levels.includes(text) ? text : ""]; // not an earlier model's level
   });
   const newRow = new Map(cells.filter(([, value]) => value !== ""));
-  const fields = filled({
+  const fields = withoutUnset({
     model: fit.answer?.model,
     level: fit.answer?.summary.level,
     scale: transform && state.scale,
@@ -223,7 +229,7 @@ function prediction({ fit, model, inputs, transform }) {
 
 function comparison({ fit, inputs, transform, isSmall }) {
   const factors = inputs.filter(({ role, levels }) => role === "predictor" && levels);
-  const factor = chosenOf(factors, state.comparison.of);
+  const factor = chosenOrFirst(factors, state.comparison.of);
   const others = namesOf(factors.filter((other) => other !== factor));
   const takesPairs = factor?.levels.length <= MOST_LEVELS_IN_PAIRS;
   const compare = takesPairs ? state.comparison.compare : "reference";
@@ -245,13 +251,13 @@ function comparison({ fit, inputs, transform, isSmall }) {
     takesPairs,
     isLog,
     comparisonQuestion: question,
-    comparison: ask("comparison", factor && isAsked && ofRows(fit, "means", question)),
+    comparison: ask("comparison", factor && isAsked && withFitRows(fit, "means", question)),
   };
 }
 
 function takeaway({ fit: { answer } }) {
   const accept = TABLE_TYPES[state.takeaway];
   const fields = { models: [answer?.model], digits: Math.min(state.digits - 1, MOST_DECIMALS) };
-  const request = { path: "tabulate", fields, accept, asText: true };
+  const request = { path: "tabulate", fields, accept, wantsText: true };
   return { tabulation: ask("tabulation", answer && accept && request) };
 }

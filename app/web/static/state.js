@@ -3,11 +3,12 @@
 /** What belongs to one table, and starts afresh with the next. */
 export const forNewTable = () => ({
   reading: {}, // the options that say how to read the file
-  categories: [], // columns of numbers whose labels a fit has had doubts about
+  previewedAsCategories: [], // columns of digits in which a fit found labels spelt alike
   spellings: new Map(), // by column: "join" or "apart"
   references: new Map(), // by column: the level that the others are compared with
   plot: { plot: "fit", predictor: "", segments: false },
-  askedFit: null, // each is the question as it stood when its button was last pressed
+  // Each of these is the question as it stood when its button was last pressed.
+  askedFit: null,
   askedPrediction: null,
   askedComparison: null,
 });
@@ -15,12 +16,14 @@ export const forNewTable = () => ({
 export const state = {
   source: null, // {name, file, isOnDisk}, or {name, seed} for a simulation
   ...forNewTable(),
-  draft: null, // {names, text, picks, cluster}: the typed formula, and the picks made since
+  // {text, picks, cluster, names}: the formula as last typed, the changes picked since (as the
+  // fields of /formula), the column to cluster by, and the columns of the table that it is for.
+  draft: null,
   options: { level: "0.95", covariance: "", lags: "4" },
   digits: 4,
   plotWidth: 640,
   scale: "original", // of the answers about a response such as log(y)
-  newValues: new Map(),
+  newValues: new Map(), // by input: the text to predict at
   comparison: { of: "", by: "", compare: "pairs" },
   takeaway: "curl",
 };
@@ -35,7 +38,11 @@ export function update(changes = {}) {
 /** Resolves at the first update that meets the condition, or now if it is met already. */
 export function until(isMet) {
   return new Promise((resolve) => {
-    const check = () => isMet() && (watchers.delete(check), resolve());
+    const check = () => {
+      if (!isMet()) return;
+      watchers.delete(check);
+      resolve();
+    };
     watchers.add(check);
     check();
   });

@@ -1,6 +1,6 @@
 // What leaves the page: the request as curl, the coefficients as text, the model and the table.
 
-import { asText, hasKey } from "./api.js";
+import { formValue, hasKey } from "./api.js";
 import { byId, element, hasChanged, setText } from "./dom.js";
 import { showStatus } from "./messages.js";
 import { screen } from "./screen.js";
@@ -12,11 +12,11 @@ const HINTS = {
   LaTeX: "The coefficients and their standard errors, for a paper. It needs the booktabs package.",
 };
 
-const formats = byId("takeaway-form");
+const form = byId("takeaway-form");
 const box = byId("takeaway");
 
 export function showTakeaway({ fit: { request }, tabulation }) {
-  formats.elements.takeaway.value = state.takeaway;
+  form.elements.takeaway.value = state.takeaway;
   showStatus("takeaway", tabulation);
   if (!request) return;
   const isCurl = state.takeaway === "curl";
@@ -37,7 +37,7 @@ function curlHint({ name, isOnDisk }) {
 
 function curl({ path, fields }, fileName) {
   // --form-string sends a value as it is, where --form would read a file for a leading @ or <.
-  const field = ([name, value]) => `--form-string ${shellWord(`${name}=${asText(value)}`)}`;
+  const field = ([name, value]) => `--form-string ${shellWord(`${name}=${formValue(value)}`)}`;
   return [
     `curl ${shellWord(new URL(path, document.baseURI).href)}`,
     ...(hasKey() ? ['--header "Authorization: Bearer $LEASTWISE_API_KEY"'] : []),
@@ -61,7 +61,7 @@ function save(file, download) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-formats.addEventListener("change", ({ target }) => update({ takeaway: target.value }));
+form.addEventListener("change", ({ target }) => update({ takeaway: target.value }));
 byId("save-table").addEventListener("click", () => save(screen.file, state.source.name));
 byId("save-model").addEventListener("click", () => {
   save(new Blob([screen.fit.answer.model]), "model.txt");
