@@ -51,10 +51,12 @@ function warningsOf({ warnings }, posterior) {
   return [...warnings, ...(posterior.answer?.warnings.filter(isNews) ?? [])];
 }
 
-function methodInWords({ random, instruments, summary: { cluster, covariance } }) {
+function methodInWords({ random, instruments, summary }) {
+  const { cluster, rival_cluster: rival, covariance } = summary;
   if (random) return "as a mixed model (REML)";
   const method = instruments ? "by two-stage least squares, with" : "with";
-  if (cluster) return `${method} standard errors clustered by ${cluster}`;
+  const clusters = rival ? `${cluster} or ${rival}, whichever is wider` : cluster;
+  if (cluster) return `${method} standard errors clustered by ${clusters}`;
   const kind = covariance === "classical" ? covariance : `robust (${covariance})`;
   return `${method} ${kind} standard errors`;
 }
