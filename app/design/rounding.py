@@ -8,7 +8,7 @@ The method is a running error analysis. Each value that is not a whole number is
 that operand by its error and applying the operation again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +24,13 @@ from ..formula.syntax import (
     is_condition,
     unwrapped,
 )
+from ..numerics.floating import precise_power
 from ..numerics.rank import INPUT_ROUNDING
 from ..tables.table import Numbers
 from .blocks import design_block
 from .design import Design
 from .frame import ModelFrame
-from .transforms import Learned, transform_of
+from .transforms import MAX_DEGREE, Learned, Powers, transform_of
 from .variables import OPERATORS, count_evaluation, numeric
 
 _FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)
@@ -72,6 +73,38 @@ def inherited_errors(design: Design, frame: ModelFrame) -> Floats:
     if response in traced:  # the last column already has the errors of any offsets
         block_errors[:, -1] = np.abs(block_errors[:, -1]) + traced[response].errors
     return block_errors
+
+
+def rounded_off_powers(design: Design, block: Floats, frame: ModelFrame) -> Floats | None:
+    """`(width - 1, n)`: what float64 left out of the terms that are whole powers, if any are.
+
+    Powers of a year are so nearly collinear that their last bits decide the coefficients.
+    """
+    rounded_off = None
+    for term in design.derived_terms:
+        node = unwrapped(term.codings[0].variable)
+        exponents = _whole_exponents(node) if len(term.codings) == 1 else ()
+        if not exponents:
+            continue
+        if rounded_off is None:
+            rounded_off = np.zeros((design.width - 1, frame.n))
+        base = numeric(node.children[0], frame, design.learned)
+        for column, exponent in zip(term.columns, exponents, strict=True):
+            high, low = precise_power(base, exponent)
+            # A value that is about to overflow cannot be split, and keeps its rounding.
+            rounded_off[column - 1] = np.nan_to_num(high - block[:, column] + low)
+    return rounded_off
+
+
+def _whole_exponents(node: Node) -> Sequence[int]:
+    """The exponent of each column of x^k or poly(x, k, raw = TRUE). Other variables have none."""
+    transform = transform_of(node)
+    if type(transform) is Powers:
+        return range(1, transform.degree + 1)
+    match node:
+        case Chain(operators=("^",), children=(_, Number(value=exponent))):
+            return [int(exponent)] if exponent in range(2, MAX_DEGREE + 1) else ()
+    return ()
 
 
 def _float32_variables(design: Design, frame: ModelFrame) -> list[Name]:

@@ -26,7 +26,7 @@ from .frame import ModelFrame
 
 COMPLEX_STEP = 2.0**-300
 
-_MAX_DEGREE = 30
+MAX_DEGREE = 30
 _MAX_SPLINE_COLUMNS = 200
 _MOST_STREAMED_VALUES = 1_000_000  # from more rows of a file, a sample places a spline's knots
 _BOOLEAN_WORDS = dict.fromkeys(("TRUE", "T", "True", "true"), True)
@@ -228,7 +228,7 @@ class Poly(Powers, Learner):
         is_raw = False if raw is None else _BOOLEAN_WORDS.get(raw.text)
         if options or has_repeats or call.keywords[0] or is_raw is None:
             raise Misplaced(call.position, "write poly(x, 2) or poly(x, 2, raw = TRUE).")
-        n_columns = 1 if degree is None else _integer_option(degree, "degree", _MAX_DEGREE)
+        n_columns = 1 if degree is None else _integer_option(degree, "degree", MAX_DEGREE)
         return Powers(n_columns) if is_raw else cls(n_columns)
 
     def learn(self, argument: Argument) -> Self:

@@ -18,7 +18,7 @@ from ..design.frame import HeldRows, ModelFrame, Rows
 from ..design.inputs import InputSummary, merge_inputs, summarise_inputs
 from ..design.reading import ModelData
 from ..design.roles import remembered_weights
-from ..design.rounding import inherited_errors, inherits_rounding, traced_rows
+from ..design.rounding import inherited_errors, inherits_rounding, rounded_off_powers, traced_rows
 from ..errors import Problem, counted, quoted
 from ..numerics.covariance import CovarianceType
 from ..numerics.refinement import Rebased, loses_digits, merge_may_lose_digits, rebase, refine
@@ -145,7 +145,8 @@ def solve_accurately(
     response_centre = triangle.centre.item(-1)
 
     def step(block: Floats, frame: ModelFrame) -> Rebased:
-        return rebase(solution, response_centre, block, frame.weighting)
+        rounded_off = rounded_off_powers(design, block, frame)
+        return rebase(solution, response_centre, block, frame.weighting, rounded_off)
 
     return triangle, with_refinement(solution, refine(solution, over_blocks(design, rows, step)))
 

@@ -54,6 +54,18 @@ def split_in_halves(values: Floats) -> Extended:
     return head, values - head
 
 
+def precise_power(values: Floats, exponent: int) -> Extended:
+    """A positive whole power, by Dekker's exact products."""
+    high, low = values, np.zeros_like(values)
+    head, tail = split_in_halves(values)
+    for _ in range(exponent - 1):
+        high_head, high_tail = split_in_halves(high)
+        high = high * values
+        error = (high_head * head - high) + high_head * tail + high_tail * head + high_tail * tail
+        low = low * values + error
+    return high, low
+
+
 def precise_product(left: Floats, right: Floats) -> Extended:
     """`left @ right` to about twice the usual digits, at the cost of a few ordinary products.
 

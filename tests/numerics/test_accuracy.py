@@ -40,6 +40,16 @@ def test_timestamps_keep_their_slope(api, offset):
     assert_exact(api, np.c_[x + offset], y)
 
 
+@pytest.mark.parametrize("right", ["t + I(t^2) + I(t^3) + I(t^4)", "poly(t, 4, raw = TRUE)"])
+def test_powers_of_fractional_years_keep_the_digits_that_float64_rounds_off(api, right):
+    random = np.random.default_rng(0)
+    data = {"t": random.uniform(2000, 2008, 30), "y": random.normal(size=30)}
+    powers = rational(data["t"])[:, None] ** np.arange(5).astype(object)
+    coefficients, _, _ = exact_fit(powers, data["y"])
+    table = api.fit(f"y ~ {right}", data)["coefficients"]
+    assert_allclose(column(table, "estimate"), coefficients.astype(float), 1e-12)
+
+
 @pytest.mark.parametrize("unit", [1e-150, 1e-16, 1e7, 1e150])
 def test_units_do_not_matter(api, unit):
     assert_exact(api, np.c_[x * unit, z], y)
