@@ -19,6 +19,7 @@ from ..design.design import INTERCEPT
 from ..design.frame import ModelFrame, Rows
 from ..errors import Notice, quoted
 from ..numerics.covariance import Covariance, CovarianceType
+from ..tables.table import Selection
 from .inference import LeastSquaresInference
 from .model import Model
 from .robust import autocorrelated, heteroskedastic
@@ -26,12 +27,14 @@ from .robust import autocorrelated, heteroskedastic
 _CLEAR_P_VALUE = 0.001
 _LEAST_CHANGE = 0.2
 """A fault matters if it moves a standard error or an estimate by this share of that error."""
-_MANY_ROWS, _STRIDE = 200_000, 11
-"""Of more rows than this, a test reads every 11th. Few designs repeat with that period."""
+_MANY_ROWS = 200_000
+"""Of more rows than this, a test reads a sample."""
+_SAMPLE_SPACING = 11.0902
+"""Not a whole number, so that a sample meets every year of a panel, however many there are."""
 _INDEPENDENT = ("classical", "HC0", "HC1", "HC2", "HC3")
 """The covariances that take each row's noise to be independent of the others'."""
-_SORTED_STEPS = 10
-"""A column that is sorted within groups turns back only between them, by at least so many steps."""
+_MOST_TURNS_PER_ROW, _LEAST_STEPS_PER_TURN = 0.1, 3
+"""A column that is sorted within groups turns back only between them: seldom, and by a long way."""
 _LEAST_ROWS_PER_LAG = 4
 """With more lags than this allows, HAC's errors shrink again."""
 
@@ -49,9 +52,11 @@ def matters(change: float) -> bool:
     return abs(change) >= _LEAST_CHANGE
 
 
-def stride_for(n: int, frame: ModelFrame) -> int:
-    """How far apart the rows are that a test reads, if it could read n observations in all."""
-    return _STRIDE if n > _MANY_ROWS and frame.frequencies is None else 1
+def rows_to_read(frame: ModelFrame, n: int) -> Selection:
+    """The rows of a block that a test reads, out of n in all. A sample leaves out the last."""
+    if n <= _MANY_ROWS or frame.frequencies is not None:
+        return slice(None)
+    return np.arange(0, frame.n - 1, _SAMPLE_SPACING).astype(int)
 
 
 @dataclass
@@ -95,13 +100,13 @@ class _NoiseChecks(Checks):
 
     def read(self, block: Floats, frame: ModelFrame) -> tuple[Floats, Floats]:
         """The sums are the cross-products of the six columns, in units of σ."""
-        stride = stride_for(self.model.triangle.n, frame)
-        fitted, residuals = self._fitted_and_residuals(block, frame, stride)
+        chosen = rows_to_read(frame, self.model.triangle.n)
+        fitted, residuals = self._fitted_and_residuals(block, frame, chosen)
         weighted = frame.weighting.whitened(residuals)
         columns = np.zeros((6, len(fitted)))
-        columns[_FITTED], columns[_RESIDUAL] = fitted, weighted[::stride]
+        columns[_FITTED], columns[_RESIDUAL] = fitted, weighted[chosen]
         if frame.frequencies is None:  # With them, rows have no order.
-            following = weighted[1::stride]
+            following = weighted[1:][chosen]
             columns[_NEXT_RESIDUAL, : len(following)] = following
         columns /= self.model.noise.sigma
         np.abs(columns[:_NEXT_RESIDUAL], out=columns[_ABS_FITTED:_ONE])
@@ -110,18 +115,18 @@ class _NoiseChecks(Checks):
         return weighted, counted.dot(columns.T)
 
     def _fitted_and_residuals(
-        self, block: Floats, frame: ModelFrame, stride: int
+        self, block: Floats, frame: ModelFrame, chosen: Selection
     ) -> tuple[Floats, Floats]:
-        """The centred fitted values of the rows that are read, and the residuals of all."""
+        """The centred fitted values of the chosen rows, and the residuals of all."""
         model = self.model
         if model.design.terms.n_instrumented:
             # An instrumented column holds some of the noise, so only its first stage's fit is used.
             assert model.projection is not None
             whitened = model.projection.whiten(block, frame)
-            return whitened[::stride, :-1] @ model.solution.projections[:, -1], whitened[:, -1]
-        centred = block[::stride, -1] - self.mean_response
+            return whitened[chosen, :-1] @ model.solution.projections[:, -1], whitened[:, -1]
+        centred = block[:, -1][chosen] - self.mean_response
         residuals = model.residuals(block, frame)
-        return centred - residuals[::stride], residuals
+        return centred - residuals[chosen], residuals
 
     def warnings(self, block_sums: Sequence[Floats], rows: Rows) -> list[Notice]:
         sums = sum(block_sums[1:], block_sums[0]).tolist()
@@ -169,17 +174,19 @@ class _NoiseChecks(Checks):
         """A series with a trend also mostly rises, but has small falls or a predictor for time."""
 
         def step(block: Floats, frame: ModelFrame) -> Floats:
-            """`(3, 2, width)`: upward and downward, the moves' number, total and exceptions."""
+            """`(5, width)`: each column's rises, falls and ties, and its total rise and fall."""
             moves = np.diff(block, axis=0)
-            both_ways = np.array([moves, -moves]).clip(min=0)
-            return np.asarray(np.sum([both_ways > 0, both_ways, both_ways == 0], axis=2))
+            summands = [moves > 0, moves < 0, moves == 0, moves.clip(min=0), -moves.clip(max=0)]
+            return np.array([summand.sum(axis=0) for summand in summands])
 
-        counts, totals, exceptions = sum(over_blocks(self.model.design, rows, step), np.zeros(()))
-        has_time = (exceptions[:, :-1] == 0).any()
-        back, forward = counts[:, -1].argsort()
-        mean_step = totals[forward, -1] / self.model.triangle.n
-        is_sorted = totals[back, -1] >= counts[back, -1] * _SORTED_STEPS * mean_step
-        return bool(is_sorted and not has_time)
+        sums = sum(over_blocks(self.model.design, rows, step), np.zeros(()))
+        rises, falls, ties, total_rise, total_fall = sums
+        n_turns = np.minimum(rises, falls)
+        has_time = (n_turns + ties == 0)[:-1].any()
+        backward, forward = sorted([total_rise[-1], total_fall[-1]])
+        turns_per_row = n_turns[-1] / self.model.triangle.n
+        turns_far = backward >= _LEAST_STEPS_PER_TURN * turns_per_row * forward
+        return bool(turns_per_row < _MOST_TURNS_PER_ROW and turns_far and not has_time)
 
     def _change_under(self, covariance: Covariance) -> str | None:
         """The greatest change in a standard error, in words. None if none matters."""

@@ -14,8 +14,7 @@ from ..design.frame import ModelFrame, Rows
 from ..design.grouping import Grouping
 from ..errors import Notice, quoted
 from ..formula.editing import with_absorbed_group, with_random_slope
-from ..tables.table import Selection
-from .checks import Checks, is_clear, matters, stride_for
+from .checks import Checks, is_clear, matters, rows_to_read
 from .model import Model
 from .random_effects import FittedGrouping, RandomEffects
 
@@ -181,12 +180,11 @@ def _level_sums(
     Here e is the residual over σ, and x is each of the k `predictors`.
     """
     level_stride = slopes.level_stride
-    stride = stride_for(model.triangle.n // level_stride, frame)
-    rows: Selection = slice(None, None, stride)
+    rows = rows_to_read(frame, model.triangle.n // level_stride)
     codes = slopes.grouping.codes(frame)[rows]
     if level_stride > 1:
-        chosen = np.flatnonzero(codes % level_stride == 0)
-        rows, codes = stride * chosen, codes[chosen] // level_stride
+        is_chosen = codes % level_stride == 0
+        rows, codes = np.arange(frame.n)[rows][is_chosen], codes[is_chosen] // level_stride
     # At a norm of 1, the columns' squares stay in range whatever their units.
     centred = predictors[rows] - model.triangle.centre[slopes.columns]
     x = (centred / model.solution.centred_norms[slopes.columns]).T

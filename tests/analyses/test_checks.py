@@ -163,6 +163,12 @@ def test_many_rows_bring_a_warning_only_if_the_fault_matters(api, fault, n_level
         assert (fault in found(fit)) == (size == grave)
 
 
+def test_a_sample_of_many_rows_meets_every_year_of_a_panel(api):
+    year = np.arange(220_000) % 11
+    noise = np.random.default_rng(0).normal(size=len(year))
+    assert "uneven_noise" in found(api.fit(X=year, y=year + (1 + year**2) * noise))
+
+
 @pytest.mark.parametrize("fault", sorted(CHECKS))
 def test_the_command_line_checks_files(tmp_path, fault):
     data, paths = pd.DataFrame(rows(fault)), [tmp_path / "a.csv", tmp_path / "b.csv"]
