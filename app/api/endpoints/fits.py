@@ -299,7 +299,7 @@ class FitManyAnswer(Answer):
 def _fit_many(request: FitManyRequest, file: bytes | None) -> ManyFits:
     """Fits one formula to each group of rows, to each of several responses, or both.
 
-    Each fit is what `/fit` gives on its own complete rows, except that levels and transforms are
+    Each fit is what `/fit` gives on its own complete rows, except that levels, `poly` and `ns` are
     learned once from all the rows. A fit that fails has the reason as its `status`.
     """
     source, specification, estimator = request.estimation(file, tuple(request.by or ()))
