@@ -33,9 +33,11 @@ NUMERIC_MISSING_MARK = (
 is_numeric_missing_mark = re.compile(NUMERIC_MISSING_MARK).fullmatch
 
 _SURVEY_SENTINELS = "-7 -8 -9 66 77 88 96 97 98 666 777 888 996 997 998 6666 7777 8888 9996 9997"
-_LOGGER_SENTINELS = "99.9 99.99 999.25 999.9 999.99 9999.9 9999.99 9998 99998 999998"
+_LOGGER_SENTINELS = "99.9 99.99 99.999 999.25 999.9 999.99 999.999 9999.9 9999.99 9998 99998 999998"
+_NEGATIVE_ONLY = "-0.99 -9.9 -9.99 -9.999"  # Without the sign, these are prices.
 _RUNS_OF_NINES = [10**digits - 1 for digits in range(1, 13)]
-_AS_WRITTEN = np.array(f"{_SURVEY_SENTINELS} {_LOGGER_SENTINELS}".split() + _RUNS_OF_NINES, float)
+_LISTED = f"{_SURVEY_SENTINELS} {_LOGGER_SENTINELS} {_NEGATIVE_ONLY}".split()
+_AS_WRITTEN = np.array(_LISTED + _RUNS_OF_NINES, float)
 # A sentinel that was stored in single precision is rounded differently.
 _AS_STORED = np.append(_AS_WRITTEN, _AS_WRITTEN.astype(np.float32))
 _SENTINELS = frozenset([*_AS_STORED.tolist(), *(-_AS_STORED[_AS_STORED > 0]).tolist()])
@@ -198,7 +200,7 @@ def sentinel_notices(
     findings = {}
     for name, sentinels in columns.items():
         if sentinels.values:
-            shown = " and ".join(spell(round(sentinel, 2)) for sentinel in sentinels.values)
+            shown = " and ".join(spell(round(sentinel, 3)) for sentinel in sentinels.values)
             findings[name] = f"Column {quoted(name)} holds {shown}, far from its other values."
     likely = [name for name in findings if columns[name].are_likely][:_MOST_NOTICES]
     advice = "List any code for a missing value in `missing_values`"
