@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
+from xml.parsers import expat
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
@@ -31,7 +32,8 @@ from .sheets import (
 )
 from .table import ColumnSpec, Conventions
 
-_ERRORS = (CalamineError, BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OverflowError)
+_ARCHIVE_ERRORS = (BadZipFile, zlib.error, expat.ExpatError, EOFError)
+_ERRORS = (*_ARCHIVE_ERRORS, CalamineError, ValueError, RuntimeError, OverflowError)
 _DAY_ZERO = datetime(1899, 12, 31)  # Excel's day 1 is the first of 1900.
 
 _Range = tuple[tuple[int, int], tuple[int, int]]
@@ -52,7 +54,7 @@ class WorkbookSheet(FileSheet):
             book = CalamineWorkbook.from_filelike(io.BytesIO(content))
             self.sheet_names = book.sheet_names
             self.sheet_name = _sheet_name(book, conventions.sheet)
-            rows, merged = _load(book, self.sheet_name)
+            rows, merged = _load(book, self.sheet_name, content)
         try:
             header = _header(rows, merged, needed)
             self.header = ColumnNames(header.names, needed, optional)
@@ -118,14 +120,17 @@ def _sheet_name(book: CalamineWorkbook, requested: str | None) -> str:
     raise Problem("no_rows", detail).settled_by("sheet", choices=names)
 
 
-def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Range]]:
+def _load(
+    book: CalamineWorkbook, name: str, content: bytes
+) -> tuple[list[list[Any]], list[_Range]]:
     """A sheet's rows from its first cell on, and its merged cells within their columns."""
     try:
         try:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
             ranges = sheet.merged_cell_ranges
         except MergedCellsNotSupported:  # The library gives none for OpenDocument.
-            sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            ranges = _merged_in_ods(content, name)
     except CalamineError as error:
         if "Cell limit" not in str(error):
             raise
@@ -139,6 +144,36 @@ def _load(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], list[_Ran
         if left <= last_column
     ]
     return sheet.to_python(skip_empty_area=False), merged
+
+
+def _merged_in_ods(content: bytes, sheet_name: str) -> list[_Range]:
+    with ZipFile(io.BytesIO(content)) as archive:
+        xml = archive.read("content.xml")
+    if b"table:covered-table-cell" not in xml:
+        return []
+    ranges: list[_Range] = []
+    is_chosen, row, next_row, column = False, 0, 0, 0
+
+    def on_element(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal is_chosen, row, next_row, column
+
+        def number(what: str) -> int:
+            return int(attributes.get(f"table:number-{what}", 1))
+
+        if tag == "table:table":
+            is_chosen, next_row = attributes.get("table:name") == sheet_name, 0
+        elif tag == "table:table-row":
+            row, next_row, column = next_row, next_row + number("rows-repeated"), 0
+        elif tag in ("table:table-cell", "table:covered-table-cell"):
+            corner = row + number("rows-spanned") - 1, column + number("columns-spanned") - 1
+            if is_chosen and corner > (row, column):
+                ranges.append(((row, column), corner))
+            column += number("columns-repeated")
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = on_element
+    parser.Parse(xml, True)
+    return ranges
 
 
 def _header(rows: list[list[Any]], merged: Sequence[_Range], needed: Sequence[str]) -> Header:

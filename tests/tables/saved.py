@@ -83,15 +83,23 @@ FORMATS = {
 
 
 def write_ods(rows, path):
-    def cell(value):
+    """A cell of None is merged with the one above it."""
+
+    def cell(value, below):
+        if value is None:
+            return "<table:covered-table-cell/>"
         kind = (
             'office:value-type="string" office:string-value'
             if isinstance(value, str)
             else 'office:value-type="float" office:value'
         )
-        return f'<table:table-cell {kind}="{value}"/>'
+        span = 2 if below is None else 1
+        return f'<table:table-cell table:number-rows-spanned="{span}" {kind}="{value}"/>'
 
-    lines = [f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows]
+    lines = [
+        f"<table:table-row>{''.join(map(cell, row, next_row))}</table:table-row>"
+        for row, next_row in zip(rows, [*rows[1:], rows[0]], strict=True)
+    ]
     sheet = f'<table:table table:name="Data">{"".join(lines)}</table:table>'
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")

@@ -38,6 +38,13 @@ def test_each_format_fits_by_every_road(api, tmp_path, form):
     refusal(api.send_file("/fit", path.read_bytes()[:300], formula=FORMULA), 400)
 
 
+def test_a_merged_cell_fills_its_range_in_ods(api, tmp_path):
+    write_ods([["y", "x"], [1, 1], [3, None], [4, 2], [9, 5], [7, None]], tmp_path / "table")
+    fit = answer(api.send_file("/fit", (tmp_path / "table").read_bytes(), formula="y ~ x"))
+    slope, intercept = np.polyfit([1, 1, 2, 5, 5], [1, 3, 4, 9, 7], 1)
+    assert column(fit["coefficients"], "estimate") == pytest.approx([intercept, slope])
+
+
 @pytest.fixture(params=[pyreadstat.write_dta, pyreadstat.write_sav])
 def save(request, tmp_path):
     def content(table, **options):
