@@ -6,16 +6,18 @@ for it. pyarrow loads at first use, and pandas only in `to_pandas`.
 """
 
 from collections.abc import Iterator, KeysView, Mapping, Sequence
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, Generic, SupportsIndex, TypeVar, get_args, get_type_hints, overload
 
 from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema
 
 from ...errors import listing, quoted
-from .base import Answer, with_plain_lists
+from .base import Answer
 
 Entry = TypeVar("Entry")
+
+_SCALARS = frozenset((float, int, bool, str, type(None)))
 
 
 class CallerColumn(list[Any]):
@@ -106,7 +108,7 @@ class Entries(Tabular, Generic[Entry]):
     def flat_columns(self) -> dict[str, Any]:
         rows: list[dict[str, Any]] = []
         for entry in self:
-            rows += entry if isinstance(entry, ColumnTable) else [_flattened(_fields_of(entry))]
+            rows += entry if isinstance(entry, ColumnTable) else [_flattened(_plain(entry))]
         names = dict.fromkeys(() if rows else self._field_names)
         for row in rows:
             names |= dict.fromkeys(row)
@@ -164,18 +166,20 @@ class ColumnTable(Tabular, Answer):
 def mark_tables(record: Any) -> None:
     """Turns the lists of entries and dicts of columns in a record into tables, at any depth."""
     for name, value in vars(record).items():
-        if name == "warnings":  # They are read and joined as a list, and make no table.
+        # Warnings are read and joined as a list, and make no table.
+        if type(value) in _SCALARS or name == "warnings":
             continue
-        if _is_record(value):
-            mark_tables(value)
-        elif isinstance(value, dict) and value and all(type(v) is list for v in value.values()):
-            vars(record)[name] = Columns(value)
+        if isinstance(value, dict):
+            if set(map(type, value.values())) == {list}:
+                vars(record)[name] = Columns(value)
         elif isinstance(value, list) and value and _is_record(value[0]):
             for entry in value:
                 mark_tables(entry)
             vars(record)[name] = Entries(value)
         elif isinstance(value, list) and not value:
             vars(record)[name] = _empty_list(type(record), name)
+        elif _is_record(value):
+            mark_tables(value)
 
 
 def _empty_list(record_type: type, name: str) -> Entries[Any] | list[Any]:
@@ -196,10 +200,15 @@ def _is_record(value: object) -> bool:
     return isinstance(value, BaseModel) or is_dataclass(value)
 
 
-def _fields_of(record: Any) -> dict[str, Any]:
-    return (
-        record.model_dump() if isinstance(record, BaseModel) else asdict(with_plain_lists(record))
-    )
+def _plain(value: Any) -> Any:
+    """The value with dicts for its records and lists for its entries. `asdict` is far slower."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if is_dataclass(value):
+        return {name: _plain(field) for name, field in vars(value).items()}
+    return list(map(_plain, value)) if isinstance(value, Entries) else value
 
 
 def _name_of(entry: Any) -> str:
