@@ -77,12 +77,12 @@ def over_http():
         names = ["numpy", "statsmodels", *["plumber"] * has_plumber()]
         peers = {name: stack.enter_context(peer(name)) for name in names}
         for title, target, workload in [
-            ("/fit, JSON, 100 x 1 (throughput)", 2, lambda: matrix_fit(100, 1)),
-            ("/fit, JSON, 10,000 x 10", 6, lambda: matrix_fit(10_000, 10)),
+            ("/fit, JSON, 100 x 1 (throughput)", 1, lambda: matrix_fit(100, 1)),
+            ("/fit, JSON, 10,000 x 10", 8, lambda: matrix_fit(10_000, 10)),
             ("/fit, JSON, 200,000 x 20", 10, lambda: matrix_fit(200_000, 20)),
-            ("/fit, `y ~ x * g + z`, 1,000 rows", 20, formula_fit),
+            ("/fit, `y ~ x * g + z`, 1,000 rows", 15, formula_fit),
             ("/fit, CSV, 1,000,000 x 20", 5, csv_fit),
-            ("/predict, 1 row x 10 (throughput)", 2, lambda: prediction(ours, 1)),
+            ("/predict, 1 row x 10 (throughput)", 1, lambda: prediction(ours, 1)),
             ("/predict, 100,000 x 10", 8, lambda: prediction(ours, 100_000)),
             ("/simulate, 100,000 x 10", 6, simulation),
         ]:
