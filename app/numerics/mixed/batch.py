@@ -4,38 +4,46 @@ Given Λ, a mixed model is generalised least squares. All that its likelihood ne
 triangle of [X y] under V⁻¹. `Criterion` finds those for one Λ, but in a small model nearly all its
 time goes on calls. Here each call serves a batch.
 
-Let W hold the later groupings' columns of Z, and then [X y]. At each level of the first grouping,
-let R and T be that level's triangle in the columns of Z and of W. Eliminating the first grouping
-leaves the cross-product
+A *unit* is a level of one grouping, together with the levels that are nested in it, such as a school
+and its classes. Each row is in one unit, so the units' effects can be eliminated one unit at a time.
+Let W hold the other groupings' columns of Z, and then [X y]. Let R be a root of a unit's Z'Z, and
+R'T its Z'W. Eliminating the units leaves the cross-product
 
     remainder + Σ T'(I + RΛΛ'R')⁻¹T
 
-which is linear in those small inverses, and so is one matrix product for the whole batch. With the
-later groupings' Λ and penalty put in, a dense Cholesky root does the rest.
+which is linear in those small inverses, and so is one matrix product for the whole batch. Units that
+have the same R are of one *pattern*, and share an inverse: a balanced design needs only one. With
+the other groupings' Λ and penalty put in, a dense Cholesky root does the rest.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import block_array
 
-from ...arrays import Floats
+from ...arrays import Floats, Integers
 from ...parallel import spans
 from . import blocks
+from .bounds import enclosing_levels
 from .criterion import Criterion
-from .products import Products, runs
+from .products import Products, by_level, runs
 
 _WIDEST = 160
-_MOST_PRODUCTS = 2**22
-"""With more columns in W, or more products of two entries of T, one Λ at a time is as quick."""
+_MOST_CELLS = 2**22
+"""With more columns in W, or more numbers in T or its products, one Λ at a time is as quick."""
+_MOST_UNIT_EFFECTS = 32
+"""A unit with more effects than this is too slow to invert elementwise."""
 _CHUNK_CELLS = 2**16
 """A batch is taken in chunks whose arrays have about this many numbers, and stay in the cache."""
 _PARTS = 4
 """A chunk that fails is tried again in this many parts."""
 _NO_EXTENT = 1e-7
-"""A direction of a level's R that is this much shorter than the longest is taken for rounding."""
+"""A direction of a unit's R that is this much shorter than the longest is taken for rounding."""
+_PATTERN_DIGITS = 12
+"""Units that agree to this many decimals have one pattern. The average level's Z'Z is I."""
 
 # These count time in the operations of a matrix product, of which some 20 take a nanosecond.
 _ELEMENTWISE_WORK = 100
@@ -51,23 +59,54 @@ class GivenVariances(NamedTuple):
     """The upper triangular root of [X y]'V⁻¹[X y]: `(k, rank + 1, rank + 1)`."""
 
 
+class _Units(NamedTuple):
+    """One way to divide the rows into units."""
+
+    columns: dict[int, slice]
+    """For each grouping that is within the units, the columns of R that hold its effects."""
+    effects: Integers
+    """The column of Z that each column of R stands for, or -1 for padding: `(n_units, size)`."""
+    roots: Floats
+    """The R of each pattern: `(n_patterns, depth, size)`."""
+    patterns: Integers
+    """Each unit's pattern: `(n_units,)`."""
+    width: int
+    """The number of columns in W."""
+
+    @property
+    def n_entries(self) -> int:
+        """How many numbers the patterns' inverses have."""
+        n_patterns, depth, _ = self.roots.shape
+        return n_patterns * depth**2
+
+    @property
+    def work(self) -> float:
+        """About how many operations one Λ takes, or infinity if a batch would be too large."""
+        depth, n_entries, width = self.roots.shape[1], self.n_entries, self.width
+        n_cells = max(n_entries * width**2, len(self.patterns) * depth * width)
+        if width > _WIDEST or n_cells > _MOST_CELLS:
+            return math.inf
+        inverting = _ELEMENTWISE_WORK * depth * n_entries
+        return inverting + (2 * n_entries + width + 2 * _ELEMENTWISE_WORK) * width**2
+
+
 class BatchCriterion:
     def __init__(self, products: Products) -> None:
         self.products = products
-        depth, _, n_levels = products.stack_z.shape
-        self._later_rows = runs(grouping.n_effects for grouping in products.groupings[1:])
-        self._n_later = sum(grouping.n_effects for grouping in products.groupings[1:])
-        self._width = width = self._n_later + len(products.remainder)
-        n_entries = depth**2 * n_levels
-        self._is_batched = width <= _WIDEST and n_entries * width**2 <= _MOST_PRODUCTS
-        self._chunk_size = max(_CHUNK_CELLS // max(n_entries, width**2), 1)
-        self.work = _ELEMENTWISE_WORK * depth * n_entries + 0.0
+        z_products = _z_products(products) if len(products.groupings) > 1 else None
+        self._units = units = min(_possible_units(products, z_products), key=lambda u: u.work)
+        self._is_batched = units.work < math.inf
+        self._chunk_size = max(_CHUNK_CELLS // max(units.n_entries, units.width**2), 1)
+        self.work = units.work if self._is_batched else _work_alone(products)
         """About how many operations one Λ takes."""
+        others = [index for index in range(len(products.groupings)) if index not in units.columns]
+        sizes = [products.groupings[index].n_effects for index in others]
+        self._other_columns = dict(zip(others, runs(sizes), strict=True))
+        """For each grouping that is not within the units, its columns of W."""
         if self._is_batched:
-            self.work += (2 * n_entries + width + 2 * _ELEMENTWISE_WORK) * width**2
-            self._prepare()
-        else:
-            self.work += _work_alone(products)
+            t, self._remainder = _split_w(products, units, z_products)
+            self._t_products = _t_products(units, t)
+            self._r_products = _r_products(products, units)
 
     def at(self, roots: Sequence[Floats]) -> GivenVariances:
         """`roots` has each grouping's block of Λ at every point: `(k, q, q)`."""
@@ -78,31 +117,6 @@ class BatchCriterion:
             self._chunk([root[points] for root in roots]) for points in spans(len(roots[0]), size)
         ]
         return GivenVariances(*map(np.concatenate, zip(*chunks, strict=True)))
-
-    def _prepare(self) -> None:
-        """Finds the remainder, and the products of each level's rows of R and of T."""
-        products, n_later, xy = self.products, self._n_later, len(self.products.stages)
-        r = products.stack_z
-        depth, q, n_levels = r.shape
-        t = products.stack_xy.reshape(depth, n_levels, -1)
-        self._remainder = np.zeros((self._width, self._width))
-        if n_later:
-            crossed = {pair: blocks.dense(block) for pair, block in products.cross_products.items()}
-            with_first = np.hstack([crossed[0, stage] for stage in range(1, xy)])
-            # Only what lies in the span of R is shrunk, and R'T is the known cross-product.
-            inverses = np.linalg.pinv(r.T, rcond=_NO_EXTENT)
-            later = np.einsum("lae,elw->alw", inverses, with_first.reshape(q, n_levels, -1))
-            t = np.concatenate([later, t], axis=2)
-            sizes = [stage.effect_rows[-1].stop for stage in products.stages[1:]]
-            rows = dict(enumerate(runs([*sizes, len(products.remainder)]), 1))
-            for (first, second), block in crossed.items():
-                if first > 0:
-                    self._remainder[rows[first], rows[second]] = block
-                    self._remainder[rows[second], rows[first]] = block.T
-            self._remainder -= np.tensordot(t, t, ([0, 1], [0, 1]))
-        self._remainder[n_later:, n_later:] = products.remainder
-        self._r_products = np.einsum("ael,bfl->abefl", r, r).reshape(depth**2, q**2, n_levels)
-        self._t_products = np.einsum("alv,blw->ablvw", t, t).reshape(depth**2, n_levels, -1)
 
     def _chunk(self, roots: Sequence[Floats]) -> GivenVariances:
         count, size = len(roots[0]), len(self.products.remainder)
@@ -121,23 +135,137 @@ class BatchCriterion:
         return given
 
     def _together(self, roots: Sequence[Floats]) -> GivenVariances:
-        count, depth, n_later = len(roots[0]), len(self.products.stack_z), self._n_later
-        covariances = (roots[0] @ roots[0].mT).reshape(count, -1)
-        level_blocks = covariances @ self._r_products
-        level_blocks[:: depth + 1] += 1
-        log_determinants = _invert(level_blocks.reshape(depth, depth, count, -1)).sum(axis=1)
-        shrunk = sum(map(np.matmul, level_blocks, self._t_products), self._remainder.ravel())
-        equations = shrunk.reshape(count, self._width, self._width)
+        units, count, depth = self._units, len(roots[0]), self._units.roots.shape[1]
+        covariances = [(roots[i] @ roots[i].mT).reshape(count, -1) for i in units.columns]
+        matrices = np.hstack(covariances) @ self._r_products
+        matrices[:: depth + 1] += 1
+        by_pattern = _invert(matrices.reshape(depth, depth, count, -1))
+        log_determinants = by_pattern @ np.bincount(units.patterns)
+        shrunk = matrices.swapaxes(0, 1).reshape(count, -1) @ self._t_products
+        equations = shrunk.reshape(count, units.width, units.width)
+        equations += self._remainder
         for _ in range(2):  # Λ' goes on the left, and then on the left of the transpose.
-            for root, rows in zip(roots[1:], self._later_rows, strict=True):
-                band = equations[:, rows]
+            for index, rows in self._other_columns.items():
+                root, band = roots[index], equations[:, rows]
                 band[:] = (root.mT @ band.reshape(count, root.shape[1], -1)).reshape(band.shape)
             equations = equations.mT
-        effects = np.arange(n_later)
-        equations[:, effects, effects] += 1
+        n_others = units.width - len(self.products.remainder)
+        others = np.arange(n_others)
+        equations[:, others, others] += 1
         lower = np.linalg.cholesky(equations)
-        log_determinants += 2 * np.log(lower[:, effects, effects]).sum(axis=1)
-        return GivenVariances(log_determinants, lower[:, n_later:, n_later:].mT.copy())
+        log_determinants += 2 * np.log(lower[:, others, others]).sum(axis=1)
+        return GivenVariances(log_determinants, lower[:, n_others:, n_others:].mT.copy())
+
+
+def _z_products(products: Products) -> blocks.Matrix:
+    """Z'[Z X y] for all the groupings, as one sparse matrix."""
+    z, xy = products.stack_z, len(products.stages)
+    tiles = dict(products.cross_products)
+    tiles[0, 0] = blocks.as_matrix(np.einsum("ral,rbl->abl", z, z))
+    tiles[0, xy] = blocks.times(z.transpose(1, 0, 2), products.stack_xy)
+    rows = [
+        [tiles[row, column] if row <= column else tiles[column, row].T for column in range(xy + 1)]
+        for row in range(xy)
+    ]
+    return block_array(rows, format="csr")
+
+
+def _possible_units(products: Products, z_products: blocks.Matrix) -> Iterator[_Units]:
+    """The levels of the first grouping, and of each grouping that it is nested in."""
+    groupings, roots = products.groupings, products.stack_z.transpose(2, 0, 1)
+    z_columns = runs(grouping.n_effects for grouping in groupings)
+    enclosing = [enclosing_levels(products, index) for index in range(len(groupings))]
+    for outer in enclosing[0]:
+        inner = [index for index, codes in enumerate(enclosing) if outer in codes]
+        if outer == 0:
+            inner = [0]
+        by_grouping = [
+            _effects_by_unit(z_columns[index], enclosing[index][outer]) for index in inner
+        ]
+        effects = np.hstack(by_grouping)
+        if outer == 0:
+            examples, patterns = _patterns(roots)
+            pattern_roots = roots[examples]
+        elif effects.shape[1] <= _MOST_UNIT_EFFECTS:
+            pattern_roots, patterns = _unit_roots(z_products, effects)
+        else:
+            continue
+        n_others = z_columns[-1].stop - sum(groupings[index].n_effects for index in inner)
+        yield _Units(
+            columns=dict(zip(inner, runs(part.shape[1] for part in by_grouping), strict=True)),
+            effects=effects,
+            roots=pattern_roots,
+            patterns=patterns,
+            width=n_others + len(products.remainder),
+        )
+
+
+def _effects_by_unit(z_columns: slice, unit_of_level: Integers) -> Integers:
+    """One grouping's part of `_Units.effects`, which runs over its effects and then its levels."""
+    sizes = np.bincount(unit_of_level)
+    by_effect = np.arange(z_columns.start, z_columns.stop).reshape(-1, len(unit_of_level))
+    effects = np.full((len(by_effect), len(sizes), sizes.max()), -1)
+    is_level = np.arange(sizes.max()) < sizes[:, None]
+    effects[:, is_level] = by_effect[:, np.argsort(unit_of_level, kind="stable")]
+    return np.hstack(list(effects))
+
+
+def _patterns(matrices: Floats) -> tuple[Integers, Integers]:
+    """The index of one example of each distinct matrix, and which of those each matrix equals."""
+    rounded = matrices.reshape(len(matrices), -1).round(_PATTERN_DIGITS)
+    _, examples, patterns = np.unique(rounded, return_index=True, return_inverse=True, axis=0)
+    return examples, patterns
+
+
+def _unit_roots(z_products: blocks.Matrix, effects: Integers) -> tuple[Floats, Integers]:
+    """`_Units.roots` and `_Units.patterns`, from each unit's Z'Z."""
+    rows, columns = np.broadcast_arrays(effects[:, :, None], effects[:, None])
+    is_real = (rows >= 0) & (columns >= 0)
+    squares = np.zeros(rows.shape)
+    squares[is_real] = z_products[rows[is_real], columns[is_real]]
+    examples, patterns = _patterns(squares)
+    eigenvalues, axes = np.linalg.eigh(squares[examples])
+    # An outer level's column is often the sum of its inner levels', so R needs fewer rows.
+    eigenvalues[eigenvalues < _NO_EXTENT**2 * eigenvalues[:, -1:]] = 0
+    roots = np.sqrt(eigenvalues)[:, :, None] * axes.mT
+    return roots[:, eigenvalues.any(axis=0)], patterns
+
+
+def _split_w(products: Products, units: _Units, z_products: blocks.Matrix) -> tuple[Floats, Floats]:
+    """Each unit's T, `(n_units, depth, width)`, and the remainder of W'W, `(width, width)`."""
+    depth, _, n_levels = products.stack_z.shape
+    stack_t = products.stack_xy.reshape(depth, n_levels, -1).swapaxes(0, 1)
+    if z_products is None:
+        return stack_t, products.remainder
+    w_columns = np.setdiff1d(np.arange(z_products.shape[1]), units.effects)
+    z_w, n_others = z_products[:, w_columns].toarray(), units.width - len(products.remainder)
+    t = np.linalg.pinv(units.roots.mT, _NO_EXTENT)[units.patterns] @ z_w[units.effects]
+    remainder = np.empty((units.width, units.width))
+    remainder[:n_others] = z_w[w_columns[:n_others]]
+    remainder[:, :n_others] = remainder[:n_others].T.copy()
+    xy = slice(n_others, None)
+    remainder[xy, xy] = products.remainder + products.stack_xy.T @ products.stack_xy
+    remainder -= np.tensordot(t, t, ([0, 1], [0, 1]))
+    if len(units.columns) == 1:  # The stack has these parts without a subtraction's loss of digits.
+        t[:, :, xy], remainder[xy, xy] = stack_t, products.remainder
+    return t, remainder
+
+
+def _t_products(units: _Units, t: Floats) -> Floats:
+    """Takes the entries of the patterns' inverses to the sum of T'(I + RΛΛ'R')⁻¹T, both flat."""
+    (n_patterns, depth, _), flat = units.roots.shape, t.reshape(len(t), -1)
+    sums = by_level(flat, units.patterns, n_patterns).T @ flat
+    sums = sums.reshape(depth, units.width, n_patterns, depth, units.width)
+    return np.asarray(np.einsum("avpbw->abpvw", sums).reshape(units.n_entries, -1))
+
+
+def _r_products(products: Products, units: _Units) -> Floats:
+    """Takes the entries of each grouping's ΛΛ' to RΛΛ'R': `(depth², n_entries, n_patterns)`."""
+    (n_patterns, depth, _), parts = units.roots.shape, []
+    for index, columns in units.columns.items():
+        r = units.roots[:, :, columns].reshape(n_patterns, depth, products.groupings[index].q, -1)
+        parts.append(np.einsum("pael,pbfl->abefp", r, r).reshape(depth**2, -1, n_patterns))
+    return np.concatenate(parts, axis=1)
 
 
 def _invert(matrices: Floats) -> Floats:
@@ -159,9 +287,10 @@ def _invert(matrices: Floats) -> Floats:
 
 
 def _work_alone(products: Products) -> float:
-    """About how many operations a `Criterion` takes, besides inverting the first stage."""
-    width = len(products.remainder)
+    """About how many operations a `Criterion` takes."""
+    width, (depth, _, n_levels) = len(products.remainder), products.stack_z.shape
     work = _STAGE_WORK * len(products.stages) ** 2 + width**3
+    work += _ELEMENTWISE_WORK * depth**3 * n_levels
     for stage in products.stages:
         n_effects = stage.effect_rows[-1].stop
         work += n_effects * (n_effects / stage.n_blocks) ** 2

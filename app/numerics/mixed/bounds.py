@@ -81,6 +81,17 @@ def stage_rows(products: Products) -> list[tuple[int, slice]]:
     return [(index, rows) for index, stage in stages for rows in stage.grouping_rows]
 
 
+def enclosing_levels(products: Products, inner: int) -> dict[int, Integers]:
+    """For a grouping and each that it is nested in, the level there of each of its own levels."""
+    n_levels = products.groupings[inner].n_levels
+    enclosing = {inner: np.arange(n_levels)}
+    for pair, shared in products.shared_rows.items():
+        if inner in pair and shared.nnz == n_levels:
+            side, codes = pair.index(inner), shared.tocoo().coords
+            enclosing[pair[1 - side]] = codes[1 - side][np.argsort(codes[side])]
+    return enclosing
+
+
 def covariance_block(
     criterion: Criterion, first: int, rows: slice, second: int, columns: slice
 ) -> Floats:

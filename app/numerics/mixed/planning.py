@@ -26,6 +26,7 @@ from scipy.linalg import block_diag
 from ...arrays import Floats, Integers
 from ..sample_size import MOST_ROWS, PowerCurves
 from ..triangle import norms
+from .bounds import enclosing_levels
 from .products import Products, by_level, runs
 from .search import Point, Space, no_residual
 
@@ -64,7 +65,7 @@ class Copies:
         self._loadings = loadings @ products.to_ordinary[:-1, :-1]
         space = Space(products, reml=True)
         self._truth = space.at(block_diag(*map(np.linalg.solve, products.to_effects, roots)))
-        are_shared = [not _is_nested(products, index, grouping) for index in range(len(roots))]
+        are_shared = [grouping not in enclosing_levels(products, i) for i in range(len(roots))]
         self._is_shared = np.repeat(are_shared, [layout.q for layout in products.groupings])
         self.shared = [layout.name for layout in compress(products.groupings, are_shared)]
         """The names of the groupings whose levels stay as they are."""
@@ -97,14 +98,6 @@ class Copies:
         by_parameter = ((directions @ falls) * directions).sum(axis=2).T
         gradients = np.column_stack([np.ones(len(directions)), by_parameter])
         return _Sum(std_errors, gradients, point.information)
-
-
-def _is_nested(products: Products, inner: int, outer: int) -> bool:
-    """Whether each level of the inner grouping meets just one level of the outer."""
-    if inner == outer:
-        return True
-    n_meetings = products.shared_rows[min(inner, outer), max(inner, outer)].nnz
-    return bool(n_meetings == products.groupings[inner].n_levels)
 
 
 def _computable(point: Point) -> Point:
