@@ -249,7 +249,7 @@ def summarise_posterior(model: Model, questions: Sequence[str], level: float) ->
         prior_kind=inference.posterior.prior.kind,
         log_evidence=inference.posterior.log_evidence,
         is_variational=inference.posterior.prior.method != "exact",
-        notices=inference.updating_warnings(),
+        notices=inference.updating_warnings(level),
     )
 
 

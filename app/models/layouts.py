@@ -93,8 +93,9 @@ _CONDITIONAL_MODES: Layout = {
 }
 _SHIFT_BOUNDS: Layout = {
     "reliabilities": Array("factor_{}_reliabilities", ("q", "q", "n_levels")),
-    "common": Array("factor_{}_common_shift", ("rank", "q")),
+    "common": Array("factor_{}_common_shift", ("rank", "q", "m")),
     "spread": Array("factor_{}_spread", ("q", "q")),
+    "total_spread": Array("factor_{}_total_spread", ("q", "q")),
 }
 _BATCH: Layout = {
     "r": Array("factors", ("width", "width", "n_fits"), upper=True),
@@ -312,10 +313,11 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
     contents.arrays["error_variance"] = np.array([effects.mean_error_variance], float)
     for index, fitted in enumerate(effects.fitted_groupings):
         contents.write_grouping(f"factor_{index}", fitted.grouping)
-        modes = fitted.effects
-        if not effects.keeps_level_means:
+        modes, bounds = fitted.effects, fitted.shift_bounds
+        if bounds is not None and not effects.keeps_level_means:
             modes = modes._replace(shifts=None)
-            contents.write(_SHIFT_BOUNDS, modes.shift_bounds, index)
+            contents.arrays[f"factor_{index}_constants"] = bounds.constant_columns.astype(float)
+            contents.write(_SHIFT_BOUNDS, bounds, index)
         contents.write(_CONDITIONAL_MODES, modes, index)
     for (first, second), ranges in effects.correlation_ranges.items():
         contents.arrays[f"correlations_{first}_{second}"] = ranges
@@ -371,11 +373,13 @@ def _read_random_groupings(
         q = sum(len(term.names) for term in terms)
         sizes = {"q": q, "n_levels": grouping.size, "rank": rank, "k": k}
         effects = mixed.ConditionalModes(**contents.read(_CONDITIONAL_MODES, index, **sizes))
+        bounds = None
         if effects.shifts is None:
-            bounds = ShiftBounds(**contents.read(_SHIFT_BOUNDS, index, **sizes))
-            effects = effects._replace(shift_bounds=bounds)
+            columns = contents.indices(f"factor_{index}_constants", design.width - 1)
+            arrays = contents.read(_SHIFT_BOUNDS, index, m=len(columns), **sizes)
+            bounds = ShiftBounds(constant_columns=columns, **arrays)
         expect((effects.variances.diagonal() > 0).all(), "a variance is not positive")
-        groupings.append(FittedGrouping(grouping, terms, effects))
+        groupings.append(FittedGrouping(grouping, terms, effects, bounds))
     return groupings
 
 

@@ -25,8 +25,9 @@ from ..design.rounding import inherits_rounding
 from ..errors import Problem, quoted
 from ..formula.terms import Combination
 from ..limits import enforce_limit, require_worker
-from ..numerics.mixed.between import mundlak_tests
-from ..numerics.mixed.estimates import Optimum, estimate
+from ..numerics.mixed.between import level_constants, mundlak_tests
+from ..numerics.mixed.bounds import bound_shifts
+from ..numerics.mixed.estimates import ConditionalModes, Optimum, estimate
 from ..numerics.mixed.products import (
     Bases,
     GroupingLayout,
@@ -113,6 +114,19 @@ class ReducedRows(NamedTuple):
     """Ordinary least squares on the fixed terms."""
     inputs: InputSummary
 
+    def fitted_groupings(
+        self, design: Design, all_effects: Sequence[ConditionalModes]
+    ) -> list[FittedGrouping]:
+        """The groupings with their effects, and with the bounds that a string keeps for them."""
+        fitted, terms = [], [term.columns for term in design.layout]
+        for index, effects in enumerate(all_effects):
+            assert effects.shifts is not None
+            assert effects.reliabilities is not None
+            constants = level_constants(self.products, index, self.ordinary, terms)
+            bounds = bound_shifts(effects.shifts, effects.reliabilities, constants)
+            fitted.append(FittedGrouping(self.groupings[index], self.terms[index], effects, bounds))
+        return fitted
+
 
 def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]) -> ReducedRows:
     """The result of the passes over the rows. `levels` is the request's option of that name."""
@@ -159,9 +173,7 @@ def fit_mixed(
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
     optimum = find_optimum(reduced.products, method, triangle)
-    fitted_groupings = list(
-        map(FittedGrouping, reduced.groupings, reduced.terms, optimum.conditional_modes)
-    )
+    fitted_groupings = reduced.fitted_groupings(data.design, optimum.conditional_modes)
     inference = SatterthwaiteInference(
         design=data.design,
         ordinary=solution,

@@ -21,7 +21,7 @@ from ..limits import enforce_limit
 from ..numerics.bayes import mixed
 from ..numerics.bayes.cubature import MOST_REPRESENTATIVES
 from ..numerics.bayes.joint import JointDensity
-from ..numerics.bayes.levels import TypicalLevel, level_posterior
+from ..numerics.bayes.levels import TypicalLevel, Whitening, level_posterior
 from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
 from ..numerics.bayes.posterior import Prior, along_axes, find_axes, log_constant
@@ -35,7 +35,7 @@ from .mixed_fit import ReducedRows, find_optimum, reduce_mixed
 from .model import DataSummary, Model
 from .parts import PredictedMean, TrueParameters
 from .posterior import PosteriorEstimates, PosteriorInference, checked_prior, refusing_far_prior
-from .random_effects import FittedGrouping, RandomEffects
+from .random_effects import LevelPrediction, RandomEffects
 from .satterthwaite import SatterthwaiteInference
 
 _SETTLING_SHARE = 0.75
@@ -66,9 +66,7 @@ class PosteriorEffects(RandomEffects):
         new_variances = [
             np.square((all_loadings - loadings) @ root).sum(axis=1) for root in self.typical.roots
         ]
-        pairs = zip(self.fitted_groupings, levels.by_grouping, strict=True)
-        modes = [fitted.effects.modes[:, rows.codes] * (rows.codes >= 0) for fitted, rows in pairs]
-        shape = self._typical_mean(block, loadings, np.vstack([*modes, np.ones(frame.n)]).T)
+        shape = self._typical_mean(block, loadings, *self._kept_figures(block, levels))
 
         # Where a row is not estimable, the prior adds a variance that the fit knows nothing of.
         variances = (self.sigma * levels.error) ** 2
@@ -85,21 +83,37 @@ class PosteriorEffects(RandomEffects):
         remarks = self._remarks(levels, np.ones(frame.n, bool))
         return PredictedMean(means, remarks, np.array(new_variances), levels.effect_variance)
 
-    def _typical_mean(self, block: Floats, loadings: Floats, modes: Floats) -> Marginals:
+    def _kept_figures(self, block: Floats, levels: LevelPrediction) -> tuple[Floats, Floats]:
+        """The modes of each row's effects, `(Q, n)`, and their slopes on δ, `(Q, n, rank)`."""
+        modes, shifts, centred = [], [], block - self.population.ordinary.centre
+        for fitted, rows in zip(self.fitted_groupings, levels.by_grouping, strict=True):
+            is_known = rows.codes >= 0
+            modes.append(fitted.effects.modes[:, rows.codes] * is_known)
+            for effect in np.eye(len(rows.loadings)):
+                shifts.append(fitted.shifts_at(rows.codes, np.outer(effect, is_known), centred)[0])
+        return np.vstack(modes), -self.sigma * np.array(shifts)
+
+    def _typical_mean(
+        self, block: Floats, loadings: Floats, modes: Floats, effect_slopes: Floats
+    ) -> Marginals:
         """The posterior of each row's mean less its modes, if its fitted levels were typical.
 
-        `loadings` is `(n, Q)`, with zeros for a new level, and `modes` is `(n, Q + 1)`.
+        `loadings` is `(n, Q)`, with zeros for a new level. The rest are from `_kept_figures`.
         """
-        posterior, typical = self.posterior, self.typical
+        posterior, typical, rank = self.posterior, self.typical, self.population.ordinary.rank
+        t_roots = Whitening.of(posterior.components, rank).t_roots
         values, slopes = along_axes(self.population.ordinary, posterior.axes, block)
         locations = values[:, None] + slopes @ posterior.means.T
         variances = np.empty_like(locations)
         for index, root in enumerate(posterior.components.roots):
-            locations[:, index] += (loadings @ typical.moves[index] * modes).sum(axis=1)
-            along_normals = slopes @ root
-            along_normals[:, : typical.loadings.shape[2]] += loadings @ typical.loadings[index]
-            given_axes = (loadings @ typical.covariances[index] * loadings).sum(axis=1)
-            variances[:, index] = np.square(along_normals).sum(axis=1) + given_axes.clip(0)
+            changes = typical.mode_maps[index] @ modes + typical.mode_offsets[index] - modes
+            locations[:, index] += (loadings * changes.T).sum(axis=1)
+            on_delta = np.einsum("na,anc->nc", loadings @ typical.slope_maps[index], effect_slopes)
+            on_delta += loadings @ typical.slope_offsets[index]
+            on_normals = slopes @ root
+            on_normals[:, :rank] += on_delta @ t_roots[index, :-1, :-1]
+            given_delta = (loadings @ typical.covariances[index] * loadings).sum(axis=1)
+            variances[:, index] = np.square(on_normals).sum(axis=1) + given_delta.clip(0)
         return Marginals(locations, np.sqrt(variances), posterior.weights, math.inf)
 
     def add_draws(
@@ -132,7 +146,6 @@ class PosteriorEffects(RandomEffects):
 
 def fit_posterior(data: ModelData, prior: Prior, level: float, *, keeps_level_means: bool) -> Model:
     """The posterior of a formula with random terms. It is settled for intervals of this level."""
-    mixed.check_level(level)
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, ordinary = reduced.triangle, reduced.ordinary
     prior = checked_prior(prior, data.design, triangle, ordinary)
@@ -153,9 +166,7 @@ def fit_posterior(data: ModelData, prior: Prior, level: float, *, keeps_level_me
     )
     effects = PosteriorEffects(
         population=population,
-        fitted_groupings=list(
-            map(FittedGrouping, reduced.groupings, reduced.terms, moments.conditional_modes)
-        ),
+        fitted_groupings=reduced.fitted_groupings(data.design, moments.conditional_modes),
         cross_covariances=moments.cross_covariances,
         correlation_ranges=moments.correlation_ranges,
         mean_variance=0,

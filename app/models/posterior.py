@@ -25,7 +25,7 @@ from ..design.random_terms import random_designs
 from ..errors import Notice, Problem, listing
 from ..limits import require_worker
 from ..numerics.bayes import posterior as bayes
-from ..numerics.bayes.mixed import MixedPosterior
+from ..numerics.bayes.mixed import HIGHEST_LEVEL, MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
 from ..numerics.bayes.posterior import Posterior, Prior, along_axes
 from ..numerics.distributions import Alternative, Estimates
@@ -160,7 +160,7 @@ class PosteriorInference(Inference):
         message = f"The posterior is a t on {df:g} df, whose tails are too heavy for {moments}."
         return [Notice("no_moment", message)]
 
-    def updating_warnings(self) -> list[Notice]:
+    def updating_warnings(self, level: float) -> list[Notice]:
         """What goes with the report of the posterior, and not with every later answer."""
         notices = self.warnings(has_null_error=True)
         if self.solution.is_perfect and self.solution.residual_df:
@@ -176,6 +176,9 @@ class PosteriorInference(Inference):
                     " accurate than usual. Use fewer random effects, || for |, or a lower `level`."
                 )
             notices.append(Notice("not_converged", message))
+        elif self.design.terms.random and level > HIGHEST_LEVEL:
+            cause = f"Few points of the integral lie beyond a `level` of {HIGHEST_LEVEL}"
+            notices.append(Notice("not_converged", f"{cause}, so these intervals are rough."))
         return notices
 
     def noise(self) -> PosteriorNoise:
@@ -289,7 +292,7 @@ def _check_proper(prior: Prior, design: Design, solution: Solution) -> None:
         cause = "there are no more rows than coefficients"
     elif prior.kind == "reference" and solution.is_perfect:
         cause = "the fit is perfect, which piles it up at sigma = 0"
-    elif not solution.rank:
+    elif not solution.rank and (design.names or not design.terms.random):
         detail = "No design column differs from zero, so the data say nothing of any coefficient."
         raise Problem("improper_posterior", detail)
     else:

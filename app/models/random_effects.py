@@ -23,6 +23,7 @@ from ..formula.terms import Combination
 from ..numerics.diagnostics import influence
 from ..numerics.distributions import Estimates
 from ..numerics.mixed.between import MundlakTests
+from ..numerics.mixed.bounds import ShiftBounds
 from ..numerics.mixed.estimates import ConditionalModes, CrossCovariances
 from ..numerics.mixed.products import runs
 from ..numerics.summary import Summary
@@ -72,6 +73,8 @@ class FittedGrouping(NamedTuple):
     grouping: Grouping
     terms: Sequence[RandomDesign]
     effects: ConditionalModes
+    shift_bounds: ShiftBounds | None = None
+    """What a string keeps in place of the effects' shifts. A string that has those lacks this."""
 
     def fitted_terms(self) -> list["FittedTerm"]:
         spans = runs(len(term.names) for term in self.terms)
@@ -80,6 +83,16 @@ class FittedGrouping(NamedTuple):
     def loadings(self, frame: ModelFrame) -> Floats:
         """z'Λ for each row: `(n, q)`."""
         return np.hstack([term.columns(frame) for term in self.terms]) @ self.effects.root
+
+    def shifts_at(
+        self, codes: Integers, loadings: Floats, centred: Floats
+    ) -> tuple[Floats, Floats]:
+        """As `ShiftBounds.at`, for a block less the ordinary fit's centre."""
+        shifts, bounds = self.effects.shifts, self.shift_bounds
+        if shifts is not None:
+            return np.einsum("can,an->nc", shifts.take(codes, 2), loadings), np.zeros(len(codes))
+        assert bounds is not None
+        return bounds.at(codes, loadings, centred[:, bounds.constant_columns])
 
     def row_effects(self, frame: ModelFrame) -> Floats:
         """z'Λu for each row, all of whose levels must be fitted ones: `(n,)`."""
@@ -145,7 +158,7 @@ class _RowLoadings(NamedTuple):
     """Each loading times the sd of its u, over σ: `(q, n)`."""
 
 
-class _LevelPrediction(NamedTuple):
+class LevelPrediction(NamedTuple):
     """What the levels of some rows add to their prediction. Every array is `(n,)`."""
 
     effect: Floats
@@ -258,7 +271,7 @@ class RandomEffects(Effects):
         )
 
     def _observation_df(
-        self, block: Floats, frame: ModelFrame, levels: _LevelPrediction, mean_df: Floats | float
+        self, block: Floats, frame: ModelFrame, levels: LevelPrediction, mean_df: Floats | float
     ) -> Floats | None:
         """A new level's variance rests on the number of levels, however well the mean is known."""
         fixed, is_new = self.population.fixed, levels.new_variance > 0
@@ -273,7 +286,7 @@ class RandomEffects(Effects):
         df = 2 / (2 / fixed.df + np.square(jacobian).sum(axis=0))
         return np.where(is_new, df, mean_df)
 
-    def _remarks(self, levels: _LevelPrediction, has_value: Mask) -> Remarks:
+    def _remarks(self, levels: LevelPrediction, has_value: Mask) -> Remarks:
         remarks = {}
         for fitted, count in zip(self.fitted_groupings, levels.n_new, strict=True):
             name = quoted(fitted.grouping.name)
@@ -286,14 +299,14 @@ class RandomEffects(Effects):
 
     def predict_levels(
         self, block: Floats, frame: ModelFrame, given: Collection[str]
-    ) -> _LevelPrediction:
+    ) -> LevelPrediction:
         """What the rows' levels add to their means, and the error of those means.
 
         That error has two independent parts. One is from the coefficients, less what the modes take
         back when the coefficients move. The other is from the effects, given the coefficients.
         Where a string lacks what either part needs, `numerics/mixed/bounds.py` bounds it.
         """
-        whitened = self.population.whiten(block)
+        whitened, centred = self.population.whiten(block), block - self.population.ordinary.centre
         effect, new_variance, unknown_shift = np.zeros((3, frame.n))
         new_jacobian = np.zeros((len(self.population.fixed.vcov_jacobian), frame.n))
         n_new, by_grouping = [], []
@@ -311,7 +324,7 @@ class RandomEffects(Effects):
             n_new.append(int(is_new.sum()))
             loadings = np.where(is_new, 0, loadings)
             effect += (loadings * effects.modes.take(codes, 1)).sum(axis=0)
-            shift, greatest_rest = effects.shifts_at(codes, loadings)
+            shift, greatest_rest = fitted.shifts_at(codes, loadings, centred)
             whitened = whitened - shift
             unknown_shift += greatest_rest
             variances = effects.variances.take(codes, 2)
@@ -332,7 +345,7 @@ class RandomEffects(Effects):
         effect_variance = np.zeros(frame.n)
         if self.mean_error_variance is not None:  # The average stands in between the bounds.
             effect_variance = np.clip(self.mean_error_variance, *variance)
-        return _LevelPrediction(
+        return LevelPrediction(
             effect=effect,
             error=error,
             least_error=least_error,
@@ -363,14 +376,14 @@ class RandomEffects(Effects):
         return np.where(is_kept, exact, bounds)
 
     def shareable_covariances(self) -> Mapping[tuple[int, int], CrossCovariances]:
-        """Those that a string may keep. With `(1 | a/b)`, the levels' names say which ones meet."""
+        """Those that a string may keep. The names of the levels of `a:b` say which levels meet."""
         if self.keeps_level_means:
             return self.cross_covariances
         names = [set(grouping.names) for grouping in self.groupings]
         return {
             (first, second): covariances
             for (first, second), covariances in self.cross_covariances.items()
-            if names[first] < names[second] or names[second] < names[first]
+            if any(names[first] | names[second] <= columns for columns in names)
         }
 
     def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:

@@ -40,8 +40,10 @@ _COMPONENTS: Layout = {
 }
 _TYPICAL_LEVEL: Layout = {
     "roots": Array("typical_roots", ("k", "q", "q")),
-    "moves": Array("typical_moves", ("k", "q", "q_and_one")),
-    "loadings": Array("typical_loadings", ("k", "q", "rank")),
+    "mode_maps": Array("typical_mode_maps", ("k", "q", "q")),
+    "mode_offsets": Array("typical_mode_offsets", ("k", "q", 1)),
+    "slope_maps": Array("typical_slope_maps", ("k", "q", "q")),
+    "slope_offsets": Array("typical_slope_offsets", ("k", "q", "rank")),
     "covariances": Array("typical_covariances", ("k", "q", "q")),
 }
 
@@ -88,7 +90,7 @@ def read_mixture(
     summary = contents.read(_SUMMARY, n_quantities=1 + moments.n_variances)
     expect((np.diff(summary["quantiles"]) >= 0).all(), "its quantiles are out of order")
     q = sum(len(fitted.effects.root) for fitted in moments.fitted_groupings)
-    typical = contents.read(_TYPICAL_LEVEL, k=k, q=q, q_and_one=q + 1, rank=ordinary.rank)
+    typical = contents.read(_TYPICAL_LEVEL, k=k, q=q, rank=ordinary.rank)
     axes = None
     if prior.kind != "reference":
         axes = Axes(prior_mean=prior.mean, **contents.read(_AXES, p=p, rank=ordinary.rank))

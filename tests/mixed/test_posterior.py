@@ -14,8 +14,6 @@ from tests.service import codes, column
 
 DATA = study(3, levels=6, n=48)
 SLOPES = "y ~ x + (x | g)"
-# A known level takes its interval's shape from the average level, which few uneven ones are not.
-UNEVEN_LEVEL = 0.04
 VARIATIONAL = {"method": "variational_laplace"}
 CONJUGATE = {"kind": "conjugate", "mean": [0, 0.5], "scale": [3, 0.4], "shape": 2, "rate": 3}
 NORMAL = {
@@ -132,7 +130,7 @@ def test_a_proper_prior_speaks_for_an_aliased_column(api, prior, width):
     assert_agrees(posterior, integral)
     found = predicted(api, posterior, {name: data[name][:1] for name in data})
     interval = np.append(found["conf_low"], found["conf_high"]) - data["z"][0]
-    assert_within(interval, integral.row_mean(0).interval(), UNEVEN_LEVEL)
+    assert_within(interval, integral.row_mean(0).interval(), 0.02)
 
 
 def one_way_on_a_grid(y, ratios, sigmas, prior_sd):
@@ -230,7 +228,7 @@ def test_a_known_levels_error_is_a_bound_unless_its_means_are_kept(api, slopes):
     assert_allclose(exact["fit"], [mean.mean for mean in means], atol=0.005)
     assert_allclose(exact["std_error"], [mean.sd for mean in means], 0.01)
     intervals = np.column_stack([exact["conf_low"], exact["conf_high"]])
-    assert_within(intervals, [mean.interval() for mean in means], UNEVEN_LEVEL)
+    assert_within(intervals, [mean.interval() for mean in means], 0.02)
     noisy = [mean._replace(variances=mean.variances + integral.sigmas**2) for mean in means]
     intervals = np.column_stack([exact["pred_low"], exact["pred_high"]])
     assert_within(intervals, [observation.interval() for observation in noisy], 0.02)
@@ -239,15 +237,45 @@ def test_a_known_levels_error_is_a_bound_unless_its_means_are_kept(api, slopes):
     assert (bound["std_error"] >= exact["std_error"]).all()
 
 
-def test_a_known_level_of_a_balanced_nest_needs_no_means(api):
-    random, g = np.random.default_rng(2), np.arange(24) // 2
-    y = 2 * random.normal(size=4)[g // 3] + random.normal(size=12)[g] + random.normal(size=24)
-    data, ones = {"y": y, "g": g, "top": g // 3}, np.ones((24, 1))
-    integral = Integral(ones, y, [Term(g // 3, ones), Term(g, ones)], rows=range(0, 24, 6))
-    posterior = api.call("/posterior", formula="y ~ 1 + (1 | top/g)", data=data)
-    found = predicted(api, posterior, {name: data[name][::6] for name in data})
+@pytest.mark.parametrize(
+    ("random_terms", "groups"),
+    [
+        ("(1 | a)", ["a"]),
+        ("(1 | a/b)", ["a", "ab"]),
+        ("(1 | a) + (1 | b) + (1 | a:b)", ["a", "b", "ab"]),
+        ("(1 | a) + (1 | a:b) + (1 | a:c)", ["a", "ab", "ac"]),
+    ],
+)
+def test_a_known_level_of_a_balanced_design_needs_no_means(api, random_terms, groups):
+    random, (a, b, c) = np.random.default_rng(2), np.indices((6, 3, 2)).reshape(3, -1)
+    data = {"a": a, "b": b, "c": c, "ab": 3 * a + b, "ac": 2 * a + c, "x": a % 2}
+    data["y"] = sum(3 * random.normal(size=18)[data[g]] for g in groups) + random.normal(size=36)
+    terms = [term(group, ONE, data=data) for group in groups]
+    integral = Integral(columns(data, [ONE, "x"]), data["y"], terms, rows=range(0, 36, 9))
+    posterior = api.call("/posterior", formula=f"y ~ x + {random_terms}", data=data)
+    assert_agrees(posterior, integral)
+    found = predicted(api, posterior, {name: data[name][::9] for name in data})
     expected = [integral.row_mean(index).interval() for index in range(4)]
     assert_within(np.column_stack([found["conf_low"], found["conf_high"]]), expected, 0.02)
+
+
+def test_nested_levels_of_uneven_sizes_agree_with_the_integral(api):
+    data = study(1, levels=12, n=70)
+    data["top"] = data["g"] // 3 % 3 + (data["g"] == 11)
+    data["cell"] = np.unique(2 * data["top"] + (data["z"] > 0), return_inverse=True)[1]
+    terms = [term("top", ONE, "x", data=data), *(term(g, ONE, data=data) for g in ("g", "cell"))]
+    integral = Integral(columns(data, [ONE, "x"]), data["y"], terms, weights=data["w"])
+    formula = "y ~ x + (x | top) + (1 | g) + (1 | cell)"
+    assert_agrees(api.call("/posterior", formula=formula, data=data, weights="w"), integral)
+
+
+@pytest.mark.parametrize("prior", [None, NORMAL | {"mean": [], "sd": []}])
+def test_a_formula_needs_no_fixed_term(api, prior):
+    integral = Integral(np.empty((48, 0)), DATA["y"], [term("g", ONE)], prior)
+    posterior = api.call("/posterior", formula="y ~ 0 + (1 | g)", data=DATA, prior=prior)
+    assert_within(gathered(posterior, "sd"), integral.sds(), 0.04)
+    found = predicted(api, posterior, {"g": ["newcomer"]})
+    assert found["conf_low"] == found["conf_high"] == 0
 
 
 def test_a_levels_share_of_the_string_does_not_depend_on_the_predictors(api):
@@ -299,5 +327,8 @@ def test_work_past_the_limit_is_refused_and_an_unsettled_integral_says_so(api, c
     assert codes(api.call("/posterior", **request)) == ["not_converged"]
 
 
-def test_a_level_beyond_the_reach_of_its_points_is_refused(api):
-    assert "0.999" in api.refused("/posterior", formula=SLOPES, data=DATA, level=0.99999)
+def test_a_level_beyond_the_reach_of_its_points_gives_wider_intervals_and_says_so(api):
+    request = {"formula": "y ~ x + (1 | g)", "data": DATA}
+    answers = [api.call("/posterior", **request, level=1 - tail) for tail in (1e-3, 1e-5, 1e-7)]
+    assert list(map(codes, answers)) == [[], ["not_converged"], ["not_converged"]]
+    assert (np.diff([answer["sigma"]["cred_high"] for answer in answers]) > 0).all()

@@ -90,6 +90,8 @@ def test_a_known_levels_error_is_never_below_the_exact_one(api, formula, seed):
     dense = Dense(fit, data, "w")
     # The shuffled rows have levels that never met, and values that their level never had.
     shuffled = {name: random.permutation(values) for name, values in data.items()}
+    if "top +" in formula:  # It is constant within levels, so each row must have its level's own.
+        shuffled["top"] = np.array([data["top"][data["g"] == g][0] for g in shuffled["g"]])
     for rows in (data, shuffled):
         means, exact = dense.predicted(rows)
         reported = api.call("/predict", model=fit["model"], data=rows)["predictions"]
@@ -129,6 +131,41 @@ def test_the_error_is_exact_when_the_levels_have_the_same_means(api, formula, is
     assert_allclose(errors(api, fit, rows), Dense(fit, data).predicted(rows)[1], 1e-6)
 
 
+def treated_schools():
+    """Classes of uneven sizes in schools, half of which are treated. Each is tested twice."""
+    random = np.random.default_rng(6)
+    room, x = np.arange(24).repeat(2 + 2 * (np.arange(24) % 3)), np.arange(96) % 2
+    school = room // 2
+    y = 9 * random.normal(size=12)[school] + random.normal(size=24)[room] + random.normal(size=96)
+    y += 3 * random.normal(size=12)[school] * x
+    return {"y": y, "x": x, "room": room, "school": school, "arm": school % 2, "size": school**2}
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + arm + size + (1 | school)",
+        "y ~ 0 + factor(arm) + x + (1 | school)",
+        "y ~ x * arm + (x | school)",
+        "y ~ x + arm + (1 | school/room)",
+        "y ~ arm + (1 | school) + (1 | x) + (1 | school:x)",
+    ],
+)
+def test_a_treatment_given_to_whole_levels_leaves_the_error_exact(api, formula):
+    data = treated_schools()
+    fit = api.fit(formula, data)
+    assert_allclose(errors(api, fit, data), Dense(fit, data).predicted(data)[1], 1e-3)
+
+
+def test_rows_that_give_one_level_both_treatments_get_a_bound(api):
+    data = treated_schools()
+    fit = api.fit("y ~ x + arm + (1 | school)", data)
+    rows = {"x": np.zeros(3), "school": np.array([0, 0, 1]), "arm": np.array([0, 1, 1])}
+    found, exact = errors(api, fit, rows), Dense(fit, data).predicted(rows)[1]
+    assert (found[:2] > exact[:2] * (1 - 1e-7)).all()
+    assert found[2] == pytest.approx(exact[2])
+
+
 def test_known_levels_intervals_cover(api):
     random, covered = np.random.default_rng(4), []
     g = np.arange(12).repeat(np.arange(12) + 2)
@@ -145,6 +182,7 @@ def test_known_levels_intervals_cover(api):
 
 def test_a_bound_that_may_be_far_too_wide_says_how_to_get_the_exact_error(api):
     data = study(5, levels=6, sd=(20, 0, 0))
+    data["top"] = data["top"] + data["x"] / 100
     loose, exact = (
         api.call("/predict", model=api.fit("y ~ top + (1 | g)", data, **more)["model"], data=data)
         for more in ({}, EXACT)

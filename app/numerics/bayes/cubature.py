@@ -36,23 +36,26 @@ _TAIL_DF = 3
 _POINTS_PER_TERM = 4
 """A quadratic is fitted at this many points, at least, for each of its terms."""
 _MOST_STEPS = 100
+_RECOVERY = 1.25
+"""After a step that did not overshoot, the next is this much bolder."""
 _LEAST_CURVATURE = 0.25
 """In one step, the Gaussian's width at most doubles."""
 _LONGEST_STEP = 1.5
 """The parameters are logs, so over a longer step than this a quadratic is no guide."""
-_DEEPEST = 50
+_LOST_POINT_DEPTH = 50
 """A point where the density cannot be computed counts as this far below the lowest other."""
 _LEAST_SHARE = 0.1
 """Each mode's t gets at least about this share of the points, however little mass it has."""
 _POOR_EFFICIENCY = 0.7
 """A sample that is worth less than this share of its points shows a shape that needs more t's."""
-_MOST_COMPONENTS = 8
+_MOST_T_DISTRIBUTIONS = 8
 _EM_STEPS = 5
 _FEATURE_TOLERANCE = 5e-4
 """A combination of features whose sd is below this needs no point of its own to match it."""
 _CANDIDATES = 1_024
 """Representatives are first sought among this many points."""
 MOST_REPRESENTATIVES = 64
+"""Each costs a model string a covariance matrix."""
 
 
 class Gaussian(NamedTuple):
@@ -93,16 +96,16 @@ class GaussianAscent(NamedTuple):
 class Proposal(NamedTuple):
     """A mixture of t distributions, each with the centre and scale of a Gaussian."""
 
-    components: Sequence[Gaussian]
+    ts: Sequence[Gaussian]
     shares: Floats
 
     def log_densities(self, points: Floats) -> Floats:
-        """The log of each component's part in the density: `(n_components, k)`."""
+        """The log of each t's part in the density: `(n_ts, k)`."""
         df, d = _TAIL_DF, points.shape[1]
         constant = gammaln((df + d) / 2) - gammaln(df / 2) - d / 2 * math.log(df * math.pi)
         logs = [
             -(df + d) / 2 * np.log1p(t.squared_distances(points) / df) - t.log_volume
-            for t in self.components
+            for t in self.ts
         ]
         return np.asarray(np.array(logs) + constant + np.log(self.shares)[:, None])
 
@@ -157,11 +160,12 @@ def ascend(
         is_finite = np.isfinite(heights)
         if not is_finite.any():
             raise OverflowError
-        heights[~is_finite] = heights[is_finite].min() - _DEEPEST
-        level = heights.mean()
-        fitted = projection @ (heights - level)
+        heights[~is_finite] = heights[is_finite].min() - _LOST_POINT_DEPTH
+        mean_height = heights.mean()
+        fitted = projection @ (heights - mean_height)
         gradient, lower = fitted[1 : d + 1], np.zeros((d, d))
         lower[rows, columns] = fitted[d + 1 :]
+        # The Gaussian's own curvature is I. The step's squared norm is twice what it would gain.
         excess_curvature = -(lower + lower.T) - np.eye(d)
         step = np.append(gradient, excess_curvature / math.sqrt(2))
         converged = bool(step @ step / 2 < tolerance)
@@ -169,13 +173,14 @@ def ascend(
             break
         # A step that turns back on the last one shows that the steps overshoot.
         overshoots = step @ last_step < -(last_step @ last_step) / 3
-        rate, last_step = rate / 2 if overshoots else min(1.25 * rate, 1), step
+        rate = rate / 2 if overshoots else min(_RECOVERY * rate, 1)
+        last_step = step
         gaussian = _stepped(gaussian, rate * gradient, rate * excess_curvature)
     entropy = gaussian.log_volume + d / 2 * math.log(2 * math.pi * math.e)
-    residuals = heights - level - terms @ fitted
+    residuals = heights - mean_height - terms @ fitted
     return GaussianAscent(
         gaussian=gaussian,
-        free_energy=float(level + entropy),
+        free_energy=float(mean_height + entropy),
         misfit=math.sqrt(residuals @ residuals / (n_points - 2 * len(fitted))),
         iterations=iteration,
         converged=converged,
@@ -200,21 +205,21 @@ def proposal_for(gaussians: Sequence[Gaussian], masses: Floats) -> Proposal:
 
 def sample(proposal: Proposal, count: int) -> tuple[Floats, Floats]:
     """Points from the proposal, `(count, d)`, and its log density at each."""
-    standard, uniform = _t_points(count, len(proposal.components[0].mean))
+    standard, uniform = _t_points(count, len(proposal.ts[0].mean))
     choices = np.cumsum(proposal.shares)[:-1].searchsorted(uniform)
     points = np.empty_like(standard)
-    for index, component in enumerate(proposal.components):
-        points[choices == index] = component.at(standard[choices == index])
+    for index, t in enumerate(proposal.ts):
+        points[choices == index] = t.at(standard[choices == index])
     return points, np.logaddexp.reduce(proposal.log_densities(points))
 
 
 def refitted(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
     """The proposal fitted to a weighted sample. If it served that one badly, it gets more t's."""
     efficiency = 1 / (weights @ weights) / len(weights)
-    if efficiency < _POOR_EFFICIENCY and len(proposal.components) < _MOST_COMPONENTS:
-        halves = [half for component in proposal.components for half in component.halves()]
+    if efficiency < _POOR_EFFICIENCY and len(proposal.ts) < _MOST_T_DISTRIBUTIONS:
+        halves = [half for t in proposal.ts for half in t.halves()]
         proposal = proposal_for(halves, proposal.shares.repeat(2))
-    for _ in range(1 if len(proposal.components) == 1 else _EM_STEPS):
+    for _ in range(1 if len(proposal.ts) == 1 else _EM_STEPS):
         proposal = _em_step(proposal, points, weights)
     return proposal
 
@@ -223,8 +228,8 @@ def _em_step(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
     """Moves each t to the moments of its share of the sample."""
     logs = proposal.log_densities(points)
     shared_weights = np.exp(logs - np.logaddexp.reduce(logs)) * weights + np.finfo(float).tiny
-    masses, components = shared_weights.sum(axis=1), []
-    for old, own_weights in zip(proposal.components, shared_weights / masses[:, None], strict=True):
+    masses, ts = shared_weights.sum(axis=1), []
+    for old, own_weights in zip(proposal.ts, shared_weights / masses[:, None], strict=True):
         # The old t counts as d points, so that a few heavy ones cannot collapse the new one.
         n_effective = 1 / (own_weights @ own_weights)
         trust = n_effective / (n_effective + len(old.mean))
@@ -232,8 +237,8 @@ def _em_step(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
         centred = points - mean
         covariance = trust * (centred.T * own_weights) @ centred
         covariance += (1 - trust) * old.root @ old.root.T
-        components.append(Gaussian(mean, np.linalg.cholesky(covariance)))
-    return proposal_for(components, masses)
+        ts.append(Gaussian(mean, np.linalg.cholesky(covariance)))
+    return proposal_for(ts, masses)
 
 
 def weighted_quantiles(values: Floats, weights: Floats, probabilities: Floats) -> Floats:
@@ -256,9 +261,9 @@ def representatives(features: Floats, weights: Floats) -> tuple[Integers, Floats
     from scipy.optimize import nnls  # It is slow to load, and nothing else here needs it.
 
     # Drawing by the root of the weight keeps points in the tails among the candidates.
-    reach = np.cumsum(np.sqrt(weights))
+    cumulative = np.cumsum(np.sqrt(weights))
     steps = (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES
-    some = np.unique(reach.searchsorted(steps * reach[-1]))
+    some = np.unique(cumulative.searchsorted(steps * cumulative[-1]))
     means = (features @ weights)[:, None]
     # A mean may rest on a few far points. Then all the points must be candidates.
     for candidates, shares in (some, np.sqrt(weights[some])), (np.arange(len(weights)), weights):

@@ -37,9 +37,9 @@ class Conditionals(NamedTuple):
     log_densities: Floats
     """Without the constant that every prior's evidence shares: `(k,)`."""
     means: Floats
-    """The mean of each axis, or of each of some combinations of them: `(k, n)`."""
+    """The mean along each axis: `(k, rank)`."""
     roots: Floats
-    """The root of their covariance: `(k, n, rank)`."""
+    """The root of their covariance: `(k, rank, rank)`."""
 
 
 class JointDensity:
@@ -77,23 +77,24 @@ class JointDensity:
 
     def _triangles(self, points: Floats) -> tuple[Floats, Floats]:
         """The log densities, and each T. Under the reference prior it is in `Products`' columns."""
-        parameters, log_sigmas, variances = points[:, :-1], points[:, -1], self.variances
-        given = self.criterion.at(variances.roots(parameters, variances.to_bases))
-        log_densities = variances.log_density(parameters) + self._log_sigma_prior(log_sigmas)
+        log_sigmas, variances = points[:, -1], self.variances
+        given = self.criterion.at(variances.product_roots(points))
+        log_densities = variances.log_density(points[:, :-1]) + self._log_sigma_prior(log_sigmas)
         log_densities -= given.log_determinants / 2 + self.products.n * log_sigmas
         sigmas = np.exp(log_sigmas)[:, None, None]
         triangles = given.triangles / sigmas
-        if self.axes is None:
+        if self.axes is None:  # Only the residual needs its units back.
             triangles[:, -1, -1] *= self.from_axes[-1, -1]
         else:
-            prior_sds = self.axes.prior_sds[:, None]
-            prior_sds = prior_sds * (sigmas if self.prior.kind == "conjugate" else sigmas**0)
+            units = sigmas if self.prior.kind == "conjugate" else np.ones_like(sigmas)
+            prior_sds = self.axes.prior_sds[:, None] * units
             prior_rows = np.column_stack([np.eye(self.rank), self.axes.offsets]) / prior_sds
             rows = np.concatenate([prior_rows, triangles @ self.from_axes], axis=1)
             triangles = np.asarray(np.linalg.qr(rows, mode="r"))
             log_densities -= np.log(prior_sds).sum(axis=(1, 2))
         pivots = np.abs(triangles.diagonal(axis1=1, axis2=2))
         log_densities -= np.log(pivots[:, :-1]).sum(axis=1) + pivots[:, -1] ** 2 / 2
+        # A point that rounding has overwhelmed gets no weight.
         is_lost = ~np.isfinite(log_densities)
         log_densities[is_lost], triangles[is_lost] = -math.inf, np.eye(self.rank + 1)
         return log_densities, triangles
@@ -121,14 +122,15 @@ class JointDensity:
         starts = [Gaussian(centre, root)]
         if self.axes is None:
             return starts
-        flat = JointDensity(self.criterion, self.variances, Prior("reference", "exact"), None)
-        fit, rotation = flat.at(centre[None]), self.axes.rotation
+        rows_alone = JointDensity(self.criterion, self.variances, Prior("reference", "exact"), None)
+        fit, rotation = rows_alone.at(centre[None]), self.axes.rotation
         gaps = self.axes.offsets - fit.means[0] @ rotation
         unit = math.exp(log_sigma) if self.prior.kind == "conjugate" else 1
         errors = np.sqrt(np.square(rotation.T @ fit.roots[0]).sum(axis=1))
         gaps[np.abs(gaps) < _CONFLICT * np.hypot(errors, unit * self.axes.prior_sds)] = 0
         if not gaps.any():
             return starts
+        # This is the log of the sd that would explain the gaps.
         log_gap = math.log(math.hypot(*gaps)) - math.log(self.products.n) / 2
         for span in self.variances.spans:
             raised = centre.copy()

@@ -5,21 +5,22 @@ that for every component would give away each level's means of the predictors. S
 the posterior's first two moments, in the form that a fit has: modes, variances given β, and shifts.
 
 Those fix a prediction's mean and sd. Its shape, which is skewed where the variances are uncertain,
-is taken from the typical level, whose figures in each component are averages over all the levels.
+is taken from the typical level: a regression, over the levels, of each component's figures on those
+that a level keeps. It is exact in a balanced design.
 
 With t = [δ 1], where δ is β whitened by its posterior, b is H_k t plus independent error in
 component k. The regression of b on t is then the mean of H_k t t' over the mixture.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ...arrays import Floats, Integers
-from ..mixed.bounds import bound_shifts, covariance_block, level_reliabilities, stage_rows
+from ...arrays import Floats
+from ..mixed.bounds import covariance_block, enclosing_levels, level_reliabilities, stage_rows
 from ..mixed.criterion import Criterion
 from ..mixed.estimates import (
     MOST_CORRELATIONS,
@@ -30,27 +31,35 @@ from ..mixed.estimates import (
     level_variances,
 )
 from ..mixed.products import ByPair, Products, runs
+from ..triangle import positive_diagonal
 from .joint import JointDensity
 from .mixed import Components
 
-_NO_SPREAD = 1e-6
-"""Along a direction with this share of the modes' greatest spread, the levels count as alike."""
+_MOST_EXAMPLES = 512
+"""The typical level is fitted to about this many of a grouping's levels, at most."""
+_RIDGE = 1e-12
+"""The share of their sum of squares below which the levels' figures count as alike."""
 
 
 class TypicalLevel(NamedTuple):
-    """The effects of a level in each of `k` components. All the groupings together have Q effects.
+    """The effects of a row's levels in each of `k` components, on the columns of `Products`.
 
-    They are effects on the columns of `Products`.
+    All the groupings together have Q effects. A map takes the figures that are kept for those
+    effects to the component's own, once its offset is added.
     """
 
     roots: Floats
     """The block of Λ of each grouping, along the diagonal, which gives a new level: `(k, Q, Q)`."""
-    moves: Floats
-    """Takes a row's levels' modes, and 1, to their change in each component: `(k, Q, Q + 1)`."""
-    loadings: Floats
-    """How its effects move with the standard normals that give the axes: `(k, Q, rank)`."""
+    mode_maps: Floats
+    """For the effects' means: `(k, Q, Q)`."""
+    mode_offsets: Floats
+    """`(k, Q, 1)`."""
+    slope_maps: Floats
+    """For their slopes on δ: `(k, Q, Q)`."""
+    slope_offsets: Floats
+    """`(k, Q, rank)`."""
     covariances: Floats
-    """Their covariance given the axes: `(k, Q, Q)`."""
+    """Their covariance given δ, in the average row: `(k, Q, Q)`."""
 
 
 class LevelMoments(NamedTuple):
@@ -64,6 +73,25 @@ class LevelMoments(NamedTuple):
     """The sum of the leverages that the effects give the rows, at known coefficients."""
 
 
+class Whitening(NamedTuple):
+    """The axes are `mean + root @ δ`, where δ has a mean of 0 and a covariance of I."""
+
+    mean: Floats
+    root: Floats
+    t_roots: Floats
+    """A root of E[t t'] in each component, whose last column is E[t]: `(k, rank + 1, rank + 1)`."""
+
+    @classmethod
+    def of(cls, components: Components, rank: int) -> Self:
+        means, weights = components.means[:, :rank], components.weights
+        mean = weights @ means
+        roots = np.dstack([components.roots[:, :rank, :rank], means - mean])
+        weighted = np.vstack(list(roots.mT * np.sqrt(weights)[:, None, None]))
+        root = positive_diagonal(np.asarray(np.linalg.qr(weighted, mode="r"))).T
+        constant = np.broadcast_to(np.eye(rank + 1)[-1], (len(weights), 1, rank + 1))
+        return cls(mean, root, np.hstack([np.linalg.solve(root, roots), constant]))
+
+
 class _GivenComponent(NamedTuple):
     """The effects in one component. Each list has an entry for each grouping."""
 
@@ -74,6 +102,7 @@ class _GivenComponent(NamedTuple):
     covariances: ByPair
     """Over σ², for a grouping with itself or a later one: `(q, q, n_pairs)`."""
     effects_dfs: list[float]
+    """As in `LevelMoments`."""
 
 
 def level_posterior(
@@ -82,15 +111,15 @@ def level_posterior(
     """`points` has the variances of each component."""
     products, rank, weights = joint.products, joint.rank, components.weights
     sigma = math.sqrt(weights @ components.sigmas**2)
-    mean, root, spreads = _whitened(components, rank)
+    mean, root, t_roots = Whitening.of(components, rank)
     # A row's residual is linear in t, and so are the effects, which are its penalised regression.
     to_residual = np.block([[-root, -mean[:, None]], [np.zeros(rank), 1]])
     to_products = joint.from_axes @ to_residual
-    roots = joint.variances.roots(points[:, :-1], joint.variances.to_bases)
+    roots = joint.variances.product_roots(points)
     sums = _Sums(products, len(weights))
-    for index, (weight, spread) in enumerate(zip(weights, spreads, strict=True)):
+    for index, weight in enumerate(weights):
         given = _given_component(products, [root[index] for root in roots], to_products)
-        sums.add(index, given, weight, spread, components.sigmas[index] ** 2)
+        sums.add(index, given, weight, t_roots[index], components.sigmas[index] ** 2)
 
     correction = products.to_ordinary @ to_products
     correction[:-1, :-1] /= -sigma
@@ -101,34 +130,13 @@ def level_posterior(
         correction=correction,
         vcov_jacobian=np.empty((0, rank, rank)),
     )
-    return sums.moments(fixed), sums.typical_level(roots, weights)
-
-
-def _whitened(components: Components, rank: int) -> tuple[Floats, Floats, Floats]:
-    """The mixture's mean, the root of its covariance, and a root of E[t t'] in each component."""
-    means, weights = components.means[:, :rank], components.weights
-    mean = weights @ means
-    spreads = np.dstack([components.roots[:, :rank, :rank], means - mean])
-    weighted = spreads.mT * np.sqrt(weights)[:, None, None]
-    root = np.asarray(np.linalg.qr(weighted.reshape(-1, rank), mode="r")).T
-    constant = np.broadcast_to(np.eye(rank + 1)[-1], (len(weights), 1, rank + 1))
-    return mean, root, np.hstack([np.linalg.solve(root, spreads), constant])
+    return sums.moments(fixed), sums.typical_level(roots, t_roots)
 
 
 def _has_all_pairs(products: Products, first: int, second: int) -> bool:
     """Whether two groupings are small enough to cover all pairs of levels, and not just some."""
     groupings = products.groupings
     return groupings[first].n_effects * groupings[second].n_effects <= MOST_CORRELATIONS
-
-
-def _enclosing_levels(products: Products, inner: int) -> Iterator[tuple[int, Integers]]:
-    """A grouping and each that it is nested in, with the level there of each of its own levels."""
-    n_levels = products.groupings[inner].n_levels
-    yield inner, np.arange(n_levels)
-    for pair, shared in products.shared_rows.items():
-        if inner in pair and shared.nnz == n_levels:
-            side, codes = pair.index(inner), shared.tocoo().coords
-            yield pair[1 - side], codes[1 - side][np.argsort(codes[side])]
 
 
 def _given_component(
@@ -176,16 +184,19 @@ class _Sums:
 
     def __init__(self, products: Products, n_components: int) -> None:
         self.products = products
-        groupings, rank = products.groupings, len(products.remainder) - 1
+        groupings, width = products.groupings, len(products.remainder)
         self.spans = runs(grouping.q for grouping in groupings)
         size = self.spans[-1].stop
-        self.origins: list[Floats] = []
-        self.regressions = [np.zeros((rank + 1, g.q, g.n_levels)) for g in groupings]
+        self.first_regressions: list[Floats] = []
+        self.regressions = [np.zeros((width, g.q, g.n_levels)) for g in groupings]
+        """The sums of H t t', less the first H."""
         self.reliabilities = [np.zeros((g.q, g.q, g.n_levels)) for g in groupings]
         self.second_moments: ByPair = {}
+        """The sums of b b', less the part of the first H."""
         self.effects_df = 0.0
-        self.modes = [np.empty((n_components, g.q, g.n_levels)) for g in groupings]
-        self.typical_loadings = np.empty((n_components, size, rank))
+        self.examples = [slice(None, None, 1 + g.n_levels // _MOST_EXAMPLES) for g in groupings]
+        self.example_regressions: list[list[Floats]] = [[] for _ in groupings]
+        """For each grouping and component, the H of the levels that are `examples`."""
         self.typical_covariances = np.zeros((n_components, size, size))
         self.shared_pairs = {
             pair: np.ravel_multi_index(shared.tocoo().coords, shared.shape)
@@ -193,23 +204,23 @@ class _Sums:
         }
 
     def add(
-        self, index: int, given: _GivenComponent, weight: float, spread: Floats, variance: float
+        self, index: int, given: _GivenComponent, weight: float, t_root: Floats, variance: float
     ) -> None:
-        """`spread` is the root of the component's E[t t'], and `variance` is its σ²."""
-        self.origins = self.origins or given.regressions
+        """`t_root` is as in `Whitening`, and `variance` is the component's σ²."""
+        self.first_regressions = self.first_regressions or given.regressions
         self.effects_df += weight * sum(given.effects_dfs)
         changes = []
         for grouping, regression in enumerate(given.regressions):
-            flat = regression.reshape(len(spread), -1)
-            change = spread.T @ (flat - self.origins[grouping].reshape(flat.shape))
+            change = t_root.T @ (regression - self.first_regressions[grouping]).reshape(
+                len(t_root), -1
+            )
             changes.append(change.reshape(regression.shape))
-            self.regressions[grouping] += (weight * spread @ change).reshape(regression.shape)
+            self.regressions[grouping] += (weight * t_root @ change).reshape(regression.shape)
             self.reliabilities[grouping] += weight * given.reliabilities[grouping]
-            self.modes[grouping][index] = (spread[:, -1] @ flat).reshape(regression.shape[1:])
-            average = regression.sum(axis=2).T / regression.shape[2]
-            self.typical_loadings[index, self.spans[grouping]] = average @ spread[:, :-1]
+            examples = regression[:, :, self.examples[grouping]]
+            self.example_regressions[grouping].append(examples.copy())
         for (first, second), covariances in given.covariances.items():
-            moments = variance * covariances + self._products(changes, first, second)
+            moments = variance * covariances + self._outer_products(changes, first, second)
             earlier = self.second_moments.get((first, second), 0)
             self.second_moments[first, second] = earlier + weight * moments
             shared = self._at_shared_pairs(covariances, first, second)
@@ -217,7 +228,7 @@ class _Sums:
             self.typical_covariances[index, self.spans[first], self.spans[second]] = average
             self.typical_covariances[index, self.spans[second], self.spans[first]] = average.T
 
-    def _products(self, regressions: Sequence[Floats], first: int, second: int) -> Floats:
+    def _outer_products(self, regressions: Sequence[Floats], first: int, second: int) -> Floats:
         """H H' for two groupings, at the pairs of levels that `_GivenComponent` has."""
         left, right = regressions[first], regressions[second]
         if first != second:
@@ -235,7 +246,7 @@ class _Sums:
 
     def moments(self, fixed: FixedEffects) -> LevelMoments:
         covariances = {
-            pair: (moments - self._products(self.regressions, *pair)) / fixed.sigma**2
+            pair: (moments - self._outer_products(self.regressions, *pair)) / fixed.sigma**2
             for pair, moments in self.second_moments.items()
         }
         moments = LevelMoments(
@@ -246,14 +257,14 @@ class _Sums:
             effects_df=self.effects_df,
         )
         for grouping, root in enumerate(self.products.to_effects):
-            regression = self.origins[grouping] + self.regressions[grouping]
+            regression = self.first_regressions[grouping] + self.regressions[grouping]
             shifts = -regression[:-1] / fixed.sigma
             effects = ConditionalModes(
                 root=root,
                 modes=regression[-1],
                 variances=covariances.pop((grouping, grouping)),
                 shifts=shifts,
-                shift_bounds=bound_shifts(shifts, self.reliabilities[grouping]),
+                reliabilities=self.reliabilities[grouping],
             )
             moments.conditional_modes.append(effects)
         sds = [np.sqrt(effects.variances.diagonal().T) for effects in moments.conditional_modes]
@@ -268,22 +279,43 @@ class _Sums:
                 moments.correlation_ranges[first, second] = np.array(ends)
         return moments
 
-    def typical_level(self, roots: Sequence[Floats], weights: Floats) -> TypicalLevel:
+    def typical_level(self, roots: Sequence[Floats], t_roots: Floats) -> TypicalLevel:
         count, size, _ = self.typical_covariances.shape
-        all_roots, moves = np.zeros((count, size, size)), np.zeros((count, size, size + 1))
-        mean_modes = [np.tensordot(weights, modes, 1) for modes in self.modes]
-        for grouping, (span, modes) in enumerate(zip(self.spans, self.modes, strict=True)):
+        width = t_roots.shape[1]
+        all_roots, mode_maps, slope_maps = np.zeros((3, count, size, size))
+        offsets = np.empty((count, size, width))
+        for grouping, span in enumerate(self.spans):
             all_roots[:, span, span] = roots[grouping]
+            examples = self.examples[grouping]
+            by_component = np.array(self.example_regressions[grouping])
+            # The last row of H becomes the effects' mean in its component.
+            by_component[:, -1] = np.einsum("kc,kcal->kal", t_roots[:, :, -1], by_component)
             # A level shares its rows' residuals with the levels that it is nested in.
-            predictors = np.zeros((size, modes.shape[2]))
-            for outer, codes in _enclosing_levels(self.products, grouping):
-                predictors[self.spans[outer]] = mean_modes[outer][:, codes]
-            centre, changes = predictors.mean(axis=1), modes - mean_modes[grouping]
-            slopes = changes @ np.linalg.pinv(predictors - centre[:, None], _NO_SPREAD)
-            moves[:, span] = np.dstack([slopes, changes.mean(axis=2) - slopes @ centre])
+            kept = np.zeros((width, size, by_component.shape[-1]))
+            for outer, codes in enclosing_levels(self.products, grouping).items():
+                regression = self.first_regressions[outer] + self.regressions[outer]
+                kept[:, self.spans[outer]] = regression[:, :, codes[examples]]
+            changes = by_component - kept[:, span]
+            for maps, rows in (slope_maps, slice(-1)), (mode_maps, slice(-1, None)):
+                maps[:, span], offsets[:, span, rows] = _regress(changes[:, rows], kept[rows])
         return TypicalLevel(
             roots=all_roots,
-            moves=moves,
-            loadings=self.typical_loadings,
+            mode_maps=mode_maps + np.eye(size),
+            mode_offsets=offsets[:, :, -1:],
+            slope_maps=slope_maps + np.eye(size),
+            slope_offsets=offsets[:, :, :-1],
             covariances=self.typical_covariances,
         )
+
+
+def _regress(responses: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+    """Least squares over n levels, of `(k, m, q, n)` on `(m, Q, n)`.
+
+    It gives slopes that all m rows share, `(k, q, Q)`, and each row's intercepts, `(k, q, m)`.
+    """
+    centres = predictors.mean(axis=2)
+    centred = predictors - centres[:, :, None]
+    ridge = (_RIDGE * np.square(predictors).sum() or 1) * np.eye(centres.shape[1])
+    inverse = np.linalg.inv(np.tensordot(centred, centred, ([0, 2], [0, 2])) + ridge)
+    slopes = np.tensordot(responses, centred, ([1, 3], [0, 2])) @ inverse
+    return slopes, responses.mean(axis=3).mT - slopes @ centres.T

@@ -6,7 +6,8 @@ agree on every interval. With many levels the Gaussian is already that close, an
 
 Thousands of points would make a model too large to pass on. So it keeps the quantiles of sigma, of
 each sd and of each correlation, and a few dozen points that stand for the rest. Those are chosen to
-keep the distributions of some probes: the coefficients, mixtures of them, and new observations.
+keep the distributions of some *probes*, which are quantities like those that users ask about: some
+coefficients, arbitrary blends of them, and the noise of new observations.
 """
 
 import math
@@ -17,8 +18,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ...arrays import Floats
-from ...errors import Problem
 from ..solution import Solution
+from ..triangle import norms
 from . import cubature
 from .cubature import N_REPLICATES, Gaussian, GaussianAscent, weighted_quantiles
 from .joint import JointDensity
@@ -31,33 +32,40 @@ SCORES = np.linspace(-4, 4, 33)
 # The errors that are allowed. Those of an interval's ends are shares of its width.
 _SIGMA_ERROR, _VARIANCE_ERROR, _EVIDENCE_ERROR = 0.02, 0.04, 0.02
 _CDF_ERROR = 0.01
-"""Of `_Sample.cdfs`. It is 0.005 at a median, and 0.7% of a normal's 95% interval at its end."""
+"""The error allowed in `_Sample.cdfs`: 0.005 at a median, or 0.7% of a normal's 95% interval."""
 _WANTED_MARGIN, _LEAST_MARGIN = 3, 2
 """A sample grows until each allowed error is 3 of its standard errors. At 2 it has settled."""
-_LEAST_LEVEL, _HIGHEST_LEVEL = 0.95, 0.999
-"""Even a narrow interval is settled as one of the first level. Few points lie beyond the second."""
+_LOWEST_LEVEL, HIGHEST_LEVEL = 0.95, 0.999
+"""The levels whose intervals are settled. Few points lie beyond the second."""
+
 _ROUGH_ASCENT, _CLOSE_ASCENT = 0.05, 1e-5
 """The free energy that may be left unclimbed, for a proposal and for an answer."""
+_TYPICAL_ASCENT_STEPS = 6
+_NEGLIGIBLE_MODE = 12
+"""A mode whose free energy is this far below the best has no mass to speak of."""
 _GAUSSIAN_MISFIT = 0.04
 """A skew that leaves this misfit moves the ends of a 95% interval by 1.2% of its width."""
 _MANY_LEVELS = 400
 """With this many levels in each grouping, the posterior should be that close to Gaussian."""
-_TYPICAL_STEPS = 6
-_NEGLIGIBLE_MODE = 12
-"""A mode whose free energy is this far below the best has no mass to speak of."""
-_PILOT_POINTS, _FIRST_POINTS, _MOST_POINTS = 512, 2_048, 2**17
-_GROWTH = 4
 _GAUSSIAN_POINTS = 4_096
-_AMPLE_WORK = 2e9
-"""A step takes more points than it must, while it is within this much work."""
-_MOST_COEFFICIENT_PROBES, _MOST_MIXED_PROBES = 12, 4
+"""A Gaussian's quantiles are read from this many points."""
+
+_PILOT_POINTS, _FIRST_POINTS, _MOST_POINTS = 512, 2_048, 2**17
+"""The sizes of the sample that only fits the proposal, of the next, and of the largest."""
+_GROWTH = 4
+"""A sample that is far from settled is followed by one this many times as large."""
+_CHEAP_WORK = 2e9
+"""Up to this much work, more points are taken than the fewest that might do."""
+
+_MOST_COEFFICIENT_PROBES, _MOST_BLENDS = 12, 4
 _PROBE_GRID = np.array([-1.6, -1, -0.3, 0.3, 1, 1.6])
 """Where a probe's distribution is matched, in half-widths of its interval."""
-_GRID_POINTS = 1_024
+_GRID_DRAWS = 1_024
+"""So many draws of a probe give its interval roughly, which is all that its grid needs."""
 _LEAST_TAIL = 1e-4
 """A tail that is smaller than this is matched no more closely than one of this size."""
 _NEGLIGIBLE_MASS = 1e-4
-"""The points that no component may come from have at most this probability, all together."""
+"""The lightest points, which have at most this probability together, are never components."""
 _RIDGE = 1e-9
 """This share is added to variances, so that a huge covariance of low rank can be inverted."""
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -114,9 +122,11 @@ class MixedPosterior(NamedTuple):
 
     def interval(self, row: int, level: float) -> Floats:
         """The lower end, the median and the upper end, on the scale of a row of `quantiles`."""
-        check_level(level)
-        score = -ndtri((1 - level) / 2)
-        return np.asarray(np.interp([-score, 0, score], SCORES, self.quantiles[row]))
+        quantiles, score = self.quantiles[row], -ndtri((1 - level) / 2)
+        low, median, high = np.interp([-score, 0, score], SCORES, quantiles)
+        # Beyond the last score, each end moves on from the median as a normal's would.
+        stretch = max(score / SCORES[-1], 1)
+        return np.asarray(median + stretch * (np.array([low, median, high]) - median))
 
     def density(self, row: int, points: Floats) -> Floats:
         """The density on the same scale. Wide differences smooth over the sample's unevenness."""
@@ -145,7 +155,7 @@ class MixedPosterior(NamedTuple):
 
 class _Probes(NamedTuple):
     slopes: Floats
-    """Those of some combinations of the coefficients, along the axes: `(n, rank)`."""
+    """How each probe of the coefficients changes along the axes: `(n, rank)`."""
     level: float
     """The level of the intervals that must be right."""
 
@@ -164,15 +174,9 @@ class _Sample(NamedTuple):
     """Its CDF on a grid, over √(p(1 - p)) for the mixture's CDF p: `(n_probes * n_grid, k)`."""
 
 
-def check_level(level: float) -> None:
-    if level > _HIGHEST_LEVEL:
-        reason = f"can be at most {_HIGHEST_LEVEL} in the posterior of a mixed model"
-        raise Problem("bad_option", f"`level` {reason}.", fields=[("/level", reason)])
-
-
 def least_work(joint: JointDensity) -> float:
     """About how many operations the prior's method takes, if the posterior gives no trouble."""
-    n_points = _TYPICAL_STEPS * cubature.fewest_ascent_points(joint.d)
+    n_points = _TYPICAL_ASCENT_STEPS * cubature.fewest_ascent_points(joint.d)
     if joint.prior.method == "exact" and not _has_many_levels(joint):
         n_points += _PILOT_POINTS + _FIRST_POINTS
     return n_points * joint.work
@@ -193,7 +197,8 @@ def update(
 
     The exact method tries to settle the intervals of this level, within `most_work` operations.
     """
-    probes = _Probes(_coefficient_slopes(solution, joint.axes), max(level, _LEAST_LEVEL))
+    level = min(max(level, _LOWEST_LEVEL), HIGHEST_LEVEL)
+    probes = _Probes(_coefficient_slopes(solution, joint.axes), level)
     modes = _modes(joint, starts)
     ascent, is_exact = modes[0], joint.prior.method == "exact"
     is_gaussian = len(modes) == 1 and ascent.converged and ascent.misfit < _GAUSSIAN_MISFIT
@@ -201,13 +206,10 @@ def update(
         sample, converged = _settled_sample(joint, probes, modes, most_work)
         points, weights, log_evidence = sample.points, sample.weights, sample.log_integral
     else:
-        ascent, sample = _gaussian_sample(joint, probes, ascent, is_ample=not is_exact)
+        ascent, sample = _gaussian_sample(joint, probes, ascent)
         points = ascent.gaussian.at(cubature.normal_points(_GAUSSIAN_POINTS, joint.d))
-        weights, converged, log_evidence = (
-            np.ones(len(points)),
-            ascent.converged,
-            ascent.free_energy,
-        )
+        weights = np.ones(len(points))
+        converged, log_evidence = ascent.converged, ascent.free_energy
         if is_exact:  # To second order, this is all that the free energy falls short by.
             log_evidence += ascent.misfit**2 / 2
     chosen, chosen_weights = _representatives(joint, sample)
@@ -215,7 +217,7 @@ def update(
         prior=joint.prior,
         axes=joint.axes,
         components=_components(joint, chosen, chosen_weights),
-        quantiles=weighted_quantiles(_reported(joint, points), weights, ndtr(SCORES)),
+        quantiles=weighted_quantiles(_quantities(joint, points), weights, ndtr(SCORES)),
         converged=converged,
         log_evidence=math.nan if joint.axes is None else log_evidence,
         ascent=None if is_exact else ascent,
@@ -237,12 +239,13 @@ def _modes(joint: JointDensity, starts: Sequence[Gaussian]) -> list[GaussianAsce
 
 
 def _gaussian_sample(
-    joint: JointDensity, probes: _Probes, rough: GaussianAscent, *, is_ample: bool
+    joint: JointDensity, probes: _Probes, rough: GaussianAscent
 ) -> tuple[GaussianAscent, _Sample]:
     """The end of a closer ascent, and its points, which have equal weights."""
     count = cubature.fewest_ascent_points(joint.d)
-    while is_ample and count < _GAUSSIAN_POINTS and count * joint.work < _AMPLE_WORK:
-        count *= 2
+    if joint.prior.method != "exact":  # The density may be far from Gaussian.
+        while count < _GAUSSIAN_POINTS and count * joint.work < _CHEAP_WORK:
+            count *= 2
     ascent = cubature.ascend(joint.log_density, rough.gaussian, count, _CLOSE_ASCENT)
     sample = _sample_at(joint, probes, ascent.gaussian.at(cubature.normal_points(count, joint.d)))
     return ascent._replace(iterations=rough.iterations + ascent.iterations), sample
@@ -257,13 +260,14 @@ def _settled_sample(
     points, log_proposal = cubature.sample(proposal, _PILOT_POINTS)
     weights, _ = _normalised(joint.log_density(points) - log_proposal)
     count = _FIRST_POINTS
-    if joint.d > 2 and _GROWTH * count * joint.work < _AMPLE_WORK:
+    if joint.d > 2 and _GROWTH * count * joint.work < _CHEAP_WORK:
         count *= _GROWTH  # With several variances, fewer points seldom settle.
     while True:
         proposal = cubature.refitted(proposal, points, weights)
         sample = _sample_at(joint, probes, *cubature.sample(proposal, count))
         margin = 1 / float(np.max(list(_relative_errors(joint, sample, probes.level))))
-        growth = 2 if 2 * margin**2 > _WANTED_MARGIN**2 else _GROWTH
+        is_close = math.sqrt(2) * margin > _WANTED_MARGIN  # Twice the points would be enough.
+        growth = 2 if is_close else _GROWTH
         most_work -= count * joint.work
         is_last = count == _MOST_POINTS or growth * count * joint.work > most_work
         if margin > _WANTED_MARGIN or is_last:
@@ -286,34 +290,32 @@ def _coefficient_slopes(solution: Solution, axes: Axes | None) -> Floats:
     contrasts = np.eye(len(solution.centre))
     contrasts[0, 1:-1] = solution.centre[1:-1]
     count = min(solution.rank, _MOST_COEFFICIENT_PROBES)
-    chosen = np.array(solution.kept)[np.linspace(0, solution.rank - 1, count).astype(int)]
+    chosen = np.array(solution.kept, int)[np.linspace(0, solution.rank - 1, count).astype(int)]
     slopes = along_axes(solution, axes, contrasts[chosen])[1][:, : solution.rank]
-    slopes = slopes / np.abs(slopes).max(axis=1, keepdims=True)
-    slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
-    return np.asarray(_with_mixtures(count) @ slopes)
+    return np.asarray(_with_blends(count) @ (slopes / norms(slopes, 1)[:, None]))
 
 
-def _with_mixtures(count: int) -> Floats:
+def _with_blends(count: int) -> Floats:
     """Rows that take each of `count` things alone, and then some arbitrary combinations of them."""
-    mixtures = ndtri(cubature.lattice(min(2 * (count - 1), _MOST_MIXED_PROBES), count))
-    return np.vstack([np.eye(count), mixtures])
+    n_blends = min(2 * (count - 1), _MOST_BLENDS) if count else 0
+    return np.vstack([np.eye(count), ndtri(cubature.lattice(n_blends, count))])
 
 
 def _sample_at(
     joint: JointDensity, probes: _Probes, points: Floats, log_proposal: Floats | None = None
 ) -> _Sample:
-    """Without the log density of a proposal, the points have equal weights."""
+    """The points and their probes. Without a proposal's log density, the weights are equal."""
     log_densities = np.empty(len(points))
     locations, scales = np.empty((2, len(probes.slopes), len(points)))
     for chunk in joint.chunks(len(points)):
         given = joint.at(points[chunk])
         log_densities[chunk] = given.log_densities
         locations[:, chunk] = probes.slopes @ given.means.T
-        scales[:, chunk] = _spreads(probes.slopes, given.roots)
+        scales[:, chunk] = _combination_sds(probes.slopes, given.roots)
     # The other probes are the noise, alone and with the effects of a new level of each grouping.
     relative_sds = [np.ones((1, len(points)))]
-    for roots in joint.variances.roots(points[:, :-1], joint.variances.to_bases):
-        relative_sds.append(np.hypot(1, _spreads(_with_mixtures(roots.shape[1]), roots)))
+    for roots in joint.variances.product_roots(points):
+        relative_sds.append(np.hypot(1, _combination_sds(_with_blends(roots.shape[1]), roots)))
     noise_scales = np.vstack(relative_sds) * np.exp(points[:, -1])
     log_ratios = np.zeros(len(points)) if log_proposal is None else log_densities - log_proposal
     weights, log_integral = _normalised(log_ratios)
@@ -329,16 +331,16 @@ def _sample_at(
     )
 
 
-def _spreads(combinations: Floats, roots: Floats) -> Floats:
+def _combination_sds(combinations: Floats, roots: Floats) -> Floats:
     """The sd, `(n, k)`, of each of n combinations under each of k roots of a covariance."""
     loadings = np.tensordot(combinations, roots, (1, 1))
     return np.asarray(np.sqrt(np.einsum("nka,nka->nk", loadings, loadings)))
 
 
-def _reported(joint: JointDensity, points: Floats) -> Floats:
+def _quantities(joint: JointDensity, points: Floats) -> Floats:
     """The quantities of `MixedPosterior.quantiles` at each point: `(1 + n_parameters, k)`."""
     variances, log_sigmas = joint.variances, points[:, -1]
-    rows, all_roots = [log_sigmas], variances.roots(points[:, :-1], variances.to_effects)
+    rows, all_roots = [log_sigmas], variances.user_roots(points)
     for roots, positions in zip(all_roots, variances.positions, strict=True):
         sds = np.sqrt(np.einsum("kab,kab->ka", roots, roots))
         units = roots / sds[:, :, None]
@@ -355,10 +357,9 @@ def _reported(joint: JointDensity, points: Floats) -> Floats:
 
 
 def _standard_cdfs(locations: Floats, scales: Floats, weights: Floats, level: float) -> Floats:
-    """`_Sample.cdfs`."""
-    # One draw at each point gives the intervals roughly, which is all that a grid needs.
-    normal = ndtri((np.arange(_GRID_POINTS) * _GOLDEN_RATIO + 0.5) % 1)
-    chosen = np.cumsum(weights).searchsorted((np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS)
+    """`_Sample.cdfs`, from the probes' means and sds at each point."""
+    normal = ndtri((np.arange(_GRID_DRAWS) * _GOLDEN_RATIO + 0.5) % 1)
+    chosen = np.cumsum(weights).searchsorted((np.arange(_GRID_DRAWS) + 0.5) / _GRID_DRAWS)
     draws = locations[:, chosen] + scales[:, chosen] * normal
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)[:, :, None]
     grid = (low + high + (high - low) * _PROBE_GRID) / 2
@@ -379,10 +380,11 @@ def _relative_errors(joint: JointDensity, sample: _Sample, level: float) -> Iter
     cdfs = np.einsum("grk,rk->rg", sample.cdfs.reshape(-1, *by_replicate.shape), by_replicate)
     yield std_error(cdfs / totals[:, None]).max() / _CDF_ERROR
 
-    reported = np.split(_reported(joint, sample.points), N_REPLICATES, axis=1)
+    quantities = np.split(_quantities(joint, sample.points), N_REPLICATES, axis=1)
     probabilities = np.array([1 - level, 1, 1 + level]) / 2
-    pairs = zip(reported, by_replicate, strict=True)
+    pairs = zip(quantities, by_replicate, strict=True)
     ends = np.array([weighted_quantiles(*pair, probabilities) for pair in pairs])
+    # The errors are judged as users see them. An sd's units cancel, so the largest is taken as 1.
     is_sd = np.append(True, joint.variances.is_ratio)[:, None]
     ends = np.where(is_sd, np.exp(ends - ends.max(axis=(0, 2), keepdims=True)), np.tanh(ends))
     widths = np.maximum(np.ptp(ends.mean(axis=0), axis=1), np.finfo(float).eps ** 0.5)
@@ -395,10 +397,8 @@ def _representatives(joint: JointDensity, sample: _Sample) -> tuple[Floats, Floa
     """The points that stand for the sample, in order of sigma, and their weights."""
     # Far points of no weight would rule any moment that is infinite, as with two levels.
     is_kept = sample.weights > _NEGLIGIBLE_MASS / len(sample.weights)
-    points, weights = (
-        sample.points[is_kept],
-        sample.weights[is_kept] / sample.weights[is_kept].sum(),
-    )
+    points, weights = sample.points[is_kept], sample.weights[is_kept]
+    weights = weights / weights.sum()
     locations, scales = sample.locations[:, is_kept], sample.scales[:, is_kept]
     # The probes' first two moments are kept, as well as their CDFs.
     centred = locations - (locations @ weights)[:, None]
@@ -406,10 +406,11 @@ def _representatives(joint: JointDensity, sample: _Sample) -> tuple[Floats, Floa
     variances = (squares @ weights)[:, None]
     features = [sample.cdfs[:, is_kept], centred / np.sqrt(variances), squares / variances]
     # So is the shrinkage of an average level, on which the predictions for fitted levels rest.
-    for roots in joint.variances.roots(points[:, :-1], joint.variances.to_bases):
+    for roots in joint.variances.product_roots(points):
         q, covariances = roots.shape[1], roots @ roots.mT
         shrinkage = np.linalg.inv(covariances + np.eye(q) * (1 + _RIDGE * covariances))
-        features += [matrix.T[np.tril_indices(q)] for matrix in (shrinkage, shrinkage @ shrinkage)]
+        entries = shrinkage.T[np.tril_indices(q)]
+        features += [entries, np.square(_with_blends(len(entries)) @ entries)]
     chosen, chosen_weights = cubature.representatives(np.vstack(features), weights)
     order = np.argsort(points[chosen, -1])
     return points[chosen[order]], chosen_weights[order]

@@ -92,7 +92,8 @@ class Marginals(NamedTuple):
 
         quantiles = self.locations + self.scales * ndtri(tail)
         low, high = quantiles.min(axis=1), quantiles.max(axis=1)
-        return find_quantile(cdf, self.pdf, tail, low, high, start=quantiles @ self.weights)
+        found = find_quantile(cdf, self.pdf, tail, low, high, start=quantiles @ self.weights)
+        return np.where(low == high, low, found)  # A quantity that is certain has no density.
 
     def _standard_cdf(self, z: Floats) -> Floats:
         return np.asarray(ndtr(z) if math.isinf(self.df) else stdtr(self.df, z))

@@ -291,7 +291,7 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     pivoting the columns keeps what a plain SVD would round away (Drmač's dgesvdq does the same).
     """
     u, s, v_transposed = np.linalg.svd(matrix)
-    if s[-1] > _WELL_CONDITIONED * s[0]:
+    if not s.size or s[-1] > _WELL_CONDITIONED * s[0]:
         return u, s, v_transposed.T
     order = np.argsort(-np.abs(matrix).max(axis=1))
     q, r, pivots = qr(matrix[order], pivoting=True, check_finite=False)

@@ -42,20 +42,20 @@ class VariancePrior:
         self.positions = [parameter_positions(grouping.terms) for grouping in groupings]
         self.spans = runs(map(len, self.positions))
         """Where each grouping's parameters lie among them all."""
-        self.to_effects: list[Floats] = []
+        self._to_user: list[Floats] = []
         """Takes each grouping's effects on standard columns to those on the user's: `(q, q)`."""
         shapes, is_ratio = [], []
         for grouping, standard, positions in zip(groupings, columns, self.positions, strict=True):
-            to_effects, term_ends = np.eye(grouping.q), np.empty(grouping.q)
+            to_user, term_ends = np.eye(grouping.q), np.empty(grouping.q)
             for span in grouping.term_spans:
-                to_effects[span.start, span] -= standard.centres[span]
+                to_user[span.start, span] -= standard.centres[span]
                 term_ends[span] = span.stop
-            self.to_effects.append(to_effects / standard.scales)
+            self._to_user.append(to_user / standard.scales)
             for row, column in positions:
                 is_ratio.append(row == column)
                 shapes.append(0.5 if row == column else (term_ends[column] - column) / 2)
-        pairs = zip(products.to_effects, self.to_effects, strict=True)
-        self.to_bases = [np.asarray(np.linalg.solve(*pair)) for pair in pairs]
+        pairs = zip(products.to_effects, self._to_user, strict=True)
+        self._to_products = [np.asarray(np.linalg.solve(*pair)) for pair in pairs]
         """The same, to effects on the columns of `Products`."""
         self.shapes, self.is_ratio = np.array(shapes), np.array(is_ratio)
 
@@ -65,32 +65,39 @@ class VariancePrior:
         log_sech = math.log(2) - sizes - np.log1p(np.exp(-2 * sizes))
         return np.asarray(log_sech @ (2 * self.shapes) - betaln(0.5, self.shapes).sum())
 
-    def roots(self, parameters: Floats, to_columns: Sequence[Floats]) -> list[Floats]:
-        """Each grouping's block of Λ, `(k, q, q)`, in the columns of `to_effects` or `to_bases`."""
-        roots, by_parameter = [], parameters.clip(-_FARTHEST, _FARTHEST).T
+    def user_roots(self, points: Floats) -> list[Floats]:
+        """Each grouping's block of Λ on the user's columns, at each point: `(k, q, q)`."""
+        return self._roots(points, self._to_user)
+
+    def product_roots(self, points: Floats) -> list[Floats]:
+        """The same, on the columns of `Products`."""
+        return self._roots(points, self._to_products)
+
+    def _roots(self, points: Floats, to_columns: Sequence[Floats]) -> list[Floats]:
+        roots, by_parameter = [], points.clip(-_FARTHEST, _FARTHEST).T
         for transform, positions, span in zip(to_columns, self.positions, self.spans, strict=True):
-            root = np.zeros((len(parameters), *transform.shape))
+            root = np.zeros((*transform.shape, len(points)))
             # Each partial correlation takes its share of what is left of the row's unit length.
-            left = np.ones(len(parameters))
+            remaining = np.ones(len(points))
             for (row, column), values in zip(positions, by_parameter[span], strict=True):
                 if row == column:
-                    root[:, row, row] = left
-                    root[:, row] *= np.exp(values)[:, None]
-                    left = np.ones(len(parameters))
+                    root[row, row] = remaining
+                    root[row] *= np.exp(values)
+                    remaining = np.ones(len(points))
                 else:
-                    root[:, row, column] = left * np.tanh(values)
-                    left = left / np.cosh(values)
-            roots.append(transform @ root)
+                    root[row, column] = remaining * np.tanh(values)
+                    remaining = remaining / np.cosh(values)
+            roots.append(np.moveaxis(np.tensordot(transform, root, 1), 2, 0))
         return roots
 
     def near(self, fitted_roots: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Parameters close to a fit's blocks of Λ on the user's columns, and their rough sds."""
         parameters, sds = [], []
         for index, grouping in enumerate(self.groupings):
-            root = np.linalg.solve(self.to_effects[index], fitted_roots[index])
+            root = np.linalg.solve(self._to_user[index], fitted_roots[index])
             covariance = root @ root.T
             # This is the variance with which one level's rows measure its effect.
-            error_variances = 1 / np.square(self.to_bases[index]).sum(axis=0)
+            error_variances = 1 / np.square(self._to_products[index]).sum(axis=0)
             added = (covariance.diagonal() + error_variances) * _FIRST_SHRINKAGE / grouping.n_levels
             lower = np.linalg.cholesky(covariance + np.diag(added))
             for row, column in self.positions[index]:

@@ -4,16 +4,16 @@ Given Λ, a mixed model is generalised least squares. All that its likelihood ne
 triangle of [X y] under V⁻¹. `Criterion` finds those for one Λ, but in a small model nearly all its
 time goes on calls. Here each call serves a batch.
 
-A *unit* is a level of one grouping, together with the levels that are nested in it, such as a school
-and its classes. Each row is in one unit, so the units' effects can be eliminated one unit at a time.
-Let W hold the other groupings' columns of Z, and then [X y]. Let R be a root of a unit's Z'Z, and
-R'T its Z'W. Eliminating the units leaves the cross-product
+A *unit* is a level of one grouping with the levels that are nested in it, such as a school and its
+classes. Each row is in one unit, so the effects can be eliminated one unit at a time. Let W hold
+the other groupings' columns of Z, and then [X y]. Let R be a root of a unit's Z'Z, and R'T its Z'W.
+Eliminating the units leaves the cross-product
 
     remainder + Σ T'(I + RΛΛ'R')⁻¹T
 
-which is linear in those small inverses, and so is one matrix product for the whole batch. Units that
-have the same R are of one *pattern*, and share an inverse: a balanced design needs only one. With
-the other groupings' Λ and penalty put in, a dense Cholesky root does the rest.
+which is linear in those small inverses, and so is one matrix product for the whole batch. Units
+that have the same R are of one *pattern*, and share an inverse: a balanced design needs only one.
+With the other groupings' Λ and penalty put in, a dense Cholesky root does the rest.
 """
 
 import math
@@ -77,7 +77,7 @@ class _Units(NamedTuple):
     def n_entries(self) -> int:
         """How many numbers the patterns' inverses have."""
         n_patterns, depth, _ = self.roots.shape
-        return n_patterns * depth**2
+        return int(n_patterns * depth**2)
 
     @property
     def work(self) -> float:
@@ -87,7 +87,7 @@ class _Units(NamedTuple):
         if width > _WIDEST or n_cells > _MOST_CELLS:
             return math.inf
         inverting = _ELEMENTWISE_WORK * depth * n_entries
-        return inverting + (2 * n_entries + width + 2 * _ELEMENTWISE_WORK) * width**2
+        return float(inverting + (2 * n_entries + width + 2 * _ELEMENTWISE_WORK) * width**2)
 
 
 class BatchCriterion:
@@ -152,7 +152,7 @@ class BatchCriterion:
         n_others = units.width - len(self.products.remainder)
         others = np.arange(n_others)
         equations[:, others, others] += 1
-        lower = np.linalg.cholesky(equations)
+        lower = np.asarray(np.linalg.cholesky(equations))
         log_determinants += 2 * np.log(lower[:, others, others]).sum(axis=1)
         return GivenVariances(log_determinants, lower[:, n_others:, n_others:].mT.copy())
 

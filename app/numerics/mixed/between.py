@@ -1,11 +1,12 @@
 """What a grouping's levels, as against the rows within them, say about the coefficients.
 
-Two things come from each level's sums. A variance that is estimated as 0 is not known to be 0, so
-a contrast that compares levels can have no more df than the levels give. And a predictor's slope
+Three things come from each level's sums. A variance that is estimated as 0 is not known to be 0, so
+a contrast that compares levels can have no more df than the levels give. A predictor's slope
 between levels may differ from that within them, which Mundlak's test finds by adding the levels'
-means of that predictor to the model.
+means of that predictor to the model. Last, they show which terms are constant within levels.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.special import betainc
 from ...arrays import Floats
 from ..solution import Solution
 from . import blocks
-from .bounds import revealed, stage_rows
+from .bounds import LevelConstants, revealed, stage_rows
 from .products import Products
 from .search import Point
 
@@ -24,6 +25,8 @@ _WHOLLY_BETWEEN = 0.99
 """A combination of columns that is this much between levels uses up one of their df."""
 _NO_SHARE = 1e-8
 """A share of a sum of squares that could be rounding alone."""
+_NO_VARIATION = 1e-6
+"""A column is constant within levels if its sd there is below this share of its sd."""
 _LEAST_Z = 2
 """A grouping whose statistics are all below this shows nothing, so its tests are not finished."""
 _LEAST_TESTED_DF = 5
@@ -72,26 +75,19 @@ def level_df(products: Products, grouping: int) -> LevelDf:
 def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTests:
     """The tests at the fitted variances. They are NaN where the two slopes cannot be told apart."""
     products, criterion = point.space.products, point.criterion
-    layout, rotation = products.groupings[grouping], products.to_ordinary[:-1, :-1]
-    z_columns = [column for term in layout.terms for column in term]
     untested = np.full(len(ordinary.coefficients), np.nan)
-    if 0 not in z_columns or not ordinary.rank:
+    if not _ones(products, grouping).any() or not ordinary.rank:
         return MundlakTests(untested, untested)
-    # The constant, and the design columns at unit norm, in the columns that the fit works with.
-    constant = np.linalg.inv(products.to_effects[grouping])[:, z_columns.index(0)]
-    columns = rotation.T @ ordinary.projections[:, ordinary.coefficient_columns]
-    columns /= np.abs(columns).max(axis=0).clip(np.finfo(float).tiny)
-    zz, zx = _level_sums(products, grouping)
-    level_weights = np.einsum("a,abl,b->l", constant, zz, constant)
-    level_totals = (constant @ zx.reshape(layout.q, -1)).reshape(layout.n_levels, -1)
-    means = level_totals @ columns / level_weights[:, None]
+    columns = ordinary.projections[:, ordinary.coefficient_columns]
+    columns = columns / np.abs(columns).max(axis=0).clip(np.finfo(float).tiny)
+    means, level_weights = _level_means(products, grouping, columns)
 
     # A column of means is F v for some v, so all that is needed of it is in the equations.
     index, rows = stage_rows(products)[grouping]
     span = point.space.grouping_spans[grouping]
     regressions = criterion.regressions[index, criterion.xy] @ criterion.whitening
     v = np.zeros((len(regressions), means.shape[1]))
-    per_effect = constant @ point.axes[span, span] / point.sds[span]
+    per_effect = _ones(products, grouping) @ point.axes[span, span] / point.sds[span]
     v[rows] = (per_effect[:, None, None] * means).reshape(-1, means.shape[1])
     sum_sq = np.einsum("ij,ij->j", v, revealed(criterion, index, v))
     overlaps, scores = regressions[:, :-1].T @ v, regressions[:, -1] @ v
@@ -103,7 +99,7 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
         return MundlakTests(untested, untested)
 
     loadings = ordinary.loadings[ordinary.coefficient_columns, :-1]
-    contrasts = loadings @ rotation @ criterion.whitening[:-1, :-1]
+    contrasts = loadings @ products.to_ordinary[:-1, :-1] @ criterion.whitening[:-1, :-1]
     scales = np.abs(contrasts).max(axis=1, keepdims=True)
     contrasts /= np.where(scales > 0, scales, np.nan)
     pulls = np.einsum("jc,cj->j", contrasts, overlaps) / np.linalg.norm(contrasts, axis=1)
@@ -116,6 +112,45 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
     if levels_df < _LEAST_TESTED_DF:
         p_value = untested
     return MundlakTests(p_value, -z * pulls / np.sqrt(information))
+
+
+def level_constants(
+    products: Products, grouping: int, ordinary: Solution, terms: Iterable[range]
+) -> LevelConstants:
+    """Those of a grouping that has a random intercept. `terms` has each fixed term's columns.
+
+    Only whole terms count, since the dummy of a rare category may be constant by chance.
+    """
+    ones = np.ones((1, products.groupings[grouping].n_levels))
+    if not _ones(products, grouping).any():
+        return LevelConstants(np.array([0]), ones)
+    sizes = np.abs(ordinary.projections).max(axis=0, initial=np.finfo(float).tiny)
+    columns = ordinary.projections / sizes
+    means, weights = _level_means(products, grouping, columns)
+    within = np.square(columns).sum(axis=0) - weights @ means**2
+    is_constant = np.sqrt(np.abs(within)) * sizes <= _NO_VARIATION * ordinary.centred_norms
+    kept = set(ordinary.kept)
+    chosen = [j for term in terms if is_constant[term].all() for j in term if j in kept]
+    return LevelConstants(np.array([0, *chosen]), np.vstack([ones, (means * sizes).T[chosen]]))
+
+
+def _ones(products: Products, grouping: int) -> Floats:
+    """A grouping's random intercept in the columns of `Products`, or zeros if it has none."""
+    z_columns = [column for term in products.groupings[grouping].terms for column in term]
+    if 0 not in z_columns:
+        return np.zeros(len(z_columns))
+    return np.asarray(np.linalg.inv(products.to_effects[grouping])[:, z_columns.index(0)])
+
+
+def _level_means(products: Products, grouping: int, columns: Floats) -> tuple[Floats, Floats]:
+    """Each level's means of some columns, `(n_levels, m)`, and its weight, `(n_levels,)`.
+
+    The columns are given in the ordinary fit's whitened coordinates: `(rank, m)`.
+    """
+    ones, (zz, zx) = _ones(products, grouping), _level_sums(products, grouping)
+    weights = np.einsum("a,abl,b->l", ones, zz, ones)
+    totals = np.tensordot(ones, zx.reshape(len(ones), len(weights), len(columns)), 1)
+    return totals @ (products.to_ordinary[:-1, :-1].T @ columns) / weights[:, None], weights
 
 
 def _level_sums(products: Products, grouping: int) -> tuple[Floats, Floats]:

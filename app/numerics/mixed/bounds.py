@@ -5,9 +5,11 @@ which are its means of the design columns in disguise. The other is the covarian
 effects at each pair of levels that share a row, which lists who met whom.
 
 If every level had the same means, a level's shifts would be M R: one matrix M for all the levels,
-times the level's reliability R. So M is fitted to the shifts by least squares, and of what is left
-only the greatest size is kept. Of the covariances, only the range of their correlations is kept.
-The bounds hold for any new row, and are exact in a design whose levels are all alike.
+times the level's reliability R. A column that is constant within levels, such as a school's
+treatment, is no secret from a row of that level, so M may be linear in such columns. M is fitted to
+the shifts by least squares, and of what is left only the greatest size is kept. Of the covariances,
+only the range of their correlations is kept. The bounds hold for any row that has its level's own
+constants, and are exact in a design whose levels are otherwise alike.
 """
 
 from typing import NamedTuple
@@ -24,37 +26,70 @@ _RIDGE = 1e-12
 """The share of its trace that is added to a singular matrix's diagonal, so that it has a root."""
 
 
+class LevelConstants(NamedTuple):
+    """The m columns of a block that are constant within a grouping's levels. The first is 1."""
+
+    columns: Integers
+    values: Floats
+    """Each level's values, less the ordinary fit's centre: `(m, n_levels)`."""
+
+
 class ShiftBounds(NamedTuple):
     """What stands in for a grouping's shifts, which say how its modes fall as coefficients rise."""
 
+    constant_columns: Integers
+    """As in `LevelConstants`."""
     reliabilities: Floats
     """How each level's u would rise if the true u rose by 1 at every level: `(q, q, n_levels)`."""
     common: Floats
-    """M, which takes those reliabilities to the part of the shifts that they share: `(rank, q)`."""
+    """The part of M that each constant multiplies: `(rank, q, m)`."""
     spread: Floats
     """At no level is the rest of the shifts longer than this, along any loadings: `(q, q)`."""
+    total_spread: Floats
+    """The same, where the rest is all but the part for the column of ones."""
 
-    def at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats]:
-        """The shared shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`."""
+    def at(self, codes: Integers, loadings: Floats, constants: Floats) -> tuple[Floats, Floats]:
+        """The known shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`.
+
+        `loadings` is `(q, n)`, and `constants` has the rows' centred values, `(n, m)`.
+        """
+        # Rows that give one level different constants cannot all have its own, so none is trusted.
+        _, first_rows, levels = np.unique(codes, return_index=True, return_inverse=True)
+        differs = ~np.isclose(constants, constants[first_rows[levels]], atol=0).all(axis=1)
+        is_doubted = np.isin(codes, codes[differs])
+        constants = np.where(is_doubted[:, None], np.eye(constants.shape[1])[0], constants)
         reliable = np.einsum("abn,bn->na", self.reliabilities.take(codes, 2), loadings)
-        return reliable @ self.common.T, norms(loadings.T @ self.spread, 1)
+        predictors = (reliable[:, :, None] * constants[:, None]).reshape(len(codes), -1)
+        rest = norms(loadings.T @ self.spread, 1)
+        rest[is_doubted] = norms(loadings.T[is_doubted] @ self.total_spread, 1)
+        return predictors @ self.common.reshape(-1, predictors.shape[1]).T, rest
 
 
-def bound_shifts(shifts: Floats, reliabilities: Floats) -> ShiftBounds:
+def bound_shifts(shifts: Floats, reliabilities: Floats, constants: LevelConstants) -> ShiftBounds:
     """`shifts` is `(rank, q, n_levels)`. Both arrays have zeros for an effect of no variance."""
     rank, q, n_levels = shifts.shape
-    predictors = reliabilities.reshape(q, q * n_levels)
-    responses = shifts.reshape(rank, q * n_levels)
-    common = np.asarray(np.linalg.lstsq(predictors.T, responses.T)[0].T)
-    rest = (responses - common @ predictors).reshape(shifts.shape)
-    squares = np.einsum("cal,cbl->lab", rest, rest)
-    # The average level's ellipsoid is enlarged until it holds that of every level.
+    scales = np.abs(constants.values).max(axis=1)
+    predictors = np.einsum("abl,ml->ambl", reliabilities, constants.values / scales[:, None])
+    predictors, responses = predictors.reshape(-1, q * n_levels), shifts.reshape(rank, q * n_levels)
+    slopes = np.asarray(np.linalg.lstsq(predictors.T, responses.T)[0].T)
+    common = slopes.reshape(rank, q, len(scales)) / scales
+    return ShiftBounds(
+        constant_columns=constants.columns,
+        reliabilities=reliabilities,
+        common=common,
+        spread=_spread(shifts - (slopes @ predictors).reshape(shifts.shape)),
+        total_spread=_spread(shifts - np.tensordot(common[:, :, 0], reliabilities, 1)),
+    )
+
+
+def _spread(rest: Floats) -> Floats:
+    """The root of the average level's ellipsoid, enlarged until it holds that of every level."""
+    q, squares = rest.shape[1], np.einsum("cal,cbl->lab", rest, rest)
     average = squares.mean(axis=0)
     root = np.linalg.cholesky(average + (_RIDGE * average.trace() or 1) * np.eye(q))
     inverse = np.linalg.inv(root)
     relative = np.einsum("ia,lab,jb->lij", inverse, squares, inverse, optimize=q > 1)
-    enlargement = np.linalg.norm(relative, axis=(1, 2)).max()
-    return ShiftBounds(reliabilities, common, root * np.sqrt(enlargement))
+    return np.asarray(root * np.sqrt(np.linalg.norm(relative, axis=(1, 2)).max()))
 
 
 def level_reliabilities(criterion: Criterion, index: int, member: int) -> Floats:

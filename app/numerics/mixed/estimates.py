@@ -21,7 +21,7 @@ from ..triangle import norms
 from ..wald import Restriction
 from .between import LevelDf, level_df
 from .blocks import product_entries, sandwich
-from .bounds import ShiftBounds, bound_shifts, covariance_block, level_reliabilities, stage_rows
+from .bounds import covariance_block, level_reliabilities, stage_rows
 from .criterion import Criterion
 from .products import Products
 from .search import ZERO, Point, Space, minimise
@@ -81,17 +81,10 @@ class ConditionalModes(NamedTuple):
 
     They reveal each level's means of the predictors, so a string seldom keeps them.
     """
-    shift_bounds: ShiftBounds | None = None
-    """What a string keeps in their place. Strings that have the shifts lack this."""
+    reliabilities: Floats | None = None
+    """As in `ShiftBounds`, which is all that a string keeps them for."""
     jacobian: Floats | None = None
     """The derivatives of u's covariance over σ², as in `FixedEffects`: `(k, q, q)`."""
-
-    def shifts_at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats | float]:
-        """The known shift of each row, `(n, rank)`, and the greatest norm of the unknown rest."""
-        if self.shifts is not None:
-            return np.einsum("can,an->nc", self.shifts.take(codes, 2), loadings), 0.0
-        assert self.shift_bounds is not None
-        return self.shift_bounds.at(codes, loadings)
 
 
 class CrossCovariances(NamedTuple):
@@ -315,8 +308,8 @@ def _conditional_modes(point: Point) -> list[ConditionalModes]:
                 root=root,
                 modes=by_level[-1] * _response_unit(space.products),
                 variances=stage.level_blocks(variances, member),
-                shifts=by_level[:-1],
-                shift_bounds=bound_shifts(by_level[:-1] * varies[:, None], reliabilities),
+                shifts=by_level[:-1] * varies[:, None],
+                reliabilities=reliabilities,
                 jacobian=jacobian[:, span, span],
             )
             by_grouping.append(effects)
