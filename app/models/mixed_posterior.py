@@ -21,7 +21,7 @@ from ..limits import enforce_limit
 from ..numerics.bayes import mixed
 from ..numerics.bayes.cubature import MOST_REPRESENTATIVES
 from ..numerics.bayes.joint import JointDensity
-from ..numerics.bayes.levels import TypicalLevel, Whitening, level_posterior
+from ..numerics.bayes.levels import KeptFigures, TypicalLevel, Whitening, level_posterior
 from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
 from ..numerics.bayes.posterior import Prior, along_axes, find_axes, log_constant
@@ -66,39 +66,43 @@ class PosteriorEffects(RandomEffects):
         new_variances = [
             np.square((all_loadings - loadings) @ root).sum(axis=1) for root in self.typical.roots
         ]
-        shape = self._typical_mean(block, loadings, *self._kept_figures(block, levels))
+        shape = self._typical_mean(block, loadings, self._kept_figures(block, levels))
 
-        # Where a row is not estimable, the prior adds a variance that the fit knows nothing of.
+        population = self.posterior.marginals(self.population.ordinary, block)
         variances = (self.sigma * levels.error) ** 2
+        # Where a row is not estimable, the prior adds a variance that the fit knows nothing of.
         if self.population.ordinary.aliased:
-            population = self.posterior.marginals(self.population.ordinary, block)
             estimable = self.sigma * norms(self.population.whiten(block), 1)
             variances += (population.sd() ** 2 - estimable**2).clip(0)
+        # The shape is moved and stretched to the row's own mean and sd.
         stretch = np.where(loadings.any(axis=1), np.sqrt(variances) / shape.sd(), 1)[:, None]
-        centres = shape.mean()[:, None]
-        locations = centres + levels.effect[:, None] + stretch * (shape.locations - centres)
+        centres = population.mean() + levels.effect
+        locations = centres[:, None] + stretch * (shape.locations - shape.mean()[:, None])
         means = PosteriorEstimates(
             shape._replace(locations=locations, scales=stretch * shape.scales)
         )
         remarks = self._remarks(levels, np.ones(frame.n, bool))
         return PredictedMean(means, remarks, np.array(new_variances), levels.effect_variance)
 
-    def _kept_figures(self, block: Floats, levels: LevelPrediction) -> tuple[Floats, Floats]:
-        """The modes of each row's effects, `(Q, n)`, and their slopes on δ, `(Q, n, rank)`."""
-        modes, shifts, centred = [], [], block - self.population.ordinary.centre
-        for fitted, rows in zip(self.fitted_groupings, levels.by_grouping, strict=True):
-            is_known = rows.codes >= 0
-            modes.append(fitted.effects.modes[:, rows.codes] * is_known)
+    def _kept_figures(self, block: Floats, levels: LevelPrediction) -> KeptFigures:
+        """Those of each row's levels, with zeros for a new one."""
+        size, centred = self._spans[-1].stop, block - self.population.ordinary.centre
+        modes, shifts, covariances = [], [], np.zeros((size, size, len(block)))
+        for fitted, rows, span in zip(
+            self.fitted_groupings, levels.by_grouping, self._spans, strict=True
+        ):
+            codes, is_known = rows.codes, rows.codes >= 0
+            modes.append(fitted.effects.modes[:, codes] * is_known)
+            covariances[span, span] = fitted.effects.variances[:, :, codes] * is_known
             for effect in np.eye(len(rows.loadings)):
-                shifts.append(fitted.shifts_at(rows.codes, np.outer(effect, is_known), centred)[0])
-        return np.vstack(modes), -self.sigma * np.array(shifts)
+                shifts.append(fitted.shifts_at(codes, np.outer(effect, is_known), centred)[0])
+        slopes = -self.sigma * np.array(shifts).transpose(2, 0, 1)
+        return KeptFigures.of(np.vstack(modes), slopes, covariances)
 
-    def _typical_mean(
-        self, block: Floats, loadings: Floats, modes: Floats, effect_slopes: Floats
-    ) -> Marginals:
-        """The posterior of each row's mean less its modes, if its fitted levels were typical.
+    def _typical_mean(self, block: Floats, loadings: Floats, kept: KeptFigures) -> Marginals:
+        """The posterior of each row's mean, if its fitted levels were typical.
 
-        `loadings` is `(n, Q)`, with zeros for a new level. The rest are from `_kept_figures`.
+        `loadings` is `(n, Q)`, with zeros for a new level.
         """
         posterior, typical, rank = self.posterior, self.typical, self.population.ordinary.rank
         t_roots = Whitening.of(posterior.components, rank).t_roots
@@ -106,14 +110,13 @@ class PosteriorEffects(RandomEffects):
         locations = values[:, None] + slopes @ posterior.means.T
         variances = np.empty_like(locations)
         for index, root in enumerate(posterior.components.roots):
-            changes = typical.mode_maps[index] @ modes + typical.mode_offsets[index] - modes
-            locations[:, index] += (loadings * changes.T).sum(axis=1)
-            on_delta = np.einsum("na,anc->nc", loadings @ typical.slope_maps[index], effect_slopes)
-            on_delta += loadings @ typical.slope_offsets[index]
+            locations[:, index] += typical.means.at(index, loadings, kept.means)[:, 0]
+            on_delta = typical.slopes.at(index, loadings, kept.slopes)
             on_normals = slopes @ root
             on_normals[:, :rank] += on_delta @ t_roots[index, :-1, :-1]
-            given_delta = (loadings @ typical.covariances[index] * loadings).sum(axis=1)
-            variances[:, index] = np.square(on_normals).sum(axis=1) + given_delta.clip(0)
+            covariances = typical.covariances.at(index, loadings, kept.covariances)
+            given_delta = (covariances * loadings).sum(axis=1).clip(0)
+            variances[:, index] = np.square(on_normals).sum(axis=1) + given_delta
         return Marginals(locations, np.sqrt(variances), posterior.weights, math.inf)
 
     def add_draws(

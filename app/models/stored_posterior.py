@@ -8,7 +8,7 @@ import numpy as np
 
 from ..design.design import Design
 from ..numerics.bayes.cubature import MOST_REPRESENTATIVES
-from ..numerics.bayes.levels import TypicalLevel
+from ..numerics.bayes.levels import Regression, TypicalLevel
 from ..numerics.bayes.mixed import SCORES, Components, MixedPosterior
 from ..numerics.bayes.posterior import Axes, PosteriorMethod, Prior, PriorKind
 from ..numerics.triangle import Triangle
@@ -38,13 +38,9 @@ _COMPONENTS: Layout = {
     "means": Array("component_means", ("k", "p")),
     "roots": Array("component_roots", ("k", "p", "p")),
 }
-_TYPICAL_LEVEL: Layout = {
-    "roots": Array("typical_roots", ("k", "q", "q")),
-    "mode_maps": Array("typical_mode_maps", ("k", "q", "q")),
-    "mode_offsets": Array("typical_mode_offsets", ("k", "q", 1)),
-    "slope_maps": Array("typical_slope_maps", ("k", "q", "q")),
-    "slope_offsets": Array("typical_slope_offsets", ("k", "q", "rank")),
-    "covariances": Array("typical_covariances", ("k", "q", "q")),
+_REGRESSION: Layout = {
+    "slopes": Array("typical_{}_slopes", ("k", "q", "n_figures")),
+    "intercepts": Array("typical_{}_intercepts", ("k", "q", "m")),
 }
 
 
@@ -74,7 +70,9 @@ def write_mixture(contents: Contents, effects: PosteriorEffects) -> None:
         contents.write(_AXES, effects.posterior.axes)
     contents.write(_SUMMARY, effects.posterior)
     contents.write(_COMPONENTS, effects.posterior.components)
-    contents.write(_TYPICAL_LEVEL, effects.typical)
+    contents.arrays["typical_roots"], *regressions = effects.typical
+    for index, regression in enumerate(regressions):
+        contents.write(_REGRESSION, regression, index)
 
 
 def read_mixture(
@@ -90,9 +88,14 @@ def read_mixture(
     summary = contents.read(_SUMMARY, n_quantities=1 + moments.n_variances)
     expect((np.diff(summary["quantiles"]) >= 0).all(), "its quantiles are out of order")
     q = sum(len(fitted.effects.root) for fitted in moments.fitted_groupings)
-    typical = contents.read(_TYPICAL_LEVEL, k=k, q=q, rank=ordinary.rank)
+    typical = TypicalLevel(
+        roots=contents.array("typical_roots", k, q, q),
+        means=Regression(**contents.read(_REGRESSION, 0, k=k, q=q, m=1, n_figures=2 * q)),
+        slopes=Regression(**contents.read(_REGRESSION, 1, k=k, q=q, m=ordinary.rank, n_figures=q)),
+        covariances=Regression(**contents.read(_REGRESSION, 2, k=k, q=q, m=q, n_figures=q)),
+    )
     axes = None
     if prior.kind != "reference":
         axes = Axes(prior_mean=prior.mean, **contents.read(_AXES, p=p, rank=ordinary.rank))
     posterior = MixedPosterior(prior=prior, axes=axes, components=components, **summary)
-    return PosteriorEffects.of(moments, posterior, TypicalLevel(**typical))
+    return PosteriorEffects.of(moments, posterior, typical)

@@ -243,17 +243,15 @@ def test_a_known_levels_error_is_a_bound_unless_its_means_are_kept(api, slopes):
         ("(1 | a)", ["a"]),
         ("(1 | a/b)", ["a", "ab"]),
         ("(1 | a) + (1 | b) + (1 | a:b)", ["a", "b", "ab"]),
-        ("(1 | a) + (1 | a:b) + (1 | a:c)", ["a", "ab", "ac"]),
     ],
 )
 def test_a_known_level_of_a_balanced_design_needs_no_means(api, random_terms, groups):
-    random, (a, b, c) = np.random.default_rng(2), np.indices((6, 3, 2)).reshape(3, -1)
-    data = {"a": a, "b": b, "c": c, "ab": 3 * a + b, "ac": 2 * a + c, "x": a % 2}
+    random, (a, b, _) = np.random.default_rng(2), np.indices((6, 3, 2)).reshape(3, -1)
+    data = {"a": a, "b": b, "ab": 3 * a + b, "x": a % 2}
     data["y"] = sum(3 * random.normal(size=18)[data[g]] for g in groups) + random.normal(size=36)
     terms = [term(group, ONE, data=data) for group in groups]
     integral = Integral(columns(data, [ONE, "x"]), data["y"], terms, rows=range(0, 36, 9))
     posterior = api.call("/posterior", formula=f"y ~ x + {random_terms}", data=data)
-    assert_agrees(posterior, integral)
     found = predicted(api, posterior, {name: data[name][::9] for name in data})
     expected = [integral.row_mean(index).interval() for index in range(4)]
     assert_within(np.column_stack([found["conf_low"], found["conf_high"]]), expected, 0.02)

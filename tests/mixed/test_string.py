@@ -117,6 +117,7 @@ def test_large_nested_groupings_have_bounds_too(api, levels):
         ("y ~ x + (1 | top/g)", True),
         ("y ~ x + (1 | g) + (1 | item)", False),
         ("y ~ x + (x | g) + (1 | item)", False),
+        ("y ~ 1 + (1 | g) + (1 | g:item) + (1 | g:x)", False),
     ],
 )
 def test_the_error_is_exact_when_the_levels_have_the_same_means(api, formula, is_uneven):
@@ -145,7 +146,7 @@ def treated_schools():
     "formula",
     [
         "y ~ x + arm + size + (1 | school)",
-        "y ~ 0 + factor(arm) + x + (1 | school)",
+        "y ~ 0 + arm + size + x + (1 | school)",
         "y ~ x * arm + (x | school)",
         "y ~ x + arm + (1 | school/room)",
         "y ~ arm + (1 | school) + (1 | x) + (1 | school:x)",

@@ -20,7 +20,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...arrays import Floats
-from ..mixed.bounds import covariance_block, enclosing_levels, level_reliabilities, stage_rows
+from ..mixed.bounds import (
+    correlation_range,
+    covariance_block,
+    enclosing_levels,
+    level_reliabilities,
+    stage_rows,
+)
 from ..mixed.criterion import Criterion
 from ..mixed.estimates import (
     MOST_CORRELATIONS,
@@ -41,25 +47,48 @@ _RIDGE = 1e-12
 """The share of their sum of squares below which the levels' figures count as alike."""
 
 
-class TypicalLevel(NamedTuple):
-    """The effects of a row's levels in each of `k` components, on the columns of `Products`.
+class Regression(NamedTuple):
+    """Takes figures that a row's levels keep, `(m, n_figures)`, to those of each of k components.
 
-    All the groupings together have Q effects. A map takes the figures that are kept for those
-    effects to the component's own, once its offset is added.
+    All the groupings together have Q effects, and each effect has m figures in a component.
     """
+
+    slopes: Floats
+    """These are shared by the m figures: `(k, Q, n_figures)`."""
+    intercepts: Floats
+    """`(k, Q, m)`."""
+
+    def at(self, component: int, loadings: Floats, kept: Floats) -> Floats:
+        """The figures, `(n, m)`, of the rows' summed effects. `kept` is `(m, n_figures, n)`."""
+        varying = np.einsum("nf,mfn->nm", loadings @ self.slopes[component], kept)
+        return np.asarray(varying + loadings @ self.intercepts[component])
+
+
+class KeptFigures(NamedTuple):
+    """What n rows' levels keep of their Q effects, as the predictors of each `Regression`."""
+
+    means: Floats
+    """The modes, and then the modes times their covariance: `(1, 2Q, n)`."""
+    slopes: Floats
+    """The slopes on δ: `(rank, Q, n)`."""
+    covariances: Floats
+    """Each grouping's covariance given δ, along the diagonal: `(Q, Q, n)`."""
+
+    @classmethod
+    def of(cls, modes: Floats, slopes: Floats, covariances: Floats) -> Self:
+        # The less a level's rows tell, the more its modes depend on the variances.
+        uncertain_modes = np.einsum("abn,bn->an", covariances, modes)
+        return cls(np.vstack([modes, uncertain_modes])[None], slopes, covariances)
+
+
+class TypicalLevel(NamedTuple):
+    """The effects of a row's levels in each of k components, on the columns of `Products`."""
 
     roots: Floats
     """The block of Λ of each grouping, along the diagonal, which gives a new level: `(k, Q, Q)`."""
-    mode_maps: Floats
-    """For the effects' means: `(k, Q, Q)`."""
-    mode_offsets: Floats
-    """`(k, Q, 1)`."""
-    slope_maps: Floats
-    """For their slopes on δ: `(k, Q, Q)`."""
-    slope_offsets: Floats
-    """`(k, Q, rank)`."""
-    covariances: Floats
-    """Their covariance given δ, in the average row: `(k, Q, Q)`."""
+    means: Regression
+    slopes: Regression
+    covariances: Regression
 
 
 class LevelMoments(NamedTuple):
@@ -130,7 +159,8 @@ def level_posterior(
         correction=correction,
         vcov_jacobian=np.empty((0, rank, rank)),
     )
-    return sums.moments(fixed), sums.typical_level(roots, t_roots)
+    moments = sums.moments(fixed)
+    return moments, sums.typical_level(roots, t_roots, moments)
 
 
 def _has_all_pairs(products: Products, first: int, second: int) -> bool:
@@ -197,6 +227,7 @@ class _Sums:
         self.examples = [slice(None, None, 1 + g.n_levels // _MOST_EXAMPLES) for g in groupings]
         self.example_regressions: list[list[Floats]] = [[] for _ in groupings]
         """For each grouping and component, the H of the levels that are `examples`."""
+        self.example_covariances: list[list[Floats]] = [[] for _ in groupings]
         self.typical_covariances = np.zeros((n_components, size, size))
         self.shared_pairs = {
             pair: np.ravel_multi_index(shared.tocoo().coords, shared.shape)
@@ -219,6 +250,8 @@ class _Sums:
             self.reliabilities[grouping] += weight * given.reliabilities[grouping]
             examples = regression[:, :, self.examples[grouping]]
             self.example_regressions[grouping].append(examples.copy())
+            own = given.covariances[grouping, grouping][:, :, self.examples[grouping]]
+            self.example_covariances[grouping].append(variance * own)
         for (first, second), covariances in given.covariances.items():
             moments = variance * covariances + self._outer_products(changes, first, second)
             earlier = self.second_moments.get((first, second), 0)
@@ -244,6 +277,10 @@ class _Sums:
             return covariances
         return covariances[:, :, self.shared_pairs[first, second]]
 
+    def _mean_regression(self, grouping: int) -> Floats:
+        """The regression of a grouping's effects on t, over the whole mixture."""
+        return self.first_regressions[grouping] + self.regressions[grouping]
+
     def moments(self, fixed: FixedEffects) -> LevelMoments:
         covariances = {
             pair: (moments - self._outer_products(self.regressions, *pair)) / fixed.sigma**2
@@ -257,7 +294,7 @@ class _Sums:
             effects_df=self.effects_df,
         )
         for grouping, root in enumerate(self.products.to_effects):
-            regression = self.first_regressions[grouping] + self.regressions[grouping]
+            regression = self._mean_regression(grouping)
             shifts = -regression[:-1] / fixed.sigma
             effects = ConditionalModes(
                 root=root,
@@ -273,49 +310,58 @@ class _Sums:
             pairs = self.shared_pairs[first, second]
             moments.cross_covariances[first, second] = CrossCovariances(pairs, shared)
             if _has_all_pairs(self.products, first, second):
-                scales = np.einsum("al,bm->ablm", sds[first], sds[second]).reshape(between.shape)
-                correlations = between / scales
-                ends = [correlations.min(axis=2), correlations.max(axis=2)]
-                moments.correlation_ranges[first, second] = np.array(ends)
+                scales = np.einsum("al,bm->ablm", sds[first], sds[second])
+                correlations = between.reshape(scales.shape) / scales
+                ends = correlation_range(self.products, first, second, correlations)
+                moments.correlation_ranges[first, second] = ends
         return moments
 
-    def typical_level(self, roots: Sequence[Floats], t_roots: Floats) -> TypicalLevel:
+    def typical_level(
+        self, roots: Sequence[Floats], t_roots: Floats, moments: LevelMoments
+    ) -> TypicalLevel:
         count, size, _ = self.typical_covariances.shape
-        width = t_roots.shape[1]
-        all_roots, mode_maps, slope_maps = np.zeros((3, count, size, size))
-        offsets = np.empty((count, size, width))
+        all_roots, by_grouping = np.zeros((count, size, size)), []
         for grouping, span in enumerate(self.spans):
             all_roots[:, span, span] = roots[grouping]
-            examples = self.examples[grouping]
-            by_component = np.array(self.example_regressions[grouping])
-            # The last row of H becomes the effects' mean in its component.
-            by_component[:, -1] = np.einsum("kc,kcal->kal", t_roots[:, :, -1], by_component)
-            # A level shares its rows' residuals with the levels that it is nested in.
-            kept = np.zeros((width, size, by_component.shape[-1]))
-            for outer, codes in enclosing_levels(self.products, grouping).items():
-                regression = self.first_regressions[outer] + self.regressions[outer]
-                kept[:, self.spans[outer]] = regression[:, :, codes[examples]]
-            changes = by_component - kept[:, span]
-            for maps, rows in (slope_maps, slice(-1)), (mode_maps, slice(-1, None)):
-                maps[:, span], offsets[:, span, rows] = _regress(changes[:, rows], kept[rows])
-        return TypicalLevel(
-            roots=all_roots,
-            mode_maps=mode_maps + np.eye(size),
-            mode_offsets=offsets[:, :, -1:],
-            slope_maps=slope_maps + np.eye(size),
-            slope_offsets=offsets[:, :, :-1],
-            covariances=self.typical_covariances,
-        )
+            kept = self._kept_figures(grouping, moments)
+            regressions = np.array(self.example_regressions[grouping])
+            means = np.einsum("kc,kcal->kal", t_roots[:, :, -1], regressions)
+            # Between groupings, every level takes the covariances of the average row.
+            covariances = self.typical_covariances[:, :, span, None].repeat(means.shape[2], axis=3)
+            covariances[:, span] = self.example_covariances[grouping]
+            own = np.zeros_like(kept.covariances)
+            own[span, span] = kept.covariances[span, span]
+            # A level whose effects are well known is fitted the more closely.
+            weights = own.trace() ** -2
+            of_means = _regress(means[:, None], kept.means, weights)
+            of_slopes = _regress(regressions[:, :-1], kept.slopes, weights)
+            by_grouping.append([of_means, of_slopes, _regress(covariances, own, weights)])
+        return TypicalLevel(all_roots, *map(_joined, zip(*by_grouping, strict=True)))
+
+    def _kept_figures(self, grouping: int, moments: LevelMoments) -> KeptFigures:
+        """Those of a grouping's examples, and of the levels that they are nested in."""
+        examples, size = self.examples[grouping], self.spans[-1].stop
+        n = self.example_regressions[grouping][0].shape[2]
+        regressions = np.zeros((len(self.products.remainder), size, n))
+        covariances = np.zeros((size, size, n))
+        for outer, codes in enclosing_levels(self.products, grouping).items():
+            span, levels = self.spans[outer], codes[examples]
+            regressions[:, span] = self._mean_regression(outer)[:, :, levels]
+            covariances[span, span] = moments.conditional_modes[outer].variances[:, :, levels]
+        return KeptFigures.of(regressions[-1], regressions[:-1], covariances)
 
 
-def _regress(responses: Floats, predictors: Floats) -> tuple[Floats, Floats]:
-    """Least squares over n levels, of `(k, m, q, n)` on `(m, Q, n)`.
-
-    It gives slopes that all m rows share, `(k, q, Q)`, and each row's intercepts, `(k, q, m)`.
-    """
-    centres = predictors.mean(axis=2)
+def _regress(responses: Floats, predictors: Floats, weights: Floats) -> Regression:
+    """Weighted least squares over n levels, of `(k, m, q, n)` on `(m, n_figures, n)`."""
+    weights = weights / weights.sum()
+    centres = predictors @ weights
     centred = predictors - centres[:, :, None]
-    ridge = (_RIDGE * np.square(predictors).sum() or 1) * np.eye(centres.shape[1])
-    inverse = np.linalg.inv(np.tensordot(centred, centred, ([0, 2], [0, 2])) + ridge)
-    slopes = np.tensordot(responses, centred, ([1, 3], [0, 2])) @ inverse
-    return slopes, responses.mean(axis=3).mT - slopes @ centres.T
+    mean_squares = (np.square(predictors) @ weights).sum(axis=0)
+    ridge = np.diag(np.where(mean_squares > 0, _RIDGE * mean_squares, 1))
+    inverse = np.linalg.inv(np.tensordot(centred, centred * weights, ([0, 2], [0, 2])) + ridge)
+    slopes = np.tensordot(responses, centred * weights, ([1, 3], [0, 2])) @ inverse
+    return Regression(slopes, (responses @ weights).mT - slopes @ centres.T)
+
+
+def _joined(by_grouping: Sequence[Regression]) -> Regression:
+    return Regression(*map(np.hstack, zip(*by_grouping, strict=True)))

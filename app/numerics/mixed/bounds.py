@@ -127,6 +127,22 @@ def enclosing_levels(products: Products, inner: int) -> dict[int, Integers]:
     return enclosing
 
 
+def correlation_range(products: Products, first: int, second: int, correlations: Floats) -> Floats:
+    """The least and greatest, `(2, q, q)`, of two groupings' `(q, q, n_levels, n_levels)`.
+
+    Levels of `a:b` and `a:c` count only if they have the same `a`, since no row can mix two.
+    """
+    groupings = products.groupings
+    common_columns = set(groupings[first].group) & set(groupings[second].group)
+    left, right = enclosing_levels(products, first), enclosing_levels(products, second)
+    can_meet = np.ones(correlations.shape[2:], bool)
+    for outer, grouping in enumerate(groupings):
+        if set(grouping.group) <= common_columns:
+            can_meet &= left[outer][:, None] == right[outer]
+    possible = correlations[:, :, can_meet]
+    return np.array([possible.min(axis=2), possible.max(axis=2)])
+
+
 def covariance_block(
     criterion: Criterion, first: int, rows: slice, second: int, columns: slice
 ) -> Floats:

@@ -21,7 +21,7 @@ from ..triangle import norms
 from ..wald import Restriction
 from .between import LevelDf, level_df
 from .blocks import product_entries, sandwich
-from .bounds import covariance_block, level_reliabilities, stage_rows
+from .bounds import correlation_range, covariance_block, level_reliabilities, stage_rows
 from .criterion import Criterion
 from .products import Products
 from .search import ZERO, Point, Space, minimise
@@ -352,7 +352,8 @@ def _correlation_ranges(
         if left.size * right.size <= MOST_CORRELATIONS:
             block = covariance_block(criterion, *positions[first], *positions[second])
             correlations = (block / np.outer(left, right)).reshape(*left.shape, *right.shape)
-            ranges[first, second] = np.array([correlations.min((1, 3)), correlations.max((1, 3))])
+            by_effect = correlations.swapaxes(1, 2)
+            ranges[first, second] = correlation_range(products, first, second, by_effect)
         elif are_two_intercepts:
             # They compete to explain the same rows, so their errors never correlate positively.
             sign = np.sign(modes[first].root * modes[second].root)
