@@ -93,8 +93,8 @@ def write_ods(rows, path):
             if isinstance(value, str)
             else 'office:value-type="float" office:value'
         )
-        span = 2 if below is None else 1
-        return f'<table:table-cell table:number-rows-spanned="{span}" {kind}="{value}"/>'
+        span = ' table:number-rows-spanned="2"' if below is None else ""
+        return f'<table:table-cell{span} {kind}="{value}"/>'
 
     lines = [
         f"<table:table-row>{''.join(map(cell, row, next_row))}</table:table-row>"
