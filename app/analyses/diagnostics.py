@@ -98,7 +98,7 @@ def _residual_checks(
 
     def step(block: Floats, frame: ModelFrame) -> ResidualSums:
         residuals = model.residuals(block.copy("F"), frame)
-        scaled = frame.weighting.whitened(residuals) / model.noise.sigma
+        scaled = frame.weighting.equalised(residuals) / model.noise.sigma
         return diagnostics.residual_sums(scaled, block, frame.weighting)
 
     sums = functools.reduce(diagnostics.joined, over_blocks(model.design, rows, step))

@@ -378,7 +378,7 @@ def _simulated_figures(
 
 def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:
     design, rows = scenario.design, scenario.rows
-    refuse_absorbed_effects(design.terms, "/power", "as random terms such as (1 | firm)")
+    refuse_absorbed_effects(design.terms, "/power")
     parameters = _truth(scenario)
     triangle, inputs = reduce(design, rows, with_response=False)
     if triangle.n < len(design.names):
@@ -389,7 +389,7 @@ def _sampling_distribution(scenario: Scenario) -> _SamplingDistribution:
         raise Problem("no_residual_df", detail)
 
     def step(block: Floats, frame: ModelFrame) -> Floats:
-        return frame.weighting.whitened(whiten(solution, block))[:, :-1]
+        return frame.weighting.equalised(whiten(solution, block))[:, :-1]
 
     kept = list(solution.kept)
     truth = np.zeros(design.width)

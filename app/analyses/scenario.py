@@ -121,8 +121,7 @@ def _require_weights(study: Study) -> None:
 def _check_formula(study: Study, terms: Terms, inputs: Collection[str]) -> None:
     """Refuses a formula whose response cannot be drawn, or whose inputs were not given."""
     if study.model is None:
-        purpose = "A study from stated coefficients"
-        refuse_absorbed_effects(terms, purpose, "as random terms such as (1 | firm)")
+        refuse_absorbed_effects(terms, "A study from stated coefficients")
     advice = "Its noise is drawn apart from the predictors, so nothing would need an instrument."
     refuse_instruments(terms, "A simulated study", advice)
     response = terms.response_column

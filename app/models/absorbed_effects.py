@@ -159,16 +159,12 @@ class AbsorbedEffects(Effects):
         allowed = 1 + _RELATIVE_ROUNDING * (np.abs(block) @ np.abs(self.relation))
         return np.asarray(np.abs(centred @ self.relation - implied) > allowed)
 
-    def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
-        """Each level keeps its fitted effect, in every response."""
-        blocks = over_blocks(self.slopes.design, rows, self._known_effects, with_response=False)
-        return np.broadcast_to(np.hstack(list(blocks)), (count, rows.frame.n))
-
     def add_draws(
         self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator
     ) -> TrueParameters:
-        """The effects are fixed, so they are a part of the true mean."""
-        mean = truth.mean + self.draw(rows, 1, random)[0]
+        """Each level keeps its fitted effect in every response, as a part of the true mean."""
+        blocks = over_blocks(self.slopes.design, rows, self._known_effects, with_response=False)
+        mean = truth.mean + np.hstack(list(blocks))
         return truth._replace(mean=mean, each_mean=mean)
 
     def _known_effects(self, block: Floats, frame: ModelFrame) -> Floats:
@@ -284,7 +280,7 @@ class SweptProjection(Projection):
     def effects_leverage(self, whitened: Floats, frame: ModelFrame, *, exactly: bool) -> Floats:
         if exactly and self.basis is None:
             raise too_many_dummies("The leverage of each row")
-        weighted = frame.weighting.whitened(whitened)
+        weighted = frame.weighting.equalised(whitened)
         # Only a row without a residual can have a leverage of 1.
         lacks_residual = np.abs(weighted[:, -1]) <= self.solution.residual_rounding
         rows = slice(None) if exactly else np.flatnonzero(lacks_residual)

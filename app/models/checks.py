@@ -67,7 +67,7 @@ class Checks:
 
     def read(self, block: Floats, frame: ModelFrame) -> tuple[Floats, Any]:
         """The weighted residuals of a block, which is overwritten, and its sums for the tests."""
-        return frame.weighting.whitened(self.model.residuals(block, frame)), None
+        return frame.weighting.equalised(self.model.residuals(block, frame)), None
 
     def warnings(self, block_sums: Sequence[Any], rows: Rows) -> list[Notice]:
         """What the checks find, from each block's sums. Only a clear test reads `rows` again."""
@@ -102,7 +102,7 @@ class _NoiseChecks(Checks):
         """The sums are the cross-products of the six columns, in units of σ."""
         chosen = rows_to_read(frame, self.model.triangle.n)
         fitted, residuals = self._fitted_and_residuals(block, frame, chosen)
-        weighted = frame.weighting.whitened(residuals)
+        weighted = frame.weighting.equalised(residuals)
         columns = np.zeros((6, len(fitted)))
         columns[_FITTED], columns[_RESIDUAL] = fitted, weighted[chosen]
         if frame.frequencies is None:  # With them, rows have no order.

@@ -33,8 +33,7 @@ class Estimator(NamedTuple):
         if terms.random:
             from .mixed_fit import fit_mixed
 
-            method, keeps_means = self.method or "reml", self.keeps_level_means
-            return fit_mixed(data, method, keeps_level_means=keeps_means, is_checked=is_checked)
+            return fit_mixed(data, self, is_checked=is_checked)
         if terms.n_instrumented:
             from .instrumented_fit import fit_instrumented
 
@@ -82,7 +81,7 @@ def choose_estimator(
     raise Problem("bad_option", detail)
 
 
-def refuse_absorbed_effects(terms: Terms, purpose: str, instead: str) -> None:
+def refuse_absorbed_effects(terms: Terms, purpose: str) -> None:
     if terms.absorbed:
-        detail = f"{purpose} takes no absorbed effects. Write the factors as predictors,"
-        raise Problem("absorbed_model", f"{detail} or {instead}.")
+        advice = "Write the factors as predictors, or as random terms such as (1 | firm)."
+        raise Problem("absorbed_model", f"{purpose} takes no absorbed effects. {advice}")

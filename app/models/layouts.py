@@ -1,7 +1,8 @@
 """What each kind of model keeps in its string. docs/model-string.md describes the same.
 
 The names in a string are part of its format, and never change. The keys of a layout are the names
-of a record's attributes, and must follow when those are renamed.
+of a record's attributes, and must follow when those are renamed. In a mixed model's shapes, `q` is
+the number of effects that a level has, and `k` the number of variance parameters.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +38,6 @@ from .inference import LeastSquaresInference
 from .instruments import InstrumentedInference, InstrumentTests
 from .mixed_posterior import PosteriorEffects
 from .model import DataSummary, Model, Predictor
-from .parts import Noise
 from .posterior import PosteriorInference, with_prior
 from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
@@ -178,9 +178,7 @@ def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
             effects = read_mixture(contents, effects, triangle)
         return effects.model(data, triangle)
     inference = LeastSquaresInference(design, solution, read_covariance(contents, solution))
-    model = Model(
-        design=design, data=data, triangle=triangle, inference=inference, noise=Noise.of(solution)
-    )
+    model = Model.without_effects(inference, data, triangle)
     return with_prior(model, read_prior(contents, design)) if kind == "posterior" else model
 
 
@@ -188,8 +186,8 @@ def _read_fit(contents: Contents, design: Design, data: DataSummary) -> Model:
 
 
 def _write_solution(contents: Contents, triangle: Triangle, solution: Solution) -> None:
-    # Where a column depends on earlier ones, QR leaves a spare row that can be a row of the data.
-    # Without an intercept the triangle still has the constant, so a kept column may be such a one.
+    # Where a column depends on earlier ones, QR leaves a spare row that could reveal a row of data.
+    # Without an intercept the triangle still has the constant, on which a kept column may depend.
     dependent: Sequence[int] = solution.aliased
     if not solution.has_intercept and solution.residual_df:
         dependent = range(1, len(triangle.r) - 1)
@@ -285,7 +283,7 @@ def _write_instrumented(
 
 
 def _read_instrumented(contents: Contents, design: Design, data: DataSummary) -> Model:
-    from .instrumented_fit import instrumented_model  # at first use, as the estimators load
+    from .instrumented_fit import instrumented_model  # Other strings need not load it.
 
     triangle, _ = _read_solution(contents, design, data.inputs.n)
     projected, solution = _read_solution(contents.under("projected_"), design, data.inputs.n)
@@ -349,11 +347,12 @@ def _read_random(contents: Contents, design: Design, ordinary: Solution) -> Rand
     )
     expect(np.isfinite(population.solution.loadings).all(), "a number is not finite")
     groupings = _read_random_groupings(contents, design, rank, k)
+    cross_covariances, correlation_ranges = _read_pairs_of_groupings(contents, groupings)
     return RandomEffects(
         population=population,
         fitted_groupings=groupings,
-        cross_covariances=_read_cross_covariances(contents, groupings),
-        correlation_ranges=_read_correlation_ranges(contents, groupings),
+        cross_covariances=cross_covariances,
+        correlation_ranges=correlation_ranges,
         mean_variance=mean_variance,
         mean_error_variance=error_variance,
         is_identified=contents.field("identified", bool),
@@ -383,30 +382,20 @@ def _read_random_groupings(
     return groupings
 
 
-def _read_cross_covariances(
+def _read_pairs_of_groupings(
     contents: Contents, groupings: Sequence[FittedGrouping]
-) -> dict[tuple[int, int], mixed.CrossCovariances]:
-    shared = {}
+) -> tuple[dict[tuple[int, int], mixed.CrossCovariances], dict[tuple[int, int], Floats]]:
+    """The covariances of their effects, and the ranges of their correlations, where kept."""
+    covariances, ranges = {}, {}
     for (i, first), (j, second) in combinations(enumerate(groupings), 2):
-        name = f"shared_{i}_{j}"
+        name, sizes = f"shared_{i}_{j}", (len(first.effects.root), len(second.effects.root))
         if name in contents.arrays:
             pairs = contents.indices(f"{name}_pairs", first.grouping.size * second.grouping.size)
-            shape = len(first.effects.root), len(second.effects.root), len(pairs)
-            shared[i, j] = mixed.CrossCovariances(pairs, contents.array(name, *shape))
-    return shared
-
-
-def _read_correlation_ranges(
-    contents: Contents, groupings: Sequence[FittedGrouping]
-) -> dict[tuple[int, int], Floats]:
-    ranges = {}
-    for (i, first), (j, second) in combinations(enumerate(groupings), 2):
-        name = f"correlations_{i}_{j}"
-        if name in contents.arrays:
-            ranges[i, j] = contents.array(
-                name, 2, len(first.effects.root), len(second.effects.root)
-            )
-    return ranges
+            values = contents.array(name, *sizes, len(pairs))
+            covariances[i, j] = mixed.CrossCovariances(pairs, values)
+        if f"correlations_{i}_{j}" in contents.arrays:
+            ranges[i, j] = contents.array(f"correlations_{i}_{j}", 2, *sizes)
+    return covariances, ranges
 
 
 # Many fits.

@@ -83,7 +83,7 @@ class MixedChecks(Checks):
             _level_sums(self.model, slopes, predictors, residuals, frame)
             for slopes, predictors in zip(self._fixed_slopes, columns, strict=True)
         ]
-        return frame.weighting.whitened(residuals), sums
+        return frame.weighting.equalised(residuals), sums
 
     def warnings(self, block_sums: Sequence[list[Floats]], rows: Rows) -> list[Notice]:
         notices, terms = [], self.model.design.terms
@@ -127,7 +127,7 @@ class MixedChecks(Checks):
 
         def step(block: Floats, frame: ModelFrame) -> Floats:
             predictors = block[:, slopes.columns]
-            most = _MOST_SIGMAS * model.noise.sigma / frame.weighting.whitened(np.ones(frame.n))
+            most = _MOST_SIGMAS * model.noise.sigma / frame.weighting.equalised(np.ones(frame.n))
             clipped = model.residuals(block, frame).clip(-most, most)
             return _level_sums(model, slopes, predictors, clipped, frame)
 

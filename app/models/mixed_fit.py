@@ -44,6 +44,7 @@ from ..numerics.stack import Stack, merge_stacks, reduce_levels
 from ..numerics.summary import VarianceMethod
 from ..numerics.triangle import Triangle, norms, select_columns
 from . import least_squares
+from .estimators import Estimator
 from .model import Model
 from .random_effects import FittedGrouping, RandomEffects, by_group
 from .satterthwaite import SatterthwaiteInference
@@ -53,10 +54,10 @@ T = TypeVar("T")
 _MOST_VARIANCES = 250
 _UNEVEN_WEIGHTS = 1e6
 """If the weights' mean is this many times their geometric mean, a failure is put down to them."""
-_FARTHEST_ALONE, _FARTHEST = 1e10, 1e4
-"""The greatest `Products.reach` that 64 bits can fit, with one random effect and with more."""
+_MOST_REACH_OF_ONE_EFFECT, _MOST_REACH_OF_SEVERAL = 1e10, 1e4
+"""What 64 bits can fit. A random slope's reach is its predictor's sd over its typical deviation."""
 _SUSPECT_REACH = 500
-"""Past this, a failure is put down to the far values."""
+"""Past this reach, a failure is put down to a few values that lie far from the rest."""
 _TYPICAL_ROWS = 1_000
 """So many rows of a block show a slope's typical deviation."""
 _ROWS_PER_LEVEL = 12
@@ -163,13 +164,8 @@ def reduce_mixed(design: Design, rows: Rows, levels: Mapping[str, Sequence[str]]
     )
 
 
-def fit_mixed(
-    data: ModelData,
-    method: VarianceMethod,
-    *,
-    keeps_level_means: bool = False,
-    is_checked: bool = False,
-) -> Model:
+def fit_mixed(data: ModelData, estimator: Estimator, *, is_checked: bool) -> Model:
+    method = estimator.method or "reml"
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
     optimum = find_optimum(reduced.products, method, triangle)
@@ -191,7 +187,7 @@ def fit_mixed(
         is_identified=optimum.is_identified,
         mean_error_variance=_effects_df(optimum) / triangle.r.item(0) ** 2,
         mundlak=[mundlak_tests(optimum.point, index, solution) for index in checked_groupings],
-        keeps_level_means=keeps_level_means,
+        keeps_level_means=estimator.keeps_level_means,
     )
     return random_effects.model(least_squares.summarise_data(data, reduced.inputs), triangle)
 
@@ -289,13 +285,13 @@ def _typical_deviation(values: Floats) -> float:
 
 
 def _reach(wide: _WideBlocks, pooled: Triangle, deviations: Floats) -> float:
-    """`Products.reach`. A slope whose far values would hide all its others is refused."""
+    """The greatest reach of a random slope. One whose far values hide its others is refused."""
     if not deviations.any():
         return 1.0
     sds = norms(pooled.r[1:, 1 : 1 + len(deviations)]) / abs(pooled.r.item(0))
     reach = float((sds / deviations)[deviations > 0].max())
-    is_alone = sum(layout.q for layout in wide.layouts) == 1
-    if reach > (_FARTHEST_ALONE if is_alone else _FARTHEST):
+    has_one_effect = sum(layout.q for layout in wide.layouts) == 1
+    if reach > (_MOST_REACH_OF_ONE_EFFECT if has_one_effect else _MOST_REACH_OF_SEVERAL):
         raise _far_values()
     return reach
 

@@ -254,13 +254,13 @@ class Effects(ABC):
         """The most effects that one level has, such as 2 for an intercept and a slope."""
         return 1
 
-    @abstractmethod
     def mean_effect(self, coefficients: Floats) -> float:
         """What the effects would add to the average row, if these were the coefficients."""
+        return 0.0
 
-    @abstractmethod
     def add_average(self, estimates: Estimates, contrasts: Floats) -> Estimates:
         """The estimates of contrasts, with the mean effect added for each one's constant."""
+        return estimates
 
     @abstractmethod
     def predict(self, block: Floats, frame: ModelFrame) -> PredictedMean:
@@ -270,19 +270,15 @@ class Effects(ABC):
     def predict_population(self, block: Floats, frame: ModelFrame) -> PredictedMean:
         """The means of new rows, at no particular level."""
 
-    @abstractmethod
-    def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
-        """(count, n): what the effects add to each of `count` simulated responses."""
-
     def unswept_moment_root(self) -> Floats | None:
         """A root as in `RowSums`, if the effects were swept out of the model's triangle."""
         return None
 
+    @abstractmethod
     def add_draws(
         self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator
     ) -> TrueParameters:
         """The parameters of `count` simulated responses, with the effects added to their means."""
-        return truth._replace(each_mean=truth.each_mean + self.draw(rows, count, random))
 
     def of_first_grouping(self, frame: ModelFrame) -> RowEffects | None:
         """What the formula's first grouping adds to some fitted rows, if its effects are random."""

@@ -39,6 +39,7 @@ from .parts import (
     Remark,
     Remarks,
     RowEffects,
+    TrueParameters,
 )
 from .satterthwaite import SatterthwaiteInference
 
@@ -241,13 +242,6 @@ class RandomEffects(Effects):
     def effects_per_level(self) -> int:
         return max(len(fitted.effects.root) for fitted in self.fitted_groupings)
 
-    def mean_effect(self, coefficients: Floats) -> float:
-        """Random effects have a mean of zero."""
-        return 0.0
-
-    def add_average(self, estimates: Estimates, contrasts: Floats) -> Estimates:
-        return estimates
-
     def predict(self, block: Floats, frame: ModelFrame) -> PredictedMean:
         return self._predict(block, frame, given=frame.columns.keys())
 
@@ -386,11 +380,14 @@ class RandomEffects(Effects):
             if any(names[first] | names[second] <= columns for columns in names)
         }
 
-    def draw(self, rows: HeldRows, count: int, random: np.random.Generator) -> Floats:
+    def add_draws(
+        self, truth: TrueParameters, rows: HeldRows, count: int, random: np.random.Generator
+    ) -> TrueParameters:
         """Every level is new, and each response has its own effects."""
         designs = [term.design for term in self.terms]
         roots = [term.root * self.sigma for term in self.terms]
-        return np.asarray(draw_effects(designs, roots, rows, count, random))
+        effects = draw_effects(designs, roots, rows, count, random)
+        return truth._replace(each_mean=truth.each_mean + effects)
 
     def of_first_grouping(self, frame: ModelFrame) -> RowEffects:
         fitted = self.terms[0].fitted

@@ -58,7 +58,7 @@ def autocorrelated(projection: Projection, rows: Rows, lags: int) -> Covariance:
     """HAC."""
 
     def step(block: Floats, frame: ModelFrame) -> Floats:
-        weighted = frame.weighting.whitened(projection.whiten(block, frame))
+        weighted = frame.weighting.equalised(projection.whiten(block, frame))
         return weighted[:, :-1] * weighted[:, -1:]
 
     scores = over_blocks(projection.design, rows, step)

@@ -141,7 +141,7 @@ def heteroskedastic_scores(
     kind: CovarianceType, whitened: Floats, weighting: Weighting, absorbed_leverage: Floats | float
 ) -> BlockScores:
     """One block's scores, from its whitened coordinates and residuals, `(n_rows, rank + 1)`."""
-    weighted = weighting.whitened(whitened)
+    weighted = weighting.equalised(whitened)
     rows, residuals = weighted[:, :-1], weighted[:, -1]
     leverage = np.einsum("ij,ij->i", rows, rows) + absorbed_leverage
     residuals = leverage_adjusted(kind, residuals, leverage)

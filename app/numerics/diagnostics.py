@@ -68,7 +68,7 @@ def influence(
     `whitened`, `(n_rows, rank + 1)`, holds each row's whitened coordinates and its residual.
     """
     residual = whitened[:, -1]
-    weighted = weighting.whitened(whitened)
+    weighted = weighting.equalised(whitened)
     leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1]) + absorbed_leverage
     leverage[leverage > LEVERAGE_ONE] = 1
     variance_share = np.where(leverage < 1, 1 - leverage, np.nan)

@@ -68,7 +68,7 @@ class Weighting(NamedTuple):
         """The sum of the logs of the observations' precisions."""
         return 0.0 if self.precision is None else self.total(np.log(self.precision))
 
-    def whitened(self, values: Floats) -> Floats:
+    def equalised(self, values: Floats) -> Floats:
         """Rows or residuals times the roots of their precisions, which evens out their noise."""
         return scaled_rows(values, self.precision)
 

@@ -142,7 +142,7 @@ def _residuals(fit: Fit) -> Residuals:
     frequencies = rows.frame.frequencies
     return Residuals(
         fitted=measures["fitted"],
-        weighted=Weighting(rows.frame.precision).whitened(measures["residual"]),
+        weighted=Weighting(rows.frame.precision).equalised(measures["residual"]),
         leverage=measures["leverage"],
         standardized=measures["standardized_residual"],
         cooks_distance=measures["cooks_distance"],
