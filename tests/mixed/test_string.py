@@ -132,6 +132,17 @@ def test_the_error_is_exact_when_the_levels_have_the_same_means(api, formula, is
     assert_allclose(errors(api, fit, rows), Dense(fit, data).predicted(rows)[1], 1e-6)
 
 
+def test_large_crossed_factors_get_a_close_bound(api):
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 2_500, 20_000), random.integers(0, 500, 20_000)
+    y = random.normal(size=2_500)[a] + random.normal(size=500)[b] + random.normal(size=len(a))
+    formula, data = "y ~ (1 | a) + (1 | b)", {"y": y, "a": a, "b": b}
+    fit, rows = api.fit(formula, data), {"a": a[:2_000], "b": b[:2_000]}
+    ratios = errors(api, fit, rows) / errors(api, api.fit(formula, data, **EXACT), rows)
+    assert 1 - 1e-6 < ratios.min() <= ratios.max() < 1.1
+    assert codes(api.call("/predict", model=fit["model"], data=rows)) == []
+
+
 def treated_schools():
     """Classes of uneven sizes in schools, half of which are treated. Each is tested twice."""
     random = np.random.default_rng(6)

@@ -85,8 +85,8 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
     # A column of means is F v for some v, so all that is needed of it is in the equations.
     index, rows = stage_rows(products)[grouping]
     span = point.space.grouping_spans[grouping]
-    regressions = criterion.regressions[index, criterion.xy] @ criterion.whitening
-    v = np.zeros((len(regressions), means.shape[1]))
+    regressions = (criterion.whitening.T @ criterion.regressions[index, criterion.xy].T).T
+    v = np.zeros((len(regressions), means.shape[1]), order="F")
     per_effect = _ones(products, grouping) @ point.axes[span, span] / point.sds[span]
     v[rows] = (per_effect[:, None, None] * means).reshape(-1, means.shape[1])
     sum_sq = np.einsum("ij,ij->j", v, revealed(criterion, index, v))
@@ -149,8 +149,10 @@ def _level_means(products: Products, grouping: int, columns: Floats) -> tuple[Fl
     """
     ones, (zz, zx) = _ones(products, grouping), _level_sums(products, grouping)
     weights = np.einsum("a,abl,b->l", ones, zz, ones)
-    totals = np.tensordot(ones, zx.reshape(len(ones), len(weights), len(columns)), 1)
-    return totals @ (products.to_ordinary[:-1, :-1].T @ columns) / weights[:, None], weights
+    # With the levels along the last axis, numpy's inner loops are long.
+    totals = np.einsum("a,cal->cl", ones, zx.T.reshape(len(columns), len(ones), len(weights)))
+    means = columns.T @ products.to_ordinary[:-1, :-1] @ totals / weights
+    return means.T, weights
 
 
 def _level_sums(products: Products, grouping: int) -> tuple[Floats, Floats]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Integers
+from ...arrays import Floats, Integers, Mask
 from ..triangle import norms
 from .blocks import as_matrix, dense, times
 from .criterion import Criterion
@@ -71,7 +71,7 @@ def bound_shifts(shifts: Floats, reliabilities: Floats, constants: LevelConstant
     scales = np.abs(constants.values).max(axis=1)
     predictors = np.einsum("abl,ml->ambl", reliabilities, constants.values / scales[:, None])
     predictors, responses = predictors.reshape(-1, q * n_levels), shifts.reshape(rank, q * n_levels)
-    slopes = np.asarray(np.linalg.lstsq(predictors.T, responses.T)[0].T)
+    slopes = responses @ np.linalg.pinv(predictors, rtol=None)
     common = slopes.reshape(rank, q, len(scales)) / scales
     return ShiftBounds(
         constant_columns=constants.columns,
@@ -127,20 +127,23 @@ def enclosing_levels(products: Products, inner: int) -> dict[int, Integers]:
     return enclosing
 
 
-def correlation_range(products: Products, first: int, second: int, correlations: Floats) -> Floats:
+def correlation_range(
+    products: Products, first: int, second: int, correlations: Floats, levels: slice = slice(None)
+) -> Floats:
     """The least and greatest, `(2, q, q)`, of two groupings' `(q, q, n_levels, n_levels)`.
 
+    The correlations may be for only some `levels` of the second.
     Levels of `a:b` and `a:c` count only if they have the same `a`, since no row can mix two.
     """
     groupings = products.groupings
     common_columns = set(groupings[first].group) & set(groupings[second].group)
     left, right = enclosing_levels(products, first), enclosing_levels(products, second)
-    can_meet = np.ones(correlations.shape[2:], bool)
+    can_meet: Mask | bool = True
     for outer, grouping in enumerate(groupings):
         if set(grouping.group) <= common_columns:
-            can_meet &= left[outer][:, None] == right[outer]
-    possible = correlations[:, :, can_meet]
-    return np.array([possible.min(axis=2), possible.max(axis=2)])
+            can_meet = can_meet & (left[outer][:, None] == right[outer][levels])
+    least = correlations.min(axis=(2, 3), where=can_meet, initial=1)
+    return np.array([least, correlations.max(axis=(2, 3), where=can_meet, initial=-1)])
 
 
 def covariance_block(

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...arrays import Floats, Integers, Mask
 from ...errors import Problem, quoted
+from ...parallel import ordered_map, spans
 from ..distributions import FTest
 from ..solution import Solution
 from ..triangle import norms
@@ -41,7 +42,9 @@ _NO_LOADING = 1e-4
 _MOST_COVARIANCES = 2**22
 """The covariances between two groupings' effects are kept only if there are no more than this."""
 MOST_CORRELATIONS = 2**20
-"""The range of their correlations is found only if there are no more pairs of effects than this."""
+"""The range of their correlations is found from so many pairs of effects at a time."""
+_CORRELATIONS_PER_CELL = 8
+"""More pairs are read only if they cost little beside the inverse of a crossed stage."""
 
 
 class FixedEffects(NamedTuple):
@@ -349,16 +352,37 @@ def _correlation_ranges(
     for first, second in combinations(range(len(modes)), 2):
         # These are `(q, n_levels)`.
         left, right = (np.sqrt(modes[index].variances.diagonal().T) for index in (first, second))
-        if left.size * right.size <= MOST_CORRELATIONS:
-            block = covariance_block(criterion, *positions[first], *positions[second])
-            correlations = (block / np.outer(left, right)).reshape(*left.shape, *right.shape)
-            by_effect = correlations.swapaxes(1, 2)
-            ranges[first, second] = correlation_range(products, first, second, by_effect)
+        stage, _ = positions[second]
+        affordable = _CORRELATIONS_PER_CELL * criterion.inverses[stage].size
+        if left.size * right.size <= max(MOST_CORRELATIONS, affordable):
+            ranges[first, second] = _range_by_strips(
+                criterion, products, first, second, left, right
+            )
         elif are_two_intercepts:
             # They compete to explain the same rows, so their errors never correlate positively.
             sign = np.sign(modes[first].root * modes[second].root)
             ranges[first, second] = np.sort([-sign, 0 * sign], axis=0)
     return ranges
+
+
+def _range_by_strips(
+    criterion: Criterion, products: Products, first: int, second: int, left: Floats, right: Floats
+) -> Floats:
+    """`left` and `right` are the sds of the two groupings' u, each `(q, n_levels)`."""
+    positions, n_levels = stage_rows(products), right.shape[1]
+    stage, rows = positions[second]
+
+    def step(levels: slice) -> Floats:
+        by_effect = []
+        for start, sds in zip(range(rows.start, rows.stop, n_levels), right, strict=True):
+            columns = slice(start + levels.start, start + levels.stop)
+            block = covariance_block(criterion, *positions[first], stage, columns)
+            by_effect.append((block / np.outer(left, sds[levels])).reshape(*left.shape, -1))
+        return correlation_range(products, first, second, np.stack(by_effect, axis=1), levels)
+
+    strips = spans(n_levels, MOST_CORRELATIONS // (left.size * len(right)) + 1)
+    ends = np.array(list(ordered_map(step, strips)))
+    return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
 
 
 def _inverse_entries(
