@@ -39,7 +39,7 @@ from ..numerics.sample_size import (
     PowerCurves,
     Refits,
     RowCurves,
-    chance_in_design,
+    information_moments,
     linear_refits,
     tally,
 )
@@ -260,7 +260,7 @@ def _with_random_terms(scenario: Scenario, options: PowerOptions) -> _Findings:
     curves = GroupCurves(
         test=test,
         coefficients=sampling.for_every_column(sampling.expected),
-        too_small=1,
+        untestable_size=1,
         copies=copies,
         indices=kept_indices.astype(np.intp),
     )
@@ -445,6 +445,7 @@ def _row_curves(
     study: Study, scenario: Scenario, sampling: _SamplingDistribution, test: PlannedTest
 ) -> tuple[RowCurves, list[Notice]]:
     """How power grows with the rows: of a population if there is one, or else of those in hand."""
+    # Rows in hand are fixed, so their information neither varies nor is lost to chance.
     lost = variability = np.zeros(sampling.solution.rank)
     notices = []
     try:
@@ -453,14 +454,14 @@ def _row_curves(
             sampling = _sampling_distribution(population)
             directions = sampling.root / sampling.std_errors[:, None]
             strata = fixed_strata(study, population, scenario.table.n)
-            lost, variability = chance_in_design(sampling.whitened, directions, strata)
+            lost, variability = information_moments(sampling.whitened, directions, strata)
     except Problem:
         cause = "The formula does not suit all that the generators may draw"
         notices.append(Notice("rows_in_hand", f"{cause}, so `n_for_power` rests on these rows."))
     curves = RowCurves(
         test=test,
         coefficients=sampling.for_every_column(sampling.expected),
-        too_small=sampling.solution.rank,
+        untestable_size=sampling.solution.rank,
         unit_errors=sampling.for_every_column(sampling.std_errors * len(sampling.whitened) ** 0.5),
         lost=sampling.for_every_column(lost, fill=0),
         variability=sampling.for_every_column(variability, fill=0),

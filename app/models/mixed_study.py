@@ -18,7 +18,7 @@ from ..design.random_terms import StatedVariance, draw_effects, random_designs, 
 from ..errors import Problem
 from ..formula.syntax import Name
 from ..numerics.mixed.estimates import check_identified, fixed_effects, satterthwaite
-from ..numerics.mixed.planning import Copies, Responses
+from ..numerics.mixed.planning import Copies, ResponseProducts
 from ..numerics.mixed.search import Space, minimise, no_residual
 from ..numerics.sample_size import PlannedTest, Refits
 from ..numerics.solution import whiten
@@ -81,7 +81,7 @@ class MixedStudy:
         return Copies(self._reduced.products, roots, self._loadings, first)
 
     def refits(self, test: PlannedTest, replicates: int, seed: int) -> Iterator[Refits]:
-        """REML fits of simulated responses without any in which the effects leave no residual."""
+        """REML fits of simulated responses. One whose effects leave no residual is skipped."""
         check_identified(Space(self._reduced.products, reml=True).start())
         random, responses, n_fitted = np.random.default_rng(seed), self._responses(), 0
         for batch in spans(replicates, block_rows(1) // self._rows.frame.n + 1):
@@ -113,7 +113,7 @@ class MixedStudy:
     def _weighted(self, rows: Floats) -> Floats:
         return scaled_rows(rows, self._rows.frame.weighting.weights())
 
-    def _responses(self) -> Responses:
+    def _responses(self) -> ResponseProducts:
         reduced, frame = self._reduced, self._rows.frame
 
         def whitened(block: Floats, _: ModelFrame) -> Floats:
@@ -124,7 +124,7 @@ class MixedStudy:
         for terms in reduced.terms:
             z.append(self._weighted(np.hstack([term.columns(frame) for term in terms])))
         codes = [grouping.codes(frame) for grouping in reduced.groupings]
-        return Responses(reduced.products, self._weighted(x), z, codes)
+        return ResponseProducts(reduced.products, self._weighted(x), z, codes)
 
 
 def _reduce_without_response(design: Design, rows: HeldRows) -> ReducedRows:

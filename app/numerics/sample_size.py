@@ -111,7 +111,7 @@ class PowerCurves(ABC):
     test: PlannedTest
     coefficients: Floats
     """`(p,)`: the means of the estimates, with NaN for an aliased column."""
-    too_small: int
+    untestable_size: int
     """A size at which no test can be made."""
 
     @abstractmethod
@@ -150,7 +150,7 @@ class PowerCurves(ABC):
 
 @dataclass(frozen=True, eq=False)
 class RowCurves(PowerCurves):
-    """Power by the number of rows. `too_small` is the rank, and the arrays are `(p,)`."""
+    """Power by the number of rows. `untestable_size` is the rank, and the arrays are `(p,)`."""
 
     unit_errors: Floats
     """The standard errors that one row's information would give."""
@@ -169,7 +169,7 @@ class RowCurves(PowerCurves):
         )
 
     def precision_at(self, sizes: Floats) -> tuple[Floats, Floats]:
-        return self.unit_errors / np.sqrt(self._information(sizes)), sizes - self.too_small
+        return self.unit_errors / np.sqrt(self._information(sizes)), sizes - self.untestable_size
 
     def at(self, sizes: Floats) -> Floats:
         if not self.variability.any():
@@ -188,15 +188,15 @@ class RowCurves(PowerCurves):
     def _bracket(self, target: float) -> tuple[Floats, Floats]:
         sure_effect = np.abs(self.test.critical_value(np.inf)) + _FAR
         guess = (sure_effect * self.unit_errors / self.coefficients) ** 2
-        guess = np.ceil(np.fmin(guess + self.too_small + _SPARE_ROWS, MOST_ROWS))
+        guess = np.ceil(np.fmin(guess + self.untestable_size + _SPARE_ROWS, MOST_ROWS))
         enough = np.where(self.at(guess) >= target, guess, MOST_ROWS)
-        return np.full(len(enough), float(self.too_small)), enough
+        return np.full(len(enough), float(self.untestable_size)), enough
 
 
-def chance_in_design(
+def information_moments(
     whitened: Floats, directions: Floats, strata: Iterable[Integers]
 ) -> tuple[Floats, Floats]:
-    """The `lost` and `variability` of `PowerCurves`, for rows drawn at random from a population.
+    """The `lost` and `variability` of `RowCurves`, for rows drawn at random from a population.
 
     `whitened` is the population's design, `(n, rank)`, and `directions` has each coefficient's unit
     vector in those coordinates, `(rank, rank)`. Each of `strata` has the codes of a factor whose

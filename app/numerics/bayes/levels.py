@@ -145,7 +145,7 @@ def level_posterior(
     to_residual = np.block([[-root, -mean[:, None]], [np.zeros(rank), 1]])
     to_products = joint.from_axes @ to_residual
     roots = joint.variances.product_roots(points)
-    sums = _Sums(products, len(weights))
+    sums = _ComponentSums(products, len(weights))
     for index, weight in enumerate(weights):
         given = _given_component(products, [root[index] for root in roots], to_products)
         sums.add(index, given, weight, t_roots[index], components.sigmas[index] ** 2)
@@ -164,7 +164,7 @@ def level_posterior(
 
 
 def _has_all_pairs(products: Products, first: int, second: int) -> bool:
-    """Whether two groupings are small enough to cover all pairs of levels, and not just some."""
+    """Whether covariances are found for all pairs of levels, or only for those that share rows."""
     groupings = products.groupings
     return groupings[first].n_effects * groupings[second].n_effects <= MOST_CORRELATIONS
 
@@ -186,7 +186,7 @@ def _given_component(
             )
             reliabilities = level_reliabilities(criterion, index, member)
             inverse = np.asarray(np.linalg.inv(root))
-            given.reliabilities.append(_transformed(inverse.T, reliabilities, root))
+            given.reliabilities.append(_sandwiched(inverse.T, reliabilities, root))
             given.covariances[grouping, grouping] = stage.level_blocks(variances, member)
             given.effects_dfs.append((1 - given.covariances[grouping, grouping].diagonal()).sum())
     pairs = list(combinations(range(len(roots)), 2))
@@ -199,17 +199,18 @@ def _given_component(
             left, right = products.groupings[first], products.groupings[second]
             block = block.reshape(left.q, left.n_levels, right.q, right.n_levels).swapaxes(1, 2)
             given.covariances[first, second] = block.reshape(left.q, right.q, -1)
+    # The criterion's covariances are of the spherical effects, whose Λ differs between components.
     for (first, second), spherical in given.covariances.items():
-        given.covariances[first, second] = _transformed(roots[first], spherical, roots[second])
+        given.covariances[first, second] = _sandwiched(roots[first], spherical, roots[second])
     return given
 
 
-def _transformed(left: Floats, matrices: Floats, right: Floats) -> Floats:
+def _sandwiched(left: Floats, matrices: Floats, right: Floats) -> Floats:
     """left M right' for each matrix M of `(a, b, n)`."""
     return np.asarray(right @ (left @ matrices.reshape(len(left), -1)).reshape(matrices.shape))
 
 
-class _Sums:
+class _ComponentSums:
     """Running sums over the components. Each H is taken less the first, to keep its digits."""
 
     def __init__(self, products: Products, n_components: int) -> None:
@@ -229,10 +230,12 @@ class _Sums:
         """For each grouping and component, the H of the levels that are `examples`."""
         self.example_covariances: list[list[Floats]] = [[] for _ in groupings]
         self.typical_covariances = np.zeros((n_components, size, size))
+        """Each component's covariances given δ, averaged over the levels that share rows."""
         self.shared_pairs = {
             pair: np.ravel_multi_index(shared.tocoo().coords, shared.shape)
             for pair, shared in products.shared_rows.items()
         }
+        """For each two groupings, the pairs of levels that share rows, as in `CrossCovariances`."""
 
     def add(
         self, index: int, given: _GivenComponent, weight: float, t_root: Floats, variance: float
@@ -242,9 +245,8 @@ class _Sums:
         self.effects_df += weight * sum(given.effects_dfs)
         changes = []
         for grouping, regression in enumerate(given.regressions):
-            change = t_root.T @ (regression - self.first_regressions[grouping]).reshape(
-                len(t_root), -1
-            )
+            difference = regression - self.first_regressions[grouping]
+            change = t_root.T @ difference.reshape(len(t_root), -1)
             changes.append(change.reshape(regression.shape))
             self.regressions[grouping] += (weight * t_root @ change).reshape(regression.shape)
             self.reliabilities[grouping] += weight * given.reliabilities[grouping]

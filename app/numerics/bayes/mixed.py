@@ -56,6 +56,8 @@ _GROWTH = 4
 """A sample that is far from settled is followed by one this many times as large."""
 _CHEAP_WORK = 2e9
 """Up to this much work, more points are taken than the fewest that might do."""
+_COSTLY_WORK = 4e10
+"""A sample that has settled is not followed by one of this much work, which takes seconds."""
 
 _MOST_COEFFICIENT_PROBES, _MOST_BLENDS = 12, 4
 _PROBE_GRID = np.array([-1.6, -1, -0.3, 0.3, 1, 1.6])
@@ -269,9 +271,10 @@ def _settled_sample(
         is_close = math.sqrt(2) * margin > _WANTED_MARGIN  # Twice the points would be enough.
         growth = 2 if is_close else _GROWTH
         most_work -= count * joint.work
-        is_last = count == _MOST_POINTS or growth * count * joint.work > most_work
-        if margin > _WANTED_MARGIN or is_last:
-            return sample, margin > _LEAST_MARGIN
+        next_work, is_settled = growth * count * joint.work, margin > _LEAST_MARGIN
+        is_enough = margin > _WANTED_MARGIN or (is_settled and next_work > _COSTLY_WORK)
+        if is_enough or count == _MOST_POINTS or next_work > most_work:
+            return sample, is_settled
         points, weights, count = sample.points, sample.weights, min(growth * count, _MOST_POINTS)
 
 

@@ -40,7 +40,7 @@ _NO_SPREAD = 1e-8
 """A level's singular value of Z that counts as zero, as a share of its largest."""
 
 
-class _Sum(NamedTuple):
+class _SumOfCopies(NamedTuple):
     """What the sum of the copies tells."""
 
     std_errors: Floats
@@ -75,6 +75,7 @@ class Copies:
 
         own_sds = np.where(self._is_shared, 0, self._truth.sds)
         difference = _computable(Point(Space(products, reml=False), self._truth.axes, own_sds))
+        # A difference tells of σ², which comes first, and of the variances that are not shared.
         is_informed = np.append(True, ~self._is_shared[space.rows])
         self._difference_information = difference.information * np.outer(is_informed, is_informed)
         self._sum = cache(self._sum_of)
@@ -86,7 +87,7 @@ class Copies:
         information = total.information + (copies - 1) * self._difference_information
         return total.std_errors / math.sqrt(copies), _df(total.gradients, information)
 
-    def _sum_of(self, copies: float) -> _Sum:
+    def _sum_of(self, copies: float) -> _SumOfCopies:
         truth = self._truth
         sds = np.where(self._is_shared, truth.sds * math.sqrt(copies), truth.sds)
         point = _computable(Point(truth.space, truth.axes, sds))
@@ -97,7 +98,7 @@ class Copies:
         falls = np.linalg.inv(vcov_root) @ point.criterion.derivatives.precision_falls @ vcov_root
         by_parameter = ((directions @ falls) * directions).sum(axis=2).T
         gradients = np.column_stack([np.ones(len(directions)), by_parameter])
-        return _Sum(std_errors, gradients, point.information)
+        return _SumOfCopies(std_errors, gradients, point.information)
 
 
 def _computable(point: Point) -> Point:
@@ -141,7 +142,7 @@ class GroupCurves(PowerCurves):
 
     def _bracket(self, target: float) -> tuple[Floats, Floats]:
         """Doubles the size, since more levels can cost df, and power may then fall again."""
-        too_few = np.full(len(self.indices), float(self.too_small))
+        too_few = np.full(len(self.indices), float(self.untestable_size))
         enough, is_short = too_few + 1, self.has_effect
         while True:
             is_short &= (enough < self.copies.most_levels) & ~(self.at(enough) >= target)
@@ -151,7 +152,7 @@ class GroupCurves(PowerCurves):
             enough[is_short] = np.minimum(2 * enough[is_short], self.copies.most_levels)
 
 
-class Responses:
+class ResponseProducts:
     """Puts other responses in the place of that in some products, and shares all else.
 
     In each level of the first grouping, Z = QR with R in the stack. So a response has Q'y in the
