@@ -93,9 +93,8 @@ _CONDITIONAL_MODES: Layout = {
 }
 _SHIFT_BOUNDS: Layout = {
     "reliabilities": Array("factor_{}_reliabilities", ("q", "q", "n_levels")),
-    "common": Array("factor_{}_common_shift", ("rank", "q", "m")),
+    "common": Array("factor_{}_common_shift", ("rank", "q")),
     "spread": Array("factor_{}_spread", ("q", "q")),
-    "total_spread": Array("factor_{}_total_spread", ("q", "q")),
 }
 _BATCH: Layout = {
     "r": Array("factors", ("width", "width", "n_fits"), upper=True),
@@ -314,7 +313,6 @@ def _write_random(contents: Contents, effects: RandomEffects) -> None:
         modes, bounds = fitted.effects, fitted.shift_bounds
         if bounds is not None and not effects.keeps_level_means:
             modes = modes._replace(shifts=None)
-            contents.arrays[f"factor_{index}_constants"] = bounds.constant_columns.astype(float)
             contents.write(_SHIFT_BOUNDS, bounds, index)
         contents.write(_CONDITIONAL_MODES, modes, index)
     for (first, second), ranges in effects.correlation_ranges.items():
@@ -374,9 +372,7 @@ def _read_random_groupings(
         effects = mixed.ConditionalModes(**contents.read(_CONDITIONAL_MODES, index, **sizes))
         bounds = None
         if effects.shifts is None:
-            columns = contents.indices(f"factor_{index}_constants", design.width - 1)
-            arrays = contents.read(_SHIFT_BOUNDS, index, m=len(columns), **sizes)
-            bounds = ShiftBounds(constant_columns=columns, **arrays)
+            bounds = ShiftBounds(**contents.read(_SHIFT_BOUNDS, index, **sizes))
         expect((effects.variances.diagonal() > 0).all(), "a variance is not positive")
         groupings.append(FittedGrouping(grouping, terms, effects, bounds))
     return groupings

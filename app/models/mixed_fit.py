@@ -25,7 +25,7 @@ from ..design.rounding import inherits_rounding
 from ..errors import Problem, quoted
 from ..formula.terms import Combination
 from ..limits import enforce_limit, require_worker
-from ..numerics.mixed.between import level_constants, mundlak_tests
+from ..numerics.mixed.between import mundlak_tests
 from ..numerics.mixed.bounds import bound_shifts
 from ..numerics.mixed.estimates import ConditionalModes, Optimum, estimate
 from ..numerics.mixed.products import (
@@ -115,17 +115,14 @@ class ReducedRows(NamedTuple):
     """Ordinary least squares on the fixed terms."""
     inputs: InputSummary
 
-    def fitted_groupings(
-        self, design: Design, all_effects: Sequence[ConditionalModes]
-    ) -> list[FittedGrouping]:
+    def fitted_groupings(self, all_effects: Sequence[ConditionalModes]) -> list[FittedGrouping]:
         """The groupings with their effects, and with the bounds that a string keeps for them."""
-        fitted, terms = [], [term.columns for term in design.layout]
-        for index, effects in enumerate(all_effects):
+        fitted = []
+        for grouping, terms, effects in zip(self.groupings, self.terms, all_effects, strict=True):
             assert effects.shifts is not None
             assert effects.reliabilities is not None
-            constants = level_constants(self.products, index, self.ordinary, terms)
-            bounds = bound_shifts(effects.shifts, effects.reliabilities, constants)
-            fitted.append(FittedGrouping(self.groupings[index], self.terms[index], effects, bounds))
+            bounds = bound_shifts(effects.shifts, effects.reliabilities)
+            fitted.append(FittedGrouping(grouping, terms, effects, bounds))
         return fitted
 
 
@@ -169,7 +166,7 @@ def fit_mixed(data: ModelData, estimator: Estimator, *, is_checked: bool) -> Mod
     reduced = reduce_mixed(data.design, data.rows, data.specification.levels)
     triangle, solution = reduced.triangle, reduced.ordinary
     optimum = find_optimum(reduced.products, method, triangle)
-    fitted_groupings = reduced.fitted_groupings(data.design, optimum.conditional_modes)
+    fitted_groupings = reduced.fitted_groupings(optimum.conditional_modes)
     inference = SatterthwaiteInference(
         design=data.design,
         ordinary=solution,

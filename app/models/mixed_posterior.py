@@ -66,7 +66,7 @@ class PosteriorEffects(RandomEffects):
         new_variances = [
             np.square((all_loadings - loadings) @ root).sum(axis=1) for root in self.typical.roots
         ]
-        shape = self._typical_mean(block, loadings, self._kept_figures(block, levels))
+        shape = self._typical_mean(block, loadings, self._kept_figures(levels))
 
         population = self.posterior.marginals(self.population.ordinary, block)
         variances = (self.sigma * levels.error) ** 2
@@ -84,10 +84,10 @@ class PosteriorEffects(RandomEffects):
         remarks = self._remarks(levels, np.ones(frame.n, bool))
         return PredictedMean(means, remarks, np.array(new_variances), levels.effect_variance)
 
-    def _kept_figures(self, block: Floats, levels: LevelPrediction) -> KeptFigures:
+    def _kept_figures(self, levels: LevelPrediction) -> KeptFigures:
         """Those of each row's levels, with zeros for a new one."""
-        size, centred = self._spans[-1].stop, block - self.population.ordinary.centre
-        modes, shifts, covariances = [], [], np.zeros((size, size, len(block)))
+        size = self._spans[-1].stop
+        modes, shifts, covariances = [], [], np.zeros((size, size, len(levels.effect)))
         for fitted, rows, span in zip(
             self.fitted_groupings, levels.by_grouping, self._spans, strict=True
         ):
@@ -95,7 +95,7 @@ class PosteriorEffects(RandomEffects):
             modes.append(fitted.effects.modes[:, codes] * is_known)
             covariances[span, span] = fitted.effects.variances[:, :, codes] * is_known
             for effect in np.eye(len(rows.loadings)):
-                shifts.append(fitted.shifts_at(codes, np.outer(effect, is_known), centred)[0])
+                shifts.append(fitted.shifts_at(codes, np.outer(effect, is_known))[0])
         slopes = -self.sigma * np.array(shifts).transpose(2, 0, 1)
         return KeptFigures.of(np.vstack(modes), slopes, covariances)
 
@@ -169,7 +169,7 @@ def fit_posterior(data: ModelData, prior: Prior, level: float, *, keeps_level_me
     )
     effects = PosteriorEffects(
         population=population,
-        fitted_groupings=reduced.fitted_groupings(data.design, moments.conditional_modes),
+        fitted_groupings=reduced.fitted_groupings(moments.conditional_modes),
         cross_covariances=moments.cross_covariances,
         correlation_ranges=moments.correlation_ranges,
         mean_variance=0,

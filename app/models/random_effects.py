@@ -85,15 +85,13 @@ class FittedGrouping(NamedTuple):
         """z'Λ for each row: `(n, q)`."""
         return np.hstack([term.columns(frame) for term in self.terms]) @ self.effects.root
 
-    def shifts_at(
-        self, codes: Integers, loadings: Floats, centred: Floats
-    ) -> tuple[Floats, Floats]:
-        """As `ShiftBounds.at`, for a block less the ordinary fit's centre."""
+    def shifts_at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats]:
+        """The known shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`."""
         shifts, bounds = self.effects.shifts, self.shift_bounds
         if shifts is not None:
             return np.einsum("can,an->nc", shifts.take(codes, 2), loadings), np.zeros(len(codes))
         assert bounds is not None
-        return bounds.at(codes, loadings, centred[:, bounds.constant_columns])
+        return bounds.at(codes, loadings)
 
     def row_effects(self, frame: ModelFrame) -> Floats:
         """z'Λu for each row, all of whose levels must be fitted ones: `(n,)`."""
@@ -300,7 +298,7 @@ class RandomEffects(Effects):
         back when the coefficients move. The other is from the effects, given the coefficients.
         Where a string lacks what either part needs, `numerics/mixed/bounds.py` bounds it.
         """
-        whitened, centred = self.population.whiten(block), block - self.population.ordinary.centre
+        whitened = self.population.whiten(block)
         effect, new_variance, unknown_shift = np.zeros((3, frame.n))
         new_jacobian = np.zeros((len(self.population.fixed.vcov_jacobian), frame.n))
         n_new, by_grouping = [], []
@@ -318,7 +316,7 @@ class RandomEffects(Effects):
             n_new.append(int(is_new.sum()))
             loadings = np.where(is_new, 0, loadings)
             effect += (loadings * effects.modes.take(codes, 1)).sum(axis=0)
-            shift, greatest_rest = fitted.shifts_at(codes, loadings, centred)
+            shift, greatest_rest = fitted.shifts_at(codes, loadings)
             whitened = whitened - shift
             unknown_shift += greatest_rest
             variances = effects.variances.take(codes, 2)

@@ -246,8 +246,8 @@ def test_a_known_levels_error_is_a_bound_unless_its_means_are_kept(api, slopes):
     ],
 )
 def test_a_known_level_of_a_balanced_design_needs_no_means(api, random_terms, groups):
-    random, (a, b, _) = np.random.default_rng(2), np.indices((6, 3, 2)).reshape(3, -1)
-    data = {"a": a, "b": b, "ab": 3 * a + b, "x": a % 2}
+    random, (a, b, c) = np.random.default_rng(2), np.indices((6, 3, 2)).reshape(3, -1)
+    data = {"a": a, "b": b, "ab": 3 * a + b, "x": (a + b + c) % 2}
     data["y"] = sum(3 * random.normal(size=18)[data[g]] for g in groups) + random.normal(size=36)
     terms = [term(group, ONE, data=data) for group in groups]
     integral = Integral(columns(data, [ONE, "x"]), data["y"], terms, rows=range(0, 36, 9))

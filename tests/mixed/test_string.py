@@ -90,8 +90,6 @@ def test_a_known_levels_error_is_never_below_the_exact_one(api, formula, seed):
     dense = Dense(fit, data, "w")
     # The shuffled rows have levels that never met, and values that their level never had.
     shuffled = {name: random.permutation(values) for name, values in data.items()}
-    if "top +" in formula:  # It is constant within levels, so each row must have its level's own.
-        shuffled["top"] = np.array([data["top"][data["g"] == g][0] for g in shuffled["g"]])
     for rows in (data, shuffled):
         means, exact = dense.predicted(rows)
         reported = api.call("/predict", model=fit["model"], data=rows)["predictions"]
@@ -163,19 +161,13 @@ def treated_schools():
         "y ~ arm + (1 | school) + (1 | x) + (1 | school:x)",
     ],
 )
-def test_a_treatment_given_to_whole_levels_leaves_the_error_exact(api, formula):
+def test_a_level_under_the_treatment_that_it_did_not_get_never_errs_narrow(api, formula):
     data = treated_schools()
-    fit = api.fit(formula, data)
-    assert_allclose(errors(api, fit, data), Dense(fit, data).predicted(data)[1], 1e-3)
-
-
-def test_rows_that_give_one_level_both_treatments_get_a_bound(api):
-    data = treated_schools()
-    fit = api.fit("y ~ x + arm + (1 | school)", data)
-    rows = {"x": np.zeros(3), "school": np.array([0, 0, 1]), "arm": np.array([0, 1, 1])}
-    found, exact = errors(api, fit, rows), Dense(fit, data).predicted(rows)[1]
-    assert (found[:2] > exact[:2] * (1 - 1e-7)).all()
-    assert found[2] == pytest.approx(exact[2])
+    fit, exact_fit = api.fit(formula, data), api.fit(formula, data, **EXACT)
+    for rows in (data, data | {"arm": 1 - data["arm"]}):
+        exact = Dense(fit, data).predicted(rows)[1]
+        assert (errors(api, fit, rows) > exact * (1 - 1e-6)).all()
+        assert_allclose(errors(api, exact_fit, rows), exact, 1e-3)
 
 
 def test_known_levels_intervals_cover(api):
@@ -194,7 +186,6 @@ def test_known_levels_intervals_cover(api):
 
 def test_a_bound_that_may_be_far_too_wide_says_how_to_get_the_exact_error(api):
     data = study(5, levels=6, sd=(20, 0, 0))
-    data["top"] = data["top"] + data["x"] / 100
     loose, exact = (
         api.call("/predict", model=api.fit("y ~ top + (1 | g)", data, **more)["model"], data=data)
         for more in ({}, EXACT)

@@ -1,12 +1,11 @@
 """What a grouping's levels, as against the rows within them, say about the coefficients.
 
-Three things come from each level's sums. A variance that is estimated as 0 is not known to be 0, so
-a contrast that compares levels can have no more df than the levels give. A predictor's slope
+Two things come from each level's sums. A variance that is estimated as 0 is not known to be 0, so
+a contrast that compares levels can have no more df than the levels give. And a predictor's slope
 between levels may differ from that within them, which Mundlak's test finds by adding the levels'
-means of that predictor to the model. Last, they show which terms are constant within levels.
+means of that predictor to the model.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy.special import betainc
 from ...arrays import Floats
 from ..solution import Solution
 from . import blocks
-from .bounds import LevelConstants, revealed, stage_rows
+from .bounds import revealed, stage_rows
 from .products import Products
 from .search import Point
 
@@ -25,8 +24,6 @@ _WHOLLY_BETWEEN = 0.99
 """A combination of columns that is this much between levels uses up one of their df."""
 _NO_SHARE = 1e-8
 """A share of a sum of squares that could be rounding alone."""
-_NO_VARIATION = 1e-6
-"""A column is constant within levels if its sd there is below this share of its sd."""
 _LEAST_Z = 2
 """A grouping whose statistics are all below this shows nothing, so its tests are not finished."""
 _LEAST_TESTED_DF = 5
@@ -112,26 +109,6 @@ def mundlak_tests(point: Point, grouping: int, ordinary: Solution) -> MundlakTes
     if levels_df < _LEAST_TESTED_DF:
         p_value = untested
     return MundlakTests(p_value, -z * pulls / np.sqrt(information))
-
-
-def level_constants(
-    products: Products, grouping: int, ordinary: Solution, terms: Iterable[range]
-) -> LevelConstants:
-    """Those of a grouping that has a random intercept. `terms` has each fixed term's columns.
-
-    Only whole terms count, since the dummy of a rare category may be constant by chance.
-    """
-    ones = np.ones((1, products.groupings[grouping].n_levels))
-    if not _ones(products, grouping).any():
-        return LevelConstants(np.array([0]), ones)
-    sizes = np.abs(ordinary.projections).max(axis=0, initial=np.finfo(float).tiny)
-    columns = ordinary.projections / sizes
-    means, weights = _level_means(products, grouping, columns)
-    within = np.square(columns).sum(axis=0) - weights @ means**2
-    is_constant = np.sqrt(np.abs(within)) * sizes <= _NO_VARIATION * ordinary.centred_norms
-    kept = set(ordinary.kept)
-    chosen = [j for term in terms if is_constant[term].all() for j in term if j in kept]
-    return LevelConstants(np.array([0, *chosen]), np.vstack([ones, (means * sizes).T[chosen]]))
 
 
 def _ones(products: Products, grouping: int) -> Floats:

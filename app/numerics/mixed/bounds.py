@@ -5,11 +5,12 @@ which are its means of the design columns in disguise. The other is the covarian
 effects at each pair of levels that share a row, which lists who met whom.
 
 If every level had the same means, a level's shifts would be M R: one matrix M for all the levels,
-times the level's reliability R. A column that is constant within levels, such as a school's
-treatment, is no secret from a row of that level, so M may be linear in such columns. M is fitted to
-the shifts by least squares, and of what is left only the greatest size is kept. Of the covariances,
-only the range of their correlations is kept. The bounds hold for any row that has its level's own
-constants, and are exact in a design whose levels are otherwise alike.
+times the level's reliability R. So M is fitted to the shifts by least squares, and of what is left
+only the greatest size is kept. Of the covariances, only the range of their correlations is kept.
+The bounds hold for any new row, and are exact in a design whose levels are all alike.
+
+A column that is constant within levels, such as a school's treatment, is bounded like any other. A
+new row may ask about the treatment that its school did not get, and the string cannot tell.
 """
 
 from typing import NamedTuple
@@ -24,62 +25,36 @@ from .products import Products
 
 _RIDGE = 1e-12
 """The share of its trace that is added to a singular matrix's diagonal, so that it has a root."""
-
-
-class LevelConstants(NamedTuple):
-    """The m columns of a block that are constant within a grouping's levels. The first is 1."""
-
-    columns: Integers
-    values: Floats
-    """Each level's values, less the ordinary fit's centre: `(m, n_levels)`."""
+_COLLINEAR = 1e-10
+"""A singular value of the reliabilities counts as zero below this share of the largest."""
 
 
 class ShiftBounds(NamedTuple):
     """What stands in for a grouping's shifts, which say how its modes fall as coefficients rise."""
 
-    constant_columns: Integers
-    """As in `LevelConstants`."""
     reliabilities: Floats
     """How each level's u would rise if the true u rose by 1 at every level: `(q, q, n_levels)`."""
     common: Floats
-    """The part of M that each constant multiplies: `(rank, q, m)`."""
+    """M, which takes those reliabilities to the part of the shifts that they share: `(rank, q)`."""
     spread: Floats
     """At no level is the rest of the shifts longer than this, along any loadings: `(q, q)`."""
-    total_spread: Floats
-    """The same, where the rest is all but the part for the column of ones."""
 
-    def at(self, codes: Integers, loadings: Floats, constants: Floats) -> tuple[Floats, Floats]:
-        """The known shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`.
+    def at(self, codes: Integers, loadings: Floats) -> tuple[Floats, Floats]:
+        """The shared shift of each row, `(n, rank)`, and the greatest norm of the rest, `(n,)`.
 
-        `loadings` is `(q, n)`, and `constants` has the rows' centred values, `(n, m)`.
+        `loadings` is `(q, n)`.
         """
-        # Rows that give one level different constants cannot all have its own, so none is trusted.
-        _, first_rows, levels = np.unique(codes, return_index=True, return_inverse=True)
-        differs = ~np.isclose(constants, constants[first_rows[levels]], atol=0).all(axis=1)
-        is_doubted = np.isin(codes, codes[differs])
-        constants = np.where(is_doubted[:, None], np.eye(constants.shape[1])[0], constants)
         reliable = np.einsum("abn,bn->na", self.reliabilities.take(codes, 2), loadings)
-        predictors = (reliable[:, :, None] * constants[:, None]).reshape(len(codes), -1)
-        rest = norms(loadings.T @ self.spread, 1)
-        rest[is_doubted] = norms(loadings.T[is_doubted] @ self.total_spread, 1)
-        return predictors @ self.common.reshape(-1, predictors.shape[1]).T, rest
+        return reliable @ self.common.T, norms(loadings.T @ self.spread, 1)
 
 
-def bound_shifts(shifts: Floats, reliabilities: Floats, constants: LevelConstants) -> ShiftBounds:
+def bound_shifts(shifts: Floats, reliabilities: Floats) -> ShiftBounds:
     """`shifts` is `(rank, q, n_levels)`. Both arrays have zeros for an effect of no variance."""
     rank, q, n_levels = shifts.shape
-    scales = np.abs(constants.values).max(axis=1)
-    predictors = np.einsum("abl,ml->ambl", reliabilities, constants.values / scales[:, None])
-    predictors, responses = predictors.reshape(-1, q * n_levels), shifts.reshape(rank, q * n_levels)
-    slopes = responses @ np.linalg.pinv(predictors, rtol=None)
-    common = slopes.reshape(rank, q, len(scales)) / scales
-    return ShiftBounds(
-        constant_columns=constants.columns,
-        reliabilities=reliabilities,
-        common=common,
-        spread=_spread(shifts - (slopes @ predictors).reshape(shifts.shape)),
-        total_spread=_spread(shifts - np.tensordot(common[:, :, 0], reliabilities, 1)),
-    )
+    predictors = reliabilities.reshape(q, q * n_levels)
+    common = shifts.reshape(rank, q * n_levels) @ np.linalg.pinv(predictors, rtol=_COLLINEAR)
+    rest = shifts - (common @ predictors).reshape(shifts.shape)
+    return ShiftBounds(reliabilities, common, _spread(rest))
 
 
 def _spread(rest: Floats) -> Floats:

@@ -161,7 +161,9 @@ def power_chart(power: Power, terms: Sequence[str] | None, target: float) -> Cha
         unit, title, likeness = "level", f"levels of {power.grouping}", "levels like these"
         needed = [power.terms[index].groups_for_power for index in indices]
     sizes = [power.size, *filter(None, needed)]
-    n = np.unique(np.geomspace(power.curves.untestable_size + 1, 1.6 * max(sizes), _POWER_STEPS).round())
+    n = np.unique(
+        np.geomspace(power.curves.untestable_size + 1, 1.6 * max(sizes), _POWER_STEPS).round()
+    )
     curves = power.curves.select(indices).at(n[:, None]).T
 
     label = title[0].upper() + title[1:]
