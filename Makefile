@@ -7,7 +7,7 @@ run: .venv/.run
 	@exec $(BIN)/leastwise serve $(if $(PORT),--port $(PORT))
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -20,7 +20,8 @@ format: .venv/.dev
 	$(BIN)/ruff format
 
 docs: .venv/.dev
-	$(BIN)/python -m tests.reference > openapi.md
+	$(BIN)/python -m tests.reference > .venv/openapi.md
+	mv .venv/openapi.md openapi.md
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.headline

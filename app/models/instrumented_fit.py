@@ -150,7 +150,7 @@ def _test_instruments(
             FirstStage(
                 term=names[column],
                 f_statistic=test.statistic,
-                f_df=(test.df, test.df_denominator),
+                f_df=[test.df, test.df_denominator],
                 p_value=test.p_value,
                 conditional_f=stages.conditional_f(column) if len(stages.first) > 1 else None,
             )

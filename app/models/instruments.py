@@ -29,7 +29,7 @@ class FirstStage:
     """The instrumented column."""
     f_statistic: float | None
     """Below 10, the instruments are weak."""
-    f_df: tuple[int, int | float | None]
+    f_df: list[int | float | None]
     """Its numerator and denominator degrees of freedom."""
     p_value: float | None
     """The p-value of F."""
