@@ -491,8 +491,8 @@ class Model(Predictor):
     def require_ordinary(self, purpose: str) -> Self:
         """Itself, if it is ordinary least squares with the classical covariance."""
         if self.kind != "linear":
-            detail = f"{purpose} takes a plain linear model from /fit or /merge,"
-            raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
+            detail = f"{purpose} cannot take a model whose kind is '{self.kind}'."
+            raise Problem(f"{self.kind}_model", f"{detail} Fit a plain linear one in its place.")
         covariance = self.inference.robust_kind
         if covariance is not None:
             detail = f"The model's covariance is {covariance}, but {purpose} needs the classical"

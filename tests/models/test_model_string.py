@@ -50,6 +50,11 @@ def models(api):
         api.call("/posterior", model=plain, prior=PRIOR)["model"],
         api.fit("y ~ x + count | g + h:count", DATA, cluster="site")["model"],
         api.call("/fit-many", formula="y ~ x + g", data=DATA, by=["h", "count"])["model"],
+        api.fit("y ~ x + g + (x | h) + (1 | count)", DATA)["model"],
+        api.fit("y ~ x + g + (1 | h/count)", DATA, include=["level_means"])["model"],
+        api.call("/posterior", formula="y ~ x + g + (1 | count)", data=DATA)["model"],
+        api.fit("y ~ g | x ~ z", DATA, covariance="HC1")["model"],
+        api.fit("y ~ g | count | x ~ z + w", DATA)["model"],
     ]
 
 
@@ -185,6 +190,9 @@ def test_no_model_behind_a_valid_checksum_crashes_the_service(api, models, data)
         "/test": {"model": model, "hypotheses": ["g[b] = 0"]},
         "/posterior": {"model": model, "prior": PRIOR, "draws": 1},
         "/merge": {"models": [model, model], "include": ["anova", "vcov", "diagnostics"]},
+        "/means": {"model": model, "of": "g"},
+        "/describe": {"model": model},
+        "/tabulate": {"models": [model]},
         "/fit": {"like": model, "data": DATA},
     }.items():
         assert api.send_json(path, **fields).status_code in (200, 422), path
