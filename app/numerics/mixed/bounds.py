@@ -59,12 +59,13 @@ def bound_shifts(shifts: Floats, reliabilities: Floats) -> ShiftBounds:
 
 def _spread(rest: Floats) -> Floats:
     """The root of the average level's ellipsoid, enlarged until it holds that of every level."""
-    q, squares = rest.shape[1], np.einsum("cal,cbl->lab", rest, rest)
-    average = squares.mean(axis=0)
+    _, q, n_levels = rest.shape
+    average = np.einsum("cal,cbl->ab", rest, rest) / n_levels
     root = np.linalg.cholesky(average + (_RIDGE * average.trace() or 1) * np.eye(q))
-    inverse = np.linalg.inv(root)
-    relative = np.einsum("ia,lab,jb->lij", inverse, squares, inverse, optimize=q > 1)
-    return np.asarray(root * np.sqrt(np.linalg.norm(relative, axis=(1, 2)).max()))
+    relative = np.linalg.inv(root) @ rest
+    ellipsoids = np.einsum("cal,cbl->abl", relative, relative)
+    # The Frobenius norm is never below the greatest eigenvalue, and is far quicker to find.
+    return np.asarray(root * np.sqrt(np.linalg.norm(ellipsoids, axis=(0, 1)).max()))
 
 
 def level_reliabilities(criterion: Criterion, index: int, member: int) -> Floats:
