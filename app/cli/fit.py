@@ -17,7 +17,7 @@ from ..design.reading import Learning, Specification, model_data
 from ..design.roles import RoleOptions
 from ..design.variables import read_formula
 from ..errors import Problem, quoted
-from ..formula.terms import is_several
+from ..formula.terms import is_cbind
 from ..models.estimators import Estimator, choose_estimator
 from ..reports.text import many_text, summary_text
 from ..tables.table import Conventions
@@ -36,7 +36,7 @@ def report(flags: FitFlags) -> bytes:
     estimator = choose_estimator(specification, flags.covariance, flags.lags, flags.method)
     if not 0 < flags.level < 1:
         raise Problem("bad_option", "`level` lies between 0 and 1, as 0.95.")
-    has_cbind = flags.like is None and is_several(read_formula(flags.arguments[0]).response)
+    has_cbind = flags.like is None and is_cbind(read_formula(flags.arguments[0]).response)
     if flags.by or has_cbind:
         return _report_many(flags, specification, estimator)
     return _report_one(flags, specification, estimator)

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats, Mask
 from ..errors import Notice, Problem, counted, listing, quoted, unknown_name
 from ..formula.syntax import Name, names_in
-from ..formula.terms import Formula, Terms, expand, is_several, plain_terms, responses_of
+from ..formula.terms import Formula, Terms, expand, is_cbind, plain_terms, responses_of
 from ..limits import enforce_limit
 from ..tables.table import ColumnSpec, Kind, Sheet, Source, Table
 from .design import Design, Levels, ReferenceOnly, first_repeat, learn
@@ -163,7 +163,7 @@ def plan_formulas(
     by: tuple[str, ...] | None = None,
 ) -> ReadingPlan:
     """One plan for all the formulas, so that they are fitted to the same rows."""
-    if by is None and any(is_several(formula.response) for formula in formulas):
+    if by is None and any(is_cbind(formula.response) for formula in formulas):
         detail = "cbind() makes a fit for each response, so send it to /fit-many."
         raise Problem("bad_formula", f"{detail} Here a formula has one response.")
     if by and len(set(by)) < len(by):

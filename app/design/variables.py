@@ -1,4 +1,7 @@
-"""A formula's variables: what may stand inside one, and its values on some rows."""
+"""A formula's variables: what may stand inside one, and its values on some rows.
+
+Values are complex while a slope is being found by the complex step, which `transforms.py` explains.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +29,7 @@ from ..formula.syntax import (
     unwrapped,
     walk,
 )
-from ..formula.terms import Formula, is_several, responses_of, split_formula
+from ..formula.terms import Formula, is_cbind, responses_of, split_formula
 from ..limits import count_formula_work
 from ..tables.days import iso_days
 from ..tables.labels import BOOLEANS, as_categories, level_indices
@@ -53,7 +56,8 @@ OPERATORS: dict[str, Callable[[Floats, Floats], Floats]] = {
     "|": np.logical_or,
 }
 
-# The operations that `count_formula_work` is told of.
+# Rough costs in nanoseconds, which count towards the limit `max_formula_work`. An array's is the
+# overhead of one call of numpy.
 _WORK_PER_ARRAY = 5_000
 _WORK_PER_ARITHMETIC_VALUE = 2
 _WORK_PER_FUNCTION_VALUE = 15
@@ -65,10 +69,10 @@ class OutOfDomain(Problem):
     """The refusal of rows on which a transform has no finite value."""
 
     is_inside: Mask
-    """Whether each row of the frame has a value."""
+    """`(n,)`: whether each row of the frame lies inside the transform's domain."""
 
 
-@cached(lambda formula: formula.size)
+@cached(weigh=lambda formula: formula.size)
 def read_formula(text: str) -> Formula:
     """The parsed formula, once its functions and their options are seen to be right."""
     try:
@@ -82,7 +86,7 @@ def read_formula(text: str) -> Formula:
 
 
 def _check_responses(left_side: Node) -> None:
-    if is_several(left_side) and isinstance(left_side, FunctionCall) and any(left_side.keywords):
+    if is_cbind(left_side) and isinstance(left_side, FunctionCall) and any(left_side.keywords):
         raise Misplaced(left_side.position, "cbind() takes responses without names.")
     seen = set()
     for response in responses_of(left_side):
@@ -130,7 +134,7 @@ def check_variable(variable: Node) -> None:
 
 
 def check_dates(variable: Node, kinds: Mapping[str, Kind]) -> None:
-    """Refuses numbers where dates are needed, since 2024 would be taken for a day in 1975."""
+    """Refuses numbers where dates are needed. Dates are days since 1970, so 2024 is in 1975."""
     for node in walk(variable):
         is_date_part = isinstance(transform_of(node), DatePart)
         if not (is_date_part or _compares_with_text(node)):
@@ -226,7 +230,7 @@ def work_per_row(node: Node) -> int:
 
 
 def count_evaluation(node: Node, n_rows: int, times: int = 1) -> None:
-    """Call before a node's function or operators are applied to so many rows."""
+    """Counts the work of a node on `n_rows` rows. Call it first, since it may refuse that work."""
     count_formula_work(times * (_WORK_PER_ARRAY * len(node.children) + n_rows * work_per_row(node)))
 
 
@@ -248,7 +252,7 @@ def _evaluate(variable: Node, frame: ModelFrame, learned: Learned, *, strict: bo
             values = _evaluate(node.children[0], frame, learned, strict=strict)
             for operator, operand in node.operations():
                 right = _evaluate(operand, frame, learned, strict=strict)
-                if is_condition(node):  # a step function has the slope 0
+                if is_condition(node):  # Its slope is 0, so any complex step is dropped.
                     values, right = values.real, right.real
                 dtype = np.result_type(values, right)  # so true and false become 1 and 0
                 values = np.asarray(OPERATORS[operator](values, right), dtype)
@@ -272,7 +276,8 @@ def _column_values(name: str, frame: ModelFrame) -> Floats:
         return np.array(math.pi)  # the only name that need not be a column
     if isinstance(column, Numbers):
         return column.values
-    values = level_indices(column.labels, BOOLEANS, True)[column.codes]
+    # As in a file, true and false match whatever their case.
+    values = level_indices(column.labels, BOOLEANS, from_file=True)[column.codes]
     if (values < 0).any():
         row = int(values.argmin())
         cell = quoted(column.labels[column.codes[row]])

@@ -13,7 +13,6 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import unknown_name
 from ..limits import count_formula_work
-from . import syntax
 from .syntax import (
     Chain,
     Indexed,
@@ -22,11 +21,13 @@ from .syntax import (
     Number,
     Parenthesised,
     Signed,
+    is_comparison,
     label,
     parse,
     unspaced,
 )
 
+# Rough costs in nanoseconds, which count towards the limit `max_formula_work`.
 _WORK_PER_NODE = 5_000
 _WORK_PER_WEIGHT = 3
 
@@ -108,7 +109,7 @@ class LinearReader:
                 form = self._linear_form(node.children[0])
             case Signed():
                 form = -self._linear_form(node.children[0])
-            case Chain() if syntax.is_comparison(node):
+            case Chain() if is_comparison(node):
                 raise Misplaced(node.position, "a comparison cannot stand inside another.")
             case Chain() if is_arithmetic:
                 form = self._linear_form(node.children[0])
@@ -116,7 +117,7 @@ class LinearReader:
                     form = _combine(form, operator, self._linear_form(operand), operand.position)
             case _ if not self._is_reference(_interaction_pieces(node)):
                 raise unknown_name("term", label(node), self._names)
-        return form
+        return form  # An effect at a reference level matches no case, and so stays 0.
 
     def _coefficient_index(self, name: str) -> int | None:
         return self._index_of_name.get(name, self._index_of_unspaced.get(unspaced(name)))

@@ -297,12 +297,12 @@ def plain_terms(response_name: str, names: tuple[str, ...], intercept: bool) -> 
 
 def responses_of(response: Node) -> tuple[Node, ...]:
     """The arguments of cbind(), or else the one response."""
-    if is_several(response):
+    if is_cbind(response):
         return tuple(map(syntax.without_parentheses, response.children))
     return (response,)
 
 
-def is_several(response: Node) -> bool:
+def is_cbind(response: Node) -> bool:
     return syntax.is_call(response, "cbind")
 
 

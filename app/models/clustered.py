@@ -79,7 +79,7 @@ class _Leverage(NamedTuple):
     is_exact: bool = True
 
     @property
-    def counts_as_one(self) -> float:
+    def leverage_one_cutoff(self) -> float:
         return LEVERAGE_ONE if self.is_exact else _ROUGH_LEVERAGE_ONE
 
 
@@ -218,7 +218,7 @@ class _Clustering:
             n_clusters=self.clusters.size,
             rank=solution.rank,
             n_coordinates=solution.rank + leverage.n_added_columns,
-            counts_as_one=leverage.counts_as_one,
+            leverage_one_cutoff=leverage.leverage_one_cutoff,
             is_stretched=not leverage.is_exact,
         )
         covariance = sandwich.bias_reduced(scores)
@@ -242,14 +242,14 @@ class _Clustering:
                 n=solution.n,
                 rank=solution.rank,
                 n_coordinates=solution.rank + leverage.n_added_columns,
-                counts_as_one=least,
+                leverage_one_cutoff=least,
             )
 
         # Many slopes add up to a high trace though none has a high leverage, which is quick to see.
         if self.crossed and not len(directions_above(_LEAST_SEARCHED_LEVERAGE, _SLOPES_ALONE)):
             return np.empty((0, solution.rank))
         leverage = self._leverage(rows, exactly=self.has_exact_directions)
-        return directions_above(leverage.counts_as_one, leverage)
+        return directions_above(leverage.leverage_one_cutoff, leverage)
 
     @property
     def has_exact_directions(self) -> bool:
@@ -434,7 +434,7 @@ def _counts_with_effects(ways: Sequence[_Clustering], absorbed: AbsorbedFactors)
     clusters = [way.clusters for way in ways]
     crossed = [factor for factor in schur.order if all(factor in way.crossed for way in ways)]
     # Without any crossed factor, the constant still counts.
-    n_effects = min(schur.of(crossed).rank if crossed else 1, solution.absorbed_rank)
+    n_effects = min(schur.with_factors(crossed).rank if crossed else 1, solution.absorbed_rank)
     is_singleton = [counts == 1 for counts in _level_counts(absorbed, rows)]
     if not any(levels.any() for levels in is_singleton):
         return _Counts(solution.n, min(way.size for way in clusters), n_effects)

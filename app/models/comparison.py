@@ -118,7 +118,7 @@ def _satterthwaite_f_test(small: Model, large: Model, large_data: ModelData) -> 
         # The df depend on how the hypothesis is written, and this is how /test would get it.
         return inference.joint_test(large.design.contrasts()[is_added])
     restriction = _restriction_to(_as_ordinary(small), _as_ordinary(large), large_data.rows)
-    return inference.test(restriction)
+    return inference.restriction_test(restriction)
 
 
 def _as_ordinary(mixed: Model) -> Model:

@@ -37,6 +37,8 @@ _LEAST_SHARE = 1e-6
 """A column with less than this share in an aliased column is not named as one of its causes."""
 _MOST_EXPLAINED = 3
 """How many aliased columns a warning explains."""
+_MOST_COLUMNS_NAMED, _MOST_CAUSES_NAMED = 50, 6
+"""How many columns a warning lists as aliased or untested, and as the causes of one."""
 
 
 @dataclass(eq=False)
@@ -75,7 +77,8 @@ class LeastSquaresInference(SamplingInference):
         solution = self.solution
         transformed = solution.transform.T.dot(coordinates(solution, contrasts).T).T
         whitened = transformed[:, :-1]
-        # The last coordinate is the contrast's residual. Subtracting it from 0 avoids a -0.0.
+        # The last coordinate is the contrast's residual as a row, which is minus its value.
+        # Subtracting that from 0 avoids a -0.0.
         values = 0.0 - transformed[:, -1]
         df: Floats | float
         if covariance.rivals:
@@ -83,6 +86,7 @@ class LeastSquaresInference(SamplingInference):
         else:
             errors, df = self._errors_and_df(whitened, covariance)
         if solution.aliased:
+            # A NaN from overflow would be mistaken for a contrast that is not estimable.
             if np.isnan(values).any():
                 raise OutOfRange("The estimates")
             is_undetermined = ~estimable(solution, contrasts)
@@ -179,7 +183,7 @@ class LeastSquaresInference(SamplingInference):
 
     def _means(self, block: Floats, frame: ModelFrame) -> Floats:
         is_estimable = estimable(self.solution, block)
-        # With absorbed effects it depends on a row's levels too, so `AbsorbedEffects` refuses it.
+        # With absorbed effects a row's levels matter too, so `AbsorbedEffects` does this check.
         if not is_estimable.all() and not self.design.terms.absorbed:
             row = frame.describe_row(int(is_estimable.argmin()))
             names = listing(self.aliased_names)
@@ -193,7 +197,7 @@ class LeastSquaresInference(SamplingInference):
     def warnings(self, *, has_null_error: bool) -> list[Notice]:
         covariance = self.covariance
         notices = []
-        n_clusters = covariance.df + 1
+        n_clusters = covariance.df + 1  # CR1's df are one less than its clusters.
         if covariance.kind == "CR1" and n_clusters < FEW_CLUSTERS:
             message = f"With only {n_clusters} clusters, standard errors tend to be too small."
             notices.append(Notice("few_clusters", message))
@@ -211,7 +215,9 @@ def _has_approximate_df(covariance: Covariance) -> bool:
 
 def _why_null(covariance: Covariance) -> Notice:
     """Why a robust standard error or F is null."""
-    with_leverage_one = [one for one in covariance.candidates if one.leverage_one is not None]
+    with_leverage_one = [
+        candidate for candidate in covariance.candidates if candidate.leverage_one is not None
+    ]
     advice = ""
     if covariance.rivals:
         advice = " The rows are clustered in two ways. If one will do, name it in `cluster`."
@@ -238,16 +244,17 @@ def aliasing_warnings(design: Design, solution: Solution, inputs: InputSummary) 
     cause = "earlier columns"
     if solution.absorbed_rank:
         cause = "the absorbed effects or earlier columns"
-    sentences = [f"Not estimated, because {cause} determine them: {listing(names, 50)}."]
+    listed = listing(names, _MOST_COLUMNS_NAMED)
+    sentences = [f"Not estimated, because {cause} determine them: {listed}."]
     sentences += _empty_levels(design, inputs)
     for column in solution.aliased[:_MOST_EXPLAINED]:
         sentences.append(_why_aliased(design, solution, column))
     is_untested = ~estimable(solution, design.contrasts())
     is_untested[solution.aliased_coefficients] = False
     if is_untested.any():
-        untested = listing([design.names[index] for index in np.flatnonzero(is_untested)], 50)
+        untested = [design.names[index] for index in np.flatnonzero(is_untested)]
         reason = "These depend on which column was dropped, so they have no test:"
-        sentences.append(f"{reason} {untested}.")
+        sentences.append(f"{reason} {listing(untested, _MOST_COLUMNS_NAMED)}.")
     return [Notice("aliased", " ".join(sentences))]
 
 
@@ -278,5 +285,5 @@ def _why_aliased(design: Design, solution: Solution, column: int) -> str:
     shares = (np.abs(coefficients) * sizes)[solution.coefficient_columns]
     if not shares.any() or (is_flat and solution.has_intercept):
         return f"{name} is constant."
-    sources = np.flatnonzero(shares > _LEAST_SHARE * shares.max())
-    return f"{name} follows from {listing([design.names[index] for index in sources], 6)}."
+    causes = [design.names[index] for index in np.flatnonzero(shares > _LEAST_SHARE * shares.max())]
+    return f"{name} follows from {listing(causes, _MOST_CAUSES_NAMED)}."

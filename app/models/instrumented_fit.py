@@ -157,7 +157,7 @@ def _test_instruments(
         )
         if has_noise and len(stages.instruments) == 1:
             tests.slope_errors = _slope_errors(stages, second, first, infer)
-    if has_noise and stages.n_spare_instruments and second.covariance.kind == "classical":
+    if has_noise and stages.n_overidentifying and second.covariance.kind == "classical":
         tests.sargan = stages.sargan()
     return tests
 
@@ -178,7 +178,7 @@ def _slope_errors(
         weighted_sum = stages.second.residual + multiple * first_stage.combinations[:, -1]
         slope = abs(first.solution.coefficients.item(-1))
         error_in_x = _last_errors(first)[0] / slope
-        error_in_sum = _last_errors(infer(stages.on_exogenous(weighted_sum)))[0] / slope
+        error_in_sum = _last_errors(infer(stages.regress_on_w_and_z(weighted_sum)))[0] / slope
         excess = error_in_sum**2 - error_in_e**2 - (multiple * error_in_x) ** 2
         covariance = excess / (2 * multiple)
     errors = np.column_stack([error_in_e, error_in_x, covariance, df])

@@ -22,21 +22,25 @@ _MOST_ROWS = 2**53
 
 
 def merge_shards(strings: Sequence[str]) -> Model:
-    """The shards are decoded again for each pass, since all at once could fill the memory."""
+    """The fit of all the shards' rows, from their model strings.
+
+    The shards are decoded again for each pass, since all at once could fill the memory.
+    """
     first = _decode_shard(strings[0], 1)
     design = first.design
     work = len(strings) * (design.width**3 + _WORK_PER_SHARD)
     enforce_limit("max_work", work, "Multiply-adds in the merge")
     n_dropped = 0
-    weights = set()
-    has_uneven_weights = False
+    weight_expressions = set()
+    has_extreme_weights = False
 
     def reductions() -> Iterator[Reduction]:
-        nonlocal n_dropped, has_uneven_weights
+        nonlocal n_dropped, has_extreme_weights
         for shard in _shards(strings, first):
             n_dropped += shard.data.n_dropped
-            weights.add(shard.data.weights)
-            has_uneven_weights |= shard.triangle.rounding is not None
+            weight_expressions.add(shard.data.weights)
+            # A triangle records its rounding only if a very heavy row made `r` overstate it.
+            has_extreme_weights |= shard.triangle.rounding is not None
             yield Reduction(shard.triangle, shard.data.inputs)
 
     reduction = combine(reductions())
@@ -44,13 +48,13 @@ def merge_shards(strings: Sequence[str]) -> Model:
     triangle = reduction.triangle
     if max(triangle.n, n_dropped) >= _MOST_ROWS:
         raise Problem("over_limit", "The models hold more than 2^53 rows between them.")
-    if has_uneven_weights:
-        # The merged weights would overstate the rounding, as they did in that shard.
+    if has_extreme_weights:
+        # The merged `r` would overstate the rounding too, so the shards' own are combined.
         roundings = np.array([shard.solution.rounding for shard in _shards(strings, first)])
         triangle = triangle._replace(rounding=norms(roundings))
     solution = checked(solve(triangle, design.terms.intercept))
     if (
-        has_uneven_weights
+        has_extreme_weights
         or loses_digits(solution, triangle)
         or merge_may_lose_digits(solution, triangle, is_shard=True)
     ):
@@ -59,7 +63,7 @@ def merge_shards(strings: Sequence[str]) -> Model:
     data = first.data._replace(
         inputs=reduction.inputs,
         n_dropped=n_dropped,
-        weights=first.data.weights if len(weights) == 1 else None,
+        weights=first.data.weights if len(weight_expressions) == 1 else None,
     )
     return Model.without_effects(LeastSquaresInference.classical(design, solution), data, triangle)
 

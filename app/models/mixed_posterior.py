@@ -21,7 +21,7 @@ from ..limits import enforce_limit
 from ..numerics.bayes import mixed
 from ..numerics.bayes.cubature import MOST_REPRESENTATIVES
 from ..numerics.bayes.joint import JointDensity
-from ..numerics.bayes.levels import KeptFigures, TypicalLevel, Whitening, level_posterior
+from ..numerics.bayes.levels import LevelCovariates, TypicalLevel, Whitening, level_posterior
 from ..numerics.bayes.mixed import MixedPosterior
 from ..numerics.bayes.mixtures import Marginals
 from ..numerics.bayes.posterior import Prior, along_axes, find_axes, log_constant
@@ -66,7 +66,7 @@ class PosteriorEffects(RandomEffects):
         new_variances = [
             np.square((all_loadings - loadings) @ root).sum(axis=1) for root in self.typical.roots
         ]
-        shape = self._typical_mean(block, loadings, self._kept_figures(levels))
+        shape = self._typical_mean(block, loadings, self._level_covariates(levels))
 
         population = self.posterior.marginals(self.population.ordinary, block)
         variances = (self.sigma * levels.error) ** 2
@@ -84,8 +84,8 @@ class PosteriorEffects(RandomEffects):
         remarks = self._remarks(levels, np.ones(frame.n, bool))
         return PredictedMean(means, remarks, np.array(new_variances), levels.effect_variance)
 
-    def _kept_figures(self, levels: LevelPrediction) -> KeptFigures:
-        """Those of each row's levels, with zeros for a new one."""
+    def _level_covariates(self, levels: LevelPrediction) -> LevelCovariates:
+        """The covariates of each row's levels, with zeros for a new one."""
         size = self._spans[-1].stop
         modes, shifts, covariances = [], [], np.zeros((size, size, len(levels.effect)))
         for fitted, rows, span in zip(
@@ -97,9 +97,11 @@ class PosteriorEffects(RandomEffects):
             for effect in np.eye(len(rows.loadings)):
                 shifts.append(fitted.shifts_at(codes, np.outer(effect, is_known))[0])
         slopes = -self.sigma * np.array(shifts).transpose(2, 0, 1)
-        return KeptFigures.of(np.vstack(modes), slopes, covariances)
+        return LevelCovariates.of(np.vstack(modes), slopes, covariances)
 
-    def _typical_mean(self, block: Floats, loadings: Floats, kept: KeptFigures) -> Marginals:
+    def _typical_mean(
+        self, block: Floats, loadings: Floats, covariates: LevelCovariates
+    ) -> Marginals:
         """The posterior of each row's mean, if its fitted levels were typical.
 
         `loadings` is `(n, Q)`, with zeros for a new level.
@@ -110,11 +112,11 @@ class PosteriorEffects(RandomEffects):
         locations = values[:, None] + slopes @ posterior.means.T
         variances = np.empty_like(locations)
         for index, root in enumerate(posterior.components.roots):
-            locations[:, index] += typical.means.at(index, loadings, kept.means)[:, 0]
-            on_delta = typical.slopes.at(index, loadings, kept.slopes)
+            locations[:, index] += typical.means.at(index, loadings, covariates.means)[:, 0]
+            on_delta = typical.slopes.at(index, loadings, covariates.slopes)
             on_normals = slopes @ root
             on_normals[:, :rank] += on_delta @ t_roots[index, :-1, :-1]
-            covariances = typical.covariances.at(index, loadings, kept.covariances)
+            covariances = typical.covariances.at(index, loadings, covariates.covariances)
             given_delta = (covariances * loadings).sum(axis=1).clip(0)
             variances[:, index] = np.square(on_normals).sum(axis=1) + given_delta
         return Marginals(locations, np.sqrt(variances), posterior.weights, math.inf)

@@ -36,11 +36,12 @@ class SatterthwaiteInference(SamplingInference):
 
     def __post_init__(self) -> None:
         self.solution = corrected(self.ordinary, self.fixed)
-        self._given_variances = LeastSquaresInference.classical(self.design, self.solution)
+        self._gls = LeastSquaresInference.classical(self.design, self.solution)
+        """Generalised least squares, which takes the fitted variances as known."""
 
     @property
     def coefficients(self) -> Floats:
-        return self._given_variances.coefficients
+        return self._gls.coefficients
 
     @property
     def rss(self) -> float:
@@ -56,12 +57,12 @@ class SatterthwaiteInference(SamplingInference):
         return coordinates(self.solution, contrasts) @ self.solution.transform[:, :-1]
 
     def estimate(self, contrasts: Floats) -> Estimates:
-        estimates = self._given_variances.estimate(contrasts)
+        estimates = self._gls.estimate(contrasts)
         df = satterthwaite(self.fixed, self.whiten(contrasts))
         return replace(estimates, df=np.where(np.isnan(estimates.value), np.nan, df))
 
     def predict(self, block: Floats) -> PredictedMean:
-        means = self._given_variances.predict(block)
+        means = self._gls.predict(block)
         df = satterthwaite(self.fixed, self.whiten(block))
         return means._replace(estimates=replace(means.estimates, df=df))
 
@@ -83,6 +84,7 @@ class SatterthwaiteInference(SamplingInference):
         restrictions = nested_restrictions(self.ordinary, contrasts, groups)
         tests = []
         for group, restriction in zip(groups, restrictions, strict=True):
+            # These are the contrasts as combinations of the restriction's directions.
             rows = whitened[group] @ restriction.directions.T
             if sequentially:
                 rows = np.diag(rows.diagonal())
@@ -90,7 +92,7 @@ class SatterthwaiteInference(SamplingInference):
             tests.append(f_test(self.fixed, restriction, rows if all_are_estimable else None))
         return tests
 
-    def test(self, restriction: Restriction) -> FTest:
+    def restriction_test(self, restriction: Restriction) -> FTest:
         """The test of a restriction whose gaps are the ordinary fit less the hypothesis.
 
         Those from `nested_restrictions`, which `f_test` expects, have the opposite sign.
@@ -98,7 +100,7 @@ class SatterthwaiteInference(SamplingInference):
         return f_test(self.fixed, restriction._replace(gaps=-restriction.gaps))
 
     def covariance_matrix(self) -> Floats:
-        return self._given_variances.covariance_matrix()
+        return self._gls.covariance_matrix()
 
     def collinearity(self, triangle: Triangle) -> tuple[Floats, float]:
         return diagnostics.collinearity(triangle, self.ordinary)
@@ -107,7 +109,7 @@ class SatterthwaiteInference(SamplingInference):
         self, triangle: Triangle, n_dropped: int, quantiles: list[float] | None, level: float
     ) -> Summary:
         ordinary = LeastSquaresInference.classical(self.design, self.ordinary)
-        test = self.test(overall_restriction(self.ordinary, triangle.centre.item(-1)))
+        test = self.restriction_test(overall_restriction(self.ordinary, triangle.centre.item(-1)))
         return replace(
             ordinary.summary(triangle, n_dropped, quantiles, level),
             sigma=self.fixed.sigma,
@@ -122,10 +124,10 @@ class SatterthwaiteInference(SamplingInference):
     def draw(
         self, rows: HeldRows, count: int, random: np.random.Generator, sigma: float | None
     ) -> TrueParameters:
-        return self._given_variances.draw(rows, count, random, sigma)
+        return self._gls.draw(rows, count, random, sigma)
 
     def aliasing_warnings(self, inputs: InputSummary) -> list[Notice]:
-        return self._given_variances.aliasing_warnings(inputs)
+        return self._gls.aliasing_warnings(inputs)
 
     def warnings(self, *, has_null_error: bool) -> list[Notice]:
         return []

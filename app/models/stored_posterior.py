@@ -8,7 +8,7 @@ import numpy as np
 
 from ..design.design import Design
 from ..numerics.bayes.cubature import MOST_REPRESENTATIVES
-from ..numerics.bayes.levels import Regression, TypicalLevel
+from ..numerics.bayes.levels import LevelRegression, TypicalLevel
 from ..numerics.bayes.mixed import SCORES, Components, MixedPosterior
 from ..numerics.bayes.posterior import Axes, PosteriorMethod, Prior, PriorKind
 from ..numerics.triangle import Triangle
@@ -39,7 +39,7 @@ _COMPONENTS: Layout = {
     "roots": Array("component_roots", ("k", "p", "p")),
 }
 _REGRESSION: Layout = {
-    "slopes": Array("typical_{}_slopes", ("k", "q", "n_figures")),
+    "slopes": Array("typical_{}_slopes", ("k", "q", "n_covariates")),
     "intercepts": Array("typical_{}_intercepts", ("k", "q", "m")),
 }
 
@@ -90,9 +90,11 @@ def read_mixture(
     q = sum(len(fitted.effects.root) for fitted in moments.fitted_groupings)
     typical = TypicalLevel(
         roots=contents.array("typical_roots", k, q, q),
-        means=Regression(**contents.read(_REGRESSION, 0, k=k, q=q, m=1, n_figures=2 * q)),
-        slopes=Regression(**contents.read(_REGRESSION, 1, k=k, q=q, m=ordinary.rank, n_figures=q)),
-        covariances=Regression(**contents.read(_REGRESSION, 2, k=k, q=q, m=q, n_figures=q)),
+        means=LevelRegression(**contents.read(_REGRESSION, 0, k=k, q=q, m=1, n_covariates=2 * q)),
+        slopes=LevelRegression(
+            **contents.read(_REGRESSION, 1, k=k, q=q, m=ordinary.rank, n_covariates=q)
+        ),
+        covariances=LevelRegression(**contents.read(_REGRESSION, 2, k=k, q=q, m=q, n_covariates=q)),
     )
     axes = None
     if prior.kind != "reference":

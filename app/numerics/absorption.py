@@ -33,14 +33,15 @@ _MOST_ROUNDS = 8
 _MOST_ERROR = 1e-11
 """The error that is aimed at, as a share of a swept column's norm."""
 _MOST_STALLED_ERROR = 10 * _MOST_ERROR
-"""The error that is accepted if rounding keeps a round from cutting it to a quarter."""
+"""The error that is accepted once a round fails to cut it to a quarter, because of rounding."""
 _MOST_CANCELLATION = 1e4
 """A column that sweeping shrinks by more than this is swept in extended precision."""
 _NULL_EFFECT_SIZE, _NULL_EFFECT_ERROR = 1e3, 1e-10
 """The size of the arbitrary effects that reveal dependences, and the error allowed in a row."""
 _BASIS_ROUNDING = 1e-14
 """The rounding of a dummy whose norm is 1, for which solutions aim and below which pivots are 0."""
-_MOST_CACHED_CELLS = 2**25
+_MOST_CACHED_NUMBERS = 2**25
+"""A `DummyBasis` keeps its means up to this many. Past it, they are found for each block."""
 
 
 class ColumnSums(NamedTuple):
@@ -70,7 +71,7 @@ def sweep(
             for factor_effects, factor_codes in zip(rounds[0], codes, strict=True):
                 column -= factor_effects[index].take(factor_codes)
         return None
-    low = np.zeros_like(columns)
+    low = np.zeros_like(columns)  # Each exact value is the sum of `columns` and `low`.
     for index, column in enumerate(columns):
         for effects in rounds:
             for factor_effects, factor_codes in zip(effects, codes, strict=True):
@@ -86,7 +87,9 @@ def absorb(
     rounding: Floats,
     measure: Callable[[list[ColumnEffects]], ColumnSums],
 ) -> tuple[list[ColumnEffects], ColumnEffects, Triangle]:
-    """The rounds of effects to sweep, a further one too small to be needed, and the swept triangle.
+    """Finds the columns' effects by iterative refinement, a round at a time.
+
+    It gives the rounds to sweep, a further one too small to be needed, and the swept triangle.
 
     `measure` makes a pass that sweeps some rounds and sums what is left. The error must be below
     each raw column's `rounding`, `(n_columns,)`, so that it cannot change the judgement of rank.
@@ -97,16 +100,16 @@ def absorb(
     previous_error = np.full_like(rounding, np.inf)
     for _round in range(_MOST_ROUNDS):
         swept = measure(rounds)
-        is_all_swept = swept.norms <= rounding
+        is_swept_away = swept.norms <= rounding
         allowed = np.minimum(rounding, _MOST_ERROR * swept.norms)
-        tolerances = np.where(is_all_swept, np.inf, allowed / 2)
+        tolerances = np.where(is_swept_away, np.inf, allowed / 2)
         correction, error = _solve_effects(schur, swept, tolerances)
         has_stalled = (error > previous_error / 4) & (error <= _MOST_STALLED_ERROR * swept.norms)
         is_accurate = (error <= allowed) | has_stalled
         if len(rounds) == 1:
             # Effects that dwarf what they leave need a second round, which sweeps more precisely.
             is_accurate &= raw.norms <= _MOST_CANCELLATION * swept.norms
-        if (is_all_swept | is_accurate).all():
+        if (is_swept_away | is_accurate).all():
             return rounds, correction, swept.triangle
         rounds.append(correction)
         previous_error = error
@@ -116,21 +119,24 @@ def absorb(
 def _solve_effects(
     schur: Schur, sums: ColumnSums, tolerances: Floats
 ) -> tuple[ColumnEffects, Floats]:
-    """The effects that explain these sums, and the norm of what they explain of each column."""
-    units = np.where(sums.norms > 0, sums.norms, 1)  # so that no square can overflow
-    largest_sums, *other_sums = [sums.by_level[factor].T / units for factor in schur.order]
+    """The effects that explain these sums, and the norm of what they explain of each column.
+
+    If the columns are already swept, that norm is the error of the sweep.
+    """
+    scales = np.where(sums.norms > 0, sums.norms, 1)  # so that no square can overflow
+    largest_sums, *other_sums = [sums.by_level[factor].T / scales for factor in schur.order]
     means = largest_sums / schur.largest_weights[:, None]
     right_side = np.concatenate(other_sums) if other_sums else means[:0]
     right_side = right_side - schur.totals_in_others(means)
-    other_effects = schur.solve(right_side, tolerances / units)
+    other_effects = schur.solve(right_side, tolerances / scales)
     largest_effects = means - schur.means_in_largest(other_effects)
     effects = [
-        np.multiply(factor_effects.T, units[:, None], order="C")
+        np.multiply(factor_effects.T, scales[:, None], order="C")
         for factor_effects in _by_factor(schur, largest_effects, other_effects)
     ]
     largest_squares = np.einsum("ij,ij->j", largest_sums, means)
     other_squares = np.abs(np.einsum("ij,ij->j", right_side, other_effects))
-    return effects, units * np.sqrt(largest_squares + other_squares)
+    return effects, scales * np.sqrt(largest_squares + other_squares)
 
 
 def _by_factor(schur: Schur, largest_effects: Floats, other_effects: Floats) -> list[Floats]:
@@ -148,17 +154,18 @@ def null_effects(schur: Schur) -> list[Floats]:
     """
     sizes = schur.crossing.sizes
     if schur.rank == sum(sizes) - len(schur.others) and schur.is_rank_exact:
+        # The only dependence is the constant that the factors share, so every row is determined.
         return [np.zeros(size) for size in sizes]
     if len(schur.others) == 1:
         first_sets, second_sets = schur.crossing.connected_sets(0, 1)
         return [first_sets.astype(float), 0.0 - second_sets]
-    # What the rows cannot see of some arbitrary effects lies along every dependence at once.
+    # Arbitrary effects, less their fit, lie in the null space of S, along every dependence at once.
     random = np.random.default_rng(0)
-    unseen = random.uniform(-_NULL_EFFECT_SIZE, _NULL_EFFECT_SIZE, len(schur.other_weights))
+    null_vector = random.uniform(-_NULL_EFFECT_SIZE, _NULL_EFFECT_SIZE, len(schur.other_weights))
     tolerance = np.array([_NULL_EFFECT_ERROR * np.sqrt(schur.other_weights.sum())])
     for _ in range(2):  # the second round takes away the error of the first
-        unseen -= schur.solve(schur.times(unseen)[:, None], tolerance)[:, 0]
-    return _by_factor(schur, -schur.means_in_largest(unseen), unseen)
+        null_vector -= schur.solve(schur.times(null_vector)[:, None], tolerance)[:, 0]
+    return _by_factor(schur, -schur.means_in_largest(null_vector), null_vector)
 
 
 def anchored(schur: Schur, effects: Sequence[Floats]) -> list[Floats]:
@@ -170,9 +177,9 @@ def anchored(schur: Schur, effects: Sequence[Floats]) -> list[Floats]:
     for factor in range(1, len(effects)):
         first_sets, sets = schur.crossing.connected_sets(0, factor)
         _, reference_levels = np.unique(sets, return_index=True)
-        shifts = effects[factor][..., reference_levels]
-        first_effects = first_effects + shifts[..., first_sets]
-        later_effects.append(effects[factor] - shifts[..., sets])
+        reference_effects = effects[factor][..., reference_levels]
+        first_effects = first_effects + reference_effects[..., first_sets]
+        later_effects.append(effects[factor] - reference_effects[..., sets])
     return [first_effects, *later_effects]
 
 
@@ -184,23 +191,23 @@ class DummyBasis:
     """
 
     def __init__(self, schur: Schur, given: Sequence[int]) -> None:
-        smaller = schur.of(schur.crossing.by_size(given))
+        of_given = schur.with_factors(schur.crossing.by_size(given))
         added = [factor for factor in schur.order if factor not in given]
-        full = schur.of([*smaller.order, *added])
-        added_rank = schur.rank - smaller.rank
-        self._combinations = np.zeros((len(full.other_weights), 0))
+        of_all = schur.with_factors([*of_given.order, *added])
+        added_rank = schur.rank - of_given.rank
+        self._combinations = np.zeros((len(of_all.other_weights), 0))
         if added_rank:
-            self._combinations = _orthonormal_combinations(smaller, full, added_rank)
+            self._combinations = _orthonormal_combinations(of_given, of_all, added_rank)
         self.width = self._combinations.shape[1]
         # Only these are kept, so that the complement's decompositions can be freed.
-        self._order, self._spans, self._tables = full.order, full.spans, full.tables
-        self.largest, self.largest_weights = full.largest, full.largest_weights
+        self._order, self._spans, self._tables = of_all.order, of_all.spans, of_all.tables
+        self.largest, self.largest_weights = of_all.largest, of_all.largest_weights
 
     @cached_property
     def _means(self) -> Floats | None:
         """`(n_levels, width)`: the means in the largest factor, or None if they are too many."""
         n_levels = len(self.largest_weights)
-        if n_levels * self.width > _MOST_CACHED_CELLS:
+        if n_levels * self.width > _MOST_CACHED_NUMBERS:
             return None
         totals = np.zeros((n_levels, self.width))
         for span, table in zip(self._spans, self._tables, strict=True):
@@ -231,17 +238,18 @@ class DummyBasis:
         return leverage
 
 
-def _orthonormal_combinations(smaller: Schur, full: Schur, rank: int) -> Floats:
-    """The combinations, `(full's n_others, rank)`, of the dummies that make a `DummyBasis`.
+def _orthonormal_combinations(of_given: Schur, of_all: Schur, rank: int) -> Floats:
+    """The combinations, `(n_others, rank)`, of the dummies that make a `DummyBasis`.
 
     The added dummies are scaled to a norm of 1 and regressed on the given ones. A pivoted Cholesky
     decomposition of their residuals' cross-product then picks some, and makes them orthonormal.
+    The two complements are of the given factors and of all, and `n_others` is that of the second.
     """
-    n_given = len(smaller.other_weights)
-    scale = 1 / np.sqrt(full.other_weights[n_given:])
-    products = full.matrix[:, n_given:].toarray() * scale
+    n_given = len(of_given.other_weights)
+    scale = 1 / np.sqrt(of_all.other_weights[n_given:])
+    products = of_all.matrix[:, n_given:].toarray() * scale
     with_given, with_added = products[:n_given], products[n_given:] * scale[:, None]
-    coefficients = smaller.solve(with_given, np.full(len(scale), _BASIS_ROUNDING))
+    coefficients = of_given.solve(with_given, np.full(len(scale), _BASIS_ROUNDING))
     r, pivots, pivoted_rank, _ = dpstrf(with_added - with_given.T @ coefficients, _BASIS_ROUNDING)
     rank = min(rank, pivoted_rank)
     picked = pivots[:rank] - 1  # LAPACK counts from 1

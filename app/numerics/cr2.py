@@ -44,12 +44,13 @@ T = TypeVar("T")
 _LOW_LEVERAGE = 0.1
 """Up to this leverage, a short series gives the adjustment more quickly than eigenvalues do."""
 _SERIES_TOLERANCE = 3e-11
+"""The series stops before the first power of the leverage that is below this."""
 _HIGH_LEVERAGE = 0.5
 """Above this leverage, a cluster is kept apart from the pool."""
 _MOST_CHOLESKY_ROWS = 32
 """A longer cluster is shortened by QR, since the rounding of its cross-product grows."""
 _LEAST_INTERLEAVED, _MOST_INTERLEAVED_WORK = 65, 1_000
-"""So many clusters, at no more multiply-adds each, are interleaved: see `batch_product`."""
+"""The fewest clusters, and most multiply-adds for each, to interleave: see `batch_product`."""
 _RUN_CLUSTERS = 256
 """Batches are joined into runs of so many clusters, which are worth a matrix product."""
 _MOST_EXACT_WORK = 1e10
@@ -57,7 +58,7 @@ _MOST_EXACT_WORK = 1e10
 _MOST_MOMENT_WORK = 5e10
 """The same for the moments, whose large matrix products run several times as fast."""
 _UNDONE_STRETCH = 0.75
-"""The power of a stretch that is undone. The rest allows for the levels that clusters share.
+"""The power of the rows' stretch that is undone. The rest allows for levels that clusters share.
 
 With 1 the df are often too high. With 0.5 they suit the worst case, of clusters in matched pairs.
 """
@@ -69,12 +70,12 @@ _HELD_NUMBERS = 2**23
 """Rows of so many numbers may always be held before their clusters are shortened."""
 _MOST_HELD_RATIO = 3
 """Beyond that, the rows may take this many times the room of their shortest form."""
-_ROUND_NUMBERS = 2**25
-"""The most that is held of rows with absorbed columns. More take several rounds, or passes."""
+_NUMBERS_PER_ROUND = 2**25
+"""The most that is held of rows with absorbed columns. More are read in rounds, a pass each."""
 _CHUNK_NUMBERS = 2**21
-"""The spills of the tests that are handled together."""
+"""Tests are taken in chunks, whose spills have about this many numbers."""
 _POOL_NUMBERS = 2**23
-"""The summed outer products of the spills, for the moments."""
+"""The largest pool from which the moments are found."""
 
 
 class ClusterRows(NamedTuple):
@@ -202,6 +203,7 @@ class ClusterDf(NamedTuple):
         return np.asarray(trace_of_square + np.minimum(q * trace_of_square, square_of_trace))
 
     def _variances(self, tests: Floats) -> Floats:
+        """Eta's `variance` for each test, from the batches. `tests` is `(n_tests, q, rank)`."""
         n_tests, q, rank = tests.shape
         n_coordinates = self.batches[0].rows.shape[2]
         tests = np.pad(tests, ((0, 0), (0, 0), (0, n_coordinates - rank)))
@@ -224,31 +226,33 @@ def adjusted_scores(
     n_clusters: int,
     rank: int,
     n_coordinates: int,
-    counts_as_one: float,
+    leverage_one_cutoff: float,
     is_stretched: bool,
 ) -> tuple[Floats, Floats, ClusterDf]:
     """The scores, `(n_clusters, rank)`, any directions of leverage 1, `(k, rank)`, and the df.
 
     `read(round_index, n_rounds)` gives the rows of one of `n_rounds` disjoint sets of the clusters.
-    They are stretched if they come already adjusted for the leverage of absorbed effects.
+    They are *stretched* if they come already scaled up for the leverage of absorbed effects. A
+    leverage above `leverage_one_cutoff` is taken to be 1.
     """
     held_rows = min(n, _MOST_HELD_RATIO * n_clusters * n_coordinates)
     n_rounds = 1
     if n_coordinates > rank:
-        n_rounds = min(math.ceil(held_rows * n_coordinates / _ROUND_NUMBERS), n_clusters)
+        n_rounds = min(math.ceil(held_rows * n_coordinates / _NUMBERS_PER_ROUND), n_clusters)
     capacity = min(n, max(held_rows // n_rounds, _HELD_NUMBERS // n_coordinates))
     is_condensed = n_rounds > 1  # or else the batches would hold what the rounds are to avoid
     batches, scores, leverage_one, bounds = [], [], [], []
 
     def step(_codes: Integers, rows: Floats) -> tuple[ClusterBatch, Floats, Floats, Floats]:
-        batch, directions = adjust(rows[:, :, :-1].copy("K"), counts_as_one)
+        # The order "K" keeps interleaved clusters interleaved.
+        batch, directions = adjust(rows[:, :, :-1].copy("K"), leverage_one_cutoff)
         batch_scores = np.einsum("gi,gij->gj", rows[:, :, -1], batch.adjusted[:, :, :rank])
         batch_bounds = _bounds(batch.adjusted, rank)
         if is_condensed:
             batch = _condensed(batch, rank)
         return batch, batch_scores, directions[:, :rank], batch_bounds
 
-    batch_size = 0
+    n_numbers_so_far = 0
     for round_index in range(n_rounds):
         results = over_clusters(_gather(read(round_index, n_rounds), capacity, n_coordinates), step)
         for batch, batch_scores, directions, batch_bounds in results:
@@ -256,8 +260,8 @@ def adjusted_scores(
             scores.append(batch_scores)
             leverage_one.append(directions)
             bounds.append(batch_bounds)
-            batch_size += batch.rows.size
-            if is_condensed and batch_size > _ROUND_NUMBERS:
+            n_numbers_so_far += batch.rows.size
+            if is_condensed and n_numbers_so_far > _NUMBERS_PER_ROUND:
                 batches.clear()  # among so many clusters, the bounds give df that are as good
     if is_stretched and batches:
         _undo_stretch(batches)
@@ -268,40 +272,41 @@ def adjusted_scores(
 
 
 def leverage_one_directions(
-    blocks: Iterable[ClusterRows], n: int, rank: int, n_coordinates: int, counts_as_one: float
+    blocks: Iterable[ClusterRows], n: int, rank: int, n_coordinates: int, leverage_one_cutoff: float
 ) -> Floats:
     """`(k, rank)`: the directions in which any of these clusters has a leverage of 1."""
 
     def step(_codes: Integers, rows: Floats) -> Floats:
-        _, directions = adjust(rows[:, :, :-1], counts_as_one)
+        _, directions = adjust(rows[:, :, :-1], leverage_one_cutoff)
         return directions[:, :rank]
 
     held = _gather(blocks, min(n, _HELD_NUMBERS // n_coordinates), n_coordinates)
     return np.vstack(list(over_clusters(held, step)))
 
 
-def adjust(rows: Floats, counts_as_one: float = LEVERAGE_ONE) -> tuple[ClusterBatch, Floats]:
+def adjust(rows: Floats, leverage_one_cutoff: float = LEVERAGE_ONE) -> tuple[ClusterBatch, Floats]:
     """Q and A for some clusters' Q, and any directions in which one of them has a leverage of 1."""
     hat = batch_product(rows, rows.mT)
     leverage_bounds = np.sqrt(np.einsum("gij,gij->g", hat, hat))  # no eigenvalue is larger
     is_high = leverage_bounds > _LOW_LEVERAGE
 
-    # The stretch is (I - QQ')^(-1/2) - I. This is its binomial series, summed by Horner's rule.
-    ratio = leverage_bounds.max(where=~is_high, initial=1e-6)  # so there is at least one term
-    n_terms = math.ceil(math.log(_SERIES_TOLERANCE, ratio)) - 1
-    stretch = hat * (1 - 0.5 / n_terms)
+    # The correction is (I - QQ')^(-1/2) - I. This is its binomial series, summed by Horner's rule.
+    most_leverage = leverage_bounds.max(where=~is_high, initial=1e-6)  # for at least one term
+    n_terms = math.ceil(math.log(_SERIES_TOLERANCE, most_leverage)) - 1
+    correction = hat * (1 - 0.5 / n_terms)
     for term in range(n_terms - 1, 0, -1):
-        stretch = batch_product(hat, stretch)
-        stretch += hat
-        stretch *= 1 - 0.5 / term
+        correction = batch_product(hat, correction)
+        correction += hat
+        correction *= 1 - 0.5 / term
 
-    # For high leverage the eigenvalues give it. One of 1 is dropped, as by a pseudo-inverse.
+    # For high leverage the eigenvalues give it. An eigenvalue of 1 is dropped, as in a
+    # pseudo-inverse.
     leverages, vectors = np.linalg.eigh(hat[is_high])
-    is_one = leverages > counts_as_one
+    is_one = leverages > leverage_one_cutoff
     gains = 1 / np.sqrt(np.where(is_one, np.inf, 1 - leverages)) - 1
-    stretch[is_high] = (vectors * gains[:, None]) @ vectors.mT
+    correction[is_high] = (vectors * gains[:, None]) @ vectors.mT
 
-    adjusted = batch_product(stretch, rows)
+    adjusted = batch_product(correction, rows)
     adjusted += rows
     return ClusterBatch(rows, adjusted), (vectors.mT @ rows[is_high])[is_one]
 
@@ -434,7 +439,7 @@ def _exact_moments(batches: Sequence[ClusterBatch], rank: int, *, is_pairwise: b
         pool = pool + batch_pool
         apart_by_batch.append(batch_apart)
     apart = np.concatenate(apart_by_batch)
-    one_order = np.zeros_like(moments)
+    one_order = np.zeros_like(moments)  # This has each pair (g, h), but not (h, g).
     for cluster in range(1, len(apart)):
         one_order += summed_outer_products(apart[:cluster] @ apart[cluster].T)
     if not is_pairwise:

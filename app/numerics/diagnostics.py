@@ -51,7 +51,7 @@ class ResidualSums(NamedTuple):
     power_sums: Floats
     """`(4,)`: the sums of the residuals' first four powers."""
     squared_differences: float
-    """The sum over neighbouring residuals. It is NaN with frequencies, which have no order."""
+    """The sum of (e[i + 1] - e[i])². NaN with frequencies, which give the copies no order."""
     first_residual: float
     last_residual: float
 
@@ -71,9 +71,9 @@ def influence(
     weighted = weighting.equalised(whitened)
     leverage = np.einsum("ij,ij->i", weighted[:, :-1], weighted[:, :-1]) + absorbed_leverage
     leverage[leverage > LEVERAGE_ONE] = 1
-    variance_share = np.where(leverage < 1, 1 - leverage, np.nan)
+    one_minus_leverage = np.where(leverage < 1, 1 - leverage, np.nan)
     sigma = np.nan if solution.is_perfect else solution.sigma
-    standardized = weighted[:, -1] / (sigma * np.sqrt(variance_share))
+    standardized = weighted[:, -1] / (sigma * np.sqrt(one_minus_leverage))
 
     # These are the df and the RSS, in units of sigma squared, of a fit without the row.
     df = solution.residual_df
@@ -83,7 +83,7 @@ def influence(
     studentized = standardized * np.sqrt(deleted_df / deleted_rss)
 
     rank = solution.rank + solution.absorbed_rank
-    cooks = standardized**2 * leverage / (variance_share * rank)
+    cooks = standardized**2 * leverage / (one_minus_leverage * rank)
     return np.array([response - residual, residual, leverage, standardized, studentized, cooks])
 
 
@@ -119,9 +119,9 @@ def breusch_pagan(sums: ResidualSums) -> ChiSquaredTest:
     fit = solve(sums.squares_triangle, intercept=True)
     total_norm, df = fit.centred_norms[-1], fit.rank - 1
     if not df or total_norm < _LEAST_VARIATION * math.sqrt(fit.n):
-        return _chi_squared_test(math.nan, df)
+        return chi_squared_test(math.nan, df)
     r_squared = float(np.square(fit.projections[1:, -1] / total_norm).sum())
-    return _chi_squared_test(fit.n * r_squared, df)
+    return chi_squared_test(fit.n * r_squared, df)
 
 
 def jarque_bera(sums: ResidualSums) -> ChiSquaredTest:
@@ -130,10 +130,10 @@ def jarque_bera(sums: ResidualSums) -> ChiSquaredTest:
     mean, second, third, fourth = sums.power_sums / n  # the moments about zero
     variance = second - mean**2
     if variance < _LEAST_VARIATION * second:
-        return _chi_squared_test(math.nan, df=2)
+        return chi_squared_test(math.nan, df=2)
     skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
     kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
-    return _chi_squared_test(float(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)), df=2)
+    return chi_squared_test(float(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)), df=2)
 
 
 def durbin_watson(sums: ResidualSums) -> float:
@@ -150,12 +150,12 @@ def collinearity(triangle: Triangle, solution: Solution) -> tuple[Floats, float]
     # This is a root of the inverse of the columns' correlation matrix.
     inverse_root = centred.loadings[1:-1, 1:-1] * centred.centred_norms[1:-1, None]
     inflation = norms(inverse_root, axis=1) ** 2
-    inflation[[column - 1 for column in centred.aliased]] = np.nan
+    inflation[[column - 1 for column in centred.aliased]] = np.nan  # The constant has no entry.
     if not inverse_root.size:
         return inflation, math.nan
     singular_values = np.linalg.svd(inverse_root, compute_uv=False)
     return inflation, float(singular_values[0] / singular_values[-1])
 
 
-def _chi_squared_test(statistic: float, df: int) -> ChiSquaredTest:
+def chi_squared_test(statistic: float, df: int) -> ChiSquaredTest:
     return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))

@@ -14,19 +14,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ..arrays import Floats, identity
 from ..errors import Problem, counted
 from .covariance import Covariance, rounding_floor
-from .diagnostics import ChiSquaredTest
+from .diagnostics import ChiSquaredTest, chi_squared_test
 from .distributions import Estimates, FTest, critical_value, ratio_interval
 from .rank import column_rounding
 from .solution import Solution, checked, solve
 from .triangle import Triangle, norms, qr_triangle
 from .wald import Restriction, f_test
 
-_MOST_GROWTH = 1e9
+_MOST_MAGNIFICATION = 1e9
 """If whitening magnifies the columns' rounding by more, fewer than about six digits are left."""
 
 
@@ -53,7 +52,7 @@ class TwoStages:
         """`triangle` is of the wide block, with any absorbed effects swept out."""
         self._intercept, self._absorbed_rank, self._n = intercept, absorbed_rank, triangle.n
         self._rounding = column_rounding(triangle, norms(triangle.r[1:]))
-        # Without an intercept a shift would change the model, so it is undone.
+        # Without an intercept, centring would change the model, so it is undone.
         self.centre = triangle.centre if intercept else np.zeros_like(triangle.centre)
         self._r = triangle.r.copy()
         self._r[0] += self._r[0, 0] * (triangle.centre - self.centre)
@@ -64,20 +63,26 @@ class TwoStages:
         """The model as least squares would fit it, with no instruments."""
         _require_digits(self.ordinary)
 
-        offered = [*range(instrumented.start), *range(instrumented.stop, response)]
-        reduced_form = self._regress([*offered, response])
+        w_and_z = [*range(instrumented.start), *range(instrumented.stop, response)]
+        reduced_form = self._regress([*w_and_z, response])
         _require_digits(reduced_form)
         if not reduced_form.solution.residual_df:
             detail = f"With only {counted(triangle.n, 'row')}, the first stage fits any column"
             raise Problem("too_few_rows", f"{detail} exactly. Add rows, or remove instruments.")
-        self._exogenous = sorted({0, *(offered[index] for index in reduced_form.solution.kept)})
+        kept_w_and_z = [w_and_z[index] for index in reduced_form.solution.kept]
+        self._first_stage_columns = sorted({0, *kept_w_and_z})
         """The constant, and the columns of `[W Z]` that are not aliased."""
-        self.instruments = [column for column in self._exogenous if column >= instrumented.stop]
+        self.instruments = [
+            column for column in self._first_stage_columns if column >= instrumented.stop
+        ]
 
-        first = {column: self._regress([*self._exogenous, column]) for column in instrumented}
+        first = {
+            column: self._regress([*self._first_stage_columns, column]) for column in instrumented
+        }
         self.second = self._second_stage(first)
         kept = self.second.solution.kept
         self.first = {column: first[column] for column in first if column in kept}
+        """The first stage of each instrumented column that is not aliased."""
 
     def _second_stage(self, first: dict[int, Regression]) -> Regression:
         projected, kept = self.ordinary.combinations.copy(), self.ordinary.solution.kept
@@ -89,15 +94,18 @@ class TwoStages:
                 "The instruments do not identify every instrumented term: the exogenous terms, any"
                 " absorbed effects and the other instruments leave one of them nothing to explain.",
             )
+        # This fit has the right coefficients. They turn its response y into y - (X - P) b.
         naive = self._regress(self.model_columns, projected, kept).solution
         projected[:, -1] += (self.ordinary.combinations - projected) @ naive.transform[:, -1]
         return self._regress(self.model_columns, projected, kept)
 
-    def on_exogenous(self, response: Floats) -> Regression:
+    def regress_on_w_and_z(self, response: Floats) -> Regression:
         """The regression on `[W Z]` of any combination, `(wide_width,)`."""
-        combinations = np.column_stack([identity(len(response))[:, self._exogenous], response])
-        # It stands in for the constant, which has no centre or rounding of its own to pass on.
-        return self._regress([*self._exogenous, 0], combinations)
+        combinations = np.column_stack(
+            [identity(len(response))[:, self._first_stage_columns], response]
+        )
+        # The response is no one column, so it takes the centre, 0, and rounding of the constant.
+        return self._regress([*self._first_stage_columns, 0], combinations)
 
     def _regress(
         self,
@@ -119,7 +127,8 @@ class TwoStages:
         return Regression(combinations, triangle, solution._replace(absorbed_rank=absorbed_rank))
 
     @property
-    def n_spare_instruments(self) -> int:
+    def n_overidentifying(self) -> int:
+        """The number of overidentifying restrictions: instruments less instrumented columns."""
         return len(self.instruments) - len(self.first)
 
     def first_stage_test(self, column: int, covariance: Covariance) -> FTest:
@@ -145,17 +154,16 @@ class TwoStages:
         """
         root = self.second.solution.transform[:, :-1]
         weights = root @ (root[column] / math.hypot(*root[column].tolist()))
-        fit = self.on_exogenous(self.ordinary.combinations @ weights).solution
+        fit = self.regress_on_w_and_z(self.ordinary.combinations @ weights).solution
         if fit.is_perfect:
             return math.nan
-        return (_explained_norm(fit) / fit.sigma) ** 2 / (self.n_spare_instruments + 1)
+        return (_explained_norm(fit) / fit.sigma) ** 2 / (self.n_overidentifying + 1)
 
     def sargan(self) -> ChiSquaredTest:
         """n times the share of the structural residuals' sum of squares that `[W Z]` explains."""
-        explained_norm = _explained_norm(self.on_exogenous(self.second.residual).solution)
+        explained_norm = _explained_norm(self.regress_on_w_and_z(self.second.residual).solution)
         statistic = self._n * (explained_norm / self.second.solution.residual_norm) ** 2
-        df = self.n_spare_instruments
-        return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))
+        return chi_squared_test(statistic, self.n_overidentifying)
 
 
 def _explained_norm(solution: Solution) -> float:
@@ -163,10 +171,13 @@ def _explained_norm(solution: Solution) -> float:
 
 
 def _require_digits(regression: Regression) -> None:
-    """A plain fit would read the rows again in extended precision, which two stages do not."""
+    """Refuses an ill-conditioned regression.
+
+    A plain fit would read the rows again in extended precision, which two stages do not.
+    """
     column_norms = norms(regression.triangle.r)[:, None]
-    growth = norms(regression.solution.transform[:, :-1] * column_norms)
-    if growth.max(initial=0) > _MOST_GROWTH:
+    magnification = norms(regression.solution.transform[:, :-1] * column_norms)
+    if magnification.max(initial=0) > _MOST_MAGNIFICATION:
         raise Problem(
             "ill_conditioned",
             "Some terms or instruments are so nearly collinear that two stages might keep fewer"

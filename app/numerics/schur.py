@@ -42,8 +42,8 @@ _Matrix = Any
 
 _LEAST_PENDING_ROWS = 2**20
 """So many rows may wait before they are tabulated, and more if the tables are larger."""
-_SMALL_TABLE, _DENSE_CELLS_PER_ROW = 2**12, 4
-"""A table is dense if it is small, or has only a few cells for each row of data."""
+_SMALL_TABLE, _DENSE_ENTRIES_PER_ROW = 2**12, 4
+"""A table is dense if it is small, or has only a few entries for each row of data."""
 _WIDEST_DENSE_GRAPH = 500
 """For more levels than this, connected sets are found more quickly from a sparse table."""
 _MOST_DENSE_LEVELS = 1_500
@@ -53,7 +53,10 @@ _LEAST_PIVOT = 1e-11
 _MOST_FORMING_COST = 4
 """S is cheap to form if that takes at most this many multiply-adds for each entry of a table."""
 _MOST_FLOPS_PER_ENTRY = 2_000
-"""Sparse LU is chosen if it costs no more than this for each entry of S: some hundred steps."""
+"""Sparse LU is chosen if it costs less than this for each entry of S.
+
+That is the cost of some hundreds of steps of conjugate gradients.
+"""
 _FEW_ITERATIONS, _MOST_ITERATIONS = 100, 2_000
 """The steps of conjugate gradients that are tried before S is formed, and after."""
 _MOST_LU_ROUNDS = 3
@@ -134,8 +137,8 @@ class Crossing:
         sets are those with whichever earlier factor makes the most. The level that is held at zero
         is the heaviest, which conditions the rest best.
         """
-        candidates = [self.connected_sets(earlier, factor)[1] for earlier in earlier_factors]
-        sets = max(candidates, key=np.max)
+        partitions = [self.connected_sets(earlier, factor)[1] for earlier in earlier_factors]
+        sets = max(partitions, key=np.max)  # Sets are numbered from 0, so this has the most.
         heavy_first = np.argsort(-self.level_weights[factor], kind="stable")
         _, first_of_each_set = np.unique(sets[heavy_first], return_index=True)
         free = np.ones(len(sets), bool)
@@ -165,9 +168,11 @@ class Schur:
         weights = [crossing.level_weights[factor] for factor in self.others]
         self.other_weights = np.concatenate(weights) if weights else np.empty(0)
         self.tables = [crossing.table(self.largest, factor) for factor in self.others]
+        """D'WE, as a table for each of the others."""
         self._may_iterate_unformed = self._may_iterate_formed = True
+        """Whether conjugate gradients are still worth trying: without forming S, and on S."""
 
-    def of(self, order: Sequence[int]) -> "Schur":
+    def with_factors(self, order: Sequence[int]) -> "Schur":
         """The complement for some of the same factors, or for another order of them."""
         return self if order == self.order else Schur(self.crossing, order, self._unweighted)
 
@@ -301,6 +306,7 @@ class Schur:
 
     @cached_property
     def _scale(self) -> Floats:
+        """`(n_free,)`: what multiplies each row and column of S to give `_scaled`."""
         return np.asarray(1 / np.sqrt(self.other_weights[self.free]))
 
     @cached_property
@@ -351,9 +357,9 @@ class Schur:
     @cached_property
     def _lu_solver(self) -> Callable[[Floats], Floats]:
         n_free = len(self._scale)
-        # A dependence among three factors would leave a zero pivot. Refinement undoes this shift.
-        shift = _LEAST_PIVOT if len(self.others) > 1 else 0.0
-        matrix = self._scaled + shift * eye_array(n_free)
+        # A dependence among three factors would leave a zero pivot. Refinement undoes this ridge.
+        ridge = _LEAST_PIVOT if len(self.others) > 1 else 0.0
+        matrix = self._scaled + ridge * eye_array(n_free)
         order, reordering = self._banded_order, "NATURAL"
         if order is None:
             order, reordering = np.arange(n_free), "MMD_AT_PLUS_A"  # by minimum degree
@@ -374,9 +380,9 @@ def _cross_tabulate(
     rows: Integers, columns: Integers, weights: Floats | None, shape: tuple[int, int]
 ) -> _Matrix:
     """The weight at each pair of codes. The table is sparse if most of it would be empty."""
-    n_cells = shape[0] * shape[1]
-    if n_cells <= _DENSE_CELLS_PER_ROW * len(rows) + _SMALL_TABLE:
-        flat = np.bincount(rows * shape[1] + columns, weights, n_cells)
+    n_entries = shape[0] * shape[1]
+    if n_entries <= _DENSE_ENTRIES_PER_ROW * len(rows) + _SMALL_TABLE:
+        flat = np.bincount(rows * shape[1] + columns, weights, n_entries)
         return flat.astype(float, copy=False).reshape(shape)
     weights = np.ones(len(rows)) if weights is None else weights
     return coo_array((weights, (rows.astype(np.int32), columns.astype(np.int32))), shape).tocsr()

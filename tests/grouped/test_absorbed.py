@@ -150,7 +150,7 @@ def test_cr1_leaves_out_what_is_nested_in_either_way(api, groups, cluster, count
 
 @pytest.mark.parametrize("cluster", ["firm", "site"])
 def test_cr2_is_the_same_when_the_clusters_are_read_a_few_at_a_time(api, monkeypatch, cluster):
-    monkeypatch.setattr("leastwise.numerics.cr2._ROUND_NUMBERS", 700)
+    monkeypatch.setattr("leastwise.numerics.cr2._NUMBERS_PER_ROUND", 700)
     options = {"cluster": cluster, "weights": "w"}
     _, dummies, data = both(api, "x + z", "firm + year", panel(8), **options)
     fit = leastwise.Client().fit("y ~ x + z | firm + year", data, **options)  # in this process

@@ -119,7 +119,13 @@ class FitAnswer(Answer):
             model = decode(self.model)
         except Problem:  # A server may have higher limits than the process that shows its answer.
             return super().__repr__()
-        shown = Fit(model, list(self.coefficients), self.summary, self.warnings, dict(self))
+        shown = Fit(
+            model=model,
+            coefficients=list(self.coefficients),
+            summary=self.summary,
+            notices=self.warnings,
+            extras=dict(self),
+        )
         return summary_text(shown).rstrip()
 
     __str__ = __repr__
@@ -162,7 +168,7 @@ def _fit_table(request: FitRequest, result: Fit) -> dict[str, Any]:
             return RowMeasures.model_validate(extras["rows"]).flat_columns()
         case ["effects"]:
             return Entries(_level_effects(result)).flat_columns()
-        case ["vcov"]:  # The column of names has none itself, since any could be a term's.
+        case ["vcov"]:  # The first column has no heading, since any word could be a term's name.
             return {"": list(names), **dict(zip(names, extras["vcov"].T, strict=True))}
     detail = "CSV and Arrow hold one table, so `include` one of rows, anova, effects and vcov."
     raise Problem("bad_option", f"{detail} For more, or for diagnostics, ask for JSON.")

@@ -90,15 +90,19 @@ def _means_fields(request: MeansRequest, result: Means) -> dict[str, Any]:
 def _means_table(request: MeansRequest, result: Means) -> dict[str, list[Any]]:
     """The means and then the comparisons. A predictor `x` gets the columns `at.x`, `versus.x`."""
     rows = [vars(row) for row in (*result.means, *result.comparisons)]
-    keys = list(result.means[0].key or ())
-    predictors = {"key": keys, "at": list(result.grid.axes), "versus": request.of_names}
+    # These fields are dicts, and each name in them gets a column.
+    names_by_field = {
+        "key": list(result.means[0].key or ()),
+        "at": list(result.grid.axes),
+        "versus": request.of_names,
+    }
     columns: dict[str, list[Any]] = {
         "row": ["mean"] * len(result.means) + ["comparison"] * len(result.comparisons)
     }
-    # A comparison has every field that a mean has.
+    # The last row has all the fields, since a comparison has every field that a mean has.
     for field in dict.fromkeys(["key", "response", *rows[-1]]):
-        if field in predictors:
-            for name in predictors[field]:
+        if field in names_by_field:
+            for name in names_by_field[field]:
                 columns[f"{field}.{name}"] = [row.get(field, {}).get(name) for row in rows]
         elif any(row.get(field) is not None for row in rows):
             columns[field] = [row.get(field) for row in rows]
@@ -227,6 +231,7 @@ class PosteriorRequest(TermsPictureRequest, PosteriorOptions, QuestionRequest):
 
     @property
     def variance_method(self) -> None:
+        """Here `method` says how the posterior is found, and so is never REML or ML."""
         return None
 
     def fitted(self, data: ModelData, estimator: Estimator) -> Subject:

@@ -85,6 +85,7 @@ class FileRequest(Request):
     `{"sex": ["Male"]}` joins `male` to `Male`. Listing both keeps them apart."""
 
     def conventions(self) -> Conventions:
+        """How to read the cells, as this request's options say."""
         if self.model_fields_set.isdisjoint(_CONVENTION_FIELDS):
             return _NO_CONVENTIONS
         listed = self.missing_values
@@ -139,6 +140,7 @@ class FileRequest(Request):
 _NO_CONVENTIONS = Conventions()
 _CONVENTION_FIELDS = tuple(FileRequest.model_fields)
 _FILE_OPTIONS = tuple(name for name in _CONVENTION_FIELDS if name != "missing_values")
+"""The conventions that rows in JSON have no use for."""
 
 
 class TableRequest(FileRequest):
@@ -272,9 +274,11 @@ class QuestionRequest(FittingRequest):
     """The `model` string of an earlier answer. Without it, send what `/fit` takes to make one."""
 
     def fitted(self, data: ModelData, estimator: Estimator) -> Subject:
+        """Fits the request's rows. /posterior overrides this, to fit them under its prior."""
         return Subject.fitted_to(data, estimator)
 
     def subject(self, file: bytes | None) -> Subject:
+        """The model that is asked about: decoded from `model`, or else fitted to the rows."""
         if self.model is None:
             if self.formula is None and self.X is None and self.like is None:
                 detail = "Send a `model`, or else a `formula` with `data` or a file."
@@ -291,6 +295,7 @@ class QuestionRequest(FittingRequest):
 
 
 _FITTING_FIELDS = tuple(name for name in FittingRequest.model_fields if name != "method")
+"""The fields that cannot come with a `model`. `method` can, in /posterior."""
 
 
 def given_levels(levels: ListedLevels, references: ReferenceLevels = None) -> dict[str, Levels]:

@@ -5,8 +5,8 @@ that for every component would give away each level's means of the predictors. S
 the posterior's first two moments, in the form that a fit has: modes, variances given β, and shifts.
 
 Those fix a prediction's mean and sd. Its shape, which is skewed where the variances are uncertain,
-is taken from the typical level: a regression, over the levels, of each component's figures on those
-that a level keeps. It is exact in a balanced design.
+is taken from the typical level: a regression, over the levels, of each component's moments on those
+that a level keeps, its *covariates*. It is exact in a balanced design.
 
 With t = [δ 1], where δ is β whitened by its posterior, b is H_k t plus independent error in
 component k. The regression of b on t is then the mean of H_k t t' over the mixture.
@@ -44,28 +44,33 @@ from .mixed import Components
 _MOST_EXAMPLES = 512
 """The typical level is fitted to about this many of a grouping's levels, at most."""
 _RIDGE = 1e-12
-"""The share of their sum of squares below which the levels' figures count as alike."""
+"""A covariate counts as constant if its variance is below this share of its mean square."""
 
 
-class Regression(NamedTuple):
-    """Takes figures that a row's levels keep, `(m, n_figures)`, to those of each of k components.
+class LevelRegression(NamedTuple):
+    """Takes the covariates of a row's levels, `(m, n_covariates)`, to moments in k components.
 
-    All the groupings together have Q effects, and each effect has m figures in a component.
+    All the groupings together have Q effects. In a component each effect has m moments: one mean,
+    or `rank` slopes on δ, or Q covariances.
     """
 
     slopes: Floats
-    """These are shared by the m figures: `(k, Q, n_figures)`."""
+    """These are shared by the m moments: `(k, Q, n_covariates)`."""
     intercepts: Floats
     """`(k, Q, m)`."""
 
-    def at(self, component: int, loadings: Floats, kept: Floats) -> Floats:
-        """The figures, `(n, m)`, of the rows' summed effects. `kept` is `(m, n_figures, n)`."""
-        varying = np.einsum("nf,mfn->nm", loadings @ self.slopes[component], kept)
+    def at(self, component: int, loadings: Floats, covariates: Floats) -> Floats:
+        """The moments, `(n, m)`, of each row's sum of effects.
+
+        `loadings`, `(n, Q)`, has each effect's multiplier in that sum, and `covariates` is
+        `(m, n_covariates, n)`.
+        """
+        varying = np.einsum("nf,mfn->nm", loadings @ self.slopes[component], covariates)
         return np.asarray(varying + loadings @ self.intercepts[component])
 
 
-class KeptFigures(NamedTuple):
-    """What n rows' levels keep of their Q effects, as the predictors of each `Regression`."""
+class LevelCovariates(NamedTuple):
+    """What n rows' levels keep of their Q effects, for each `LevelRegression`."""
 
     means: Floats
     """The modes, and then the modes times their covariance: `(1, 2Q, n)`."""
@@ -86,9 +91,9 @@ class TypicalLevel(NamedTuple):
 
     roots: Floats
     """The block of Λ of each grouping, along the diagonal, which gives a new level: `(k, Q, Q)`."""
-    means: Regression
-    slopes: Regression
-    covariances: Regression
+    means: LevelRegression
+    slopes: LevelRegression
+    covariances: LevelRegression
 
 
 class LevelMoments(NamedTuple):
@@ -103,7 +108,7 @@ class LevelMoments(NamedTuple):
 
 
 class Whitening(NamedTuple):
-    """The axes are `mean + root @ δ`, where δ has a mean of 0 and a covariance of I."""
+    """β on the axes of `posterior.py` is `mean + root @ δ`. δ has mean 0 and covariance I."""
 
     mean: Floats
     root: Floats
@@ -127,17 +132,17 @@ class _GivenComponent(NamedTuple):
     regressions: list[Floats]
     """H: `(rank + 1, q, n_levels)`."""
     reliabilities: list[Floats]
-    """As in `ShiftBounds`."""
+    """How each level's effects rise if the true ones all rise by 1: `(q, q, n_levels)`."""
     covariances: ByPair
     """Over σ², for a grouping with itself or a later one: `(q, q, n_pairs)`."""
     effects_dfs: list[float]
-    """As in `LevelMoments`."""
+    """Each grouping's part of `LevelMoments.effects_df`."""
 
 
 def level_posterior(
     joint: JointDensity, components: Components, points: Floats
 ) -> tuple[LevelMoments, TypicalLevel]:
-    """`points` has the variances of each component."""
+    """The levels' moments and the typical level. `points` has each component's variances."""
     products, rank, weights = joint.products, joint.rank, components.weights
     sigma = math.sqrt(weights @ components.sigmas**2)
     mean, root, t_roots = Whitening.of(components, rank)
@@ -199,7 +204,7 @@ def _given_component(
             left, right = products.groupings[first], products.groupings[second]
             block = block.reshape(left.q, left.n_levels, right.q, right.n_levels).swapaxes(1, 2)
             given.covariances[first, second] = block.reshape(left.q, right.q, -1)
-    # The criterion's covariances are of the spherical effects, whose Λ differs between components.
+    # The criterion's covariances are of u, where b = Λu. Λ differs by component, so b's are kept.
     for (first, second), spherical in given.covariances.items():
         given.covariances[first, second] = _sandwiched(roots[first], spherical, roots[second])
     return given
@@ -219,6 +224,7 @@ class _ComponentSums:
         self.spans = runs(grouping.q for grouping in groupings)
         size = self.spans[-1].stop
         self.first_regressions: list[Floats] = []
+        """Each grouping's H in the first component."""
         self.regressions = [np.zeros((width, g.q, g.n_levels)) for g in groupings]
         """The sums of H t t', less the first H."""
         self.reliabilities = [np.zeros((g.q, g.q, g.n_levels)) for g in groupings]
@@ -226,6 +232,7 @@ class _ComponentSums:
         """The sums of b b', less the part of the first H."""
         self.effects_df = 0.0
         self.examples = [slice(None, None, 1 + g.n_levels // _MOST_EXAMPLES) for g in groupings]
+        """For each grouping, the evenly spaced levels to which the typical level is fitted."""
         self.example_regressions: list[list[Floats]] = [[] for _ in groupings]
         """For each grouping and component, the H of the levels that are `examples`."""
         self.example_covariances: list[list[Floats]] = [[] for _ in groupings]
@@ -325,23 +332,23 @@ class _ComponentSums:
         all_roots, by_grouping = np.zeros((count, size, size)), []
         for grouping, span in enumerate(self.spans):
             all_roots[:, span, span] = roots[grouping]
-            kept = self._kept_figures(grouping, moments)
+            covariates = self._level_covariates(grouping, moments)
             regressions = np.array(self.example_regressions[grouping])
             means = np.einsum("kc,kcal->kal", t_roots[:, :, -1], regressions)
             # Between groupings, every level takes the covariances of the average row.
             covariances = self.typical_covariances[:, :, span, None].repeat(means.shape[2], axis=3)
             covariances[:, span] = self.example_covariances[grouping]
-            own = np.zeros_like(kept.covariances)
-            own[span, span] = kept.covariances[span, span]
+            own = np.zeros_like(covariates.covariances)
+            own[span, span] = covariates.covariances[span, span]
             # A level whose effects are well known is fitted the more closely.
             weights = own.trace() ** -2
-            of_means = _regress(means[:, None], kept.means, weights)
-            of_slopes = _regress(regressions[:, :-1], kept.slopes, weights)
+            of_means = _regress(means[:, None], covariates.means, weights)
+            of_slopes = _regress(regressions[:, :-1], covariates.slopes, weights)
             by_grouping.append([of_means, of_slopes, _regress(covariances, own, weights)])
         return TypicalLevel(all_roots, *map(_joined, zip(*by_grouping, strict=True)))
 
-    def _kept_figures(self, grouping: int, moments: LevelMoments) -> KeptFigures:
-        """Those of a grouping's examples, and of the levels that they are nested in."""
+    def _level_covariates(self, grouping: int, moments: LevelMoments) -> LevelCovariates:
+        """The covariates of a grouping's examples, and of the levels that they are nested in."""
         examples, size = self.examples[grouping], self.spans[-1].stop
         n = self.example_regressions[grouping][0].shape[2]
         regressions = np.zeros((len(self.products.remainder), size, n))
@@ -350,11 +357,11 @@ class _ComponentSums:
             span, levels = self.spans[outer], codes[examples]
             regressions[:, span] = self._mean_regression(outer)[:, :, levels]
             covariances[span, span] = moments.conditional_modes[outer].variances[:, :, levels]
-        return KeptFigures.of(regressions[-1], regressions[:-1], covariances)
+        return LevelCovariates.of(regressions[-1], regressions[:-1], covariances)
 
 
-def _regress(responses: Floats, predictors: Floats, weights: Floats) -> Regression:
-    """Weighted least squares over n levels, of `(k, m, q, n)` on `(m, n_figures, n)`."""
+def _regress(responses: Floats, predictors: Floats, weights: Floats) -> LevelRegression:
+    """Weighted least squares over n levels, of `(k, m, q, n)` on `(m, n_covariates, n)`."""
     weights = weights / weights.sum()
     centres = predictors @ weights
     centred = predictors - centres[:, :, None]
@@ -362,8 +369,8 @@ def _regress(responses: Floats, predictors: Floats, weights: Floats) -> Regressi
     ridge = np.diag(np.where(mean_squares > 0, _RIDGE * mean_squares, 1))
     inverse = np.linalg.inv(np.tensordot(centred, centred * weights, ([0, 2], [0, 2])) + ridge)
     slopes = np.tensordot(responses, centred * weights, ([1, 3], [0, 2])) @ inverse
-    return Regression(slopes, (responses @ weights).mT - slopes @ centres.T)
+    return LevelRegression(slopes, (responses @ weights).mT - slopes @ centres.T)
 
 
-def _joined(by_grouping: Sequence[Regression]) -> Regression:
-    return Regression(*map(np.hstack, zip(*by_grouping, strict=True)))
+def _joined(by_grouping: Sequence[LevelRegression]) -> LevelRegression:
+    return LevelRegression(*map(np.hstack, zip(*by_grouping, strict=True)))

@@ -14,6 +14,8 @@ Eliminating the units leaves the cross-product
 which is linear in those small inverses, and so is one matrix product for the whole batch. Units
 that have the same R are of one *pattern*, and share an inverse: a balanced design needs only one.
 With the other groupings' Λ and penalty put in, a dense Cholesky root does the rest.
+
+R is `(depth, size)`, where `size` counts a unit's effects. W has `width` columns.
 """
 
 import math
@@ -31,23 +33,25 @@ from .bounds import enclosing_levels
 from .criterion import Criterion
 from .products import Products, by_level, runs
 
-_WIDEST = 160
-_MOST_CELLS = 2**22
+_WIDEST_W = 160
+_MOST_NUMBERS = 2**22
 """With more columns in W, or more numbers in T or its products, one Λ at a time is as quick."""
 _MOST_UNIT_EFFECTS = 32
 """A unit with more effects than this is too slow to invert elementwise."""
-_CHUNK_CELLS = 2**16
+_CHUNK_NUMBERS = 2**16
 """A batch is taken in chunks whose arrays have about this many numbers, and stay in the cache."""
-_PARTS = 4
+_RETRY_PARTS = 4
 """A chunk that fails is tried again in this many parts."""
-_NO_EXTENT = 1e-7
+_RANK_TOLERANCE = 1e-7
 """A direction of a unit's R that is this much shorter than the longest is taken for rounding."""
 _PATTERN_DIGITS = 12
 """Units that agree to this many decimals have one pattern. The average level's Z'Z is I."""
 
 # These count time in the operations of a matrix product, of which some 20 take a nanosecond.
 _ELEMENTWISE_WORK = 100
+"""The cost of one number in an elementwise operation."""
 _STAGE_WORK = 5e6
+"""The overhead of a `Criterion`'s calls, for each pair of stages."""
 
 
 class GivenVariances(NamedTuple):
@@ -66,7 +70,7 @@ class _Units(NamedTuple):
     """For each grouping that is within the units, the columns of R that hold its effects."""
     effects: Integers
     """The column of Z that each column of R stands for, or -1 for padding: `(n_units, size)`."""
-    roots: Floats
+    r: Floats
     """The R of each pattern: `(n_patterns, depth, size)`."""
     patterns: Integers
     """Each unit's pattern: `(n_units,)`."""
@@ -76,28 +80,30 @@ class _Units(NamedTuple):
     @property
     def n_entries(self) -> int:
         """How many numbers the patterns' inverses have."""
-        n_patterns, depth, _ = self.roots.shape
+        n_patterns, depth, _ = self.r.shape
         return int(n_patterns * depth**2)
 
     @property
     def work(self) -> float:
         """About how many operations one Λ takes, or infinity if a batch would be too large."""
-        depth, n_entries, width = self.roots.shape[1], self.n_entries, self.width
-        n_cells = max(n_entries * width**2, len(self.patterns) * depth * width)
-        if width > _WIDEST or n_cells > _MOST_CELLS:
+        depth, n_entries, width = self.r.shape[1], self.n_entries, self.width
+        n_numbers = max(n_entries * width**2, len(self.patterns) * depth * width)
+        if width > _WIDEST_W or n_numbers > _MOST_NUMBERS:
             return math.inf
         inverting = _ELEMENTWISE_WORK * depth * n_entries
         return float(inverting + (2 * n_entries + width + 2 * _ELEMENTWISE_WORK) * width**2)
 
 
 class BatchCriterion:
+    """Finds `GivenVariances` by the cheapest division into units, or else one Λ at a time."""
+
     def __init__(self, products: Products) -> None:
         self.products = products
         z_products = _z_products(products) if len(products.groupings) > 1 else None
         self._units = units = min(_possible_units(products, z_products), key=lambda u: u.work)
         self._is_batched = units.work < math.inf
-        self._chunk_size = max(_CHUNK_CELLS // max(units.n_entries, units.width**2), 1)
-        self.work = units.work if self._is_batched else _work_alone(products)
+        self._chunk_size = max(_CHUNK_NUMBERS // max(units.n_entries, units.width**2), 1)
+        self.work = units.work if self._is_batched else _unbatched_work(products)
         """About how many operations one Λ takes."""
         others = [index for index in range(len(products.groupings)) if index not in units.columns]
         sizes = [products.groupings[index].n_effects for index in others]
@@ -119,12 +125,13 @@ class BatchCriterion:
         return GivenVariances(*map(np.concatenate, zip(*chunks, strict=True)))
 
     def _chunk(self, roots: Sequence[Floats]) -> GivenVariances:
+        """A Λ that fails in a batch is tried alone. If it fails again, its log|V| is infinite."""
         count, size = len(roots[0]), len(self.products.remainder)
         if self._is_batched:
             with suppress(np.linalg.LinAlgError):
-                return self._together(roots)
-            if count > 1:  # One far Λ is enough to spoil its chunk.
-                return self._in_chunks(roots, math.ceil(count / _PARTS))
+                return self._batched(roots)
+            if count > 1:  # One extreme Λ is enough to spoil its chunk.
+                return self._in_chunks(roots, math.ceil(count / _RETRY_PARTS))
         given = GivenVariances(np.full(count, math.inf), np.tile(np.eye(size), (count, 1, 1)))
         for point in range(count):
             with suppress(np.linalg.LinAlgError):
@@ -134,15 +141,15 @@ class BatchCriterion:
                 given.log_determinants[point] = criterion.log_determinant
         return given
 
-    def _together(self, roots: Sequence[Floats]) -> GivenVariances:
-        units, count, depth = self._units, len(roots[0]), self._units.roots.shape[1]
+    def _batched(self, roots: Sequence[Floats]) -> GivenVariances:
+        units, count, depth = self._units, len(roots[0]), self._units.r.shape[1]
         covariances = [(roots[i] @ roots[i].mT).reshape(count, -1) for i in units.columns]
         matrices = np.hstack(covariances) @ self._r_products
-        matrices[:: depth + 1] += 1
-        by_pattern = _invert(matrices.reshape(depth, depth, count, -1))
-        log_determinants = by_pattern @ np.bincount(units.patterns)
-        shrunk = matrices.swapaxes(0, 1).reshape(count, -1) @ self._t_products
-        equations = shrunk.reshape(count, units.width, units.width)
+        matrices[:: depth + 1] += 1  # This makes I + RΛΛ'R': `(depth², count, n_patterns)`.
+        pattern_log_determinants = _invert_in_place(matrices.reshape(depth, depth, count, -1))
+        log_determinants = pattern_log_determinants @ np.bincount(units.patterns)
+        sum_over_units = matrices.swapaxes(0, 1).reshape(count, -1) @ self._t_products
+        equations = sum_over_units.reshape(count, units.width, units.width)
         equations += self._remainder
         for _ in range(2):  # Λ' goes on the left, and then on the left of the transpose.
             for index, rows in self._other_columns.items():
@@ -172,7 +179,7 @@ def _z_products(products: Products) -> blocks.Matrix:
 
 def _possible_units(products: Products, z_products: blocks.Matrix) -> Iterator[_Units]:
     """The levels of the first grouping, and of each grouping that it is nested in."""
-    groupings, roots = products.groupings, products.stack_z.transpose(2, 0, 1)
+    groupings, level_r = products.groupings, products.stack_z.transpose(2, 0, 1)
     z_columns = runs(grouping.n_effects for grouping in groupings)
     enclosing = [enclosing_levels(products, index) for index in range(len(groupings))]
     for outer in enclosing[0]:
@@ -184,17 +191,17 @@ def _possible_units(products: Products, z_products: blocks.Matrix) -> Iterator[_
         ]
         effects = np.hstack(by_grouping)
         if outer == 0:
-            examples, patterns = _patterns(roots)
-            pattern_roots = roots[examples]
+            examples, patterns = _patterns(level_r)
+            pattern_r = level_r[examples]
         elif effects.shape[1] <= _MOST_UNIT_EFFECTS:
-            pattern_roots, patterns = _unit_roots(z_products, effects)
+            pattern_r, patterns = _unit_r(z_products, effects)
         else:
             continue
         n_others = z_columns[-1].stop - sum(groupings[index].n_effects for index in inner)
         yield _Units(
             columns=dict(zip(inner, runs(part.shape[1] for part in by_grouping), strict=True)),
             effects=effects,
-            roots=pattern_roots,
+            r=pattern_r,
             patterns=patterns,
             width=n_others + len(products.remainder),
         )
@@ -217,8 +224,8 @@ def _patterns(matrices: Floats) -> tuple[Integers, Integers]:
     return examples, patterns
 
 
-def _unit_roots(z_products: blocks.Matrix, effects: Integers) -> tuple[Floats, Integers]:
-    """`_Units.roots` and `_Units.patterns`, from each unit's Z'Z."""
+def _unit_r(z_products: blocks.Matrix, effects: Integers) -> tuple[Floats, Integers]:
+    """`_Units.r` and `_Units.patterns`, from each unit's Z'Z."""
     rows, columns = np.broadcast_arrays(effects[:, :, None], effects[:, None])
     is_real = (rows >= 0) & (columns >= 0)
     squares = np.zeros(rows.shape)
@@ -226,9 +233,9 @@ def _unit_roots(z_products: blocks.Matrix, effects: Integers) -> tuple[Floats, I
     examples, patterns = _patterns(squares)
     eigenvalues, axes = np.linalg.eigh(squares[examples])
     # An outer level's column is often the sum of its inner levels', so R needs fewer rows.
-    eigenvalues[eigenvalues < _NO_EXTENT**2 * eigenvalues[:, -1:]] = 0
-    roots = np.sqrt(eigenvalues)[:, :, None] * axes.mT
-    return roots[:, eigenvalues.any(axis=0)], patterns
+    eigenvalues[eigenvalues < _RANK_TOLERANCE**2 * eigenvalues[:, -1:]] = 0
+    r = np.sqrt(eigenvalues)[:, :, None] * axes.mT
+    return r[:, eigenvalues.any(axis=0)], patterns
 
 
 def _split_w(products: Products, units: _Units, z_products: blocks.Matrix) -> tuple[Floats, Floats]:
@@ -239,7 +246,7 @@ def _split_w(products: Products, units: _Units, z_products: blocks.Matrix) -> tu
         return stack_t, products.remainder
     w_columns = np.setdiff1d(np.arange(z_products.shape[1]), units.effects)
     z_w, n_others = z_products[:, w_columns].toarray(), units.width - len(products.remainder)
-    t = np.linalg.pinv(units.roots.mT, _NO_EXTENT)[units.patterns] @ z_w[units.effects]
+    t = np.linalg.pinv(units.r.mT, _RANK_TOLERANCE)[units.patterns] @ z_w[units.effects]
     remainder = np.empty((units.width, units.width))
     remainder[:n_others] = z_w[w_columns[:n_others]]
     remainder[:, :n_others] = remainder[:n_others].T.copy()
@@ -253,23 +260,23 @@ def _split_w(products: Products, units: _Units, z_products: blocks.Matrix) -> tu
 
 def _t_products(units: _Units, t: Floats) -> Floats:
     """Takes the entries of the patterns' inverses to the sum of T'(I + RΛΛ'R')⁻¹T, both flat."""
-    (n_patterns, depth, _), flat = units.roots.shape, t.reshape(len(t), -1)
+    (n_patterns, depth, _), flat = units.r.shape, t.reshape(len(t), -1)
     sums = by_level(flat, units.patterns, n_patterns).T @ flat
     sums = sums.reshape(depth, units.width, n_patterns, depth, units.width)
     return np.asarray(np.einsum("avpbw->abpvw", sums).reshape(units.n_entries, -1))
 
 
 def _r_products(products: Products, units: _Units) -> Floats:
-    """Takes the entries of each grouping's ΛΛ' to RΛΛ'R': `(depth², n_entries, n_patterns)`."""
-    (n_patterns, depth, _), parts = units.roots.shape, []
+    """Takes the entries of each grouping's ΛΛ' to RΛΛ'R': `(depth², sum of q², n_patterns)`."""
+    (n_patterns, depth, _), parts = units.r.shape, []
     for index, columns in units.columns.items():
-        r = units.roots[:, :, columns].reshape(n_patterns, depth, products.groupings[index].q, -1)
+        r = units.r[:, :, columns].reshape(n_patterns, depth, products.groupings[index].q, -1)
         parts.append(np.einsum("pael,pbfl->abefp", r, r).reshape(depth**2, -1, n_patterns))
     return np.concatenate(parts, axis=1)
 
 
-def _invert(matrices: Floats) -> Floats:
-    """Inverts positive definite `(size, size, ...)` in place, and gives their log determinants."""
+def _invert_in_place(matrices: Floats) -> Floats:
+    """Gauss-Jordan on positive definite `(size, size, ...)`. It gives their log determinants."""
     size = len(matrices)
     determinants = np.ones(matrices.shape[2:])
     for index, row in enumerate(matrices):
@@ -286,7 +293,7 @@ def _invert(matrices: Floats) -> Floats:
     return np.log(determinants)
 
 
-def _work_alone(products: Products) -> float:
+def _unbatched_work(products: Products) -> float:
     """About how many operations a `Criterion` takes."""
     width, (depth, _, n_levels) = len(products.remainder), products.stack_z.shape
     work = _STAGE_WORK * len(products.stages) ** 2 + width**3
@@ -296,8 +303,8 @@ def _work_alone(products: Products) -> float:
         work += n_effects * (n_effects / stage.n_blocks) ** 2
         work += n_effects * width * (4 * width + _ELEMENTWISE_WORK)
     for (first, second), shared_rows in products.shared_rows.items():
-        # Each two levels that meet one level of the earlier grouping get an entry in common.
-        meetings = np.square(np.diff(shared_rows.indptr), dtype=float).sum()
+        # Eliminating a level fills in an entry for each two later levels that share rows with it.
+        fill_in = np.square(np.diff(shared_rows.indptr), dtype=float).sum()
         q_first, q_second = products.groupings[first].q, products.groupings[second].q
-        work += _ELEMENTWISE_WORK * q_first * q_second**2 * meetings
+        work += _ELEMENTWISE_WORK * q_first * q_second**2 * fill_in
     return float(work)

@@ -8,6 +8,7 @@ F'F. They are eliminated a stage at a time, and [X y] counts as one more stage. 
     D_k     the equations of stage k, once the earlier stages are eliminated
     B_jk    the rows for stage j of the penalised regression of stage k on all the stages before it
 
+D_k is block diagonal, and its *blocks* are held as one array, `(size, size, n_blocks)`.
 The determinants of the D multiply to |V|, and for X to |X'V⁻¹X|. With β and sigma profiled out,
 
     deviance = log|V| + log|X'V⁻¹X| + df log(rss) + constant
@@ -51,8 +52,8 @@ class Derivatives(NamedTuple):
     """tr(P V_i P V_j): `(n_parameters, n_parameters)`."""
     pair_quadratics: Floats
     """y'P V_i P V_j P y: `(n_parameters, n_parameters)`."""
-    precision_falls: Floats
-    """(X'V⁻¹X)⁻¹ times the fall in X'V⁻¹X along each parameter: `(n_parameters, rank, rank)`."""
+    information_decreases: Floats
+    """-M⁻¹ times each derivative of the information M = X'V⁻¹X: `(n_parameters, rank, rank)`."""
     added_variances: ByPair
     """The blocks of B_jk D_k⁻¹ B_jk', which the uncertainty of stage k adds to that of stage j."""
 
@@ -78,7 +79,8 @@ class Criterion:
 
         equations = products.scaled_cross_products(roots)
         self._eliminate_stack(products, roots[0], equations)
-        largest_sum_sq = equations[xy, xy].item(-1)
+        # The later stages and X reduce this to `rss` by subtraction.
+        first_stage_sum_sq = equations[xy, xy].item(-1)
         for index, stage in enumerate(self.stages[1:], 1):
             diagonal = blocks.diagonal_blocks(equations.pop((index, index)), stage.n_blocks)
             self._eliminate(index, diagonal, equations)
@@ -97,7 +99,7 @@ class Criterion:
         self.deviance = self.log_determinant + self.df * math.log(self.rss)
         """The profiled deviance, less its constant."""
         largest_variance = max((float(np.square(root).sum()) for root in roots[1:]), default=0)
-        self.rounding = _ROUNDING * (self.df * largest_sum_sq / self.rss + largest_variance)
+        self.rounding = _ROUNDING * (self.df * first_stage_sum_sq / self.rss + largest_variance)
         """The deviance's error. It grows with what the later stages remove by subtraction."""
 
     @cached_property
@@ -147,8 +149,9 @@ class Criterion:
 class _Differentiation:
     """The running sums that make `Derivatives`, taken a stage at a time.
 
-    Along parameter i, V changes by V_i = F E_i F'. Let C be the effects' part of the inverse of the
-    equations. Then F'Py = u and F'PF = I - C, so
+    Parameter i is a variance or covariance of u, and adds the symmetric E_i to u's covariance. So V
+    changes by V_i = F E_i F'. Let C be the effects' part of the inverse of the equations. Then
+    F'Py = u and F'PF = I - C, so
 
         tr(P V_i) = tr(E_i (I - C))         tr(P V_i P V_j) = tr(E_i (I - C) E_j (I - C))
         y'P V_i P y = u'E_i u               y'P V_i P V_j P y = u'E_i (I - C) E_j u
@@ -168,8 +171,11 @@ class _Differentiation:
         self.traces, self.quadratics = np.empty((2, count))
         self.pair_traces, self.pair_quadratics = np.zeros((2, count, count))
         self.added_variances: ByPair = {}
-        self.falls: dict[tuple[int, int], list[Matrix]] = {}
-        """For stages k and l, D_k⁻¹ B_jk' E_i B_jl for each parameter i of each stage j so far."""
+        self.decreases: dict[tuple[int, int], list[Matrix]] = {}
+        """For stages k and l, D_k⁻¹ B_jk' E_i B_jl for each parameter i of each stage j so far.
+
+        Where l is k, that is the relative decrease in D_k along the parameter.
+        """
         self.right_sides: dict[int, Floats] = {}
         """For stage k, a column B_jk' E_i u for each parameter i of each stage j so far."""
 
@@ -178,46 +184,51 @@ class _Differentiation:
         for index, stage in enumerate(self.stages):
             parameters = slice(start, start + len(stage.parameters))
             modes = self.regressions[index, self.xy] @ self.to_residual
-            moved_modes = stage.directions_times(modes)
-            self.quadratics[parameters] = modes @ moved_modes
-            self._add_own_terms(index, parameters, moved_modes)
+            e_times_modes = stage.directions_times(modes)
+            self.quadratics[parameters] = modes @ e_times_modes
+            self._add_own_terms(index, parameters, e_times_modes)
             if index > 0:
                 self._add_earlier_traces(index, parameters)
-                self._add_earlier_quadratics(index, parameters, moved_modes)
+                self._add_earlier_quadratics(index, parameters, e_times_modes)
             start = parameters.stop
-        falls, right_sides = np.array(self.falls[self.xy, self.xy]), self.right_sides[self.xy]
+        decreases = np.array(self.decreases[self.xy, self.xy])
+        right_sides = self.right_sides[self.xy]
         if self.reml:
-            self.pair_traces += np.einsum("iab,jba->ij", falls, falls)
+            self.pair_traces += np.einsum("iab,jba->ij", decreases, decreases)
         self.pair_quadratics -= right_sides.T @ times(self.inverses[self.xy], right_sides)
         return Derivatives(
             traces=self.traces,
             quadratics=self.quadratics,
             pair_traces=self.pair_traces,
             pair_quadratics=self.pair_quadratics,
-            precision_falls=falls[:, :-1, :-1],
+            information_decreases=decreases[:, :-1, :-1],
             added_variances=self.added_variances,
         )
 
-    def _add_own_terms(self, index: int, parameters: slice, moved_modes: Floats) -> None:
-        """Adds the terms among one stage's parameters. `moved_modes` has E_i u for each."""
+    def _add_own_terms(self, index: int, parameters: slice, e_times_modes: Floats) -> None:
+        """Adds the terms among one stage's parameters. `e_times_modes` has E_i u for each."""
         stage, reliability = self.stages[index], self.reliabilities[index]
         net_reliability = reliability  # This becomes the stage's blocks of I - C.
         for later in range(index + 1, self.xy + 1):
-            self._pass_on(index, later)
+            self._record_for_later(index, later)
             if later < self.n_traced:
                 net_reliability = net_reliability - self.added_variances[index, later]
-            right_sides = self.regressions[index, later].T @ moved_modes
+            right_sides = self.regressions[index, later].T @ e_times_modes
             if index > 0:
                 right_sides = np.hstack([self.right_sides[later], right_sides])
             self.right_sides[later] = right_sides
         self.traces[parameters] = stage.traces(net_reliability)
-        # The square of the added variance is left for the later stages, which have it in `falls`.
+        # The square of the added variance is left for later stages, which have it in `decreases`.
         square = parameters, parameters
         self.pair_traces[square] = stage.pair_traces(reliability, 2 * net_reliability - reliability)
-        self.pair_quadratics[square] = moved_modes.T @ times(reliability, moved_modes)
+        self.pair_quadratics[square] = e_times_modes.T @ times(reliability, e_times_modes)
 
-    def _pass_on(self, index: int, later: int) -> None:
-        """Records the `falls` and the added variance that need B D⁻¹ of a stage and a later one."""
+    def _record_for_later(self, index: int, later: int) -> None:
+        """Records the `decreases` and the added variance that need B D⁻¹ of two stages.
+
+        That product may be too large to hold, so it is made once, a strip of columns at a time.
+        A partner is a stage l that is paired with the later stage k in `decreases`.
+        """
         stage, regression = self.stages[index], self.regressions[index, later]
         partners = range(index + 1, self.n_traced) if later < self.n_traced else [later]
         rights = [stage.by_effect(self.regressions[index, partner]) for partner in partners]
@@ -236,33 +247,36 @@ class _Differentiation:
             forms_by_strip.append(forms)
         self.added_variances[index, later] = variance
         for position, partner in enumerate(partners):
-            falls = self.falls.setdefault((later, partner), [])
+            decreases = self.decreases.setdefault((later, partner), [])
             for bands in zip(*[forms[position] for forms in forms_by_strip], strict=True):
-                falls.append(bands[0] if len(bands) == 1 else np.vstack(bands))
+                decreases.append(bands[0] if len(bands) == 1 else np.vstack(bands))
 
     def _add_earlier_traces(self, index: int, parameters: slice) -> None:
         """Adds a stage's part in the pair traces that involve an earlier stage's parameter."""
-        stage, own_falls = self.stages[index], self.falls.pop((index, index))
+        stage, own_decreases = self.stages[index], self.decreases.pop((index, index))
         inverse = stage.by_effect(blocks.as_matrix(self.inverses[index]))
-        among_earlier = product_traces(own_falls, own_falls)
+        among_earlier = product_traces(own_decreases, own_decreases)
         with_own = np.empty((parameters.start, len(stage.parameters)))
-        for row, fall in zip(with_own, map(stage.by_effect, own_falls), strict=True):
+        for row, decrease in zip(with_own, map(stage.by_effect, own_decreases), strict=True):
             for column, (a, b) in enumerate(stage.parameters):
-                half = inner(fall[a], inverse[b])
-                row[column] = half + (half if a == b else inner(fall[b], inverse[a]))
+                half = inner(decrease[a], inverse[b])
+                row[column] = half + (half if a == b else inner(decrease[b], inverse[a]))
         for later in range(index + 1, self.n_traced):
-            falls, regression = self.falls.pop((index, later)), self.regressions[index, later]
-            among_earlier += 2 * product_traces(falls, self.falls.pop((later, index)))
-            for row, fall in zip(with_own, falls, strict=True):
-                product = blocks.sandwich(fall, self.inverses[later], regression, stage.n_blocks)
+            decreases = self.decreases.pop((index, later))
+            regression = self.regressions[index, later]
+            among_earlier += 2 * product_traces(decreases, self.decreases.pop((later, index)))
+            for row, decrease in zip(with_own, decreases, strict=True):
+                product = blocks.sandwich(
+                    decrease, self.inverses[later], regression, stage.n_blocks
+                )
                 row -= 2 * stage.traces(product)
         _extend(self.pair_traces, parameters, among_earlier, with_own)
 
-    def _add_earlier_quadratics(self, index: int, parameters: slice, moved_modes: Floats) -> None:
+    def _add_earlier_quadratics(self, index: int, parameters: slice, e_times_modes: Floats) -> None:
         """Adds a stage's part in the pair quadratics that involve an earlier stage's parameter."""
         right_sides = self.right_sides[index]
         solved = times(self.inverses[index], right_sides)
-        _extend(self.pair_quadratics, parameters, -right_sides.T @ solved, solved.T @ moved_modes)
+        _extend(self.pair_quadratics, parameters, -right_sides.T @ solved, solved.T @ e_times_modes)
 
 
 def _extend(matrix: Floats, parameters: slice, among_earlier: Floats, with_own: Floats) -> None:

@@ -274,7 +274,7 @@ def _std_errors(point: Point) -> Floats:
 
 def _vcov_jacobian(criterion: Criterion, std_errors: Floats) -> Floats:
     derivatives, vcov_root = criterion.derivatives, criterion.whitening[:-1, :-1]
-    by_parameter = np.linalg.inv(vcov_root) @ derivatives.precision_falls @ vcov_root
+    by_parameter = np.linalg.inv(vcov_root) @ derivatives.information_decreases @ vcov_root
     # The profiled σ² moves with each parameter too.
     by_parameter -= derivatives.quadratics[:, None, None] / criterion.rss * np.eye(len(vcov_root))
     return np.tensordot(std_errors, by_parameter, 1)

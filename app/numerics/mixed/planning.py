@@ -95,8 +95,9 @@ class Copies:
         whitened = self._loadings @ vcov_root
         std_errors = norms(whitened, 1)
         directions = whitened / std_errors[:, None]
-        falls = np.linalg.inv(vcov_root) @ point.criterion.derivatives.precision_falls @ vcov_root
-        by_parameter = ((directions @ falls) * directions).sum(axis=2).T
+        derivatives = point.criterion.derivatives
+        decreases = np.linalg.inv(vcov_root) @ derivatives.information_decreases @ vcov_root
+        by_parameter = ((directions @ decreases) * directions).sum(axis=2).T
         gradients = np.column_stack([np.ones(len(directions)), by_parameter])
         return _SumOfCopies(std_errors, gradients, point.information)
 

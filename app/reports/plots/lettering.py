@@ -49,6 +49,7 @@ def shortened(text: str, size: float, room: float, keep: Collection[int] = ()) -
 
     if len(text) <= _MOST_CHARACTERS and width_of(printable(text), size) <= room:
         return printable(text)
+    # Bisection finds the longest head whose excerpt fits.
     heads = range(1, min(len(text), _MOST_CHARACTERS // 2))
     return excerpt(bisect_right(heads, room, key=lambda head: width_of(excerpt(head), size)))
 
@@ -60,7 +61,8 @@ def shortened_apart(names: Sequence[str], size: float, room: float) -> list[str]
         return texts
     texts = []
     for name in names:
-        differences = {len(commonprefix([name, rival])) for rival in names}  # noqa: RUF071
+        # These are the indices at which the name first differs from each of the others.
+        differences = {len(commonprefix([name, other])) for other in names}  # noqa: RUF071
         texts.append(shortened(name, size, room, keep=differences - {len(name)}))
     if len(set(texts)) == len(set(names)) and all(width_of(text, size) <= room for text in texts):
         return texts
@@ -82,7 +84,7 @@ def title_lines(title: str, room: float) -> list[str]:
 def wrap(widths: Sequence[float], gap: float, room: float) -> list[list[int]]:
     """Sets things of these widths in lines, like words, and returns the indices on each line."""
     lines: list[list[int]] = []
-    used = math.inf
+    used = math.inf  # so that the first item starts a line
     for index, width in enumerate(widths):
         if used + width > room:
             lines.append([])
