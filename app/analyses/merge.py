@@ -31,4 +31,7 @@ def _frozen_transforms(design: Design, n: int) -> list[Notice]:
     if not frozen:
         return []
     message = "Some transforms learned from other rows, which changes the coefficients' meaning:"
-    return [Notice("frozen_transform", f"{message} {'; '.join(frozen[:_MOST_TRANSFORMS_NAMED])}.")]
+    named = frozen[:_MOST_TRANSFORMS_NAMED]
+    if len(frozen) > len(named):
+        named.append(f"and {len(frozen) - len(named):,} more")
+    return [Notice("frozen_transform", f"{message} {'; '.join(named)}.")]

@@ -16,7 +16,7 @@ from ..tables.labels import as_categories
 from .scenario import Scenario, Study, set_up
 
 _POPULATION_ROWS = 2**16
-_MOST_POPULATION_CELLS = 2**23
+_MOST_POPULATION_NUMBERS = 2**23
 """A wide design gets a population of fewer rows, so that it takes at most 64 MB."""
 _FEWEST_ROWS_PER_MOMENT = 20
 """A population needs this many rows for each design column, and in each stratum."""
@@ -41,7 +41,7 @@ def population_of(study: Study, scenario: Scenario) -> Scenario | None:
     """
     random, sheet = _random_columns(study, scenario), scenario.sheet
     n, width = scenario.table.n, scenario.design.width
-    repeats = math.ceil(min(_POPULATION_ROWS, _MOST_POPULATION_CELLS // width) / n)
+    repeats = math.ceil(min(_POPULATION_ROWS, _MOST_POPULATION_NUMBERS // width) / n)
     if not random or repeats * n < _FEWEST_ROWS_PER_MOMENT * width:
         return None
     assert isinstance(sheet, JsonTable)  # Generators come only in JSON.

@@ -34,7 +34,7 @@ class FitFlags:
         ),
     ]
     level: Annotated[float, Option(help="The level of intervals and tests.")] = 0.95
-    covariance: Annotated[Covariance | None, Option(help="The estimator of the errors.")] = None
+    covariance: Annotated[Covariance | None, Option(help="The kind of standard errors.")] = None
     cluster: Annotated[
         str | None, Option(help="The column that names each row's cluster, or two as 'a + b'.")
     ] = None

@@ -23,7 +23,7 @@ from .frame import NONE_OMITTED, HeldRows, ModelFrame, Rows, Subset
 
 _CODES_WIDTH = 1  # a step that only finds codes makes one number for each row
 _LARGEST_EXACT_INTEGER = 2**53
-_HELD_CELLS = 2**23  # how much `rows_of_groups` gathers into memory in one pass
+_HELD_VALUES = 2**23  # how much `rows_of_groups` gathers into memory in one pass
 _LOOKUP_SLOTS_PER_VALUE = 8  # a table with more slots than this costs more than a binary search
 _BACKLOG_FACTOR = 3  # see `_sorted_union`
 
@@ -278,7 +278,7 @@ def rows_of_groups(
     Neighbouring groups come together until they fill about `piece` rows. One pass gathers as many
     groups as memory should hold, and a group that is larger by itself is left where it is.
     """
-    max_rows = _HELD_CELLS // len(names)
+    max_rows = _HELD_VALUES // len(names)
     sizes = np.zeros(grouping.size, np.intp)
     for codes in rows.map(grouping.codes, _CODES_WIDTH):
         np.add.at(sizes, codes, 1)

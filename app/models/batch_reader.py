@@ -271,7 +271,7 @@ def _nan_outside_domain(
 
 def _are_safe(block: Floats) -> Mask:
     """Whether each row is free of NaN and of huge values. One sum usually clears them all."""
-    cells, largest = block.ravel("K"), SAFE_SIZES[1]
-    if cells @ cells < largest**2:
+    values, largest = block.ravel("K"), SAFE_SIZES[1]
+    if values @ values < largest**2:
         return np.ones(len(block), bool)
     return np.asarray((np.abs(block) < largest).all(axis=1))

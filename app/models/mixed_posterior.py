@@ -190,8 +190,8 @@ def _check_work(joint: JointDensity) -> None:
         advice = 'The `method` "variational_laplace" takes far fewer.'
     what = "Multiply-adds to integrate over the variances"
     enforce_limit("max_work", mixed.least_work(joint), what, advice=advice)
-    n_cells = MOST_REPRESENTATIVES * max(joint.rank, len(joint.prior.mean)) ** 2
-    enforce_limit("max_cells", n_cells, "Numbers in the posterior's covariances")
+    n_numbers = MOST_REPRESENTATIVES * max(joint.rank, len(joint.prior.mean)) ** 2
+    enforce_limit("max_cells", n_numbers, "Numbers in the posterior's covariances")
 
 
 def _standard_columns(rows: Rows, reduced: ReducedRows) -> list[StandardColumns]:

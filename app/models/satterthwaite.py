@@ -93,11 +93,7 @@ class SatterthwaiteInference(SamplingInference):
         return tests
 
     def restriction_test(self, restriction: Restriction) -> FTest:
-        """The test of a restriction whose gaps are the ordinary fit less the hypothesis.
-
-        Those from `nested_restrictions`, which `f_test` expects, have the opposite sign.
-        """
-        return f_test(self.fixed, restriction._replace(gaps=-restriction.gaps))
+        return f_test(self.fixed, restriction)
 
     def covariance_matrix(self) -> Floats:
         return self._gls.covariance_matrix()

@@ -26,7 +26,7 @@ from .triangle import Triangle, Weighting, find_integer_columns, positive_diagon
 
 _DEEPEST_GRAM_SCHMIDT = 6
 """For a greater depth, one call of LAPACK for each level is quicker than Gram-Schmidt."""
-_CACHED_CELLS = 2**16
+_CACHED_NUMBERS = 2**16
 """About as many numbers as the processor's cache holds."""
 _MERGE_RATIO = 4
 """Stacks wait until they are this many times the size of those merged, so the work stays linear."""
@@ -104,13 +104,13 @@ def reduce_levels(block: Floats, codes: Integers, weighting: Weighting, depth: i
 def merge_stacks(stacks: Iterable[Stack]) -> Stack:
     """The stack of all the rows of one or more stacks."""
     pending: list[Stack] = []
-    pending_cells = 0
+    pending_numbers = 0
     for stack in stacks:
         pending.append(stack)
-        pending_cells += stack.r.size
-        if pending_cells > _MERGE_RATIO * max(pending[0].r.size, _CACHED_CELLS):
+        pending_numbers += stack.r.size
+        if pending_numbers > _MERGE_RATIO * max(pending[0].r.size, _CACHED_NUMBERS):
             pending = [_merge_at_once(pending)]
-            pending_cells = pending[0].r.size
+            pending_numbers = pending[0].r.size
     return _merge_at_once(pending)
 
 
@@ -150,14 +150,14 @@ def padded_batches(
     by_level = summing_matrix(level_of_row, np.ones(len(level_of_row)), n_levels).tocsr()
     sorted_rows, starts = by_level.indices, by_level.indptr
     sizes = np.diff(starts)
-    if n_levels * int(sizes.max()) * width < _CACHED_CELLS // 4:
+    if n_levels * int(sizes.max()) * width < _CACHED_NUMBERS // 4:
         size_classes = np.zeros(n_levels)  # so little padding costs less than a second batch
     else:
         size_classes = np.ceil(_SIZE_CLASSES_PER_DOUBLING * np.log2(sizes))
     for size_class in np.unique(size_classes):
         class_levels = np.flatnonzero(size_classes == size_class)
         offsets = np.arange(sizes[class_levels].max())
-        per_batch = max(4 * _CACHED_CELLS // (len(offsets) * width), 1)
+        per_batch = max(4 * _CACHED_NUMBERS // (len(offsets) * width), 1)
         for start in range(0, len(class_levels), per_batch):
             levels = class_levels[start : start + per_batch]
             row_indices = sorted_rows.take(starts[levels, None] + offsets, mode="clip")
@@ -340,7 +340,7 @@ def _tall_triangle(columns: Floats) -> Floats:
     width, n_rows = columns.shape
     if not width or not n_rows:
         return np.zeros((width, width))
-    piece_rows = max(_CACHED_CELLS // width, 8 * width)  # each round leaves an eighth at most
+    piece_rows = max(_CACHED_NUMBERS // width, 8 * width)  # each round leaves an eighth at most
     if n_rows <= piece_rows:
         return qr_triangle(columns.T)
 

@@ -36,7 +36,7 @@ _LEAST_CHOLESKY_ROWS = 4_000
 """With fewer rows, Cholesky saves too little time to be worth trying."""
 _MOST_INFLATION = 100
 """Cholesky magnifies rounding by about the sum of the variance inflation factors."""
-_MOST_HYPOT_CELLS = 1_000
+_MOST_HYPOT_NUMBERS = 1_000
 """Past this size, summing squares and checking their range is quicker than `hypot`."""
 _QR_WORKSPACE = 64
 """The numbers for each column that LAPACK needs to use its blocked algorithm."""
@@ -184,7 +184,7 @@ def scaled_rows(values: Floats, weights: Floats | None) -> Floats:
 
 def norms(matrix: Floats, axis: int = 0) -> Floats:
     """The norm of each column, or with `axis=1` of each row, without overflow or underflow."""
-    if matrix.size > _MOST_HYPOT_CELLS:
+    if matrix.size > _MOST_HYPOT_NUMBERS:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
         if _are_safe(squares):
             return np.asarray(np.sqrt(squares))

@@ -39,7 +39,7 @@ class Restriction(NamedTuple):
     directions: Floats
     """`(q, rank)`: D. For every k, its first k rows span the first k restrictions."""
     gaps: Floats
-    """`(q,)`: g, how far the fit lies from the hypothesis along each direction."""
+    """`(q,)`: g, the fit less the hypothesis along each direction."""
 
 
 def restrict(solution: Solution, contrasts: Floats) -> Restriction:
@@ -51,7 +51,8 @@ def restrict(solution: Solution, contrasts: Floats) -> Restriction:
     separating = solve_triangular(rough_r, np.eye(len(contrasts)), check_finite=False)
     whitened = precise_product(separating.T, centred)[0] @ solution.transform
     directions, r = qr(whitened[:, :-1].T, mode="economic", check_finite=False)
-    gaps = solve_triangular(r, whitened[:, -1], trans="T", check_finite=False)
+    # The last column is a residual: the hypothesis less the fit.
+    gaps = solve_triangular(r, -whitened[:, -1], trans="T", check_finite=False)
     return Restriction(directions.T, gaps)
 
 

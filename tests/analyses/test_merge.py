@@ -100,6 +100,16 @@ def test_a_merge_names_the_constants_that_were_learned_from_other_rows(api):
     assert api.call("/merge", models=[first])["warnings"] == []
 
 
+def test_a_merge_counts_the_transforms_that_it_does_not_name(api):
+    rng = np.random.default_rng(1)
+    names = [f"x{index}" for index in range(12)]
+    halves = [{name: rng.normal(size=40).tolist() for name in ["y", *names]} for _ in range(2)]
+    first = api.fit("y ~ " + " + ".join(f"center({name})" for name in names), halves[0])["model"]
+    second = api.fit(like=first, data=halves[1])["model"]
+    warnings = api.call("/merge", models=[first, second])["warnings"]
+    assert warnings[0]["message"].endswith("; and 2 more.")
+
+
 def test_the_dropped_rows_of_the_shards_add_up(api):
     shards = [SIX | {"x": [None] * count + SIX["x"][count:]} for count in (1, 2)]
     merged = api.call("/merge", models=[api.fit("y ~ x", rows)["model"] for rows in shards])

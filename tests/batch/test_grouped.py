@@ -45,7 +45,7 @@ def test_absorbed_effects_are_those_of_one_table(api, files, options):
     ids=["together", "together, from lots of whole groups", "one by one, streamed"],
 )
 def test_many_fits_are_those_of_one_table(api, files, monkeypatch, held, options):
-    monkeypatch.setattr(grouping, "_HELD_CELLS", held)
+    monkeypatch.setattr(grouping, "_HELD_VALUES", held)
     formula = "cbind(y, sqrt(site)) ~ x + flag"
     found = fitted(formula, *files, *flags(options))
     assert_same(found, served(api, "/fit-many", formula, **options))

@@ -23,7 +23,7 @@ from .cubature import Gaussian
 from .posterior import Axes, Prior
 from .variances import VariancePrior
 
-_CHUNK_CELLS = 2**20
+_CHUNK_NUMBERS = 2**20
 """The triangles that are held at once have about this many numbers."""
 _CONFLICT = 3
 """A prior is at odds with the data if its mean is this many standard errors from their estimate."""
@@ -60,7 +60,7 @@ class JointDensity:
         """About how many operations one point takes."""
 
     def chunks(self, count: int) -> list[slice]:
-        return spans(count, max(_CHUNK_CELLS // (self.rank + 1) ** 2, 1))
+        return spans(count, max(_CHUNK_NUMBERS // (self.rank + 1) ** 2, 1))
 
     def log_density(self, points: Floats) -> Floats:
         return np.hstack([self._triangles(points[chunk])[0] for chunk in self.chunks(len(points))])

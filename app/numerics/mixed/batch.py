@@ -278,19 +278,19 @@ def _r_products(products: Products, units: _Units) -> Floats:
 def _invert_in_place(matrices: Floats) -> Floats:
     """Gauss-Jordan on positive definite `(size, size, ...)`. It gives their log determinants."""
     size = len(matrices)
-    determinants = np.ones(matrices.shape[2:])
+    log_determinants = np.zeros(matrices.shape[2:])
     for index, row in enumerate(matrices):
         pivot = row[index].copy()
         if not pivot.min() > 0:
             raise np.linalg.LinAlgError
-        determinants *= pivot
+        log_determinants += np.log(pivot)  # The product of many pivots could overflow.
         row[index] = 1
         row /= pivot
         for other in [*range(index), *range(index + 1, size)]:
             multiplier = matrices[other, index].copy()
             matrices[other, index] = 0
             matrices[other] -= multiplier * row
-    return np.log(determinants)
+    return log_determinants
 
 
 def _unbatched_work(products: Products) -> float:

@@ -21,11 +21,11 @@ T = TypeVar("T")
 Matrix = Any
 """A numpy array or a scipy sparse array. Both have `@`, `.T` and an elementwise `*`."""
 
-_STRIP_CELLS = 2**23
+_STRIP_NUMBERS = 2**23
 """About how many numbers a strip of a large product holds."""
 _NARROWEST_STRIP, _WIDEST_STRIP = 8, 64
 """The widths between which scipy's product of a sparse and a dense matrix is quickest."""
-_MOST_COPIED_CELLS = 2**25
+_MOST_COPIED_NUMBERS = 2**25
 """Matrices are copied into one array, to save calls, only if they hold fewer numbers than this."""
 
 
@@ -89,7 +89,7 @@ def map_strips(
     if middle.shape[2] > 1:
         return [step(left @ as_matrix(middle), slice(None))]
     left = csr_array(left)
-    width = min(max(_STRIP_CELLS // left.shape[0], _NARROWEST_STRIP), _WIDEST_STRIP)
+    width = min(max(_STRIP_NUMBERS // left.shape[0], _NARROWEST_STRIP), _WIDEST_STRIP)
     strips = spans(len(middle), width)
     if needed is not None:
         first, last = needed.min(), needed.max()
@@ -150,7 +150,7 @@ def inner(left: Matrix, right: Matrix) -> float:
 def product_traces(lefts: Sequence[Matrix], rights: Sequence[Matrix]) -> Floats:
     """The matrix of tr(lefts[i] @ rights[j]), for two lists of the same length."""
     count = len(lefts)
-    if isinstance(lefts[0], np.ndarray) and 1 < count < _MOST_COPIED_CELLS / lefts[0].size:
+    if isinstance(lefts[0], np.ndarray) and 1 < count < _MOST_COPIED_NUMBERS / lefts[0].size:
         flat_rights = np.array([dense(right).T for right in rights]).reshape(count, -1)
         return np.asarray(np.array(lefts).reshape(count, -1) @ flat_rights.T)
     traces = [inner(left, right.T) for left in lefts for right in rights]
