@@ -82,7 +82,7 @@ def _shards(strings: Sequence[str], first: Model) -> Iterator[Model]:
 
 def _decode_shard(string: str, number: int) -> Model:
     try:
-        return decode(string).require_ordinary("/merge")
+        return decode(string).require_ordinary("/merge", "Send all the rows to /fit at once.")
     except Problem as problem:
         raise Problem(problem.code, f"Model {number}: {problem.detail}", problem.status) from None
 

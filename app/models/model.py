@@ -488,11 +488,11 @@ class Model(Predictor):
             raise Problem(f"{self.kind}_model", f"{detail} but this one's kind is '{self.kind}'.")
         return self
 
-    def require_ordinary(self, purpose: str) -> Self:
+    def require_ordinary(self, purpose: str, remedy: str) -> Self:
         """Itself, if it is ordinary least squares with the classical covariance."""
         if self.kind != "linear":
             detail = f"{purpose} cannot take a model whose kind is '{self.kind}'."
-            raise Problem(f"{self.kind}_model", f"{detail} Fit a plain linear one in its place.")
+            raise Problem(f"{self.kind}_model", f"{detail} {remedy}")
         covariance = self.inference.robust_kind
         if covariance is not None:
             detail = f"The model's covariance is {covariance}, but {purpose} needs the classical"

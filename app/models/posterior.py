@@ -235,7 +235,7 @@ def with_prior(fit: Model, prior: Prior) -> Model:
     if fit.design.terms.random:
         detail = "The posterior of a mixed model needs its rows. In place of `model`, send the"
         raise Problem("mixed_model", f"{detail} `formula` with `data` or a file.")
-    fit.require_ordinary("/posterior")
+    fit.require_ordinary("/posterior", "Fit a plain linear one in its place.")
     prior = checked_prior(prior, fit.design, fit.triangle, fit.solution)
     with refusing_far_prior():
         posterior = bayes.update(fit.triangle, fit.solution, prior)

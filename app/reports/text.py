@@ -353,6 +353,9 @@ def comparison_text(result: Comparison) -> str:
         [f"Model {index}: {formula}" for index, formula in formulas.items()],
         [heading, *table([("", list(formulas))], result.models, columns)],
     ]
+    if any(model.chi_squared is not None for model in result.models):
+        likelihoods = "AIC, BIC and Chisq are from fits by maximum likelihood, and not REML."
+        sections.append([likelihoods, "A row that has an F takes its p-value from it."])
     return document(sections, result.notices)
 
 

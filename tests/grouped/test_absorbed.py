@@ -365,7 +365,7 @@ def test_what_is_not_built_names_another_way(api, configure):
         "/power", formula=formula, data=data, coefficients=[1], sigma=1
     )
     assert "plain linear" in api.refused("/posterior", model=model)
-    assert "plain linear" in api.refused("/merge", models=[model, model])
+    assert "all the rows" in api.refused("/merge", models=[model, model])
     assert "random terms" in api.refused("/fit", formula="y ~ x + (1 | site) | firm", data=data)
     uneven = data | {"w": [1e19] + [1] * 89, "y": [1, *data["y"][1:]]}
     assert "1e18" in api.refused("/fit", formula="y ~ z | year", data=uneven, weights="w")

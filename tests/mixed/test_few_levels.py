@@ -50,6 +50,14 @@ def test_fixed_terms_are_compared_by_the_larger_fits_f(api, small, large, hypoth
         assert_allclose(compared[1]["chi_squared"], 2 * np.ptp(column(compared, "log_likelihood")))
 
 
+@pytest.mark.parametrize(("random_term", "is_mixed"), [("", False), (" + (1 | g)", True)])
+def test_a_comparisons_text_says_when_its_likelihoods_are_not_remls(api, random_term, is_mixed):
+    formulas = [f"y ~ {fixed}{random_term}" for fixed in ("x", "x + arm")]
+    text = api.send_json("/compare", "text/plain", formulas=formulas, data=DATA).text
+    assert "F value" in text
+    assert ("maximum likelihood" in text) == is_mixed
+
+
 @pytest.mark.parametrize(
     "formula",
     [

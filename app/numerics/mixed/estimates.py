@@ -218,6 +218,7 @@ def f_test(fixed: FixedEffects, ordinary: Restriction, rows: Floats | None = Non
         return FTest(statistic=math.nan, df=0, df_denominator=math.nan, sum_sq=0.0)
     whitened = directions @ fixed.correction[:-1, :-1]
     axes, singular_values, _ = np.linalg.svd(whitened, full_matrices=False)
+    # The last column corrects the residual, and the fit moves the other way.
     mixed_gaps = gaps - directions @ fixed.correction[:-1, -1]
     distance = math.hypot(*(mixed_gaps @ axes / singular_values))
     # The hypothesis splits into independent t-tests, and F is the mean of their squares.

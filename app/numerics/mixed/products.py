@@ -33,7 +33,7 @@ _FEW_EFFECTS = 150
 """With no more effects than this, a dense matrix of them is quicker than using their nesting."""
 _FEW_ENTRIES = 4
 """So many entries of a level's block are multiplied by as many others without BLAS."""
-_FEW_ENTRIES = 2**15
+_SMALL_MATRIX_ENTRIES = 2**15
 _ENTRIES_PER_NONZERO = 8
 """A cross-product is held dense if it has fewer entries than either of these two allows."""
 
@@ -479,7 +479,8 @@ def _by_stage(sums: ByPair, members: Sequence[Sequence[int]], stages: Sequence[S
         for row in members[first]:
             tiles.append([_lookup(sums, row, column) for column in members[second]])
         matrix = block_array(tiles, format="csr")
-        is_full = math.prod(matrix.shape) < max(_FEW_ENTRIES, _ENTRIES_PER_NONZERO * matrix.nnz)
+        most_entries = max(_SMALL_MATRIX_ENTRIES, _ENTRIES_PER_NONZERO * matrix.nnz)
+        is_full = math.prod(matrix.shape) < most_entries
         # Dense ones are stored by column, since `times` runs along the levels.
         is_dense = is_full and stages[second].is_crossed
         joined[first, second] = matrix.toarray(order="F") if is_dense else matrix
